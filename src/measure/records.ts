@@ -1,0 +1,97 @@
+// What measurements give, item by item. These are stored as JSON, so they hold plain, finite numbers.
+
+/** [layer][sentence]: 1 where the translation was found, else 0; 0.5 where one direction of two found it. */
+export type Hits = number[][];
+
+/** Other ways to score the same forward pass, each one change away from the paper's way. */
+export type RetrievalView = "cosine" | "centred" | "backward" | "mexa" | "last-token" | "position-weighted";
+
+export interface RetrievalRecord {
+  /** Scored as the settings ask. */
+  hits: Hits;
+  /** Swapped models have only `centred`; the base and the checkpoints have them all. */
+  views: Partial<Record<RetrievalView, Hits>>;
+  /** Layers where the margin's denominator was near zero or negative, so that the ratio means nothing. */
+  unstableLayers: number[];
+}
+
+export interface ChoiceItemResult {
+  /** Summed over each continuation's tokens. */
+  logLikelihoods: number[];
+  predicted: number;
+  /** The choice with the highest log-likelihood per code point. */
+  predictedNormalized: number;
+  gold: number;
+}
+
+export interface ChoiceRecord {
+  kind: "choice";
+  items: ChoiceItemResult[];
+  /** Items whose prompt was cut from the left to fit the model. */
+  truncated: number;
+  /** Items where a token spanned the join of context and continuation. */
+  spanning: number;
+}
+
+export interface GenerationRecord {
+  kind: "generation";
+  items: { generated: string; correct: boolean }[];
+  truncated: number;
+}
+
+export type TaskRecord = ChoiceRecord | GenerationRecord;
+
+/** One entry for each document. Documents are the same for every tokenizer, so records pair up by position. */
+export interface LossRecord {
+  nats: number[];
+  bytes: number[];
+  tokens: number;
+}
+
+/** [layer, index of the FFN unit] */
+export type Neuron = [layer: number, index: number];
+
+export interface TensorDrift {
+  meanAbs: number;
+  /** ‖ΔW‖ / ‖W‖, in Frobenius norms, with W from the base. */
+  relative: number;
+}
+
+export interface MatrixDrift extends TensorDrift {
+  layer: number;
+  component: "attention" | "ffn";
+  /** As the family spells it: `q_proj`, `c_attn`. */
+  matrix: string;
+  parameters: number;
+  /** ‖W‖ of the base's matrix. */
+  baseNorm: number;
+}
+
+export interface DriftRecord {
+  /** Every tensor, by its Hugging Face name. A tied head is not listed again. */
+  tensors: Record<string, TensorDrift>;
+  /** The weight matrices of the blocks, without biases and norms. */
+  matrices: MatrixDrift[];
+  /** Rows are paired by token; `newRows` of the model's have no partner in the base. */
+  embeddings: TensorDrift & { pairedRows: number; newRows: number };
+  /** Where the model is stored in a coarser type than the base: the mean absolute drift of that rounding alone. */
+  roundingDrift: number | null;
+}
+
+/** Mean activation of the target language's neurons, one value for each window of text. */
+export interface RoutingRecord {
+  baseInputBaseGate: number[];
+  baseInputAdaptedGate: number[];
+  adaptedInputBaseGate: number[];
+  adaptedInputAdaptedGate: number[];
+  /** The adapted model with the base's attention in every layer, read through the adapted gate. */
+  baseAttention: number[];
+  /** The adapted model with the base's FFN in every layer, read through the adapted gate. */
+  baseFfn: number[];
+}
+
+export interface NeuronTokens {
+  neuron: Neuron;
+  /** The tokens with the highest mean activation, among those seen at least twice. */
+  tokens: { token: string; activation: number }[];
+}

@@ -1,0 +1,77 @@
+import { randomBytes } from "node:crypto";
+import { mkdir, open, readFile, rename, rm, stat } from "node:fs/promises";
+import { homedir } from "node:os";
+import { basename, dirname, join } from "node:path";
+import { codeOf, InputError, messageOf } from "./errors.js";
+
+/** A hidden name beside `path` that no other process, on any machine, will choose. */
+export function temporaryNameFor(path: string): string {
+  return join(dirname(path), `.${basename(path)}.${randomBytes(6).toString("hex")}.partial`);
+}
+
+/** Readers see the old file or the whole new one, even if this process or the machine dies. */
+export async function writeAtomically(path: string, content: string | Uint8Array): Promise<void> {
+  await mkdir(dirname(path), { recursive: true });
+  const temporary = temporaryNameFor(path);
+  try {
+    const handle = await open(temporary, "wx");
+    try {
+      await handle.writeFile(content);
+      await handle.sync();
+    } finally {
+      await handle.close();
+    }
+    await rename(temporary, path);
+  } catch (error) {
+    await rm(temporary, { force: true });
+    throw error;
+  }
+}
+
+/** Follows links, so a broken one counts as missing. */
+export async function kindOfPath(path: string): Promise<"file" | "folder" | "missing"> {
+  try {
+    return (await stat(path)).isDirectory() ? "folder" : "file";
+  } catch (error) {
+    if (["ENOENT", "ENOTDIR", "ENAMETOOLONG"].includes(codeOf(error) ?? "")) return "missing";
+    throw error;
+  }
+}
+
+/** Reads a settings file such as `config.json`, allowing the BOM that editors add and the `NaN` that Python writes. */
+export async function readJsonObject(path: string, maxBytes = 64 * 2 ** 20): Promise<Record<string, unknown>> {
+  if ((await kindOfPath(path)) !== "file") throw new InputError(`${path} is missing. Check the path.`);
+  const { size } = await stat(path);
+  if (size > maxBytes) throw new InputError(`${path} has ${size} bytes; the limit for this file is ${maxBytes}.`);
+  const text = (await readFile(path, "utf8")).replace(/^\uFEFF/, "");
+  if (text.startsWith("version https://git-lfs")) {
+    throw new InputError(`${path} is a Git LFS pointer, not the file itself. Run "git lfs pull" in its folder.`);
+  }
+  let value: unknown;
+  try {
+    value = parsePythonJson(text);
+  } catch (error) {
+    throw new InputError(`${path} is not valid JSON (${messageOf(error)}). Mend it, or copy it again.`);
+  }
+  if (!isRecord(value)) throw new InputError(`${path} must hold a JSON object, in braces.`);
+  return value;
+}
+
+function parsePythonJson(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return JSON.parse(
+      text.replace(/"(?:[^"\\]|\\.)*"|NaN|-?Infinity/g, (found) => (found[0] === '"' ? found : "null")),
+    );
+  }
+}
+
+export function isRecord(value: unknown): value is Record<string, unknown> {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}
+
+/** Where we keep what can be computed again: digests of weights, tokenized corpora. */
+export function cacheFolder(): string {
+  return process.env.CPTSCOPE_CACHE || join(process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "cptscope");
+}

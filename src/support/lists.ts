@@ -1,0 +1,41 @@
+/** The integers from 0 up to, not including, `count`. */
+export function range(count: number): number[] {
+  return Array.from({ length: count }, (_, index) => index);
+}
+
+export function sum(values: Iterable<number>): number {
+  let total = 0;
+  for (const value of values) total += value;
+  return total;
+}
+
+export function mean(values: ArrayLike<number> & Iterable<number>): number {
+  return sum(values) / values.length;
+}
+
+export function product(values: readonly number[]): number {
+  return values.reduce((result, value) => result * value, 1);
+}
+
+/** Groups keep the order of their first members. */
+export function groupBy<Item, Key>(items: Iterable<Item>, keyOf: (item: Item) => Key): Map<Key, Item[]> {
+  const groups = new Map<Key, Item[]>();
+  for (const item of items) {
+    const key = keyOf(item);
+    const group = groups.get(key);
+    if (group) group.push(item);
+    else groups.set(key, [item]);
+  }
+  return groups;
+}
+
+/** `[0, 1, 2, 5]` as `0-2,5`, the form that selectors take. */
+export function formatRanges(values: readonly number[]): string {
+  const runs: [number, number][] = [];
+  for (const value of values.toSorted((a, b) => a - b)) {
+    const last = runs.at(-1);
+    if (last && value <= last[1] + 1) last[1] = value;
+    else runs.push([value, value]);
+  }
+  return runs.map(([first, last]) => (first === last ? `${first}` : `${first}-${last}`)).join(",");
+}
