@@ -2,17 +2,14 @@
 // A number that cannot be computed is null, never NaN.
 import type { TrainingLogEntry } from "../checkpoint/training-log.js";
 import type { MatrixDrift, Neuron, NeuronTokens, RetrievalView } from "../measure/records.js";
+import type { DriftWay } from "../stats/drift-groups.js";
+import type { Estimate } from "../stats/estimate.js";
 import type { HubSplit } from "../stats/hub.js";
 import type { ModelFacts, ParameterCounts, StudyMeasurements, TaskFacts, VariantKind } from "./measurements.js";
 
 export const RESULTS_FORMAT_VERSION = 1;
 
-/** A value with its 95% interval. */
-export interface Estimate {
-  value: number;
-  low: number;
-  high: number;
-}
+export type { DriftWay, Estimate };
 
 /** Something that every model is scored on. */
 export interface Outcome {
@@ -32,6 +29,8 @@ export interface Score extends Estimate {
   normalizedAccuracy?: number;
   macroF1?: number;
   mostPredictedShare?: number;
+  /** Retrieval only: the accuracy after each language's mean vector is subtracted. */
+  centredAccuracy?: number;
 }
 
 export interface SwapScore extends Score {
@@ -62,8 +61,6 @@ export interface RetrievalCurves {
   unstableLayers: number[];
 }
 
-/** `weighted` by parameters within a layer, unweighted `mean` or `maximum` of its matrices, then the mean over layers. */
-export type DriftWay = "weighted" | "mean" | "maximum" | "relative";
 export type DriftGroup = "attention" | "ffn" | "interface" | "hub" | "interfaceAttention";
 
 export interface DriftSummary {
