@@ -1,0 +1,87 @@
+"""The tiny model of each family, in the config keys of transformers 4, which transformers 5 still reads."""
+
+from typing import Any, NamedTuple
+
+VOCABULARY = 300
+
+
+class Family(NamedTuple):
+    model_type: str
+    dtype: str
+    settings: dict[str, Any]
+
+
+TOKENS = {"vocab_size": VOCABULARY, "bos_token_id": 0, "eos_token_id": 1, "pad_token_id": None}
+# Epsilons and rotary bases are far from their defaults, so that ignoring one changes the output.
+SHAPE = TOKENS | {
+    "hidden_size": 24,
+    "intermediate_size": 40,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 256,
+    "attention_dropout": 0.0,
+}
+LLAMA = SHAPE | {
+    "num_key_value_heads": 2,
+    "rms_norm_eps": 0.01,
+    "rope_theta": 500.0,
+    "rope_scaling": None,
+    "tie_word_embeddings": True,
+}
+UNTIED = {"tie_word_embeddings": False}
+LINEAR = {"rope_scaling": {"type": "linear", "factor": 4.0}}
+LLAMA3_SCALING = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+YARN_SCALING = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+# Published Qwen configs name a window that is switched off.
+QWEN = LLAMA | {"use_sliding_window": False, "sliding_window": 8, "max_window_layers": 1}
+GEMMA = LLAMA | {"head_dim": 8, "query_pre_attn_scalar": 14, "sliding_window": 8}
+NEOX = SHAPE | UNTIED | {"num_attention_heads": 3, "layer_norm_eps": 0.01, "rotary_emb_base": 500, "rotary_pct": 0.5}
+GPT2 = TOKENS | {"n_embd": 24, "n_layer": 2, "n_head": 4, "n_positions": 256, "layer_norm_epsilon": 0.01}
+
+FAMILIES = {
+    "llama": Family("llama", "float32", LLAMA),
+    "llama2": Family(
+        "llama", "float16", LLAMA | UNTIED | {"num_key_value_heads": 4, "attention_bias": True, "mlp_bias": True}
+    ),
+    "llama3": Family("llama", "bfloat16", LLAMA | {"head_dim": 16, "rope_scaling": LLAMA3_SCALING}),
+    "llama-linear": Family("llama", "bfloat16", LLAMA | LINEAR),
+    "mistral": Family("mistral", "bfloat16", LLAMA | UNTIED | {"sliding_window": 8}),
+    "qwen2": Family("qwen2", "bfloat16", QWEN | {"vocab_size": VOCABULARY + 20, "use_sliding_window": True}),
+    "qwen2-yarn": Family(
+        "qwen2", "bfloat16", QWEN | {"num_attention_heads": 2, "num_key_value_heads": 1, "rope_scaling": YARN_SCALING}
+    ),
+    "qwen3": Family("qwen3", "bfloat16", QWEN | {"head_dim": 8}),
+    "gemma2": Family("gemma2", "bfloat16", GEMMA | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0}),
+    "gemma3": Family(
+        "gemma3_text",
+        "bfloat16",
+        GEMMA
+        | {
+            "num_hidden_layers": 3,
+            "sliding_window_pattern": 2,
+            "rope_local_base_freq": 50.0,
+            "rope_scaling": {"rope_type": "linear", "factor": 4.0},
+        },
+    ),
+    "olmo2": Family("olmo2", "bfloat16", LLAMA | UNTIED),
+    "phi3": Family(
+        "phi3",
+        "bfloat16",
+        LLAMA
+        | {
+            "hidden_size": 32,
+            "partial_rotary_factor": 0.75,
+            "sliding_window": 8,
+            "original_max_position_embeddings": 256,
+        },
+    ),
+    "gpt-neox": Family("gpt_neox", "float16", NEOX),
+    "gpt-neox-serial": Family("gpt_neox", "bfloat16", NEOX | {"use_parallel_residual": False, "rotary_pct": 1.0}),
+    "gpt2": Family("gpt2", "float32", GPT2 | {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0}),
+}
