@@ -1,0 +1,31 @@
+// The files of a model's repository that cptscope reads or passes on.
+
+/** Any one of these marks a folder as holding a tokenizer. */
+export const VOCABULARY_FILES = ["tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt"];
+
+export const TOKENIZER_FILES = [
+  ...VOCABULARY_FILES,
+  "tokenizer_config.json",
+  "special_tokens_map.json",
+  "added_tokens.json",
+  "chat_template.jinja",
+];
+
+/** A model has at least one of these. */
+export const CONFIG_FILES = ["adapter_config.json", "config.json"];
+
+/** The configs come last, so that an interrupted download does not pass for a whole one. */
+export const SMALL_FILES = [...TOKENIZER_FILES, "generation_config.json", "trainer_state.json", ...CONFIG_FILES];
+
+const WEIGHT_FILES = [
+  "model.safetensors.index.json",
+  "model.safetensors",
+  "pytorch_model.bin.index.json",
+  "pytorch_model.bin",
+];
+const ADAPTER_FILES = ["adapter_model.safetensors", "adapter_model.bin"];
+
+/** The best form of the whole weights and of an adapter; a sharded set is named by its index. */
+export function chooseWeights(has: (name: string) => boolean): string[] {
+  return [WEIGHT_FILES, ADAPTER_FILES].flatMap((forms) => forms.find(has) ?? []);
+}
