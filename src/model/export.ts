@@ -1,0 +1,33 @@
+import { join } from "node:path";
+import { writeWeights } from "../checkpoint/write.js";
+import { writeAtomically } from "../support/files.js";
+import { product } from "../support/lists.js";
+import type { Progress } from "../support/reporter.js";
+import { storedName } from "./layout.js";
+import { isTied, type Model } from "./model.js";
+
+const TORCH_TYPES = { F32: "float32", F16: "float16", BF16: "bfloat16" } as const;
+
+/** Fills a folder with what transformers needs to load the model. Progress counts parameters. */
+export async function writeModel(model: Model, directory: string, progress?: Progress): Promise<void> {
+  const { architecture } = model;
+  const tensors = new Map([...model.tensors].map(([name, tensor]) => [storedName(architecture, name), tensor]));
+  await writeWeights(directory, tensors, { progress });
+  await model.tokenizer.saveTo(directory);
+  // Transformers casts every tensor to the config's type, and only float32 holds a mix without rounding.
+  const types = new Set([...tensors.values()].map((tensor) => tensor.dtype));
+  const dtype = TORCH_TYPES[types.size === 1 ? [...types][0] : "F32"];
+  const config = {
+    ...model.config,
+    architectures: [architecture.family.className],
+    vocab_size: architecture.vocabularySize,
+    tie_word_embeddings: isTied(model),
+    dtype,
+    torch_dtype: dtype,
+  };
+  await writeAtomically(join(directory, "config.json"), `${JSON.stringify(config, null, 2)}\n`);
+}
+
+export function parameterCount(model: Model): number {
+  return [...model.tensors.values()].reduce((total, tensor) => total + product(tensor.shape), 0);
+}

@@ -1,0 +1,89 @@
+// A swapped model is another lookup: nothing is read or copied to make one.
+import { InputError } from "../support/errors.js";
+import type { Reporter } from "../support/reporter.js";
+import type { Architecture } from "./architecture.js";
+import { embeddingsName, headName, type Slot } from "./layout.js";
+import { headOf, isTied, type Model, tensorOf } from "./model.js";
+
+/** Settings that fix the shapes inside the layers, by their config keys. */
+const SHAPE_SETTINGS: Record<string, (architecture: Architecture) => unknown> = {
+  model_type: ({ modelType }) => modelType,
+  num_hidden_layers: ({ layers }) => layers.length,
+  hidden_size: ({ hiddenSize }) => hiddenSize,
+  intermediate_size: ({ ffnSize }) => ffnSize,
+  num_attention_heads: ({ heads }) => heads,
+  num_key_value_heads: ({ keyValueHeads }) => keyValueHeads,
+  head_dim: ({ headSize }) => headSize,
+  "the list of matrices with a bias": ({ biased }) => `[${biased.join(", ")}]`,
+};
+
+const ARITHMETIC_SETTINGS: Record<string, (architecture: Architecture) => unknown> = {
+  "rotary settings": ({ layers }) => layers.map((layer) => layer.rope),
+  "sliding window": ({ layers }) => layers.map((layer) => layer.window),
+  "attention scale": ({ layers }) => layers.map((layer) => layer.attentionScale),
+  "activation function": ({ activation }) => activation,
+  "norm epsilon": ({ normEpsilon }) => normEpsilon,
+  "soft caps": ({ attentionSoftcap, logitSoftcap }) => [attentionSoftcap, logitSoftcap],
+  "residual layout": ({ parallelResidual }) => parallelResidual,
+};
+
+/** Refuses a base of another shape, and reports differences that leave the two comparable. */
+export function checkComparable(base: Model, model: Model, reporter: Reporter): void {
+  for (const [key, read] of Object.entries(SHAPE_SETTINGS)) {
+    if (read(base.architecture) === read(model.architecture)) continue;
+    throw new InputError(
+      `Cannot compare the two models: ${key} is ${read(base.architecture)} in ${base.name} but ` +
+        `${read(model.architecture)} in ${model.name}. Use the base model that this checkpoint was trained from.`,
+    );
+  }
+  for (const [label, read] of Object.entries(ARITHMETIC_SETTINGS)) {
+    if (JSON.stringify(read(base.architecture)) === JSON.stringify(read(model.architecture))) continue;
+    reporter.notice(
+      `${base.name} and ${model.name} differ in their ${label}. Each runs with its own; swapped models run with the ` +
+        "checkpoint's.",
+    );
+  }
+}
+
+/** Whether row n of the embeddings means the same token in both. */
+export function sameVocabulary(base: Model, model: Model): boolean {
+  if (base.architecture.vocabularySize !== model.architecture.vocabularySize) return false;
+  if (base.tokenizer.digest === model.tokenizer.digest) return true;
+  const [before, after] = [base.tokenizer.vocabulary(), model.tokenizer.vocabulary()];
+  return before.size === after.size && [...before].every(([token, id]) => after.get(token) === id);
+}
+
+/**
+ * The model with these slots taken from the base. Where both tie the head to the embeddings the two are one tensor,
+ * so taking either takes both; otherwise they move apart.
+ */
+export function hybridOf(base: Model, model: Model, taken: readonly Slot[]): Model {
+  const [embeddings, head] = [embeddingsName(model.architecture), headName(model.architecture)];
+  const names = new Set(taken.map((slot) => slot.name));
+  if ((names.has(embeddings) || names.has(head)) && !sameVocabulary(base, model)) {
+    throw new InputError(
+      `Cannot take the embeddings or the head from ${base.name}: its vocabulary (${base.architecture.vocabularySize} ` +
+        `rows) is not that of ${model.name} (${model.architecture.vocabularySize} rows). Leave them out of the selector.`,
+    );
+  }
+  if (isTied(base) && isTied(model) && (names.has(embeddings) || names.has(head))) names.add(embeddings).add(head);
+  const tensors = new Map(model.tensors).set(head, headOf(model));
+  for (const name of names) {
+    const [given, own] = [name === head ? headOf(base) : tensorOf(base, name), tensorOf({ tensors }, name)];
+    if (String(given.shape) !== String(own.shape)) {
+      throw new InputError(
+        `Cannot take ${name} from ${base.name}: its shape is [${given.shape.join(", ")}] there but ` +
+          `[${own.shape.join(", ")}] in ${model.name}. Leave it out of the selector.`,
+      );
+    }
+    tensors.set(name, given);
+  }
+  if (tensors.get(head) === tensors.get(embeddings)) tensors.delete(head);
+  return {
+    name: model.name,
+    config: model.config,
+    architecture: model.architecture,
+    tokenizer: model.tokenizer,
+    tensors,
+  };
+}

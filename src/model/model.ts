@@ -1,0 +1,137 @@
+// A model is a lookup from tensor name to where its values lie, with the tokenizer and arithmetic that go with it.
+import { dirname } from "node:path";
+import { type Checkpoint, openCheckpoint } from "../checkpoint/open.js";
+import type { Tensor } from "../checkpoint/tensor.js";
+import { loadTokenizer } from "../checkpoint/tokenizer/load.js";
+import type { Tokenizer } from "../checkpoint/tokenizer/tokenizer.js";
+import { digestOf } from "../support/digest.js";
+import { InputError } from "../support/errors.js";
+import { type Reporter, silentReporter } from "../support/reporter.js";
+import { type Architecture, architectureOf } from "./architecture.js";
+import { textConfigOf } from "./config.js";
+import { embeddingsName, headName, slotsOf, storedName } from "./layout.js";
+
+export interface Model {
+  name: string;
+  /** The language model's config.json, as it was written. */
+  config: Record<string, unknown>;
+  architecture: Architecture;
+  /** One for each slot of the architecture, in their order. Without the head where it is tied to the embeddings. */
+  tensors: ReadonlyMap<string, Tensor>;
+  tokenizer: Tokenizer;
+}
+
+export interface StoredModel extends Model {
+  checkpoint: Checkpoint;
+}
+
+export interface OpenOptions {
+  /** The base of an adapter, and the tokenizer of last resort. */
+  base?: StoredModel;
+  /** Overrides whether the tokenizer starts a text with BOS. */
+  addBos?: boolean;
+  reporter?: Reporter;
+}
+
+/** Reads headers only. `source` is a folder, or a Hub name with an optional `@revision`. */
+export async function openModel(source: string, options: OpenOptions = {}): Promise<StoredModel> {
+  const { base, addBos, reporter = silentReporter } = options;
+  const checkpoint = await openCheckpoint(source, { base: base?.checkpoint, reporter });
+  const config = textConfigOf(checkpoint.config);
+  const { tied, ...architecture } = architectureOf(config, checkpoint.configFile);
+  const stored = await settleTying(checkpoint, architecture, tied, reporter);
+  // An adapter may bring larger embeddings than the config of its base describes.
+  if (checkpoint.adapter) architecture.vocabularySize = stored.get(embeddingsName(architecture))?.shape[0] ?? 0;
+  const tensors = checkTensors(checkpoint, architecture, stored, tied);
+  const tokenizer = await loadTokenizer(checkpoint.adapter?.directory ?? checkpoint.directory, {
+    fallback: base?.tokenizer ?? (await adapterBaseTokenizer(checkpoint, addBos)),
+    embeddingRows: architecture.vocabularySize,
+    config,
+    addBos,
+    reporter,
+  });
+  return { name: checkpoint.name, config, architecture, tensors, tokenizer, checkpoint };
+}
+
+async function adapterBaseTokenizer(checkpoint: Checkpoint, addBos?: boolean): Promise<Tokenizer | undefined> {
+  if (!checkpoint.adapter) return undefined;
+  return loadTokenizer(dirname(checkpoint.configFile), { config: checkpoint.config, addBos }).catch(() => undefined);
+}
+
+/** As transformers 5 does, a stored head that differs from the embeddings wins over a config that ties them. */
+async function settleTying(
+  checkpoint: Checkpoint,
+  architecture: Architecture,
+  tied: boolean,
+  reporter: Reporter,
+): Promise<Map<string, Tensor>> {
+  const tensors = new Map(checkpoint.tensors);
+  const head = tensors.get(headName(architecture));
+  if (!tied || !head) return tensors;
+  const embeddings = tensors.get(embeddingsName(architecture)) ?? head;
+  if (embeddings === head || (await embeddings.digest()) === (await head.digest())) {
+    tensors.set(embeddingsName(architecture), embeddings).delete(headName(architecture));
+  } else {
+    reporter.notice(
+      `${checkpoint.configFile} ties the head to the embeddings, yet a different ${headName(architecture)} is stored. ` +
+        "The stored head is used.",
+    );
+  }
+  return tensors;
+}
+
+function checkTensors(
+  checkpoint: Checkpoint,
+  architecture: Architecture,
+  stored: Map<string, Tensor>,
+  tied: boolean,
+): Map<string, Tensor> {
+  const tensors = new Map<string, Tensor>();
+  for (const { name, shape, component } of slotsOf(architecture)) {
+    const tensor = stored.get(name);
+    if (!tensor && tied && component === "head") continue;
+    if (!tensor) {
+      throw new InputError(
+        `${checkpoint.directory} lacks the tensor ${storedName(architecture, name)}, which its config calls for. ` +
+          "Save the whole causal language model again with save_pretrained, or use the config that belongs to it.",
+      );
+    }
+    if (String(tensor.shape) !== String(shape)) {
+      throw new InputError(
+        `${tensor.file} holds ${storedName(architecture, name)} with shape [${tensor.shape.join(", ")}], but ` +
+          `${checkpoint.configFile} calls for [${shape.join(", ")}]. Use the config that belongs to these weights.`,
+      );
+    }
+    tensors.set(name, tensor);
+  }
+  const extra = [...stored].find(([name]) => !tensors.has(name));
+  if (extra) {
+    throw new InputError(
+      `${extra[1].file} holds the tensor ${extra[0]}, for which ${checkpoint.configFile} has no place. Leaving it out ` +
+        "could change the results: use the config that belongs to these weights, or save the model without it.",
+    );
+  }
+  return tensors;
+}
+
+export function tensorOf(model: Pick<Model, "tensors">, name: string): Tensor {
+  const tensor = model.tensors.get(name);
+  if (!tensor) throw new Error(`The model has no tensor ${name}.`);
+  return tensor;
+}
+
+export function isTied(model: Model): boolean {
+  return !model.tensors.has(headName(model.architecture));
+}
+
+/** The matrix that makes the logits, [V, D]. */
+export function headOf(model: Model): Tensor {
+  return tensorOf(model, (isTied(model) ? embeddingsName : headName)(model.architecture));
+}
+
+/** Equal for models with equal weights. Reads each tensor once; after that, digests come from a cache. */
+export async function weightsDigest(model: Model): Promise<string> {
+  const digests: string[] = [];
+  for (const [name, tensor] of model.tensors) digests.push(name, await tensor.digest());
+  return digestOf(digests);
+}

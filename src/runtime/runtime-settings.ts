@@ -1,0 +1,10 @@
+import { z } from "zod";
+import { memorySize } from "../support/settings.js";
+import { DEVICES } from "./devices.js";
+
+/** The keys that study files and recipes share. */
+export const runtimeSettings = {
+  device: z.enum(DEVICES).optional().describe("Where the model runs. Default: cpu."),
+  threads: z.int().min(1).max(1024).optional().describe("CPU threads. Default: every core."),
+  memory: memorySize.optional().describe("Memory to stay within, such as 4GB. Default: half of the machine's."),
+};

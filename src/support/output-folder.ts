@@ -1,0 +1,51 @@
+// No command writes into a folder that holds someone else's files.
+import { mkdir, readdir, rename, rm } from "node:fs/promises";
+import { dirname, join, resolve } from "node:path";
+import { InputError } from "./errors.js";
+import { kindOfPath, readJsonObject, temporaryNameFor, writeAtomically } from "./files.js";
+
+const MARKER = ".cptscope.json";
+
+/** What file browsers leave behind, and the marker that a run beside this one is still writing. */
+const IGNORABLE = /^(\.DS_Store|Thumbs\.db|desktop\.ini|\.\.cptscope\.json\..*\.partial)$/;
+
+async function entriesOf(directory: string): Promise<string[]> {
+  const kind = await kindOfPath(directory);
+  if (kind === "file") throw new InputError(`${directory} is a file, but --out needs a folder. Choose another name.`);
+  return kind === "missing" ? [] : (await readdir(directory)).filter((entry) => !IGNORABLE.test(entry));
+}
+
+/** Passes for a folder that is new, empty, or was made by the same command. Writes nothing. */
+export async function checkOutputFolder(directory: string, command: string): Promise<void> {
+  const entries = await entriesOf(directory);
+  if (entries.length === 0) return;
+  const maker = entries.includes(MARKER) ? (await readJsonObject(join(directory, MARKER))).command : undefined;
+  if (maker === command) return;
+  const content = maker ? `was made by "cptscope ${maker}"` : `holds files that "cptscope ${command}" did not make`;
+  throw new InputError(`${directory} ${content}. Choose a new or empty folder for --out.`);
+}
+
+/** Makes the folder, and marks it as this command's so that a later run may write there again. */
+export async function claimOutputFolder(directory: string, command: string): Promise<void> {
+  await checkOutputFolder(directory, command);
+  if ((await kindOfPath(join(directory, MARKER))) === "file") return;
+  await writeAtomically(join(directory, MARKER), `${JSON.stringify({ formatVersion: 1, command })}\n`);
+}
+
+/** The folder appears whole or not at all. It must not exist yet, or be empty. */
+export async function publishFolder(directory: string, fill: (temporary: string) => Promise<void>): Promise<void> {
+  const refusal = new InputError(`${directory} already holds files. Choose a new or empty folder, or remove this one.`);
+  if ((await entriesOf(directory)).length > 0) throw refusal;
+  const target = resolve(directory);
+  const temporary = temporaryNameFor(target);
+  await mkdir(dirname(target), { recursive: true });
+  await mkdir(temporary);
+  try {
+    await fill(temporary);
+    if ((await entriesOf(target)).length > 0) throw refusal;
+    await rm(target, { recursive: true, force: true });
+    await rename(temporary, target);
+  } finally {
+    await rm(temporary, { recursive: true, force: true });
+  }
+}
