@@ -1,0 +1,167 @@
+// A base model with a PEFT adapter applied: the model as it ran in training.
+import { InputError } from "../support/errors.js";
+import { isRecord } from "../support/files.js";
+import type { Reporter } from "../support/reporter.js";
+import { type AdapterConfig, scalingOf } from "./adapter-config.js";
+import { loraTensor } from "./lora-tensor.js";
+import type { NamedWeight } from "./names.js";
+import type { Tensor } from "./tensor.js";
+
+interface Model {
+  source: string;
+  config: Record<string, unknown>;
+  tensors: Map<string, Tensor>;
+}
+
+interface LoraPair {
+  /** As the adapter's patterns spell it. */
+  module: string;
+  isEmbedding: boolean;
+  A?: Tensor;
+  B?: Tensor;
+}
+
+const LORA_FACTOR = /\.lora_(embedding_)?([AB])(\.default)?(\.weight)?$/;
+const ATTENTION = /\.(self_attn|attn|attention)\./;
+const HEAD_OF_EMBEDDING = new Map([
+  ["embed_tokens.weight", "lm_head.weight"],
+  ["wte.weight", "lm_head.weight"],
+  ["embed_in.weight", "embed_out.weight"],
+]);
+
+export function isLoraFactor(name: string): boolean {
+  return LORA_FACTOR.test(name);
+}
+
+export function applyAdapter(
+  base: Model,
+  weights: Map<string, NamedWeight>,
+  settings: AdapterConfig,
+  reporter: Reporter,
+): Omit<Model, "source"> & { changed: string[] } {
+  const { pairs, saved } = sortWeights(weights);
+  const [embedding, head] = [...HEAD_OF_EMBEDDING].find(([name]) => base.tensors.has(name)) ?? ["", ""];
+  const baseEmbedding = base.tensors.get(embedding);
+  const isTied = baseEmbedding && (!base.tensors.has(head) || base.config.tie_word_embeddings === true);
+  const tensors = new Map(base.tensors);
+
+  // A tied head is given a tensor of its own: PEFT changes only the module that it wraps, not its twin.
+  const touchesVocabulary = [embedding, head].some((name) => pairs.has(name) || saved.has(name));
+  const staysTied = isTied && settings.ensure_weight_tying && !pairs.has(head) && !saved.has(head);
+  if (isTied && touchesVocabulary) {
+    const shared = (isCopiedForTraining(embedding, settings) ? undefined : saved.get(embedding)) ?? baseEmbedding;
+    if (staysTied) tensors.delete(head);
+    else tensors.set(head, shared);
+  }
+
+  for (const [name, tensor] of saved) {
+    const original = originalOf(name, tensor, tensors, base);
+    const firstFixedAxis = name === embedding || name === head ? 1 : 0;
+    if (`${tensor.shape.slice(firstFixedAxis)}` !== `${original.shape.slice(firstFixedAxis)}`) {
+      throw wrongBase(tensor, `${name} has shape [${tensor.shape}], but [${original.shape}] in ${base.source}`);
+    }
+    tensors.set(name, tensor);
+  }
+  mergePairs(pairs, tensors, base, settings);
+
+  const config = { ...base.config };
+  const [rows, headRows] = [embedding, head].map((name) => tensors.get(name)?.shape[0]);
+  if (touchesVocabulary && headRows !== undefined && headRows !== rows) {
+    throw new InputError(
+      `${settings.file}: with this adapter ${embedding} has ${rows} rows but ${head} has ${headRows}. ` +
+        "Save the adapter again with save_embedding_layers=True.",
+    );
+  }
+  if (rows !== baseEmbedding?.shape[0]) amend(config, "vocab_size", rows);
+  if (isTied && touchesVocabulary && !staysTied) amend(config, "tie_word_embeddings", false);
+
+  const changed = [...new Set([...saved.keys(), ...pairs.keys()])].sort();
+  const trainedMatrices = changed.filter((name) => name !== embedding && name !== head && tensors.get(name)?.shape[1]);
+  if (trainedMatrices.length > 0 && trainedMatrices.every((name) => ATTENTION.test(name))) {
+    reporter.notice(
+      'The adapter trains attention and no FFN matrix, so "attention moved more than the FFN" is true by construction.',
+    );
+  }
+  return { config, tensors, changed };
+}
+
+/** Both maps are keyed by the canonical name of the weight that they change. */
+function sortWeights(weights: Map<string, NamedWeight>): { pairs: Map<string, LoraPair>; saved: Map<string, Tensor> } {
+  const pairs = new Map<string, LoraPair>();
+  const saved = new Map<string, Tensor>();
+  for (const [name, { storedName, tensor }] of weights) {
+    const match = LORA_FACTOR.exec(name);
+    if (match) {
+      const target = `${name.slice(0, match.index)}.weight`;
+      const module = storedName.replace(/^.*?base_model\.model\./, "").replace(LORA_FACTOR, "");
+      const pair = pairs.get(target) ?? { module, isEmbedding: match[1] !== undefined };
+      pairs.set(target, { ...pair, [match[2]]: tensor });
+    } else if (!name.includes(".original_module.")) {
+      // `original_module` is the untrained twin of a module in modules_to_save, and `modules_to_save` its trained one.
+      const target = name.replace(/\.(base_layer|modules_to_save(\.default)?)\./, ".");
+      if (!saved.has(target) || name.includes(".modules_to_save.")) saved.set(target, tensor);
+    }
+  }
+  return { pairs, saved };
+}
+
+function mergePairs(
+  pairs: Map<string, LoraPair>,
+  tensors: Map<string, Tensor>,
+  base: Model,
+  settings: AdapterConfig,
+): void {
+  const modules = [...pairs.values()].map(({ module }) => module);
+  const scalings = scalingOf(settings, modules);
+  for (const [index, [name, { isEmbedding, A, B }]] of [...pairs].entries()) {
+    if (!A || !B) {
+      throw new InputError(`The adapter of ${settings.file} lacks lora_${A ? "B" : "A"} of ${name}. Save it again.`);
+    }
+    const { rank, scale } = scalings[index];
+    if (A.shape[0] !== rank || B.shape[1] !== rank) {
+      throw new InputError(
+        `${settings.file} gives ${name} rank ${rank}, but its factors have shapes [${A.shape}] and [${B.shape}]. ` +
+          "Use the adapter_config.json that was saved with these weights.",
+      );
+    }
+    // Like PEFT, go by the kind of layer and not by fan_in_fan_out, which cannot be right for a mix of kinds.
+    const isInputFirst = isEmbedding || (base.config.model_type === "gpt2" && name.startsWith("h."));
+    const [inputs, outputs] = [
+      { tensor: A, rankFirst: true },
+      { tensor: B, rankFirst: false },
+    ];
+    const [rows, columns] = isInputFirst ? [inputs, outputs] : [outputs, inputs];
+    const [inputShape, outputShape] = [A.shape.slice(1), B.shape.toSpliced(1, 1)];
+    const shape = isInputFirst ? [...inputShape, ...outputShape] : [...outputShape, ...inputShape];
+    const original = originalOf(name, A, tensors, base);
+    if (shape.length !== 2 || `${shape}` !== `${original.shape}`) {
+      throw wrongBase(
+        A,
+        `the update to ${name} has shape [${shape}], but the weight [${original.shape}] in ${base.source}`,
+      );
+    }
+    tensors.set(name, loraTensor(original, { rows, columns, rank, scale }));
+  }
+}
+
+function isCopiedForTraining(name: string, settings: AdapterConfig): boolean {
+  return (settings.modules_to_save ?? []).some((module) => `${module.split(".").at(-1)}.weight` === name);
+}
+
+function originalOf(name: string, change: Tensor, tensors: Map<string, Tensor>, base: Model): Tensor {
+  const original = tensors.get(name);
+  if (original) return original;
+  throw wrongBase(change, `it changes ${name}, which ${base.source} does not have`);
+}
+
+function wrongBase(change: Tensor, evidence: string): InputError {
+  return new InputError(
+    `${change.file} does not fit its base: ${evidence}. Give the model that the adapter was trained on as the base.`,
+  );
+}
+
+/** A model with a vision part keeps the language model's settings one level down. */
+function amend(config: Record<string, unknown>, key: string, value: unknown): void {
+  config[key] = value;
+  if (isRecord(config.text_config)) config.text_config = { ...config.text_config, [key]: value };
+}

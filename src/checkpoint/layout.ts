@@ -1,0 +1,161 @@
+// Which files of a folder hold its weights, and what is wrong when none do.
+import { readdir } from "node:fs/promises";
+import { join } from "node:path";
+import { codeOf, InputError } from "../support/errors.js";
+import { isRecord, readJsonObject } from "../support/files.js";
+import { groupBy } from "../support/lists.js";
+import type { Reporter } from "../support/reporter.js";
+import { readSafetensorsEntries } from "./safetensors.js";
+import { inspectFile } from "./stored-file.js";
+import type { StoredEntries } from "./stored-tensor.js";
+import { readTorchEntries } from "./torch-file.js";
+
+export const MODEL_CONFIG = "config.json";
+export const ADAPTER_CONFIG = "adapter_config.json";
+
+// Each in order of preference.
+const MODEL_FILES = [
+  "model.safetensors.index.json",
+  "model.safetensors",
+  "pytorch_model.bin.index.json",
+  "pytorch_model.bin",
+  "pytorch_model_fsdp.bin",
+];
+const ADAPTER_FILES = ["adapter_model.safetensors", "adapter_model.bin"];
+const SHARD = /^(pytorch_)?model-\d+-of-\d+\.(safetensors|bin)$/;
+
+const OTHER_LAYOUTS: [sign: RegExp, explanation: string][] = [
+  [SHARD, "a shard with no index. Wait until the checkpoint is written, or copy its .index.json file"],
+  [
+    /^global_step\d+$|^zero_to_fp32\.py$|zero_pp_rank.*\.pt$/,
+    "part of a DeepSpeed ZeRO checkpoint. Gather the weights with its zero_to_fp32.py",
+  ],
+  [
+    /^pytorch_model_fsdp_|\.distcp$/,
+    'part of a sharded FSDP checkpoint. Gather the weights with "accelerate merge-weights"',
+  ],
+  [/\.gguf$/, "a GGUF file. Use the Hugging Face checkpoint that it was made from"],
+  [
+    /\.(safetensors|pth|ckpt|h5|msgpack|onnx)$/,
+    "which is not a name that is read. Save the model with save_pretrained",
+  ],
+];
+
+export interface WeightFolder {
+  isAdapter: boolean;
+  /** The model's config.json, or the adapter's own settings. */
+  config: Record<string, unknown>;
+  configFile: string;
+  entries: StoredEntries;
+}
+
+export async function listFolder(directory: string): Promise<string[]> {
+  try {
+    return (await readdir(directory)).sort();
+  } catch (error) {
+    throw new InputError(`${directory} cannot be read as a folder (${codeOf(error)}). Check its path and permissions.`);
+  }
+}
+
+/** Whether a folder with these names in it holds weights, whole or not. */
+export function holdsWeights(names: readonly string[]): boolean {
+  return names.some((name) => MODEL_FILES.includes(name) || ADAPTER_FILES.includes(name) || SHARD.test(name));
+}
+
+/** Reads the settings and every header, so that a missing or cut file is found before any work. */
+export async function readWeightFolder(directory: string, reporter: Reporter): Promise<WeightFolder> {
+  const names = await listFolder(directory);
+  const modelFile = MODEL_FILES.find((name) => names.includes(name));
+  const adapterFile = ADAPTER_FILES.find((name) => names.includes(name));
+  if (adapterFile && modelFile && names.includes(MODEL_CONFIG)) {
+    throw new InputError(
+      `${directory} holds both a whole model (${modelFile}) and an adapter (${adapterFile}), and nothing says ` +
+        "whether the adapter is already merged. Move one of them to a folder of its own.",
+    );
+  }
+  const weightFile = adapterFile ?? modelFile;
+  if (!weightFile) throw noWeights(directory, names);
+  const configFile = join(directory, adapterFile ? ADAPTER_CONFIG : MODEL_CONFIG);
+  const config = await readJsonObject(configFile);
+  const path = join(directory, weightFile);
+  const shards = weightFile.endsWith(".json") ? await readIndex(path) : undefined;
+  const entries = shards ? await readShards(directory, names, shards, reporter) : await readWeightFile(path);
+
+  const isSameFormat = (name: string): boolean => name.includes(".safetensors") === weightFile.includes(".safetensors");
+  const isUsed = (name: string): boolean => name === weightFile || shards?.has(name) === true;
+  const strays = names.filter((name) => holdsWeights([name]) && isSameFormat(name) && !isUsed(name));
+  if (strays.length > 0) {
+    reporter.notice(`${directory}: the weights follow ${weightFile}; ignored as stray: ${strays.join(", ")}.`);
+  }
+  return { isAdapter: adapterFile !== undefined, config, configFile, entries };
+}
+
+async function readWeightFile(path: string): Promise<StoredEntries> {
+  const file = await inspectFile(path);
+  return path.endsWith(".safetensors") ? readSafetensorsEntries(file) : readTorchEntries(file);
+}
+
+/** From each shard's file name to the names of its tensors. */
+async function readIndex(path: string): Promise<Map<string, string[]>> {
+  const { weight_map: weightMap } = await readJsonObject(path);
+  if (!isRecord(weightMap)) throw new InputError(`${path} has no "weight_map". Copy it again.`);
+  return groupBy(Object.keys(weightMap), (name) => {
+    const shard = weightMap[name];
+    if (typeof shard === "string" && !/[/\\]|^\.{0,2}$/.test(shard)) return shard;
+    throw new InputError(`${path} does not give ${name} a plain file name. Shards must lie beside their index.`);
+  });
+}
+
+async function readShards(
+  directory: string,
+  names: readonly string[],
+  shards: Map<string, string[]>,
+  reporter: Reporter,
+): Promise<StoredEntries> {
+  const missing = [...shards.keys()].filter((shard) => !names.includes(shard));
+  if (missing.length > 0) {
+    const remedy =
+      missing.length === shards.size && names.includes("model.safetensors")
+        ? "If model.safetensors is the newer save, delete the index"
+        : "Wait until the checkpoint is written, or copy it again";
+    throw new InputError(
+      `${join(directory, missing[0])} is missing (${missing.length} of the index's ${shards.size} shards absent). ` +
+        `${remedy}.`,
+    );
+  }
+  const entries: StoredEntries = new Map();
+  for (const [shard, tensorNames] of shards) {
+    const path = join(directory, shard);
+    const stored = await readWeightFile(path);
+    for (const name of tensorNames) {
+      const entry = stored.get(name);
+      if (!entry) {
+        throw new InputError(`${path} lacks ${name}, which the index puts there. Copy all the files of one save.`);
+      }
+      entries.set(name, entry);
+      stored.delete(name);
+    }
+    const [example] = stored.keys();
+    if (stored.size > 0) {
+      reporter.notice(
+        `${path}: ignored ${stored.size} tensor(s) that the index does not put there, such as ${example}.`,
+      );
+    }
+  }
+  return entries;
+}
+
+function noWeights(directory: string, names: readonly string[]): InputError {
+  for (const [sign, explanation] of OTHER_LAYOUTS) {
+    const found = names.find((name) => sign.test(name));
+    if (found) return new InputError(`${directory} has no whole weights. It holds ${found}, ${explanation}.`);
+  }
+  const checkpoint = names.find((name) => /^checkpoint-\d+$/.test(name));
+  const expected = names.includes(ADAPTER_CONFIG)
+    ? ADAPTER_FILES.join(" or ")
+    : "model.safetensors or pytorch_model.bin";
+  const remedy = checkpoint
+    ? `Name one of its checkpoints, such as ${join(directory, checkpoint)}`
+    : "Check the path, or wait until the checkpoint is written";
+  return new InputError(`${directory} has no weights: ${expected} is missing. ${remedy}.`);
+}

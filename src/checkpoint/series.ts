@@ -1,0 +1,149 @@
+import { realpath } from "node:fs/promises";
+import { InputError } from "../support/errors.js";
+import { groupBy } from "../support/lists.js";
+import { type Reporter, silentReporter } from "../support/reporter.js";
+import { readWeightFolder } from "./layout.js";
+import { type Candidate, expandSource } from "./series-sources.js";
+import { readTrainerState, type TrainerState } from "./trainer-state.js";
+import type { TrainingLogEntry } from "./training-log.js";
+
+export interface SeriesEntry {
+  /** For `openCheckpoint`. */
+  source: string;
+  /** Unique within the series. */
+  name: string;
+  step: number;
+  /** The training log up to this step; empty without a trainer_state.json. */
+  log: TrainingLogEntry[];
+}
+
+export interface Series {
+  /** In order of step. */
+  checkpoints: SeriesEntry[];
+  /** Folders whose files are missing, cut short or otherwise unreadable. The caller waits, skips them or stops. */
+  unfinished: { name: string; reason: string }[];
+}
+
+type Found = Candidate & TrainerState;
+type Placed = Found & { step: number };
+
+const STEP_REMEDY = 'give it a trainer_state.json with a "global_step", or a name such as step1000';
+
+/** Finds the checkpoints that `sources` stand for, checks that their files are whole, and orders them. */
+export async function listSeries(
+  sources: string[],
+  { reporter = silentReporter }: { reporter?: Reporter } = {},
+): Promise<Series> {
+  const found: Found[] = [];
+  const unfinished: Series["unfinished"] = [];
+  for (const candidate of await distinctCandidates(sources, reporter)) {
+    try {
+      // Notices about the files are left to whoever opens the checkpoint.
+      await readWeightFolder(candidate.directory, silentReporter);
+      const state = await readTrainerState(candidate.directory);
+      const { name, stepInName } = candidate;
+      if (state.step !== undefined && stepInName !== undefined && state.step !== stepInName) {
+        reporter.notice(`${name} is taken as step ${state.step}, as its trainer_state.json says.`);
+      }
+      found.push({ ...candidate, ...state, step: state.step ?? stepInName });
+    } catch (error) {
+      if (!(error instanceof InputError)) throw error;
+      unfinished.push({ name: candidate.name, reason: error.message });
+    }
+  }
+  const ordered = orderBySteps(found, reporter);
+  const byName = groupBy(ordered, ({ name }) => name);
+  const checkpoints = ordered.map(({ source, name, step, log }) => {
+    return { source, name: byName.get(name)?.length === 1 ? name : source, step, log };
+  });
+  return { checkpoints, unfinished };
+}
+
+/** One folder may be reached twice, as when `latest` links to `checkpoint-900`. */
+async function distinctCandidates(sources: string[], reporter: Reporter): Promise<Candidate[]> {
+  const byFolder = new Map<string, Candidate>();
+  for (const source of sources) {
+    for (const candidate of await expandSource(source, reporter)) {
+      const folder = await realpath(candidate.directory).catch(() => candidate.directory);
+      const earlier = byFolder.get(folder);
+      if (earlier?.stepInName === undefined) byFolder.set(folder, candidate);
+      else if (candidate.stepInName !== undefined && candidate.stepInName !== earlier.stepInName) {
+        reporter.notice(`${candidate.name} is left out: it is the very same folder as ${earlier.name}.`);
+      }
+    }
+  }
+  return [...byFolder.values()];
+}
+
+function isPlaced(found: Found): found is Placed {
+  return found.step !== undefined;
+}
+
+function orderBySteps(found: Found[], reporter: Reporter): Placed[] {
+  const placed = found.filter(isPlaced).sort((a, b) => a.step - b.step);
+  const stepless = found.filter((entry) => !isPlaced(entry));
+  const last = placed.at(-1);
+  const strangers = stepless.filter(({ isFinal, isListed }) => !isFinal || (isListed && last?.finalStep === undefined));
+  if (!last || strangers.length > 0) {
+    const isGivenInOrder = found.filter(isPlaced).every(({ step }, index) => step === placed[index].step);
+    if (last && !(isGivenInOrder && strangers.every(({ isListed }) => isListed))) {
+      throw new InputError(
+        `No step is known for ${strangers[0].source}, so it cannot be ordered among the others. ` +
+          `List the checkpoints one by one in order, or ${STEP_REMEDY}.`,
+      );
+    }
+    return numberInGivenOrder(found, stepless, reporter);
+  }
+
+  const ordered = withoutFinalCopies(placed, reporter);
+  for (const final of stepless) {
+    const { finalStep } = last;
+    if (finalStep !== undefined && finalStep > last.step && stepless.length === 1) {
+      reporter.notice(`${final.name} records no step. It is taken as step ${finalStep}, the run's max_steps.`);
+      ordered.push({ ...final, step: finalStep });
+    } else {
+      reporter.notice(`${final.name} records no step and is left out as a final copy. To study it, ${STEP_REMEDY}.`);
+    }
+  }
+  checkStages(ordered);
+  return ordered;
+}
+
+function numberInGivenOrder(found: Found[], stepless: Found[], reporter: Reporter): Placed[] {
+  if (found.length > 0) {
+    reporter.notice(
+      `No step is known for ${stepless[0].name}, so the checkpoints are numbered from 1 in this order: ` +
+        `${found.map(({ name }) => name).join(", ")}.`,
+    );
+  }
+  return found.map((entry, index) => ({ ...entry, step: index + 1 }));
+}
+
+function withoutFinalCopies(placed: Placed[], reporter: Reporter): Placed[] {
+  return [...groupBy(placed, ({ step }) => step)].map(([step, sameStep]) => {
+    const [kept, ...others] = sameStep.toSorted((a, b) => Number(a.isFinal) - Number(b.isFinal));
+    for (const other of others) {
+      if (!other.isFinal) {
+        throw new InputError(
+          `${kept.source} and ${other.source} are both step ${step}. ` +
+            "A series is one run: leave one out, or study the runs apart and compare them.",
+        );
+      }
+      reporter.notice(`${other.name} is left out as the final copy of ${kept.name}: both are step ${step}.`);
+    }
+    return kept;
+  });
+}
+
+/** Some runs count steps from zero in each stage, and ordering by step would shuffle the stages together. */
+function checkStages(ordered: Placed[]): void {
+  const staged = ordered
+    .map(({ name }) => ({ name, stage: Number(/stage[-_]?(\d+)/i.exec(name)?.[1]) }))
+    .filter(({ stage }) => !Number.isNaN(stage));
+  const index = staged.findIndex(({ stage }, at) => at > 0 && stage < staged[at - 1].stage);
+  if (index < 0) return;
+  throw new InputError(
+    `${staged[index - 1].name} has a lower step than ${staged[index].name} of an earlier stage, so steps start anew ` +
+      "in each stage. Study one stage at a time.",
+  );
+}

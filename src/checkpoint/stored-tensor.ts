@@ -1,0 +1,85 @@
+import { InputError } from "../support/errors.js";
+import { product } from "../support/lists.js";
+import { cachedDigest } from "./digest-cache.js";
+import { BYTES_PER_ELEMENT, landingBytes, widenInPlace } from "./dtypes.js";
+import { type ReadBytes, type StoredFile, withFile } from "./stored-file.js";
+import { gatherStrided, isRowMajor } from "./strides.js";
+import type { Dtype, Tensor } from "./tensor.js";
+import { CHUNK_ELEMENTS, checkReadRange, digestOfTensor } from "./tensor-bytes.js";
+
+export const MAX_DIMENSIONS = 8;
+
+export interface Placement {
+  dtype: Dtype;
+  shape: readonly number[];
+  /** Of the first element, in bytes from the start of the file. */
+  position: number;
+  /** In elements. Row-major when left out. */
+  strides?: readonly number[];
+}
+
+/** A tensor of a type that we do not read. Harmless as a mask buffer, fatal as a weight. */
+export interface ForeignTensor {
+  foreignType: string;
+  file: string;
+}
+
+/** What a weight file holds, under the names it stores. */
+export type StoredEntries = Map<string, Tensor | ForeignTensor>;
+
+export function requireFloats(name: string, entry: Tensor | ForeignTensor): Tensor {
+  if (!("foreignType" in entry)) return entry;
+  const remedy = /^(F64|Double)/.test(entry.foreignType)
+    ? "Save the model in one of those."
+    : "Quantised weights cannot be studied: use the checkpoint from before quantisation.";
+  throw new InputError(`${entry.file} stores ${name} as ${entry.foreignType}, not F32, F16 or BF16. ${remedy}`);
+}
+
+export function isCount(value: unknown): value is number {
+  return typeof value === "number" && Number.isSafeInteger(value) && value >= 0;
+}
+
+export function isCountList(value: unknown): value is number[] {
+  return Array.isArray(value) && value.length <= MAX_DIMENSIONS && value.every(isCount);
+}
+
+export function storedTensor(file: StoredFile, placement: Placement): Tensor {
+  const { dtype, shape, position } = placement;
+  const width = BYTES_PER_ELEMENT[dtype];
+  const strides = placement.strides && !isRowMajor(shape, placement.strides) ? placement.strides : undefined;
+
+  async function readRun(read: ReadBytes, target: Float32Array, firstElement: number): Promise<void> {
+    for (let done = 0; done < target.length; done += CHUNK_ELEMENTS) {
+      const chunk = target.subarray(done, done + CHUNK_ELEMENTS);
+      await read(landingBytes(chunk, dtype), position + (firstElement + done) * width);
+      widenInPlace(chunk, dtype);
+    }
+  }
+
+  async function* bytesOnDisk(): AsyncGenerator<Uint8Array> {
+    const length = product(shape) * width;
+    const buffer = new Uint8Array(Math.min(length, CHUNK_ELEMENTS * width));
+    for (let done = 0; done < length; done += buffer.length) {
+      const chunk = buffer.subarray(0, length - done);
+      await withFile(file, (read) => read(chunk, position + done));
+      yield chunk;
+    }
+  }
+
+  const tensor: Tensor = {
+    shape,
+    dtype,
+    file: file.path,
+    async read(target: Float32Array, firstElement = 0): Promise<void> {
+      checkReadRange(shape, firstElement, target.length);
+      await withFile(file, (read) =>
+        strides
+          ? gatherStrided({ shape, strides }, target, firstElement, (run, first) => readRun(read, run, first))
+          : readRun(read, target, firstElement),
+      );
+    },
+    digest: (): Promise<string> =>
+      cachedDigest(file, placement, () => digestOfTensor(tensor, strides ? undefined : bytesOnDisk())),
+  };
+  return tensor;
+}
