@@ -10,9 +10,10 @@ from transformers import AutoModelForCausalLM
 
 def load_model(source: str | Path, **options: Any) -> Any:
     """Fails where transformers would only warn: on a missing, unexpected or misshapen tensor."""
-    model, found = AutoModelForCausalLM.from_pretrained(
+    loaded: Any = AutoModelForCausalLM.from_pretrained(
         source, dtype=torch.float32, attn_implementation="eager", output_loading_info=True, **options
     )
+    model, found = loaded
     problems = {kind: sorted(keys) for kind, keys in found.items() if keys}
     if problems:
         raise SystemExit(f"{source} does not load cleanly: {problems}")

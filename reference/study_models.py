@@ -36,7 +36,7 @@ def write_models(folder: Path) -> None:
     base = LlamaForCausalLM(config)
     with torch.no_grad():
         # Large embeddings keep a token's identity through the first layers, so retrieval is above chance there.
-        base.get_input_embeddings().weight.normal_(0, 0.5)
+        base.model.embed_tokens.weight.normal_(0, 0.5)
     common = {"per_device_train_batch_size": 16, "seed": SEED}
     with tempfile.TemporaryDirectory() as scratch:
         windows = pack_windows(tokenizer, english, WINDOW)
