@@ -1,0 +1,48 @@
+// Column names as people type them: `Index ID`, `index-id` and `index_id` are one name.
+import { InputError } from "../support/errors.js";
+
+export type Row = Record<string, unknown>;
+
+export function columnKey(name: string): string {
+  return name.toLowerCase().replace(/[\s_-]+/g, "");
+}
+
+/** The first of `names` that is among `columns`, in the file's own spelling. */
+export function findColumn(columns: readonly string[], names: readonly string[]): string | undefined {
+  for (const name of names) {
+    const found = columns.includes(name) ? name : columns.find((column) => columnKey(column) === columnKey(name));
+    if (found !== undefined) return found;
+  }
+  return undefined;
+}
+
+/** A value as it appears in a message: quoted, on one line, and short. */
+export function shown(value: unknown): string {
+  const text = JSON.stringify(value) ?? "nothing";
+  return text.length > 80 ? `${text.slice(0, 77)}...` : text;
+}
+
+export function missingColumns(path: string, wanted: readonly string[], found: readonly string[]): InputError {
+  return new InputError(
+    `${path} has no column ${wanted.map(shown).join(" or ")}; it has ${found.slice(0, 12).map(shown).join(", ")}. ` +
+      "Name the columns in a header row, or check that this is the right file.",
+  );
+}
+
+export const TEXT_COLUMNS = ["text", "sentence", "content", "document"];
+
+export function textColumnOf(path: string, columns: readonly string[]): string {
+  const column = findColumn(columns, TEXT_COLUMNS) ?? (columns.length === 1 ? columns[0] : undefined);
+  if (column === undefined) throw missingColumns(path, TEXT_COLUMNS, columns);
+  return column;
+}
+
+/** `place` names the file and row. Spreadsheets store `1984` as a number, so numbers count as text. */
+export function textIn(row: Row, column: string, place: string): string {
+  const value = row[column];
+  if (typeof value === "string") return value;
+  if (typeof value === "number") return String(value);
+  throw new InputError(
+    `${place}: ${shown(column)} must be text, but it holds ${shown(value)}. Mend or remove the row.`,
+  );
+}

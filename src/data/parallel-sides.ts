@@ -1,0 +1,96 @@
+// Each form of parallel text as one or two `Side`s, ready to be paired.
+import { fetchFloresPlus } from "../hub/datasets.js";
+import { InputError } from "../support/errors.js";
+import { isRecord } from "../support/files.js";
+import { groupBy } from "../support/lists.js";
+import type { Reporter } from "../support/reporter.js";
+import { columnKey, findColumn, type Row, shown, textColumnOf, textIn } from "./columns.js";
+import { formatOf, stemOf } from "./file-format.js";
+import { namedSource } from "./named-source.js";
+import { readTable } from "./table.js";
+import { isBlank, readLines } from "./text-file.js";
+import { type Declaration, readDeclaration } from "./udhr.js";
+
+export interface Side {
+  source: string;
+  /** Set where the source itself names its language. */
+  name?: string;
+  sentences: string[];
+  ids?: string[];
+  declaration?: Declaration;
+}
+
+const ID_COLUMNS = ["id", "index_id", "sentence_id", "sent_id"];
+
+function sentencesIn(path: string, rows: Row[], column: string): string[] {
+  return rows.map((row, index) => (row[column] === null ? "" : textIn(row, column, `${path}, row ${index + 1}`)));
+}
+
+export async function readSide(source: string, reporter?: Reporter): Promise<Side> {
+  const named = await namedSource(source, ["udhr", "flores"]);
+  if (named?.scheme === "udhr") {
+    const declaration = await readDeclaration(named.name);
+    return { source, name: named.name, sentences: [...declaration.values()].flat(), declaration };
+  }
+  if (named) {
+    const [name, split = "dev"] = named.name.split(":");
+    if (split !== "dev" && split !== "devtest") {
+      throw new InputError(`${source}: FLORES+ has the splits dev and devtest. Write flores:${name}:devtest.`);
+    }
+    return { ...(await readSide(await fetchFloresPlus(name, split, { reporter }), reporter)), source, name };
+  }
+  if ((await formatOf(source)) === "text") return { source, sentences: await readLines(source) };
+  const { columns, rows } = await readTable(source, { reporter, isHeader: isLabelRow });
+  const sentences = sentencesIn(source, rows, textColumnOf(source, columns));
+  const idColumn = findColumn(columns, ID_COLUMNS);
+  if (idColumn === undefined) return { source, sentences };
+  // FLORES+ counts from 0 again in each split.
+  const splitColumn = findColumn(columns, ["split"]);
+  const splits = groupBy(rows, (row) => splitColumn && row[splitColumn]);
+  const ids = sentencesIn(source, rows, idColumn).map((id, index) => {
+    if (isBlank(id))
+      throw new InputError(`${source}, row ${index + 1}, has no ${idColumn}. Give it one, or remove it.`);
+    const plain = id.trim().replace(/^0*(\d+)(\.0+)?$/, "$1");
+    return splitColumn && splits.size > 1 ? `${rows[index][splitColumn]}/${plain}` : plain;
+  });
+  return { source, sentences, ids };
+}
+
+/** Column names are a word or three without sentence punctuation. Tatoeba's exports have none. */
+function isLabelRow(cells: string[]): boolean {
+  return cells.every((cell) =>
+    /^(|#|Unnamed: 0|\p{L}[\p{L}\p{M}\p{N}_()-]{0,23}( [\p{L}\p{M}\p{N}_()-]+){0,2})$/u.test(cell.trim()),
+  );
+}
+
+/** Both languages from one table. Columns of ids and numbers are passed over. */
+export async function readBothSides(path: string, reporter?: Reporter): Promise<[Side, Side]> {
+  const twoSources = "Give two sources, one for each language, or one table with a column for each.";
+  if (await namedSource(path, ["udhr", "flores"])) throw new InputError(`${path} is one language. ${twoSources}`);
+  const table = await readTable(path, { reporter, isHeader: isLabelRow });
+  // Translation data sets on the Hub nest both languages under one key.
+  const nested = table.rows.map((row) => row.translation).filter(isRecord);
+  const rows = nested.length > 0 && nested.length === table.rows.length ? nested : table.rows;
+  if (rows.length === 0) throw new InputError(`${path} has a header but no rows. Check that this is the right file.`);
+  const isNumbers = (column: string): boolean => rows.every((row) => /^[\d\s.]*$/.test(String(row[column] ?? "")));
+  const idKeys = ID_COLUMNS.map(columnKey);
+  const columns = (rows === nested ? Object.keys(rows[0]) : table.columns).filter(
+    (column, _, all) => (all.length === 2 || !idKeys.includes(columnKey(column))) && !isNumbers(column),
+  );
+  if (columns.length !== 2) {
+    throw new InputError(`${path} has ${columns.length} columns of text (${shown(columns)}), not 2. ${twoSources}`);
+  }
+  const unnamed = columns.every((column) => /^\d+$/.test(column));
+  const fromFileName = /(?:^|[._ ])([a-z]{2,3})[-_]([a-z]{2,3})$/.exec(stemOf(path))?.slice(1) ?? ["first", "second"];
+  const [first, second] = columns.map((column, index) => ({
+    source: `${path}, column ${column}`,
+    name: unnamed ? fromFileName[index] : column,
+    sentences: sentencesIn(path, rows, column),
+  }));
+  for (const { source, sentences } of [first, second]) {
+    if (sentences.length >= 20 && new Set(sentences).size * 10 <= sentences.length) {
+      throw new InputError(`${source} holds labels, not sentences: nearly all its cells are repeats. ${twoSources}`);
+    }
+  }
+  return [first, second];
+}

@@ -1,0 +1,124 @@
+// A whole table in memory, from CSV, TSV, JSON, JSON Lines or Parquet.
+import { InputError, messageOf } from "../support/errors.js";
+import { isRecord } from "../support/files.js";
+import type { Reporter } from "../support/reporter.js";
+import { columnKey, findColumn, missingColumns, type Row, shown } from "./columns.js";
+import { parseGrid } from "./delimited.js";
+import { formatOf, objectOnLine } from "./file-format.js";
+import { streamParquet } from "./parquet.js";
+import { isBlank, MEBI, readLines } from "./text-file.js";
+
+const MAX_PARQUET_BYTES = 128 * MEBI;
+const MAX_PARQUET_ROWS = 5_000_000;
+const MAX_DEPTH = 32;
+
+export interface Table {
+  columns: string[];
+  /** Cells of CSV and TSV files are strings, as written. */
+  rows: Row[];
+}
+
+interface TableOptions {
+  /** Required columns. They are matched in any case or spacing, and come back in this spelling. */
+  columns?: string[];
+  /** For CSV and TSV files that may lack a header. Their columns are then named `1`, `2` and so on. */
+  isHeader?: (cells: string[]) => boolean;
+  reporter?: Reporter;
+}
+
+export async function readTable(path: string, options: TableOptions = {}): Promise<Table> {
+  const format = await formatOf(path);
+  let table: Table;
+  if (format === "parquet") table = fromObjects(path, await readParquetRows(path));
+  else if (format === "json") table = fromObjects(path, parseJsonRows(path, await readLines(path)));
+  else table = fromGrid(path, parseGrid(path, await readLines(path), options), options);
+  if (table.columns.length === 0) throw new InputError(`${path} is empty. Check that this is the right file.`);
+  return withColumns(path, table, options.columns ?? []);
+}
+
+/** Gives the required columns the caller's spelling, in every row. */
+function withColumns(path: string, table: Table, required: string[]): Table {
+  const missing = required.find((name) => findColumn(table.columns, [name]) === undefined);
+  if (missing !== undefined) throw missingColumns(path, [missing], table.columns);
+  const spell = (column: string, beside: string[]): string =>
+    required.find((name) => columnKey(name) === columnKey(column) && !beside.includes(name)) ?? column;
+  if (table.columns.every((column) => spell(column, [column]) === column)) return table;
+  const rows = table.rows.map((row) => {
+    const own = Object.keys(row);
+    return Object.fromEntries(own.map((column) => [spell(column, own), row[column]]));
+  });
+  return {
+    columns: [
+      ...new Set(
+        rows.length > 0 ? rows.flatMap(Object.keys) : table.columns.map((column) => spell(column, table.columns)),
+      ),
+    ],
+    rows,
+  };
+}
+
+function fromGrid(path: string, grid: string[][], { isHeader = () => true }: TableOptions): Table {
+  if (grid.length === 0) return { columns: [], rows: [] };
+  const hasHeader = isHeader(grid[0]);
+  const columns = grid[0].map((cell, index) => (hasHeader && cell.trim()) || `${index + 1}`);
+  const repeated = columns.find((column, index) => columns.indexOf(column) < index);
+  if (repeated !== undefined) throw new InputError(`${path} has two columns named ${shown(repeated)}. Rename one.`);
+  const rows = grid
+    .slice(hasHeader ? 1 : 0)
+    .map((cells) => Object.fromEntries(columns.map((column, index) => [column, cells[index]])));
+  return { columns, rows };
+}
+
+function fromObjects(path: string, objects: Row[]): Table {
+  const columns = new Set<string>();
+  const plain = (value: unknown, depth: number): unknown => {
+    if (depth > MAX_DEPTH) throw new InputError(`${path} nests more than ${MAX_DEPTH} levels deep, the limit.`);
+    if (typeof value === "bigint") return Number.isSafeInteger(Number(value)) ? Number(value) : String(value);
+    if (value instanceof Date) return value.toJSON();
+    if (Array.isArray(value)) return value.map((item) => plain(item, depth + 1));
+    return isRecord(value) && !ArrayBuffer.isView(value) ? plainRow(value, depth) : value;
+  };
+  const plainRow = (row: Row, depth: number): Row =>
+    Object.fromEntries(Object.entries(row).map(([key, value]) => [key, plain(value, depth + 1)]));
+  for (const row of objects) for (const column of Object.keys(row)) columns.add(column);
+  return { columns: [...columns], rows: objects.map((row) => plainRow(row, 0)) };
+}
+
+async function readParquetRows(path: string): Promise<Row[]> {
+  const groups: Row[][] = [];
+  for await (const rows of streamParquet(path, { maxBytes: MAX_PARQUET_BYTES, maxRows: MAX_PARQUET_ROWS })) {
+    groups.push(rows);
+  }
+  return groups.flat();
+}
+
+export function parseJsonLine(path: string, line: string, number: number): Row {
+  const row = objectOnLine(line);
+  if (row) return row;
+  throw new InputError(
+    `${path}, line ${number}, is not a JSON object: ${shown(line)}. JSON Lines has one whole object on each line.`,
+  );
+}
+
+/** JSON Lines, an array of objects, or such an array under a single key, whatever the file's name says. */
+function parseJsonRows(path: string, lines: string[]): Row[] {
+  const filled = lines.filter((line) => !isBlank(line));
+  if (filled.length === 0) return [];
+  if (filled.length > 1 && objectOnLine(filled[0])) {
+    return lines.flatMap((line, index) => (isBlank(line) ? [] : [parseJsonLine(path, line, index + 1)]));
+  }
+  let value: unknown;
+  try {
+    value = JSON.parse(lines.join("\n"));
+  } catch (error) {
+    throw new InputError(
+      `${path} is neither JSON nor JSON Lines (${messageOf(error)}). Give an array of objects, or one object a line.`,
+    );
+  }
+  const wrapped = isRecord(value) ? (value.data ?? value.rows ?? Object.values(value)[0]) : undefined;
+  const isWrapped = Array.isArray(wrapped) && wrapped.every(isRecord) && !(isRecord(value) && "text" in value);
+  const rows: unknown[] = isWrapped ? wrapped : [value].flat();
+  if (rows.every(isRecord)) return rows;
+  const stray = rows.findIndex((row) => !isRecord(row));
+  throw new InputError(`${path}, row ${stray + 1}, is not a JSON object. Write each row in braces, with named fields.`);
+}

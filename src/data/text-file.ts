@@ -1,0 +1,190 @@
+// Bytes in, lines out: the one place that knows about gzip, encodings and line ends.
+// Old 8-bit encodings are refused, not guessed: Windows-1252, Windows-1251 and GBK cannot be told apart safely.
+import { createReadStream } from "node:fs";
+import { pipeline } from "node:stream";
+import { createGunzip } from "node:zlib";
+import { codeOf, InputError, messageOf } from "../support/errors.js";
+import { kindOfPath } from "../support/files.js";
+
+export const MEBI = 2 ** 20;
+const MAX_LINE_CHARACTERS = 16 * MEBI;
+const MAX_WHOLE_FILE_CHARACTERS = 128 * MEBI;
+const SNIFFED_BYTES = 16 * 1024;
+const SAVE_AS_UTF8 = 'Save it as UTF-8 ("CSV UTF-8" in Excel), or convert it with "iconv -f ENCODING -t UTF-8".';
+
+/** CR CR LF is what Python's csv module writes on Windows. U+2028 and U+0085 are text, not line ends. */
+const LINE_END = /\r{0,2}\n|\r/;
+
+/** First bytes, read as Latin-1, of files that are often mistaken for data we can read. */
+const FOREIGN_FORMATS: [signature: string, explanation: string][] = [
+  ["PK\x03\x04", "a ZIP archive or a workbook. Unpack it, or save the sheet as CSV"],
+  ["\xd0\xcf\x11\xe0", "an Office document. Save it as CSV or plain text"],
+  ["\x28\xb5\x2f\xfd", 'compressed with Zstandard. Unpack it with "zstd -d"'],
+  ["\xfd7zXZ", 'compressed with xz. Unpack it with "xz -d"'],
+  ["BZh91AY", 'compressed with bzip2. Unpack it with "bzip2 -d"'],
+  ["%PDF-", "a PDF document. Save its text as plain text"],
+  ["version https://git-lfs", 'a Git LFS pointer, not the file itself. Run "git lfs pull" in its folder'],
+];
+
+export async function requireFile(path: string): Promise<void> {
+  const kind = await kindOfPath(path).catch((error) => {
+    throw unreadable(path, error);
+  });
+  if (kind === "missing") throw new InputError(`${path} is missing. Check the path.`);
+  if (kind === "folder") throw new InputError(`${path} is a folder. Name a file in it.`);
+}
+
+function unreadable(path: string, error: unknown): InputError {
+  return new InputError(
+    codeOf(error)?.startsWith("Z_")
+      ? `${path} is a damaged or unfinished gzip file (${messageOf(error)}). Copy or download it again.`
+      : `${path} cannot be read (${messageOf(error)}). Check the file and its permissions.`,
+  );
+}
+
+/** The file's bytes as they lie on disk. The file is closed by the time the generator ends. */
+export async function* streamStoredBytes(path: string): AsyncGenerator<Buffer> {
+  await requireFile(path);
+  const file = createReadStream(path, { highWaterMark: 256 * 1024 });
+  const closed = new Promise<void>((resolve) => file.once("close", resolve));
+  try {
+    yield* file;
+  } catch (error) {
+    throw unreadable(path, error);
+  } finally {
+    file.destroy();
+    await closed;
+  }
+}
+
+/** The first `count` bytes or more of a stream, and then the whole stream again. */
+async function peek(chunks: AsyncGenerator<Buffer>, count: number): Promise<[Buffer, AsyncGenerator<Buffer>]> {
+  let head: Buffer = Buffer.alloc(0);
+  while (head.length < count) {
+    const next = await chunks.next();
+    if (next.done) break;
+    head = Buffer.concat([head, next.value]);
+  }
+  async function* whole(): AsyncGenerator<Buffer> {
+    yield head;
+    yield* chunks;
+  }
+  return [head, whole()];
+}
+
+/** The file's bytes, unpacked if it is gzipped, whatever its name says. */
+export async function* streamBytes(path: string): AsyncGenerator<Buffer> {
+  const stored = streamStoredBytes(path);
+  try {
+    const [head, chunks] = await peek(stored, 2);
+    // A failure of the pipeline reaches us through the stream that we read.
+    yield* head[0] === 0x1f && head[1] === 0x8b
+      ? pipeline(chunks, createGunzip({ chunkSize: 65536 }), () => {})
+      : chunks;
+  } catch (error) {
+    throw error instanceof InputError ? error : unreadable(path, error);
+  } finally {
+    await stored.return(undefined);
+  }
+}
+
+function detectEncoding(head: Buffer): string {
+  if (head[0] === 0xff && head[1] === 0xfe) return "utf-16le";
+  if (head[0] === 0xfe && head[1] === 0xff) return "utf-16be";
+  if (!head.includes(0)) return "utf-8";
+  // In UTF-16 every line feed has a zero byte beside it, even where the text is all Chinese.
+  const count = (matches: (first: number, second: number) => boolean): number => {
+    let found = 0;
+    for (let at = 0; at + 1 < head.length; at += 2) if (matches(head[at], head[at + 1])) found++;
+    return found;
+  };
+  const isSpace = (byte: number): boolean => byte === 0x0a || byte === 0x0d || byte === 0x20;
+  const little = count((first, second) => isSpace(first) && second === 0);
+  const big = count((first, second) => first === 0 && isSpace(second));
+  const zeros = count((first, second) => first === 0 || second === 0);
+  if (zeros < 3 && little + big === 0) return "utf-8";
+  const leansLittle = little === big ? 2 * count((_, second) => second === 0) >= zeros : little > big;
+  return leansLittle ? "utf-16le" : "utf-16be";
+}
+
+function refuseNonText(path: string, head: Buffer, encoding: string): void {
+  const start = head.toString("latin1", 0, 32);
+  const foreign = FOREIGN_FORMATS.find(([signature]) => start.startsWith(signature));
+  if (foreign) throw new InputError(`${path} is ${foreign[1]}.`);
+  const text = new TextDecoder(encoding).decode(head);
+  const controls = [...text].filter((character) => character < "\t").length;
+  const strayZeros = encoding !== "utf-8" && head[0] < 0xfe && head.includes(0x0a) && !/[\n\r ]/.test(text);
+  if (controls > text.length / 100 || strayZeros) {
+    throw new InputError(`${path} is not text in UTF-8 or UTF-16: it holds control bytes. ${SAVE_AS_UTF8}`);
+  }
+}
+
+/** Batches of lines without their ends. A last line end does not start another line. */
+export async function* streamLines(path: string, maxLine = MAX_LINE_CHARACTERS): AsyncGenerator<string[]> {
+  const bytes = streamBytes(path);
+  try {
+    const [head, chunks] = await peek(bytes, SNIFFED_BYTES);
+    const sniffed = head.subarray(0, SNIFFED_BYTES);
+    const encoding = detectEncoding(sniffed);
+    refuseNonText(path, sniffed, encoding);
+    const decoder = new TextDecoder(encoding, { fatal: true });
+    let linesRead = 0;
+    let unfinished = "";
+    let heldBack = ""; // Carriage returns whose line feed may open the next chunk.
+    const split = (chunk?: Buffer): string[] => {
+      let text: string;
+      try {
+        text = heldBack + decoder.decode(chunk, { stream: chunk !== undefined });
+      } catch {
+        const lossy = heldBack + new TextDecoder(encoding).decode(chunk);
+        const before = lossy.slice(0, Math.max(0, lossy.indexOf("\uFFFD", linesRead > 0 ? 3 : 0)));
+        const line = linesRead + before.split(LINE_END).length;
+        throw new InputError(
+          `${path}, line ${line}, is not valid ${encoding.toUpperCase()}: the file is cut short or has another ` +
+            `encoding, such as Windows-1252. ${SAVE_AS_UTF8}`,
+        );
+      }
+      heldBack = chunk ? (/\r{1,2}$/.exec(text.slice(-2))?.[0] ?? "") : "";
+      const lines = text.slice(0, text.length - heldBack.length).split(LINE_END);
+      lines[0] = unfinished + lines[0];
+      if (lines[0].length > maxLine) {
+        throw new InputError(
+          `${path}, line ${linesRead + 1}, has more than ${maxLine} characters, the limit. Break it into lines.`,
+        );
+      }
+      unfinished = lines.pop() ?? "";
+      if (!chunk && unfinished !== "") lines.push(unfinished);
+      linesRead += lines.length;
+      // Joining files with `cat` leaves their byte order marks at the starts of lines.
+      return lines.map((line) => (line[0] === "\uFEFF" ? line.slice(1) : line));
+    };
+    for await (const chunk of chunks) yield split(chunk);
+    yield split();
+  } finally {
+    await bytes.return(undefined);
+  }
+}
+
+const MAX_WHOLE_FILE_LINES = 5_000_000;
+
+/** All the lines of a file that has to fit in memory. */
+export async function readLines(path: string, maxCharacters = MAX_WHOLE_FILE_CHARACTERS): Promise<string[]> {
+  const lines: string[] = [];
+  let characters = 0;
+  for await (const batch of streamLines(path, maxCharacters)) {
+    for (const line of batch) {
+      characters += line.length + 1;
+      lines.push(line);
+    }
+    if (characters > maxCharacters || lines.length > MAX_WHOLE_FILE_LINES) {
+      const limit = characters > maxCharacters ? `${maxCharacters} characters` : `${MAX_WHOLE_FILE_LINES} lines`;
+      throw new InputError(`${path} has more than ${limit}, the limit for this kind of file. Use a part of it.`);
+    }
+  }
+  return lines;
+}
+
+/** Holds nothing that a reader would see. */
+export function isBlank(text: string): boolean {
+  return !/[^\s\u200B]/.test(text);
+}
