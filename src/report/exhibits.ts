@@ -1,0 +1,75 @@
+// What a section holds. The page, the SVG files and the table files are three renderings of these.
+import type { Chart } from "./chart.js";
+import type { Markup } from "./markup.js";
+import type { Quantity } from "./numbers.js";
+
+interface Exhibit {
+  /** Becomes the file's name, once made safe. */
+  name: string;
+  title: string;
+  /** How to read it. */
+  caption: string;
+}
+
+export interface Figure extends Exhibit {
+  kind: "figure";
+  /** A wide figure is drawn a second time for phones. */
+  wide?: boolean;
+  chart(width: number): Chart;
+  /** A slider's positions, the last being the one drawn. Each gives a colour and a value to the chart's `rect` marks. */
+  frames?: { label: string; fills: string[]; values: string[] }[];
+}
+
+export type Cell = string | Quantity | null;
+
+export interface Table extends Exhibit {
+  kind: "table";
+  columns: string[];
+  rows: Cell[][];
+  /** Closed until the reader opens it. */
+  folded?: boolean;
+}
+
+export type Block = Figure | Table | Markup;
+
+export interface Section {
+  id: string;
+  title: string;
+  blocks: Block[];
+}
+
+type Columns<Row> = Record<string, (row: Row) => Cell>;
+
+/** Columns with nothing in them are left out, and so is a table without rows. */
+export function tableOf<Row>(
+  about: Exhibit & Pick<Table, "folded">,
+  rows: readonly Row[],
+  columns: Columns<Row>,
+): Table[] {
+  if (rows.length === 0) return [];
+  const filled = Object.entries(columns).filter(([, cellOf]) => rows.some((row) => cellOf(row) !== null));
+  const cells = rows.map((row) => filled.map(([, cellOf]) => cellOf(row)));
+  return [{ kind: "table", ...about, columns: filled.map(([label]) => label), rows: cells }];
+}
+
+export function isNumeric(table: Table, column: number): boolean {
+  return table.rows.some((row) => row[column] !== null && typeof row[column] !== "string");
+}
+
+export function exhibitsOf(sections: Section[]): (Figure | Table)[] {
+  return sections.flatMap(({ blocks }) => blocks.filter((block) => "kind" in block));
+}
+
+/** Gives each figure and table a file name that is safe everywhere, and distinct even where case is ignored. */
+export function withFileNames(sections: Section[]): Section[] {
+  const taken = new Set<string>();
+  const rename = (block: Block): Block => {
+    if (!("kind" in block)) return block;
+    const stem = (block.name.toLowerCase().match(/[a-z0-9]+/g) ?? []).join("-").slice(0, 64);
+    let name = stem;
+    for (let copy = 2; taken.has(`${block.kind}/${name}`); copy++) name = `${stem}-${copy}`;
+    taken.add(`${block.kind}/${name}`);
+    return { ...block, name };
+  };
+  return sections.map((section) => ({ ...section, blocks: section.blocks.map(rename) }));
+}

@@ -1,0 +1,71 @@
+// Legends drawn as SVG, because Plot's own are HTML and would be lost from a saved figure.
+
+import { range } from "../support/lists.js";
+import { html, type Markup, oneLine } from "./markup.js";
+import type { SeriesStyle } from "./palette.js";
+
+export type LegendEntry =
+  | SeriesStyle
+  | { label: string; fill: string }
+  /** `colourAt` takes 0 to 1. */
+  | { label: string; from: string; to: string; colourAt(position: number): string };
+
+const ROW_HEIGHT = 19;
+const KEY_WIDTH = 26;
+const RAMP_STEPS = 24;
+const RAMP_STEP_WIDTH = 4;
+
+const SYMBOL_PATHS: Record<NonNullable<SeriesStyle["symbol"]>, string> = {
+  circle: "M-3.3,0a3.3,3.3 0 1 0 6.6,0a3.3,3.3 0 1 0 -6.6,0",
+  square: "M-3,-3h6v6h-6z",
+  triangle: "M0,-5L4.3,2.5H-4.3z",
+  diamond: "M0,-5.4L3.1,0L0,5.4L-3.1,0z",
+  cross: "M-3.9,-1.3h2.6v-2.6h2.6v2.6h2.6v2.6h-2.6v2.6h-2.6v-2.6h-2.6z",
+  star: "M0,-5.5L1.2,-1.7H5.2L2,0.6L3.2,4.4L0,2.1L-3.2,4.4L-2,0.6L-5.2,-1.7H-1.2z",
+};
+
+/** An estimate for 12px Helvetica: there is no browser here to measure with. */
+export function textWidth(text: string): number {
+  return [...text].reduce((width, character) => width + (character > "\u2e7f" ? 12 : 6.2), 0);
+}
+
+export function shorten(text: string, length: number): string {
+  const characters = [...oneLine(text)];
+  return characters.length > length ? `${characters.slice(0, length - 1).join("")}…` : characters.join("");
+}
+
+export function drawLegend(entries: LegendEntry[], width: number): { markup: Markup; height: number } {
+  let [x, y] = [0, ROW_HEIGHT / 2];
+  const drawn = entries.map((entry) => {
+    const { markup, width: needed } = drawEntry(entry);
+    if (x > 0 && x + needed > width) [x, y] = [0, y + ROW_HEIGHT];
+    const placed = html`<g transform="translate(${Math.round(x)},${y})">${markup}</g>`;
+    x += needed + 12;
+    return placed;
+  });
+  const height = entries.length === 0 ? 0 : y + ROW_HEIGHT / 2 + 4;
+  return { markup: html`<g aria-label="legend">${drawn}</g>`, height };
+}
+
+function drawEntry(entry: LegendEntry): { markup: Markup; width: number } {
+  const label = shorten(entry.label, 44);
+  if ("colourAt" in entry) {
+    const start = Math.round(textWidth(`${label} ${entry.from}`)) + 12;
+    const end = start + RAMP_STEPS * RAMP_STEP_WIDTH + 5;
+    const ramp = range(RAMP_STEPS).map((step) => {
+      const fill = entry.colourAt(step / (RAMP_STEPS - 1));
+      return html`<path d="M${start + step * RAMP_STEP_WIDTH},-5h${RAMP_STEP_WIDTH + 1}v10h${-RAMP_STEP_WIDTH - 1}z" fill="${fill}"/>`;
+    });
+    return {
+      markup: html`<text y="4">${label}</text><text x="${start - 4}" y="4" text-anchor="end">${entry.from}</text>${ramp}<text x="${end}" y="4">${entry.to}</text>`,
+      width: end + textWidth(entry.to),
+    };
+  }
+  const key = "fill" in entry ? html`<path d="M2,-6h18v12h-18z" fill="${entry.fill}"/>` : drawLineKey(entry);
+  return { markup: html`${key}<text x="${KEY_WIDTH}" y="4">${label}</text>`, width: KEY_WIDTH + textWidth(label) };
+}
+
+function drawLineKey({ colour, dashes, symbol }: SeriesStyle): Markup {
+  const mark = symbol && html`<path transform="translate(11,0)" d="${SYMBOL_PATHS[symbol]}" fill="${colour}"/>`;
+  return html`<path d="M0,0h22" stroke="${colour}" stroke-width="1.5" stroke-dasharray="${dashes ?? "none"}"/>${mark}`;
+}

@@ -1,0 +1,113 @@
+// The few marks and axes that the figures share.
+import * as Plot from "@observablehq/plot";
+import type { Estimate, StudyResults } from "../study/results.js";
+import { range } from "../support/lists.js";
+import type { Chart } from "./chart.js";
+import type { LegendEntry } from "./legend.js";
+import { quantity, SIGNIFICANT, type Unit } from "./numbers.js";
+import { HUB_SHADE, type SeriesStyle } from "./palette.js";
+
+export interface Point {
+  x: number;
+  y: number;
+  low?: number;
+  high?: number;
+}
+
+export interface Series {
+  style: SeriesStyle;
+  points: Point[];
+}
+
+export function pointAt(x: number, estimate: Estimate, { scale }: Unit): Point {
+  return { x, y: estimate.value * scale, low: estimate.low * scale, high: estimate.high * scale };
+}
+
+/** A line with its symbols and intervals, moved `dx` pixels so that the intervals of several series stand apart. */
+export function seriesMarks({ style, points }: Series, dx = 0): Plot.Markish[] {
+  const { colour: stroke, dashes, symbol } = style;
+  const ranged = points.filter(({ low }) => low !== undefined);
+  const title = ({ x, y }: Point): string => `${style.label} at ${x}: ${quantity(y, SIGNIFICANT).text}`;
+  const r = points.length > 40 ? 1.6 : 3;
+  return [
+    ranged.length > 0 ? Plot.ruleX(ranged, { x: "x", y1: "low", y2: "high", stroke, strokeOpacity: 0.6, dx }) : null,
+    Plot.line(points, { x: "x", y: "y", stroke, strokeDasharray: dashes, strokeLinecap: "butt", dx }),
+    symbol && Plot.dot(points, { x: "x", y: "y", fill: stroke, symbol, r, dx, title }),
+  ];
+}
+
+export function baselineMark(value: number, { colour, dashes }: SeriesStyle): Plot.Markish {
+  return Plot.ruleY([value], { stroke: colour, strokeDasharray: dashes, strokeWidth: 1.2 });
+}
+
+export function valueAxis(label: string, options: Plot.ScaleOptions = {}): Plot.ScaleOptions {
+  return { label, labelArrow: "none", grid: true, nice: true, ticks: 5, tickSize: 0, tickFormat: tickText, ...options };
+}
+
+function tickText(value: number): string {
+  const short = Number(value.toPrecision(8));
+  return (short !== 0 && Math.abs(short) < 1e-3 ? short.toExponential() : String(short)).replaceAll("-", "−");
+}
+
+const BOTTOM_AXIS = { labelAnchor: "center", labelArrow: "none", labelOffset: 34, line: true } as const;
+
+/** Ticks at whole numbers only. */
+export function stepAxis(steps: number[]): Plot.ScaleOptions {
+  const distinct = [...new Set(steps)];
+  const span = (distinct.at(-1) ?? 0) - distinct[0];
+  const even = distinct.every((step, index) => index === 0 || step - distinct[index - 1] >= span / 8);
+  const tickFormat = (step: number): string => (Number.isInteger(step) ? step.toLocaleString("en-US") : "");
+  return { ...BOTTOM_AXIS, label: "Training step", inset: 14, ticks: even ? distinct : 5, tickFormat };
+}
+
+export function layerAxis(layerCount: number, width: number, label = "Layer"): Plot.ScaleOptions {
+  const stride = [1, 2, 4, 5, 10, 20].find((each) => (width - 64) / (layerCount / each) >= 26) ?? 50;
+  const ticks = range(layerCount).filter((layer) => layer % stride === 0);
+  return { ...BOTTOM_AXIS, label, type: "linear", domain: [-0.5, layerCount - 0.5], ticks, tickFormat: "d" };
+}
+
+export function hubShading({ hub }: StudyResults): { mark: Plot.Markish; legend: LegendEntry[] } {
+  const starts = hub.hub.filter((layer) => !hub.hub.includes(layer - 1));
+  const ends = hub.hub.filter((layer) => !hub.hub.includes(layer + 1));
+  const runs = starts.map((start, index) => ({ from: start - 0.5, to: ends[index] + 0.5 }));
+  if (runs.length === 0) return { mark: null, legend: [] };
+  return {
+    mark: Plot.rectX(runs, { x1: "from", x2: "to", fill: HUB_SHADE, facet: null }),
+    legend: [{ label: hub.hubFound ? "Hub" : "Higher cluster (no hub found)", fill: HUB_SHADE }],
+  };
+}
+
+/** For every figure that rests on the split into hub and interface. */
+export function noHubNote({ hub }: StudyResults): string | undefined {
+  if (hub.hubFound) return undefined;
+  return hub.hub.length > 0 ? "No hub found: “hub” is only the higher cluster of layers." : "No hub found.";
+}
+
+export function stepChart(series: Series[], y: Plot.ScaleOptions, under: Plot.Markish[] = []): Chart {
+  const dodge = series.some(({ points }) => points[0]?.low !== undefined) ? 4 : 0;
+  const lines = series.map((each, index) => seriesMarks(each, dodge * (index - (series.length - 1) / 2)));
+  return {
+    plot: { x: stepAxis(series[0].points.map(({ x }) => x)), y, marks: [under, lines] },
+    legend: series.map(({ style }) => style),
+  };
+}
+
+/** Small multiples, wrapped into rows. Marks place themselves with `at(panel)`. */
+export function panelGrid(
+  titles: string[],
+  columns: number,
+): { rows: number; at(panel: number): { fx: number; fy: number }; titles: Plot.Markish } {
+  const at = (panel: number): { fx: number; fy: number } => ({ fx: panel % columns, fy: Math.floor(panel / columns) });
+  const placed = titles.map((title, panel) => ({ title, ...at(panel) }));
+  const position = { fx: "fx", fy: "fy", frameAnchor: "top-left", lineAnchor: "bottom", dy: -6 } as const;
+  return {
+    rows: Math.ceil(titles.length / columns),
+    at,
+    titles: Plot.text(placed, { ...position, text: "title", fontWeight: "bold" }),
+  };
+}
+
+/** A colour for each number from 0 to 1. */
+export function colourRamp(scheme: Plot.ColorScheme, span: [number, number]): (position: number) => string {
+  return Plot.scale({ color: { type: "linear", scheme, domain: [0, 1], range: span } }).apply;
+}

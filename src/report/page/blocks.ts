@@ -1,0 +1,50 @@
+// Figures and tables as they stand on the page.
+import { drawChart } from "../chart.js";
+import { type Cell, type Figure, isNumeric, type Table } from "../exhibits.js";
+import { html, type Markup } from "../markup.js";
+import { embedJson } from "./embed.js";
+
+/** In pixels. Text is 12px at each, and stays legible when a phone scales the half width down. */
+const WIDTHS = { wide: 960, half: 440, phone: 360 };
+const LONGEST_UNWRAPPED_TEXT = 36;
+const STATUSES = ["preserved", "harmed", "inconclusive"];
+
+export function drawFigure(figure: Figure, width = figure.wide ? WIDTHS.wide : WIDTHS.half): Markup {
+  return drawChart(figure.chart(width), width, figure.title);
+}
+
+export function figureBlock(figure: Figure, number: number): Markup {
+  const { name, title, caption, wide, frames } = figure;
+  const slider =
+    frames &&
+    html`<label class="frames"><input type="range" min="0" max="${frames.length - 1}" value="${frames.length - 1}" aria-label="Checkpoint shown" autocomplete="off"> <output>${frames[frames.length - 1].label}</output></label>${embedJson(frames)}`;
+  return html`<figure id="figure-${name}" class="${wide ? "wide" : "half"}">
+<div class="for-laptop">${drawFigure(figure)}</div><div class="for-phone">${drawFigure(figure, WIDTHS.phone)}</div>
+${slider}
+<figcaption><b>Figure ${number}. ${title}.</b> ${caption} <a href="figures/${name}.svg">SVG</a></figcaption>
+</figure>`;
+}
+
+export function tableBlock(table: Table, number: number): Markup {
+  const { name, title, caption, columns, rows, folded } = table;
+  const classes = columns.map((_, column) => (isNumeric(table, column) ? "number" : "text"));
+  const heading = html`<b>Table ${number}. ${title}.</b>`;
+  const explanation = html`${caption} <a href="tables/${name}.csv">CSV</a> <a href="tables/${name}.tex">LaTeX</a>`;
+  const body = html`<div class="scroller" tabindex="0" role="region" aria-label="${title}"><table>
+<thead><tr>${columns.map((label, column) => html`<th scope="col" class="${classes[column]}">${label}</th>`)}</tr></thead>
+<tbody>${rows.map((row) => html`<tr>${row.map((cell, column) => cellOf(cell, classes[column]))}</tr>\n`)}</tbody>
+</table></div>`;
+  return folded
+    ? html`<details id="table-${name}" class="table"><summary>${heading}</summary><p class="caption">${explanation}</p>${body}</details>`
+    : html`<div id="table-${name}" class="table"><p class="caption">${heading} ${explanation}</p>${body}</div>`;
+}
+
+function cellOf(cell: Cell, columnClass: string): Markup {
+  if (cell === null) return html`<td class="${columnClass} empty">–</td>`;
+  if (typeof cell !== "string") {
+    return html`<td class="number">${cell.text}${cell.interval && html` <small>${cell.interval.text}</small>`}</td>`;
+  }
+  if (STATUSES.includes(cell)) return html`<td class="${cell}">${cell}</td>`;
+  if (/^[0-9a-f]{32,}$/.test(cell)) return html`<td class="hash">${cell}</td>`;
+  return html`<td class="${cell.length > LONGEST_UNWRAPPED_TEXT ? "long" : "text"}">${cell}</td>`;
+}

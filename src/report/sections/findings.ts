@@ -1,0 +1,72 @@
+import type { Recommendation, StudyResults, Verdict } from "../../study/results.js";
+import { type Block, type Section, tableOf } from "../exhibits.js";
+import { html, type Markup } from "../markup.js";
+import { COUNT, PERCENT, quantity, SIGNIFICANT, show } from "../numbers.js";
+import { listing, paragraph, subheading } from "./prose.js";
+
+const VERDICT_SIGNS: Record<Verdict["verdict"], string> = { supported: "✓", contradicted: "✕", inconclusive: "?" };
+
+export function findingsSection(results: StudyResults): Section {
+  const blocks = [
+    html`<ul class="findings">${results.findings.map((finding) => html`<li>${finding}</li>`)}</ul>`,
+    ...verdictBlocks(results.verdicts),
+    ...cautionBlocks(results),
+    ...(results.recommendation ? recommendationBlocks(results.recommendation) : []),
+  ];
+  return { id: "findings", title: "Findings", blocks };
+}
+
+function verdictBlocks(verdicts: Verdict[]): Block[] {
+  if (verdicts.length === 0) {
+    return [paragraph("There are no verdicts: they need a final checkpoint that differs from the base model.")];
+  }
+  const about = {
+    name: "verdicts",
+    title: "The verdicts as a table",
+    caption: "Each effect has its 95% interval in brackets. Accuracies are fractions here: 0.01 is one point.",
+    folded: true,
+  };
+  return [
+    subheading("The paper’s claims, in this run"),
+    html`<ul class="verdicts">${verdicts.map(verdictItem)}</ul>`,
+    ...tableOf(about, verdicts, {
+      Claim: ({ title }) => title,
+      Verdict: ({ verdict }) => verdict,
+      Measure: ({ effect }) => effect?.label ?? null,
+      Effect: ({ effect }) => quantity(effect, SIGNIFICANT),
+    }),
+  ];
+}
+
+function verdictItem({ title, verdict, effect, explanation }: Verdict): Markup {
+  return html`<li>
+<span class="verdict ${verdict}"><span aria-hidden="true">${VERDICT_SIGNS[verdict]}</span> ${verdict}</span>
+<div><h4>${title}</h4><p>${explanation}</p>
+${effect && html`<p class="effect">${effect.label}: <b>${show(effect.value, SIGNIFICANT)}</b>, 95% interval ${show(effect.low, SIGNIFICANT)} to ${show(effect.high, SIGNIFICANT)}</p>`}</div>
+</li>`;
+}
+
+function cautionBlocks({ notices, skipped, checkpoints }: StudyResults): Block[] {
+  const items = [
+    ...skipped.map(({ name, reason }) => html`<li><b>Skipped ${name}.</b> ${reason}</li>`),
+    ...checkpoints.flatMap(({ step, flags }) =>
+      flags.map(({ kind, text }) => html`<li><b>Step ${step}, ${kind.replace("-", " ")}.</b> ${text}</li>`),
+    ),
+    ...notices.map((notice) => html`<li>${notice}</li>`),
+  ];
+  return items.length > 0 ? [subheading("Notices and flags"), html`<ul class="caution">${items}</ul>`] : [];
+}
+
+function recommendationBlocks(recommendation: Recommendation): Block[] {
+  const { selector, parameters, parameterShare, explanation, trainCommand, mergekitRecipe } = recommendation;
+  const choice = selector === null ? "The whole model" : html`<code>${selector}</code>`;
+  return [
+    subheading("What to train next time"),
+    html`<p><b>${choice}</b>: ${show(parameters, COUNT)} parameters, ${show(parameterShare, PERCENT)}% of the total.</p>`,
+    paragraph(explanation),
+    listing("Command", trainCommand),
+    ...(mergekitRecipe
+      ? [listing("mergekit recipe: the final checkpoint, with the base’s parts elsewhere", mergekitRecipe)]
+      : []),
+  ];
+}

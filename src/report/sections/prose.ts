@@ -1,0 +1,23 @@
+// The few kinds of text that stand between figures.
+import { html, type Markup } from "../markup.js";
+
+export function paragraph(text: string): Markup {
+  return html`<p>${text}</p>`;
+}
+
+export function subheading(text: string): Markup {
+  return html`<h3>${text}</h3>`;
+}
+
+export function caution(text: string): Markup {
+  return html`<p class="caution">${text}</p>`;
+}
+
+/** Says what is missing and what to add to the `study` command to get it. */
+export function notMeasured(what: string, option: string): Markup {
+  return html`<p class="absent">${what} Run the study with <code>${option}</code> to measure this.</p>`;
+}
+
+export function listing(title: string, code: string): Markup {
+  return html`<div class="listing"><h4>${title}</h4><pre tabindex="0"><code>${code.trimEnd()}</code></pre></div>`;
+}

@@ -1,0 +1,189 @@
+import * as Plot from "@observablehq/plot";
+import type { Outcome, Score, StudyResults, SwapResult, SwapScore } from "../../study/results.js";
+import { type Block, type Figure, type Section, type Table, tableOf } from "../exhibits.js";
+import { finalCheckpoint, scoreOf, swapOf } from "../lookup.js";
+import { baselineMark, noHubNote, pointAt, type Series, stepChart, valueAxis } from "../marks.js";
+import { COUNT, counted, DECIMAL, PERCENT, POINTS, quantity, show, unitsOf } from "../numbers.js";
+import { type SeriesStyle, STYLES, VARIANT_LABELS } from "../palette.js";
+import { caution, notMeasured, paragraph, subheading } from "./prose.js";
+
+type TrackedSwap = "hub" | "random" | "attention" | "ffn";
+
+const MEANINGS: Partial<Record<SwapResult["variant"], string>> = {
+  hub: "The hub layers",
+  random: "As many layers, at random",
+  attention: "Attention in the interface layers",
+  ffn: "FFN in the layers rich in the target language’s neurons",
+  "all-layers": "Every layer",
+  embeddings: "Embeddings and head",
+  interface: "The interface layers",
+  "attention-hub": "Attention in the hub layers",
+  "ffn-interface": "FFN in the interface layers",
+  "ffn-hub": "FFN in the hub layers",
+};
+
+export function swapsSection(results: StudyResults): Section {
+  const swaps = finalCheckpoint(results).swaps.filter(({ variant }) => variant in MEANINGS);
+  const blocks: Block[] = [
+    paragraph(
+      "A swap puts parts of the base model back into a checkpoint. If the score holds, what training did to those " +
+        "parts was not needed for it. A swap counts as preserved only when its interval rules out a loss of more " +
+        `than ${show(results.margin, PERCENT)}% of the checkpoint’s own score. All intervals are 95%.`,
+    ),
+    ...noHubCautions(results),
+    ...definitionsTable(results, swaps),
+    ...results.outcomes.flatMap((outcome) => [
+      subheading(outcome.label),
+      ...curveFigures(results, outcome),
+      ...finalTable(results, outcome, swaps),
+    ]),
+    ...(results.tasks.length === 0 ? [notMeasured("No task was scored.", "--task TASK")] : []),
+    ...(results.outcomes.some(({ kind }) => kind === "loss")
+      ? []
+      : [notMeasured("Bits per byte needs held-out text.", "--text LANG=FILE")]),
+  ];
+  return { id: "swaps", title: "Swaps", blocks };
+}
+
+function noHubCautions({ hub }: StudyResults): Block[] {
+  if (hub.hubFound) return [];
+  if (hub.hub.length === 0)
+    return [caution("No hub found, and no layer scores above the rest, so there is no hub to swap.")];
+  return [
+    caution(
+      "No hub found. Below, “hub” and “interface” name only the higher and lower clusters of layers, " +
+        "and these swaps are no evidence for a hub.",
+    ),
+  ];
+}
+
+function swapLabel({ hub }: StudyResults, variant: SwapResult["variant"]): string {
+  const restsOnHub = !["ffn", "all-layers", "embeddings"].includes(variant);
+  return `${VARIANT_LABELS[variant]}${restsOnHub && !hub.hubFound ? " (no hub found)" : ""}`;
+}
+
+function definitionsTable(results: StudyResults, swaps: SwapResult[]): Table[] {
+  const about = {
+    name: "swap-definitions",
+    title: "What each swap takes from the base model",
+    caption:
+      "Give a selector to “cptscope swap --take” to export that model. Random swaps report the mean of their draws.",
+  };
+  return tableOf(about, swaps, {
+    Swap: ({ variant }) => swapLabel(results, variant),
+    Takes: ({ variant }) => MEANINGS[variant] ?? null,
+    Selector: ({ draws }) => draws.map(({ take }) => take).join("\n"),
+    Parameters: ({ parameters }) => quantity(parameters, COUNT),
+    "Share (%)": ({ parameters }) => quantity(parameters / results.parameters.total, PERCENT),
+    "Worst task": ({ worstTask }) => results.outcomes.find(({ id }) => id === worstTask)?.label ?? worstTask,
+  });
+}
+
+function paperFigureFor({ id, kind }: Outcome): string {
+  if (kind === "loss") return "The paper has no such figure.";
+  if (kind === "retrieval") return "Counterpart of the paper’s Figure 1.";
+  const position = [/belebele/i, /irishqa/i, /sib-?200/i].findIndex((pattern) => pattern.test(id));
+  return `Counterpart of the paper’s ${position < 0 ? "Figures 2 to 4" : `Figure ${position + 2}`}.`;
+}
+
+function curveFigures(results: StudyResults, outcome: Outcome): Figure[] {
+  const { score: unit, scoreLabel, item, harm } = unitsOf(outcome);
+  const seriesOf = (variant: TrackedSwap): Series => ({
+    style: STYLES[variant],
+    points: results.checkpoints.flatMap((checkpoint) => {
+      const score = scoreOf(swapOf(checkpoint, variant), outcome.id);
+      return score ? [pointAt(checkpoint.step, score, unit)] : [];
+    }),
+  });
+  const own: Series = {
+    style: STYLES.cpt,
+    points: results.checkpoints.map(({ step, scores }) => pointAt(step, scores[outcome.id], unit)),
+  };
+  const levels: [SeriesStyle, number | null][] = [
+    [STYLES.base, results.base.scores[outcome.id].value],
+    [STYLES.chance, outcome.chance],
+    [STYLES.majority, outcome.majority],
+  ];
+  const baselines = levels.flatMap(([style, value]) => (value === null ? [] : [{ style, value: value * unit.scale }]));
+  const layers = [seriesOf("hub"), seriesOf("random")].filter(({ points }) => points.length > 0);
+  const components = [seriesOf("attention"), seriesOf("ffn")].filter(({ points }) => points.length > 0);
+  // An invisible mark over every interval gives both figures the same axis.
+  const ends = [...layers, ...components].flatMap(({ points }) => points.flatMap(({ low, high }) => [low, high]));
+  const sharedAxis = (): Plot.Markish => Plot.ruleY(ends, { render: () => null });
+
+  const figure = (name: string, title: string, reading: string, swapped: Series[]): Figure => ({
+    kind: "figure",
+    name: `${name}-${outcome.id}`,
+    title: `${title}: ${outcome.label}`,
+    caption: `Bars are intervals over ${counted(outcome.n, item)}; ${harm}. ${reading}`,
+    chart: () => {
+      const under = [sharedAxis(), ...baselines.map(({ style, value }) => baselineMark(value, style))];
+      const { plot, legend } = stepChart(
+        [own, ...swapped],
+        valueAxis(outcome.kind === "retrieval" ? `${scoreLabel}, mean over layers` : scoreLabel),
+        under,
+      );
+      return { plot, legend: [...legend, ...baselines.map(({ style }) => style)], note: noHubNote(results) };
+    },
+  });
+  const layerReading = `A swap that stays with the checkpoint lost nothing. ${paperFigureFor(outcome)}`;
+  const componentReading = `The two swaps touch different layers.${outcome.kind === "retrieval" ? " Counterpart of the paper’s Figure 6." : ""}`;
+  return [
+    layers.length > 0
+      ? figure("layer-swaps", "Layer swaps", layerReading, layers)
+      : figure("score", "Score by step", "The distance from the base model’s line is what training changed.", []),
+    ...(components.length > 0 ? [figure("component-swaps", "Component swaps", componentReading, components)] : []),
+  ];
+}
+
+interface Row {
+  label: string;
+  score: Score & Partial<SwapScore>;
+  parameters?: number;
+}
+
+function finalTable(results: StudyResults, outcome: Outcome, swaps: SwapResult[]): Table[] {
+  const final = finalCheckpoint(results);
+  const units = unitsOf(outcome);
+  const rows: Row[] = [
+    { label: VARIANT_LABELS.base, score: results.base.scores[outcome.id] },
+    { label: VARIANT_LABELS.cpt, score: final.scores[outcome.id] },
+    ...swaps.flatMap((swap) => {
+      const score = scoreOf(swap, outcome.id);
+      return score ? [{ label: swapLabel(results, swap.variant), score, parameters: swap.parameters }] : [];
+    }),
+  ];
+  const gain = final.gains[outcome.id];
+  const withheld = rows.some(({ score }) => score.gainRetained === null);
+  const caption = [
+    outcome.kind === "retrieval" && "Accuracy is the mean over layers.",
+    `Change is from the checkpoint, paired by ${units.item}.`,
+    gain &&
+      `Training itself moved the score by ${show(gain, units.change)}${outcome.kind === "loss" ? "" : " points"}.`,
+    withheld
+      ? "That is no clear gain, so the share of it that a swap retains is withheld."
+      : "Gain retained is 100% at the checkpoint’s score and 0% at the base model’s.",
+    outcome.chance !== null && `Chance is ${show(outcome.chance, PERCENT)}%.`,
+    outcome.majority !== null && `The majority class scores ${show(outcome.majority, PERCENT)}%.`,
+    outcome.kind === "choice" && "Top choice is the share of items given the most predicted answer.",
+  ];
+  const about = {
+    name: `final-swaps-${outcome.id}`,
+    title: `Swaps at step ${final.step}: ${outcome.label}`,
+    caption: caption.filter(Boolean).join(" "),
+  };
+  return tableOf(about, rows, {
+    Model: ({ label }) => label,
+    [units.scoreLabel]: ({ score }) => quantity(score, units.score),
+    [units.changeLabel]: ({ score }) => quantity(score.change, units.change),
+    Status: ({ score }) => score.status ?? null,
+    "Relative change (%)": ({ score }) => quantity(score.relativeChange, POINTS),
+    "Gain retained (%)": ({ score }) => quantity(score.gainRetained, { ...COUNT, scale: 100 }),
+    "Parameters swapped": ({ parameters }) => quantity(parameters, COUNT),
+    "Normalised accuracy (%)": ({ score }) => quantity(score.normalizedAccuracy, PERCENT),
+    "Centred accuracy (%)": ({ score }) => quantity(score.centredAccuracy, PERCENT),
+    "Macro-F1": ({ score }) => quantity(score.macroF1, DECIMAL),
+    "Top choice (%)": ({ score }) => quantity(score.mostPredictedShare, PERCENT),
+    n: () => quantity(outcome.n, COUNT),
+  });
+}
