@@ -22,9 +22,20 @@ const CONTROL_NODES = ["If", "For", "Set", "Comment"];
 const REFUSED_NODES = ["Macro", "CallStatement", "FilterStatement"];
 const CONSTANTS: Row = { true: true, false: false, none: null, True: true, False: false, None: null };
 
-type Value = ReturnType<Interpreter["run"]>;
 type Node = Row & { type: string };
-type Statement = Parameters<Interpreter["evaluate"]>[0];
+
+interface Value {
+  type: string;
+  value: unknown;
+}
+
+// The library's declarations do not resolve under NodeNext, so the part that we extend is declared here.
+const LibraryInterpreter: new (environment: Scope) => { evaluate(node: unknown, environment: Scope): Value } =
+  Interpreter;
+interface Scope {
+  set(name: string, value: unknown): Value;
+  setVariable(name: string, value: Value): Value;
+}
 
 function isNode(value: unknown): value is Node {
   return isRecord(value) && typeof value.type === "string";
@@ -89,7 +100,7 @@ function wrap(value: unknown): Value {
   return new Environment().set("value", value);
 }
 
-class PythonInterpreter extends Interpreter {
+class PythonInterpreter extends LibraryInterpreter {
   work = 0;
 
   private charge(amount: number): void {
@@ -105,13 +116,12 @@ class PythonInterpreter extends Interpreter {
     return value ?? null;
   }
 
-  override evaluate(statement: Statement, environment: Environment): Value {
-    if (!isNode(statement)) return super.evaluate(statement, environment);
-    const node: Node = statement;
-    const evaluate = (inner: unknown): Value => this.evaluate(inner as Statement, environment);
+  override evaluate(node: unknown, environment: Scope): Value {
+    if (!isNode(node)) return super.evaluate(node, environment);
+    const evaluate = (inner: unknown): Value => this.evaluate(inner, environment);
     if (node.type === "Optional") {
       const isLookup = isNode(node.inner) && ["Identifier", "MemberExpression"].includes(node.inner.type);
-      return isLookup ? super.evaluate(node.inner as Statement, environment) : evaluate(node.inner);
+      return isLookup ? super.evaluate(node.inner, environment) : evaluate(node.inner);
     }
     let result: Value;
     if (node.type === "Print") {
@@ -126,7 +136,7 @@ class PythonInterpreter extends Interpreter {
       const isFloat = typeof value === "number" && args.some((arg) => arg.type === "FloatValue");
       result = isFloat ? evaluate({ type: "FloatLiteral", value }) : wrap(value);
     } else {
-      result = super.evaluate(statement, environment);
+      result = super.evaluate(node, environment);
       if (result.type === "UndefinedValue" && node.type !== "SelectExpression") {
         throw new Error(`${shown(nameOf(node.property ?? node))} is not defined`);
       }
@@ -169,7 +179,7 @@ export function compileTemplate(source: string, label: string): (row: Row, place
         const column = findColumn(Object.keys(row), [name]);
         if (column !== undefined) environment.setVariable(name, wrap(row[column]));
       }
-      const text = String(interpreter.evaluate(program as Statement, environment).value);
+      const text = String(interpreter.evaluate(program, environment).value);
       workInAll += interpreter.work;
       if (workInAll > MAX_WORK_IN_ALL) throw new Error(`it passed ${MAX_WORK_IN_ALL} characters of work over all rows`);
       return text;
