@@ -1,26 +1,74 @@
-import { readFile } from "node:fs/promises";
-import { homedir } from "node:os";
 import { join } from "node:path";
-import { kindOfPath } from "../support/files.js";
-import type { Reporter } from "../support/reporter.js";
+import { InputError } from "../support/errors.js";
+import { isRecord, kindOfPath, readJsonObject } from "../support/files.js";
+import { type Reporter, silentReporter } from "../support/reporter.js";
+import { branchesAndTags } from "./api.js";
+import { cachedRevisions } from "./cache.js";
 import { HubUnreachableError } from "./errors.js";
+import { CONFIG_FILES, chooseWeights, SMALL_FILES } from "./model-files.js";
+import { type Entry, parseModelName } from "./repository.js";
+import { notCached, openSnapshot, type Snapshot } from "./snapshot.js";
 
 export { HubUnreachableError };
 
-export async function resolveModelFolder(
-  source: string,
-  _options: { reporter?: Reporter; weights?: boolean } = {},
-): Promise<string> {
-  if ((await kindOfPath(source)) === "folder") return source;
-  const [name, revision = "main"] = source.split("@");
-  const home = process.env.HF_HOME ?? join(homedir(), ".cache", "huggingface");
-  const folder = join(process.env.HF_HUB_CACHE ?? join(home, "hub"), `models--${name.replace("/", "--")}`);
-  const commit = await readFile(join(folder, "refs", revision), "utf8").catch(() => {
-    throw new HubUnreachableError(`There is no such folder: ${source}, and no cached model of that name.`);
-  });
-  return join(folder, "snapshots", commit);
+export interface ModelFolderOptions {
+  reporter?: Reporter;
+  /** `false` fetches only the config and the tokenizer. */
+  weights?: boolean;
 }
 
-export async function listRevisions(repo: string): Promise<string[]> {
-  throw new HubUnreachableError(`The revisions of ${repo} are not cached.`);
+/** An existing folder is itself; `owner/name[@revision]` is found in, or downloaded to, the cache that Python uses. */
+export async function resolveModelFolder(source: string, options: ModelFolderOptions = {}): Promise<string> {
+  const kind = await kindOfPath(source);
+  if (kind === "folder") return source;
+  if (kind === "file") throw new InputError(`${source} is a file. Give the model's folder, which holds config.json.`);
+  const repository = parseModelName(source);
+  if (!repository) {
+    throw new InputError(`There is no such folder: ${source}. Give a folder, or a Hub model as owner/name[@revision].`);
+  }
+  const snapshot = await openSnapshot(repository, options.reporter ?? silentReporter).catch((error) => {
+    // runs/checkpoint-10 is as likely a mistyped path as a Hub name.
+    if (error instanceof InputError) error.message = `There is no such folder: ${source}. ${error.message}`;
+    throw error;
+  });
+  const files = new Map((await snapshot.list("")).filter((entry) => !entry.isFolder).map((file) => [file.path, file]));
+  const entriesOf = (names: string[]): Entry[] => names.flatMap((name) => files.get(name) ?? []);
+  if (entriesOf(CONFIG_FILES).length === 0) {
+    throw snapshot.lacks("config.json", "If its models lie in subfolders, download one and give that folder.");
+  }
+  const weights = options.weights === false ? [] : chooseWeights((name) => files.has(name));
+  if (options.weights !== false && weights.length === 0) {
+    throw snapshot.lacks("the weights", "They must be model.safetensors or pytorch_model.bin, whole or in shards.");
+  }
+  await snapshot.fetch(entriesOf([...SMALL_FILES, ...weights]));
+  for (const index of weights.filter((name) => name.endsWith(".index.json"))) {
+    await snapshot.fetch(await shardsOf(index, files, snapshot));
+  }
+  return snapshot.folder;
+}
+
+async function shardsOf(index: string, files: ReadonlyMap<string, Entry>, snapshot: Snapshot): Promise<Entry[]> {
+  const path = join(snapshot.folder, index);
+  const { weight_map: shardByTensor } = await readJsonObject(path);
+  if (!isRecord(shardByTensor)) throw new InputError(`${path} has no "weight_map". Try another revision.`);
+  return [...new Set(Object.values(shardByTensor).map(String))].sort().map((name) => {
+    const shard = files.get(name);
+    if (!shard) throw snapshot.lacks(`the shard ${name}`, `${index} names it. Try another revision.`);
+    return shard;
+  });
+}
+
+/** A model's branches, then its tags. Without the Hub, the revisions in the cache. */
+export async function listRevisions(repo: string, options: { reporter?: Reporter } = {}): Promise<string[]> {
+  const repository = parseModelName(repo);
+  if (!repository) throw new InputError(`${repo} is not the name of a Hub model, which has the form owner/name.`);
+  try {
+    return await branchesAndTags(repository);
+  } catch (error) {
+    if (!(error instanceof HubUnreachableError)) throw error;
+    const cached = await cachedRevisions(repository);
+    if (cached.length === 0) throw notCached(error, `the model ${repository.name}`);
+    options.reporter?.notice(`${error.message} Only the cached revisions of ${repository.name} are used.`);
+    return cached;
+  }
 }

@@ -1,0 +1,115 @@
+// Public data sets by language. File names come from each repository's listing, which also serves the error messages.
+import { join, posix } from "node:path";
+import { type Reporter, silentReporter } from "../support/reporter.js";
+import { floresCodes, wikipediaCode } from "./language-codes.js";
+import type { Entry } from "./repository.js";
+import { openSnapshot, type Snapshot } from "./snapshot.js";
+
+export interface DatasetOptions {
+  reporter?: Reporter;
+}
+
+const DATA_FILE_ENDING = /\.(jsonl|parquet|txt)(\.gz)?$/;
+const MAX_SUGGESTIONS = 8;
+
+/** One file, JSON Lines or Parquet. `split` is `dev` or `devtest`. */
+export async function fetchFloresPlus(language: string, split: string, options: DatasetOptions = {}): Promise<string> {
+  const snapshot = await openDataset("openlanguagedata/flores_plus", options);
+  const folder = pick(snapshot, await foldersIn(snapshot, ""), [split], `the split ${split}`);
+  return fetchLanguageFile(snapshot, folder, language, `${language} (${split})`);
+}
+
+/** A folder with train.tsv and test.tsv. */
+export async function fetchSib200(language: string, options: DatasetOptions = {}): Promise<string> {
+  const snapshot = await openDataset("Davlan/sib200", options);
+  const folder = pick(snapshot, await foldersIn(snapshot, "data"), floresCodes(language), language);
+  const files = (await snapshot.list(folder.path)).filter((file) => /\.(tsv|txt)$/.test(file.path));
+  for (const name of ["train.tsv", "test.tsv"]) pick(snapshot, files, [name], `${folder.path}/${name}`);
+  await snapshot.fetch(files);
+  return join(snapshot.folder, folder.path);
+}
+
+/** One JSON Lines file. */
+export async function fetchBelebele(language: string, options: DatasetOptions = {}): Promise<string> {
+  const snapshot = await openDataset("facebook/belebele", options);
+  const folder = pick(snapshot, await foldersIn(snapshot, ""), ["data"], "the folder data");
+  return fetchLanguageFile(snapshot, folder, language, language);
+}
+
+/** Parquet shards of the newest dump. `language` is a FLORES code, or Wikipedia's own such as `ga`. */
+export async function* wikipediaFiles(language: string, options: DatasetOptions = {}): AsyncGenerator<string> {
+  const snapshot = await openDataset("wikimedia/wikipedia", options);
+  // Folders are named DATE.CODE.
+  const newestFirst = (await foldersIn(snapshot, "")).sort((a, b) => byPath(b, a));
+  const code = wikipediaCode(language);
+  const folder = pick(snapshot, newestFirst, [code], `the Wikipedia "${code}"`, (name) => name.replace(/^\d+\./, ""));
+  yield* shardsIn(snapshot, folder, options);
+}
+
+/** Shards of mOSCAR's web documents. */
+export async function* moscarFiles(language: string, options: DatasetOptions = {}): AsyncGenerator<string> {
+  const snapshot = await openDataset("oscar-corpus/mOSCAR", options);
+  // The languages' folders lie at the root or one level below it.
+  const folders = await foldersIn(snapshot, "");
+  for (const { path } of folders.filter((folder) => !/^[a-z]{3}_[A-Z][a-z]{3}/.test(folder.path))) {
+    folders.push(...(await foldersIn(snapshot, path)));
+  }
+  yield* shardsIn(snapshot, pick(snapshot, folders, floresCodes(language), language), options);
+}
+
+function openDataset(name: string, { reporter = silentReporter }: DatasetOptions): Promise<Snapshot> {
+  return openSnapshot({ type: "dataset", name, revision: "main" }, reporter);
+}
+
+async function foldersIn(snapshot: Snapshot, folder: string): Promise<Entry[]> {
+  return (await snapshot.list(folder)).filter((entry) => entry.isFolder);
+}
+
+function byPath(a: Entry, b: Entry): number {
+  return a.path.localeCompare(b.path, "en", { numeric: true });
+}
+
+/** The entry that has the earliest of `names`, in any case. */
+function pick(
+  snapshot: Snapshot,
+  entries: Entry[],
+  names: string[],
+  what: string,
+  shorten = (name: string): string => name,
+): Entry {
+  const offered = entries.map((entry) => shorten(posix.basename(entry.path)));
+  for (const name of names) {
+    const index = offered.findIndex((other) => other.toLowerCase() === name.toLowerCase());
+    if (index >= 0) return entries[index];
+  }
+  const distinct = [...new Set(offered)].sort();
+  const beginningLike = (length: number): string[] =>
+    distinct.filter((name) => name.toLowerCase().startsWith(names[0].toLowerCase().slice(0, length)));
+  const nearest = [3, 2, 1, 0].map(beginningLike).find((found) => found.length > 0) ?? ["none"];
+  throw snapshot.lacks(what, `The nearest names there: ${nearest.slice(0, MAX_SUGGESTIONS).join(", ")}.`);
+}
+
+async function fetchLanguageFile(snapshot: Snapshot, folder: Entry, language: string, what: string): Promise<string> {
+  const files = (await snapshot.list(folder.path)).filter((file) => DATA_FILE_ENDING.test(file.path)).sort(byPath);
+  const file = pick(snapshot, files, floresCodes(language), what, (name) => name.replace(DATA_FILE_ENDING, ""));
+  await snapshot.fetch([file]);
+  return join(snapshot.folder, file.path);
+}
+
+/** Downloads each shard only when it is asked for. */
+async function* shardsIn(snapshot: Snapshot, folder: Entry, { reporter }: DatasetOptions): AsyncGenerator<string> {
+  const entries = await snapshot.list(folder.path);
+  for (const { path } of entries.filter((entry) => entry.isFolder)) entries.push(...(await snapshot.list(path)));
+  const shards = entries.filter((entry) => DATA_FILE_ENDING.test(entry.path)).sort(byPath);
+  if (shards.length === 0) {
+    throw snapshot.lacks(`the text of ${folder.path}`, "Its files are not Parquet, JSON Lines or plain text.");
+  }
+  const isWhole = shards.every(({ path }) => Number(/-of-(\d+)/.exec(path)?.[1]) === shards.length);
+  if (snapshot.isPartial && !isWhole) {
+    reporter?.notice(`Without the Hub, only the cached shards of ${folder.path} are read (${shards.length}).`);
+  }
+  for (const shard of shards) {
+    await snapshot.fetch([shard]);
+    yield join(snapshot.folder, shard.path);
+  }
+}

@@ -1,0 +1,57 @@
+// The environment variables of Python's huggingface_hub, read afresh on each use.
+import { readFile } from "node:fs/promises";
+import { homedir } from "node:os";
+import { join } from "node:path";
+import { InputError } from "../support/errors.js";
+
+const PUBLIC_HUB = "https://huggingface.co";
+
+function pathFrom(variable: string): string | undefined {
+  return process.env[variable]?.replace(/^~(?=$|[\\/])/, () => homedir()) || undefined;
+}
+
+function homeFolder(): string {
+  return pathFrom("HF_HOME") ?? join(pathFrom("XDG_CACHE_HOME") ?? join(homedir(), ".cache"), "huggingface");
+}
+
+export function hubCacheFolder(): string {
+  return pathFrom("HF_HUB_CACHE") ?? pathFrom("HUGGINGFACE_HUB_CACHE") ?? join(homeFolder(), "hub");
+}
+
+export function isOffline(): boolean {
+  return /^(1|on|yes|true)$/i.test(process.env.HF_HUB_OFFLINE || process.env.TRANSFORMERS_OFFLINE || "");
+}
+
+export function endpoint(): string {
+  const address = (process.env.HF_ENDPOINT || PUBLIC_HUB).replace(/\/+$/, "");
+  if (!/^https?:\/\/[^@]+$/.test(address) || !URL.canParse(address)) {
+    throw new InputError(`HF_ENDPOINT must be an address such as ${PUBLIC_HUB}, without a user name or password.`);
+  }
+  return address;
+}
+
+export async function accessToken(): Promise<string | undefined> {
+  const path = pathFrom("HF_TOKEN_PATH") ?? join(homeFolder(), "token");
+  const given = process.env.HF_TOKEN || process.env.HUGGING_FACE_HUB_TOKEN;
+  const token = (given || (await readFile(path, "utf8").catch(() => ""))).trim();
+  // Checked here, because fetch would quote a malformed token in its error.
+  if (/[^!-~]/.test(token)) {
+    throw new InputError(`The token in ${given ? "HF_TOKEN" : path} has a space or a stray character. Copy it again.`);
+  }
+  return token || undefined;
+}
+
+function millisecondsFrom(variable: string, usualSeconds: number, maxSeconds: number): number {
+  const seconds = Number(process.env[variable]);
+  return Math.ceil(1000 * (seconds > 0 ? Math.min(seconds, maxSeconds) : usualSeconds));
+}
+
+/** How long the first request may take before the Hub counts as unreachable. */
+export function contactTimeout(): number {
+  return millisecondsFrom("HF_HUB_ETAG_TIMEOUT", 5, 30);
+}
+
+/** How long any later request may go without a byte. */
+export function stallTimeout(): number {
+  return millisecondsFrom("HF_HUB_DOWNLOAD_TIMEOUT", 30, 300);
+}
