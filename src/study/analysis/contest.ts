@@ -1,0 +1,70 @@
+// "This swap does less harm than those", judged over several outcomes at once.
+import { leastBy } from "../../stats/descriptive.js";
+import { sideOfZero } from "../../stats/estimate.js";
+import { difference, intervalOf } from "../../stats/samples.js";
+import type { Outcome } from "../results.js";
+import { type Evidence, inconclusive, type Judgement, NOTHING_TO_JUDGE, verdictOfSide } from "./evidence.js";
+import { changeBetween, type Reference, type Swap, sampleOf } from "./swaps.js";
+import { changeText, nameOf, namesOf } from "./wording.js";
+
+export interface Entrant {
+  swap: Swap;
+  /** As in "the hub swap". */
+  name: string;
+}
+
+interface Round {
+  outcome: Outcome;
+  /** 1 where the favourite beats every rival, -1 where some rival beats it. */
+  side: number;
+  effect: NonNullable<Judgement["effect"]>;
+  text: string;
+}
+
+/** Supported if the favourite wins on some outcome and loses on none; contradicted if the reverse. */
+export function contest(evidence: Evidence, favourite: Entrant, rivals: Entrant[]): Judgement {
+  const shared = evidence.judged.filter((reference) =>
+    [favourite, ...rivals].every(({ swap }) => sampleOf(swap, reference)),
+  );
+  const rounds = shared.flatMap((reference) => roundOf(reference, favourite, rivals, shared.length) ?? []);
+  if (rounds.length === 0) return inconclusive(NOTHING_TO_JUDGE);
+  const won = rounds.filter((round) => round.side > 0);
+  const lost = rounds.filter((round) => round.side < 0);
+  const { effect, text } = rounds.find((round) => round.side !== 0) ?? rounds[0];
+  const standing = [
+    ...(won.length > 0 ? [`less harm on ${namesOf(won)}`] : []),
+    ...(lost.length > 0 ? [`more harm on ${namesOf(lost)}`] : []),
+  ];
+  const summary =
+    standing.length > 0
+      ? `Beyond noise, it does ${standing.join(" but ")}.`
+      : `Allowing for the number of comparisons, the difference is within noise on ${namesOf(rounds)}.`;
+  const verdict = verdictOfSide(Math.sign(won.length) - Math.sign(lost.length));
+  return { verdict, effect, explanation: `${text} ${summary}` };
+}
+
+function roundOf(reference: Reference, favourite: Entrant, rivals: Entrant[], outcomes: number): Round | null {
+  const { outcome, direction } = reference;
+  const own = sampleOf(favourite.swap, reference);
+  if (!own) return null;
+  const leads = rivals.flatMap(({ swap, name }) => {
+    const sample = sampleOf(swap, reference);
+    return sample ? [{ name, sample, lead: difference(own, sample, direction) }] : [];
+  });
+  // Beating every rival needs no allowance for their number; losing to any one of them does.
+  const winners = leads.filter(({ lead }) => sideOfZero(intervalOf(lead, outcomes * leads.length)) < 0);
+  const beatsAll = leads.every(({ lead }) => sideOfZero(intervalOf(lead, outcomes)) > 0);
+  const best = leastBy(winners.length > 0 ? winners : leads, ({ lead }) => lead.value);
+  if (!best) return null;
+  const change = changeBetween(own, best.sample);
+  return {
+    outcome,
+    side: winners.length > 0 ? -1 : Number(beatsAll),
+    effect: { ...change, label: `${effectUnit(outcome)}: ${favourite.name} minus ${best.name}` },
+    text: `On ${nameOf(outcome)}, ${favourite.name} differs from ${best.name} by ${changeText(outcome, change)}.`,
+  };
+}
+
+export function effectUnit(outcome: Outcome): string {
+  return outcome.kind === "loss" ? `${outcome.label} in bits per byte` : `${outcome.label} accuracy`;
+}
