@@ -13,13 +13,14 @@ const UNSUPPORTED_SETTINGS: Record<string, string> = {
   alora_invocation_tokens: "activated LoRA",
   arrow_config: "Arrow routing",
   kasa_config: "KaSA",
+  monteclora_config: "MonteCLoRA",
   layer_replication: "layer replication",
   target_parameters: "LoRA on bare parameters",
   trainable_token_indices: "trainable tokens",
 };
 
 /** The others (PiSSA, OLoRA, CorDA, LoftQ and so on) change the base's weights before training starts. */
-const PLAIN_INITIALISATIONS: unknown[] = [undefined, true, false, "gaussian", "eva", "orthogonal"];
+const PLAIN_INITIALISATIONS: unknown[] = [undefined, true, false, "gaussian", "eva", "orthogonal", "mica", "nora"];
 
 const adapterSchema = z.object({
   r: z.int().positive(),
@@ -49,9 +50,7 @@ export function parseAdapterConfig(raw: Record<string, unknown>, file: string): 
     if (Array.isArray(value) ? value.length > 0 : value) refuse(`${kind} (${setting})`);
   }
   if (!PLAIN_INITIALISATIONS.includes(raw.init_lora_weights)) {
-    refuse(
-      `an adapter that starts by changing its base (init_lora_weights is ${JSON.stringify(raw.init_lora_weights)})`,
-    );
+    refuse(`an adapter that may have changed its base (init_lora_weights is ${JSON.stringify(raw.init_lora_weights)})`);
   }
   const parsed = adapterSchema.safeParse(raw);
   if (parsed.success) return { ...parsed.data, file };
@@ -61,14 +60,20 @@ export function parseAdapterConfig(raw: Record<string, unknown>, file: string): 
   );
 }
 
+interface Scaling {
+  rank: number;
+  scale: number;
+}
+
 /** `modules` are paths in the model as it was trained, such as `model.layers.0.mlp.up_proj`. */
-export function scalingOf(config: AdapterConfig, modules: string[]): { rank: number; scale: number }[] {
-  const lookUp = (): { rank: number; scale: number }[] =>
-    modules.map((module) => {
-      const rank = firstMatch(config.rank_pattern, module) ?? config.r;
-      const alpha = firstMatch(config.alpha_pattern, module) ?? config.lora_alpha;
-      return { rank, scale: alpha / (config.use_rslora ? Math.sqrt(rank) : rank) };
+export function scalingOf(config: AdapterConfig, modules: string[]): Scaling[] {
+  function lookUp(): Scaling[] {
+    const [rankOf, alphaOf] = [config.rank_pattern, config.alpha_pattern].map((patterns) => matcherOf(patterns ?? {}));
+    return modules.map((module) => {
+      const rank = rankOf(module) ?? config.r;
+      return { rank, scale: (alphaOf(module) ?? config.lora_alpha) / (config.use_rslora ? Math.sqrt(rank) : rank) };
     });
+  }
   try {
     // The patterns are regular expressions from the file, and this is Node's way to put a time limit on one.
     return runInNewContext("lookUp()", { lookUp }, { timeout: PATTERN_TIME_LIMIT_MS });
@@ -80,7 +85,12 @@ export function scalingOf(config: AdapterConfig, modules: string[]): { rank: num
   }
 }
 
-function firstMatch(patterns: Record<string, number> | null | undefined, module: string): number | undefined {
+/** The first pattern that matches the end of a module's path gives its value. */
+function matcherOf(patterns: Record<string, number>): (module: string) => number | undefined {
   // The u flag rejects Python-only escapes such as \Z, which would otherwise match a letter.
-  return Object.entries(patterns ?? {}).find(([key]) => new RegExp(`^(.*\\.)?(${key})$`, "u").test(module))?.[1];
+  const compiled = Object.entries(patterns).map(([key, value]) => ({
+    end: new RegExp(`(^|\\.)(${key})$`, "u"),
+    value,
+  }));
+  return (module) => compiled.find(({ end }) => end.test(module))?.value;
 }

@@ -4,7 +4,7 @@ import { isRecord } from "../support/files.js";
 import type { Reporter } from "../support/reporter.js";
 import { type AdapterConfig, scalingOf } from "./adapter-config.js";
 import { loraTensor } from "./lora-tensor.js";
-import type { NamedWeight } from "./names.js";
+import { type NamedWeight, withoutTorchWrappers } from "./names.js";
 import type { Tensor } from "./tensor.js";
 
 interface Model {
@@ -49,9 +49,9 @@ export function applyAdapter(
   const touchesVocabulary = [embedding, head].some((name) => pairs.has(name) || saved.has(name));
   const staysTied = isTied && settings.ensure_weight_tying && !pairs.has(head) && !saved.has(head);
   if (isTied && touchesVocabulary) {
-    const shared = (isCopiedForTraining(embedding, settings) ? undefined : saved.get(embedding)) ?? baseEmbedding;
+    const savedShared = isCopiedForTraining(embedding, settings) ? undefined : saved.get(embedding);
     if (staysTied) tensors.delete(head);
-    else tensors.set(head, shared);
+    else tensors.set(head, savedShared ?? tensors.get(head) ?? baseEmbedding);
   }
 
   for (const [name, tensor] of saved) {
@@ -93,7 +93,7 @@ function sortWeights(weights: Map<string, NamedWeight>): { pairs: Map<string, Lo
     const match = LORA_FACTOR.exec(name);
     if (match) {
       const target = `${name.slice(0, match.index)}.weight`;
-      const module = storedName.replace(/^.*?base_model\.model\./, "").replace(LORA_FACTOR, "");
+      const module = withoutTorchWrappers(storedName).replace("base_model.model.", "").replace(LORA_FACTOR, "");
       const pair = pairs.get(target) ?? { module, isEmbedding: match[1] !== undefined };
       pairs.set(target, { ...pair, [match[2]]: tensor });
     } else if (!name.includes(".original_module.")) {

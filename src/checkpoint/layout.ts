@@ -1,6 +1,7 @@
 // Which files of a folder hold its weights, and what is wrong when none do.
 import { readdir } from "node:fs/promises";
 import { join } from "node:path";
+import { chooseWeights } from "../hub/model-files.js";
 import { codeOf, InputError } from "../support/errors.js";
 import { isRecord, readJsonObject } from "../support/files.js";
 import { groupBy } from "../support/lists.js";
@@ -13,15 +14,8 @@ import { readTorchEntries } from "./torch-file.js";
 export const MODEL_CONFIG = "config.json";
 export const ADAPTER_CONFIG = "adapter_config.json";
 
-// Each in order of preference.
-const MODEL_FILES = [
-  "model.safetensors.index.json",
-  "model.safetensors",
-  "pytorch_model.bin.index.json",
-  "pytorch_model.bin",
-  "pytorch_model_fsdp.bin",
-];
-const ADAPTER_FILES = ["adapter_model.safetensors", "adapter_model.bin"];
+/** What accelerate calls a whole state dictionary gathered from FSDP. */
+const GATHERED_FILE = "pytorch_model_fsdp.bin";
 const SHARD = /^(pytorch_)?model-\d+-of-\d+\.(safetensors|bin)$/;
 
 const OTHER_LAYOUTS: [sign: RegExp, explanation: string][] = [
@@ -59,14 +53,21 @@ export async function listFolder(directory: string): Promise<string[]> {
 
 /** Whether a folder with these names in it holds weights, whole or not. */
 export function holdsWeights(names: readonly string[]): boolean {
-  return names.some((name) => MODEL_FILES.includes(name) || ADAPTER_FILES.includes(name) || SHARD.test(name));
+  return weightFilesAmong(names).length > 0 || names.some((name) => SHARD.test(name));
+}
+
+/** The best form of the whole model and the best form of an adapter, where there is one. */
+function weightFilesAmong(names: readonly string[]): string[] {
+  const chosen = chooseWeights((name) => names.includes(name));
+  return chosen.length === 0 && names.includes(GATHERED_FILE) ? [GATHERED_FILE] : chosen;
 }
 
 /** Reads the settings and every header, so that a missing or cut file is found before any work. */
 export async function readWeightFolder(directory: string, reporter: Reporter): Promise<WeightFolder> {
   const names = await listFolder(directory);
-  const modelFile = MODEL_FILES.find((name) => names.includes(name));
-  const adapterFile = ADAPTER_FILES.find((name) => names.includes(name));
+  const weightFiles = weightFilesAmong(names);
+  const adapterFile = weightFiles.find((name) => name.startsWith("adapter"));
+  const modelFile = weightFiles.find((name) => name !== adapterFile);
   if (adapterFile && modelFile && names.includes(MODEL_CONFIG)) {
     throw new InputError(
       `${directory} holds both a whole model (${modelFile}) and an adapter (${adapterFile}), and nothing says ` +
@@ -152,7 +153,7 @@ function noWeights(directory: string, names: readonly string[]): InputError {
   }
   const checkpoint = names.find((name) => /^checkpoint-\d+$/.test(name));
   const expected = names.includes(ADAPTER_CONFIG)
-    ? ADAPTER_FILES.join(" or ")
+    ? "adapter_model.safetensors"
     : "model.safetensors or pytorch_model.bin";
   const remedy = checkpoint
     ? `Name one of its checkpoints, such as ${join(directory, checkpoint)}`

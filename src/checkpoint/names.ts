@@ -4,14 +4,18 @@ import type { Reporter } from "../support/reporter.js";
 import { requireFloats, type StoredEntries } from "./stored-tensor.js";
 import type { Tensor } from "./tensor.js";
 
-const WRAPPER =
-  /(?<=^|\.)(_orig_mod|module|language_model|_checkpoint_wrapped_module|_fsdp_wrapped_module|base_model)\./g;
+const TORCH_WRAPPER = /(?<=^|\.)(_orig_mod|module|_checkpoint_wrapped_module|_fsdp_wrapped_module)\./g;
+const MODEL_WRAPPER = /(?<=^|\.)(language_model|base_model)\./g;
 const ROOT_PREFIXES = /^(?:(?:model|transformer|gpt_neox)\.){1,8}/;
 const BUFFER = /(^|\.)(inv_freq|rotary_emb\.\w+|masked_bias|(attn|attention)\.bias|position_ids)$/;
 const VISION = /^(vision_tower|multi_modal_projector)\./;
 
+export function withoutTorchWrappers(storedName: string): string {
+  return storedName.replace(TORCH_WRAPPER, "");
+}
+
 function canonicalName(storedName: string): string {
-  return storedName.replace(WRAPPER, "").replace(ROOT_PREFIXES, "");
+  return withoutTorchWrappers(storedName).replace(MODEL_WRAPPER, "").replace(ROOT_PREFIXES, "");
 }
 
 export interface NamedWeight {

@@ -67,11 +67,10 @@ async function openStacked(
 
 function wholeWeights(folder: WeightFolder, directory: string, reporter: Reporter): Map<string, Tensor> {
   const { config, configFile, entries } = folder;
-  const quantization = [config, config.text_config].filter(isRecord).find((level) => level.quantization_config);
+  const quantization =
+    config.quantization_config ?? (isRecord(config.text_config) && config.text_config.quantization_config);
   if (quantization) {
-    const { quant_method: method } = isRecord(quantization.quantization_config)
-      ? quantization.quantization_config
-      : quantization;
+    const method = isRecord(quantization) && quantization.quant_method;
     throw new InputError(
       `${configFile} has a quantization_config${typeof method === "string" ? ` (${method})` : ""}. ` +
         "Quantised weights cannot be studied: use the checkpoint from before quantisation.",

@@ -7,6 +7,7 @@ import { cutShort, damaged, type StoredFile } from "./stored-file.js";
 export const MAX_PICKLE_BYTES = 16 * 2 ** 20;
 /** A tensor takes about 35. */
 const MAX_INSTRUCTIONS = 1_000_000;
+const STOP = 46;
 
 export interface PickleMeanings {
   /** The value of a name such as `collections.OrderedDict`: a function of an argument list, data, or undefined. */
@@ -180,5 +181,3 @@ export class PickleReader {
     return new InputError(`${this.file.path} has a pickle past the limit of ${limit}. Save it as safetensors.`);
   }
 }
-
-const STOP = 46;

@@ -29,9 +29,10 @@ export type StoredEntries = Map<string, Tensor | ForeignTensor>;
 
 export function requireFloats(name: string, entry: Tensor | ForeignTensor): Tensor {
   if (!("foreignType" in entry)) return entry;
-  const remedy = /^(F64|Double)/.test(entry.foreignType)
-    ? "Save the model in one of those."
-    : "Quantised weights cannot be studied: use the checkpoint from before quantisation.";
+  const remedy =
+    entry.foreignType === "F64"
+      ? "Save the model in one of those."
+      : "Quantised weights cannot be studied: use the checkpoint from before quantisation.";
   throw new InputError(`${entry.file} stores ${name} as ${entry.foreignType}, not F32, F16 or BF16. ${remedy}`);
 }
 

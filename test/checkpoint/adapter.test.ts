@@ -1,0 +1,153 @@
+import { cpSync, readdirSync } from "node:fs";
+import { join } from "node:path";
+import fc from "fast-check";
+import { describe, expect, it } from "vitest";
+import { loraTensor } from "../../src/checkpoint/lora-tensor.js";
+import { openCheckpoint } from "../../src/checkpoint/open.js";
+import { readSafetensors, writeSafetensors } from "../../src/checkpoint/write.js";
+import { recordNotices } from "../../src/support/reporter.js";
+import { copyOfLayout, editJson, expectRefusal, layout, randomTensor, sameBytes, valuesOf } from "./layouts.js";
+
+const base = await openCheckpoint(layout("llama"));
+const openAdapter = (name, options) => openCheckpoint(layout(`adapters/${name}`), options);
+
+function editedAdapter(settings, name = "lora") {
+  const folder = copyOfLayout(`adapters/${name}`);
+  editJson(join(folder, "adapter_config.json"), settings);
+  return folder;
+}
+
+async function withTensors(name, edit) {
+  const folder = editedAdapter({}, name);
+  const file = join(folder, "adapter_model.safetensors");
+  await writeSafetensors(file, new Map(edit([...(await readSafetensors(file))])));
+  return folder;
+}
+
+async function expectMergedAsByPeft({ tensors, config }, name) {
+  const merged = await readSafetensors(layout(`merged/${name}.safetensors`));
+  expect(tensors.size).toBe(merged.size - (config.tie_word_embeddings ? 1 : 0));
+  for (const [storedName, expected] of merged) {
+    const tensor = tensors.get(storedName.replace(/^(model|transformer)\./, ""));
+    expect(tensor.shape).toEqual(expected.shape);
+    const [actual, wanted] = [await valuesOf(tensor), await valuesOf(expected)];
+    const error = Math.max(...actual.map((value, index) => Math.abs(value - wanted[index])));
+    expect(error, storedName).toBeLessThan(1e-6);
+  }
+}
+
+it.each(readdirSync(layout("adapters")))("merges %s as PEFT does", async (name) => {
+  await expectMergedAsByPeft(await openAdapter(name), name);
+});
+
+it("matches patterns through wrappers in the stored names", async () => {
+  const wrap = ([name, tensor]) => [name.replace(/\.\d\./, "$&_checkpoint_wrapped_module."), tensor];
+  const folder = await withTensors("patterns", (tensors) => tensors.map(wrap));
+  await expectMergedAsByPeft(await openCheckpoint(folder, { base }), "patterns");
+});
+
+it("lists what changed, shares the rest with the base, and notices an attention-only adapter", async () => {
+  const reporter = recordNotices();
+  await openAdapter("lora", { base, reporter });
+  expect(reporter.notices).toEqual([]);
+  const { adapter, tensors, config, configFile } = await openAdapter("rslora", { base, reporter });
+  expect(reporter.notices).toEqual([expect.stringContaining("true by construction")]);
+  expect(adapter.changed).toEqual(
+    ["0q", "0v", "1q", "1v"].map(([layer, m]) => `layers.${layer}.self_attn.${m}_proj.weight`),
+  );
+  expect(tensors.get("norm.weight")).toBe(base.tensors.get("norm.weight"));
+  expect([config, configFile]).toEqual([base.config, base.configFile]);
+});
+
+it("amends the config for resized and parted embeddings", async () => {
+  const tied = await openCheckpoint(layout("tied"));
+  const { config } = await openAdapter("tied-resized", { base: tied });
+  expect(config).toEqual({ ...tied.config, vocab_size: 14, tie_word_embeddings: false });
+  expect(tied.config.vocab_size).toBe(11);
+});
+
+it("keeps the head tied when PEFT did and saved the embeddings alone", async () => {
+  const folder = await withTensors("kept-tied-saved", (tensors) => tensors.filter(([name]) => !/lm_head/.test(name)));
+  const { config, tensors } = await openCheckpoint(folder, { base: await openCheckpoint(layout("tied")) });
+  expect([config.tie_word_embeddings, tensors.has("lm_head.weight")]).toEqual([true, false]);
+});
+
+it("notices a base of another name than the recorded one", async () => {
+  const reporter = recordNotices();
+  await openCheckpoint(editedAdapter({ base_model_name_or_path: "org/other" }), { base, reporter });
+  expect(reporter.notices).toEqual([expect.stringContaining("trained on org/other")]);
+});
+
+it("gives a merged tensor a digest that follows the scale and not the folder", async () => {
+  const digests = [];
+  for (const settings of [{}, {}, { lora_alpha: 6 }]) {
+    const { tensors } = await openCheckpoint(editedAdapter(settings), { base });
+    digests.push(await tensors.get("layers.0.mlp.up_proj.weight").digest());
+  }
+  expect(digests[1]).toBe(digests[0]);
+  expect(digests[2]).not.toBe(digests[0]);
+});
+
+it("gives the same bits for any range of a merged tensor", async () => {
+  const size = (max) => fc.integer({ min: 1, max });
+  const shapes = fc.tuple(size(2100), size(9), size(4), fc.boolean());
+  const property = fc.asyncProperty(shapes, fc.nat(), fc.nat(), async ([height, width, rank, flipped], a, b) => {
+    const factor = (count, rankFirst) => ({
+      tensor: randomTensor(rankFirst ? [rank, count] : [count, rank], "BF16", count),
+      rankFirst,
+    });
+    const update = { rows: factor(height, flipped), columns: factor(width, !flipped), rank, scale: 0.3 };
+    const tensor = loraTensor(randomTensor([height, width]), update);
+    const first = a % (height * width);
+    const count = b % (height * width - first + 1);
+    return sameBytes(await valuesOf(tensor, first, count), (await valuesOf(tensor)).subarray(first, first + count));
+  });
+  await fc.assert(property, { seed: 4, numRuns: 100 });
+});
+
+describe("refuses", () => {
+  it.each([
+    [{ use_dora: true }, /DoRA.*merge_and_unload/],
+    [{ peft_type: "IA3" }, /IA3/],
+    [{ init_lora_weights: "pissa_niter_4" }, /pissa_niter_4/],
+    [{ trainable_token_indices: [0] }, /trainable tokens/],
+    [{ r: "three" }, /bad value for r/],
+    [{ r: 4 }, /rank 4, but its factors have shapes \[3,/],
+    [{ alpha_pattern: { "q_proj\\Z": 1 } }, /alpha_pattern that cannot be used/],
+    [{ alpha_pattern: { "(.*.*.*)*x": 1 } }, /alpha_pattern that cannot be used.*timed out/],
+  ])("%j", async (settings, message) => {
+    await expectRefusal(openCheckpoint(editedAdapter(settings), { base }), message);
+  });
+
+  it.each([
+    [null, /does not name its base/],
+    ["/no/such/folder", /names \/no\/such\/folder as its base.*--base/],
+    ["../model", /its own base/],
+  ])("the recorded base %s", async (recorded, message) => {
+    await expectRefusal(openCheckpoint(editedAdapter({ base_model_name_or_path: recorded })), message);
+  });
+
+  it("a base of other shapes or with fewer layers", async () => {
+    const tensors = new Map(base.tensors).set("layers.0.mlp.up_proj.weight", randomTensor([9, 4]));
+    await expectRefusal(openAdapter("lora", { base: { ...base, tensors } }), /shape \[7,4\], but the weight \[9,4\]/);
+    tensors.delete("layers.0.mlp.down_proj.weight");
+    await expectRefusal(
+      openAdapter("lora", { base: { ...base, tensors } }),
+      /down_proj.weight, which .* does not have/,
+    );
+  });
+
+  it.each([
+    ["lora", /1.mlp.up_proj.lora_B/, /lacks lora_B of layers.1.mlp.up_proj/],
+    ["resized", /lm_head/, /14 rows but lm_head.weight has 11/],
+  ])("%s without %s", async (adapter, lost, message) => {
+    const folder = await withTensors(adapter, (tensors) => tensors.filter(([name]) => !lost.test(name)));
+    await expectRefusal(openCheckpoint(folder, { base }), message);
+  });
+
+  it("a folder with both a model and an adapter", async () => {
+    const folder = editedAdapter({});
+    cpSync(layout("llama"), folder, { recursive: true });
+    await expectRefusal(openCheckpoint(folder), /both a whole model.*already merged/);
+  });
+});
