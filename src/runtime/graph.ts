@@ -72,6 +72,10 @@ export class Graph {
     return factor === 1 ? value : this.multiply(value, this.scalar(factor));
   }
 
+  toFloat(value: Value): Value {
+    return this.apply("Cast", [value], { to: 1 });
+  }
+
   /** A size of 0 keeps that axis as it is, and -1 takes what is left. */
   reshape(value: Value, shape: readonly number[]): Value {
     return this.apply("Reshape", [value, this.integers(shape)]);

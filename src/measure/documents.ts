@@ -1,0 +1,23 @@
+import { streamCorpus } from "../data/corpus.js";
+import type { Reporter } from "../support/reporter.js";
+
+/** The first documents of a corpus, until they hold `maxBytes` of UTF-8. The one that crosses the limit is cut there. */
+export async function readDocuments(
+  source: string,
+  { maxBytes, reporter }: { maxBytes: number; reporter?: Reporter },
+): Promise<string[]> {
+  const documents: string[] = [];
+  let room = maxBytes;
+  for await (const batch of streamCorpus(source, { reporter })) {
+    for (const document of batch) {
+      const bytes = Buffer.byteLength(document);
+      if (bytes >= room) {
+        const { read } = new TextEncoder().encodeInto(document, new Uint8Array(room));
+        return read > 0 ? [...documents, document.slice(0, read)] : documents;
+      }
+      documents.push(document);
+      room -= bytes;
+    }
+  }
+  return documents;
+}

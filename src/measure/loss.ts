@@ -1,0 +1,44 @@
+// Bits per byte. Each document is scored on its own from a start token, so results pair up across tokenizers.
+import { digestOf } from "../support/digest.js";
+import { sum } from "../support/lists.js";
+import { defineMeasurement, type Measurement } from "./measurement.js";
+import type { LossRecord } from "./records.js";
+import { prepareScoring, type Request, startToken } from "./scoring.js";
+
+const DEFAULT_WINDOW = 2048;
+
+/**
+ * A document longer than the window is scored in pieces, as lm-evaluation-harness does it: every token once, and the
+ * last piece with a full window of context.
+ */
+export function lossMeasurement(
+  documents: readonly string[],
+  { window = DEFAULT_WINDOW, label = "loss" }: { window?: number; label?: string } = {},
+): Measurement<LossRecord> {
+  return defineMeasurement({
+    label,
+    identity: ["loss", digestOf(documents), window],
+    async prepare(model) {
+      const width = Math.min(window, model.architecture.maxPositions);
+      const encoded = await model.tokenizer.encode(documents, "plain");
+      const requests: (Request & { document: number })[] = [];
+      for (const [document, tokens] of encoded.entries()) {
+        const ids = Int32Array.from([startToken(model)].concat(tokens));
+        for (let done = 0; done < tokens.length; done += width) {
+          const end = Math.min(done + width, tokens.length);
+          requests.push({ document, ids: ids.subarray(Math.max(0, end - width), end + 1), scored: end - done });
+        }
+      }
+      const bytes = documents.map((document) => Buffer.byteLength(document));
+      return prepareScoring(requests, (logLikelihoods) => {
+        const nats = documents.map(() => 0);
+        for (const [index, { document }] of requests.entries()) nats[document] -= logLikelihoods[index];
+        return { nats, bytes, tokens: sum(requests.map(({ scored }) => scored)) };
+      });
+    },
+  });
+}
+
+export function bitsPerByte({ nats, bytes }: LossRecord): number {
+  return sum(nats) / Math.LN2 / sum(bytes);
+}
