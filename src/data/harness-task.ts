@@ -32,10 +32,20 @@ export async function readHarnessTask(path: string, reporter: Reporter): Promise
   if (split === undefined) throw new InputError(`${path} does not say which rows to score. Set test_split.`);
   noticeMetrics(path, config, reporter);
 
+  let scoredColumns: string[] | undefined;
+  const examplesIn = (file: string, table: Table, format: Format): Example[] => {
+    scoredColumns ??= table.columns;
+    // The harness takes a bare name for a field only if the scored rows have it, and otherwise prints the name.
+    const stray = [format.doc_to_text, format.doc_to_target].find(
+      (name) => typeof name === "string" && table.columns.includes(name) && !findColumn(scoredColumns ?? [], [name]),
+    );
+    if (stray) throw new InputError(`${path}: only the shots have the field ${stray}. Write it as "{{${stray}}}".`);
+    return formatRows(path, file, table, format, reporter);
+  };
   const readSplit = async (name: string, format: Format): Promise<Example[]> => {
     const parts: Example[][] = [];
     for (const file of await filesOfSplit(path, config, name, reporter)) {
-      parts.push(examplesIn(path, file, await readTypedTable(file, reporter), format, reporter));
+      parts.push(examplesIn(file, await readTypedTable(file, reporter), format));
     }
     return parts.flat();
   };
@@ -53,7 +63,7 @@ export async function readHarnessTask(path: string, reporter: Reporter): Promise
       return readSplit(shotSplit ?? config.training_split ?? config.validation_split ?? split, shotFormat);
     }
     const table = { columns: [...new Set(fewshot.samples.flatMap(Object.keys))], rows: fewshot.samples };
-    return examplesIn(path, `${path}, fewshot_config.samples`, table, shotFormat, reporter);
+    return examplesIn(`${path}, fewshot_config.samples`, table, shotFormat);
   };
   const stop = [generating.until ?? delimiter].flat().filter((text) => text !== "");
   return {
@@ -129,7 +139,7 @@ async function readTypedTable(path: string, reporter: Reporter): Promise<Table> 
   return { columns, rows: rows.map(typed) };
 }
 
-function examplesIn(path: string, file: string, table: Table, format: Format, reporter: Reporter): Example[] {
+function formatRows(path: string, file: string, table: Table, format: Format, reporter: Reporter): Example[] {
   /** A setting names a column or is a template. `read` gives a template's output its type. */
   const field = (key: keyof Format, read: (text: string) => unknown = (text) => text): Field => {
     const setting = format[key];

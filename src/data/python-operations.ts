@@ -82,6 +82,7 @@ export const PYTHON_METHODS = new Map<string, PythonFunction>([
 export const PYTHON_FILTERS = new Map<string, PythonFunction>([
   ["trim", (text, characters) => pythonStrip(pythonText(text), characters)],
   ["join", (parts, separator = "") => join(listOf(parts).map(pythonText), textOf(separator))],
+  ["list", listOf],
   ["length", (value) => listOf(value).length],
   ["replace", replace],
   ["capitalize", capitalize],
@@ -94,3 +95,9 @@ export const PYTHON_OPERATORS = new Map<string, PythonFunction>([
   ["~", (left, right) => pythonText(left) + pythonText(right)],
   ["+", add],
 ]);
+
+/** Those that turn any value into text. */
+export const PRINTING_FUNCTIONS = [
+  PYTHON_OPERATORS.get("~"),
+  ...["string", "trim", "join"].map((name) => PYTHON_FILTERS.get(name)),
+];

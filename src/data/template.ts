@@ -7,7 +7,13 @@ import { isRecord } from "../support/files.js";
 import { range } from "../support/lists.js";
 import { findColumn, type Row, shown } from "./columns.js";
 import { pythonText } from "./python-literal.js";
-import { PYTHON_FILTERS, PYTHON_METHODS, PYTHON_OPERATORS, type PythonFunction } from "./python-operations.js";
+import {
+  PRINTING_FUNCTIONS,
+  PYTHON_FILTERS,
+  PYTHON_METHODS,
+  PYTHON_OPERATORS,
+  type PythonFunction,
+} from "./python-operations.js";
 import { MEBI } from "./text-file.js";
 
 const MAX_TEMPLATE_CHARACTERS = 20_000;
@@ -17,7 +23,7 @@ const MAX_WORK_IN_ALL = 1024 * MEBI;
 const STEP_COST = 16;
 
 const LIBRARY_METHODS = ["upper", "lower", "split", "startswith", "endswith", "get", "items", "keys", "values"];
-const LIBRARY_FILTERS = ["upper", "lower", "first", "last", "list", "default", "int", "float", "abs", "map", "safe"];
+const LIBRARY_FILTERS = ["upper", "lower", "first", "last", "default", "int", "float", "abs", "map", "safe"];
 const CONTROL_NODES = ["If", "For", "Set", "Comment"];
 const REFUSED_NODES = ["Macro", "CallStatement", "FilterStatement"];
 const CONSTANTS: Row = { true: true, false: false, none: null, True: true, False: false, None: null };
@@ -91,6 +97,15 @@ function rewrite(original: unknown, names: Set<string>): unknown {
     }
     return rewriteCall(PYTHON_METHODS, LIBRARY_METHODS, nameOf(node.callee.property), args) ?? node;
   }
+  if (
+    node.type === "MemberExpression" &&
+    node.computed &&
+    isNode(node.property) &&
+    node.property.type !== "SliceExpression"
+  ) {
+    // Python counts code points.
+    return { ...node, object: pythonCall((value) => (typeof value === "string" ? [...value] : value), [node.object]) };
+  }
   if (node.type === "TestExpression") return { ...node, operand: { type: "Optional", inner: node.operand } };
   const operator = node.type === "BinaryExpression" && PYTHON_OPERATORS.get(nameOf(node.operator));
   return operator ? pythonCall(operator, [node.left, node.right]) : node;
@@ -109,10 +124,15 @@ class PythonInterpreter extends LibraryInterpreter {
   }
 
   /** The plain value. Charging while walking it stops lists that hold one another many times over. */
-  private unwrap({ value }: Value): unknown {
+  private unwrap({ type, value }: Value, isPrinted = false): unknown {
+    // Plain values cannot tell 1.0 from 1, or a tuple from a list.
+    if (isPrinted && (type === "TupleValue" || (type === "FloatValue" && Number.isInteger(value)))) {
+      throw new Error("tuples, and whole floats such as 1.0, cannot be made into text here");
+    }
     this.charge(STEP_COST + (typeof value === "string" ? value.length : 0));
-    if (Array.isArray(value)) return value.map((inner) => this.unwrap(inner));
-    if (value instanceof Map) return Object.fromEntries([...value].map(([key, inner]) => [key, this.unwrap(inner)]));
+    if (Array.isArray(value)) return value.map((inner) => this.unwrap(inner, isPrinted));
+    if (value instanceof Map)
+      return Object.fromEntries([...value].map(([key, inner]) => [key, this.unwrap(inner, isPrinted)]));
     return value ?? null;
   }
 
@@ -128,10 +148,11 @@ class PythonInterpreter extends LibraryInterpreter {
       const inner = evaluate(node.inner);
       // Only `a if b` with no `else` gets here undefined, and it prints nothing.
       if (inner.type === "UndefinedValue") return inner;
-      result = wrap(inner.type === "FloatValue" ? inner.toString() : pythonText(this.unwrap(inner)));
+      result = wrap(inner.type === "FloatValue" ? inner.toString() : pythonText(this.unwrap(inner, true)));
     } else if (node.type === "PythonCall") {
       const args = (node.args as unknown[]).map(evaluate);
-      const value = (node.run as PythonFunction)(...args.map((arg) => this.unwrap(arg)));
+      const run = node.run as PythonFunction;
+      const value = run(...args.map((arg) => this.unwrap(arg, PRINTING_FUNCTIONS.includes(run))));
       // JavaScript has one kind of number, but 1.0 + 1 must still print as 2.0.
       const isFloat = typeof value === "number" && args.some((arg) => arg.type === "FloatValue");
       result = isFloat ? evaluate({ type: "FloatLiteral", value }) : wrap(value);

@@ -1,0 +1,31 @@
+"""Writes tiny Parquet files in the layouts of FLORES+, Wikipedia and mOSCAR, with model-written rows."""
+
+from pathlib import Path
+from typing import Any
+
+import pyarrow
+import pyarrow.parquet
+
+FOLDER = Path(__file__).resolve().parent.parent / "test/fixtures/data/parquet"
+
+
+def write(name: str, rows: list[dict[str, Any]], compression: str) -> None:
+    table = pyarrow.Table.from_pylist(rows)
+    pyarrow.parquet.write_table(table, FOLDER / name, compression=compression, row_group_size=2, store_schema=False)
+
+
+def main() -> None:
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    sentences = {2: "Tá an bád mall.", 0: "Tá sé fuar.", 1: "Cá bhfuil an cat?"}
+    write(
+        "gle_Latn.parquet", [{"id": key, "iso_639_3": "gle", "text": text} for key, text in sentences.items()], "zstd"
+    )
+    articles = ["Abhainn.\n\nTá sí fada.", None, " ", "Sliabh.", "Loch."]
+    write("wikipedia.parquet", [{"title": "Alt", "text": text} for text in articles], "snappy")
+    pages = [["Kaixo.", "Egun on."], [], ["Agur."]]
+    paragraphs = [[{"idx": f"#{index}", "text": text} for index, text in enumerate(page)] for page in pages]
+    write("moscar.parquet", [{"text": page, "metadata": {"node_order": "#0"}} for page in paragraphs], "gzip")
+
+
+if __name__ == "__main__":
+    main()

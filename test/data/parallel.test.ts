@@ -1,0 +1,114 @@
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { readParallel } from "../../src/data/parallel.js";
+import { range } from "../../src/support/lists.js";
+import { recordNotices } from "../../src/support/reporter.js";
+import { expectRefusal, fileOf, fixture, folderOf, jsonLines } from "./samples.js";
+
+const english = ["It is cold.", "Where is the cat?", "The boat is slow."];
+const irish = ["Tá sé fuar.", "Cá bhfuil an cat?", "Tá an bád mall."];
+const lines = (texts) => `${texts.join("\n")}\n`;
+const withIds = (texts) => texts.map((text, id) => ({ id, text }));
+const tsv = (texts) => lines(["index_id\tcategory\ttext", ...texts.map((text, id) => `${id}\ttravel\t${text}`)]);
+const both = (separator) => english.map((text, index) => text + separator + irish[index]);
+
+async function read(files, options = {}) {
+  const [folder, reporter] = [folderOf(files), recordNotices()];
+  const sources = Object.keys(files).map((name) => join(folder, name));
+  return { ...(await readParallel(sources, { ...options, reporter })), notices: reporter.notices };
+}
+
+test.each([
+  [["eng_Latn", "gle_Latn"], { "eng_Latn.dev": lines(english), "gle_Latn.dev": `\uFEFF${irish.join("\r\n")}\r\n\r\n` }],
+  [["eng", "gle"], { "news-src.eng.txt": lines(english), "news-ref.gle.txt": irish.join("\r") }],
+  [["en", "ga"], { "Tatoeba.en-ga.en": lines(english), "Tatoeba.en-ga.ga": Buffer.from(lines(irish), "utf16le") }],
+  [["eng_Latn", "gle_Latn"], { "eng_Latn/test.tsv": tsv(english), "gle_Latn/test.tsv": tsv(irish) }],
+  [["en", "ga"], { "en.tsv": tsv(english), "ga.jsonl": jsonLines(withIds(irish).reverse()) }],
+  [["en", "ga"], { "en.txt": lines(english), "ga.csv": lines(["Text", ...irish]) }],
+  [["English", "Irish"], { "pairs.csv": lines(["Phrases", "English;Irish", ...both(";")]) }],
+  [["en", "ga"], { "pairs.csv": lines([",en,ga", ...both(",").map((line, index) => `${index},${line}`)]) }],
+  [["en", "ga"], { "en-ga.tsv": lines(both("\t")) }],
+  [["first", "second"], { "export.tsv": lines(both("\t70\t").map((line, index) => `${index}\t${line}`)) }],
+  [["en", "ga"], { "a.jsonl": jsonLines(english.map((en, id) => ({ id, translation: { en, ga: irish[id] } }))) }],
+  [["a-1", "a-2"], { "a.txt": lines(english), "a.tsv": tsv(irish) }],
+])("form %# gives the same pairs, named %j", async (names, files) => {
+  const clean = await read({ a: lines(english), b: lines(irish) });
+  expect(await read(files)).toMatchObject({ names, sentences: [english, irish], digest: clean.digest });
+});
+
+test("FLORES+ Parquet joins on ids", async () => {
+  const sources = [fileOf("eng_Latn.jsonl", jsonLines(withIds(english))), fixture("parquet/gle_Latn.parquet")];
+  expect(await readParallel(sources)).toMatchObject({ names: ["eng_Latn", "gle_Latn"], sentences: [english, irish] });
+});
+
+test("sentences stay as written: U+2028, U+0085, spaces and markup", async () => {
+  const odd = ["a\u2028b\u0085c ", "<script>x</script>", "=cmd()"];
+  expect((await read({ a: lines(odd), b: lines(irish) })).sentences).toEqual([odd, irish]);
+});
+
+test("a blank side drops the pair, and an unmatched id its row, each with a notice", async () => {
+  const kept = [english, irish].map((texts) => texts.toSpliced(1, 1));
+  expect(await read({ a: lines(english), b: lines(irish.with(1, " ")) })).toMatchObject({
+    sentences: kept,
+    notices: [expect.stringMatching(/left out 1 of 3 pairs.*pair 2/)],
+  });
+  expect(await read({ "a.tsv": tsv(english), "b.jsonl": jsonLines(withIds(irish).toSpliced(1, 1)) })).toMatchObject({
+    sentences: kept,
+    notices: [expect.stringContaining("3 and 2 rows, and 2 ids in common")],
+  });
+});
+
+test("repeated and untranslated sentences are kept and reported", async () => {
+  const { sentences, notices } = await read({ a: lines(english), b: lines([irish[0], irish[0], english[2]]) });
+  expect(sentences[1]).toHaveLength(3);
+  expect(notices).toEqual([
+    expect.stringMatching(/second language are repeats/),
+    expect.stringMatching(/same on both/),
+  ]);
+});
+
+test.each([
+  [{ a: lines(english), b: lines(irish.slice(1)) }, /has 3 lines of text but .* has 2/],
+  [{ a: lines(english), b: english.join("\r\n") }, /both sides are the same/],
+  [{ a: "", b: "\n" }, /no pair has text/],
+  [{ a: lines(english), b: Buffer.from(lines(irish), "latin1") }, /line 1, is not valid UTF-8/],
+  [{ "a.tsv": tsv(english), "b.tsv": tsv(irish).replace("\n2", "\n0") }, /id "0" in rows 1 and 3/],
+  [{ "a.tsv": tsv(english), "b.tsv": tsv(irish).replace(/^\d/gm, "9$&") }, /0 ids in common/],
+  [{ "a.csv": "en,ga,eu\na,b,c\n" }, /3 columns of text/],
+  [{ "a.tsv": tsv(range(20).map((index) => `Line ${index}.`)) }, /holds labels/],
+  [{ a: "x".repeat(100_001), b: "y" }, /the limit/],
+  [{ a: "a", b: "b", c: "c" }, /3 were given/],
+])("bad input %# is refused", (files, message) => expectRefusal(read(files), message));
+
+test("the same file twice, a missing file and a folder", async () => {
+  const path = fileOf("a.txt", lines(english));
+  await expectRefusal(readParallel([path, path]), /both sides are the same/);
+  await expectRefusal(readParallel([path, `${path}x`]), /a.txtx is missing/);
+  await expectRefusal(readParallel([path, folderOf({})]), /is a folder/);
+});
+
+test("a limit is a seeded sample of whole pairs in file order", async () => {
+  const files = { a: lines(range(100)), b: lines(range(100).map((index) => `#${index}`)) };
+  const { sentences, digest } = await read(files, { limit: 10 });
+  const numbers = sentences[0].map(Number);
+  expect(new Set(numbers).size).toBe(10);
+  expect(numbers).toEqual(numbers.toSorted((a, b) => a - b));
+  expect(sentences[1]).toEqual(numbers.map((number) => `#${number}`));
+  expect((await read(files, { limit: 10 })).digest).toBe(digest);
+  expect((await read(files, { limit: 10, seed: 1 })).digest).not.toBe(digest);
+});
+
+test("the Declaration aligns by article and paragraph", async () => {
+  const reporter = recordNotices();
+  const { names, sentences } = await readParallel(["udhr:eng", "udhr:gle"], { reporter });
+  const translationOf = (start) => sentences[1][sentences[0].findIndex((text) => text.startsWith(start))];
+  expect(names).toEqual(["eng", "gle"]);
+  expect(translationOf("All human beings are born free")).toMatch(/^Saoláitear na daoine uile saor/);
+  expect(translationOf("Everyone has the right to life")).toMatch(/an ceart chun marthana/);
+  // The two preambles have different numbers of paragraphs.
+  expect(translationOf("Whereas")).toBeUndefined();
+  expect(reporter.notices).toEqual([expect.stringContaining("paragraphs align")]);
+  expect((await readParallel(["udhr:eus_Latn", "udhr:zho_Hans"])).sentences[1].join()).toContain("人人生而自由");
+  await expectRefusal(readParallel(["udhr:eng", "udhr:irish"]), /Try udhr:gle/);
+  await expectRefusal(readParallel(["udhr:eng"]), /one language/);
+});
