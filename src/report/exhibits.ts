@@ -38,7 +38,7 @@ export interface Section {
   blocks: Block[];
 }
 
-type Columns<Row> = Record<string, (row: Row) => Cell>;
+export type Columns<Row> = Record<string, (row: Row) => Cell>;
 
 /** Columns with nothing in them are left out, and so is a table without rows. */
 export function tableOf<Row>(
@@ -54,6 +54,10 @@ export function tableOf<Row>(
 
 export function isNumeric(table: Table, column: number): boolean {
   return table.rows.some((row) => row[column] !== null && typeof row[column] !== "string");
+}
+
+export function hasIntervals(table: Table, column: number): boolean {
+  return table.rows.some((row) => typeof row[column] === "object" && row[column]?.interval);
 }
 
 export function exhibitsOf(sections: Section[]): (Figure | Table)[] {

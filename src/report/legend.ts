@@ -1,6 +1,6 @@
 // Legends drawn as SVG, because Plot's own are HTML and would be lost from a saved figure.
 
-import { range } from "../support/lists.js";
+import { range, sum } from "../support/lists.js";
 import { html, type Markup, oneLine } from "./markup.js";
 import type { SeriesStyle } from "./palette.js";
 
@@ -26,7 +26,14 @@ const SYMBOL_PATHS: Record<NonNullable<SeriesStyle["symbol"]>, string> = {
 
 /** An estimate for 12px Helvetica: there is no browser here to measure with. */
 export function textWidth(text: string): number {
-  return [...text].reduce((width, character) => width + (character > "\u2e7f" ? 12 : 6.2), 0);
+  return sum([...text].map(characterWidth));
+}
+
+function characterWidth(character: string): number {
+  if (character > "\u2e7f") return 12;
+  if (/[ fijltrI.,:;()’|/·-]/.test(character)) return 3.3;
+  if (/[mwMW%]/.test(character)) return 10;
+  return /\p{Lu}/u.test(character) ? 8.4 : 6.6;
 }
 
 export function shorten(text: string, length: number): string {
@@ -65,7 +72,8 @@ function drawEntry(entry: LegendEntry): { markup: Markup; width: number } {
   return { markup: html`${key}<text x="${KEY_WIDTH}" y="4">${label}</text>`, width: KEY_WIDTH + textWidth(label) };
 }
 
-function drawLineKey({ colour, dashes, symbol }: SeriesStyle): Markup {
+function drawLineKey({ colour, dashes, symbol, markOnly }: SeriesStyle): Markup {
   const mark = symbol && html`<path transform="translate(11,0)" d="${SYMBOL_PATHS[symbol]}" fill="${colour}"/>`;
+  if (markOnly) return html`${mark}`;
   return html`<path d="M0,0h22" stroke="${colour}" stroke-width="1.5" stroke-dasharray="${dashes ?? "none"}"/>${mark}`;
 }

@@ -11,3 +11,8 @@ export function swapOf({ swaps }: CheckpointResult, variant: SwapResult["variant
 export function scoreOf(swap: SwapResult | undefined, outcomeId: string): SwapScore | undefined {
   return swap && Object.hasOwn(swap.scores, outcomeId) ? swap.scores[outcomeId] : undefined;
 }
+
+/** For a label that rests on the split into hub and interface, wherever it may be read alone. */
+export function splitLabel({ hub }: StudyResults, label: string): string {
+  return hub.hubFound ? label : `${label} (no hub found)`;
+}

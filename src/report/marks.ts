@@ -1,11 +1,11 @@
 // The few marks and axes that the figures share.
 import * as Plot from "@observablehq/plot";
-import type { Estimate, StudyResults } from "../study/results.js";
+import type { Estimate, Outcome, StudyResults } from "../study/results.js";
 import { range } from "../support/lists.js";
 import type { Chart } from "./chart.js";
-import type { LegendEntry } from "./legend.js";
+import { type LegendEntry, shorten, textWidth } from "./legend.js";
 import { quantity, SIGNIFICANT, type Unit } from "./numbers.js";
-import { HUB_SHADE, type SeriesStyle } from "./palette.js";
+import { HUB_SHADE, type SeriesStyle, STYLES } from "./palette.js";
 
 export interface Point {
   x: number;
@@ -19,6 +19,9 @@ export interface Series {
   points: Point[];
 }
 
+/** More intervals than this are drawn as a band. */
+const MOST_BARS = 12;
+
 export function pointAt(x: number, estimate: Estimate, { scale }: Unit): Point {
   return { x, y: estimate.value * scale, low: estimate.low * scale, high: estimate.high * scale };
 }
@@ -28,9 +31,11 @@ export function seriesMarks({ style, points }: Series, dx = 0): Plot.Markish[] {
   const { colour: stroke, dashes, symbol } = style;
   const ranged = points.filter(({ low }) => low !== undefined);
   const title = ({ x, y }: Point): string => `${style.label} at ${x}: ${quantity(y, SIGNIFICANT).text}`;
-  const r = points.length > 40 ? 1.6 : 3;
+  const r = points.length > 40 ? 1.6 : points.length > MOST_BARS ? 2.4 : 3;
   return [
-    ranged.length > 0 ? Plot.ruleX(ranged, { x: "x", y1: "low", y2: "high", stroke, strokeOpacity: 0.6, dx }) : null,
+    points.length > MOST_BARS
+      ? Plot.areaY(ranged, { x: "x", y1: "low", y2: "high", fill: stroke, fillOpacity: 0.14 })
+      : Plot.ruleX(ranged, { x: "x", y1: "low", y2: "high", stroke, strokeOpacity: 0.6, dx }),
     Plot.line(points, { x: "x", y: "y", stroke, strokeDasharray: dashes, strokeLinecap: "butt", dx }),
     symbol && Plot.dot(points, { x: "x", y: "y", fill: stroke, symbol, r, dx, title }),
   ];
@@ -41,23 +46,54 @@ export function baselineMark(value: number, { colour, dashes }: SeriesStyle): Pl
 }
 
 export function valueAxis(label: string, options: Plot.ScaleOptions = {}): Plot.ScaleOptions {
-  return { label, labelArrow: "none", grid: true, nice: true, ticks: 5, tickSize: 0, tickFormat: tickText, ...options };
+  return {
+    label,
+    labelArrow: "none",
+    grid: true,
+    nice: true,
+    ticks: 5,
+    tickSize: 0,
+    insetBottom: 6,
+    tickFormat: tickText,
+    ...options,
+  };
 }
 
-function tickText(value: number): string {
-  const short = Number(value.toPrecision(8));
-  return (short !== 0 && Math.abs(short) < 1e-3 ? short.toExponential() : String(short)).replaceAll("-", "−");
+/** Names the outcome, since a saved figure has no caption to do it. */
+export function outcomeAxisLabel({ label }: Outcome, measure: string): string {
+  return `${shorten(label, 32)}: ${measure.toLowerCase()}`;
 }
 
+/** All the ticks of an axis take one form, and a short one. */
+function tickText(value: number, _: number, ticks: number[] = [value]): string {
+  const tidy = (tick: number): number => Number(tick.toPrecision(8));
+  const places = Math.max(
+    ...ticks.map((tick) =>
+      Math.max(
+        0,
+        range(13).findIndex((count) => Number(tick.toFixed(count)) === tidy(tick)),
+      ),
+    ),
+  );
+  const largest = Math.max(...ticks.map(Math.abs));
+  const exponential = largest >= 1e5 || (largest < 0.01 && places > 4) || largest < 1e-9;
+  const text = exponential ? tidy(value).toExponential() : value.toFixed(places);
+  return value === 0 ? "0" : text.replaceAll("-", "−");
+}
+
+const NARROWEST_STEP_AXIS = 268;
 const BOTTOM_AXIS = { labelAnchor: "center", labelArrow: "none", labelOffset: 34, line: true } as const;
 
-/** Ticks at whole numbers only. */
+/** Ticks at the steps themselves where their labels fit a phone, and always at whole numbers. */
 export function stepAxis(steps: number[]): Plot.ScaleOptions {
   const distinct = [...new Set(steps)];
   const span = (distinct.at(-1) ?? 0) - distinct[0];
-  const even = distinct.every((step, index) => index === 0 || step - distinct[index - 1] >= span / 8);
   const tickFormat = (step: number): string => (Number.isInteger(step) ? step.toLocaleString("en-US") : "");
-  return { ...BOTTOM_AXIS, label: "Training step", inset: 14, ticks: even ? distinct : 5, tickFormat };
+  const fit = distinct.every(
+    (step, index) =>
+      index === 0 || ((step - distinct[index - 1]) / span) * NARROWEST_STEP_AXIS >= textWidth(tickFormat(step)) + 6,
+  );
+  return { ...BOTTOM_AXIS, label: "Training step", inset: 14, ticks: fit ? distinct : 4, tickFormat };
 }
 
 export function layerAxis(layerCount: number, width: number, label = "Layer"): Plot.ScaleOptions {
@@ -72,7 +108,7 @@ export function hubShading({ hub }: StudyResults): { mark: Plot.Markish; legend:
   const runs = starts.map((start, index) => ({ from: start - 0.5, to: ends[index] + 0.5 }));
   if (runs.length === 0) return { mark: null, legend: [] };
   return {
-    mark: Plot.rectX(runs, { x1: "from", x2: "to", fill: HUB_SHADE, facet: null }),
+    mark: Plot.rectX(runs, { x1: "from", x2: "to", fill: STYLES.hub.colour, fillOpacity: 0.12, facet: null }),
     legend: [{ label: hub.hubFound ? "Hub" : "Higher cluster (no hub found)", fill: HUB_SHADE }],
   };
 }
@@ -84,10 +120,12 @@ export function noHubNote({ hub }: StudyResults): string | undefined {
 }
 
 export function stepChart(series: Series[], y: Plot.ScaleOptions, under: Plot.Markish[] = []): Chart {
-  const dodge = series.some(({ points }) => points[0]?.low !== undefined) ? 4 : 0;
+  const { points } = series[0];
+  const hasBars = points[0].low !== undefined && points.length <= MOST_BARS;
+  const dodge = points.length === 1 ? 36 : hasBars ? 4 : 0;
   const lines = series.map((each, index) => seriesMarks(each, dodge * (index - (series.length - 1) / 2)));
   return {
-    plot: { x: stepAxis(series[0].points.map(({ x }) => x)), y, marks: [under, lines] },
+    plot: { x: stepAxis(points.map(({ x }) => x)), y, marks: [under, lines] },
     legend: series.map(({ style }) => style),
   };
 }

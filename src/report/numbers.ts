@@ -13,12 +13,11 @@ export interface Unit {
 }
 
 function unitOf(scale: number, options: Intl.NumberFormatOptions): Unit {
-  const formatter = new Intl.NumberFormat("en-US", options);
-  // Adding 0 turns a negative zero into zero.
-  return { scale, format: (value) => formatter.format(value + 0).replace("-", "−") };
+  const formatter = new Intl.NumberFormat("en-US", { signDisplay: "negative", ...options });
+  return { scale, format: (value) => formatter.format(value).replace("-", "−") };
 }
 
-function decimals(digits: number, signDisplay: "auto" | "exceptZero" = "auto"): Intl.NumberFormatOptions {
+function decimals(digits: number, signDisplay: "negative" | "exceptZero" = "negative"): Intl.NumberFormatOptions {
   return { minimumFractionDigits: digits, maximumFractionDigits: digits, signDisplay };
 }
 

@@ -6,11 +6,14 @@ export interface SeriesStyle {
   colour: string;
   symbol?: "circle" | "square" | "triangle" | "diamond" | "cross" | "star";
   dashes?: string;
+  /** Its legend shows the symbol without a line. */
+  markOnly?: boolean;
 }
 
 export const INK = "#1d2228";
 export const GREY = "#6b727a";
-export const HUB_SHADE = "#dcecf7";
+/** The hub's blue, as faint as its shading. */
+export const HUB_SHADE = "#e0eef6";
 export const ALERT = "#b3261e";
 
 export const VARIANT_LABELS: Record<VariantKind | "base", string> = {

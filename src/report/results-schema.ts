@@ -201,4 +201,22 @@ export const resultsSchema: z.ZodType<StudyResults> = shape.superRefine((results
       context.addIssue({ code: "custom", path, message });
     }
   }
+  for (const [index, { items, confusion }] of results.tasks.entries()) {
+    const variants = Object.keys(items[0]?.answers ?? {});
+    const unanswered = items.findIndex(({ answers }) => variants.some((variant) => !Object.hasOwn(answers, variant)));
+    if (unanswered >= 0)
+      context.addIssue({
+        code: "custom",
+        path: ["tasks", index, "items", unanswered],
+        message: "an answer is missing",
+      });
+    const sides = Object.values(confusion?.counts ?? {}).flatMap((matrix) => [matrix, ...matrix]);
+    if (sides.some((side) => side.length !== confusion?.labels.length)) {
+      context.addIssue({
+        code: "custom",
+        path: ["tasks", index, "confusion"],
+        message: "the counts do not fit the labels",
+      });
+    }
+  }
 });

@@ -1,5 +1,5 @@
 import { stringify } from "csv-stringify/sync";
-import { type Cell, isNumeric, type Table } from "./exhibits.js";
+import { type Cell, hasIntervals, isNumeric, type Table } from "./exhibits.js";
 import { oneLine } from "./markup.js";
 import { textOf } from "./numbers.js";
 
@@ -15,8 +15,9 @@ export function formatCsv({ columns, rows }: { columns: string[]; rows: CsvCell[
 }
 
 /** Numbers are unrounded, and an interval takes two more columns. */
-export function tableAsCsv({ columns, rows }: Table): string {
-  const ranged = columns.map((_, index) => rows.some((row) => typeof row[index] === "object" && row[index]?.interval));
+export function tableAsCsv(table: Table): string {
+  const { columns, rows } = table;
+  const ranged = columns.map((_, index) => hasIntervals(table, index));
   const spread = (cell: Cell, index: number): CsvCell[] => {
     const measured = typeof cell === "string" ? null : cell;
     const value = typeof cell === "string" ? cell : (measured?.value ?? null);

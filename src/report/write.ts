@@ -53,7 +53,7 @@ export async function writeReport(results: StudyResults, directory: string): Pro
   }
   const exhibitPaths = [...files.keys()];
   for (const [name, table] of Object.entries(paperTables(results))) files.set(`${name}.csv`, formatCsv(table));
-  files.set("report.html", await renderPage(results, sections));
+  const page = await renderPage(results, sections);
 
   // In this order, a run that is cut short leaves none of our files unlisted.
   for (const path of await readManifest(directory)) {
@@ -61,7 +61,8 @@ export async function writeReport(results: StudyResults, directory: string): Pro
   }
   const manifest = { formatVersion: MANIFEST_FORMAT_VERSION, files: exhibitPaths };
   await writeAtomically(join(directory, MANIFEST), `${JSON.stringify(manifest, null, 2)}\n`);
-  for (const [path, content] of files) await writeAtomically(join(directory, path), content);
+  await Promise.all([...files].map(([path, content]) => writeAtomically(join(directory, path), content)));
+  await writeAtomically(join(directory, "report.html"), page);
   return join(directory, "report.html");
 }
 

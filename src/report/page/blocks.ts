@@ -1,12 +1,13 @@
 // Figures and tables as they stand on the page.
 import { drawChart } from "../chart.js";
-import { type Cell, type Figure, isNumeric, type Table } from "../exhibits.js";
+import { type Cell, type Figure, hasIntervals, isNumeric, type Table } from "../exhibits.js";
 import { html, type Markup } from "../markup.js";
 import { embedJson } from "./embed.js";
 
 /** In pixels. Text is 12px at each, and stays legible when a phone scales the half width down. */
 const WIDTHS = { wide: 960, half: 440, phone: 360 };
-const LONGEST_UNWRAPPED_TEXT = 36;
+const LONGEST_UNWRAPPED_TEXT = 22;
+const MOST_ROWS_WITHOUT_SCROLLING = 24;
 const STATUSES = ["preserved", "harmed", "inconclusive"];
 
 export function drawFigure(figure: Figure, width = figure.wide ? WIDTHS.wide : WIDTHS.half): Markup {
@@ -28,11 +29,21 @@ ${slider}
 export function tableBlock(table: Table, number: number): Markup {
   const { name, title, caption, columns, rows, folded } = table;
   const classes = columns.map((_, column) => (isNumeric(table, column) ? "number" : "text"));
+  // Intervals have a cell of their own, so that the values line up.
+  const ranged = columns.map((_, column) => hasIntervals(table, column));
+  const headerOf = (label: string, column: number): Markup =>
+    ranged[column]
+      ? html`<th scope="col" colspan="2" class="ranged">${label}</th>`
+      : html`<th scope="col" class="${classes[column]}">${label}</th>`;
+  const cellsOf = (cell: Cell, column: number): Markup[] => [
+    cellOf(cell, classes[column]),
+    ...(ranged[column] ? [html`<td class="interval">${typeof cell === "object" && cell?.interval?.text}</td>`] : []),
+  ];
   const heading = html`<b>Table ${number}. ${title}.</b>`;
-  const explanation = html`${caption} <a href="tables/${name}.csv">CSV</a> <a href="tables/${name}.tex">LaTeX</a>`;
-  const body = html`<div class="scroller" tabindex="0" role="region" aria-label="${title}"><table>
-<thead><tr>${columns.map((label, column) => html`<th scope="col" class="${classes[column]}">${label}</th>`)}</tr></thead>
-<tbody>${rows.map((row) => html`<tr>${row.map((cell, column) => cellOf(cell, classes[column]))}</tr>\n`)}</tbody>
+  const explanation = html`${caption} <a href="tables/${name}.csv">CSV</a>&nbsp;<a href="tables/${name}.tex">LaTeX</a>`;
+  const body = html`<div class="scroller${rows.length > MOST_ROWS_WITHOUT_SCROLLING && " tall"}" tabindex="0" role="region" aria-label="${title}"><table>
+<thead><tr>${columns.map(headerOf)}</tr></thead>
+<tbody>${rows.map((row) => html`<tr>${row.map(cellsOf)}</tr>\n`)}</tbody>
 </table></div>`;
   return folded
     ? html`<details id="table-${name}" class="table"><summary>${heading}</summary><p class="caption">${explanation}</p>${body}</details>`
@@ -41,9 +52,7 @@ export function tableBlock(table: Table, number: number): Markup {
 
 function cellOf(cell: Cell, columnClass: string): Markup {
   if (cell === null) return html`<td class="${columnClass} empty">–</td>`;
-  if (typeof cell !== "string") {
-    return html`<td class="number">${cell.text}${cell.interval && html` <small>${cell.interval.text}</small>`}</td>`;
-  }
+  if (typeof cell !== "string") return html`<td class="number">${cell.text}</td>`;
   if (STATUSES.includes(cell)) return html`<td class="${cell}">${cell}</td>`;
   if (/^[0-9a-f]{32,}$/.test(cell)) return html`<td class="hash">${cell}</td>`;
   return html`<td class="${cell.length > LONGEST_UNWRAPPED_TEXT ? "long" : "text"}">${cell}</td>`;

@@ -15,9 +15,10 @@ interface BrowserItem {
 }
 
 export interface BrowserTask {
-  name: string;
   variants: { id: string; label: string }[];
   items: BrowserItem[];
+  /** The gap that fills a bar, the same for all items. */
+  fullGap: number;
 }
 
 interface BrowserState {
@@ -74,7 +75,7 @@ function answerRow(
   label: string,
   [correct, answer, gap, logLikelihoods]: Answer,
   item: BrowserItem,
-  widestGap: number,
+  fullGap: number,
 ): HTMLElement {
   const given = typeof answer === "number" ? item.choices[answer] : answer;
   const row = make(
@@ -85,7 +86,7 @@ function answerRow(
   );
   if (gap !== null) {
     const bar = make("span", "bar");
-    bar.style.width = `${widestGap > 0 ? (100 * gap) / widestGap : 0}%`;
+    bar.style.width = `${gap > 0 ? 100 * Math.min(1, gap / fullGap) : 0}%`;
     row.append(make("td", "number", signed(gap)), make("td", "track", bar));
     for (const [choice, value] of logLikelihoods.entries()) {
       row.append(make("td", choice === answer ? "number chosen" : "number", signed(value)));
@@ -94,10 +95,10 @@ function answerRow(
   return row;
 }
 
-function itemCard({ variants, items }: BrowserTask, index: number): HTMLElement {
+function itemCard({ variants, items, fullGap }: BrowserTask, index: number): HTMLElement {
   const item = items[index];
   const scored = item.answers.some(([, , gap]) => gap !== null);
-  const widestGap = Math.max(0, ...item.answers.map(([, , gap]) => gap ?? 0));
+
   const head = make("tr", "", make("th", "text", "Model"), make("th", "text", "Answer"));
   if (scored) {
     head.append(make("th", "number", "Gap"), make("th", ""));
@@ -113,7 +114,7 @@ function itemCard({ variants, items }: BrowserTask, index: number): HTMLElement 
       right ? " ✓" : "",
     );
   });
-  const rows = item.answers.map((answer, variant) => answerRow(variants[variant].label, answer, item, widestGap));
+  const rows = item.answers.map((answer, variant) => answerRow(variants[variant].label, answer, item, fullGap));
   const prompt = make("p", "prompt", item.text);
   prompt.dir = "auto";
   return make(

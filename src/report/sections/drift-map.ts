@@ -45,7 +45,7 @@ export function driftMap(results: StudyResults, measure: keyof typeof MEASURES):
   });
   const hubKey = { label: results.hub.hubFound ? "Hub" : "Higher cluster", colour: STYLES.hub.colour };
   const marginLeft = Math.ceil(Math.max(0, ...rows.map(textWidth))) + 12;
-  const across = { x1: (layer: number) => layer - 0.5, x2: (layer: number) => layer + 0.5 };
+
   return {
     kind: "figure",
     name: `drift-map-${name}`,
@@ -65,16 +65,17 @@ export function driftMap(results: StudyResults, measure: keyof typeof MEASURES):
         color: { type: "identity" },
         marks: [
           Plot.barX(cells, {
-            x1: ({ layer }: MatrixDrift) => across.x1(layer),
-            x2: ({ layer }: MatrixDrift) => across.x2(layer),
+            x1: ({ layer }: MatrixDrift) => layer - 0.5,
+            x2: ({ layer }: MatrixDrift) => layer + 0.5,
             y: rowOf,
             fill: (cell: MatrixDrift) => fillOf(cell[measure]),
             title: (cell: MatrixDrift) => `Layer ${keyOf(cell)}: ${show(cell[measure], SIGNIFICANT)}`,
-            insetRight: width / results.layerCount > 8 ? 1 : 0,
+            insetRight: width / results.layerCount > 8 ? 1 : -0.3,
             shapeRendering: "crispEdges",
           }),
           Plot.ruleY(results.hub.hub, {
-            ...across,
+            x1: (layer: number) => layer - 0.5,
+            x2: (layer: number) => layer + 0.5,
             y: null,
             dy: -5 - (rows.length * ROW_HEIGHT) / 2,
             stroke: hubKey.colour,

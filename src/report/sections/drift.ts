@@ -1,6 +1,6 @@
 import type { DriftGroup, DriftWay, StudyResults } from "../../study/results.js";
 import { type Block, type Figure, type Section, type Table, tableOf } from "../exhibits.js";
-import { finalCheckpoint } from "../lookup.js";
+import { finalCheckpoint, splitLabel } from "../lookup.js";
 import { noHubNote, type Series, stepChart, valueAxis } from "../marks.js";
 import { COUNT, DECIMAL, INDEX, quantity, SIGNIFICANT, show } from "../numbers.js";
 import { type SeriesStyle, STYLES } from "../palette.js";
@@ -24,7 +24,7 @@ const GROUPS: Record<DriftGroup, string> = {
 
 const CORRELATED = new Map([
   ["interface_drift", "Interface drift"],
-  ["hub_drift", "Hub drift"],
+
   ["attention_drift", "Interface attention drift"],
   ["lsn_drift", "Drift of the neurons’ gates"],
   ["lsn_activation", "Change in the neurons’ activation"],
@@ -90,8 +90,7 @@ function waysTable(results: StudyResults): Table[] {
     title: `Four ways to average drift, at step ${step}`,
     caption:
       "Each way combines a layer’s matrices, then takes the mean over layers. A ratio above 1 means that attention " +
-      "moved more. Taking the largest matrix favours the component that has more of them." +
-      (results.hub.hubFound ? "" : " No hub found: hub and interface are only clusters."),
+      "moved more. Taking the largest matrix favours the component that has more of them.",
   };
   return tableOf(about, Object.keys(WAYS) as DriftWay[], {
     Way: (way) => WAYS[way],
@@ -101,14 +100,14 @@ function waysTable(results: StudyResults): Table[] {
     },
     ...Object.fromEntries(
       (Object.keys(GROUPS) as DriftGroup[]).map((group) => [
-        GROUPS[group],
+        group === "hub" ? splitLabel(results, GROUPS.hub) : GROUPS[group],
         (way: DriftWay) => quantity(drift.groups[group][way], SIGNIFICANT),
       ]),
     ),
   });
 }
 
-function stepTable({ checkpoints }: StudyResults): Table[] {
+function stepTable(results: StudyResults): Table[] {
   const about = {
     name: "drift-by-step",
     title: "Drift by step, with the embeddings",
@@ -116,19 +115,20 @@ function stepTable({ checkpoints }: StudyResults): Table[] {
       "Mean absolute change. Embedding rows are paired by token; new rows have no partner and are not counted in.",
     folded: true,
   };
-  return tableOf(about, checkpoints, {
+  return tableOf(about, results.checkpoints, {
     Step: ({ step }) => quantity(step, INDEX),
     Attention: ({ drift }) => quantity(drift.groups.attention.weighted, SIGNIFICANT),
     FFN: ({ drift }) => quantity(drift.groups.ffn.weighted, SIGNIFICANT),
     Interface: ({ drift }) => quantity(drift.groups.interface.weighted, SIGNIFICANT),
-    Hub: ({ drift }) => quantity(drift.groups.hub.weighted, SIGNIFICANT),
+    [splitLabel(results, "Hub")]: ({ drift }) => quantity(drift.groups.hub.weighted, SIGNIFICANT),
     Embeddings: ({ drift }) => quantity(drift.embeddings.meanAbs, SIGNIFICANT),
     "Paired rows": ({ drift }) => quantity(drift.embeddings.pairedRows, COUNT),
     "New rows": ({ drift }) => quantity(drift.embeddings.newRows, COUNT),
   });
 }
 
-function correlationBlocks({ correlations, outcomes, checkpoints }: StudyResults): Block[] {
+function correlationBlocks(results: StudyResults): Block[] {
+  const { correlations, outcomes, checkpoints } = results;
   if (correlations.every(({ r }) => r === null)) {
     const reason = checkpoints.length < 3 ? "at least three checkpoints" : "series that vary between checkpoints";
     return [paragraph(`There are no correlations over checkpoints: they need ${reason}.`)];
@@ -144,7 +144,7 @@ function correlationBlocks({ correlations, outcomes, checkpoints }: StudyResults
       "from one checkpoint to the next.",
   };
   return tableOf(about, correlations, {
-    x: ({ x }) => CORRELATED.get(x) ?? x,
+    x: ({ x }) => (x === "hub_drift" ? splitLabel(results, "Hub drift") : (CORRELATED.get(x) ?? x)),
     y: ({ y }) => labelOf(y),
     n: ({ n }) => quantity(n, COUNT),
     r: ({ r }) => quantity(r, DECIMAL),

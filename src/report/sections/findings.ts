@@ -62,11 +62,12 @@ function recommendationBlocks(recommendation: Recommendation): Block[] {
   const choice = selector === null ? "The whole model" : html`<code>${selector}</code>`;
   return [
     subheading("What to train next time"),
-    html`<p><b>${choice}</b>: ${show(parameters, COUNT)} parameters, ${show(parameterShare, PERCENT)}% of the total.</p>`,
-    paragraph(explanation),
+    html`<div class="measure"><p>${explanation}</p><p class="effect">${choice}: <b>${show(parameters, COUNT)}</b> parameters, ${show(parameterShare, PERCENT)}% of the total</p></div>`,
     listing("Command", trainCommand),
     ...(mergekitRecipe
-      ? [listing("mergekit recipe: the final checkpoint, with the base’s parts elsewhere", mergekitRecipe)]
+      ? [
+          html`<details><summary><b>The mergekit recipe</b></summary>${listing("The final checkpoint, with the base’s parts outside the selector", mergekitRecipe)}</details>`,
+        ]
       : []),
   ];
 }

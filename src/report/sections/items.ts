@@ -10,7 +10,7 @@ import { paragraph, subheading } from "./prose.js";
 export function itemsSection({ tasks }: StudyResults): Section {
   const blocks = [
     paragraph(
-      "What the final checkpoint and its swaps answered, class by class and item by item, as in the paper’s Appendix D.",
+      "What the final checkpoint and its swaps answered, class by class and item by item, as in the paper’s Appendix\u00a0D.",
     ),
     ...tasks.flatMap(confusionBlocks),
     subheading("Browse the items"),
@@ -24,11 +24,14 @@ export function itemsSection({ tasks }: StudyResults): Section {
 }
 
 /** Rounded, and without repeated keys, since thousands of these go into the page. */
-function compact({ name, items }: TaskDetails): BrowserTask {
+function compact({ items }: TaskDetails): BrowserTask {
   const variants = Object.keys(items[0]?.answers ?? {});
   const rounded = (value: number): number => Number(value.toFixed(3));
+  const gaps = items
+    .flatMap(({ answers }) => Object.values(answers).flatMap(({ gap }) => gap ?? []))
+    .sort((a, b) => a - b);
   return {
-    name: printable(name),
+    fullGap: gaps[Math.floor(0.95 * gaps.length)] ?? 0,
     variants: variants.map((id) => ({ id, label: variantLabel(id) })),
     items: items.map(({ text, choices, gold, answers }) => ({
       text: printable(text),

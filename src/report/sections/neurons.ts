@@ -68,10 +68,14 @@ function layerFigure(results: StudyResults): Figure {
       plot: {
         height: Math.max(270, 84 + grid.rows * 80),
         marginTop: 44,
-        fx: { axis: null },
+        fx: { axis: null, padding: 0 },
         fy: { axis: null, paddingInner: 0.28 },
         x: layerAxis(results.layerCount, width),
-        y: valueAxis("Neurons", { ticks: 2, interval: 1 }),
+        y: valueAxis("Neurons", {
+          ticks: 2,
+          insetBottom: 0,
+          tickFormat: (count: number) => (Number.isInteger(count) ? `${count}` : ""),
+        }),
         marks: [
           shading.mark,
           Plot.rect(bars, { x1: "from", x2: "to", y1: 0, y2: "count", fx: "fx", fy: "fy", fill: STYLES.ffn.colour }),

@@ -1,9 +1,18 @@
 // The controls that ask whether it matters where a swap is made: the grid, the windows and the boundary.
 import * as Plot from "@observablehq/plot";
 import type { Outcome, StudyResults } from "../../study/results.js";
-import { type Block, type Figure, type Section, type Table, tableOf } from "../exhibits.js";
-import { finalCheckpoint, scoreOf, swapOf } from "../lookup.js";
-import { baselineMark, hubShading, layerAxis, noHubNote, pointAt, seriesMarks, valueAxis } from "../marks.js";
+import { type Block, type Columns, type Figure, type Section, type Table, tableOf } from "../exhibits.js";
+import { finalCheckpoint, scoreOf, splitLabel, swapOf } from "../lookup.js";
+import {
+  baselineMark,
+  hubShading,
+  layerAxis,
+  noHubNote,
+  outcomeAxisLabel,
+  pointAt,
+  seriesMarks,
+  valueAxis,
+} from "../marks.js";
 import { COUNT, DECIMAL, quantity, unitsOf } from "../numbers.js";
 import { GREY, STYLES } from "../palette.js";
 import { notMeasured, paragraph } from "./prose.js";
@@ -54,24 +63,20 @@ export function placementSection(results: StudyResults): Section {
   return { id: "controls", title: "Controls", blocks };
 }
 
-function splitNamed(results: StudyResults, title: string): string {
-  return results.hub.hubFound ? title : `${title} (no hub found)`;
-}
-
 function gridTable(results: StudyResults): Table[] {
   const final = finalCheckpoint(results);
   if (!swapOf(final, "ffn-interface") && !swapOf(final, "ffn-hub")) return [];
   const rows = results.outcomes.flatMap((outcome) => GRID.map((cells) => ({ outcome, ...cells })));
   type Row = (typeof rows)[number];
-  const side = (label: string, key: "inInterface" | "inHub"): Parameters<typeof tableOf<Row>>[2] => ({
-    [`${label}: change`]: (row) =>
+  const side = (label: string, key: "inInterface" | "inHub"): Columns<Row> => ({
+    [splitLabel(results, `${label}: change`)]: (row) =>
       quantity(scoreOf(swapOf(final, row[key]), row.outcome.id)?.change, unitsOf(row.outcome).change),
     [`${label}: status`]: (row) => scoreOf(swapOf(final, row[key]), row.outcome.id)?.status ?? null,
     [`${label}: parameters`]: (row) => quantity(swapOf(final, row[key])?.parameters, COUNT),
   });
   const about = {
     name: "component-grid",
-    title: splitNamed(results, "Attention and FFN, in the interface and in the hub"),
+    title: "Attention and FFN, in the interface and in the hub",
     caption:
       "Change from the checkpoint, in points of accuracy or in bits per byte. Compare attention with FFN down a " +
       "column, where the layers are the same, and mind how many parameters each one swaps.",
@@ -88,13 +93,13 @@ function rankTable(results: StudyResults): Table[] {
   const rows = Object.entries(results.hubRank ?? {}).map(([id, rank]) => ({ id, ...rank }));
   const about = {
     name: "window-ranks",
-    title: splitNamed(results, "The hub’s rank among windows of its size"),
+    title: "The hub’s rank among windows of its size",
     caption:
       "Rank 1 is the least harmful to swap. A p-value is given only where there are enough windows to reach 0.05.",
   };
   return tableOf(about, rows, {
     Outcome: ({ id }) => results.outcomes.find((outcome) => outcome.id === id)?.label ?? id,
-    Rank: ({ rank }) => quantity(rank, COUNT),
+    [splitLabel(results, "Rank")]: ({ rank }) => quantity(rank, COUNT),
     "Out of": ({ of }) => quantity(of, COUNT),
     p: ({ p }) => quantity(p, DECIMAL),
   });
@@ -118,12 +123,12 @@ function sweepFigure(results: StudyResults, outcome: Outcome, variant: keyof typ
     kind: "figure",
     name: `${variant}-sweep-${outcome.id}`,
     title: `${title}: ${outcome.label}`,
-    caption: `${caption} Bars are 95% intervals; ${harm}.`,
+    caption: `${caption} With 95% intervals; ${harm}.`,
     chart: (width) => ({
       plot: {
         height: 240,
         x: layerAxis(results.layerCount, width, axis),
-        y: valueAxis(changeLabel),
+        y: valueAxis(outcomeAxisLabel(outcome, changeLabel)),
         marks: [
           shading.mark,
           Plot.ruleY([0], { stroke: GREY }),

@@ -19,5 +19,10 @@ export function notMeasured(what: string, option: string): Markup {
 }
 
 export function listing(title: string, code: string): Markup {
-  return html`<div class="listing"><h4>${title}</h4><pre tabindex="0"><code>${code.trimEnd()}</code></pre></div>`;
+  // Lines wrap between words, and never at the hyphens of an option.
+  const words = code
+    .trimEnd()
+    .split(/(\S+)/)
+    .map((part, index) => (index % 2 === 1 ? html`<span>${part}</span>` : part));
+  return html`<div class="listing"><h4>${title}</h4><pre tabindex="0"><code>${words}</code></pre></div>`;
 }

@@ -17,7 +17,7 @@ import {
   seriesMarks,
   valueAxis,
 } from "../marks.js";
-import { counted, INDEX, PERCENT, POINTS, quantity, show } from "../numbers.js";
+import { counted, INDEX, PERCENT, quantity, show } from "../numbers.js";
 import { GREY, INK, STYLES } from "../palette.js";
 import { caution, paragraph } from "./prose.js";
 
@@ -47,7 +47,7 @@ export function retrievalSection(results: StudyResults): Section {
     hub.hubFound
       ? paragraph(
           `Hub layers: ${formatRanges(hub.hub)}. Interface layers: ${formatRanges(hub.interface)}. ` +
-            `The hub leads by ${show(hub.gap, POINTS)} points.`,
+            `The hub leads by ${show(hub.gap, PERCENT)} points; brackets hold 95% intervals throughout.`,
         )
       : caution(hub.reason ? `No hub found: ${hub.reason}.` : "No hub found."),
     ...unstableCautions(results),
@@ -59,7 +59,7 @@ export function retrievalSection(results: StudyResults): Section {
         "One line for each checkpoint, darker as training goes on. Where the lines rise above the base model’s, " +
         "training brought the two languages closer.",
       wide: true,
-      chart: (width) => curvesChart(results, ({ accuracy }) => accuracy, width),
+      chart: (width) => curvesChart(results, ({ accuracy }) => accuracy, "Retrieval accuracy (%)", width),
     },
     ...(views.includes("centred") ? [centredFigure(results)] : []),
     ...(hub.hub.length > 0 ? [frequencyFigure(results)] : []),
@@ -94,7 +94,7 @@ function chanceOf({ outcomes }: StudyResults): { mark: Plot.Markish; legend: Leg
   return { mark: baselineMark(100 * chance, STYLES.chance), legend: [STYLES.chance] };
 }
 
-function curvesChart(results: StudyResults, curveOf: CurveOf, width: number): Chart {
+function curvesChart(results: StudyResults, curveOf: CurveOf, axisLabel: string, width: number): Chart {
   const earlier = results.checkpoints.slice(0, -1);
   const final = finalCheckpoint(results);
   const colourAt = colourRamp("purples", [0.35, 0.9]);
@@ -117,8 +117,8 @@ function curvesChart(results: StudyResults, curveOf: CurveOf, width: number): Ch
     plot: {
       height: width > 600 ? 340 : 270,
       x: layerAxis(results.layerCount, width),
-      y: valueAxis("Accuracy (%)", { zero: true }),
-      marks: [shading.mark, Plot.gridY({ ticks: 5 }), chance.mark, series.map((each) => seriesMarks(each))],
+      y: valueAxis(axisLabel, { zero: true }),
+      marks: [shading.mark, chance.mark, series.map((each) => seriesMarks(each))],
     },
     legend: [STYLES.base, ...steps, series[series.length - 1].style, ...chance.legend, ...shading.legend],
     note: noHubNote(results),
@@ -133,7 +133,7 @@ function centredFigure(results: StudyResults): Figure {
     caption:
       "The same, after each language’s mean vector is taken away. A dip that goes away here came from an offset " +
       "between the languages, not from lost meaning.",
-    chart: (width) => curvesChart(results, ({ views }) => views.centred, width),
+    chart: (width) => curvesChart(results, ({ views }) => views.centred, "Centred retrieval accuracy (%)", width),
   };
 }
 
@@ -150,7 +150,7 @@ function frequencyFigure(results: StudyResults): Figure {
     chart: (width) => ({
       plot: {
         x: layerAxis(results.layerCount, width),
-        y: valueAxis("Resamples that put the layer in the hub (%)", { domain: [0, 100] }),
+        y: valueAxis("Resamples that put the layer in the hub (%)", { domain: [0, 100], insetBottom: 0 }),
         marks: [shading.mark, Plot.rect(pointsOf(results.hub.frequency), { ...bars, fill: STYLES.hub.colour })],
       },
       legend: shading.legend,

@@ -1,8 +1,8 @@
 import * as Plot from "@observablehq/plot";
 import type { Outcome, Score, StudyResults, SwapResult, SwapScore } from "../../study/results.js";
 import { type Block, type Figure, type Section, type Table, tableOf } from "../exhibits.js";
-import { finalCheckpoint, scoreOf, swapOf } from "../lookup.js";
-import { baselineMark, noHubNote, pointAt, type Series, stepChart, valueAxis } from "../marks.js";
+import { finalCheckpoint, scoreOf, splitLabel, swapOf } from "../lookup.js";
+import { baselineMark, noHubNote, outcomeAxisLabel, pointAt, type Series, stepChart, valueAxis } from "../marks.js";
 import { COUNT, counted, DECIMAL, PERCENT, POINTS, quantity, show, unitsOf } from "../numbers.js";
 import { type SeriesStyle, STYLES, VARIANT_LABELS } from "../palette.js";
 import { caution, notMeasured, paragraph, subheading } from "./prose.js";
@@ -57,9 +57,9 @@ function noHubCautions({ hub }: StudyResults): Block[] {
   ];
 }
 
-function swapLabel({ hub }: StudyResults, variant: SwapResult["variant"]): string {
+function swapLabel(results: StudyResults, variant: SwapResult["variant"]): string {
   const restsOnHub = !["ffn", "all-layers", "embeddings"].includes(variant);
-  return `${VARIANT_LABELS[variant]}${restsOnHub && !hub.hubFound ? " (no hub found)" : ""}`;
+  return restsOnHub ? splitLabel(results, VARIANT_LABELS[variant]) : VARIANT_LABELS[variant];
 }
 
 function definitionsTable(results: StudyResults, swaps: SwapResult[]): Table[] {
@@ -115,19 +115,21 @@ function curveFigures(results: StudyResults, outcome: Outcome): Figure[] {
     kind: "figure",
     name: `${name}-${outcome.id}`,
     title: `${title}: ${outcome.label}`,
-    caption: `Bars are intervals over ${counted(outcome.n, item)}; ${harm}. ${reading}`,
+    caption: `With 95% intervals over ${counted(outcome.n, item)}; ${harm}. ${reading}`,
     chart: () => {
       const under = [sharedAxis(), ...baselines.map(({ style, value }) => baselineMark(value, style))];
       const { plot, legend } = stepChart(
         [own, ...swapped],
-        valueAxis(outcome.kind === "retrieval" ? `${scoreLabel}, mean over layers` : scoreLabel),
+        valueAxis(
+          outcomeAxisLabel(outcome, outcome.kind === "retrieval" ? `${scoreLabel}, mean over layers` : scoreLabel),
+        ),
         under,
       );
       return { plot, legend: [...legend, ...baselines.map(({ style }) => style)], note: noHubNote(results) };
     },
   });
   const layerReading = `A swap that stays with the checkpoint lost nothing. ${paperFigureFor(outcome)}`;
-  const componentReading = `The two swaps touch different layers.${outcome.kind === "retrieval" ? " Counterpart of the paper’s Figure 6." : ""}`;
+  const componentReading = `The further a swap is from the checkpoint, the more that component’s training mattered. The two may take different layers.${outcome.kind === "retrieval" ? " Counterpart of the paper’s Figure 6." : ""}`;
   return [
     layers.length > 0
       ? figure("layer-swaps", "Layer swaps", layerReading, layers)

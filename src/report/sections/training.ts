@@ -9,11 +9,17 @@ import { ALERT, GREY, INK } from "../palette.js";
 
 const CURVES = {
   loss: { title: "Training loss", reading: "It should fall and level off." },
-  learningRate: { title: "Learning rate", reading: "Weights drift fastest where it is highest." },
-  gradientNorm: { title: "Gradient norm", reading: "A checkpoint saved just after a spike may score oddly." },
+  learningRate: { title: "Learning rate", reading: "Expect the weights to drift fastest where it is highest." },
+  gradientNorm: {
+    title: "Gradient norm",
+    reading:
+      "A spike is any local maximum, so look for those that stand out: a checkpoint saved soon after may score oddly.",
+  },
 };
-const SPIKE = { label: "Gradient spike", colour: ALERT, dashes: "3 3" };
-const SAVED = { label: "Checkpoint", colour: GREY, symbol: "triangle" } as const;
+const SPIKE = { label: "Gradient spike", colour: ALERT, symbol: "diamond", markOnly: true } as const;
+const SAVED = { label: "Checkpoint", colour: GREY, symbol: "triangle", markOnly: true } as const;
+/** More spikes than this would hide the other curves, and are marked on the gradient norm alone. */
+const MOST_ECHOED_SPIKES = 20;
 const BUCKETS = 400;
 
 export function trainingSection(results: StudyResults): Section {
@@ -36,21 +42,29 @@ function curveFigure({ training, checkpoints }: StudyResults, key: keyof typeof 
   const logged = training.log.flatMap(({ step, [key]: value }) => (value === null ? [] : [{ x: step, y: value }]));
   if (logged.length === 0) return [];
   const points = thin(logged);
+  const spikes = new Set(key === "gradientNorm" || training.spikes.length <= MOST_ECHOED_SPIKES ? training.spikes : []);
+  const atSpikes = logged.filter(({ x }) => spikes.has(x));
   const { title, reading } = CURVES[key];
   const steps = checkpoints.map(({ step }) => step);
   const chart = (): Chart => ({
     plot: {
       height: 220,
-      x: { ...stepAxis(steps), ticks: 5 },
+      x: { ...stepAxis(steps), ticks: 4 },
       y: valueAxis(title, { zero: key !== "loss" }),
       marks: [
-        Plot.ruleX(training.spikes, { stroke: SPIKE.colour, strokeDasharray: SPIKE.dashes }),
         Plot.line(points, { x: "x", y: "y", stroke: INK, strokeWidth: 1.2 }),
         points.length === 1 ? Plot.dot(points, { x: "x", y: "y", fill: INK }) : null,
+        Plot.dot(atSpikes, {
+          x: "x",
+          y: "y",
+          fill: SPIKE.colour,
+          symbol: SPIKE.symbol,
+          r: atSpikes.length > 40 ? 1.5 : 3,
+        }),
         Plot.dotX(steps, { frameAnchor: "bottom", dy: -3, fill: SAVED.colour, symbol: SAVED.symbol, r: 2.5 }),
       ],
     },
-    legend: [SAVED, ...(training.spikes.length > 0 ? [SPIKE] : [])],
+    legend: [SAVED, ...(atSpikes.length > 0 ? [SPIKE] : [])],
   });
   const thinned = points.length < logged.length ? " Each stretch of this long log is drawn by its extremes." : "";
   return [{ kind: "figure", name: title, title, caption: `From the trainer’s log. ${reading}${thinned}`, chart }];
