@@ -85,9 +85,14 @@ export class Graph {
     return this.apply("Transpose", [value], { perm: order });
   }
 
-  /** Cuts the last axis into pieces of these sizes. */
-  split(value: Value, sizes: readonly number[]): Value[] {
-    return this.applyMany("Split", [value, this.integers(sizes)], sizes.length, { axis: -1 });
+  /** Cuts an axis, by default the last, into pieces of these sizes. */
+  split(value: Value, sizes: readonly number[], axis = -1): Value[] {
+    return this.applyMany("Split", [value, this.integers(sizes)], sizes.length, { axis });
+  }
+
+  /** From `start` up to, not including, `end` along one axis. */
+  slice(value: Value, axis: number, start: number, end: number): Value {
+    return this.apply("Slice", [value, this.integers([start]), this.integers([end]), this.integers([axis])]);
   }
 
   /** [T, in] -> [T, out], with `weight` as Hugging Face stores it: [out, in]. */

@@ -1,0 +1,83 @@
+// A differentiable piece of the model as two programs. The forward one hands out the results of its matrix products;
+// the backward one takes them in again and recomputes the cheap values between them.
+import type { Shape } from "../../runtime/gradient-rules.js";
+import { addGradients, pruneGraph } from "../../runtime/gradients.js";
+import { Graph, type Value } from "../../runtime/graph.js";
+import type { Feed, Feeds, Program, Runtime } from "../../runtime/runtime.js";
+import { digestOf } from "../../support/digest.js";
+
+export interface StageGraph {
+  result: Value;
+  /** The gradient of the loss with respect to `result`. */
+  seed: Value;
+  /** Values of shape [T, width] that are dear to recompute, besides those of Gemm nodes. */
+  costly?: Value[];
+}
+
+export interface StageDefinition {
+  /** Of the inputs. The one named `input` has a row for each token. */
+  shapes: Record<string, Shape>;
+  /** The inputs whose gradients are wanted. */
+  wanted: readonly string[];
+  /** The outputs that it declares are those of the forward program. */
+  build(graph: Graph): StageGraph;
+}
+
+export class Stage {
+  private readonly forwardProgram: Program;
+  private readonly backwardProgram: Program;
+  private readonly saved: Value[];
+
+  constructor(
+    private readonly runtime: Runtime,
+    private readonly definition: StageDefinition,
+  ) {
+    const backward = new Graph();
+    this.saved = this.buildBackward(backward);
+    this.backwardProgram = { key: keyOf(backward), build: (graph) => void this.buildBackward(graph) };
+    const forward = new Graph();
+    this.buildForward(forward);
+    this.forwardProgram = { key: keyOf(forward), build: (graph) => this.buildForward(graph) };
+  }
+
+  /** `saved` is what `backward` needs besides the same feeds and those of the seed. */
+  async forward(feeds: Feeds): Promise<{ outputs: Record<string, Float32Array>; saved: Feeds }> {
+    const outputs = await this.runtime.run(this.forwardProgram, feeds);
+    const [rows] = feeds.input.shape;
+    return { outputs, saved: Object.fromEntries(this.saved.map((name) => [name, rowsFeed(outputs[name], rows)])) };
+  }
+
+  /** The gradient of each wanted input, by its name. */
+  async backward(feeds: Feeds): Promise<Record<string, Float32Array>> {
+    const outputs = await this.runtime.run(this.backwardProgram, feeds);
+    return Object.fromEntries(this.definition.wanted.map((name) => [name, outputs[`gradient of ${name}`]]));
+  }
+
+  private buildForward(graph: Graph): void {
+    this.definition.build(graph);
+    graph.outputs.push(...this.saved);
+    pruneGraph(graph);
+  }
+
+  /** Returns the values that it takes from the forward program. */
+  private buildBackward(graph: Graph): Value[] {
+    const { shapes, wanted } = this.definition;
+    const { result, seed, costly = [] } = this.definition.build(graph);
+    const offered = [...graph.nodes.flatMap((node) => (node.operator === "Gemm" ? node.outputs : [])), ...costly];
+    graph.outputs.length = 0;
+    const gradients = addGradients(graph, { result, seed, shapes, wanted: wanted.map((name) => graph.input(name)) });
+    for (const [index, name] of wanted.entries()) graph.output(`gradient of ${name}`, gradients[index]);
+    for (const value of offered) graph.input(value);
+    pruneGraph(graph);
+    return offered.filter((value) => graph.inputs.has(value));
+  }
+}
+
+/** By content, so that like layers share one session, and with it one arena. */
+function keyOf({ nodes, outputs, constants }: Graph): string {
+  return `training ${digestOf([nodes, outputs, [...constants].map(([name, { values }]) => `${name} ${values}`)])}`;
+}
+
+export function rowsFeed(values: Feed["values"], rows: number): Feed {
+  return { values, shape: [rows, values.length / rows] };
+}
