@@ -32,25 +32,58 @@ export function landingBytes(values: Float32Array, dtype: Dtype): Uint8Array {
 /** Going forwards, each write ends at or before the next unread value. */
 export function widenInPlace(values: Float32Array, dtype: Dtype): void {
   if (dtype === "F32") return;
-  const halves = new Uint16Array(values.buffer, values.byteOffset + 2 * values.length, values.length);
-  if (dtype === "BF16") widenBrainFloats(halves, bitsOf(values));
-  else widenHalves(halves, bitsOf(values));
+  const [bits, halves] = [bitsOf(values), landedHalves(values)];
+  // After this many single values, the rest lie in whole, aligned groups of eight.
+  const singles = values.length % 8;
+  for (let index = 0; index < singles; index++) {
+    bits[index] = dtype === "BF16" ? halves[index] << 16 : FLOAT_BITS_OF_HALF[halves[index]];
+  }
+  const widenGroups = dtype === "BF16" ? widenBrainFloats : widenHalves;
+  widenGroups(bits.subarray(singles));
 }
 
-function widenBrainFloats(halves: Uint16Array, bits: Int32Array): void {
-  for (let index = 0; index < halves.length; index++) bits[index] = halves[index] << 16;
+function landedHalves(values: Float32Array): Uint16Array {
+  return new Uint16Array(values.buffer, values.byteOffset + 2 * values.length, values.length);
 }
 
-function widenHalves(halves: Uint16Array, bits: Int32Array): void {
+// Every pass over a model goes through these two loops. They take whole words, two values each, from the array
+// that they write, which V8 compiles far better than a loop from one typed array to another.
+
+function widenBrainFloats(bits: Int32Array): void {
+  const end = bits.length | 0;
+  for (let from = end >> 1, to = 0; from < end; from += 4, to += 8) {
+    const a = bits[from];
+    const b = bits[from + 1];
+    const c = bits[from + 2];
+    const d = bits[from + 3];
+    bits[to] = a << 16;
+    bits[to + 1] = a & ~0xffff;
+    bits[to + 2] = b << 16;
+    bits[to + 3] = b & ~0xffff;
+    bits[to + 4] = c << 16;
+    bits[to + 5] = c & ~0xffff;
+    bits[to + 6] = d << 16;
+    bits[to + 7] = d & ~0xffff;
+  }
+}
+
+function widenHalves(bits: Int32Array): void {
   const table = FLOAT_BITS_OF_HALF;
-  for (let index = 0; index < halves.length; index++) bits[index] = table[halves[index]];
+  const end = bits.length | 0;
+  for (let from = end >> 1, to = 0; from < end; from += 2, to += 4) {
+    const a = bits[from];
+    const b = bits[from + 1];
+    bits[to] = table[a & 0xffff];
+    bits[to + 1] = table[a >>> 16];
+    bits[to + 2] = table[b & 0xffff];
+    bits[to + 3] = table[b >>> 16];
+  }
 }
 
 /** Rounds to nearest even and returns the bytes to store, which lie where `landingBytes` says. Spoils `values`. */
 export function narrowInPlace(values: Float32Array, dtype: Dtype): Uint8Array {
   if (dtype !== "F32") {
-    const bits = bitsOf(values);
-    const halves = new Uint16Array(values.buffer, values.byteOffset + 2 * values.length, values.length);
+    const [bits, halves] = [bitsOf(values), landedHalves(values)];
     if (dtype === "BF16")
       for (let index = bits.length - 1; index >= 0; index--) halves[index] = brainFloatOf(bits[index]);
     else for (let index = bits.length - 1; index >= 0; index--) halves[index] = halfOf(bits[index]);

@@ -6,7 +6,7 @@ import { loraTensor } from "../../src/checkpoint/lora-tensor.js";
 import { openCheckpoint } from "../../src/checkpoint/open.js";
 import { readSafetensors, writeSafetensors } from "../../src/checkpoint/write.js";
 import { recordNotices } from "../../src/support/reporter.js";
-import { copyOfLayout, editJson, expectRefusal, layout, randomTensor, sameBytes, valuesOf } from "./layouts.js";
+import { copyOfLayout, editJson, expectRefusal, layout, randomTensor, valuesOf } from "./layouts.js";
 
 const base = await openCheckpoint(layout("llama"));
 const openAdapter = (name, options) => openCheckpoint(layout(`adapters/${name}`), options);
@@ -88,21 +88,31 @@ it("gives a merged tensor a digest that follows the scale and not the folder", a
   expect(digests[2]).not.toBe(digests[0]);
 });
 
-it("gives the same bits for any range of a merged tensor", async () => {
+it("adds the product of the factors to any range, also of a weight that takes several passes", async () => {
   const size = (max) => fc.integer({ min: 1, max });
-  const shapes = fc.tuple(size(2100), size(9), size(4), fc.boolean());
+  const shapes = fc.tuple(size(30), size(9), size(4), fc.boolean());
   const property = fc.asyncProperty(shapes, fc.nat(), fc.nat(), async ([height, width, rank, flipped], a, b) => {
     const factor = (count, rankFirst) => ({
       tensor: randomTensor(rankFirst ? [rank, count] : [count, rank], "BF16", count),
       rankFirst,
     });
-    const update = { rows: factor(height, flipped), columns: factor(width, !flipped), rank, scale: 0.3 };
-    const tensor = loraTensor(randomTensor([height, width]), update);
+    const [weight, rows, columns] = [randomTensor([height, width]), factor(height, flipped), factor(width, !flipped)];
+    const [before, left, right] = await Promise.all([weight, rows.tensor, columns.tensor].map((t) => valuesOf(t)));
     const first = a % (height * width);
     const count = b % (height * width - first + 1);
-    return sameBytes(await valuesOf(tensor, first, count), (await valuesOf(tensor)).subarray(first, first + count));
+    const merged = await valuesOf(loraTensor(weight, { rows, columns, rank, scale: 0.3 }), first, count);
+    return merged.every((value, index) => {
+      const [i, j] = [Math.floor((first + index) / width), (first + index) % width];
+      let expected = before[first + index];
+      for (let k = 0; k < rank; k++) {
+        expected +=
+          0.3 * (flipped ? left[k * height + i] * right[j * rank + k] : left[i * rank + k] * right[k * width + j]);
+      }
+      return Math.abs(value - expected) < 1e-6;
+    });
   });
-  await fc.assert(property, { seed: 4, numRuns: 100 });
+  const large = [true, false].map((flipped) => [[1100, 1001, 2, flipped], 1500, 1_090_000]);
+  await fc.assert(property, { seed: 4, numRuns: 100, examples: large });
 });
 
 describe("refuses", () => {
