@@ -50,7 +50,7 @@ function bestOf(scores: number[]): number {
 export function choiceMeasurement(task: ChoiceTask): Measurement<ChoiceRecord> {
   return defineMeasurement({
     label: task.name,
-    identity: ["choices", task.digest],
+    identity: () => ["choices", task.digest],
     async prepare(model) {
       const encoded: EncodedItem[] = [];
       for (const item of task.items) encoded.push(await encodeItem(model, task, item));

@@ -32,7 +32,7 @@ interface Item {
 export function generationMeasurement(task: GenerationTask): Measurement<GenerationRecord> {
   return defineMeasurement({
     label: task.name,
-    identity: ["generation", task.digest],
+    identity: () => ["generation", task.digest],
     async prepare(model) {
       const { architecture } = model;
       const room = architecture.maxPositions - task.maxTokens;

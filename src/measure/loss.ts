@@ -17,7 +17,7 @@ export function lossMeasurement(
 ): Measurement<LossRecord> {
   return defineMeasurement({
     label,
-    identity: ["loss", digestOf(documents), window],
+    identity: () => ["loss", digestOf(documents), window],
     async prepare(model) {
       const width = Math.min(window, model.architecture.maxPositions);
       const encoded = await model.tokenizer.encode(documents, "plain");

@@ -19,8 +19,8 @@ export interface Prepared<Result> {
 
 export interface Measurement<Result> {
   label: string;
-  /** The data and settings: with the model, everything that the result depends on. */
-  identity: unknown;
+  /** The data and settings: everything but the model that the result depends on. */
+  identity(model: Model): unknown | Promise<unknown>;
   /** Refuses data that this model cannot take. */
   prepare(model: Model): Promise<Prepared<Result>>;
 }
@@ -30,17 +30,19 @@ export function passKey(model: Model): string {
   return digestOf([model.architecture, model.tokenizer.digest]);
 }
 
-export function defineMeasurement<Result>(measurement: Measurement<Result>): Measurement<Result> {
-  const prepared = new Map<string, Promise<Prepared<Result>>>();
-  return {
-    ...measurement,
-    prepare(model) {
-      const key = passKey(model);
-      const ready = prepared.get(key) ?? measurement.prepare(model);
-      prepared.set(key, ready);
-      return ready;
-    },
+/** Does `work` once for all the models that share a tokenizer and an architecture. */
+export function oncePerKind<Value>(work: (model: Model) => Promise<Value>): (model: Model) => Promise<Value> {
+  const done = new Map<string, Promise<Value>>();
+  return (model) => {
+    const key = passKey(model);
+    const value = done.get(key) ?? work(model);
+    done.set(key, value);
+    return value;
   };
+}
+
+export function defineMeasurement<Result>(measurement: Measurement<Result>): Measurement<Result> {
+  return { ...measurement, prepare: oncePerKind(measurement.prepare) };
 }
 
 export function requireMemory(label: string, { leastBytes }: Cost, runtime: Runtime): void {

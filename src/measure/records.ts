@@ -68,8 +68,8 @@ export interface MatrixDrift extends TensorDrift {
 }
 
 export interface DriftRecord {
-  /** Every tensor, by its Hugging Face name. A tied head is not listed again. */
-  tensors: Record<string, TensorDrift>;
+  /** Every tensor, by its Hugging Face name. A tied head is not listed again. No `relative` where W is all zeros. */
+  tensors: Record<string, { meanAbs: number; relative: number | null }>;
   /** The weight matrices of the blocks, without biases and norms. */
   matrices: MatrixDrift[];
   /** Rows are paired by token; `newRows` of the model's have no partner in the base. */

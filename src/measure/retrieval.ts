@@ -7,6 +7,7 @@ import type { Model } from "../model/model.js";
 import { PromptTree } from "../model/packed-text.js";
 import type { Runtime } from "../runtime/runtime.js";
 import { InputError } from "../support/errors.js";
+import { sum } from "../support/lists.js";
 import { type DIRECTIONS, type Matches, matchSentences, type SCORES, unitVectors } from "./matching.js";
 import { defineMeasurement, type Measurement } from "./measurement.js";
 import { type Pooling, pool } from "./pooling.js";
@@ -59,17 +60,22 @@ export async function encodeSentences(model: Model, parallel: Parallel): Promise
   return new PromptTree(encoded);
 }
 
-/** `views` are scored beside `settings`, from the same forward pass. */
+/** The views that a model asks for are scored beside `settings`, from the same forward pass. */
 export function retrievalMeasurement(
   parallel: Parallel,
   settings: RetrievalSettings = PAPER_RETRIEVAL,
-  views: readonly RetrievalView[] = [],
+  viewsOf: (model: Model) => readonly RetrievalView[] = () => [],
 ): Measurement<RetrievalRecord> {
-  const ways = [settings, ...views.map((view) => ({ ...PAPER_RETRIEVAL, ...VIEWS[view] }))];
-  const poolings = [...new Set(ways.map((way) => way.pooling))];
+  const waysOf = (views: readonly RetrievalView[]): RetrievalSettings[] => [
+    settings,
+    ...views.map((view) => ({ ...PAPER_RETRIEVAL, ...VIEWS[view] })),
+  ];
+  const poolingsOf = (views: readonly RetrievalView[]): Set<Pooling> =>
+    new Set(waysOf(views).map((way) => way.pooling));
+  const { score, direction, centred } = settings;
   return defineMeasurement({
     label: "retrieval",
-    identity: ["retrieval", parallel.digest, [settings.score, settings.direction, settings.pooling, settings.centred]],
+    identity: (model) => ["retrieval", parallel.digest, score, direction, settings.pooling, centred, viewsOf(model)],
     async prepare(model) {
       const prompts = await encodeSentences(model, parallel);
       const { hiddenSize, layers } = model.architecture;
@@ -77,7 +83,8 @@ export function retrievalMeasurement(
       return {
         cost(models, memory) {
           const cost = passCost(models, prompts, memory);
-          const vectors = 4 * models.length * layers.length * poolings.length * prompts.sequences.length * hiddenSize;
+          const poolings = sum(models.map((variant) => poolingsOf(viewsOf(variant)).size));
+          const vectors = 4 * poolings * layers.length * prompts.sequences.length * hiddenSize;
           return { ...cost, bytes: cost.bytes + (cost.chunks > 1 ? Math.min(vectors, spoolBytes(memory)) : 0) };
         },
         async run(models, context, deliver) {
@@ -87,20 +94,22 @@ export function retrievalMeasurement(
           await forward(models, prompts, context, ({ text, isLast }) => {
             for (const { index } of text.sequences) order.push(index);
             const onLayer = async (members: number[], layer: number, hidden: Float32Array): Promise<void> => {
+              const views = [...new Set(members.flatMap((member) => viewsOf(models[member])))];
               const vectors = new Map<Pooling, Float32Array>();
-              for (const pooling of poolings) {
+              for (const pooling of poolingsOf(views)) {
                 const key = `${members[0]} ${layer} ${pooling}`;
                 const pooled = requireFinite(models[members[0]], pool(text, hidden, pooling));
                 if (isLast) vectors.set(pooling, inOrder([...(await spool.take(key)), pooled], order, hiddenSize));
                 else await spool.add(key, pooled);
               }
               if (!isLast) return;
-              const [own, ...others] = await scoreWays(ways, vectors, hiddenSize, context.runtime);
-              for (const record of members.map((member) => records[member])) {
+              const [own, ...others] = await scoreWays(waysOf(views), vectors, hiddenSize, context.runtime);
+              for (const member of members) {
+                const record = records[member];
                 record.hits.push(own.hits);
                 if (own.unstable) record.unstableLayers.push(layer);
-                for (const [index, view] of views.entries()) {
-                  record.views[view] = [...(record.views[view] ?? []), others[index].hits];
+                for (const view of viewsOf(models[member])) {
+                  record.views[view] = [...(record.views[view] ?? []), others[views.indexOf(view)].hits];
                 }
               }
             };

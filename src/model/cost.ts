@@ -10,7 +10,7 @@ import { type Branch, copiesNeeded, countRuns, variantTree } from "./variant-tre
 const MAX_CHUNK_ROWS = 32_768;
 
 /** Node, ONNX Runtime, a tokenizer, and outputs that wait for the garbage collector. */
-const PROCESS_BYTES = 450 * 2 ** 20;
+export const PROCESS_BYTES = 450 * 2 ** 20;
 
 /** The share of free memory that chunks may take. Measures keep their own tables in the rest. */
 const CHUNK_SHARE = 0.6;

@@ -1,7 +1,6 @@
 import { join } from "node:path";
 import { writeWeights } from "../checkpoint/write.js";
 import { writeAtomically } from "../support/files.js";
-import { product } from "../support/lists.js";
 import type { Progress } from "../support/reporter.js";
 import { storedName } from "./layout.js";
 import { isTied, type Model } from "./model.js";
@@ -26,8 +25,4 @@ export async function writeModel(model: Model, directory: string, progress?: Pro
     torch_dtype: dtype,
   };
   await writeAtomically(join(directory, "config.json"), `${JSON.stringify(config, null, 2)}\n`);
-}
-
-export function parameterCount(model: Model): number {
-  return [...model.tensors.values()].reduce((total, tensor) => total + product(tensor.shape), 0);
 }

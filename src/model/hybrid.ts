@@ -79,11 +79,6 @@ export function hybridOf(base: Model, model: Model, taken: readonly Slot[]): Mod
     tensors.set(name, given);
   }
   if (tensors.get(head) === tensors.get(embeddings)) tensors.delete(head);
-  return {
-    name: model.name,
-    config: model.config,
-    architecture: model.architecture,
-    tokenizer: model.tokenizer,
-    tensors,
-  };
+  const { name, config, architecture, tokenizer } = model;
+  return { name, config, architecture, tokenizer, tensors, isHybrid: true };
 }

@@ -6,6 +6,7 @@ import { loadTokenizer } from "../checkpoint/tokenizer/load.js";
 import type { Tokenizer } from "../checkpoint/tokenizer/tokenizer.js";
 import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
+import { product, sum } from "../support/lists.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { type Architecture, architectureOf } from "./architecture.js";
 import { textConfigOf } from "./config.js";
@@ -19,6 +20,8 @@ export interface Model {
   /** One for each slot of the architecture, in their order. Without the head where it is tied to the embeddings. */
   tensors: ReadonlyMap<string, Tensor>;
   tokenizer: Tokenizer;
+  /** Set where some of the tensors come from a base model. */
+  isHybrid?: boolean;
 }
 
 export interface StoredModel extends Model {
@@ -127,6 +130,10 @@ export function isTied(model: Model): boolean {
 /** The matrix that makes the logits, [V, D]. */
 export function headOf(model: Model): Tensor {
   return tensorOf(model, (isTied(model) ? embeddingsName : headName)(model.architecture));
+}
+
+export function parameterCount(model: Pick<Model, "tensors">): number {
+  return sum([...model.tensors.values()].map((tensor) => product(tensor.shape)));
 }
 
 /** Equal for models with equal weights. Reads each tensor once; after that, digests come from a cache. */

@@ -11,8 +11,8 @@ const resultsSchema = z.object({ hub: z.object({ hub: layers, interface: layers,
 /** The hub and interface layers that a finished study found. */
 export async function readLayerRoles(directory: string, reporter?: Reporter): Promise<LayerRoles> {
   const file = join(directory, "results.json");
-  const parsed = (await kindOfPath(file)) === "file" && resultsSchema.safeParse(await readJsonObject(file, 2 ** 29));
-  if (!parsed || !parsed.success) {
+  const parsed = resultsSchema.safeParse((await kindOfPath(file)) === "file" && (await readJsonObject(file, 2 ** 29)));
+  if (!parsed.success) {
     throw new InputError(`${file} is missing or holds no hub. Give --study the --out folder of a finished study.`);
   }
   const { hubFound, ...roles } = parsed.data.hub;

@@ -1,4 +1,5 @@
 // No command writes into a folder that holds someone else's files.
+import { rmSync } from "node:fs";
 import { mkdir, readdir, rename, rm } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { InputError } from "./errors.js";
@@ -40,12 +41,15 @@ export async function publishFolder(directory: string, fill: (temporary: string)
   const temporary = temporaryNameFor(target);
   await mkdir(dirname(target), { recursive: true });
   await mkdir(temporary);
+  const discard = (): void => rmSync(temporary, { recursive: true, force: true });
+  process.once("exit", discard);
   try {
     await fill(temporary);
     if ((await entriesOf(target)).length > 0) throw refusal;
     await rm(target, { recursive: true, force: true });
     await rename(temporary, target);
   } finally {
-    await rm(temporary, { recursive: true, force: true });
+    process.off("exit", discard);
+    discard();
   }
 }

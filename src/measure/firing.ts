@@ -1,0 +1,77 @@
+// How often and how strongly every FFN unit fires on one language's text. All units are kept, so that any choice of
+// neurons can be tracked later without running the model again.
+import { passCost } from "../model/cost.js";
+import { forward } from "../model/forward.js";
+import { requireFinite } from "../model/head.js";
+import { PromptTree, rowsOf } from "../model/packed-text.js";
+import { range, sum } from "../support/lists.js";
+import { defineMeasurement, type Measurement } from "./measurement.js";
+import { type WindowsOf, windowsDigest } from "./windows.js";
+
+export interface FiringRecord {
+  /** The first half of the windows, and the second. */
+  halves: { tokens: number; positive: number[][] }[];
+  /** [layer][unit], like `positive`, which counts the positions where the gate's pre-activation is above zero. */
+  meanActivation: number[][];
+}
+
+const HALVES = 2;
+
+export function firingMeasurement(language: string, windowsOf: WindowsOf): Measurement<FiringRecord> {
+  return defineMeasurement({
+    label: `neurons (${language})`,
+    identity: async (model) => ["firing", windowsDigest(await windowsOf(model))],
+    async prepare(model) {
+      const windows = await windowsOf(model);
+      const prompts = new PromptTree(windows);
+      const { ffnSize, layers } = model.architecture;
+      const halfOf = (window: number): number => Math.floor((HALVES * window) / windows.length);
+      const tokens = range(HALVES).map((half) => sum(windows.map((ids, at) => (halfOf(at) === half ? ids.length : 0))));
+      const table = (): Float64Array[] => layers.map(() => new Float64Array(HALVES * ffnSize));
+      return {
+        cost: (models, memory) => passCost(models, prompts, memory),
+        async run(models, context, deliver) {
+          const totals = models.map(() => ({ positive: table(), activation: table() }));
+          await forward(models, prompts, context, ({ text }) => {
+            // A row that several windows begin with stands for each of them.
+            const uses = range(HALVES).map(() => new Float32Array(text.tokens.length));
+            for (const { index, lastRow } of text.sequences) {
+              for (const row of rowsOf(text, lastRow)) uses[halfOf(index)][row]++;
+            }
+            return {
+              rowWeights({ start, end }) {
+                const values = new Float32Array(HALVES * (end - start));
+                for (const [half, counts] of uses.entries())
+                  values.set(counts.subarray(start, end), half * (end - start));
+                return { values, shape: [HALVES, end - start] };
+              },
+              onBlock(members, layer, _block, output) {
+                for (const member of members) {
+                  addInto(totals[member].positive[layer], output.positiveCounts);
+                  addInto(totals[member].activation[layer], requireFinite(models[member], output.activationSums));
+                }
+              },
+            };
+          });
+          for (const [member, { positive, activation }] of totals.entries()) {
+            await deliver(member, {
+              halves: tokens.map((count, half) => ({
+                tokens: count,
+                positive: positive.map((units) => Array.from(units.subarray(half * ffnSize, (half + 1) * ffnSize))),
+              })),
+              meanActivation: activation.map((sums) =>
+                range(ffnSize).map((unit) =>
+                  Number(((sums[unit] + sums[ffnSize + unit]) / sum(tokens)).toPrecision(7)),
+                ),
+              ),
+            });
+          }
+        },
+      };
+    },
+  });
+}
+
+function addInto(totals: Float64Array, values: Float32Array): void {
+  for (let index = 0; index < totals.length; index++) totals[index] += values[index];
+}

@@ -1,0 +1,49 @@
+// What a reader must know about a result. These come from records, so a result from the store says the same.
+import { groupDrift } from "../stats/drift-groups.js";
+import { formatRanges } from "../support/lists.js";
+import type { DriftRecord, RetrievalRecord, TaskRecord } from "./records.js";
+
+/** Two models from independent random starts lie about √2 of their norm apart. */
+const UNRELATED_DRIFT = 1;
+
+export function taskNotices(name: string, { items, truncated, ...record }: TaskRecord): string[] {
+  const share = (count: number): string => `${count} of ${items.length} items of ${name}`;
+  const notices: string[] = [];
+  if (truncated > 0) notices.push(`${share(truncated)} were too long for the model, and were cut from the left.`);
+  if (record.kind === "choice" && record.spanning > 0) {
+    notices.push(
+      `In ${share(record.spanning)}, a token spans the join of prompt and choice, so the choice was encoded alone. ` +
+        "lm-evaluation-harness scores these differently.",
+    );
+  }
+  return notices;
+}
+
+export function retrievalNotices(modelName: string, { unstableLayers }: RetrievalRecord): string[] {
+  if (unstableLayers.length === 0) return [];
+  return [
+    `In layers ${formatRanges(unstableLayers)} of ${modelName}, the margin's denominator is near zero or negative for ` +
+      "some pairs, so margin accuracy there is unreliable. Compare it with plain cosine.",
+  ];
+}
+
+export function driftNotices(baseName: string, modelName: string, record: DriftRecord): string[] {
+  const notices: string[] = [];
+  const relative = groupDrift(record.matrices, "relative") ?? 0;
+  if (relative > UNRELATED_DRIFT) {
+    notices.push(
+      `${modelName} differs from ${baseName} by ${relative.toFixed(2)} times the size of the weights, about as much ` +
+        "as an unrelated model would. Check that it was trained from this base.",
+    );
+  }
+  if (record.roundingDrift !== null) {
+    notices.push(
+      `${modelName} is stored in a coarser type than ${baseName}. That rounding alone gives a drift of ` +
+        `${record.roundingDrift.toExponential(2)}.`,
+    );
+  }
+  if (record.matrices.some((matrix) => matrix.baseNorm === 0)) {
+    notices.push(`${baseName} has matrices of all zeros, which relative drift leaves out.`);
+  }
+  return notices;
+}
