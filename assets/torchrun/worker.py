@@ -1,0 +1,196 @@
+"""One process of `cptscope train --executor torchrun`.
+
+The TypeScript side owns the tokens, the schedule, the logs and the checkpoints. It sends one JSON command to a line on
+the standard input of rank 0, which passes it to every rank and answers on standard output. The end of that input stops
+all ranks, so that workers do not outlive a killed run.
+"""
+
+import json
+import math
+import os
+import resource
+import sys
+from collections.abc import Iterable
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import transformers
+from safetensors import safe_open
+from safetensors.torch import save_file
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from torch.distributed.tensor import DTensor, distribute_tensor
+
+Message = dict[str, Any]
+
+REPLY_MARK = "cptscope-reply "
+MOMENTS = ("exp_avg", "exp_avg_sq")
+FILE_BYTES = 2 * 2**30
+# Between two commands the other side may be tokenizing billions of tokens.
+COMMAND_TIMEOUT = timedelta(days=7)
+# During a collective, rank 0 may be writing a file to a slow disk.
+COLLECTIVE_TIMEOUT = timedelta(hours=1)
+
+
+def load_model(folder: str) -> Any:
+    """In float32 and with the built-in trainer's arithmetic, which has no dropout."""
+    config = transformers.AutoConfig.from_pretrained(folder)
+    for key, value in config.to_dict().items():
+        if key.endswith(("dropout", "pdrop")) and isinstance(value, float):
+            setattr(config, key, 0.0)
+    # Fused attention leaves out Gemma 2's cap on the scores.
+    attention = "eager" if getattr(config, "attn_logit_softcapping", None) else "sdpa"
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, config=config, dtype=torch.float32, attn_implementation=attention
+    )
+    return model.train()
+
+
+class Worker:
+    def __init__(self, job: Message, device: torch.device) -> None:
+        self.device = device
+        self.clip: float = job["clip"]
+        self.micro_batch: int = job["microBatch"]
+        self.model = load_model(job["model"])
+
+        def parameter(name: str) -> Any:
+            # Versions of transformers differ in what they call GPT-NeoX's head.
+            return self.model.get_output_embeddings().weight if name == job["head"] else self.model.get_parameter(name)
+
+        self.model.requires_grad_(False)
+        for name in job["trained"]:
+            parameter(name).requires_grad_(True)
+        on_gpu = device.type == "cuda"
+        if on_gpu:
+            self.model.gradient_checkpointing_enable(gradient_checkpointing_kwargs={"use_reentrant": False})
+        # Master weights, summed gradients and moments stay float32.
+        precision = MixedPrecisionPolicy(param_dtype=torch.bfloat16 if on_gpu else None, reduce_dtype=torch.float32)
+        mesh = init_device_mesh(device.type, (dist.get_world_size(),))
+        for module in [*self.model.get_submodule(job["layers"]), self.model]:
+            fully_shard(module, mesh=mesh, mp_policy=precision)
+
+        self.trained = {name: parameter(name) for name in job["trained"]}
+        groups = [
+            {
+                "params": [value for value in self.trained.values() if value.ndim > 1],
+                "weight_decay": job["weightDecay"],
+            },
+            {"params": [value for value in self.trained.values() if value.ndim == 1], "weight_decay": 0.0},
+        ]
+        self.optimizer = torch.optim.AdamW(groups, betas=(job["beta1"], job["beta2"]), eps=job["epsilon"])
+
+    def step(self, command: Message) -> Message:
+        windows = torch.tensor(command["windows"], device=self.device)  # [batch, window]
+        ranks = dist.get_world_size()
+        targets = windows[:, 1:].numel()
+        own = windows[dist.get_rank() :: ranks]
+        loss = torch.zeros((), device=self.device)
+        for first in range(0, math.ceil(len(windows) / ranks), self.micro_batch):
+            # Every rank must make every pass, so one that has run out of windows makes it with no weight.
+            ids, weight = (own[first : first + self.micro_batch], 1.0) if first < len(own) else (windows[:1], 0.0)
+            logits = self.model(input_ids=ids, use_cache=False).logits[:, :-1].float()
+            nats = torch.nn.functional.cross_entropy(logits.flatten(0, 1), ids[:, 1:].flatten(), reduction="sum")
+            share = nats * (weight / targets)
+            (share * ranks).backward()  # FSDP averages over ranks
+            loss += share.detach()
+        dist.all_reduce(loss)
+        norm = whole(torch.nn.utils.clip_grad_norm_(self.trained.values(), self.clip))
+        if loss.isfinite() and norm.isfinite():
+            for group in self.optimizer.param_groups:
+                group["lr"] = command["learningRate"]
+            self.optimizer.step()
+        self.optimizer.zero_grad()
+        return {"loss": finite_or_none(loss), "gradientNorm": finite_or_none(norm), "peakMemory": self.peak_memory()}
+
+    def save_weights(self, command: Message) -> Message:
+        write_gathered(self.trained.items(), Path(command["folder"]), "weights")
+        return {}
+
+    def save_optimizer(self, command: Message) -> Message:
+        state = self.optimizer.state
+        moments = ((f"{name}.{kind}", state[value][kind]) for name, value in self.trained.items() for kind in MOMENTS)
+        write_gathered(moments, Path(command["folder"]), "optimizer")
+        return {}
+
+    def restore_optimizer(self, command: Message) -> Message:
+        """The files hold whole tensors, so any number of ranks can read them."""
+        files = [safe_open(path, "pt") for path in Path(command["folder"]).glob("*.safetensors")]
+        file_of = {key: file for file in files for key in file.keys()}
+        for name, value in self.trained.items():
+            self.optimizer.state[value]["step"] = torch.tensor(float(command["step"]))
+            for kind in MOMENTS:
+                moment = file_of[f"{name}.{kind}"].get_tensor(f"{name}.{kind}")
+                self.optimizer.state[value][kind] = distribute_tensor(moment, value.device_mesh, value.placements)
+        return {}
+
+    def peak_memory(self) -> int:
+        if self.device.type == "cuda":
+            return torch.cuda.max_memory_allocated(self.device)
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def whole(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+
+
+def finite_or_none(value: torch.Tensor) -> float | None:
+    return value.item() if value.isfinite() else None
+
+
+def write_gathered(tensors: Iterable[tuple[str, torch.Tensor]], folder: Path, stem: str) -> None:
+    """Every rank takes part. Rank 0 holds one file's tensors at a time."""
+    held: dict[str, torch.Tensor] = {}
+    files = 0
+
+    def flush() -> None:
+        nonlocal files
+        files += 1
+        path = folder / f"{stem}-{files:05}.safetensors"
+        save_file(held, path)
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+        held.clear()
+
+    for name, tensor in tensors:
+        gathered = whole(tensor.detach())
+        if dist.get_rank() == 0:
+            held[name] = gathered.cpu().contiguous()
+            if sum(value.nbytes for value in held.values()) >= FILE_BYTES:
+                flush()
+    if held:
+        flush()
+
+
+def main() -> None:
+    transformers.logging.disable_progress_bar()
+    on_gpu = sys.argv[1] == "cuda"
+    device = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if on_gpu else "cpu")
+    if on_gpu:
+        torch.cuda.set_device(device)
+    dist.init_process_group("nccl" if on_gpu else "gloo", timeout=COLLECTIVE_TIMEOUT)
+    commands = dist.new_group(backend="gloo", timeout=COMMAND_TIMEOUT)
+
+    def receive() -> Message | None:
+        line = [sys.stdin.readline() if dist.get_rank() == 0 else ""]
+        dist.broadcast_object_list(line, src=0, group=commands)
+        return json.loads(line[0]) if line[0].endswith("\n") else None
+
+    def reply(message: Message) -> None:
+        # The other side may remove the files that a command has read as soon as it is answered.
+        dist.barrier(group=commands)
+        if dist.get_rank() == 0:
+            print(f"\n{REPLY_MARK}{json.dumps(message)}", flush=True)
+
+    if job := receive():
+        worker = Worker(job, device)
+        reply({})
+        while command := receive():
+            reply(getattr(worker, command["action"])(command))
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+// Random weights, distributed as transformers initialises them. They are drawn when read, so none is held in memory.
+import { dirname, join } from "node:path";
+import type { Tensor } from "../checkpoint/tensor.js";
+import { checkReadRange, digestOfTensor } from "../checkpoint/tensor-bytes.js";
+import { loadTokenizer } from "../checkpoint/tokenizer/load.js";
+import { resolveModelFolder } from "../hub/models.js";
+import { type Architecture, architectureOf } from "../model/architecture.js";
+import { textConfigOf } from "../model/config.js";
+import { type Slot, slotsOf } from "../model/layout.js";
+import type { Model } from "../model/model.js";
+import { InputError } from "../support/errors.js";
+import { kindOfPath, readJsonObject } from "../support/files.js";
+import type { Reporter } from "../support/reporter.js";
+import { randomFor } from "./seeded.js";
+
+/** Each run of this many values has a generator of its own. */
+const BLOCK_ELEMENTS = 2 ** 16;
+/** Where a config names no `pad_token_id`. */
+const DEFAULT_PADDING_IDS: Record<string, number> = { gemma2: 0, gemma3_text: 0, olmo2: 1, phi3: 32_000 };
+
+interface Scratch {
+  config: string;
+  tokenizer?: string;
+  seed: number;
+}
+
+export async function initialModel(scratch: Scratch, reporter: Reporter): Promise<Model> {
+  const folderOf = async (source: string): Promise<string> =>
+    (await kindOfPath(source)) === "file" ? dirname(source) : resolveModelFolder(source, { reporter, weights: false });
+  const isFile = scratch.config.endsWith(".json") || (await kindOfPath(scratch.config)) === "file";
+  const file = isFile ? scratch.config : join(await folderOf(scratch.config), "config.json");
+  const { quantization_config: _, ...config } = textConfigOf(await readJsonObject(file));
+  const { tied, ...architecture } = architectureOf(config, file);
+  const deviation = config.initializer_range ?? 0.02;
+  if (typeof deviation !== "number" || !(deviation > 0)) {
+    throw new InputError(`${file} has an initializer_range of ${deviation}. Give a positive number, such as 0.02.`);
+  }
+  const tokenizer = await loadTokenizer(await folderOf(scratch.tokenizer ?? file), {
+    config,
+    embeddingRows: architecture.vocabularySize,
+    reporter,
+  });
+  const paddingId =
+    config.pad_token_id === undefined ? DEFAULT_PADDING_IDS[architecture.modelType] : config.pad_token_id;
+  const tensors = slotsOf(architecture)
+    .filter((slot) => !(tied && slot.component === "head"))
+    .map(
+      (slot) => [slot.name, initialTensor(slot, architecture, { deviation, paddingId, seed: scratch.seed })] as const,
+    );
+  return { name: "initial", config, architecture, tensors: new Map(tensors), tokenizer };
+}
+
+function initialTensor(
+  { name, shape, matrix }: Slot,
+  { family, modelType, layers }: Architecture,
+  { deviation, paddingId, seed }: { deviation: number; paddingId: unknown; seed: number },
+): Tensor {
+  const constant = name.endsWith(".bias") || family.norm === "rms-plus-one" ? 0 : 1;
+  // GPT-2 shrinks the matrices that write to the residual stream.
+  const scale = modelType === "gpt2" && matrix === "c_proj" ? deviation / Math.sqrt(2 * layers.length) : deviation;
+  const zeroRow = name === "embed_tokens.weight" && typeof paddingId === "number" ? paddingId : -1;
+  const tensor: Tensor = {
+    shape,
+    dtype: "F32",
+    file: "the initial weights",
+    async read(target: Float32Array, first = 0): Promise<void> {
+      checkReadRange(shape, first, target.length);
+      if (shape.length === 1) return void target.fill(constant);
+      const end = first + target.length;
+      for (let start = first - (first % BLOCK_ELEMENTS); start < end; start += BLOCK_ELEMENTS) {
+        const random = randomFor("weights", seed, name, start);
+        for (let index = start; index < Math.min(start + BLOCK_ELEMENTS, end); index++) {
+          const value = random.normal() * scale;
+          if (index >= first) target[index - first] = Math.floor(index / shape[1]) === zeroRow ? 0 : value;
+        }
+      }
+    },
+    digest: (): Promise<string> => digestOfTensor(tensor),
+  };
+  return tensor;
+}

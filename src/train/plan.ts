@@ -1,0 +1,122 @@
+// Checks a recipe against its model and its text, and settles everything that it left open. Writes nothing.
+import { checkCorpus, corpusDigest } from "../data/corpus.js";
+import { embeddingsName } from "../model/layout.js";
+import { isTied, type Model, openModel } from "../model/model.js";
+import { select } from "../model/selector.js";
+import { readLayerRoles } from "../study/roles.js";
+import { InputError } from "../support/errors.js";
+import { sum } from "../support/lists.js";
+import type { Reporter } from "../support/reporter.js";
+import { initialModel } from "./initial-model.js";
+import { MAX_STEPS, type Settings } from "./recipe.js";
+import { chooseHeldOut } from "./text/held-out.js";
+import { sourcesByLanguage } from "./text/languages.js";
+import { type Mixture, planMixture } from "./text/mixture.js";
+import type { Corpus } from "./text/token-cache.js";
+
+const DEFAULT_WINDOW = 2048;
+const DEFAULT_CHECKPOINTS = 10;
+const MAX_STEP_TOKENS = 2 ** 26;
+
+export interface RunPlan {
+  settings: Settings;
+  /** The base, or the random weights of a run from scratch. */
+  start: Model;
+  /** The names of the tensors to train, in the model's order. */
+  trained: string[];
+  eosId: number;
+  window: number;
+  steps: number;
+  saveEvery: number;
+  languages: { name: string; corpora: Corpus[] }[];
+  mixture: Mixture;
+  heldOut: Map<string, string[]>;
+}
+
+export async function planRun(settings: Settings, reporter: Reporter): Promise<RunPlan> {
+  const sources = await sourcesByLanguage(settings.text);
+  const heldOutSources = await sourcesByLanguage(settings.heldOut);
+  if (sources.size === 0) throw new InputError('"text" names no corpus. Give --text FILE.');
+  for (const source of [...sources.values(), ...heldOutSources.values()].flat())
+    await checkCorpus(source, { reporter });
+
+  const { base, config = "", tokenizer, seed } = settings;
+  const start = base ? await openModel(base, { reporter }) : await initialModel({ config, tokenizer, seed }, reporter);
+  const { eosId, directory } = start.tokenizer;
+  if (eosId === null) {
+    throw new InputError(
+      `The tokenizer in ${directory} has no EOS to put between documents. Name an "eos_token" in tokenizer_config.json.`,
+    );
+  }
+  const trained = await trainedTensors(start, settings, reporter);
+  const window = windowOf(start, settings, reporter);
+  const { steps, mixture } = lengthOf(settings, [...sources.keys()], window, reporter);
+  const saveEvery = Math.min(steps, settings.saveEvery ?? Math.ceil(steps / DEFAULT_CHECKPOINTS));
+
+  const { documents, excluded } = await chooseHeldOut(sources, heldOutSources, settings.heldOutBytes, reporter);
+  const languages: RunPlan["languages"] = [];
+  for (const [name, list] of sources) {
+    const corpora: Corpus[] = [];
+    for (const source of list) {
+      corpora.push({
+        source,
+        digest: await corpusDigest(source, { reporter }),
+        excluded: excluded.get(name) ?? new Set(),
+      });
+    }
+    languages.push({ name, corpora });
+  }
+  return { settings, start, trained, eosId, window, steps, saveEvery, languages, mixture, heldOut: documents };
+}
+
+async function trainedTensors(model: Model, { only, study }: Settings, reporter: Reporter): Promise<string[]> {
+  if (only === undefined) return [...model.tensors.keys()];
+  const slots = select(model.architecture, only, study ? await readLayerRoles(study, reporter) : undefined);
+  if (slots.length === 0) throw new InputError("--only names no tensors. Leave it out to train them all.");
+  const names = new Set(slots.map(({ name }) => (model.tensors.has(name) ? name : embeddingsName(model.architecture))));
+  const ends = ["embeddings", "head"].filter((end) => slots.some((slot) => slot.component === end));
+  if (ends.length === 1 && isTied(model)) {
+    reporter.notice("This model's embeddings and head are one tensor, so training one trains both.");
+  }
+  return [...model.tensors.keys()].filter((name) => names.has(name));
+}
+
+function windowOf({ name, architecture }: Model, { window, batch }: Settings, reporter: Reporter): number {
+  const { maxPositions } = architecture;
+  if (window !== undefined && window > maxPositions) {
+    throw new InputError(`--window is ${window}, but ${name} has ${maxPositions} positions. Choose a shorter window.`);
+  }
+  if (window === undefined && maxPositions < DEFAULT_WINDOW) {
+    reporter.notice(`Windows have ${maxPositions} tokens, not ${DEFAULT_WINDOW}: the model has no more positions.`);
+  }
+  const chosen = window ?? Math.min(DEFAULT_WINDOW, maxPositions);
+  if (batch * chosen > MAX_STEP_TOKENS) {
+    throw new InputError(
+      `${batch} windows of ${chosen} tokens are past the limit of ${MAX_STEP_TOKENS} tokens in a step. Lower --batch.`,
+    );
+  }
+  return chosen;
+}
+
+function lengthOf(
+  settings: Settings,
+  languages: string[],
+  window: number,
+  reporter: Reporter,
+): { steps: number; mixture: Mixture } {
+  const given = settings.phases ?? (settings.mix && [settings.mix]);
+  const phases = given ?? [Object.fromEntries(languages.map((language) => [language, 1]))];
+  if (!given && languages.length > 1) reporter.notice(`${languages.join(", ")} get equal shares. --mix sets others.`);
+  const stepTokens = settings.batch * window;
+  const mixedTokens = sum(phases.flatMap((phase) => Object.values(phase)));
+  if (!settings.steps && !settings.tokens && mixedTokens < stepTokens) {
+    throw new InputError(
+      `The mix has ${mixedTokens} tokens, less than one step of ${stepTokens}. If it is a ratio, add --steps or --tokens.`,
+    );
+  }
+  const steps = settings.steps ?? Math.ceil((settings.tokens ?? mixedTokens) / stepTokens);
+  if (steps > MAX_STEPS) {
+    throw new InputError(`The tokens make ${steps} steps, past the limit of ${MAX_STEPS}. Raise --batch or --window.`);
+  }
+  return { steps, mixture: planMixture(phases, languages, steps * settings.batch) };
+}

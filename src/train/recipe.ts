@@ -1,0 +1,118 @@
+// What a training run is told: the keys of a recipe file, which are also the flags of `train`.
+import { z } from "zod";
+import { runtimeSettings } from "../runtime/runtime-settings.js";
+
+const MAX_LANGUAGES = 256;
+const MAX_SOURCES = 4096;
+const MAX_PHASES = 256;
+export const MAX_STEPS = 1_000_000;
+
+const COUNT_UNITS: Record<string, number> = { "": 1, k: 1e3, m: 1e6, b: 1e9, t: 1e12 };
+
+/** A positive number, or text such as `300M` or `1.5B`. */
+const tokenCount = z.union([z.number(), z.string()]).transform((count, context): number => {
+  const found = /^\s*(\d+(?:\.\d+)?(?:e[+-]?\d+)?)\s*([kmbt]?)\s*$/i.exec(String(count).replaceAll("_", ""));
+  const tokens = found ? Number((Number(found[1]) * COUNT_UNITS[found[2].toLowerCase()]).toPrecision(15)) : 0;
+  if (!(tokens > 0 && tokens <= 1e15)) {
+    context.addIssue({ code: "custom", message: `give a count such as 50000, 300M or 1.5B, not ${count}.` });
+  }
+  return tokens;
+});
+
+export const LANGUAGE_NAME = /^\p{L}[\p{L}\p{N}_-]{0,63}$/u;
+
+const name = z.string().min(1);
+const language = z.string().regex(LANGUAGE_NAME);
+const sourceList = z.union([name, z.array(name).min(1).max(MAX_SOURCES)]);
+
+const texts = z.union([sourceList, z.record(language, sourceList)], {
+  error: "Give a file, a list of FILE or LANG=FILE, or files by language, each named with letters, digits, _ and -",
+});
+
+const mix = z.record(language, tokenCount).refine((shares) => {
+  const { length } = Object.keys(shares);
+  return length >= 1 && length <= MAX_LANGUAGES;
+}, `name from 1 to ${MAX_LANGUAGES} languages, as in { eng: 300M, gle: 1.5B }.`);
+
+/** A recipe gives one key of each pair at most, and a flag for one replaces the file's other. */
+export const ALTERNATIVES = [
+  ["base", "config"],
+  ["steps", "tokens"],
+  ["mix", "phases"],
+] as const;
+
+const share = z.number().min(0).max(1);
+
+export const recipeSchema = z
+  .strictObject({
+    formatVersion: z.literal(1).optional().describe("The version of this file format."),
+    base: name.optional().describe("The model to continue from: a folder, or a Hub name."),
+    config: name.optional().describe("To train from scratch: a config.json, or a folder or Hub model that has one."),
+    tokenizer: name.optional().describe("From scratch: a tokenizer's folder or Hub model. Default: that of config."),
+    text: texts.describe("Training corpora: FILE or LANG=FILE, or files by language."),
+    mix: mix.optional().describe("Tokens of each language, interleaved. With steps or tokens, only the ratio counts."),
+    phases: z.array(mix).min(1).max(MAX_PHASES).optional().describe("Several mixes, trained one after another."),
+    heldOut: texts.optional().describe("Held-out text by language. Default: a slice kept out of the training text."),
+    heldOutBytes: z
+      .int()
+      .min(0)
+      .max(2 ** 24)
+      .default(16_384)
+      .describe("Bytes of held-out text scored in each language at each checkpoint; 0 for none."),
+    only: name.optional().describe("A selector, such as attention@interface: train just these tensors."),
+    study: name.optional().describe("The folder of the study that @hub and @interface come from."),
+    steps: z.int().min(1).max(MAX_STEPS).optional().describe("Optimizer steps."),
+    tokens: tokenCount.optional().describe("A token budget such as 1.5B, in place of steps."),
+    batch: z.int().min(1).max(65_536).default(8).describe("Windows in each step, over all processes."),
+    window: z
+      .int()
+      .min(2)
+      .max(2 ** 20)
+      .optional()
+      .describe("Tokens in a window. Default: 2048, or the model's positions if they are fewer."),
+    lr: z.number().positive().default(1e-4).describe("The peak learning rate."),
+    warmup: share.default(0.1).describe("The share of the steps over which the rate rises, before its cosine decay."),
+    beta1: share.lt(1).default(0.9).describe("AdamW's decay of the mean gradient."),
+    beta2: share.lt(1).default(0.999).describe("AdamW's decay of the mean squared gradient."),
+    epsilon: z.number().positive().default(1e-8).describe("AdamW's epsilon."),
+    weightDecay: z.number().min(0).default(0).describe("AdamW's weight decay. Norms and biases get none."),
+    clip: z.number().positive().default(1).describe("Gradients are scaled down to this norm."),
+    seed: z
+      .int()
+      .min(0)
+      .max(2 ** 32 - 1)
+      .default(0)
+      .describe("Seeds the order of the documents, and weights made from scratch."),
+    saveEvery: z.int().min(1).optional().describe("Steps between checkpoints. Default: a tenth of the steps."),
+    out: name.describe("The folder for checkpoint-N. The same recipe on the same folder resumes."),
+    executor: z.enum(["local", "torchrun"]).default("local").describe("The built-in trainer, or PyTorch's FSDP."),
+    processes: z.int().min(1).max(1024).optional().describe("torchrun: processes on each node. Default: one per GPU."),
+    microBatch: z.int().min(1).optional().describe("torchrun: windows that a process takes at once. Default: 1."),
+    nodes: z.int().min(1).max(4096).optional().describe("torchrun: machines. Default: those of srun, or 1."),
+    nodeRank: z.int().min(0).optional().describe("torchrun: this machine's number, from 0. Default: from srun."),
+    rendezvous: z
+      .string()
+      .regex(/^\w[\w.-]*:[1-9]\d{0,4}$/, "Give HOST:PORT")
+      .optional()
+      .describe("torchrun: HOST:PORT of node 0. Default: from srun."),
+    ...runtimeSettings,
+  })
+  .superRefine((recipe, context) => {
+    const refuse = (message: string): void => context.addIssue({ code: "custom", message });
+    for (const [first, second] of ALTERNATIVES) {
+      if (recipe[first] && recipe[second]) refuse(`"${first}" and "${second}" are both given. Keep one.`);
+    }
+    if (!recipe.base && !recipe.config) refuse("Give --base MODEL, or --config FILE to train from scratch.");
+    if (recipe.tokenizer && !recipe.config) refuse('"tokenizer" goes with "config". A base model brings its own.');
+    if (!(recipe.steps || recipe.tokens || recipe.mix || recipe.phases)) {
+      refuse("Say how long to train, with --steps N or --tokens N.");
+    }
+    for (const key of ["processes", "microBatch", "nodes", "nodeRank", "rendezvous"] as const) {
+      if (recipe[key] !== undefined && recipe.executor !== "torchrun") refuse(`"${key}" needs --executor torchrun.`);
+    }
+  });
+
+export type Recipe = z.input<typeof recipeSchema>;
+
+/** A recipe that has been checked, with its defaults filled in. */
+export type Settings = z.output<typeof recipeSchema>;

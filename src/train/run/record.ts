@@ -1,0 +1,73 @@
+// run.json says what a folder's checkpoints were trained from, so that another recipe cannot continue them.
+import { join } from "node:path";
+import { z } from "zod";
+import { weightsDigest } from "../../model/model.js";
+import { digestOf } from "../../support/digest.js";
+import { InputError } from "../../support/errors.js";
+import { readJsonObject, writeAtomically } from "../../support/files.js";
+import type { RunPlan } from "../plan.js";
+import type { TextUse } from "../text/token-stream.js";
+
+const FILE = "run.json";
+
+const recordSchema = z.object({
+  /** Raise it when the same recipe would give another token stream, schedule or initial model. */
+  formatVersion: z.literal(1),
+  settings: z.record(z.string(), z.union([z.number(), z.string()])),
+  /** Digests of content, so that files may move. The keys are worded for the message that names a change. */
+  content: z.record(z.string(), z.string()),
+  text: z.array(z.object({ language: z.string(), used: z.number(), available: z.number() })),
+});
+
+export type RunIdentity = Pick<z.infer<typeof recordSchema>, "settings" | "content">;
+
+/** All that decides a run's checkpoints, but for the machine. */
+export async function identityOf(plan: RunPlan): Promise<RunIdentity> {
+  const { start, steps, window, saveEvery, languages } = plan;
+  const { batch, lr, warmup, beta1, beta2, epsilon, weightDecay, clip, seed, heldOutBytes, executor } = plan.settings;
+  const optimizer = { lr, warmup, beta1, beta2, epsilon, weightDecay, clip };
+  const weights = plan.settings.base ? await weightsDigest(start) : start.config;
+  const texts = languages.map(({ name, corpora }) => [name, corpora.map((corpus) => corpus.digest)]);
+  const total = steps * batch;
+  return {
+    settings: { steps, batch, window, ...optimizer, seed, saveEvery, heldOutBytes, executor },
+    content: {
+      "the base model": digestOf([weights, start.architecture]),
+      "the tokenizer": start.tokenizer.digest,
+      "the choice of tensors (only)": digestOf(plan.trained),
+      "the training text": digestOf(texts),
+      "the mix of languages": digestOf(plan.mixture.map((phase) => phase.map((windows) => windows / total))),
+      "the held-out text": digestOf([...plan.heldOut]),
+    },
+  };
+}
+
+export async function writeRunRecord(folder: string, identity: RunIdentity, text: TextUse[]): Promise<void> {
+  await writeAtomically(join(folder, FILE), `${JSON.stringify({ formatVersion: 1, ...identity, text }, null, 2)}\n`);
+}
+
+/** Throws unless `folder` holds the run that `identity` describes. */
+export async function readRunRecord(folder: string, identity: RunIdentity): Promise<TextUse[]> {
+  const path = join(folder, FILE);
+  const { data: record } = recordSchema.safeParse(await readJsonObject(path));
+  if (!record) {
+    throw new InputError(`${path} is damaged, or from another version of cptscope. Use that one, or a new --out.`);
+  }
+  const changes = [
+    ...Object.entries(identity.settings).flatMap(([key, value]) =>
+      record.settings[key] === value ? [] : `${key} was ${record.settings[key]} and is now ${value}`,
+    ),
+    ...Object.keys(identity.content).flatMap((key) =>
+      record.content[key] === identity.content[key] ? [] : `${key} has changed`,
+    ),
+  ];
+  if (changes.length > 0) throw anotherRun(folder, changes.join("; "));
+  return record.text;
+}
+
+export function anotherRun(folder: string, change: string): InputError {
+  return new InputError(
+    `${folder} holds the checkpoints of another run: ${change}. Undo that to resume, or choose a new --out. ` +
+      "To train on from one of them, give it as --base.",
+  );
+}

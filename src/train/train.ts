@@ -1,0 +1,127 @@
+import { isDeepStrictEqual } from "node:util";
+import { Runtime } from "../runtime/runtime.js";
+import { codeOf, InputError, messageOf } from "../support/errors.js";
+import { cacheFolder } from "../support/files.js";
+import { checkOutputFolder, claimOutputFolder } from "../support/output-folder.js";
+import { type Reporter, recordNotices } from "../support/reporter.js";
+import { parseUserSettings } from "../support/settings.js";
+import { startLocalExecutor } from "./local-executor.js";
+import { runSteps } from "./loop.js";
+import { planRun, type RunPlan } from "./plan.js";
+import { type Recipe, recipeSchema } from "./recipe.js";
+import { type Outcome, resultOf, type TrainingResult } from "./result.js";
+import {
+  checkDiskSpace,
+  checkpointAt,
+  listCheckpoints,
+  openForResuming,
+  removeLeftovers,
+  removeOlderOptimizerStates,
+  saveInitialModel,
+} from "./run/checkpoints.js";
+import { type Lock, lockFolder } from "./run/lock.js";
+import { readLog } from "./run/log.js";
+import { anotherRun, identityOf, type RunIdentity, readRunRecord, writeRunRecord } from "./run/record.js";
+import { openTokenStream } from "./text/token-stream.js";
+import { startTorchrunExecutor } from "./torchrun/executor.js";
+import { launchWorkers } from "./torchrun/launch.js";
+import { type Cluster, findCluster } from "./torchrun/nodes.js";
+
+export type { TrainingResult };
+
+interface Context {
+  plan: RunPlan;
+  identity: RunIdentity;
+  cluster: Cluster | undefined;
+  runtime: Runtime;
+  reporter: Reporter;
+}
+
+/** Trains as `recipe` says, into `recipe.out`. Called again, it resumes from the newest checkpoint there. */
+export async function train(recipe: Recipe, options: { reporter?: Reporter } = {}): Promise<TrainingResult> {
+  const settings = parseUserSettings(recipeSchema, recipe, "train");
+  const reporter = recordNotices(options.reporter);
+  try {
+    await checkOutputFolder(settings.out, "train");
+    const cluster = settings.executor === "torchrun" ? await findCluster(settings) : undefined;
+    // Under torchrun the device is the workers'; this process only scores the held-out text.
+    const runtime = new Runtime(cluster ? { ...settings, device: "cpu" } : settings);
+    const plan = await planRun(settings, reporter);
+    const context = { plan, identity: await identityOf(plan), cluster, runtime, reporter };
+    const outcome = cluster && cluster.nodeRank > 0 ? await follow(context, cluster) : await lead(context);
+    return await resultOf(plan, outcome, reporter.notices);
+  } catch (error) {
+    if (!["ENOSPC", "EDQUOT", "EFBIG", "EROFS", "EACCES"].includes(codeOf(error) ?? "")) throw error;
+    throw new InputError(
+      `Training has stopped (${messageOf(error)}). It writes to ${settings.out} and ${cacheFolder()}: check their free ` +
+        "space and permissions, then run the same command again. Finished checkpoints are safe.",
+    );
+  }
+}
+
+async function lead(context: Context): Promise<Outcome> {
+  const { out } = context.plan.settings;
+  await claimOutputFolder(out, "train");
+  const lock = await lockFolder(out, context.reporter);
+  try {
+    await removeLeftovers(out);
+    const finished = await finishedRun(context);
+    if (!finished) return await trainToTheEnd(context, lock);
+    await removeOlderOptimizerStates(out);
+    context.reporter.notice(`${out} already holds the whole run.`);
+    return finished;
+  } finally {
+    await lock.release();
+  }
+}
+
+/** Every node but the first only lends its processes, and reads the outcome from the folder that they share. */
+async function follow(context: Context, cluster: Cluster): Promise<Outcome> {
+  const finished = await finishedRun(context);
+  if (finished) return finished;
+  await (await launchWorkers(cluster)).finished();
+  const outcome = await finishedRun(context);
+  if (outcome) return outcome;
+  throw new InputError(
+    `Node 0 stopped before the last step, or does not share ${context.plan.settings.out}. See its log.`,
+  );
+}
+
+async function finishedRun({ plan, identity }: Context): Promise<Outcome | undefined> {
+  const { out } = plan.settings;
+  const newest = (await listCheckpoints(out).catch(() => [])).at(-1);
+  if (!newest) return undefined;
+  const text = await readRunRecord(out, identity);
+  if (newest.step < plan.steps) return undefined;
+  const log = await readLog(checkpointAt(out, plan.steps).directory, plan.steps);
+  return { ...log, text, resumedFrom: plan.steps, trainingSeconds: 0, peakMemory: 0 };
+}
+
+async function trainToTheEnd(context: Context, lock: Lock): Promise<Outcome> {
+  const { plan, identity, cluster, reporter } = context;
+  const { out, base } = plan.settings;
+  const newest = (await listCheckpoints(out)).at(-1);
+  const resumedFrom = newest?.step ?? 0;
+  const log = newest ? await readLog(newest.directory, newest.step) : { steps: [], heldOut: [] };
+  const start = base ? plan.start : await saveInitialModel(plan, newest !== undefined);
+  const { model = start, resumption } = newest ? await openForResuming(newest, start, plan.trained) : {};
+  await removeOlderOptimizerStates(out);
+  await checkDiskSpace(plan, resumedFrom, reporter);
+  if (newest) reporter.notice(`Resuming from ${newest.directory}.`);
+
+  // Before tokenizing, which can take hours, so that a lack of memory shows at once.
+  const executor = cluster
+    ? await startTorchrunExecutor(plan, model, resumption, cluster)
+    : await startLocalExecutor(plan, model, resumption, context);
+  try {
+    const stream = await openTokenStream(plan, reporter);
+    if (!newest) await writeRunRecord(out, identity, stream.text);
+    else if (!isDeepStrictEqual(await readRunRecord(out, identity), stream.text)) {
+      throw anotherRun(out, "the training text now gives another number of tokens");
+    }
+    const trainingSeconds = await runSteps({ ...context, model, executor, stream, log, lock });
+    return { ...log, text: stream.text, resumedFrom, trainingSeconds, peakMemory: executor.peakMemory() };
+  } finally {
+    await executor.close();
+  }
+}
