@@ -36,6 +36,7 @@ function stepInName(name: string): number | undefined {
 }
 
 function candidateAt(source: string, directory: string, name = displayName(source, directory)): Candidate {
+  // A shortened commit may happen to be all digits.
   const isCommit = /^[0-9a-f]{40}$/.test(basename(source)) && basename(source).startsWith(name.slice(-7));
   const step = isCommit ? undefined : stepInName(name);
   const isFinal = step === undefined && FINAL_NAME.test(name.slice(name.indexOf("@") + 1));
@@ -52,7 +53,7 @@ async function expandPattern(source: string, reporter: Reporter): Promise<Candid
   const [repo, pattern] = [source.slice(0, source.indexOf("@")), source.slice(source.indexOf("@") + 1)];
   const literals = pattern.split(/\*+/).map((literal) => literal.replace(/[^\w]/g, "\\$&"));
   const matcher = new RegExp(`^${literals.join(".*")}$`);
-  const revisions = (await listRevisions(repo)).toSorted(byNumbers);
+  const revisions = (await listRevisions(repo, { reporter })).toSorted(byNumbers);
   const candidates: Candidate[] = [];
   for (const revision of revisions.filter((name) => matcher.test(name))) {
     const name = `${repo}@${revision}`;
