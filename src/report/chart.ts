@@ -18,7 +18,7 @@ const GEOMETRY = /^(d|transform|[xy][12]?|c[xy]|width|height)$/;
 
 export function drawChart(chart: Chart, width: number, title: string): Markup {
   const { document } = parseHTML("<html></html>");
-  const layout = { height: 270, marginTop: 26, marginRight: 16, marginBottom: 40, marginLeft: 48 };
+  const layout = { height: 270, marginTop: 26, marginRight: 16, marginBottom: 40, marginLeft: 54 };
   const plot = Plot.plot({ ...layout, ...chart.plot, width, document, figure: false });
   const legend = drawLegend(chart.legend, width - 2 * PADDING);
   const top = PADDING + legend.height + (chart.note ? NOTE_HEIGHT : 0);

@@ -81,7 +81,9 @@ function tickText(value: number, _: number, ticks: number[] = [value]): string {
   return value === 0 ? "0" : text.replaceAll("-", "−");
 }
 
-const NARROWEST_STEP_AXIS = 268;
+/** The left and right margins of a chart together, in pixels. */
+export const SIDE_MARGINS = 70;
+const NARROWEST_STEP_AXIS = 262;
 const BOTTOM_AXIS = { labelAnchor: "center", labelArrow: "none", labelOffset: 34, line: true } as const;
 
 /** Ticks at the steps themselves where their labels fit a phone, and always at whole numbers. */
@@ -97,7 +99,8 @@ export function stepAxis(steps: number[]): Plot.ScaleOptions {
 }
 
 export function layerAxis(layerCount: number, width: number, label = "Layer"): Plot.ScaleOptions {
-  const stride = [1, 2, 4, 5, 10, 20].find((each) => (width - 64) / (layerCount / each) >= 26) ?? 50;
+  const axisWidth = width - SIDE_MARGINS;
+  const stride = [1, 2, 4, 5, 10, 20].find((each) => axisWidth / (layerCount / each) >= 26) ?? 50;
   const ticks = range(layerCount).filter((layer) => layer % stride === 0);
   return { ...BOTTOM_AXIS, label, type: "linear", domain: [-0.5, layerCount - 0.5], ticks, tickFormat: "d" };
 }

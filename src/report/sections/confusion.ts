@@ -15,13 +15,13 @@ const MOST_DRAWN_CLASSES = 12;
 const CELL_WIDTH = 22;
 const CELL_HEIGHT = 19;
 
-export function confusionBlocks({ name, confusion }: TaskDetails): Block[] {
+export function confusionBlocks({ name, confusion }: TaskDetails, note: string | undefined): Block[] {
   if (!confusion) return [];
   const table = confusionTable(name, confusion);
-  return confusion.labels.length > MOST_DRAWN_CLASSES ? [table] : [confusionFigure(name, confusion), table];
+  return confusion.labels.length > MOST_DRAWN_CLASSES ? [table] : [confusionFigure(name, confusion, note), table];
 }
 
-function confusionFigure(task: string, { labels, counts }: Confusion): Figure {
+function confusionFigure(task: string, { labels, counts }: Confusion, note: string | undefined): Figure {
   const variants = Object.keys(counts);
   const classes = range(labels.length);
   const colourAt = colourRamp("greys", [0.04, 0.9]);
@@ -37,7 +37,7 @@ function confusionFigure(task: string, { labels, counts }: Confusion): Figure {
     );
     type Cell = (typeof cells)[number];
     const place = { x: "predicted", y: "truth", fx: "fx", fy: "fy" };
-    const [panelHeight, gap] = [CELL_HEIGHT * labels.length, 48];
+    const [panelHeight, gap] = [CELL_HEIGHT * labels.length, 54];
     return {
       plot: {
         height: 66 + grid.rows * (panelHeight + gap) - gap,
@@ -50,6 +50,7 @@ function confusionFigure(task: string, { labels, counts }: Confusion): Figure {
         marks: [
           Plot.axisX({
             label: "Predicted class",
+            facetAnchor: null,
             labelAnchor: "center",
             tickSize: 0,
             tickPadding: 4,
@@ -69,6 +70,7 @@ function confusionFigure(task: string, { labels, counts }: Confusion): Figure {
         ],
       },
       legend: [{ label: "Share of the true class", from: "0%", to: "100%", colourAt }],
+      note,
     };
   };
   return {

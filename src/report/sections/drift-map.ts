@@ -60,7 +60,7 @@ export function driftMap(results: StudyResults, measure: keyof typeof MEASURES):
         height: 52 + rows.length * ROW_HEIGHT,
         marginTop: 12,
         marginLeft,
-        x: { ...layerAxis(results.layerCount, width - marginLeft + 48), line: false },
+        x: { ...layerAxis(results.layerCount, width - marginLeft / 2), line: false },
         y: { type: "band", domain: rows, label: null, tickSize: 0, padding: 0.06 },
         color: { type: "identity" },
         marks: [

@@ -141,7 +141,7 @@ function correlationBlocks(results: StudyResults): Block[] {
     caption:
       "Pearson’s r, as in the paper’s Tables 3 and 5. Any two rising series correlate, so these are descriptive and " +
       "test nothing. Be wary of an r no larger than that of y with log step, or one that fades in the differences " +
-      "from one checkpoint to the next.",
+      "from one checkpoint to the next (which needs four checkpoints).",
   };
   return tableOf(about, correlations, {
     x: ({ x }) => (x === "hub_drift" ? splitLabel(results, "Hub drift") : (CORRELATED.get(x) ?? x)),

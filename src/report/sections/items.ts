@@ -1,5 +1,6 @@
 import type { StudyResults, TaskDetails } from "../../study/results.js";
 import type { Section } from "../exhibits.js";
+import { noHubNote } from "../marks.js";
 import { html, type Markup, printable } from "../markup.js";
 import { embedJson } from "../page/embed.js";
 import type { BrowserTask } from "../page/script.js";
@@ -7,12 +8,13 @@ import { variantLabel } from "../palette.js";
 import { confusionBlocks } from "./confusion.js";
 import { paragraph, subheading } from "./prose.js";
 
-export function itemsSection({ tasks }: StudyResults): Section {
+export function itemsSection(results: StudyResults): Section {
+  const { tasks } = results;
   const blocks = [
     paragraph(
       "What the final checkpoint and its swaps answered, class by class and item by item, as in the paper’s Appendix\u00a0D.",
     ),
-    ...tasks.flatMap(confusionBlocks),
+    ...tasks.flatMap((task) => confusionBlocks(task, noHubNote(results))),
     subheading("Browse the items"),
     paragraph(
       "The gap is the log-likelihood of a model’s first choice minus that of its second: near 0, it was guessing. " +

@@ -23,6 +23,6 @@ export function listing(title: string, code: string): Markup {
   const words = code
     .trimEnd()
     .split(/(\S+)/)
-    .map((part, index) => (index % 2 === 1 ? html`<span>${part}</span>` : part));
+    .map((part, index) => (index % 2 === 1 ? html`<span class="word">${part}</span>` : part));
   return html`<div class="listing"><h4>${title}</h4><pre tabindex="0"><code>${words}</code></pre></div>`;
 }

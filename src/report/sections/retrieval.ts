@@ -14,6 +14,7 @@ import {
   noHubNote,
   type Point,
   panelGrid,
+  SIDE_MARGINS,
   seriesMarks,
   valueAxis,
 } from "../marks.js";
@@ -181,7 +182,7 @@ function viewsFigure(results: StudyResults, views: RetrievalView[]): Figure {
         marginTop: 44,
         fx: { axis: null, padding: 0.08 },
         fy: { axis: null, paddingInner: 0.22 },
-        x: layerAxis(results.layerCount, 64 + (width - 64) / columns),
+        x: layerAxis(results.layerCount, SIDE_MARGINS + (width - SIDE_MARGINS) / columns),
         y: valueAxis("Accuracy (%)", { zero: true, ticks: 3 }),
         marks: [
           shading.mark,
