@@ -1,12 +1,13 @@
 // Puts a folder's files together as transformers' AutoTokenizer does, and notes where they contradict each other.
 import { InputError } from "../../support/errors.js";
 import { isRecord } from "../../support/files.js";
+import { addedTokens, withDefaultRoles } from "./added-tokens.js";
 import { CLASSES, chooseClass, GENERIC_CLASS, type TokenizerClass } from "./classes.js";
 import { digestOfPipeline } from "./digest.js";
 import { Engine } from "./engine.js";
-import { readSource, type Source } from "./formats.js";
-import { type AddedToken, isByteLevel, modelTokens, type Pipeline } from "./pipeline.js";
-import { readSettings, type Settings, specialToken, tokensWithRoles } from "./settings.js";
+import { readSource } from "./formats.js";
+import { isByteLevel, type Pipeline, type Source } from "./pipeline.js";
+import { readSettings, type Settings } from "./settings.js";
 
 /** What config.json says that bears on the choice of class. */
 export interface ModelHints {
@@ -49,10 +50,11 @@ export async function assemble(
   const named = usableClass(className, source, notices);
   const pipeline = named ? rebuild(source, named, settings) : source.pipeline;
   const roles = withDefaultRoles(settings.roles, named?.roles ?? source.roles ?? {}, pipeline, settings);
-  const added = addedTokens(pipeline, settings, roles, named !== undefined).filter(
+  const added = addedTokens(pipeline, { ...settings, roles }, named).filter(
     // Gemma 3's text models keep the picture token of the larger ones, but have no row for it.
     (token) => hints.modelType !== "gemma3_text" || token.content !== "<image_soft_token>",
   );
+  if (!named && source.matchesAddedTokensRaw) for (const token of added) token.normalized = false;
   const engine = new Engine({ ...pipeline, added_tokens: added }, source.path);
   const digest = digestOfPipeline(engine.pipeline);
   const vocabulary = engine.vocabulary();
@@ -61,9 +63,13 @@ export async function assemble(
   if (size === 0) throw new InputError(`${source.path} holds no tokens. Copy it again from the model.`);
 
   if (named && (await differsFromFile(engine, digest, source))) {
+    const wayOut =
+      chooseClass(GENERIC_CLASS, hints.modelType) === GENERIC_CLASS
+        ? `To follow the file, set "tokenizer_class" to "${GENERIC_CLASS}Fast" in tokenizer_config.json.`
+        : "Check that the model was trained on these ids.";
     notices.push(
       `is rebuilt as a ${className}, as transformers 5 does, and so gives other ids than its vocabulary file alone. ` +
-        "Check that the model was trained on these ids.",
+        wayOut,
     );
   }
   const moved = [...source.pipeline.added_tokens, ...settings.numbered].find(
@@ -121,33 +127,6 @@ function rebuild(source: Source, named: TokenizerClass, settings: Settings): Pip
     post_processor: named.ignoresPostProcessor ? null : post_processor,
     model: { type: "BPE", vocab: model.vocab, merges: model.merges, ...named.modelOptions },
   };
-}
-
-/** A default that is not among the tokens is passed over: the model cannot have a row for it. */
-function withDefaultRoles(
-  roles: Settings["roles"],
-  defaults: Record<string, string>,
-  pipeline: Pipeline,
-  settings: Settings,
-): Settings["roles"] {
-  const known = new Set(modelTokens(pipeline).map(([token]) => token));
-  for (const token of [...pipeline.added_tokens, ...settings.numbered]) known.add(token.content);
-  const usable = Object.entries(defaults).filter(([, token]) => known.has(token));
-  return { ...Object.fromEntries(usable.map(([role, token]) => [role, specialToken(token)])), ...roles };
-}
-
-function addedTokens(pipeline: Pipeline, settings: Settings, roles: Settings["roles"], rebuilt: boolean): AddedToken[] {
-  const byId = (a: AddedToken, b: AddedToken): number => (a.id ?? 0) - (b.id ?? 0);
-  const stored = pipeline.added_tokens.filter((token) => token.id !== undefined);
-  const numbered = settings.added_tokens_decoder
-    ? [...(rebuilt ? [] : stored), ...settings.numbered.toSorted(byId)]
-    : [...new Map([...settings.numbered, ...stored].map((token) => [token.id, token])).values()].sort(byId);
-  const tokens = new Map(numbered.map((token) => [token.content, token]));
-  const unnumbered = pipeline.added_tokens.filter((token) => token.id === undefined);
-  for (const token of [...tokensWithRoles(roles), ...settings.extras, ...unnumbered]) {
-    if (!tokens.has(token.content)) tokens.set(token.content, token);
-  }
-  return [...tokens.values()];
 }
 
 async function differsFromFile(engine: Engine, digest: string, source: Source): Promise<boolean> {

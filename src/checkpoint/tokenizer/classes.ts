@@ -11,6 +11,8 @@ export interface TokenizerClass {
   steps(settings: Pick<Settings, "add_prefix_space" | "legacy">): Steps;
   modelOptions?: Record<string, unknown>;
   ignoresPostProcessor?: boolean;
+  /** Whether named special tokens lose flags such as `lstrip`. */
+  resetsSpecialTokens?: boolean;
 }
 
 const END_OF_TEXT = "<|endoftext|>";
@@ -50,6 +52,7 @@ export const qwen2: TokenizerClass = {
       ],
     },
   }),
+  resetsSpecialTokens: true,
 };
 
 const llama: TokenizerClass = {
@@ -90,7 +93,7 @@ const MODEL_TYPES_BY_CLASS: Record<string, string[]> = {
   GPTNeoXTokenizer: ["gpt_neox", "olmo"],
   Qwen2Tokenizer: ["qwen2", "qwen3"],
   GemmaTokenizer: ["gemma", "gemma2", "gemma3", "gemma3_text"],
-  [GENERIC_CLASS]: ["granite", "ministral", "mistral", "olmo2", "olmo3", "phi3", "smollm3", "stablelm"],
+  [GENERIC_CLASS]: ["granite", "ministral", "mistral", "olmo2", "olmo3", "phi3", "stablelm"],
 };
 
 /** The class that `AutoTokenizer` picks, without `Fast`. */

@@ -1,7 +1,8 @@
 // The only door to Hugging Face's Rust library.
 import { Tokenizer as RustTokenizer } from "tokenizers";
 import { InputError, messageOf } from "../../support/errors.js";
-import { modelTokens, type Pipeline } from "./pipeline.js";
+import { isSoundCharsmap } from "./charsmap.js";
+import { flattenSteps, modelTokens, type Pipeline } from "./pipeline.js";
 
 /** An encoding takes about a hundred bytes for each token, so long lists go in batches. */
 const BATCH_SIZE = 512;
@@ -15,6 +16,10 @@ export class Engine {
     pipeline: Pipeline,
     private readonly path: string,
   ) {
+    const tables = flattenSteps(pipeline.normalizer).filter((step) => step.type === "Precompiled");
+    if (!tables.every((step) => isSoundCharsmap(step.precompiled_charsmap))) {
+      throw this.failure("its table of character replacements is damaged");
+    }
     const added = pipeline.added_tokens.filter((token) => token.content !== "");
     // Dropout would make the ids random.
     const model = { ...pipeline.model, dropout: undefined };

@@ -3,18 +3,9 @@ import { join } from "node:path";
 import { InputError } from "../../support/errors.js";
 import { readJsonObject } from "../../support/files.js";
 import { CLASSES, type TokenizerClass } from "./classes.js";
-import { type Merge, type Pipeline, parseWith, pipelineSchema, vocabularySchema } from "./pipeline.js";
+import { type Merge, parseWith, pipelineSchema, type Source, vocabularySchema } from "./pipeline.js";
+import { readSentencePiece } from "./sentencepiece.js";
 import type { Settings } from "./settings.js";
-
-export interface Source {
-  path: string;
-  /** What the file describes, before any class rebuilds it. */
-  pipeline: Pipeline;
-  /** The special tokens that the file itself names. */
-  roles?: Record<string, string>;
-  /** What a class takes from the file, where that is not `pipeline`. */
-  forClass?(): Pipeline;
-}
 
 export async function readSource(
   directory: string,
@@ -28,6 +19,10 @@ export async function readSource(
   }
   const named = CLASSES.get(className);
   const merges = files.get("merges.txt");
+  const pieces = files.get("tokenizer.model");
+  if (pieces && !(merges && named?.byteLevel)) {
+    return readSentencePiece(pieces, join(directory, "tokenizer.model"), settings);
+  }
   if (!merges || !files.has("vocab.json")) {
     const [found, missing] = merges ? ["merges.txt", "vocab.json"] : ["vocab.json", "merges.txt"];
     throw new InputError(`${directory} has ${found} but no ${missing}. Copy that file, or tokenizer.json, there too.`);
@@ -60,6 +55,7 @@ async function readVocabularyAndMerges(
     }
     merges.push([parts[0], parts[1]]);
   }
+  if (mergeBytes.length === 0) throw new InputError(`${join(directory, "merges.txt")} has no merges. Copy it again.`);
   return {
     path,
     pipeline: { ...steps, added_tokens: [], post_processor: null, model: { type: "BPE", vocab, merges } },

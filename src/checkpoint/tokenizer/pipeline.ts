@@ -58,6 +58,18 @@ export const pipelineSchema = z.object({
 });
 export type Pipeline = z.output<typeof pipelineSchema>;
 
+export interface Source {
+  path: string;
+  /** What the file describes, before any class rebuilds it. */
+  pipeline: Pipeline;
+  /** The special tokens that the file itself names. */
+  roles?: Record<string, string>;
+  /** Whether the added tokens of `pipeline` are found before normalizing, whatever the settings say. */
+  matchesAddedTokensRaw?: boolean;
+  /** What a class takes from the file, where that is not `pipeline`. */
+  forClass?(): Pipeline;
+}
+
 export function parseWith<Value>(schema: z.ZodType<Value>, value: unknown, path: string): Value {
   const result = schema.safeParse(value);
   if (result.success) return result.data;

@@ -36,6 +36,8 @@ export interface Settings extends z.output<typeof optionsSchema> {
   roles: Record<string, AddedToken | null>;
   /** Special tokens without a role. */
   extras: AddedToken[];
+  /** A list of extras, even an empty one, takes the place of a SentencePiece model's control pieces. */
+  listsExtras: boolean;
   /** Tokens that the settings give an id. */
   numbered: AddedToken[];
 }
@@ -50,7 +52,8 @@ export async function readSettings(directory: string, present: ReadonlyMap<strin
     return [present.has(name) ? await readJsonObject(path) : {}, path];
   };
   const [config, configPath] = await read("tokenizer_config.json");
-  const options = parseWith(optionsSchema, config, configPath);
+  const listsExtras = [config.extra_special_tokens, config.additional_special_tokens].some(Array.isArray);
+  const options = { ...parseWith(optionsSchema, config, configPath), listsExtras };
   const named = namedTokens(config, configPath);
   if (options.added_tokens_decoder) {
     const numbered = Object.entries(options.added_tokens_decoder).map(([id, token]) => ({
