@@ -64,10 +64,10 @@ function filledText(row: Row, column: string, place: string): string {
 
 /** CSV cells have no types, so `1` may be an index or a choice's text. */
 function indexOrText(answer: unknown, choices: string[], place: string): unknown {
-  if (typeof answer !== "string" || !/^\s*\d+(\.0+)?\s*$/.test(answer)) return answer;
+  if (typeof answer !== "string" || isBlank(answer) || !Number.isInteger(Number(answer))) return answer;
   const [asIndex, asText] = [Number(answer), choices.indexOf(answer.trim())];
   if (asText < 0 || asText === asIndex) return asIndex;
-  if (asIndex >= choices.length) return asText;
+  if (choices[asIndex] === undefined) return asText;
   throw new InputError(
     `${place}: the answer ${shown(answer)} could be an index or the text of a choice. Use JSON Lines, with a number.`,
   );
@@ -85,7 +85,7 @@ export async function readSib200(location: string, reporter: Reporter): Promise<
     const { rows } = await readTable(file, { columns: ["category", "text"], reporter });
     return examplesOf(file, rows, (row, place) => {
       const label = textIn(row, "category", place);
-      const topic = topics.find((known) => known.toLowerCase() === label.trim().toLowerCase());
+      const topic = topics.find((known) => plainLabel(known) === plainLabel(label));
       if (topic === undefined) {
         throw new InputError(
           `${place}: the category ${shown(label)} is not one of ${topics.join(", ")}. Mend the row.`,
@@ -99,12 +99,16 @@ export async function readSib200(location: string, reporter: Reporter): Promise<
   return { name: "sib200", path, items: await read(path), targetDelimiter: " ", shots };
 }
 
+function plainLabel(label: string): string {
+  return label.normalize("NFKC").trim().toLowerCase();
+}
+
 /** `labels.txt` matters only when it names other topics: the usual seven keep the paper's order. */
 async function topicsIn(folder: string): Promise<string[]> {
   const path = join(folder, "labels.txt");
   if ((await kindOfPath(path)) !== "file") return SIB200_TOPICS;
   const labels = new Set((await readLines(path)).filter((line) => !isBlank(line)).map((line) => line.trim()));
-  return [...labels].every((label) => SIB200_TOPICS.includes(label.toLowerCase())) ? SIB200_TOPICS : [...labels];
+  return [...labels].every((label) => SIB200_TOPICS.includes(plainLabel(label))) ? SIB200_TOPICS : [...labels];
 }
 
 function lettered(options: string[]): string {
@@ -157,7 +161,7 @@ export async function readIrishQa(location: string, reporter: Reporter): Promise
     const optionsColumn = findColumn(columns, ["choices", "options"]);
     const letterColumns = LETTERS.flatMap((letter) => findColumn(columns, [letter]) ?? []);
     return examplesOf(file, rows, (row, place) => {
-      const opening = `${words.context}: ${textIn(row, "context", place)}\n${words.question}: ${filledText(row, "question", place)}\n`;
+      const opening = `${words.context}: ${filledText(row, "context", place)}\n${words.question}: ${filledText(row, "question", place)}\n`;
       const options = optionsColumn
         ? choicesIn(row[optionsColumn], optionsColumn, place)
         : letterColumns.map((column) => textIn(row, column, place));

@@ -29,10 +29,10 @@ export function missingColumns(path: string, wanted: readonly string[], found: r
   );
 }
 
-export const TEXT_COLUMNS = ["text", "sentence", "content", "document"];
+const TEXT_COLUMNS = ["text", "sentence", "content", "document"];
 
 export function textColumnOf(path: string, columns: readonly string[]): string {
-  const column = findColumn(columns, TEXT_COLUMNS) ?? (columns.length === 1 ? columns[0] : undefined);
+  const column = findColumn(columns, TEXT_COLUMNS);
   if (column === undefined) throw missingColumns(path, TEXT_COLUMNS, columns);
   return column;
 }

@@ -8,10 +8,10 @@ import { InputError } from "../support/errors.js";
 import { isRecord, kindOfPath } from "../support/files.js";
 import type { Reporter } from "../support/reporter.js";
 import { type Row, shown, textColumnOf, textIn } from "./columns.js";
-import { extensionOf, formatOf, isNamedAsTable, objectOnLine, stemOf } from "./file-format.js";
+import { extensionOf, formatOf, isNamedAsTable, stemOf } from "./file-format.js";
 import { namedSource } from "./named-source.js";
 import { streamParquet } from "./parquet.js";
-import { parseJsonLine, readTable } from "./table.js";
+import { objectOnLine, parseJsonLine, readTable } from "./table.js";
 import { isBlank, MEBI, streamLines, streamStoredBytes } from "./text-file.js";
 import { readDeclaration } from "./udhr.js";
 
@@ -129,7 +129,7 @@ async function isJsonLines(path: string): Promise<boolean> {
   const filled: string[] = [];
   for await (const lines of streamLines(path)) {
     filled.push(...lines.filter((line) => !isBlank(line)).slice(0, 2));
-    if (filled.length >= 2) return objectOnLine(filled[0]) !== undefined;
+    if (filled.length >= 2) return isRecord(objectOnLine(filled[0]));
   }
   return filled.length === 0;
 }

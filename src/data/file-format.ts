@@ -1,8 +1,8 @@
 import { basename, extname } from "node:path";
-import { isRecord } from "../support/files.js";
+
 import { streamBytes } from "./text-file.js";
 
-export type FileFormat = "parquet" | "json" | "delimited" | "text";
+type FileFormat = "parquet" | "json" | "delimited" | "text";
 
 const FORMAT_OF_EXTENSION = new Map<string, FileFormat>([
   [".parquet", "parquet"],
@@ -48,14 +48,4 @@ export async function formatOf(path: string): Promise<FileFormat> {
   const firstLines = head.split(/[\r\n]+/, 5).map((line) => line.split("\t"));
   const isHeader = (cells: string[]): boolean => cells.length > 1 && cells.some((cell) => /^"?text"?$/i.test(cell));
   return firstLines.some(isHeader) ? "delimited" : "text";
-}
-
-/** The object on a line of JSON Lines, if it holds one. */
-export function objectOnLine(line: string): Record<string, unknown> | undefined {
-  try {
-    const value: unknown = JSON.parse(line);
-    return isRecord(value) ? value : undefined;
-  } catch {
-    return undefined;
-  }
 }

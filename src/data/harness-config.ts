@@ -11,7 +11,7 @@ const textOrList = z.union([z.string(), z.array(z.string())]);
 const unused = z.unknown().optional();
 
 const formatKeys = {
-  doc_to_text: z.string("must be a template or a field name; one context for each choice is not supported"),
+  doc_to_text: z.string("must be set to a template or a field name"),
   doc_to_target: z.union([z.string(), z.int(), z.array(z.string())], "must be a template, a field name or an index"),
   doc_to_choice: textOrList.optional(),
   target_delimiter: z.string().optional(),

@@ -17,6 +17,8 @@ export interface Side {
   name?: string;
   sentences: string[];
   ids?: string[];
+  /** The one split that the rows come from, where that is known. */
+  split?: string;
   declaration?: Declaration;
 }
 
@@ -37,11 +39,11 @@ export async function readSide(source: string, reporter?: Reporter): Promise<Sid
     if (split !== "dev" && split !== "devtest") {
       throw new InputError(`${source}: FLORES+ has the splits dev and devtest. Write flores:${name}:devtest.`);
     }
-    return { ...(await readSide(await fetchFloresPlus(name, split, { reporter }), reporter)), source, name };
+    return { ...(await readSide(await fetchFloresPlus(name, split, { reporter }), reporter)), source, name, split };
   }
   if ((await formatOf(source)) === "text") return { source, sentences: await readLines(source) };
   const { columns, rows } = await readTable(source, { reporter, isHeader: isLabelRow });
-  const sentences = sentencesIn(source, rows, textColumnOf(source, columns));
+  const sentences = sentencesIn(source, rows, columns.length === 1 ? columns[0] : textColumnOf(source, columns));
   const idColumn = findColumn(columns, ID_COLUMNS);
   if (idColumn === undefined) return { source, sentences };
   // FLORES+ counts from 0 again in each split.
@@ -53,7 +55,7 @@ export async function readSide(source: string, reporter?: Reporter): Promise<Sid
     const plain = id.trim().replace(/^0*(\d+)(\.0+)?$/, "$1");
     return splitColumn && splits.size > 1 ? `${rows[index][splitColumn]}/${plain}` : plain;
   });
-  return { source, sentences, ids };
+  return { source, sentences, ids, split: splitColumn && splits.size === 1 ? String(rows[0][splitColumn]) : undefined };
 }
 
 /** Column names are a word or three without sentence punctuation. Tatoeba's exports have none. */
@@ -63,7 +65,7 @@ function isLabelRow(cells: string[]): boolean {
   );
 }
 
-/** Both languages from one table. Columns of ids and numbers are passed over. */
+/** Both languages from one table. Columns of ids, numbers and licences are passed over. */
 export async function readBothSides(path: string, reporter?: Reporter): Promise<[Side, Side]> {
   const twoSources = "Give two sources, one for each language, or one table with a column for each.";
   if (await namedSource(path, ["udhr", "flores"])) throw new InputError(`${path} is one language. ${twoSources}`);
@@ -74,8 +76,11 @@ export async function readBothSides(path: string, reporter?: Reporter): Promise<
   if (rows.length === 0) throw new InputError(`${path} has a header but no rows. Check that this is the right file.`);
   const isNumbers = (column: string): boolean => rows.every((row) => /^[\d\s.]*$/.test(String(row[column] ?? "")));
   const idKeys = ID_COLUMNS.map(columnKey);
+  const isLicence = (column: string): boolean => rows.every((row) => /^CC[- ]?(BY|0)/.test(String(row[column])));
   const columns = (rows === nested ? Object.keys(rows[0]) : table.columns).filter(
-    (column, _, all) => (all.length === 2 || !idKeys.includes(columnKey(column))) && !isNumbers(column),
+    // Beside one other column, `id` is Indonesian.
+    (column, _, all) =>
+      (all.length === 2 || !idKeys.includes(columnKey(column))) && !isNumbers(column) && !isLicence(column),
   );
   if (columns.length !== 2) {
     throw new InputError(`${path} has ${columns.length} columns of text (${shown(columns)}), not 2. ${twoSources}`);

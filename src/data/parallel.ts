@@ -22,6 +22,26 @@ type Pair = [string, string];
 
 const MAX_SENTENCE_CHARACTERS = 100_000;
 
+/** Sentences are kept as written, so what may be a mistake is reported. */
+const ODDITIES: { isOdd: (pair: Pair) => boolean; toleratedShare: number; effect: string }[] = [
+  { isOdd: isUntranslated, toleratedShare: 0.05, effect: "are the same on both sides, which raises accuracy" },
+  {
+    isOdd: (pair) => pair.some((text) => text !== text.trim()),
+    toleratedShare: 0.25,
+    effect: "start or end with white space, which is kept and becomes tokens",
+  },
+  {
+    isOdd: (pair) => pair.some((text) => text.includes("\t")),
+    toleratedShare: 0.25,
+    effect: 'hold tabs. If those separate columns, add a header that names one of them "text"',
+  },
+  {
+    isOdd: (pair) => pair.some((text) => /\uFFFD|(?![\t\n\x85])\p{Cc}/u.test(text)),
+    toleratedShare: 0,
+    effect: "hold control characters or U+FFFD, the marks of an earlier bad conversion",
+  },
+];
+
 /** `sources` is two sources, or one table of two columns. `limit` takes a seeded sample, kept in file order. */
 export async function readParallel(
   sources: string[],
@@ -58,6 +78,9 @@ function align(first: Side, second: Side, reporter: Reporter): Pair[] {
     }
     return pairs;
   }
+  if (first.split && second.split && first.split !== second.split) {
+    throw new InputError(`${label} are the splits ${first.split} and ${second.split}. Use the same split of both.`);
+  }
   if (first.ids && second.ids) {
     const [left, right] = [byId(first.source, first.ids), byId(second.source, second.ids)];
     const pairs = [...left].flatMap(([id, row]): Pair[] => {
@@ -67,6 +90,11 @@ function align(first: Side, second: Side, reporter: Reporter): Pair[] {
     const counts = `${label} have ${left.size} and ${right.size} rows, and ${pairs.length} ids in common`;
     if (pairs.length * 2 < Math.min(left.size, right.size)) {
       throw new InputError(`${counts}. Use the same split of both, or remove the ids to pair the rows by position.`);
+    }
+    if (left.size === right.size && pairs.length === left.size - 1 && left.has("0") !== right.has("0")) {
+      throw new InputError(
+        `${counts}: one seems to count from 0 and the other from 1. Renumber one, or remove the ids.`,
+      );
     }
     if (pairs.length < Math.max(left.size, right.size)) reporter.notice(`${counts}; the rest are left out.`);
     return pairs;
@@ -134,18 +162,11 @@ function noticeOddities(label: string, pairs: Pair[], reporter: Reporter): void 
         `language are repeats, such as ${shown(repeated[0])}. Retrieval cannot tell them apart, which lowers accuracy.`,
     );
   }
-  const untranslated = pairs.filter(isUntranslated).length;
-  if (untranslated * 20 > pairs.length) {
-    reporter.notice(
-      `${label}: ${untranslated} of ${pairs.length} pairs are the same on both sides, which raises accuracy.`,
-    );
+  for (const { isOdd, toleratedShare, effect } of ODDITIES) {
+    const count = pairs.filter(isOdd).length;
+    if (count > toleratedShare * pairs.length)
+      reporter.notice(`${label}: ${count} of ${pairs.length} pairs ${effect}.`);
   }
-  const padded = pairs.filter((pair) => pair.some((text) => text !== text.trim())).length;
-  if (padded * 4 > pairs.length) {
-    reporter.notice(`${label}: ${padded} pairs start or end with white space, which is kept and becomes tokens.`);
-  }
-  const damaged = pairs.filter((pair) => pair.some((text) => text.includes("\uFFFD"))).length;
-  if (damaged > 0) reporter.notice(`${label}: ${damaged} pairs hold U+FFFD, the mark of an earlier bad conversion.`);
 }
 
 /** The part of each path that tells the two apart: `gle_Latn` from `sib200/gle_Latn/test.tsv`, `ga` from `news.ga`. */

@@ -4,7 +4,7 @@ import { isRecord } from "../support/files.js";
 import type { Reporter } from "../support/reporter.js";
 import { columnKey, findColumn, missingColumns, type Row, shown } from "./columns.js";
 import { parseGrid } from "./delimited.js";
-import { formatOf, objectOnLine } from "./file-format.js";
+import { formatOf } from "./file-format.js";
 import { streamParquet } from "./parquet.js";
 import { isBlank, MEBI, readLines } from "./text-file.js";
 
@@ -92,19 +92,27 @@ async function readParquetRows(path: string): Promise<Row[]> {
   return groups.flat();
 }
 
+/** The object on a line, or why there is none. */
+export function objectOnLine(line: string): Row | string {
+  try {
+    const value: unknown = JSON.parse(line);
+    return isRecord(value) ? value : `it holds ${shown(value)}`;
+  } catch (error) {
+    return messageOf(error);
+  }
+}
+
 export function parseJsonLine(path: string, line: string, number: number): Row {
   const row = objectOnLine(line);
-  if (row) return row;
-  throw new InputError(
-    `${path}, line ${number}, is not a JSON object: ${shown(line)}. JSON Lines has one whole object on each line.`,
-  );
+  if (isRecord(row)) return row;
+  throw new InputError(`${path}, line ${number}, is not a JSON object (${row}). Put one whole object on each line.`);
 }
 
 /** JSON Lines, an array of objects, or such an array under a single key, whatever the file's name says. */
 function parseJsonRows(path: string, lines: string[]): Row[] {
   const filled = lines.filter((line) => !isBlank(line));
   if (filled.length === 0) return [];
-  if (filled.length > 1 && objectOnLine(filled[0])) {
+  if (filled.length > 1 && isRecord(objectOnLine(filled[0]))) {
     return lines.flatMap((line, index) => (isBlank(line) ? [] : [parseJsonLine(path, line, index + 1)]));
   }
   let value: unknown;

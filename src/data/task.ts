@@ -11,7 +11,7 @@ import { namedSource } from "./named-source.js";
 import { samplePositions } from "./sample.js";
 import { drawShots } from "./shots.js";
 import type { TaskSource } from "./task-source.js";
-import { MEBI } from "./text-file.js";
+import { isBlank, MEBI } from "./text-file.js";
 
 interface Item {
   /** Position in the task's file, from 0. */
@@ -76,6 +76,7 @@ export async function loadTask(spec: string, options: TaskOptions = {}): Promise
     throw new InputError(`${spec}: the number of shots must be a whole number from 0 to ${MAX_SHOTS}, not ${shots}.`);
   }
   const rows = samplePositions(source.items.length, limit);
+  noticeEmptyPrompts(source, reporter);
   const drawn = await drawShots(source, shots, fixedShots, reporter);
   const { name, targetDelimiter, generation } = source;
   const prompts = rows.map((row): Item => {
@@ -106,6 +107,15 @@ export async function loadTask(spec: string, options: TaskOptions = {}): Promise
     return { ...prompt, continuations: choices.map((choice) => targetDelimiter + choice), choices: [...choices], gold };
   });
   return { kind: "choice", name, shots, items, digest: digestOf([shots, items.map(digestOf)]) };
+}
+
+function noticeEmptyPrompts({ path, items }: TaskSource, reporter: Reporter): void {
+  const blank = items.findIndex(({ text }) => isBlank(text));
+  if (items.length > 1 && items.every(({ text }) => text === items[0].text)) {
+    reporter.notice(`${path}: every item has the same prompt, ${shown(items[0].text)}.`);
+  } else if (blank >= 0) {
+    reporter.notice(`${path}: some items have a blank prompt, first row ${blank + 1}.`);
+  }
 }
 
 async function readSource(spec: string, reporter: Reporter): Promise<TaskSource> {

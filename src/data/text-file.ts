@@ -1,14 +1,15 @@
 // Bytes in, lines out: the one place that knows about gzip, encodings and line ends.
 // Old 8-bit encodings are refused, not guessed: Windows-1252, Windows-1251 and GBK cannot be told apart safely.
 import { createReadStream } from "node:fs";
+import { stat } from "node:fs/promises";
 import { pipeline } from "node:stream";
 import { createGunzip } from "node:zlib";
 import { codeOf, InputError, messageOf } from "../support/errors.js";
-import { kindOfPath } from "../support/files.js";
 
 export const MEBI = 2 ** 20;
 const MAX_LINE_CHARACTERS = 16 * MEBI;
 const MAX_WHOLE_FILE_CHARACTERS = 128 * MEBI;
+const MAX_WHOLE_FILE_LINES = 5_000_000;
 const SNIFFED_BYTES = 16 * 1024;
 const SAVE_AS_UTF8 = 'Save it as UTF-8 ("CSV UTF-8" in Excel), or convert it with "iconv -f ENCODING -t UTF-8".';
 
@@ -26,12 +27,14 @@ const FOREIGN_FORMATS: [signature: string, explanation: string][] = [
   ["version https://git-lfs", 'a Git LFS pointer, not the file itself. Run "git lfs pull" in its folder'],
 ];
 
-export async function requireFile(path: string): Promise<void> {
-  const kind = await kindOfPath(path).catch((error) => {
-    throw unreadable(path, error);
+async function requireFile(path: string): Promise<void> {
+  const found = await stat(path).catch((error) => {
+    const isMissing = ["ENOENT", "ENOTDIR"].includes(codeOf(error) ?? "");
+    throw isMissing ? new InputError(`${path} is missing. Check the path.`) : unreadable(path, error);
   });
-  if (kind === "missing") throw new InputError(`${path} is missing. Check the path.`);
-  if (kind === "folder") throw new InputError(`${path} is a folder. Name a file in it.`);
+  if (found.isDirectory()) throw new InputError(`${path} is a folder. Name a file in it.`);
+  // Every source is opened more than once, and a pipe would lose its start.
+  if (!found.isFile()) throw new InputError(`${path} is a pipe or a device. Save its content to a file first.`);
 }
 
 function unreadable(path: string, error: unknown): InputError {
@@ -92,19 +95,24 @@ function detectEncoding(head: Buffer): string {
   if (head[0] === 0xff && head[1] === 0xfe) return "utf-16le";
   if (head[0] === 0xfe && head[1] === 0xff) return "utf-16be";
   if (!head.includes(0)) return "utf-8";
-  // In UTF-16 every line feed has a zero byte beside it, even where the text is all Chinese.
-  const count = (matches: (first: number, second: number) => boolean): number => {
+  const countUnits = (matches: (first: number, second: number) => boolean): number => {
     let found = 0;
     for (let at = 0; at + 1 < head.length; at += 2) if (matches(head[at], head[at + 1])) found++;
     return found;
   };
+  // A stray zero does not make UTF-16, which is full of control bytes or, if Chinese, far from valid UTF-8.
+  const controls = head.filter((byte) => byte < 0x09).length;
+  const isLower = (byte: number): boolean => byte >= 0x61 && byte <= 0x7a;
+  const isLatinText = countUnits((first, second) => isLower(first) && isLower(second)) > head.length / 5;
+  const isValidUtf8 = !new TextDecoder().decode(head, { stream: true }).includes("\uFFFD");
+  if (isLatinText || (isValidUtf8 && controls < head.length / 30)) return "utf-8";
+  // Spaces and line ends show the byte order, even where the text is all Chinese.
   const isSpace = (byte: number): boolean => byte === 0x0a || byte === 0x0d || byte === 0x20;
-  const little = count((first, second) => isSpace(first) && second === 0);
-  const big = count((first, second) => first === 0 && isSpace(second));
-  const zeros = count((first, second) => first === 0 || second === 0);
-  if (zeros < 3 && little + big === 0) return "utf-8";
-  const leansLittle = little === big ? 2 * count((_, second) => second === 0) >= zeros : little > big;
-  return leansLittle ? "utf-16le" : "utf-16be";
+  const lean =
+    countUnits((first, second) => isSpace(first) && second === 0) -
+      countUnits((first, second) => first === 0 && isSpace(second)) ||
+    countUnits((_, second) => second === 0) - countUnits((first) => first === 0);
+  return lean >= 0 ? "utf-16le" : "utf-16be";
 }
 
 function refuseNonText(path: string, head: Buffer, encoding: string): void {
@@ -113,8 +121,7 @@ function refuseNonText(path: string, head: Buffer, encoding: string): void {
   if (foreign) throw new InputError(`${path} is ${foreign[1]}.`);
   const text = new TextDecoder(encoding).decode(head);
   const controls = [...text].filter((character) => character < "\t").length;
-  const strayZeros = encoding !== "utf-8" && head[0] < 0xfe && head.includes(0x0a) && !/[\n\r ]/.test(text);
-  if (controls > text.length / 100 || strayZeros) {
+  if (controls > text.length / 100) {
     throw new InputError(`${path} is not text in UTF-8 or UTF-16: it holds control bytes. ${SAVE_AS_UTF8}`);
   }
 }
@@ -164,8 +171,6 @@ export async function* streamLines(path: string, maxLine = MAX_LINE_CHARACTERS):
     await bytes.return(undefined);
   }
 }
-
-const MAX_WHOLE_FILE_LINES = 5_000_000;
 
 /** All the lines of a file that has to fit in memory. */
 export async function readLines(path: string, maxCharacters = MAX_WHOLE_FILE_CHARACTERS): Promise<string[]> {

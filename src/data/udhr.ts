@@ -41,7 +41,7 @@ export async function readDeclaration(language: string): Promise<Declaration> {
   for (const part of parseHTML(html).document.querySelectorAll("header, article")) {
     const paragraphs = [...part.querySelectorAll("p")]
       .map((paragraph) => (paragraph.textContent ?? "").replace(/[ \t\r\n]+/g, " ").trim())
-      .filter((text) => text !== "" && !/^\[missing.*\]$/i.test(text));
+      .filter((text) => /\p{L}/u.test(text) && !/^\[missing.*\]$/i.test(text));
     if (paragraphs.length > 0) declaration.set(part.getAttribute("data-number") ?? "preamble", paragraphs);
   }
   if (declaration.size === 0) throw new InputError(`udhr:${language} has no text yet. Choose another language.`);

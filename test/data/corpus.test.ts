@@ -1,3 +1,4 @@
+import { execFileSync } from "node:child_process";
 import { existsSync, readdirSync, readFileSync, readlinkSync, realpathSync } from "node:fs";
 import { gzipSync } from "node:zlib";
 import { describe, expect, test } from "vitest";
@@ -105,10 +106,17 @@ test.each([
   [() => fileOf("a.txt", " \n\n"), /holds no text/],
   [() => folderOf({ "a.png": "" }), /has no .txt/],
   [() => folderOf({ "a.txt": "Fine", "b.jsonl": jsonLines([{ id: 1, body: "x" }]) }), /b.jsonl.*no column "text"/],
+  [() => fileOf("a.jsonl", jsonLines([{ id: "a", text: "b" }, { id: "c" }])), /line 2 has no column "text"/],
   [() => fileOf("a.jsonl", jsonLines([{ text: { a: 1 } }])), /must be text/],
   [() => fileOf("a.parquet", bytesOf("parquet/moscar.parquet").subarray(0, 200)), /not a whole Parquet file/],
   [() => fileOf("a.txt.gz", gzipSync("x".repeat(2 ** 24 + 1))), /line 1, has more than 16777216 characters/],
 ])("checkCorpus refuses bad source %#", (source, message) => expectRefusal(checkCorpus(source()), message));
+
+test.skipIf(process.platform === "win32")("a pipe is refused", async () => {
+  const path = `${folderOf({})}/pipe`;
+  execFileSync("mkfifo", [path]);
+  await expectRefusal(checkCorpus(path), /is a pipe/);
+});
 
 test("the digest follows content, not names", async () => {
   const digest = await corpusDigest(fileOf("a.txt", text));

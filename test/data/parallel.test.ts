@@ -27,6 +27,7 @@ test.each([
   [["en", "ga"], { "en.txt": lines(english), "ga.csv": lines(["Text", ...irish]) }],
   [["English", "Irish"], { "pairs.csv": lines(["Phrases", "English;Irish", ...both(";")]) }],
   [["en", "ga"], { "pairs.csv": lines([",en,ga", ...both(",").map((line, index) => `${index},${line}`)]) }],
+  [["first", "second"], { "gle.txt": lines(both("\t").map((line) => `${line}\tCC-BY 2.0`)) }],
   [["en", "ga"], { "en-ga.tsv": lines(both("\t")) }],
   [["first", "second"], { "export.tsv": lines(both("\t70\t").map((line, index) => `${index}\t${line}`)) }],
   [["en", "ga"], { "a.jsonl": jsonLines(english.map((en, id) => ({ id, translation: { en, ga: irish[id] } }))) }],
@@ -58,6 +59,16 @@ test("a blank side drops the pair, and an unmatched id its row, each with a noti
   });
 });
 
+test.each([
+  [(text) => `${text} `, "white space"],
+  [(text) => `7\t${text}`, "hold tabs"],
+  [(text) => text.replace("á", "\uFFFD"), "bad conversion"],
+])("likely mistake %# is reported", async (spoil, notice) => {
+  expect((await read({ a: lines(english), b: lines(irish.map(spoil)) })).notices).toEqual([
+    expect.stringContaining(notice),
+  ]);
+});
+
 test("repeated and untranslated sentences are kept and reported", async () => {
   const { sentences, notices } = await read({ a: lines(english), b: lines([irish[0], irish[0], english[2]]) });
   expect(sentences[1]).toHaveLength(3);
@@ -74,6 +85,8 @@ test.each([
   [{ a: lines(english), b: Buffer.from(lines(irish), "latin1") }, /line 1, is not valid UTF-8/],
   [{ "a.tsv": tsv(english), "b.tsv": tsv(irish).replace("\n2", "\n0") }, /id "0" in rows 1 and 3/],
   [{ "a.tsv": tsv(english), "b.tsv": tsv(irish).replace(/^\d/gm, "9$&") }, /0 ids in common/],
+  [{ "a.tsv": tsv(english), "b.jsonl": jsonLines(irish.map((text, index) => ({ id: index + 1, text }))) }, /from 0/],
+  [{ "a.csv": "id,split,text\n0,dev,a\n", "b.csv": "id,split,text\n0,devtest,b\n" }, /splits dev and devtest/],
   [{ "a.csv": "en,ga,eu\na,b,c\n" }, /3 columns of text/],
   [{ "a.tsv": tsv(range(20).map((index) => `Line ${index}.`)) }, /holds labels/],
   [{ a: "x".repeat(100_001), b: "y" }, /the limit/],

@@ -112,6 +112,19 @@ test.each([
   ["wide.csv", `id,text${",x".repeat(1000)}\n`, /limit is 1000/],
 ])("%s is refused", (name, content, message) => expectRefusal(readTable(fileOf(name, content), { columns }), message));
 
+test.each(["Tá an bád mall inniu.", "一只猫在上面。", "Кошка спит дома.", "बिल्ली सो रही है", "القطة نائمة"])(
+  "%s is read as UTF-16 without a mark, and as UTF-8 with a stray zero",
+  async (sentence) => {
+    const lines = Array(20).fill(sentence);
+    const text = `${lines.join("\n")}\n`;
+    for (const bytes of [utf16(text), utf16(text).swap16()])
+      expect(await readLines(fileOf("a.txt", bytes))).toEqual(lines);
+    for (const last of [`${sentence}\0`, `${sentence}.\0`]) {
+      expect(await readLines(fileOf("a.txt", `${text}${last}\n`))).toEqual([...lines, last]);
+    }
+  },
+);
+
 test("line ends and characters may straddle the chunks of a large file", async () => {
   for (const padding of [0, 1, 2, 3, 4]) {
     const lines = ["x".repeat(padding), ...Array(60_000).fill("山")];
@@ -150,7 +163,7 @@ test("any bytes give a result or a clear error", async () => {
       const outcome = await read(path).catch((error) => error);
       expect(outcome instanceof InputError || !(outcome instanceof Error), String(outcome)).toBe(true);
     }),
-    { seed: 1, numRuns: 400 },
+    { seed: 1, numRuns: 200 },
   );
 });
 

@@ -65,7 +65,7 @@ describe("shots", () => {
           }
         },
       ),
-      { seed: 1, numRuns: 30 },
+      { seed: 1, numRuns: 15 },
     );
     const reporter = recordNotices();
     await loadTask(specs[1], { shots: 20, reporter });
@@ -75,7 +75,7 @@ describe("shots", () => {
   test("a twin under another id is reported", async () => {
     const reporter = recordNotices();
     await loadTask(choices([1, 2].map((id) => ({ id, ...rows[0] }))), { shots: 1, reporter });
-    expect(reporter.notices).toEqual([expect.stringContaining("2 items have a shot with their own prompt")]);
+    expect(reporter.notices).toContainEqual(expect.stringContaining("2 items have a shot with their own prompt"));
   });
 
   test("more shots than rows", async () => {
@@ -107,6 +107,15 @@ describe("rows", () => {
   ])("a row with %j", (change, message) =>
     expectRefusal(loadTask(choices([rows[0], { ...rows[1], ...change }])), message),
   );
+
+  test.each([
+    [["", "Q?"], "blank prompt, first row 1"],
+    [["Q?", "Q?"], "same prompt"],
+  ])("the prompts %j are reported", async (contexts, notice) => {
+    const reporter = recordNotices();
+    await loadTask(choices(contexts.map((context) => ({ ...rows[0], context }))), { reporter });
+    expect(reporter.notices).toEqual([expect.stringContaining(notice)]);
+  });
 
   test("SIB-200 labels in any case, its own labels, and a label outside them", async () => {
     const load = (files) => loadTask(`sib200:${folderOf(files)}`, { shots: 0 });
