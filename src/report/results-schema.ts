@@ -194,7 +194,8 @@ const shape = z.object({
 export const resultsSchema: z.ZodType<StudyResults> = shape.superRefine((results, context) => {
   for (const [index, { scores, retrieval }] of [results.base, ...results.checkpoints].entries()) {
     const path = index === 0 ? ["base"] : ["checkpoints", index - 1];
-    const unscored = results.outcomes.find(({ id }) => !Object.hasOwn(scores, id));
+    // zod leaves a key named `__proto__` out of its copy.
+    const unscored = results.outcomes.find(({ id }) => id !== "__proto__" && !Object.hasOwn(scores, id));
     if (unscored) context.addIssue({ code: "custom", path, message: `no score for ${JSON.stringify(unscored.id)}` });
     if (retrieval.accuracy.length !== results.layerCount) {
       const message = `retrieval for ${retrieval.accuracy.length} layers, not ${results.layerCount}`;

@@ -43,7 +43,9 @@ export function retrievalSection(results: StudyResults): Section {
       `Retrieval asks, at each layer, how often the nearest sentence in the other language is the translation ` +
         `(${parallel.names.join(" and ")}, ${counted(parallel.pairs, "pair")}). The final checkpoint’s layers are split ` +
         "into a higher cluster, the semantic hub, and a lower one, the interface." +
-        (results.splitHalf ? " The split was made on half of the sentences, and swaps are judged on the rest." : ""),
+        (results.splitHalf
+          ? " The split was made on half of the sentences, and swaps are judged on the rest; the curves here use them all."
+          : ""),
     ),
     hub.hubFound
       ? paragraph(
