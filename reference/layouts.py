@@ -62,8 +62,9 @@ def randomise(model: torch.nn.Module) -> None:
 
 
 def write_bases() -> None:
-    sizes = {"vocab_size": VOCABULARY, "bos_token_id": 0, "eos_token_id": 0}
-    llama = {"hidden_size": 4, "intermediate_size": 7, "num_hidden_layers": 2, "num_attention_heads": 2, **sizes}
+    sizes: dict[str, Any] = {"vocab_size": VOCABULARY, "bos_token_id": 0, "eos_token_id": 0}
+    llama = sizes.copy()
+    llama.update(hidden_size=4, intermediate_size=7, num_hidden_layers=2, num_attention_heads=2)
     configs = {
         "llama": LlamaConfig(**llama, num_key_value_heads=1),
         "tied": LlamaConfig(**{**llama, "num_hidden_layers": 1}, tie_word_embeddings=True),
@@ -100,6 +101,7 @@ def write_torch_files() -> None:
     state["h.0.attn.bias"] = torch.ones(2, 2, dtype=torch.bool)
     torch.save(state, folder / "zip.bin")
     torch.save(state, folder / "protocol4.bin", pickle_protocol=4)
+    # This format names storages by memory address, so its bytes differ from run to run.
     torch.save(state, folder / "legacy.bin", _use_new_zipfile_serialization=False)
     # With the limit lowered, every size and position takes the form that those past 4 GiB take.
     with (
@@ -147,7 +149,7 @@ def write_adapter(name: str, base: str, vocabulary: int, settings: dict[str, Any
         model.resize_token_embeddings(vocabulary, mean_resizing=False)
     adapted = get_peft_model(model, LoraConfig(r=3, lora_alpha=5, **settings)).eval()
     randomise(adapted)
-    adapted.save_pretrained(folder, safe_serialization=name != "rslora")
+    adapted.save_pretrained(str(folder), safe_serialization=name != "rslora")
     tokens = torch.arange(VOCABULARY)[None]
     logits = adapted(tokens).logits
 
