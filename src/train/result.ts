@@ -1,6 +1,5 @@
-import { parameterCount } from "../model/model.js";
-import { tensorOf } from "../model/model.js";
-import { product, sum } from "../support/lists.js";
+import { parameterCount, tensorOf } from "../model/model.js";
+import { sum } from "../support/lists.js";
 import type { RunPlan } from "./plan.js";
 import { initialFolder, listCheckpoints, type SavedCheckpoint } from "./run/checkpoints.js";
 import type { RunLog } from "./run/log.js";
@@ -33,13 +32,14 @@ export type Outcome = RunLog & Effort & { text: TextUse[] };
 
 export async function resultOf(plan: RunPlan, outcome: Outcome, notices: string[]): Promise<TrainingResult> {
   const { out, base = initialFolder(out) } = plan.settings;
-  const count = (names: string[]): number => sum(names.map((name) => product(tensorOf(plan.start, name).shape)));
   return {
     out,
     base,
     checkpoints: await listCheckpoints(out),
-    trainedParameters: count(plan.trained),
-    totalParameters: count([...plan.start.tensors.keys()]),
+    trainedParameters: parameterCount({
+      tensors: new Map(plan.trained.map((name) => [name, tensorOf(plan.start, name)])),
+    }),
+    totalParameters: parameterCount(plan.start),
     tokens: sum(outcome.text.map(({ used }) => used)),
     ...outcome,
     notices,

@@ -1,7 +1,10 @@
 import { resolve } from "node:path";
 import { InputError } from "../../support/errors.js";
 import { kindOfPath } from "../../support/files.js";
-import { LANGUAGE_NAME, type Settings } from "../recipe.js";
+
+export const LANGUAGE_NAME = /^\p{L}[\p{L}\p{N}_-]{0,63}$/u;
+
+type Texts = string | string[] | Record<string, string | string[]>;
 
 /** The language of files that are given without one. */
 const UNNAMED = "text";
@@ -17,7 +20,7 @@ export async function splitLanguage(entry: string, folder = "."): Promise<{ lang
 }
 
 /** Languages are in order of name, so that the order in which they were written does not change a run. */
-export async function sourcesByLanguage(texts: Settings["heldOut"] = []): Promise<Map<string, string[]>> {
+export async function sourcesByLanguage(texts: Texts = []): Promise<Map<string, string[]>> {
   const entries =
     typeof texts === "string" || Array.isArray(texts)
       ? await Promise.all([texts].flat().map((entry) => splitLanguage(entry)))

@@ -1,0 +1,102 @@
+import { execFileSync } from "node:child_process";
+import { once } from "node:events";
+import { chmodSync, readdirSync, writeFileSync } from "node:fs";
+import { createServer } from "node:net";
+import { join } from "node:path";
+import { afterEach, describe, expect, test, vi } from "vitest";
+import { listSeries } from "../../src/checkpoint/series.js";
+import { openModel } from "../../src/model/model.js";
+import { findNodes } from "../../src/train/torchrun/nodes.js";
+import { findPython } from "../../src/train/torchrun/python.js";
+import { train } from "../../src/train/train.js";
+import { scratchFolder } from "../scratch.js";
+import { afterStep, BASE, tinyRecipe } from "./runs.js";
+
+const ON_CPU = { executor: "torchrun", device: "cpu" };
+const TWENTY_STEPS = { steps: 20, saveEvery: 10, batch: 3, weightDecay: 0.1 };
+
+afterEach(() => vi.unstubAllEnvs());
+
+const missing = await findPython("cpu").then(
+  () => undefined,
+  (error) => error.message,
+);
+const isSkipped = missing !== undefined && !process.env.CI;
+if (isSkipped) process.stderr.write(`Skipping the tests that run torchrun. ${missing}\n`);
+
+async function expectSameAsBuiltIn(result, recipe) {
+  const builtIn = await train(tinyRecipe(recipe));
+  const near = (value) => expect.closeTo(value, 3);
+  expect(result.steps).toEqual(
+    builtIn.steps.map((step) => ({ ...step, loss: near(step.loss), gradientNorm: near(step.gradientNorm) })),
+  );
+  // These come from the saved weights, so they show that the shards were gathered rightly.
+  const bitsOf = ({ heldOut }) => heldOut.map(({ bitsPerByte }) => bitsPerByte.gle);
+  expect(bitsOf(result)).toEqual(bitsOf(builtIn).map(near));
+  const { checkpoints } = await listSeries([result.out]);
+  expect(checkpoints.map(({ step }) => step)).toEqual([10, 20]);
+  expect(checkpoints[1].log).toEqual(result.steps);
+  expect(readdirSync(result.out)).toEqual(readdirSync(builtIn.out));
+  return openModel(checkpoints[1].source);
+}
+
+function childrenOf(id) {
+  const rows = execFileSync("ps", ["-A", "-o", "pid=,ppid=,args="], { encoding: "utf8" }).split("\n");
+  const own = rows.map((row) => row.trim().split(/\s+/)).filter(([, parent]) => Number(parent) === id);
+  return own.filter((row) => row.some((word) => word.endsWith("worker.py"))).map(([child]) => Number(child));
+}
+
+describe.skipIf(isSkipped)("two processes on the CPU", { timeout: 300_000 }, () => {
+  test("give the built-in trainer's losses, also when a worker is killed on the way", async () => {
+    const recipe = tinyRecipe({ ...TWENTY_STEPS, ...ON_CPU, processes: 2 });
+    const killWorker = () => process.kill(childrenOf(childrenOf(process.pid)[0])[1], "SIGKILL");
+    await expect(train(recipe, { reporter: afterStep(12, killWorker) })).rejects.toThrow(
+      /worker has stopped.*SIGKILL/s,
+    );
+    const result = await train(recipe);
+    expect(result.resumedFrom).toBe(10);
+    await expectSameAsBuiltIn(result, TWENTY_STEPS);
+  });
+
+  test("as two nodes, train a selection as the built-in trainer does", async () => {
+    const server = createServer().listen(0, "127.0.0.1");
+    await once(server, "listening");
+    const rendezvous = `127.0.0.1:${server.address().port}`;
+    await once(server.close(), "close");
+    const targeted = { ...TWENTY_STEPS, only: "attention@1-2+norms@4" };
+    const recipe = tinyRecipe({ ...targeted, ...ON_CPU, processes: 1, microBatch: 2, nodes: 2, rendezvous });
+    const [first, second] = await Promise.all([0, 1].map((nodeRank) => train({ ...recipe, nodeRank })));
+    expect(second.steps).toEqual(first.steps);
+    const [trained, base] = [await expectSameAsBuiltIn(first, targeted), await openModel(BASE)];
+    for (const [name, tensor] of base.tensors) {
+      const isFrozen = !/^layers\.([12]\.self_attn|4\.\w+layernorm)/.test(name);
+      expect((await tensor.digest()) === (await trained.tensors.get(name).digest()), name).toBe(isFrozen);
+    }
+  });
+});
+
+test("a missing Python or package is named, with what to install", async () => {
+  const python = join(scratchFolder(), "python");
+  vi.stubEnv("CPTSCOPE_PYTHON", python);
+  await expect(train(tinyRecipe(ON_CPU))).rejects.toThrow(/python was not found.*pip install 'torch.*CPTSCOPE_PYTHON/);
+  writeFileSync(python, `#!/bin/sh\necho '{"versions": {"torch": "2.4.1", "safetensors": "0.10"}, "gpus": 0}'\n`);
+  chmodSync(python, 0o755);
+  await expect(train(tinyRecipe(ON_CPU))).rejects.toThrow("has only torch 2.4.1 and no transformers.");
+});
+
+test("nodes are read from srun's variables, and flags win", () => {
+  const step = {
+    SLURM_STEP_NUM_NODES: "4",
+    SLURM_STEP_NUM_TASKS: "4",
+    SLURM_NODEID: "2",
+    SLURM_JOB_ID: "123456",
+    SLURM_STEP_NODELIST: "rack[1-2]-gpu[03,07-09],big1",
+  };
+  expect(findNodes({}, step)).toEqual({ nodes: 4, nodeRank: 2, rendezvous: { host: "rack1-gpu03", port: 23_456 } });
+  expect(findNodes({ rendezvous: "head:99" }, step).rendezvous).toEqual({ host: "head", port: 99 });
+  expect(findNodes({ nodes: 1 }, step)).toEqual({ nodes: 1, nodeRank: 0 });
+  expect(findNodes({}, { SLURM_JOB_NUM_NODES: "4", SLURM_NODEID: "0" })).toEqual({ nodes: 1, nodeRank: 0 });
+  expect(() => findNodes({}, { ...step, SLURM_STEP_NUM_TASKS: "32" })).toThrow("--ntasks-per-node=1");
+  expect(() => findNodes({ nodes: 2 }, {})).toThrow("--node-rank");
+  expect(() => findNodes({ nodes: 2, nodeRank: 1 }, {})).toThrow("--rendezvous");
+});
