@@ -101,7 +101,7 @@ test("a folder with other files is left alone", async () => {
 test("runs that start together on one folder leave it as one run does", async () => {
   const recipe = tinyRecipe();
   const outcomes = await Promise.allSettled([train(recipe), train(recipe), train(recipe)]);
-  for (const { reason } of outcomes) if (reason) expect(reason.message).toContain("Another run is training");
+  for (const { reason } of outcomes) if (reason) expect(reason.message).toContain("Another run is writing");
   expect(outcomes.filter(({ value }) => value?.resumedFrom === 0)).toHaveLength(1);
   expect(filesUnder(recipe.out)).toEqual(filesUnder(unbroken.out));
 });

@@ -1,6 +1,7 @@
 // One run to a folder, across machines that share it. Each run leaves a file of its own and then looks for others', so
 // of two that start together at least one sees the other, and no lock is ever taken from under a live run.
 import { randomBytes } from "node:crypto";
+import { rmSync } from "node:fs";
 import { readdir, readFile, readlink, rm, stat, utimes, writeFile } from "node:fs/promises";
 import { hostname } from "node:os";
 import { join } from "node:path";
@@ -30,13 +31,14 @@ export async function lockFolder(folder: string, reporter: Reporter): Promise<Lo
   );
   const path = join(folder, ownName);
   const heartbeat = setInterval(() => utimes(path, new Date(), new Date()).catch(() => {}), HEARTBEAT_MS).unref();
-  const release = async (): Promise<void> => {
+  const remove = (): void => {
     clearInterval(heartbeat);
-    await rm(path, { force: true });
+    process.off("exit", remove);
+    rmSync(path, { force: true });
   };
-  const inUse = new InputError(
-    `Another run is training into ${folder}. Wait for it, stop it, or choose another --out.`,
-  );
+  // So that a job that is pre-empted and moved to another machine need not wait for this lock to fall silent.
+  process.on("exit", remove);
+  const inUse = new InputError(`Another run is writing to ${folder}. Wait for it, stop it, or choose another --out.`);
 
   const isAlone = async (): Promise<boolean> => {
     for (const name of await readdir(folder)) {
@@ -58,11 +60,11 @@ export async function lockFolder(folder: string, reporter: Reporter): Promise<Lo
       await sleep(Math.random() * 200);
     }
   } catch (error) {
-    await release();
+    remove();
     throw error;
   }
   return {
-    release,
+    release: async () => remove(),
     async confirm(): Promise<void> {
       if ((await kindOfPath(path)) === "missing") throw inUse;
     },

@@ -1,0 +1,9 @@
+# The study of the run that q2.5-zh.train.yaml makes.
+formatVersion: 1
+name: Q2.5-ZH
+base: ./runs/q2.5-en/checkpoint-9537
+checkpoints: ./runs/q2.5-zh
+languages: [eng_Latn, zho_Hans]
+tasks:
+  - sib200:zho_Hans
+out: studies/q2.5-zh
