@@ -1,14 +1,21 @@
 import { streamCorpus } from "../data/corpus.js";
 import type { Reporter } from "../support/reporter.js";
 
-/** The first documents of a corpus, until they hold `maxBytes` of UTF-8. The one that crosses the limit is cut there. */
-export async function readDocuments(
+export function readDocuments(
   source: string,
   { maxBytes, reporter }: { maxBytes: number; reporter?: Reporter },
 ): Promise<string[]> {
+  return firstDocuments(streamCorpus(source, { reporter }), maxBytes);
+}
+
+/** The first documents, until they hold `maxBytes` of UTF-8. The one that crosses the limit is cut there. */
+export async function firstDocuments(
+  batches: AsyncIterable<string[]> | Iterable<string[]>,
+  maxBytes: number,
+): Promise<string[]> {
   const documents: string[] = [];
   let room = maxBytes;
-  for await (const batch of streamCorpus(source, { reporter })) {
+  for await (const batch of batches) {
     for (const document of batch) {
       const bytes = Buffer.byteLength(document);
       if (bytes >= room) {

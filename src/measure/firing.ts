@@ -72,6 +72,10 @@ export function firingMeasurement(language: string, windowsOf: WindowsOf): Measu
   });
 }
 
+export function tokenCount({ halves }: FiringRecord): number {
+  return sum(halves.map((half) => half.tokens));
+}
+
 function addInto(totals: Float64Array, values: Float32Array): void {
   for (let index = 0; index < totals.length; index++) totals[index] += values[index];
 }

@@ -50,7 +50,3 @@ export function unitsByLayer(neurons: readonly Neuron[]): Map<number, number[]> 
   const groups = groupBy(inModelOrder(neurons), ([layer]) => layer);
   return new Map([...groups].map(([layer, own]) => [layer, own.map(([, unit]) => unit)]));
 }
-
-export function tokenCount({ halves }: FiringRecord): number {
-  return sum(halves.map((half) => half.tokens));
-}

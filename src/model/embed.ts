@@ -1,5 +1,6 @@
 import type { Tensor } from "../checkpoint/tensor.js";
 import { groupBy, range } from "../support/lists.js";
+import type { Architecture } from "./architecture.js";
 import { embeddingsName } from "./layout.js";
 import { type Model, tensorOf } from "./model.js";
 
@@ -13,11 +14,15 @@ export async function embed(
   positions: Int32Array,
   output: Float32Array,
 ): Promise<void> {
-  const { family, hiddenSize } = model.architecture;
+  const { family } = model.architecture;
   output.fill(0);
-  const scale = family.scalesEmbeddings ? Math.fround(Math.sqrt(hiddenSize)) : 1;
+  const scale = embeddingScale(model.architecture);
   await addRows(tensorOf(model, embeddingsName(model.architecture)), tokens, scale, output);
   if (family.positions) await addRows(tensorOf(model, `${family.positions}.weight`), positions, 1, output);
+}
+
+export function embeddingScale({ family, hiddenSize }: Architecture): number {
+  return family.scalesEmbeddings ? Math.fround(Math.sqrt(hiddenSize)) : 1;
 }
 
 async function addRows(table: Tensor, indices: Int32Array, scale: number, output: Float32Array): Promise<void> {

@@ -43,8 +43,6 @@ export async function openModel(source: string, options: OpenOptions = {}): Prom
   const config = textConfigOf(checkpoint.config);
   const { tied, ...architecture } = architectureOf(config, checkpoint.configFile);
   const stored = await settleTying(checkpoint, architecture, tied, reporter);
-  // An adapter may bring larger embeddings than the config of its base describes.
-  if (checkpoint.adapter) architecture.vocabularySize = stored.get(embeddingsName(architecture))?.shape[0] ?? 0;
   const tensors = checkTensors(checkpoint, architecture, stored, tied);
   const tokenizer = await loadTokenizer(checkpoint.adapter?.directory ?? checkpoint.directory, {
     fallback: base?.tokenizer ?? (await adapterBaseTokenizer(checkpoint, addBos)),

@@ -1,0 +1,53 @@
+// The commands that work on the weights of a base and a model, and run neither.
+import type { Command } from "commander";
+import { type DriftResult, type DriftSettings, drift, driftSchema } from "../../library/drift.js";
+import { type SwapResult, type SwapSettings, swap, swapSchema } from "../../library/swap.js";
+import { addCommand, type Flags, percent, printResult, reporter, table } from "../command.js";
+import { addFlags, type FlagOptions } from "../flags.js";
+
+const FLAGS: FlagOptions = { omit: ["base", "model"], values: { take: "SELECTOR", only: "SELECTOR" } };
+
+export function addDriftCommand(program: Command): void {
+  const command = addCommand(program, "drift <BASE> <MODEL>", "How far each tensor has moved from the base.", [
+    "drift base run/checkpoint-900",
+    "drift base run/checkpoint-900 --only attention@interface --study my-study",
+  ]);
+  addFlags(command, driftSchema, FLAGS).action(
+    async (base: string, model: string, { json, ...flags }: Flags<DriftSettings>) => {
+      printResult(json, await drift({ ...flags, base, model }, { reporter }), describeDrift);
+    },
+  );
+}
+
+function describeDrift({ layers, ways, orderDependsOnWay, embeddings }: DriftResult): string {
+  const cells = (own: DriftResult["ways"]["weighted"]): string[] =>
+    [own.attention, own.ffn].map((value) => value?.toExponential(3) ?? "-");
+  return [
+    table([
+      ["Layer", "Attention", "FFN"],
+      ...layers.map((own) => [own.layer, ...cells(own)]),
+      ...Object.entries(ways).map(([way, own]) => [`all, ${way}`, ...cells(own)]),
+    ]),
+    ...(orderDependsOnWay ? ["Which of the two drifts more depends on the way of averaging."] : []),
+    ...(embeddings ? [`Embeddings: ${embeddings.meanAbs.toExponential(3)}, and ${embeddings.newRows} new rows.`] : []),
+  ].join("\n");
+}
+
+export function addSwapCommand(program: Command): void {
+  const command = addCommand(program, "swap <BASE> <MODEL>", "Write the model with parts put back from the base.", [
+    "swap base run/checkpoint-900 --take attention@0-14,23+embeddings --out hybrid",
+  ]);
+  addFlags(command, swapSchema, FLAGS).action(
+    async (base: string, model: string, { json, ...flags }: Flags<SwapSettings>) => {
+      printResult(json, await swap({ ...flags, base, model }, { reporter }), describeSwap);
+    },
+  );
+}
+
+function describeSwap({ out, tensors, parameters, parametersFromBase }: SwapResult): string {
+  const sources = Object.values(tensors);
+  return (
+    `Wrote ${out}. From the base: ${sources.filter((source) => source === "base").length} of ${sources.length} ` +
+    `tensors, with ${percent(parametersFromBase / parameters)} of the parameters.`
+  );
+}

@@ -1,0 +1,60 @@
+#!/usr/bin/env node
+import { Command, CommanderError } from "commander";
+import { codeOf, InputError, messageOf } from "../support/errors.js";
+import { VERSION } from "../support/version.js";
+import { printAside } from "./command.js";
+import { addEvalCommand, addNeuronsCommand, addRetrieveCommand } from "./commands/measures.js";
+import { addCompareCommand, addReportCommand } from "./commands/results.js";
+import { addCheckCommand, addStudyCommand } from "./commands/study.js";
+import { addDriftCommand, addSwapCommand } from "./commands/weights.js";
+
+const BAD_INPUT = 2;
+
+const NO_ROOM = "Make room and run the command again: finished work is kept.";
+const NO_ACCESS = "Check the permissions, or choose another place.";
+
+/** Errors of the file system that users can put right. Node's message names the file. */
+const WAYS_OUT: Record<string, string> = {
+  ENOSPC: NO_ROOM,
+  EDQUOT: NO_ROOM,
+  EFBIG: NO_ROOM,
+  EACCES: NO_ACCESS,
+  EPERM: NO_ACCESS,
+  EROFS: NO_ACCESS,
+  ENOTDIR: "A part of that path is a file. Choose another path.",
+  ENAMETOOLONG: "Choose a shorter path.",
+  ELOOP: "Mend the symbolic links on that path.",
+};
+
+// Leaving through `exit` lets half-written folders be removed.
+process.once("SIGINT", () => process.exit(130));
+process.once("SIGTERM", () => process.exit(143));
+process.stdout.on("error", (error) => process.exit(codeOf(error) === "EPIPE" ? 0 : 1));
+
+const program = new Command("cptscope")
+  .description("See what continued pre-training did to a language model. MODEL is a folder, or a Hub name.")
+  .version(VERSION)
+  .exitOverride();
+for (const add of [
+  addStudyCommand,
+  addCheckCommand,
+  addRetrieveCommand,
+  addDriftCommand,
+  addEvalCommand,
+  addNeuronsCommand,
+  addSwapCommand,
+  addCompareCommand,
+  addReportCommand,
+]) {
+  add(program);
+}
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  const wayOut = WAYS_OUT[codeOf(error) ?? ""];
+  if (error instanceof InputError) printAside(`cptscope: ${error.message}`);
+  else if (wayOut) printAside(`cptscope: ${messageOf(error)}. ${wayOut}`);
+  else if (!(error instanceof CommanderError)) throw error;
+  process.exitCode = error instanceof CommanderError && error.exitCode === 0 ? 0 : BAD_INPUT;
+}

@@ -1,0 +1,27 @@
+// The library. Everything exported here keeps working in later releases; nothing else is public.
+export { type DriftResult, type DriftSettings, drift } from "./library/drift.js";
+export { type EvaluateResult, type EvaluateSettings, evaluate } from "./library/evaluate.js";
+export { type NeuronsResult, type NeuronsSettings, neurons } from "./library/neurons.js";
+export { type RetrieveResult, type RetrieveSettings, retrieve } from "./library/retrieve.js";
+export {
+  check,
+  measureShard,
+  report,
+  type StudyOptions,
+  type StudyOutcome,
+  study,
+  type WorkDone,
+} from "./library/study.js";
+export type { CallOptions } from "./library/subject.js";
+export { type SwapResult, type SwapSettings, swap } from "./library/swap.js";
+export { readResults } from "./report/read-results.js";
+export type { CheckResult } from "./study/check.js";
+export { type Comparison, compareStudies as compare } from "./study/compare/compare.js";
+export type { StudyResults } from "./study/results.js";
+export type { Study } from "./study/settings.js";
+export { readStudyFile } from "./study/study-file.js";
+export { InputError } from "./support/errors.js";
+export type { Progress, Reporter } from "./support/reporter.js";
+export type { Recipe } from "./train/recipe.js";
+export { readRecipe } from "./train/recipe-file.js";
+export { type TrainingResult, train } from "./train/train.js";

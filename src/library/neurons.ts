@@ -1,0 +1,55 @@
+import { z } from "zod";
+import { checkCorpus, streamCorpus } from "../data/corpus.js";
+import { type FiringRecord, firingMeasurement, tokenCount } from "../measure/firing.js";
+import { inModelOrder, specificNeurons } from "../measure/lape.js";
+import { measureOne } from "../measure/measurement.js";
+import type { Neuron } from "../measure/records.js";
+import { windowedText } from "../measure/windows.js";
+import { Runtime } from "../runtime/runtime.js";
+import { languageTexts, windowSettings } from "../study/settings.js";
+import { recordNotices } from "../support/reporter.js";
+import { parseUserSettings } from "../support/settings.js";
+import { type CallOptions, openSubject, subjectSettings } from "./subject.js";
+
+export const neuronsSchema = z.strictObject({
+  text: languageTexts
+    .refine((texts) => Object.keys(texts).length > 1, "give two or more languages, as in --text eng=en.txt gle=ga.txt.")
+    .describe("Text in each language, as LANG=FILE."),
+  ...windowSettings,
+  ...subjectSettings,
+});
+
+export type NeuronsSettings = z.input<typeof neuronsSchema>;
+
+export interface NeuronsResult {
+  /** By language, in the model's order. */
+  neurons: Record<string, Neuron[]>;
+  /** How many tokens of each language were used. */
+  tokens: Record<string, number>;
+  notices: string[];
+}
+
+/** Finds language-specific FFN neurons by LAPE. */
+export async function neurons(given: NeuronsSettings, options: CallOptions = {}): Promise<NeuronsResult> {
+  const settings = parseUserSettings(neuronsSchema, given, "neurons");
+  const reporter = recordNotices(options.reporter);
+  const texts = Object.entries(settings.text);
+  for (const [, source] of texts) await checkCorpus(source, { reporter });
+  const model = await openSubject(settings, reporter);
+  const measurements = texts.map(([name, source]) =>
+    firingMeasurement(
+      name,
+      windowedText(name, () => streamCorpus(source, { reporter }), settings, reporter),
+    ),
+  );
+  for (const measurement of measurements) await measurement.prepare(model);
+  const records: FiringRecord[] = [];
+  const runtime = new Runtime(settings);
+  for (const measurement of measurements) records.push(await measureOne(measurement, model, { runtime, reporter }));
+  const found = specificNeurons(records);
+  return {
+    neurons: Object.fromEntries(texts.map(([name], index) => [name, inModelOrder(found[index])])),
+    tokens: Object.fromEntries(texts.map(([name], index) => [name, tokenCount(records[index])])),
+    notices: reporter.notices,
+  };
+}

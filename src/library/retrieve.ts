@@ -1,0 +1,52 @@
+import { z } from "zod";
+import { readParallel } from "../data/parallel.js";
+import { measureOne } from "../measure/measurement.js";
+import { retrievalNotices } from "../measure/notices.js";
+import { retrievalMeasurement } from "../measure/retrieval.js";
+import { Runtime } from "../runtime/runtime.js";
+import { findHub, type HubSplit } from "../stats/hub.js";
+import { retrievalSettings } from "../study/settings.js";
+import { mean } from "../support/lists.js";
+import { recordNotices } from "../support/reporter.js";
+import { parseUserSettings } from "../support/settings.js";
+import { type CallOptions, openSubject, source, subjectSettings } from "./subject.js";
+
+export const retrieveSchema = z.strictObject({
+  parallel: z.array(source).describe("Parallel text: two files, one table of two columns, or udhr:eng udhr:gle."),
+  ...retrievalSettings,
+  ...subjectSettings,
+});
+
+export type RetrieveSettings = z.input<typeof retrieveSchema>;
+
+export interface RetrieveResult extends HubSplit {
+  layers: { layer: number; accuracy: number }[];
+  /** The mean over layers. */
+  accuracy: number;
+  pairs: number;
+  /** Layers where the margin's denominator was near zero or negative. */
+  unstableLayers: number[];
+  addsBos: boolean;
+  notices: string[];
+}
+
+/** How often each layer's sentence vectors find their translation, and the split into hub and interface. */
+export async function retrieve(given: RetrieveSettings, options: CallOptions = {}): Promise<RetrieveResult> {
+  const settings = parseUserSettings(retrieveSchema, given, "retrieve");
+  const reporter = recordNotices(options.reporter);
+  const parallel = await readParallel(settings.parallel, { limit: settings.pairs, reporter });
+  const model = await openSubject(settings, reporter);
+  const runtime = new Runtime(settings);
+  const record = await measureOne(retrievalMeasurement(parallel, settings), model, { runtime, reporter });
+  for (const notice of retrievalNotices(model.name, record)) reporter.notice(notice);
+  const layers = record.hits.map((hits, layer) => ({ layer, accuracy: mean(hits) }));
+  return {
+    layers,
+    accuracy: mean(layers.map(({ accuracy }) => accuracy)),
+    ...findHub(record.hits),
+    pairs: parallel.sentences[0].length,
+    unstableLayers: record.unstableLayers,
+    addsBos: model.tokenizer.addsBos,
+    notices: reporter.notices,
+  };
+}

@@ -1,0 +1,89 @@
+import { randomUUID } from "node:crypto";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { readResults } from "../report/read-results.js";
+import { writeReport } from "../report/write.js";
+import type { CheckResult } from "../study/check.js";
+import type { StudyResults } from "../study/results.js";
+import { type Study, type StudySettings, studySchema } from "../study/settings.js";
+import { StudyRun } from "../study/study-run.js";
+import { watchCheckpoints } from "../study/watch.js";
+import { InputError } from "../support/errors.js";
+import { writeAtomically } from "../support/files.js";
+import { type Reporter, recordNotices, silentReporter } from "../support/reporter.js";
+import { parseUserSettings } from "../support/settings.js";
+import { lockFolder } from "../train/run/lock.js";
+
+/** Measurements that this run computed, and those that it found in the store. */
+export interface WorkDone {
+  computed: number;
+  reused: number;
+}
+
+export interface StudyOutcome extends WorkDone {
+  results: StudyResults;
+  reportPath: string;
+}
+
+export interface StudyOptions {
+  reporter?: Reporter;
+  /** Called when the input has passed its check, before the long work. */
+  onChecked?(found: CheckResult): void;
+  /** Called after each report, of which a watching study writes several. */
+  onReport?(outcome: StudyOutcome): void;
+  /** Ends a watching study while it waits. */
+  signal?: AbortSignal;
+}
+
+/** Measures what the study's folder lacks, and writes `results.json`, the tables and the report there. */
+export async function study(given: Study, options: StudyOptions = {}): Promise<StudyOutcome> {
+  const settings = parseUserSettings(studySchema, given, "study");
+  if (settings.shard) throw new InputError("A shard writes no report. Call measureShard, or leave shard out.");
+  const reporter = recordNotices(options.reporter);
+  const once = async (): Promise<StudyOutcome> => {
+    const run = await StudyRun.open(settings, reporter);
+    options.onChecked?.(run.found);
+    await run.measure();
+    const results = await run.results();
+    const outcome = { results, reportPath: await publish(results, settings, reporter), ...run.workbench.counts };
+    options.onReport?.(outcome);
+    return outcome;
+  };
+  return settings.watch ? watchCheckpoints(settings, once, reporter, options.signal) : once();
+}
+
+/** Measures the part of a study that `shard` names. `study` on the same folder then only writes the report. */
+export async function measureShard(given: Study & { shard: string }, options: StudyOptions = {}): Promise<WorkDone> {
+  const settings = parseUserSettings(studySchema, given, "study");
+  const [index, count] = given.shard.split("/").map(Number);
+  const run = await StudyRun.open(settings, recordNotices(options.reporter));
+  options.onChecked?.(run.found);
+  await run.measure({ index, count });
+  return run.workbench.counts;
+}
+
+/** Reads the data and the models' headers, and writes nothing. Throws an `InputError` that lists every problem. */
+export async function check(
+  given: Omit<Study, "out"> & { out?: string },
+  { reporter = silentReporter }: { reporter?: Reporter } = {},
+): Promise<CheckResult & { notices: string[] }> {
+  const out = given.out ?? join(tmpdir(), randomUUID());
+  const run = await StudyRun.open(parseUserSettings(studySchema, { ...given, out }, "check"), reporter);
+  return { ...run.found, notices: run.notices };
+}
+
+/** Writes the report, the figures and the tables again from a study's `results.json`. Gives the report's path. */
+export async function report(directory: string): Promise<string> {
+  return writeReport(await readResults(directory), directory);
+}
+
+/** One run at a time, so that the files of two runs with different settings are never mixed. */
+async function publish(results: StudyResults, { out }: StudySettings, reporter: Reporter): Promise<string> {
+  const lock = await lockFolder(out, reporter);
+  try {
+    await writeAtomically(join(out, "results.json"), `${JSON.stringify(results)}\n`);
+    return await writeReport(results, out);
+  } finally {
+    await lock.release();
+  }
+}

@@ -1,0 +1,52 @@
+// The measurements that a study takes of its models, each made once from the study's data.
+import { driftMeasurement } from "../measure/drift.js";
+import { type FiringRecord, firingMeasurement } from "../measure/firing.js";
+import { lossMeasurement } from "../measure/loss.js";
+import type { Measurement } from "../measure/measurement.js";
+import type { DriftRecord, LossRecord, RetrievalRecord, TaskRecord } from "../measure/records.js";
+import { RETRIEVAL_VIEWS, retrievalMeasurement } from "../measure/retrieval.js";
+import { taskMeasurement } from "../measure/tasks.js";
+import type { StudySettings } from "./settings.js";
+import type { StudyData } from "./study-data.js";
+import type { StudyModels } from "./study-models.js";
+
+export interface Instruments {
+  retrieval: Measurement<RetrievalRecord>;
+  drift: Measurement<DriftRecord>;
+  /** By task name. */
+  tasks: Map<string, Measurement<TaskRecord>>;
+  /** By language. */
+  loss: Map<string, Measurement<LossRecord>>;
+  /** By language. Empty where there are too few languages to find neurons. */
+  firing: Map<string, Measurement<FiringRecord>>;
+}
+
+/** A study whose input has passed every check. */
+export interface OpenStudy extends StudyModels, StudyData {
+  settings: StudySettings;
+  instruments: Instruments;
+}
+
+export function instrumentsFor(settings: StudySettings, { base }: StudyModels, data: StudyData): Instruments {
+  const scored = data.languages.filter(({ lossDocuments }) => lossDocuments.length > 0);
+  const compared = data.languages.length > 1 ? data.languages : [];
+  const { window } = settings;
+  return {
+    retrieval: retrievalMeasurement(data.parallel, settings, (model) =>
+      model.isHybrid ? ["centred"] : RETRIEVAL_VIEWS,
+    ),
+    drift: driftMeasurement(base),
+    tasks: new Map(data.tasks.map((task) => [task.name, taskMeasurement(task)])),
+    loss: new Map(
+      scored.map(({ name, lossDocuments }) => [
+        name,
+        lossMeasurement(lossDocuments, { window, label: `loss (${name})` }),
+      ]),
+    ),
+    firing: new Map(compared.map(({ name, windows }) => [name, firingMeasurement(name, windows)])),
+  };
+}
+
+export function finalOf({ checkpoints }: StudyModels): StudyModels["checkpoints"][number] {
+  return checkpoints[checkpoints.length - 1];
+}

@@ -1,0 +1,46 @@
+// One file for each finished measurement, named by a digest of all that it depends on and written by rename.
+// Runs that share the folder, on one machine or many, need no lock: at worst two compute the same file.
+import { readFile } from "node:fs/promises";
+import { join } from "node:path";
+import { digestOf } from "../support/digest.js";
+import { codeOf } from "../support/errors.js";
+import { isRecord, writeAtomically } from "../support/files.js";
+import type { Reporter } from "../support/reporter.js";
+
+const STORE_FORMAT_VERSION = 1;
+
+export class Store {
+  constructor(
+    private readonly directory: string,
+    private readonly reporter: Reporter,
+  ) {}
+
+  /** Undefined if the result is not there, or is damaged. */
+  async read(key: string): Promise<unknown> {
+    let entry: unknown;
+    try {
+      entry = JSON.parse(await readFile(this.pathOf(key), "utf8"));
+    } catch (error) {
+      if (codeOf(error) === "ENOENT") return undefined;
+      if (!(error instanceof SyntaxError)) throw error;
+    }
+    if (isRecord(entry) && entry.checksum === checksumOf(key, entry.result)) return entry.result;
+    this.reporter.notice(`${this.pathOf(key)} is damaged, and is measured again.`);
+    return undefined;
+  }
+
+  /** `label` is only for people who look into the file. */
+  async write(key: string, label: string, result: unknown): Promise<void> {
+    const entry = { formatVersion: STORE_FORMAT_VERSION, label, checksum: checksumOf(key, result), result };
+    await writeAtomically(this.pathOf(key), JSON.stringify(entry));
+  }
+
+  private pathOf(key: string): string {
+    return join(this.directory, key.slice(0, 2), `${key}.json`);
+  }
+}
+
+/** Covers the key too, so that a file copied under another's name is not believed. */
+function checksumOf(key: string, result: unknown): string {
+  return digestOf([STORE_FORMAT_VERSION, key, result]);
+}
