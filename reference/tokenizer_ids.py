@@ -20,7 +20,7 @@ from typing import Any
 
 import sentencepiece
 from huggingface_hub import hf_hub_download
-from sentencepiece import sentencepiece_model_pb2
+from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import AutoTokenizer
 
@@ -63,7 +63,7 @@ def train_pieces(lines: list[str], size: int, **options: Any) -> bytes:
 
 def append_pieces(base: bytes, donor: bytes) -> bytes:
     """Extends a vocabulary in the usual way: the donor's new pieces go at the end, with score 0."""
-    model, other = (sentencepiece_model_pb2.ModelProto.FromString(content) for content in (base, donor))
+    model, other = (ModelProto.FromString(content) for content in (base, donor))
     known = {piece.piece for piece in model.pieces}
     for piece in other.pieces:
         if piece.piece not in known:
@@ -81,7 +81,7 @@ def write_piece_models(folder: Path, lines: list[str], size: int) -> None:
         rules = Path(scratch, "rules.tsv")
         rules.write_text("FB01\t66 69\nFF21\t41\nFF0C\t2C\n")
         unigram = train_pieces(lines, size, character_coverage=0.995, normalization_rule_tsv=str(rules))
-    without_path = sentencepiece_model_pb2.ModelProto.FromString(unigram)
+    without_path = ModelProto.FromString(unigram)
     without_path.normalizer_spec.ClearField("normalization_rule_tsv")
     for name, content in {
         "bpe": bpe,

@@ -68,8 +68,8 @@ describe("notices", () => {
 
   test.each([
     ["json, Qwen2 imposed", /rebuilt as a Qwen2Tokenizer/],
-    ["pieces, appended", /rebuilt as a LlamaTokenizer.*PreTrainedTokenizerFast/],
-    ["pieces, Unigram as Llama", /rebuilt as a LlamaTokenizer/],
+    ["pieces, appended, Mistral", /appended pieces of equal score/],
+    ["pieces, Unigram as Llama", /rebuilt as a LlamaTokenizer.*PreTrainedTokenizerFast/],
     ["json, BOS only in settings", /add_bos_token: true .* the opposite/],
     ["json, Llama 2, BOS off in settings", /add_bos_token: false .* the opposite/],
     ["pieces, BOS not set", /does not say whether text starts with BOS/],

@@ -80,6 +80,8 @@ describe("damaged files", () => {
     return Buffer.concat([fixture("bpe.model"), Buffer.from([10, ...length(piece.length), ...piece])]);
   };
   const json = JSON.parse(fixture("bytes.json"));
+  const single = [{ SpecialToken: { id: "<s>" } }, { Sequence: { id: "A" } }];
+  const template = { type: "TemplateProcessing", single, special_tokens: {} };
   const addsId = (id) => ({ type: "BertProcessing", sep: ["a", id], cls: ["a", id] });
 
   test.each([
@@ -97,6 +99,9 @@ describe("damaged files", () => {
     [{ "tokenizer.json": { ...json, normalizer: { type: "Future" } } }, /not a working tokenizer/],
     [{ "tokenizer.json": { ...json, normalizer: { type: "Precompiled" } } }, /replacements is damaged/],
     [{ "tokenizer.json": { ...json, post_processor: addsId(999) } }, /adds id 999 .* only 400 tokens/],
+    [{ "tokenizer.json": { ...json, post_processor: template } }, /adds <s> but gives it no id/],
+    [{ "tokenizer.json": { ...json, decoder: { type: "Strip", content: " ", start: 1, stop: 1 } } }, /strips the ends/],
+    [{ "tokenizer.json": { model: { vocab: { a: 0 }, merges: ["a a"] } } }, /merge \["a","a"\] gives no token/],
     [{ ...plainFiles, "tokenizer_config.json": { add_bos_token: "yes" } }, /tokenizer_config.json .*add_bos_token/],
     [{ "vocab.json": "vocab.json" }, /has vocab.json but no merges.txt/],
     [{ ...mergeFiles, "config.json": { model_type: "llama" } }, /do not say how text is split/],

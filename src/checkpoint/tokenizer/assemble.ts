@@ -7,6 +7,7 @@ import { digestOfPipeline } from "./digest.js";
 import { Engine } from "./engine.js";
 import { readSource } from "./formats.js";
 import { isByteLevel, type Pipeline, type Source } from "./pipeline.js";
+import { type Surroundings, surroundingsOf } from "./post-processor.js";
 import { readSettings, type Settings } from "./settings.js";
 
 /** What config.json says that bears on the choice of class. */
@@ -15,16 +16,13 @@ export interface ModelHints {
   tokenizerClass?: string;
 }
 
-export interface Assembly {
+export interface Assembly extends Surroundings {
   engine: Engine;
   digest: string;
   vocabulary: ReadonlyMap<string, number>;
   size: number;
   bosId?: number;
   eosId?: number;
-  /** The special tokens around a sentence. */
-  before: number[];
-  after: number[];
   /** Each continues "The tokenizer in FOLDER". */
   notices: string[];
 }
@@ -72,6 +70,13 @@ export async function assemble(
         wayOut,
     );
   }
+  // The first merge of any trained model has the score 0.
+  if ((source.unrankedPieces ?? 0) > 1) {
+    notices.push(
+      "has appended pieces of equal score. Its ids are those of transformers 5; SentencePiece itself splits some " +
+        "words differently. Check which of them the model was trained with.",
+    );
+  }
   const moved = [...source.pipeline.added_tokens, ...settings.numbered].find(
     ({ content, id }) => id !== undefined && (vocabulary.get(content) ?? id) !== id,
   );
@@ -89,7 +94,7 @@ export async function assemble(
     after: settings.add_eos_token && eosId !== undefined ? [eosId] : [],
   };
   const hasJson = files.has("tokenizer.json");
-  const around = hasJson ? await tokensAround(engine, size, source.path) : asked;
+  const around = hasJson ? surroundingsOf(pipeline.post_processor, size, source.path) : asked;
   for (const [key, side] of [["add_bos_token", "before"] as const, ["add_eos_token", "after"] as const]) {
     if (typeof settings[key] !== "boolean" || asked[side].length > 0 === around[side].length > 0) continue;
     notices.push(
@@ -145,13 +150,4 @@ function ignoredSettings(settings: Settings): string[] {
       ? ["sets split_special_tokens, which is ignored: a special token spelled out in a text stays one token."]
       : []),
   ];
-}
-
-async function tokensAround(engine: Engine, size: number, path: string): Promise<Pick<Assembly, "before" | "after">> {
-  const around = await engine.tokensAround([...PROBES, engine.tokenOf(size - 1) ?? ""].join(" "));
-  const outside = [...around.before, ...around.after].find((id) => id >= size);
-  if (outside !== undefined) {
-    throw new InputError(`${path} adds id ${outside} to each text but has only ${size} tokens. Mend "post_processor".`);
-  }
-  return around;
 }

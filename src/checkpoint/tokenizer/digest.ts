@@ -10,7 +10,8 @@ export function digestOfPipeline(pipeline: Pipeline): string {
   const setOptions = Object.entries(options).filter(([, value]) => value !== null && value !== false && value !== "");
   return digestOf([
     FORMAT_VERSION,
-    Array.isArray(vocab) ? vocab : modelTokens(pipeline),
+    // Saving again can change the last digit of a score.
+    Array.isArray(vocab) ? vocab.map(([token, score]) => [token, Math.fround(score)]) : modelTokens(pipeline),
     merges ?? null,
     sortKeys(Object.fromEntries(setOptions)),
     rulesOf(pipeline),

@@ -1,8 +1,8 @@
 // The only door to Hugging Face's Rust library.
 import { Tokenizer as RustTokenizer } from "tokenizers";
 import { InputError, messageOf } from "../../support/errors.js";
-import { isSoundCharsmap } from "./charsmap.js";
-import { flattenSteps, modelTokens, type Pipeline } from "./pipeline.js";
+import { hazardIn } from "./hazards.js";
+import { modelTokens, type Pipeline } from "./pipeline.js";
 
 /** An encoding takes about a hundred bytes for each token, so long lists go in batches. */
 const BATCH_SIZE = 512;
@@ -16,16 +16,16 @@ export class Engine {
     pipeline: Pipeline,
     private readonly path: string,
   ) {
-    const tables = flattenSteps(pipeline.normalizer).filter((step) => step.type === "Precompiled");
-    if (!tables.every((step) => isSoundCharsmap(step.precompiled_charsmap))) {
-      throw this.failure("its table of character replacements is damaged");
-    }
+    const hazard = hazardIn(pipeline);
+    if (hazard) throw this.failure(hazard);
     const added = pipeline.added_tokens.filter((token) => token.content !== "");
     // Dropout would make the ids random.
     const model = { ...pipeline.model, dropout: undefined };
     try {
       const numbered = added.map((token) => ({ ...token, id: token.id ?? 0 }));
-      this.rust = RustTokenizer.fromString(JSON.stringify({ ...pipeline, model, added_tokens: numbered }));
+      this.rust = RustTokenizer.fromString(
+        JSON.stringify({ ...pipeline, model, added_tokens: numbered, post_processor: null }),
+      );
     } catch (error) {
       throw this.failure(error);
     }
@@ -45,16 +45,6 @@ export class Engine {
       throw this.failure(error);
     }
     return ids;
-  }
-
-  /** The ids that the post-processor puts on either side of `text`. */
-  async tokensAround(text: string): Promise<{ before: number[]; after: number[] }> {
-    const encoding = await this.rust.encode(text, null, { addSpecialTokens: true }).catch((error) => {
-      throw this.failure(error);
-    });
-    const [ids, isAdded] = [encoding.getIds(), encoding.getSpecialTokensMask()];
-    if (!isAdded.includes(0)) throw this.failure("it turns text into no tokens");
-    return { before: ids.slice(0, isAdded.indexOf(0)), after: ids.slice(isAdded.lastIndexOf(0) + 1) };
   }
 
   /** The stretches within which the model merges. */

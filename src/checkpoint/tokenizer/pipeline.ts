@@ -66,6 +66,8 @@ export interface Source {
   roles?: Record<string, string>;
   /** Whether the added tokens of `pipeline` are found before normalizing, whatever the settings say. */
   matchesAddedTokensRaw?: boolean;
+  /** How many BPE pieces share the score 0, as appended ones do. */
+  unrankedPieces?: number;
   /** What a class takes from the file, where that is not `pipeline`. */
   forClass?(): Pipeline;
 }

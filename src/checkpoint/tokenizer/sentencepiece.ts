@@ -31,6 +31,7 @@ export function readSentencePiece(bytes: Buffer, path: string, settings: Setting
       ...(trainer.eosId >= 0 && { eos_token: trainer.eosPiece }),
     },
     matchesAddedTokensRaw: model.normalizer.addDummyPrefix,
+    unrankedPieces: trainer.modelType === MODEL_TYPE.bpe ? pieces.filter(isUnranked).length : 0,
     forClass: () => ({
       ...pipeline,
       added_tokens: asAddedTokens(pieces, [PIECE_TYPE.control, PIECE_TYPE.userDefined]),
@@ -39,7 +40,11 @@ export function readSentencePiece(bytes: Buffer, path: string, settings: Setting
   };
 }
 
-/** Follows the file's own settings, and so encodes as SentencePiece does. */
+function isUnranked({ type, score }: Piece): boolean {
+  return type === PIECE_TYPE.normal && score === 0;
+}
+
+/** Follows the file's own settings and scores. */
 function faithfulPipeline(model: SentencePieceModel, settings: Settings): Pipeline {
   const { trainer, normalizer } = model;
   const isBpe = trainer.modelType === MODEL_TYPE.bpe;
