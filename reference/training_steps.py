@@ -79,7 +79,13 @@ def train(run: Run, batches: Tensor) -> tuple[list[float], dict[str, Any]]:
         optimizer.step()
         schedule.step()
         optimizer.zero_grad()
-    return rates, {"family": run.family, "selector": run.selector, "config": run.config, "losses": losses, "norms": norms}
+    return rates, {
+        "family": run.family,
+        "selector": run.selector,
+        "config": run.config,
+        "losses": losses,
+        "norms": norms,
+    }
 
 
 def main() -> None:

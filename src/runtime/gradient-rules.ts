@@ -107,6 +107,16 @@ function gemmShape({ shapes: [rows, weight], attributes }: Site): Shape {
   return [rows[0], weight[attributes.transB ? 0 : 1]];
 }
 
+/**
+ * [T, m] and [T, n] -> [m, n]. Gemm's own `transA` is a fifth slower than a Transpose of the narrower operand, and the
+ * Reshape, which changes nothing, stops ONNX Runtime from folding that Transpose back into the product.
+ */
+function productOverRows(graph: Graph, left: Value, right: Value, [height, width]: Shape): Value {
+  const flip = (value: Value): Value => graph.reshape(graph.transpose(value, [1, 0]), [0, -1]);
+  if (height <= width) return graph.apply("MatMul", [flip(left), right]);
+  return graph.transpose(graph.reshape(graph.apply("MatMul", [flip(right), left]), [0, -1]), [1, 0]);
+}
+
 /** Each covers its operator as this project uses it: Gemm has no `transA`, and MatMul does not broadcast. */
 export const RULES: Readonly<Record<string, Rule | undefined>> = {
   Identity: elementwise((_graph, gradient) => gradient),
@@ -144,11 +154,12 @@ export const RULES: Readonly<Record<string, Rule | undefined>> = {
   Gemm: {
     shapes: (site) => [gemmShape(site)],
     backward(site, [gradient]) {
-      const { graph, inputs, attributes } = site;
+      const { graph, inputs, attributes, shapes } = site;
       const [rows, weight] = inputs;
+      const [left, right] = attributes.transB ? [gradient, rows] : [rows, gradient];
       return [
         () => graph.apply("Gemm", [gradient, weight], { transB: attributes.transB ? 0 : 1 }),
-        () => graph.apply("Gemm", attributes.transB ? [gradient, rows] : [rows, gradient], { transA: 1 }),
+        () => productOverRows(graph, left, right, shapes[1]),
         () => sumToInput(site, 2, gradient, gemmShape(site)),
       ];
     },

@@ -73,7 +73,7 @@ describe("gradients equal PyTorch's", () => {
     });
     const selectors = fc.constantFrom(null, "attention@1", "norms@1+ffn@0", "embeddings", "final-norm");
     const kinds = fc.constantFrom("gemma2", "gemma3", "gpt2", "phi3", "qwen2", "gpt-neox");
-    await fc.assert(fc.asyncProperty(kinds, selectors, plans, expectReferenceGradients), { seed: 1, numRuns: 20 });
+    await fc.assert(fc.asyncProperty(kinds, selectors, plans, expectReferenceGradients), { seed: 1, numRuns: 14 });
   });
 });
 

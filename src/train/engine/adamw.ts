@@ -1,9 +1,12 @@
 // AdamW and clipping by the global norm, as torch.optim.AdamW and clip_grad_norm_ compute them.
-// Plain loops update in place; a graph would have to copy three outputs the size of the weights out and back.
+// As graphs on chunks that fit the cache: even with their outputs copied back, they are faster than plain loops.
 import { memoryTensor } from "../../checkpoint/memory-tensor.js";
 import type { Tensor } from "../../checkpoint/tensor.js";
+import type { Value } from "../../runtime/graph.js";
+import { type Feed, type Program, Runtime } from "../../runtime/runtime.js";
 import { InputError } from "../../support/errors.js";
-import { sum } from "../../support/lists.js";
+import { range } from "../../support/lists.js";
+import { moveInto } from "./arrays.js";
 import type { Parameters } from "./parameters.js";
 import type { StepSettings } from "./step-settings.js";
 
@@ -17,14 +20,43 @@ interface Trained {
   second: Float32Array;
 }
 
+const CHUNK_ELEMENTS = 2 ** 17;
+
+const SUM_OF_SQUARES: Program = {
+  key: "sum of squares",
+  build(graph) {
+    graph.output("total", graph.apply("ReduceSumSquare", [graph.input("values")]));
+  },
+};
+
+const UPDATE: Program = {
+  key: "adamw",
+  build(graph) {
+    const times = (value: Value, factor: string): Value => graph.multiply(value, graph.input(factor));
+    const gradient = graph.input("gradient");
+    const first = graph.add(times(graph.input("first"), "beta1"), times(gradient, "firstShare"));
+    const scaled = times(gradient, "rootOfSecondShare");
+    const second = graph.add(times(graph.input("second"), "beta2"), graph.multiply(scaled, scaled));
+    const spread = graph.add(graph.apply("Sqrt", [second]), graph.input("epsilon"));
+    const change = graph.apply("Div", [times(first, "stepSize"), spread]);
+    graph.output("new values", graph.apply("Sub", [times(graph.input("values"), "decay"), change]));
+    graph.output("new first", first);
+    graph.output("new second", second);
+  },
+};
+
 export class AdamW {
+  /** The values lie in main memory, whichever device runs the model. */
+  private readonly runtime: Runtime;
   private readonly tensors: Trained[] = [];
   private stepsTaken = 0;
 
   constructor(
     parameters: Parameters,
     private readonly settings: StepSettings,
+    threads: number,
   ) {
+    this.runtime = new Runtime({ threads });
     for (const [name, { values, shape, gradient }] of parameters) {
       if (!gradient) continue;
       const [first, second] = [new Float32Array(values.length), new Float32Array(values.length)];
@@ -36,22 +68,37 @@ export class AdamW {
     for (const { gradient } of this.tensors) gradient.fill(0);
   }
 
-  /** Infinite where a square would overflow float32, as the second moment then could. */
-  gradientNorm(): number {
-    const squares = sum(this.tensors.map(({ gradient }) => sumOfSquares(gradient)));
-    return Math.fround(squares) === Infinity ? Infinity : Math.sqrt(squares);
+  async gradientNorm(): Promise<number> {
+    let squares = 0;
+    for (const { gradient } of this.tensors) {
+      for (const chunk of chunksOf(gradient)) {
+        squares += (await this.runtime.run(SUM_OF_SQUARES, { values: chunk(gradient) })).total[0];
+      }
+    }
+    return Math.sqrt(squares);
   }
 
-  update(learningRate: number, gradientNorm: number): void {
+  async update(learningRate: number, gradientNorm: number): Promise<void> {
     const { beta1, beta2, epsilon, weightDecay, clip } = this.settings;
     this.stepsTaken++;
     const clipping = clip === null ? 1 : Math.min(1, clip / (gradientNorm + 1e-6));
     const correction = Math.sqrt(1 - beta2 ** this.stepsTaken);
-    const stepSize = (learningRate * correction) / (1 - beta1 ** this.stepsTaken);
-    for (const tensor of this.tensors) {
+    const factors = {
+      beta1: scalar(beta1),
+      beta2: scalar(beta2),
+      firstShare: scalar(clipping * (1 - beta1)),
+      rootOfSecondShare: scalar(clipping * Math.sqrt(1 - beta2)),
+      epsilon: scalar(epsilon * correction),
+      stepSize: scalar((learningRate * correction) / (1 - beta1 ** this.stepsTaken)),
+    };
+    for (const { shape, values, gradient, first, second } of this.tensors) {
       // The Trainer of transformers spares biases and norms, which are exactly the tensors with one axis.
-      const decay = tensor.shape.length > 1 ? 1 - learningRate * weightDecay : 1;
-      updateTensor(tensor, Float64Array.of(clipping, beta1, beta2, epsilon * correction, stepSize, decay));
+      const decay = scalar(shape.length > 1 ? 1 - learningRate * weightDecay : 1);
+      for (const chunk of chunksOf(values)) {
+        const changing = { values: chunk(values), first: chunk(first), second: chunk(second) };
+        const outputs = await this.runtime.run(UPDATE, { ...factors, ...changing, decay, gradient: chunk(gradient) });
+        for (const [name, feed] of Object.entries(changing)) moveInto(feed.values, outputs[`new ${name}`]);
+      }
     }
   }
 
@@ -85,26 +132,14 @@ export class AdamW {
   }
 }
 
-function sumOfSquares(values: Float32Array): number {
-  let total = 0;
-  for (let index = 0; index < values.length; index++) total += values[index] * values[index];
-  return total;
+function scalar(value: number): Feed {
+  return { values: Float32Array.of(value), shape: [] };
 }
 
-/** The factors come in a typed array, so that the loop is compiled once, for doubles, whichever of them are whole. */
-function updateTensor({ values, gradient, first, second }: Trained, factors: Float64Array): void {
-  const clipping = factors[0];
-  const beta1 = factors[1];
-  const beta2 = factors[2];
-  const epsilon = factors[3];
-  const stepSize = factors[4];
-  const decay = factors[5];
-  for (let index = 0; index < values.length; index++) {
-    const slope = gradient[index] * clipping;
-    const mean = beta1 * first[index] + (1 - beta1) * slope;
-    const square = beta2 * second[index] + (1 - beta2) * slope * slope;
-    first[index] = mean;
-    second[index] = square;
-    values[index] = values[index] * decay - (stepSize * mean) / (Math.sqrt(square) + epsilon);
-  }
+/** Each gives one chunk of any array as long as `whole`. */
+function chunksOf(whole: Float32Array): ((array: Float32Array) => Feed & { values: Float32Array })[] {
+  return range(Math.ceil(whole.length / CHUNK_ELEMENTS)).map((index) => (array) => {
+    const values = array.subarray(index * CHUNK_ELEMENTS, (index + 1) * CHUNK_ELEMENTS);
+    return { values, shape: [values.length] };
+  });
 }

@@ -19,12 +19,8 @@ export function releaseFeeds(feeds: Feeds): void {
   release(...Object.values(feeds).map((feed) => feed.values));
 }
 
-export function addInto(total: Float32Array, values: Float32Array, factor = 1): void {
-  for (let index = 0; index < values.length; index++) total[index] += factor * values[index];
-}
-
-/** Adds an output of the runtime to `total`, and frees it. */
-export function absorb(total: Float32Array, output: Float32Array): void {
-  addInto(total, output);
+/** Copies an output of the runtime to where it belongs, and frees it. */
+export function moveInto(target: Float32Array, output: Float32Array): void {
+  target.set(output);
   release(output);
 }

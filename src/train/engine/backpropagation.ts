@@ -66,7 +66,7 @@ export class Backpropagation {
 
   private async forward(ids: Int32Array): Promise<{ normed: Float32Array; kept: Kept[] }> {
     const kept: Kept[] = [];
-    let input = this.embedder.forward(ids);
+    let input = await this.embedder.forward(ids);
     for (const block of this.blocks) {
       const { outputs, saved } = await block.stage.forward(feedsOf(block, input, ids.length));
       const recomputes = kept.length < this.plan.recomputedLayers;
@@ -89,13 +89,12 @@ export class Backpropagation {
         release(again.outputs.output);
         saved = again.saved;
       }
-      const outputs = await stage.backward({ ...feeds, ...saved, seed: rowsFeed(gradient, ids.length) });
-      releaseFeeds(saved);
-      release(entry.input, gradient);
-      weights.absorb(outputs);
-      gradient = outputs.input;
+      const seed = rowsFeed(gradient, ids.length);
+      gradient = await stage.backward({ ...feeds, ...saved, seed }, weights.gradients);
+      releaseFeeds({ ...saved, seed, input: feeds.input });
     }
     if (this.embedder.isTrained) this.embedder.backward(ids, gradient);
+    release(gradient);
   }
 }
 

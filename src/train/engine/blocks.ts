@@ -7,7 +7,7 @@ import { ANY_SIZE, type Shape } from "../../runtime/gradient-rules.js";
 import type { Graph, Value } from "../../runtime/graph.js";
 import type { Feed, Feeds, Runtime } from "../../runtime/runtime.js";
 import { attendInTiles, attentionMask, type Tiling } from "./attention.js";
-import { type Parameters, StageWeights } from "./parameters.js";
+import { type Parameters, type StageWeights, stageWeights } from "./parameters.js";
 import type { TrainingPlan } from "./plan.js";
 import { Stage, type StageGraph } from "./stage.js";
 
@@ -39,17 +39,18 @@ export function blocksOf({ architecture, parameters, runtime, plan, length, trai
     extraFeeds: Block["feeds"],
     build: (graph: Graph, input: Value) => Omit<StageGraph, "seed">,
   ): Block => {
-    const wanted = [...(trainsBelow ? ["input"] : []), ...weights.gradients.keys()];
-    trainsBelow = wanted.length > 0;
+    const summed = Object.keys(weights.gradients);
     const stage = new Stage(runtime, {
       shapes: { input: [ANY_SIZE, architecture.hiddenSize], ...weights.shapes, ...shapes },
-      wanted,
+      passesGradient: trainsBelow,
+      summed,
       build(graph) {
         const built = build(graph, graph.input("input"));
         graph.output("output", built.result);
         return { ...built, seed: graph.input("seed") };
       },
     });
+    trainsBelow ||= summed.length > 0;
     return { stage, weights, runsBackward: trainsBelow, feeds: (rows) => ({ ...weights.feeds, ...extraFeeds(rows) }) };
   };
 
@@ -68,7 +69,7 @@ export function blocksOf({ architecture, parameters, runtime, plan, length, trai
       return { mask, scale, cos, sin };
     };
     const shapes = { mask: mask.shape, scale: [], cos: [1, ANY_SIZE, pairs], sin: [1, ANY_SIZE, pairs] };
-    return block(new StageWeights(parameters, layerSlots(architecture, layer)), shapes, feeds, (graph, input) => {
+    return block(stageWeights(parameters, layerSlots(architecture, layer)), shapes, feeds, (graph, input) => {
       const costly: Value[] = [];
       const { output } = new Decoder(graph, architecture).layer(layer, input, {
         weight: (name) => graph.input(name),
@@ -89,7 +90,7 @@ export function blocksOf({ architecture, parameters, runtime, plan, length, trai
     });
   });
   const finalNorm = block(
-    new StageWeights(parameters, finalNormSlots(architecture)),
+    stageWeights(parameters, finalNormSlots(architecture)),
     {},
     () => ({}),
     (graph, input) => ({ result: new Decoder(graph, architecture).finalNorm(input, (name) => graph.input(name)) }),

@@ -1,53 +1,49 @@
 // The lookup of tokens and learned positions. Its gradient touches few rows, so it is added in place, not by a graph.
+import { embed, embeddingScale } from "../../model/embed.js";
 import { embeddingSlots } from "../../model/layout.js";
 import type { Model } from "../../model/model.js";
-import { addInto } from "./arrays.js";
-import { type Parameter, type Parameters, parameterOf } from "./parameters.js";
+import { modelInMemory, type Parameters, parameterOf } from "./parameters.js";
 
 /** In the other families, transformers gives the padding token's row no gradient from the lookup. */
 const TYPES_THAT_LEARN_PADDING = ["gpt2", "gpt_neox"];
 
 export class Embedder {
   readonly isTrained: boolean;
-  private readonly tokens: Parameter;
-  private readonly positions: Parameter | undefined;
-  private readonly width: number;
-  private readonly scale: number;
-  private readonly padding: unknown;
+  private readonly model: Model;
+  /** Of the tokens' table, then of the positions' if there is one. */
+  private readonly gradients: (Float32Array | null)[];
 
   /** `length` is the rows of one window. */
   constructor(
-    { architecture, config }: Model,
+    model: Model,
     parameters: Parameters,
     private readonly length: number,
   ) {
-    const tables = embeddingSlots(architecture).map((slot) => parameterOf(parameters, slot.name));
-    [this.tokens, this.positions] = tables;
-    this.isTrained = tables.some((table) => table.gradient);
-    this.width = architecture.hiddenSize;
-    this.scale = architecture.family.scalesEmbeddings ? Math.fround(Math.sqrt(this.width)) : 1;
-    this.padding = TYPES_THAT_LEARN_PADDING.includes(architecture.modelType) ? null : config.pad_token_id;
+    this.model = modelInMemory(model, parameters, parameters.keys());
+    this.gradients = embeddingSlots(model.architecture).map((slot) => parameterOf(parameters, slot.name).gradient);
+    this.isTrained = this.gradients.some((gradient) => gradient !== null);
   }
 
   /** [T] -> [T, D] */
-  forward(ids: Int32Array): Float32Array {
-    const hidden = new Float32Array(ids.length * this.width);
-    ids.forEach((id, row) => {
-      addInto(this.row(hidden, row), this.row(this.tokens.values, id), this.scale);
-      if (this.positions) addInto(this.row(hidden, row), this.row(this.positions.values, row % this.length));
-    });
+  async forward(ids: Int32Array): Promise<Float32Array> {
+    const hidden = new Float32Array(ids.length * this.model.architecture.hiddenSize);
+    const positions = ids.map((_id, row) => row % this.length);
+    await embed(this.model, ids, positions, hidden);
     return hidden;
   }
 
   backward(ids: Int32Array, gradient: Float32Array): void {
-    const [tokens, positions] = [this.tokens.gradient, this.positions?.gradient];
+    const { architecture, config } = this.model;
+    const width = architecture.hiddenSize;
+    const padding = TYPES_THAT_LEARN_PADDING.includes(architecture.modelType) ? null : config.pad_token_id;
+    const addRow = (table: Float32Array, to: number, from: number, scale: number): void => {
+      for (let column = 0; column < width; column++)
+        table[to * width + column] += scale * gradient[from * width + column];
+    };
+    const [tokens, positions] = this.gradients;
     ids.forEach((id, row) => {
-      if (tokens && id !== this.padding) addInto(this.row(tokens, id), this.row(gradient, row), this.scale);
-      if (positions) addInto(this.row(positions, row % this.length), this.row(gradient, row));
+      if (tokens && id !== padding) addRow(tokens, id, row, embeddingScale(architecture));
+      if (positions) addRow(positions, row % this.length, row, 1);
     });
-  }
-
-  private row(matrix: Float32Array, row: number): Float32Array {
-    return matrix.subarray(row * this.width, (row + 1) * this.width);
   }
 }

@@ -5,7 +5,7 @@ import { Decoder } from "../../model/decoder.js";
 import { ANY_SIZE } from "../../runtime/gradient-rules.js";
 import type { Graph } from "../../runtime/graph.js";
 import type { Feeds, Runtime } from "../../runtime/runtime.js";
-import { absorb, releaseFeeds } from "./arrays.js";
+import { releaseFeeds } from "./arrays.js";
 import type { Parameter } from "./parameters.js";
 import type { TrainingPlan } from "./plan.js";
 import { rowsFeed, Stage, type StageGraph } from "./stage.js";
@@ -32,7 +32,8 @@ export class HeadLoss {
     const shape = [ANY_SIZE, architecture.hiddenSize];
     this.stage = new Stage(runtime, {
       shapes: { input: shape, head: shape },
-      wanted: [...(settings.trainsBelow ? ["input"] : []), ...(head.gradient ? ["head"] : [])],
+      passesGradient: false,
+      summed: [...(settings.trainsBelow ? ["input"] : []), ...(head.gradient ? ["head"] : [])],
       build: (graph) => buildBlock(graph, architecture),
     });
   }
@@ -52,7 +53,7 @@ export class HeadLoss {
   }
 
   private async runChunk(normed: Float32Array, targets: Int32Array, gradient: Float32Array): Promise<number> {
-    const { tokenCount, trainsBelow } = this.settings;
+    const { tokenCount } = this.settings;
     const { blocks, targetLogitSum } = await this.forward(normed, targets);
     const shifts = new Float32Array(targets.length);
     let nats = -targetLogitSum;
@@ -63,10 +64,9 @@ export class HeadLoss {
       shifts[row] = logSum + Math.log(tokenCount);
     }
     for (const { feeds, saved, elements } of blocks) {
-      const outputs = await this.stage.backward({ ...feeds, ...saved, shifts: rowsFeed(shifts, targets.length) });
+      const sums = { input: gradient, ...(this.head.gradient && { head: this.head.gradient.subarray(...elements) }) };
+      await this.stage.backward({ ...feeds, ...saved, shifts: rowsFeed(shifts, targets.length) }, sums);
       releaseFeeds(saved);
-      if (trainsBelow) absorb(gradient, outputs.input);
-      if (this.head.gradient) absorb(this.head.gradient.subarray(...elements), outputs.head);
     }
     return nats / tokenCount;
   }

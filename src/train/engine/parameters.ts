@@ -1,11 +1,11 @@
 // The weights in memory, and the sums of their gradients.
+import { memoryTensor } from "../../checkpoint/memory-tensor.js";
 import { embeddingsName, headName, type Slot } from "../../model/layout.js";
 import { isTied, type Model } from "../../model/model.js";
 import type { Shape } from "../../runtime/gradient-rules.js";
 import type { Feeds } from "../../runtime/runtime.js";
 import { InputError } from "../../support/errors.js";
 import { product } from "../../support/lists.js";
-import { absorb } from "./arrays.js";
 
 export interface Parameter {
   values: Float32Array;
@@ -48,23 +48,32 @@ export function parameterOf(parameters: Parameters, name: string): Parameter {
   return parameter;
 }
 
+/** The model with these tensors as live views of the parameters. */
+export function modelInMemory(model: Model, parameters: Parameters, names: Iterable<string>): Model {
+  const tensors = new Map(model.tensors);
+  for (const name of names) {
+    const { values, shape } = parameterOf(parameters, name);
+    tensors.set(name, memoryTensor(values, shape));
+  }
+  const { name, config, architecture, tokenizer } = model;
+  return { name, config, architecture, tokenizer, tensors };
+}
+
 /** The weights of one stage, by their names in its graph. */
-export class StageWeights {
-  readonly feeds: Feeds = {};
-  readonly shapes: Record<string, Shape> = {};
-  readonly gradients = new Map<string, Float32Array>();
+export interface StageWeights {
+  feeds: Feeds;
+  shapes: Record<string, Shape>;
+  /** Of the trained ones. */
+  gradients: Record<string, Float32Array>;
+}
 
-  constructor(parameters: Parameters, slots: readonly Slot[]) {
-    for (const { name, localName } of slots) {
-      const { values, shape, gradient } = parameterOf(parameters, name);
-      this.feeds[localName] = { values, shape };
-      this.shapes[localName] = shape;
-      if (gradient) this.gradients.set(localName, gradient);
-    }
+export function stageWeights(parameters: Parameters, slots: readonly Slot[]): StageWeights {
+  const weights: StageWeights = { feeds: {}, shapes: {}, gradients: {} };
+  for (const { name, localName } of slots) {
+    const { values, shape, gradient } = parameterOf(parameters, name);
+    weights.feeds[localName] = { values, shape };
+    weights.shapes[localName] = shape;
+    if (gradient) weights.gradients[localName] = gradient;
   }
-
-  /** Adds what a backward run gave to the sums, and frees it. */
-  absorb(outputs: Record<string, Float32Array>): void {
-    for (const [name, total] of this.gradients) absorb(total, outputs[name]);
-  }
+  return weights;
 }

@@ -34,7 +34,8 @@ export interface Workload {
 
 /** Matrix products are near their peak speed from this many rows up. */
 const EFFICIENT_ROWS = 1024;
-const VOCABULARY_BLOCK = 2048;
+/** Not a power of two, whose rows would compete for the same lines of the cache. */
+const VOCABULARY_BLOCK = 2000;
 /** Node, ONNX Runtime and a tokenizer. */
 const PROCESS_BYTES = 200 * 2 ** 20;
 
@@ -61,11 +62,13 @@ function checkedPlan(given: TrainingPlan, { settings }: Workload): TrainingPlan 
   return { ...plan, microBatch: Math.min(plan.microBatch, settings.batch) };
 }
 
-/** From fastest to smallest. Fewer rows cost a few percent, while recomputing every layer costs a quarter. */
-function candidatePlans(workload: Workload, { threads }: Runtime): TrainingPlan[] {
+/** From fastest to smallest. Fewer rows cost little, so layers are recomputed only for a single window. */
+function candidatePlans(workload: Workload, { device, threads }: Runtime): TrainingPlan[] {
   const { window, batch } = workload.settings;
   const length = window - 1;
-  const rows = EFFICIENT_ROWS * Math.min(4, Math.ceil(threads / 4));
+  // Threads share out the rows of a product, so more of them need more rows.
+  const breadth = device === "cpu" ? Math.min(4, Math.ceil(threads / 4)) : 4;
+  const rows = EFFICIENT_ROWS * breadth;
   const evenly = (total: number, most: number): number => Math.ceil(total / Math.ceil(total / most));
   const plan = (windows: number, lossRows: number, recomputedLayers: number): TrainingPlan => {
     const microBatch = evenly(batch, windows);
@@ -79,9 +82,11 @@ function candidatePlans(workload: Workload, { threads }: Runtime): TrainingPlan[
     };
   };
   const layers = backwardLayers(workload).length;
-  const windows = Math.ceil(rows / window);
+  const windows = Math.min(batch, Math.ceil(rows / window));
   return [
-    ...range(windows).flatMap((fewer) => [rows, rows / 2].map((lossRows) => plan(windows - fewer, lossRows, 0))),
+    ...range(Math.ceil(Math.log2(windows)) + 1).flatMap((halvings) =>
+      [rows, rows / 2].map((lossRows) => plan(Math.ceil(windows / 2 ** halvings), lossRows, 0)),
+    ),
     ...range(layers + 1).map((recomputed) => plan(1, 256, recomputed)),
     plan(1, 64, layers),
   ];
@@ -93,6 +98,14 @@ function backwardLayers({ model: { architecture }, trained }: Workload): number[
   if (embeddingSlots(architecture).some((slot) => trained.has(slot.name))) return layers;
   const lowest = layers.findIndex((layer) => layerSlots(architecture, layer).some((slot) => trained.has(slot.name)));
   return lowest < 0 ? [] : layers.slice(lowest);
+}
+
+/** Layers share their sessions, and so their arenas, where they attend alike and train the same tensors. */
+function kindsOfLayer({ model: { architecture }, trained }: Workload): number {
+  const kinds = architecture.layers.map(({ window }, layer) =>
+    String([window, layerSlots(architecture, layer).map((slot) => trained.has(slot.name))]),
+  );
+  return new Set(kinds).size;
 }
 
 function heldBytes({ model, trained }: Workload): { weights: number; optimizer: number } {
@@ -117,7 +130,8 @@ export function peakBytes(workload: Workload, plan: TrainingPlan): number {
   const kept = rows * ((layers + 4) * hiddenSize + saving * savedWidth);
   const logits = Math.min(rows, plan.lossChunk) * vocabularySize;
   const scores = plan.microBatch * heads * Math.min(plan.attentionTile, length) * length;
-  const arenas = 6 * rows * savedWidth + 8 * scores + 2 * countParameters(layerSlots(architecture, 0));
+  const layerArena = 3 * rows * savedWidth + 8 * scores + 2 * countParameters(layerSlots(architecture, 0));
+  const arenas = 3 * rows * savedWidth + kindsOfLayer(workload) * layerArena;
 
   const { weights, optimizer } = heldBytes(workload);
   return PROCESS_BYTES + weights + optimizer + 4 * (kept + logits + arenas);

@@ -5,6 +5,7 @@ import { addGradients, pruneGraph } from "../../runtime/gradients.js";
 import { Graph, type Value } from "../../runtime/graph.js";
 import type { Feed, Feeds, Program, Runtime } from "../../runtime/runtime.js";
 import { digestOf } from "../../support/digest.js";
+import { moveInto } from "./arrays.js";
 
 export interface StageGraph {
   result: Value;
@@ -17,8 +18,10 @@ export interface StageGraph {
 export interface StageDefinition {
   /** Of the inputs. The one named `input` has a row for each token. */
   shapes: Record<string, Shape>;
-  /** The inputs whose gradients are wanted. */
-  wanted: readonly string[];
+  /** Whether the gradient of `input` is returned. */
+  passesGradient: boolean;
+  /** The inputs whose gradients are added to running sums. */
+  summed: readonly string[];
   /** The outputs that it declares are those of the forward program. */
   build(graph: Graph): StageGraph;
 }
@@ -47,10 +50,13 @@ export class Stage {
     return { outputs, saved: Object.fromEntries(this.saved.map((name) => [name, rowsFeed(outputs[name], rows)])) };
   }
 
-  /** The gradient of each wanted input, by its name. */
-  async backward(feeds: Feeds): Promise<Record<string, Float32Array>> {
-    const outputs = await this.runtime.run(this.backwardProgram, feeds);
-    return Object.fromEntries(this.definition.wanted.map((name) => [name, outputs[`gradient of ${name}`]]));
+  /** Adds to each of `sums` in place. Returns the gradient of `input`, which is empty unless the stage passes it on. */
+  async backward(feeds: Feeds, sums: Record<string, Float32Array>): Promise<Float32Array> {
+    const { summed } = this.definition;
+    const sumFeeds = summed.map((name) => [`sum of ${name}`, { values: sums[name], shape: feeds[name].shape }]);
+    const outputs = await this.runtime.run(this.backwardProgram, { ...feeds, ...Object.fromEntries(sumFeeds) });
+    for (const name of summed) moveInto(sums[name], outputs[`gradient of ${name}`]);
+    return this.definition.passesGradient ? outputs["gradient of input"] : new Float32Array();
   }
 
   private buildForward(graph: Graph): void {
@@ -61,12 +67,16 @@ export class Stage {
 
   /** Returns the values that it takes from the forward program. */
   private buildBackward(graph: Graph): Value[] {
-    const { shapes, wanted } = this.definition;
+    const { shapes, summed, passesGradient } = this.definition;
+    const wanted = [...(passesGradient ? ["input"] : []), ...summed];
     const { result, seed, costly = [] } = this.definition.build(graph);
     const offered = [...graph.nodes.flatMap((node) => (node.operator === "Gemm" ? node.outputs : [])), ...costly];
     graph.outputs.length = 0;
     const gradients = addGradients(graph, { result, seed, shapes, wanted: wanted.map((name) => graph.input(name)) });
-    for (const [index, name] of wanted.entries()) graph.output(`gradient of ${name}`, gradients[index]);
+    for (const [index, name] of wanted.entries()) {
+      const earlier = summed.includes(name) ? graph.input(`sum of ${name}`) : null;
+      graph.output(`gradient of ${name}`, earlier ? graph.add(earlier, gradients[index]) : gradients[index]);
+    }
     for (const value of offered) graph.input(value);
     pruneGraph(graph);
     return offered.filter((value) => graph.inputs.has(value));

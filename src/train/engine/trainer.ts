@@ -1,12 +1,11 @@
 // One optimizer step at a time. The same windows, settings and plan always give the same bytes.
-import { memoryTensor } from "../../checkpoint/memory-tensor.js";
 import type { Tensor } from "../../checkpoint/tensor.js";
 import type { Model } from "../../model/model.js";
 import type { Runtime } from "../../runtime/runtime.js";
 import { InputError } from "../../support/errors.js";
 import { AdamW } from "./adamw.js";
 import { Backpropagation } from "./backpropagation.js";
-import { readParameters, trainedNames } from "./parameters.js";
+import { modelInMemory, readParameters, trainedNames } from "./parameters.js";
 import { settlePlan, type TrainingPlan } from "./plan.js";
 import { checkStepSettings, type StepSettings } from "./step-settings.js";
 
@@ -41,16 +40,12 @@ export class Trainer {
     const names = trainedNames(model, trained);
     const settled = settlePlan({ model, trained: names, settings }, runtime, plan);
     const parameters = await readParameters(model, names);
-    const tensors = new Map(model.tensors);
-    for (const [key, { values, shape }] of parameters)
-      if (names.has(key)) tensors.set(key, memoryTensor(values, shape));
-    const { name, config, architecture, tokenizer } = model;
     return new Trainer(
-      { name, config, architecture, tokenizer, tensors },
+      modelInMemory(model, parameters, names),
       settled,
       settings,
       new Backpropagation(model, parameters, settings, settled, runtime),
-      new AdamW(parameters, settings),
+      new AdamW(parameters, settings, runtime.threads),
     );
   }
 
@@ -71,8 +66,8 @@ export class Trainer {
       loss += await this.backpropagation.run(microBatch);
       onWindows?.(microBatch.length);
     }
-    const gradientNorm = this.optimizer.gradientNorm();
-    if (Number.isFinite(loss) && Number.isFinite(gradientNorm)) this.optimizer.update(learningRate, gradientNorm);
+    const gradientNorm = await this.optimizer.gradientNorm();
+    if (Number.isFinite(loss) && Number.isFinite(gradientNorm)) await this.optimizer.update(learningRate, gradientNorm);
     return { loss, gradientNorm };
   }
 
