@@ -6,6 +6,7 @@ import { printAside } from "./command.js";
 import { addEvalCommand, addNeuronsCommand, addRetrieveCommand } from "./commands/measures.js";
 import { addCompareCommand, addReportCommand } from "./commands/results.js";
 import { addCheckCommand, addStudyCommand } from "./commands/study.js";
+import { addTrainCommand } from "./commands/train.js";
 import { addDriftCommand, addSwapCommand } from "./commands/weights.js";
 
 const BAD_INPUT = 2;
@@ -43,6 +44,7 @@ for (const add of [
   addEvalCommand,
   addNeuronsCommand,
   addSwapCommand,
+  addTrainCommand,
   addCompareCommand,
   addReportCommand,
 ]) {

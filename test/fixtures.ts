@@ -1,0 +1,60 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect } from "vitest";
+import { prepareScoring } from "../src/measure/scoring.js";
+import { forward } from "../src/model/forward.js";
+import { PromptTree } from "../src/model/packed-text.js";
+import { Runtime } from "../src/runtime/runtime.js";
+import { silentReporter } from "../src/support/reporter.js";
+
+export const FIXTURES = join(import.meta.dirname, "fixtures");
+export const FAMILIES = join(FIXTURES, "families");
+export const BASE = join(FIXTURES, "study/base");
+export const RUN = join(FIXTURES, "study/run");
+export const FINAL = join(RUN, "checkpoint-12");
+export const data = (name) => join(FIXTURES, "study/data", name);
+export const PARALLEL = [data("eng.txt"), data("gle.txt")];
+export const TEXT = { eng: data("text-eng.txt"), gle: data("text-gle.txt") };
+
+export const readJson = (...path) => JSON.parse(readFileSync(join(...path), "utf8"));
+export const reference = readJson(FIXTURES, "study/reference.json");
+
+/** One thread: these models are too small to gain from more, and test files run side by side. */
+export const runtime = new Runtime({ threads: 1 });
+
+export const contextWith = (chunkRows?) => ({ runtime, chunkRows, progress: silentReporter.progress("", 0) });
+
+/** Nested arrays of numbers, each within `tolerance` of its partner. */
+export function expectClose(actual, expected, tolerance) {
+  const flatten = (value) => (typeof value === "number" ? [value] : Array.from(value).flatMap(flatten));
+  const [got, wanted] = [flatten(actual), flatten(expected)];
+  expect(got).toHaveLength(wanted.length);
+  expect(got.length).toBeGreaterThan(0);
+  expect(got.reduce((worst, value, index) => Math.max(worst, Math.abs(value - wanted[index])), 0)).toBeLessThan(
+    tolerance,
+  );
+}
+
+/** By model: the summed log-probability of each request's last `scored` tokens. */
+export async function score(models, requests, chunkRows?) {
+  const results = [];
+  const typed = requests.map(({ ids, scored }) => ({ ids: Int32Array.from(ids), scored }));
+  await prepareScoring(typed, (sums) => [...sums]).run(models, contextWith(chunkRows), async (index, sums) => {
+    results[index] = sums;
+  });
+  return results;
+}
+
+/** Of each token after the first. */
+export async function tokenLogProbabilities(model, ids) {
+  return (
+    await score(
+      [model],
+      ids.slice(1).map((_, index) => ({ ids: ids.slice(0, index + 2), scored: 1 })),
+    )
+  )[0];
+}
+
+export function runPass(models, sequences, observe, chunkRows?) {
+  return forward(models, new PromptTree(sequences), contextWith(chunkRows), observe);
+}
