@@ -8,6 +8,8 @@ import { binomialTail } from "./proportions.js";
 import { twoMeans } from "./two-means.js";
 
 const RESAMPLES = 999;
+/** A sentence adds at most two halves to a layer, and a byte holds 255. */
+const SENTENCES_PER_BYTE = 127;
 
 export interface HubSplit {
   /** Layers of the higher cluster, ascending. Empty only where all layers score the same. */
@@ -28,8 +30,10 @@ class HitTable {
   readonly sentences: number;
   /** By layer. */
   readonly totals: number[];
-  /** [sentence][layer] */
-  private readonly halves: Uint8Array;
+  /** [sentence][layer], a byte each, read as words so that one addition serves four layers. */
+  private readonly words: Int32Array;
+  private readonly partial: Int32Array;
+  private readonly partialBytes: Uint8Array;
 
   constructor(hits: readonly (readonly number[])[]) {
     this.layers = hits.length;
@@ -37,24 +41,31 @@ class HitTable {
     if (this.sentences === 0 || hits.some((row) => row.length !== this.sentences)) {
       throw new RangeError("Hits need at least one layer, and the same sentences, at least one, in each.");
     }
-    this.halves = new Uint8Array(this.sentences * this.layers);
+    this.partial = new Int32Array(Math.ceil(this.layers / 4));
+    this.partialBytes = new Uint8Array(this.partial.buffer);
+    const halves = new Uint8Array(this.sentences * this.partialBytes.length);
     for (const [layer, row] of hits.entries()) {
-      for (const [sentence, hit] of row.entries()) this.halves[sentence * this.layers + layer] = 2 * hit;
+      for (const [sentence, hit] of row.entries()) halves[sentence * this.partialBytes.length + layer] = 2 * hit;
     }
-    this.totals = this.weigh(new Int32Array(this.sentences).fill(1));
+    this.words = new Int32Array(halves.buffer);
+    this.totals = this.addUp(Int32Array.from(range(this.sentences)));
   }
 
-  /** By layer: the total with each sentence counted as often as its weight. */
-  weigh(weights: Int32Array): number[] {
-    const { halves, layers } = this;
-    const totals = new Int32Array(layers);
-    for (let sentence = 0; sentence < weights.length; sentence++) {
-      const weight = weights[sentence];
-      if (weight === 0) continue;
-      const start = sentence * layers;
-      for (let layer = 0; layer < layers; layer++) totals[layer] += weight * halves[start + layer];
+  /** By layer: the total over the first `count` of these sentences, which may repeat. */
+  addUp(sentences: Int32Array, count = sentences.length): number[] {
+    const { words, partial, partialBytes } = this;
+    const width = partial.length;
+    const totals = new Array<number>(this.layers).fill(0);
+    for (let first = 0; first < count; first += SENTENCES_PER_BYTE) {
+      partial.fill(0);
+      const end = Math.min(count, first + SENTENCES_PER_BYTE);
+      for (let index = first; index < end; index++) {
+        const start = sentences[index] * width;
+        for (let word = 0; word < width; word++) partial[word] += words[start + word];
+      }
+      for (let layer = 0; layer < totals.length; layer++) totals[layer] += partialBytes[layer];
     }
-    return Array.from(totals);
+    return totals;
   }
 
   /** Mean accuracy inside `hub` minus that outside it. */
@@ -83,11 +94,11 @@ export function findHub(hits: number[][], options: { seed?: number; chance?: num
 
 function bootstrap(table: HitTable, hub: number[], random: Random): Pick<HubSplit, "gap" | "frequency"> {
   const timesInHub = new Array<number>(table.layers).fill(0);
+  const drawn = new Int32Array(table.sentences);
   // Each resample chooses its own split, so the errors include what choosing adds to the gap.
   const errors = range(RESAMPLES).map(() => {
-    const weights = new Int32Array(table.sentences);
-    for (let draw = 0; draw < table.sentences; draw++) weights[random.below(table.sentences)]++;
-    const totals = table.weigh(weights);
+    for (let draw = 0; draw < drawn.length; draw++) drawn[draw] = random.below(drawn.length);
+    const totals = table.addUp(drawn);
     const { higher } = twoMeans(totals);
     for (const layer of higher) timesInHub[layer]++;
     return table.gap(totals, higher) - table.gap(table.totals, higher);
@@ -112,9 +123,16 @@ function reasonAgainst(table: HitTable, chance: number, random: Random): string 
   if (higher.length === 0) return "all layers score the same";
   // Turning a random half of the sentences upside down removes the curve's shape. Unlike shuffling the layers, it
   // keeps the likeness of neighbouring layers, which makes noise look like a block.
+  const chosen = new Int32Array(table.sentences);
   let asStrong = 0;
   for (let round = 0; round < RESAMPLES; round++) {
-    const flipped = table.weigh(new Int32Array(table.sentences).map(() => Number(random.uniform() < 0.5)));
+    let count = 0;
+    for (let sentence = 0, coins = 0; sentence < chosen.length; sentence++) {
+      if (sentence % 16 === 0) coins = random.below(2 ** 16);
+      chosen[count] = sentence;
+      count += (coins >> (sentence % 16)) & 1;
+    }
+    const flipped = table.addUp(chosen, count);
     const shapeless = table.totals.map((total, layer) => total - 2 * flipped[layer]);
     if (twoMeans(shapeless).explained >= explained * (1 - 1e-9)) asStrong++;
     if ((asStrong + 1) / (RESAMPLES + 1) > ALPHA) return "the gap between the two groups of layers is within noise";

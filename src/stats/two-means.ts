@@ -1,4 +1,4 @@
-import { range, sum } from "../support/lists.js";
+import { sum } from "../support/lists.js";
 
 export interface TwoMeans {
   /** Positions of the higher cluster, ascending. Empty where all values are equal. */
@@ -9,7 +9,7 @@ export interface TwoMeans {
 
 /** Exact: in one dimension the best clusters lie on either side of a cut, so every cut is tried. */
 export function twoMeans(values: readonly number[]): TwoMeans {
-  const sorted = Float64Array.from(values).sort();
+  const sorted = values.toSorted((a, b) => a - b);
   const total = sum(sorted);
   let best = { lowest: Number.POSITIVE_INFINITY, explained: 0 };
   let below = 0;
@@ -20,5 +20,8 @@ export function twoMeans(values: readonly number[]): TwoMeans {
     const explained = (((total - below) / above - below / cut) ** 2 * cut * above) / sorted.length;
     if (explained > best.explained) best = { lowest: sorted[cut], explained };
   }
-  return { higher: range(values.length).filter((index) => values[index] >= best.lowest), explained: best.explained };
+  return {
+    higher: values.map((_, index) => index).filter((index) => values[index] >= best.lowest),
+    explained: best.explained,
+  };
 }

@@ -25,6 +25,8 @@ const DEFAULTS = {
   layerCount: 12,
   /** The layers where retrieval is truly high. */
   hub: [6, 7, 8, 9],
+  /** A `HubSplit` to take as found, which saves time. */
+  split: null,
   steps: [100, 200, 400, 800],
   controls: "full",
   margin: 0.05,
@@ -44,6 +46,8 @@ const DEFAULTS = {
   lost: paperStory,
   /** If given, replaces `lost`: the share of the checkpoint's own score that a swap loses. */
   harm: null,
+  /** The outcomes that `harm` applies to. */
+  harmed: ["retrieval", "tasks", "loss"],
   /** The share of items on which a model's luck is its own. */
   noise: 0.02,
   /** Typical drift of a matrix, from its component, layer and name. */
@@ -62,10 +66,12 @@ export function syntheticMeasurements(overrides = {}): StudyMeasurements {
 
   const finalOutcomes = simulate(progressAt(steps.at(-1)));
   const choosing = range(sentences).filter((sentence) => !full || sentence % 2 === 0);
-  const hub = findHub(
-    finalOutcomes.retrieval.hits.map((layer) => choosing.map((sentence) => layer[sentence])),
-    { seed: options.seed, chance: 1 / sentences },
-  );
+  const hub =
+    options.split ??
+    findHub(
+      finalOutcomes.retrieval.hits.map((layer) => choosing.map((sentence) => layer[sentence])),
+      { seed: options.seed, chance: 1 / sentences },
+    );
   const neurons = range(options.targetNeurons).map((index) => [layerCount - 1 - (index % 2), index]);
   const draws = range(5).map(() => random.sample(layerCount, hub.hub.length).sort((a, b) => a - b));
   const activations = (progress) => ({ neurons: 0.1 + 0.45 * progress, control: 0.05 + 0.01 * random.normal() });
@@ -233,9 +239,10 @@ function simulator(options, random) {
     return { kind: "choice", truncated: 0, spanning: 0, items: choices };
   };
   return (progress, harm = 0) => {
+    const harmTo = (outcome) => (options.harmed.includes(outcome) ? harm : 0);
     const hits = sentenceLuck.map((row, layer) => {
       const height = options.flat || options.hub.includes(layer) ? 1 : 0.45;
-      const rate = atChance ? 1 / sentences : height * (0.35 + 0.55 * progress) * (1 - harm);
+      const rate = atChance ? 1 / sentences : height * (0.35 + 0.55 * progress) * (1 - harmTo("retrieval"));
       return row.map((shared) => Number(luck(shared) < rate));
     });
     const views = Object.fromEntries(
@@ -244,9 +251,12 @@ function simulator(options, random) {
     return {
       retrieval: { hits, views, unstableLayers: [] },
       tasks: Object.fromEntries(
-        options.tasks.map((name, index) => [name, task(name, index, (0.35 + 0.5 * progress) * (1 - harm))]),
+        options.tasks.map((name, index) => [name, task(name, index, (0.35 + 0.5 * progress) * (1 - harmTo("tasks")))]),
       ),
-      loss: { gle: loss((2.6 - progress) * (1 + harm)), eng: loss((1.1 + 0.1 * progress) * (1 + harm)) },
+      loss: {
+        gle: loss((2.6 - progress) * (1 + harmTo("loss"))),
+        eng: loss((1.1 + 0.1 * progress) * (1 + harmTo("loss"))),
+      },
     };
   };
 }

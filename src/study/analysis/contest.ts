@@ -1,7 +1,7 @@
 // "This swap does less harm than those", judged over several outcomes at once.
 import { leastBy } from "../../stats/descriptive.js";
-import { sideOfZero } from "../../stats/estimate.js";
-import { difference, intervalOf } from "../../stats/samples.js";
+import { ALPHA, sideOfZero } from "../../stats/estimate.js";
+import { difference, intervalOf, type Sample } from "../../stats/samples.js";
 import type { Outcome } from "../results.js";
 import { type Evidence, inconclusive, type Judgement, NOTHING_TO_JUDGE, verdictOfSide } from "./evidence.js";
 import { changeBetween, type Reference, type Swap, sampleOf } from "./swaps.js";
@@ -35,10 +35,11 @@ export function contest(evidence: Evidence, favourite: Entrant, rivals: Entrant[
     ...(won.length > 0 ? [`less harm on ${namesOf(won)}`] : []),
     ...(lost.length > 0 ? [`more harm on ${namesOf(lost)}`] : []),
   ];
+  const allowance = `the number of comparisons${rivals[0].swap.kind === "random" ? " and the draws not made" : ""}`;
   const summary =
     standing.length > 0
       ? `Beyond noise, it does ${standing.join(" but ")}.`
-      : `Allowing for the number of comparisons, the difference is within noise on ${namesOf(rounds)}.`;
+      : `Allowing for ${allowance}, there is no clear difference on ${namesOf(rounds)}.`;
   const verdict = verdictOfSide(Math.sign(won.length) - Math.sign(lost.length));
   return { verdict, effect, explanation: `${text} ${summary}` };
 }
@@ -53,7 +54,9 @@ function roundOf(reference: Reference, favourite: Entrant, rivals: Entrant[], ou
   });
   // Beating every rival needs no allowance for their number; losing to any one of them does.
   const winners = leads.filter(({ lead }) => sideOfZero(intervalOf(lead, outcomes * leads.length)) < 0);
-  const beatsAll = leads.every(({ lead }) => sideOfZero(intervalOf(lead, outcomes)) > 0);
+  const beatsAll = leads.every(
+    ({ lead, sample }) => sideOfZero(intervalOf(lead, outcomes)) > 0 && outlastsUnseenDraws(own, sample, reference),
+  );
   const best = leastBy(winners.length > 0 ? winners : leads, ({ lead }) => lead.value);
   if (!best) return null;
   const change = changeBetween(own, best.sample);
@@ -63,6 +66,16 @@ function roundOf(reference: Reference, favourite: Entrant, rivals: Entrant[], ou
     effect: { ...change, label: `${effectUnit(outcome)}: ${favourite.name} minus ${best.name}` },
     text: `On ${nameOf(outcome)}, ${favourite.name} differs from ${best.name} by ${changeText(outcome, change)}.`,
   };
+}
+
+/**
+ * A few draws can all be harmful, and alike, although many others would be harmless. If k are harmful, that shows
+ * only that a share of 0.05^(1/k) of all draws are, so the favourite must do less than that share of their harm.
+ */
+function outlastsUnseenDraws(own: Sample, rival: Sample, { cpt, direction }: Reference): boolean {
+  if (!rival.draws) return true;
+  const harmOf = ({ value }: Sample): number => direction * (cpt.sample.value - value);
+  return harmOf(own) < ALPHA ** (1 / (rival.draws.degreesOfFreedom + 1)) * harmOf(rival);
 }
 
 export function effectUnit(outcome: Outcome): string {

@@ -3,6 +3,8 @@ import type { Estimate } from "../../stats/estimate.js";
 import { formatRanges } from "../../support/lists.js";
 import type { Outcome } from "../results.js";
 
+const LIST_FORMAT = new Intl.ListFormat("en-GB");
+
 /** Three significant digits, without trailing zeros. */
 export function figure(value: number): string {
   return String(Number(value.toPrecision(3)));
@@ -42,7 +44,7 @@ export function nameOf(outcome: Outcome): string {
 }
 
 export function listText(parts: readonly (string | number)[]): string {
-  return new Intl.ListFormat("en-GB").format(parts.map(String));
+  return LIST_FORMAT.format(parts.map(String));
 }
 
 export function namesOf(items: readonly { outcome: Outcome }[]): string {

@@ -40,7 +40,7 @@ export class Cells {
 
   /** One of our own words, in any case. */
   word(column: string, allowed?: readonly string[]): string {
-    const word = this.name(column).toLowerCase();
+    const word = this.name(column).normalize("NFKC").toLowerCase();
     if (allowed && !allowed.includes(word)) throw this.refusal(column, `one of ${allowed.join(", ")}`);
     return word;
   }
@@ -65,6 +65,6 @@ export class Cells {
 }
 
 function decimalOf(text: string): number {
-  const plain = text.replaceAll("−", "-");
+  const plain = text.normalize("NFKC").replaceAll("−", "-");
   return DECIMAL.test(plain) ? Number(plain.replace(",", ".")) : Number.NaN;
 }

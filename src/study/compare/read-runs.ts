@@ -120,9 +120,9 @@ function rowReader(folder: string, reporter: Reporter): RowReader {
   };
 }
 
-/** A slip of the shift key would otherwise split one series in two. */
+/** A slip in typing would otherwise split one series in two. */
 function refuseLookalikes(place: string, what: string, names: string[]): void {
-  for (const same of groupBy(names, (name) => name.toLowerCase()).values()) {
+  for (const same of groupBy(names, (name) => name.normalize("NFKC").toLowerCase().replace(/\.$/, "")).values()) {
     if (same.length === 1) continue;
     throw new InputError(
       `${place} has ${what} named ${same.map(shown).join(" and ")}. Spell them alike, or give them clearly different names.`,

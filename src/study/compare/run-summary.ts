@@ -12,7 +12,8 @@ type Pair = { step: number; first: number; second: number };
 export function summariseRun(run: RunTables, reporter: Reporter): RunSummary {
   const notice = (message: string): void => reporter.notice(`${run.name}: ${message}`);
   const rows = run.swaps.flatMap(({ accuracy, ...row }) => (accuracy === null ? [] : [{ ...row, accuracy }]));
-  if (rows.length < run.swaps.length) notice(`left out ${run.swaps.length - rows.length} rows without an accuracy.`);
+  if (rows.length < run.swaps.length)
+    notice(`left out ${run.swaps.length - rows.length} of its rows, which lack an accuracy.`);
   if (run.hubFound === false) notice("its study found no hub, so its hub swap says nothing about one.");
   const byVariant = groupBy(rows, (row) => row.variant);
   const seriesOf = (variant: string): Series =>
@@ -29,13 +30,14 @@ export function summariseRun(run: RunTables, reporter: Reporter): RunSummary {
     if (variant === "cpt" || variant === "base") continue;
     const series = seriesOf(variant);
     const pairs = pairsOf(series, cpt);
-    for (const task of series.keys()) {
-      const own = pairs.get(task);
-      const step = own?.at(-1)?.step;
-      if (!own) notice(`${variant} on ${task} has no cpt row of the same step, and is left out.`);
-      else if (step !== lastStep)
-        notice(`the final figure for ${variant} on ${task} is from step ${step}, not ${lastStep}.`);
-      if (own?.some(({ second }) => second === 0)) notice(`ratios on ${task} leave out the steps where cpt scores 0.`);
+    for (const [task, steps] of series) {
+      const own = pairs.get(task) ?? [];
+      const step = own.at(-1)?.step ?? lastStep;
+      const label = `${variant} on ${task}`;
+      if (own.length < steps.size)
+        notice(`left out ${steps.size - own.length} of the steps of ${label}, which lack a cpt row.`);
+      if (step !== lastStep) notice(`the final figure for ${label} is from step ${step}, not ${lastStep}.`);
+      if (own.some(({ second }) => second === 0)) notice(`ratios on ${task} leave out the steps where cpt scores 0.`);
     }
     if (pairs.size > 0) swaps.set(variant, swapSummaryOf(pairs));
   }
@@ -59,7 +61,7 @@ export function summariseRun(run: RunTables, reporter: Reporter): RunSummary {
       hubAgainstRandom: test("hub", "random"),
       cptAgainstHub: test("cpt", "hub"),
     },
-    drift: driftOf(run),
+    drift: driftOf(run, notice),
   };
 }
 
@@ -108,10 +110,12 @@ function taskChangeOf(pairs: Pair[]): TaskChange {
   };
 }
 
-function driftOf(run: RunTables): RunSummary["drift"] {
+function driftOf(run: RunTables, notice: (message: string) => void): RunSummary["drift"] {
   const rows = run.drift.flatMap(({ step, attention, ffn }) =>
     attention === null || ffn === null ? [] : [{ step, attention, ffn }],
   );
+  if (rows.length < run.drift.length)
+    notice(`left out ${run.drift.length - rows.length} of its steps, which lack drift.`);
   const last = leastBy(rows, ({ step }) => -step);
   if (!last) return null;
   return {

@@ -1,0 +1,92 @@
+import { execFileSync } from "node:child_process";
+import { expect, it } from "vitest";
+import { parse } from "yaml";
+import { analyse } from "../../src/study/analysis/analyse.js";
+import { syntheticMeasurements } from "./synthetic.js";
+
+function recommend(options, change = () => {}) {
+  const study = syntheticMeasurements({ layerCount: 6, hub: [2, 3], steps: [100], noise: 0.005, ...options });
+  change(study);
+  return { study, ...analyse(study).recommendation };
+}
+
+/** By mergekit's rule: the first filter that the name contains gives the weight. */
+function tensorsFromBase({ study, mergekitRecipe }) {
+  const { models } = parse(mergekitRecipe);
+  expect(models[1].model.model.path).toBe(study.base.source);
+  return Object.keys(study.checkpoints[0].drift.tensors).filter((name) => {
+    const weights = models.map(
+      ({ parameters }) => parameters.weight.find(({ filter = "" }) => name.includes(filter)).value,
+    );
+    expect(weights.toSorted()).toEqual([0, 1]);
+    return weights[1] === 1;
+  });
+}
+
+it("freezes the largest swap that did no harm", () => {
+  const found = recommend({ lost: ({ kind, layers }) => Number(kind === "embeddings" || layers[0] < 2) });
+  expect(found.selector).toBe("layers@0-1+embeddings+final-norm");
+  expect(found.parameters).toBe(found.study.parameters.total - 4 * found.study.parameters.layer);
+  expect(found.explanation).toContain("harm to topics and questions is not ruled out");
+  expect(found.explanation).toContain("what is needed, not what would suffice");
+  expect(tensorsFromBase(found)).toEqual(
+    Object.keys(found.study.checkpoints[0].drift.tensors).filter((name) => /layers\.[2-5]\./.test(name)),
+  );
+});
+
+it("freezes one component of some layers", () => {
+  const found = recommend({ lost: ({ kind }) => Number(kind !== "ffn-hub") });
+  expect(found.selector).toBe("layers@0-1,4-5+attention@2-3+norms@2-3+embeddings+final-norm");
+  expect(found.parameterShare).toBeCloseTo(1 - (2 * found.study.parameters.ffn) / found.study.parameters.total, 12);
+  expect(tensorsFromBase(found).map((name) => /layers\.\d\.\w+/.exec(name)[0])).toEqual(
+    ["2", "2", "2", "3", "3", "3"].map((layer) => `layers.${layer}.mlp`),
+  );
+});
+
+it("locates a change that is confined to known layers", () => {
+  const found = recommend({
+    lost: () => 1,
+    drift: (component, layer) => Number(component === "attention" && layer === 1),
+  });
+  expect(found).toMatchObject({ selector: "attention@1+embeddings+final-norm", mergekitRecipe: null });
+});
+
+it("does not take a sweep that skipped the tasks over a swap that failed them", () => {
+  const found = recommend({ lost: ({ kind, layers }) => Number(kind === "embeddings" || layers[0] < 2) }, (study) => {
+    study.checkpoints[0].variants.find(({ kind }) => kind === "hub").tasks = study.base.tasks;
+  });
+  expect(found.selector).toBe("layers@0-2+embeddings+final-norm");
+});
+
+it.each([
+  ["every swap harms", { lost: () => 1 }],
+  ["training gained nothing", { gain: 0 }],
+])("narrows nothing where %s", (_, options) => {
+  const found = recommend(options);
+  expect(found).toMatchObject({ selector: null, parameterShare: 1, mergekitRecipe: null });
+  expect(found.trainCommand).not.toContain("--only");
+});
+
+it("names an adapter, a Hub revision and a changed vocabulary as mergekit does", () => {
+  const { mergekitRecipe } = recommend({}, (study) => {
+    Object.assign(study, { adapterComponents: ["attention", "ffn"], sameVocabulary: false });
+    study.base.source = "org/model@step1000";
+    study.checkpoints[0].source = "/runs/a+b@c";
+  });
+  const adapted = { model: { path: "org/model", revision: "step1000" }, lora: { path: "/runs/a+b@c" } };
+  expect(parse(mergekitRecipe)).toMatchObject({ base_model: adapted, tokenizer: { source: adapted } });
+});
+
+it.skipIf(process.platform === "win32")("keeps users' text as text in the command and the recipe", () => {
+  const text = "it's $(echo run) `echo run`; *\n\"#: no";
+  const found = recommend({}, (study) => {
+    study.base.source = text;
+    study.settings = { text: { gle: `~/${text}` }, out: "my study/" };
+  });
+  const words = execFileSync("sh", ["-c", `printf '%s\\0' ${found.trainCommand}`], { encoding: "utf8" }).split("\0");
+  expect(words).toEqual([
+    ...["cptscope", "train", "--base", text, "--text", `~/${text}`, "--only", found.selector],
+    ...["--steps", "100", "--out", "my study-retrained", ""],
+  ]);
+  expect(tensorsFromBase(found).length).toBeGreaterThan(0);
+});
