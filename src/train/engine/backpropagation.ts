@@ -2,7 +2,7 @@
 import { headName } from "../../model/layout.js";
 import type { Model } from "../../model/model.js";
 import type { Feeds, Runtime } from "../../runtime/runtime.js";
-import { release, releaseFeeds } from "./arrays.js";
+import { release, releaseFeeds, Shelf } from "./arrays.js";
 import { type Block, blocksOf } from "./blocks.js";
 import { Embedder } from "./embedder.js";
 import { HeadLoss } from "./head-loss.js";
@@ -24,6 +24,7 @@ export class Backpropagation {
   private readonly embedder: Embedder;
   private readonly blocks: Block[];
   private readonly loss: HeadLoss;
+  private readonly shelf = new Shelf();
 
   constructor(
     model: Model,
@@ -66,12 +67,13 @@ export class Backpropagation {
 
   private async forward(ids: Int32Array): Promise<{ normed: Float32Array; kept: Kept[] }> {
     const kept: Kept[] = [];
+    this.shelf.clear();
     let input = await this.embedder.forward(ids);
     for (const block of this.blocks) {
       const { outputs, saved } = await block.stage.forward(feedsOf(block, input, ids.length));
       const recomputes = kept.length < this.plan.recomputedLayers;
       if (recomputes) releaseFeeds(saved);
-      if (block.runsBackward) kept.push({ block, input, saved: recomputes ? null : saved });
+      if (block.runsBackward) kept.push({ block, input, saved: recomputes ? null : this.shelf.hold(saved) });
       else release(input);
       input = outputs.output;
     }
@@ -91,7 +93,7 @@ export class Backpropagation {
       }
       const seed = rowsFeed(gradient, ids.length);
       gradient = await stage.backward({ ...feeds, ...saved, seed }, weights.gradients);
-      releaseFeeds({ ...saved, seed, input: feeds.input });
+      releaseFeeds({ seed, input: feeds.input, ...(entry.saved ? {} : saved) });
     }
     if (this.embedder.isTrained) this.embedder.backward(ids, gradient);
     release(gradient);

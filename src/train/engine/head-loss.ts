@@ -5,7 +5,7 @@ import { Decoder } from "../../model/decoder.js";
 import { ANY_SIZE } from "../../runtime/gradient-rules.js";
 import type { Graph } from "../../runtime/graph.js";
 import type { Feeds, Runtime } from "../../runtime/runtime.js";
-import { releaseFeeds } from "./arrays.js";
+import { Shelf } from "./arrays.js";
 import type { Parameter } from "./parameters.js";
 import type { TrainingPlan } from "./plan.js";
 import { rowsFeed, Stage, type StageGraph } from "./stage.js";
@@ -21,6 +21,7 @@ interface VocabularyBlock {
 
 export class HeadLoss {
   private readonly stage: Stage;
+  private readonly shelf = new Shelf();
 
   /** `tokenCount` is the number of predicted tokens in a whole step, over which the loss is a mean. */
   constructor(
@@ -66,7 +67,6 @@ export class HeadLoss {
     for (const { feeds, saved, elements } of blocks) {
       const sums = { input: gradient, ...(this.head.gradient && { head: this.head.gradient.subarray(...elements) }) };
       await this.stage.backward({ ...feeds, ...saved, shifts: rowsFeed(shifts, targets.length) }, sums);
-      releaseFeeds(saved);
     }
     return nats / tokenCount;
   }
@@ -78,6 +78,7 @@ export class HeadLoss {
     const { vocabularySize, hiddenSize } = this.architecture;
     const { plan, tokenCount } = this.settings;
     const blocks: VocabularyBlock[] = [];
+    this.shelf.clear();
     let targetLogitSum = 0;
     for (let first = 0; first < vocabularySize; first += plan.vocabularyBlock) {
       const end = Math.min(vocabularySize, first + plan.vocabularyBlock);
@@ -93,7 +94,7 @@ export class HeadLoss {
       };
       const { outputs, saved } = await this.stage.forward(feeds);
       for (const [row, target] of targets.entries()) if (holds(target)) targetLogitSum += outputs.picked[row];
-      blocks.push({ feeds, saved, elements, logSums: outputs.logSums });
+      blocks.push({ feeds, saved: this.shelf.hold(saved), elements, logSums: outputs.logSums });
     }
     return { blocks, targetLogitSum };
   }
