@@ -5,6 +5,7 @@ import { createServer } from "node:net";
 import { join } from "node:path";
 import { afterEach, describe, expect, test, vi } from "vitest";
 import { listSeries } from "../../src/checkpoint/series.js";
+import { study } from "../../src/library/study.js";
 import { openModel } from "../../src/model/model.js";
 import { findNodes } from "../../src/train/torchrun/nodes.js";
 import { findPython } from "../../src/train/torchrun/python.js";
@@ -56,6 +57,11 @@ describe.skipIf(isSkipped)("two processes on the CPU", { timeout: 300_000 }, () 
     const result = await train(recipe);
     expect(result.resumedFrom).toBe(10);
     await expectSameAsBuiltIn(result, TWENTY_STEPS);
+
+    const parallel = ["eng", "gle"].map((language) => `test/fixtures/study/data/${language}.txt`);
+    const small = { parallel, pairs: 8, draws: 1, lossBytes: 0, tokens: 128, window: 32, threads: 1 };
+    const { results } = await study({ base: result.base, checkpoints: result.out, out: scratchFolder(), ...small });
+    expect(results.checkpoints.map(({ step }) => step)).toEqual([10, 20]);
   });
 
   test("as two nodes, train a selection as the built-in trainer does", async () => {

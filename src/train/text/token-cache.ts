@@ -82,7 +82,7 @@ export async function tokenizeCorpus(
     try {
       for await (const { ids, ...segment } of segmentsOf(corpus, tokenizer, { skipped, sizes, reporter, onTokens })) {
         const path = join(folder, String(segments.length));
-        await writeAtomically(`${path}.tokens`, new Uint8Array(Int32Array.from(ids).buffer));
+        await writeAtomically(`${path}.tokens`, new Uint8Array(ids.buffer, 0, ids.byteLength));
         await writeAtomically(`${path}.json`, JSON.stringify(segment));
         segments.push(segment);
         if (isEnough()) break;
@@ -127,15 +127,18 @@ interface Reading {
   onTokens(count: number): void;
 }
 
+/** Each segment's `ids` are valid until the next is asked for. */
 async function* segmentsOf(
   { source, excluded }: Corpus,
   tokenizer: Tokenizer,
   { skipped, sizes, reporter, onTokens }: Reading,
-): AsyncGenerator<Segment & { ids: number[] }> {
-  const empty = (): Segment & { ids: number[] } => ({ documents: 0, excluded: 0, blocks: [], isLast: false, ids: [] });
+): AsyncGenerator<Segment & { ids: Int32Array }> {
+  const empty = (): Segment => ({ documents: 0, excluded: 0, blocks: [], isLast: false });
   // Where BOS is EOS, the end of one document already starts the next.
   const mode = tokenizer.bosId === tokenizer.eosId ? "plain" : "prompt";
   let segment = empty();
+  let ids = new Int32Array(sizes.segment);
+  let filled = 0;
   let seen = 0;
   for await (const batch of streamCorpus(source, { reporter })) {
     const texts = batch.slice(Math.max(0, skipped - seen));
@@ -143,24 +146,31 @@ async function* segmentsOf(
     if (texts.length === 0) continue;
     const encoded = await tokenizer.encode(texts, mode);
     for (const [index, document] of encoded.entries()) {
-      if (segment.ids.length >= sizes.segment) {
-        yield segment;
+      if (filled >= sizes.segment) {
+        yield { ...segment, ids: ids.subarray(0, filled) };
         segment = empty();
+        filled = 0;
       }
       segment.documents++;
       if (excluded.has(texts[index])) {
         segment.excluded++;
         continue;
       }
-      const { ids, blocks } = segment;
-      for (const id of document) ids.push(id);
-      ids.push(DOCUMENT_END);
+      if (filled + document.length >= ids.length) {
+        const larger = new Int32Array(filled + document.length + sizes.block);
+        larger.set(ids);
+        ids = larger;
+      }
+      ids.set(document, filled);
+      filled += document.length;
+      ids[filled++] = DOCUMENT_END;
+      const { blocks } = segment;
       if ((blocks.at(-1) ?? sizes.block) >= sizes.block) blocks.push(0);
       blocks[blocks.length - 1] += document.length + 1;
     }
     onTokens(sum(encoded.map((document) => document.length + 1)));
   }
-  yield { ...segment, isLast: true };
+  yield { ...segment, isLast: true, ids: ids.subarray(0, filled) };
 }
 
 /** Fills `target`, which has the block's length. */
