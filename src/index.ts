@@ -10,6 +10,7 @@ export {
   type StudyOptions,
   type StudyOutcome,
   study,
+  submitStudy,
   type WorkDone,
 } from "./library/study.js";
 export type { CallOptions } from "./library/subject.js";
@@ -19,6 +20,7 @@ export type { CheckResult } from "./study/check.js";
 export { type Comparison, compareStudies as compare } from "./study/compare/compare.js";
 export type { StudyResults } from "./study/results.js";
 export type { Study } from "./study/settings.js";
+export type { Submission } from "./study/slurm/submit.js";
 export { readStudyFile } from "./study/study-file.js";
 export { InputError } from "./support/errors.js";
 export type { Progress, Reporter } from "./support/reporter.js";

@@ -6,6 +6,9 @@ import { writeReport } from "../report/write.js";
 import type { CheckResult } from "../study/check.js";
 import type { StudyResults } from "../study/results.js";
 import { type Study, type StudySettings, studySchema } from "../study/settings.js";
+import { runStep } from "../study/slurm/job.js";
+import { launchStudy, type Submission } from "../study/slurm/submit.js";
+import { waitForJobs } from "../study/slurm/wait.js";
 import { StudyRun } from "../study/study-run.js";
 import { watchCheckpoints } from "../study/watch.js";
 import { InputError } from "../support/errors.js";
@@ -31,7 +34,9 @@ export interface StudyOptions {
   onChecked?(found: CheckResult): void;
   /** Called after each report, of which a watching study writes several. */
   onReport?(outcome: StudyOutcome): void;
-  /** Ends a watching study while it waits. */
+  /** Called when Slurm has the jobs, before the wait for them. */
+  onSubmitted?(submission: Submission): void;
+  /** Ends the wait for new checkpoints, or for Slurm, whose jobs go on. */
   signal?: AbortSignal;
 }
 
@@ -40,6 +45,7 @@ export async function study(given: Study, options: StudyOptions = {}): Promise<S
   const settings = parseUserSettings(studySchema, given, "study");
   if (settings.shard) throw new InputError("A shard writes no report. Call measureShard, or leave shard out.");
   const reporter = recordNotices(options.reporter);
+  if (settings.executor === "slurm") return studyOnSlurm(settings, { ...options, reporter });
   const once = async (): Promise<StudyOutcome> => {
     const run = await StudyRun.open(settings, reporter);
     options.onChecked?.(run.found);
@@ -50,6 +56,31 @@ export async function study(given: Study, options: StudyOptions = {}): Promise<S
     return outcome;
   };
   return settings.watch ? watchCheckpoints(settings, once, reporter, options.signal) : once();
+}
+
+async function studyOnSlurm(
+  settings: StudySettings,
+  options: StudyOptions & { reporter: Reporter },
+): Promise<StudyOutcome> {
+  const { out, detach, dryRun } = settings;
+  if (detach || dryRun) throw new InputError("detach and dryRun give no report. Call submitStudy, or leave them out.");
+  const launch = await launchStudy(settings, options.reporter, options.onChecked);
+  options.onSubmitted?.(launch.submission);
+  const work = await waitForJobs(out, launch, options.reporter, options.signal);
+  const outcome = { results: await readResults(out), reportPath: join(out, "report.html"), ...work };
+  options.onReport?.(outcome);
+  return outcome;
+}
+
+/** Gives Slurm what is neither done nor in its queue, and returns at once. With `dryRun`, only makes the scripts. */
+export async function submitStudy(given: Study, options: StudyOptions = {}): Promise<Submission> {
+  const settings = parseUserSettings(studySchema, { ...given, executor: "slurm" }, "study");
+  return (await launchStudy(settings, recordNotices(options.reporter), options.onChecked)).submission;
+}
+
+/** What each of a submission's jobs runs. */
+export function runSlurmJob(folder: string, step: number, reporter: Reporter): Promise<void> {
+  return runStep(folder, step, recordNotices(reporter), publish);
 }
 
 /** Measures the part of a study that `shard` names. `study` on the same folder then only writes the report. */

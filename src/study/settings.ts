@@ -3,6 +3,7 @@ import { z } from "zod";
 import { DIRECTIONS, SCORES } from "../measure/matching.js";
 import { POOLINGS } from "../measure/pooling.js";
 import { runtimeSettings } from "../runtime/runtime-settings.js";
+import { slurmSettings } from "./slurm/settings.js";
 
 const name = z.string().min(1);
 const names = z.union([name.transform((one) => [one]), z.array(name).max(10_000)]);
@@ -97,12 +98,29 @@ const execution = {
     .describe("I/N: measure only part I of N, and write no report. Part 0 is the first step, which all parts need."),
   watch: z.boolean().optional().describe("Take in checkpoints as a training job writes them, until its last step."),
   watchInterval: z.number().positive().max(86_400).default(30).describe("Seconds between looks for new checkpoints."),
+  executor: z
+    .enum(["local", "slurm"])
+    .optional()
+    .describe("slurm submits the work as jobs, each of which asks for --threads CPUs and --memory. Default: local."),
+  ...slurmSettings,
 };
 
 export const studySchema = z.strictObject({ ...subject, ...execution }).superRefine((study, context) => {
   const refuse = (message: string): void => context.addIssue({ code: "custom", message });
   if (!study.parallel && !study.languages) refuse("Give --parallel A B, or --languages with two FLORES codes.");
   if (study.watch && study.shard) refuse("--watch and --shard cannot go together. Keep one.");
+  if (study.executor === "slurm") {
+    for (const key of ["watch", "shard"] as const) {
+      if (study[key]) refuse(`--${key} and --executor slurm cannot go together. Keep one.`);
+    }
+    if (study.device === "cuda" && !study.gpus) refuse("--device cuda needs a GPU in each job. Add --gpus 1.");
+  } else {
+    // A cluster's study file can be run here with --executor local, but never in place of a dry run.
+    const keys = study.executor ? ["detach", "dryRun"] : Object.keys(slurmSettings);
+    for (const [key, value] of Object.entries(study)) {
+      if (value && keys.includes(key)) refuse(`"${key}" needs --executor slurm.`);
+    }
+  }
 });
 
 /** What a study file holds. */

@@ -23,8 +23,9 @@ export interface Shard {
 export class StudyRun {
   private planned: { anchor: FoundAnchor; plan: Plan } | undefined;
 
-  private constructor(
-    private readonly study: OpenStudy,
+  /** For a study that was checked elsewhere. `open` is the usual way in. */
+  constructor(
+    readonly study: OpenStudy,
     /** What the check found. */
     readonly found: CheckResult,
     readonly workbench: Workbench,

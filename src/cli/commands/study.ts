@@ -1,8 +1,19 @@
 import type { Command } from "commander";
-import { check, measureShard, type StudyOutcome, study, type WorkDone } from "../../library/study.js";
+import {
+  check,
+  measureShard,
+  runSlurmJob,
+  type StudyOutcome,
+  study,
+  submitStudy,
+  type WorkDone,
+} from "../../library/study.js";
 import { summarise } from "../../report/summary.js";
 import type { CheckResult } from "../../study/check.js";
 import { type Study, studySchema } from "../../study/settings.js";
+import { STEP_DONE } from "../../study/slurm/failures.js";
+import { JOB_COMMAND } from "../../study/slurm/script.js";
+import type { Submission } from "../../study/slurm/submit.js";
 import { readStudyFile } from "../../study/study-file.js";
 import { formatBytes } from "../../support/settings.js";
 import { addCommand, type Flags, percent, printAside, printResult, reporter, table } from "../command.js";
@@ -25,6 +36,8 @@ function addStudyFlags(command: Command): Command {
       target: "LANG",
       ffnLayers: "LAYERS",
       shard: "I/N",
+      time: "TIME",
+      gpus: "[TYPE:]N",
     },
   });
   return command.option("--task <TASK...>", "sib200:DIR, belebele:FILE, irishqa:DIR, choices:FILE, or a YAML task.");
@@ -39,10 +52,22 @@ export function addStudyCommand(program: Command): void {
   const command = addCommand(program, "study [FILE]", "Every analysis of a run, and its report. FILE is YAML.", [
     `study ${EXAMPLE} --text eng=english.txt gle=irish.txt --out my-study`,
     "study my-study.yaml --controls full",
+    "study my-study.yaml --executor slurm --partition gpu --gpus 1 --memory 32GB --time 4:00:00",
   ]);
   addStudyFlags(command).action(async (file: string | undefined, flags: StudyFlags) => {
     const settings = await settingsOf(file, flags);
-    const options = { reporter, onChecked: (found: CheckResult): void => printAside(describeCheck(found)) };
+    // The estimate is for this machine, which says nothing of a cluster's nodes.
+    const describe = settings.executor === "slurm" ? describeInput : describeCheck;
+    const options = { reporter, onChecked: (found: CheckResult): void => printAside(describe(found)) };
+    if (settings.executor === "slurm" && (settings.detach || settings.dryRun)) {
+      const submission = await submitStudy(settings, options);
+      if (settings.dryRun) printAside(`${describeSteps(submission)}\nThis is a dry run: nothing was submitted.`);
+      const next = "Run the command again to see how far it is, or without --detach to wait for the report.";
+      printResult(flags.json, submission, ({ scripts }) =>
+        settings.dryRun ? scripts.join("\n") : `${describeSteps(submission)}\n${next}`,
+      );
+      return;
+    }
     if (settings.shard !== undefined) {
       const done = await measureShard({ ...settings, shard: settings.shard }, options);
       const next = "When all shards have ended, run the same command without --shard for the report.";
@@ -51,9 +76,28 @@ export function addStudyCommand(program: Command): void {
     }
     const onReport = (outcome: StudyOutcome): void =>
       printAside(`${describeWork(outcome)} Report: ${outcome.reportPath}`);
-    const { results, reportPath } = await study(settings, { ...options, onReport });
+    const { results, reportPath } = await study(settings, { ...options, onReport, onSubmitted });
     printResult(flags.json, results, () => `${summarise(results).trimEnd()}\n\nReport: ${reportPath}`);
   });
+  program.command(`${JOB_COMMAND} <FOLDER> <STEP>`, { hidden: true }).action(async (folder: string, step: string) => {
+    await runSlurmJob(folder, Number(step), reporter);
+    printAside(STEP_DONE);
+  });
+}
+
+function onSubmitted(submission: Submission): void {
+  printAside(describeSteps(submission));
+  const jobs = new Set(submission.steps.flatMap(({ job }) => job?.split("_")[0] ?? []));
+  if (jobs.size === 0) return;
+  printAside("Waiting for the jobs. Ctrl-C leaves them running.");
+  const onInterrupt = (): void =>
+    printAside(`\nThe jobs go on. Run the command again to wait, or stop them with: scancel ${[...jobs].join(" ")}`);
+  // Ahead of the listeners that end the process.
+  for (const signal of ["SIGINT", "SIGTERM"] as const) process.prependOnceListener(signal, onInterrupt);
+}
+
+function describeSteps({ steps }: Submission): string {
+  return table([["Step", "Status", "Job"], ...steps.map(({ name, status, job }) => [name, status, job ?? ""])]);
 }
 
 export function addCheckCommand(program: Command): void {
@@ -69,7 +113,7 @@ function describeWork({ computed, reused }: WorkDone): string {
   return `Computed ${computed} measurements, and found ${reused} in the store.`;
 }
 
-function describeCheck({ base, checkpoints, pairs, tasks, languages, targetLanguage, estimate }: CheckResult): string {
+function describeInput({ base, checkpoints, pairs, tasks, languages, targetLanguage }: CheckResult): string {
   const rows = languages.map((own) => [
     own.name === targetLanguage ? `${own.name} (new)` : own.name,
     own.tokensPerWord.toFixed(2),
@@ -83,7 +127,13 @@ function describeCheck({ base, checkpoints, pairs, tasks, languages, targetLangu
     `Checkpoints at steps: ${checkpoints.map(({ step }) => step).join(", ")}`,
     `Data: ${pairs} sentence pairs${taskSizes.join("")}`,
     table([["Language", "Tokens per word", "In the base", "Unknown", "Bytes"], ...rows]),
-    `No problems found. With nothing stored yet, the study takes about ${formatDuration(estimate.seconds)} and ` +
-      `${formatBytes(estimate.memoryBytes)} of memory.`,
   ].join("\n");
+}
+
+function describeCheck(found: CheckResult): string {
+  const { seconds, memoryBytes } = found.estimate;
+  return (
+    `${describeInput(found)}\nNo problems found. With nothing stored yet, the study takes about ` +
+    `${formatDuration(seconds)} and ${formatBytes(memoryBytes)} of memory.`
+  );
 }

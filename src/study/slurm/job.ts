@@ -1,0 +1,77 @@
+// One step on a compute node. It opens the checkpoints that the manifest names, not those that are there by now.
+import { join } from "node:path";
+import { readTrainerState } from "../../checkpoint/trainer-state.js";
+import { resolveModelFolder } from "../../hub/models.js";
+import { openModel } from "../../model/model.js";
+import { Runtime } from "../../runtime/runtime.js";
+import { InputError } from "../../support/errors.js";
+import { type Reporter, recordNotices, silentReporter } from "../../support/reporter.js";
+import { instrumentsFor, type OpenStudy } from "../instruments.js";
+import { Problems } from "../problems.js";
+import type { StudyResults } from "../results.js";
+import type { StudySettings } from "../settings.js";
+import { readStudyData } from "../study-data.js";
+import { StudyRun } from "../study-run.js";
+import { Workbench } from "../workbench.js";
+import { type Manifest, readManifest } from "./manifest.js";
+import { RecordingStore, resultsDigest, withdrawReceipt, writeReceipt } from "./receipts.js";
+import { jobRuntime } from "./resources.js";
+import { dataDigest, stageOf } from "./steps.js";
+
+type Publish = (results: StudyResults, settings: StudySettings, reporter: Reporter) => Promise<unknown>;
+
+/** Moves this process to the folder from which the study was submitted. */
+export async function runStep(folder: string, step: number, reporter: Reporter, publish: Publish): Promise<void> {
+  const manifest = await readManifest(folder);
+  const { settings, steps } = manifest;
+  if (!(step in steps)) throw new InputError(`${folder} has steps 0 to ${steps.length - 1}, but no step ${step}.`);
+  process.chdir(manifest.workingDirectory);
+  const store = new RecordingStore(join(settings.out, "store"), reporter);
+  const workbench = new Workbench(store, new Runtime(jobRuntime(settings, process.env)), reporter);
+  const findings = recordNotices(reporter);
+  findings.notices.push(...manifest.notices);
+  const run = new StudyRun(await reopenStudy(manifest), manifest.found, workbench, findings);
+
+  let results: string | undefined;
+  if (stageOf(step, steps) === "report") {
+    await requireMeasured(run, manifest);
+    await publish(await run.results(), settings, reporter);
+    results = await resultsDigest(settings.out);
+  } else {
+    await run.measure({ index: step, count: steps.length - 2 });
+  }
+  await writeReceipt(settings.out, steps[step], {
+    keys: [...store.keys],
+    computed: workbench.counts.computed,
+    results,
+  });
+}
+
+/** Silently: the manifest has the notices of the check, which could still reach the Hub. */
+async function reopenStudy({ settings, found, sources, dataDigest: checked }: Manifest): Promise<OpenStudy> {
+  const problems = new Problems();
+  const data = await readStudyData(settings, problems, silentReporter);
+  if (!data || problems.any) throw problems.toError();
+  const { addBos } = settings;
+  const base = await openModel(settings.base, { addBos });
+  const checkpoints = [];
+  for (const [index, { name, step }] of found.checkpoints.entries()) {
+    const source = sources[index];
+    const { log } = await readTrainerState(await resolveModelFolder(source));
+    checkpoints.push({ source, name, step, log, model: { ...(await openModel(source, { base, addBos })), name } });
+  }
+  const models = { base, checkpoints, skipped: found.skipped };
+  const study = { ...models, ...data, settings, instruments: instrumentsFor(settings, models, data) };
+  if ((await dataDigest(study)) === checked) return study;
+  throw new InputError("The study's text or tasks have changed since it was submitted. Submit it again.");
+}
+
+/** The report's job has no GPU and one core, so it leaves what is missing to the next submission. */
+async function requireMeasured(run: StudyRun, { settings, steps }: Manifest): Promise<void> {
+  const { firstStepDone, parts } = await run.status();
+  const done = [firstStepDone, ...parts.map((part) => part.done)];
+  const lacking = steps.slice(0, -1).filter((_, step) => !done[step]);
+  if (lacking.length === 0) return;
+  for (const step of lacking) await withdrawReceipt(settings.out, step);
+  throw new InputError(`The store lacks ${lacking.map(({ name }) => name).join(", ")}. Submit the study again.`);
+}
