@@ -3,6 +3,7 @@ import { Command, CommanderError } from "commander";
 import { codeOf, InputError, messageOf } from "../support/errors.js";
 import { VERSION } from "../support/version.js";
 import { printAside } from "./command.js";
+import { addDemoCommand } from "./commands/demo.js";
 import { addEvalCommand, addNeuronsCommand, addRetrieveCommand } from "./commands/measures.js";
 import { addCompareCommand, addReportCommand } from "./commands/results.js";
 import { addCheckCommand, addStudyCommand } from "./commands/study.js";
@@ -47,6 +48,7 @@ for (const add of [
   addTrainCommand,
   addCompareCommand,
   addReportCommand,
+  addDemoCommand,
 ]) {
   add(program);
 }

@@ -7,6 +7,10 @@ import { isTied, type Model } from "./model.js";
 
 const TORCH_TYPES = { F32: "float32", F16: "float16", BF16: "bfloat16" } as const;
 
+/** JSON's `30.0` comes back as `30`, which transformers refuses where it expects a float. */
+const WHOLE_FLOAT =
+  /("(?:\w+_(?:softcapping|eps|epsilon|dropout|pdrop|theta|factor|range)|factor|beta_fast|beta_slow)": \d+)(?=,?\n)/g;
+
 /** Fills a folder with what transformers needs to load the model. Progress counts parameters. */
 export async function writeModel(model: Model, directory: string, progress?: Progress): Promise<void> {
   const { architecture } = model;
@@ -24,5 +28,8 @@ export async function writeModel(model: Model, directory: string, progress?: Pro
     dtype,
     torch_dtype: dtype,
   };
-  await writeAtomically(join(directory, "config.json"), `${JSON.stringify(config, null, 2)}\n`);
+  await writeAtomically(
+    join(directory, "config.json"),
+    `${JSON.stringify(config, null, 2).replace(WHOLE_FLOAT, "$1.0")}\n`,
+  );
 }

@@ -8,8 +8,8 @@ import { listSeries } from "../../src/checkpoint/series.js";
 import { study } from "../../src/library/study.js";
 import { openModel } from "../../src/model/model.js";
 import { findNodes } from "../../src/train/torchrun/nodes.js";
-import { findPython } from "../../src/train/torchrun/python.js";
 import { train } from "../../src/train/train.js";
+import { lacksPython } from "../python.js";
 import { scratchFolder } from "../scratch.js";
 import { afterStep, BASE, tinyRecipe } from "./runs.js";
 
@@ -18,12 +18,7 @@ const TWENTY_STEPS = { steps: 20, saveEvery: 10, batch: 3, weightDecay: 0.1 };
 
 afterEach(() => vi.unstubAllEnvs());
 
-const missing = await findPython("cpu").then(
-  () => undefined,
-  (error) => error.message,
-);
-const isSkipped = missing !== undefined && !process.env.CI;
-if (isSkipped) process.stderr.write(`Skipping the tests that run torchrun. ${missing}\n`);
+const isSkipped = await lacksPython("the tests that run torchrun");
 
 async function expectSameAsBuiltIn(result, recipe) {
   const builtIn = await train(tinyRecipe(recipe));

@@ -49,7 +49,7 @@ function countsIn(list: string): Record<string, string> {
   return Object.fromEntries(counts);
 }
 
-function describeTraining(result: TrainingResult): string {
+export function describeTraining(result: TrainingResult): string {
   const { steps, heldOut, trainedParameters, totalParameters } = result;
   const counted = (count: number): string => count.toLocaleString("en");
   const languages = Object.keys(heldOut[0]?.bitsPerByte ?? {});

@@ -1,0 +1,63 @@
+// Compares cptscope with what real_model.py wrote for a real model.
+// Usage: npx tsx reference/real_model_check.ts MODEL REFERENCE.json SIB200_DIR
+import { readFile } from "node:fs/promises";
+import { loadTask } from "../src/data/task.js";
+import { choiceMeasurement } from "../src/measure/choices.js";
+import { measureOne } from "../src/measure/measurement.js";
+import { pool } from "../src/measure/pooling.js";
+import { forward } from "../src/model/forward.js";
+import { type Model, openModel } from "../src/model/model.js";
+import { PromptTree } from "../src/model/packed-text.js";
+import { Runtime } from "../src/runtime/runtime.js";
+import { silentReporter } from "../src/support/reporter.js";
+
+const STATE_TOLERANCE = 1e-4;
+const LIKELIHOOD_TOLERANCE = 5e-3;
+
+interface Reference {
+  parallel: { sentences: string[]; pooled: number[][][] }[];
+  sib200: { shots: number; prompts: string[]; items: { logLikelihoods: number[] }[] };
+}
+
+const runtime = new Runtime();
+
+/** The largest ‖ours - theirs‖ / ‖theirs‖ of any sentence at any layer. */
+async function worstStateError(model: Model, { parallel }: Reference): Promise<number> {
+  const { hiddenSize, layers } = model.architecture;
+  const expected = parallel.flatMap((side) => side.pooled);
+  const sentences = parallel.flatMap((side) => side.sentences);
+  const prompts = new PromptTree(await model.tokenizer.encode(sentences, "sentence"));
+  const errors: number[] = [];
+  await forward([model], prompts, { runtime, progress: silentReporter.progress("", 0) }, ({ text }) => {
+    const onLayer = async (_models: number[], layer: number, hidden: Float32Array): Promise<void> => {
+      const vectors = pool(text, hidden, "mean");
+      for (const [place, { index }] of text.sequences.entries()) {
+        const theirs = expected[index][layer];
+        const differences = theirs.map((value, column) => value - vectors[place * hiddenSize + column]);
+        errors.push(Math.hypot(...differences) / Math.hypot(...theirs));
+      }
+    };
+    return { onLayer, onOutput: (models, normed) => onLayer(models, layers.length - 1, normed) };
+  });
+  return Math.max(...errors);
+}
+
+async function worstLikelihoodError(model: Model, { sib200 }: Reference, folder: string): Promise<number> {
+  const task = await loadTask(`sib200:${folder}`, { shots: sib200.shots });
+  if (task.kind !== "choice") throw new Error("SIB-200 is multiple choice.");
+  const items = task.items.slice(0, sib200.items.length);
+  if (items.some((item, index) => item.context !== sib200.prompts[index])) throw new Error("The prompts differ.");
+  const record = await measureOne(choiceMeasurement({ ...task, items }), model, { runtime });
+  const errors = record.items.flatMap(({ logLikelihoods }, item) =>
+    logLikelihoods.map((value, choice) => Math.abs(value - sib200.items[item].logLikelihoods[choice])),
+  );
+  return Math.max(...errors);
+}
+
+const [source, referenceFile, sib200Folder] = process.argv.slice(2);
+const reference: Reference = JSON.parse(await readFile(referenceFile, "utf8"));
+const model = await openModel(source);
+const states = await worstStateError(model, reference);
+const likelihoods = await worstLikelihoodError(model, reference, sib200Folder);
+console.log(`Pooled states: ${states.toExponential(1)} relative. Log-likelihoods: ${likelihoods.toExponential(1)}.`);
+process.exitCode = states < STATE_TOLERANCE && likelihoods < LIKELIHOOD_TOLERANCE ? 0 : 1;

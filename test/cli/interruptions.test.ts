@@ -1,0 +1,58 @@
+import { existsSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { expect, test } from "vitest";
+import { study } from "../../src/index.js";
+import { range } from "../../src/support/lists.js";
+import { Random } from "../../src/support/random.js";
+import { readJson } from "../fixtures.js";
+import { scratchFolder } from "../scratch.js";
+import { portable, storedFiles, tinyStudy } from "../study/studies.js";
+import { run, start } from "./command.js";
+
+const unbroken = await study(tinyStudy({ controls: "full" }));
+
+function studyFile() {
+  const settings = tinyStudy({ controls: "full" });
+  const file = join(scratchFolder(), "study.yaml");
+  writeFileSync(file, JSON.stringify(settings));
+  const stored = () => (existsSync(join(settings.out, "store")) ? storedFiles(settings.out) : []);
+  return { file, out: settings.out, stored };
+}
+
+async function expectUnbrokenEnd({ file, out, stored }) {
+  const written = (name) => statSync(name).mtimeMs;
+  const kept = stored();
+  const times = kept.map(written);
+  const { code, stderr } = await run(["study", file]);
+  expect(code, stderr).toBe(0);
+  expect(stderr).toContain(`Computed ${unbroken.computed - kept.length} measurements`);
+  expect(kept.map(written)).toEqual(times);
+  expect(portable({ results: readJson(out, "results.json") })).toEqual(portable(unbroken));
+  expect(readFileSync(join(out, "swaps.csv"))).toEqual(readFileSync(join(unbroken.results.settings.out, "swaps.csv")));
+}
+
+test("a study killed at 20 random moments ends as an unbroken one", { timeout: 300_000 }, async () => {
+  const own = studyFile();
+  const random = new Random(7);
+  // Moments are counted in stored results, so that they spread over the whole study on a machine of any speed.
+  const moments = range(19).map(() => 1 + random.below(unbroken.computed - 1));
+  for (const [index, moment] of [...moments.sort((a, b) => a - b), Infinity].entries()) {
+    const { child, ended } = start(["study", own.file]);
+    const isDue = () => own.stored().length >= moment || existsSync(join(own.out, "results.json"));
+    while (!isDue() && child.exitCode === null) await sleep(5);
+    await sleep(random.below(10));
+    child.kill(index % 5 === 2 ? "SIGINT" : "SIGKILL");
+    expect((await ended).code).not.toBe(0);
+  }
+  await expectUnbrokenEnd(own);
+});
+
+test("a disk that fills up stops the study with a message, and loses nothing", async () => {
+  const own = studyFile();
+  const { code, stderr } = await run(["study", own.file], { fileBlocks: 14 });
+  expect(code).toBe(2);
+  expect(stderr).toMatch(/Make room and run the command again/);
+  expect(own.stored().length).toBeGreaterThan(0);
+  await expectUnbrokenEnd(own);
+});

@@ -1,0 +1,47 @@
+import { execFileSync } from "node:child_process";
+import { existsSync, readdirSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { swap } from "../../src/index.js";
+import { hybridOf } from "../../src/model/hybrid.js";
+import { openModel } from "../../src/model/model.js";
+import { select } from "../../src/model/selector.js";
+import { expectClose, FAMILIES, readJson, tokenLogProbabilities } from "../fixtures.js";
+import { lacksPython } from "../python.js";
+import { scratchFolder } from "../scratch.js";
+import { editedModel } from "../study/studies.js";
+
+const isSkipped = await lacksPython("the test that loads exports with transformers");
+
+test.skipIf(isSkipped)("in every family, a hybrid in memory equals its export loaded by transformers", async () => {
+  const take = "attention@0+ffn@1+final-norm";
+  const [ids] = readJson(FAMILIES, "llama/reference.json").ids;
+  const bases = readdirSync(FAMILIES).map((name) => join(FAMILIES, name));
+  const [exports, expected] = [[], []];
+  for (const base of bases.filter((folder) => existsSync(join(folder, "config.json")))) {
+    // Another type than the base's, so that the export holds a mix.
+    const model = await editedModel(base, (_name, values) => ({
+      values: values.map((value) => 0.9 * value),
+      dtype: "F32",
+    }));
+    exports.push((await swap({ base, model, take, out: scratchFolder() })).out);
+    const own = await openModel(model);
+    expected.push(
+      await tokenLogProbabilities(hybridOf(await openModel(base), own, select(own.architecture, take)), ids),
+    );
+  }
+  const script = join(import.meta.dirname, "../../reference/load_export.py");
+  const lines = execFileSync(process.env.CPTSCOPE_PYTHON ?? "python3", [script, ...exports, String(ids)], {
+    encoding: "utf8",
+    stdio: "pipe",
+  });
+  expect(exports.length).toBeGreaterThan(10);
+  expectClose(
+    lines
+      .trim()
+      .split("\n")
+      .map((line) => JSON.parse(line)),
+    expected,
+    1e-4,
+  );
+});
