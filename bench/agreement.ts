@@ -1,0 +1,54 @@
+// Whether a peer gave our answers. A time counts only if it did.
+import { mean } from "../dist/support/lists.js";
+
+/** Numbers by measure, in an order that both sides keep. */
+export type Answer = Record<string, number[]>;
+
+export interface Agreement {
+  peer: string;
+  measure: string;
+  values: number;
+  /** NaN, or null in JSON, where the answers cannot be paired. */
+  difference: number;
+  limit: number;
+  agrees: boolean;
+}
+
+type Distance = (ours: number[], theirs: number[]) => number;
+
+function paired(gap: (ours: number, theirs: number) => number, summarize: (gaps: number[]) => number): Distance {
+  return (ours, theirs) =>
+    ours.length === theirs.length && ours.length > 0 && [...ours, ...theirs].every(Number.isFinite)
+      ? summarize(ours.map((value, index) => gap(value, theirs[index])))
+      : Number.NaN;
+}
+
+const absolute = (a: number, b: number): number => Math.abs(a - b);
+const relative = (a: number, b: number): number => (a === b ? 0 : Math.abs(a - b) / Math.max(Math.abs(a), Math.abs(b)));
+const largest = (gaps: number[]): number => gaps.reduce((a, b) => Math.max(a, b));
+
+/** The share of all members that only one side has. */
+function unshared(ours: number[], theirs: number[]): number {
+  const union = new Set([...ours, ...theirs]).size;
+  return (2 * union - ours.length - theirs.length) / union;
+}
+
+/** Rounding can turn a near tie either way, so counts and choices get a little room. */
+const RULES: Record<string, { distance: Distance; limit: number }> = {
+  layerAccuracies: { distance: paired(absolute, mean), limit: 2e-3 },
+  swapRetrieval: { distance: paired(absolute, mean), limit: 1e-3 },
+  swapAccuracies: { distance: paired(absolute, mean), limit: 1e-2 },
+  logLikelihoods: { distance: paired(absolute, largest), limit: 5e-3 },
+  neurons: { distance: unshared, limit: 0.02 },
+  activationChanges: { distance: paired(absolute, largest), limit: 1e-5 },
+  drift: { distance: paired(relative, largest), limit: 1e-4 },
+  losses: { distance: paired(absolute, largest), limit: 1e-3 },
+};
+
+export function compareAnswers(peer: string, ours: Answer, theirs: Answer): Agreement[] {
+  return [...new Set([...Object.keys(ours), ...Object.keys(theirs)])].map((measure) => {
+    const { distance, limit } = RULES[measure];
+    const difference = distance(ours[measure] ?? [], theirs[measure] ?? []);
+    return { peer, measure, values: ours[measure]?.length ?? 0, difference, limit, agrees: difference <= limit };
+  });
+}

@@ -1,0 +1,31 @@
+import type { Bench, CaseResult } from "../case.js";
+import { runOurs, runPeer } from "../child.js";
+import { speedUp } from "../findings.js";
+import { baseFolder, modelLabel } from "../inputs/models.js";
+import { floresSample } from "../inputs/texts.js";
+import { runRounds } from "../rounds.js";
+
+export async function retrieval(bench: Bench): Promise<CaseResult> {
+  const { repeats = 3, pairs = 64 } = bench.sizes;
+  const job = { model: await baseFolder(bench), parallel: await floresSample(bench, pairs) };
+  let flops = 0;
+  const contest = await runRounds(repeats, {
+    cptscope: () => runOurs(bench, "retrieval", job),
+    "bare products": async () => {
+      const outcome = await runOurs(bench, "products", job);
+      flops = outcome.details?.flops ?? Number.NaN;
+      return outcome;
+    },
+    usual: () => runPeer(bench, "sentence_retrieval", { ...job, tuned: false }),
+    tuned: () => runPeer(bench, "sentence_retrieval", { ...job, tuned: true }),
+  });
+  const [ours, bare, usual, tuned] = contest.standings;
+  const speed = (seconds: number): string => `${(flops / seconds / 1e9).toFixed(0)} GFLOP/s`;
+  return {
+    work:
+      `${modelLabel(bench)}; ${pairs} English-Irish pairs; ${(flops / 1e12).toPrecision(3)} TFLOP needed. ` +
+      `cptscope ran at ${speed(ours.seconds)}. The bare products' time is worked out from their ${speed(bare.seconds)}.`,
+    ...contest,
+    findings: [speedUp(ours, usual, 2), speedUp(ours, tuned, 1.25), speedUp(ours, bare, 0.85)],
+  };
+}

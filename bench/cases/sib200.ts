@@ -1,0 +1,68 @@
+import type { Bench, CaseResult } from "../case.js";
+import { runOurs, runPeer } from "../child.js";
+import { speedUp } from "../findings.js";
+import { baseFolder, modelLabel } from "../inputs/models.js";
+import { sib200Sample } from "../inputs/texts.js";
+import { runRounds } from "../rounds.js";
+
+export const SHOTS = 10;
+
+interface BatchChoice {
+  batchSize: number;
+  /** How it was chosen, in words. */
+  reason: string;
+}
+
+let chosenBatch: Promise<BatchChoice> | undefined;
+
+/** Searched once in a run, for all the cases that use lm-eval. */
+export function bestBatch(bench: Bench): Promise<BatchChoice> {
+  chosenBatch ??= searchBatch(bench);
+  return chosenBatch;
+}
+
+async function searchBatch(bench: Bench): Promise<BatchChoice> {
+  const { batchSizes } = bench;
+  if (batchSizes.length === 1) return { batchSize: batchSizes[0], reason: "as given" };
+  // An item is two sequences or more, since the harness can share one only among choices of a single token.
+  const sib200 = await sib200Sample(bench, Math.ceil(Math.max(...batchSizes) / 2));
+  const job = { model: await baseFolder(bench), sib200, shots: SHOTS, fixedShots: false, batchSizes };
+  const { details: times = [] } = await runPeer<number[]>(bench, "topics", job);
+  return {
+    batchSize: batchSizes[times.indexOf(Math.min(...times))],
+    reason: `the best of ${batchSizes.map((size, index) => `${size}: ${times[index].toFixed(2)} s`).join(", ")}`,
+  };
+}
+
+async function contestOf(
+  bench: Bench,
+  fixedShots: boolean,
+  items: number,
+  repeats: number,
+  target: number,
+): Promise<CaseResult> {
+  const job = { model: await baseFolder(bench), sib200: await sib200Sample(bench, items), shots: SHOTS, fixedShots };
+  const { batchSize, reason } = await bestBatch(bench);
+  const contest = await runRounds(repeats, {
+    cptscope: () => runOurs(bench, "sib200", job),
+    "lm-eval": () => runPeer(bench, "topics", { ...job, batchSizes: [batchSize] }),
+  });
+  const [ours, harness] = contest.standings;
+  return {
+    work:
+      `${modelLabel(bench)}; ${items} Irish items with ${SHOTS} ${fixedShots ? "fixed" : "drawn"} shots; ` +
+      `lm-eval at batch size ${batchSize} (${reason}).`,
+    ...contest,
+    findings: [speedUp(ours, harness, target)],
+  };
+}
+
+export function sib200(bench: Bench): Promise<CaseResult> {
+  const { items = 4, repeats = 3 } = bench.sizes;
+  return contestOf(bench, false, items, repeats, 2.5);
+}
+
+export function sib200Fixed(bench: Bench): Promise<CaseResult> {
+  const { items = 16, repeats = 1 } = bench.sizes;
+  return contestOf(bench, true, items, repeats, 10);
+}

@@ -1,0 +1,40 @@
+// One library call each, timed whole: opening the model, reading its weights and tokenizing are all counted.
+import * as cptscope from "../../dist/index.js";
+import type { Place, Timed } from "../child.js";
+import { timed } from "./timed.js";
+
+/** More than any layer has units. */
+const NEURON_STRIDE = 2 ** 20;
+
+export async function retrieval({ folder: _folder, ...job }: Place & cptscope.RetrieveSettings): Promise<Timed> {
+  const { seconds, result } = await timed(() => cptscope.retrieve(job));
+  return { seconds, answer: { layerAccuracies: result.layers.map(({ accuracy }) => accuracy) } };
+}
+
+export async function sib200(
+  job: Place & { model: string; sib200: string; shots: number; fixedShots: boolean },
+): Promise<Timed> {
+  const { model, shots, fixedShots, threads } = job;
+  const task = `sib200:${job.sib200}`;
+  const { seconds, result } = await timed(() => cptscope.evaluate({ model, task, shots, fixedShots, threads }));
+  const logLikelihoods = result.kind === "choice" ? result.items.flatMap((item) => item.logLikelihoods) : [];
+  return { seconds, answer: { logLikelihoods } };
+}
+
+export async function neurons({ folder: _folder, ...job }: Place & cptscope.NeuronsSettings): Promise<Timed> {
+  const { seconds, result } = await timed(() => cptscope.neurons(job));
+  return { seconds, answer: { neurons: neuronCodes(result.neurons) } };
+}
+
+/** One number for each language, layer and unit. */
+export function neuronCodes(byLanguage: cptscope.NeuronsResult["neurons"]): number[] {
+  return Object.values(byLanguage).flatMap((own, language) =>
+    own.map(([layer, unit]) => (language * NEURON_STRIDE + layer) * NEURON_STRIDE + unit),
+  );
+}
+
+export async function drift({ base, model }: Place & { base: string; model: string }): Promise<Timed> {
+  const { seconds, result } = await timed(() => cptscope.drift({ base, model }));
+  const tensors = Object.entries(result.tensors).sort(([a], [b]) => (a < b ? -1 : 1));
+  return { seconds, answer: { drift: tensors.flatMap(([, { meanAbs, relative }]) => [meanAbs, relative ?? 0]) } };
+}

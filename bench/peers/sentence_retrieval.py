@@ -1,0 +1,68 @@
+"""Retrieval at every layer with transformers, the usual way and tuned."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from contender import Job, Outcome, contend, timed
+from fixture_files import read_lines
+from loading import load
+from retrieval import cosines, margins
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+BATCH = 32
+MOST_PADDING = 0.1
+FEWEST_TOKENS = 256
+
+
+def pooled(model: Any, sentences: list[list[int]], tuned: bool) -> Tensor:
+    """[L, B, D]. Padding comes last, where causal attention never sees it, so the tuned way passes no mask."""
+    ids = pad_sequence([torch.tensor(sentence) for sentence in sentences], batch_first=True)
+    lengths = torch.tensor([len(sentence) for sentence in sentences])[:, None]
+    mask = torch.arange(ids.shape[1]) < lengths
+    if tuned:
+        states = model.base_model(ids, output_hidden_states=True, use_cache=False).hidden_states
+    else:
+        states = model(ids, attention_mask=mask, output_hidden_states=True, use_cache=False).hidden_states
+    weights = (mask / lengths)[:, None]  # [B, 1, T]
+    return torch.stack([(weights @ state)[:, 0] for state in states[1:]])
+
+
+def batches_by_length(lengths: list[int]) -> list[list[int]]:
+    """Longest first. A batch ends early once padding would grow, or a small sample would gain little from sorting."""
+    batches: list[list[int]] = []
+    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
+        batch = batches[-1] if batches else []
+        longest = lengths[batch[0]] if batch else 0
+        padding = sum(longest - lengths[member] for member in [*batch, index])
+        is_lean = padding <= MOST_PADDING * longest * (len(batch) + 1) or longest * len(batch) < FEWEST_TOKENS
+        if 0 < len(batch) < BATCH and is_lean:
+            batch.append(index)
+        else:
+            batches.append([index])
+    return batches
+
+
+@torch.inference_mode()
+def layer_accuracies(model: Any, tokenizer: Any, job: Job) -> list[float]:
+    first, second = (read_lines(Path(path)) for path in job["parallel"])
+    sentences, pairs = tokenizer(first + second).input_ids, len(first)
+    if job["tuned"]:
+        batches = batches_by_length([len(sentence) for sentence in sentences])
+    else:
+        starts = range(0, pairs, BATCH)
+        batches = [list(range(side + at, side + min(at + BATCH, pairs))) for side in (0, pairs) for at in starts]
+    vectors = torch.cat([pooled(model, [sentences[index] for index in batch], job["tuned"]) for batch in batches], 1)
+    vectors = vectors[:, torch.tensor([index for batch in batches for index in batch]).argsort()]
+    best = margins(cosines(vectors[:, :pairs], vectors[:, pairs:])).argmax(2)
+    return (best == torch.arange(pairs)).double().mean(1).tolist()
+
+
+def retrieve(job: Job) -> Outcome:
+    seconds, accuracies = timed(layer_accuracies, *load(job["model"]), job)
+    return {"seconds": seconds, "answer": {"layerAccuracies": accuracies}}
+
+
+if __name__ == "__main__":
+    contend(retrieve)
