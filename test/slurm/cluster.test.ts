@@ -1,9 +1,10 @@
 // Needs a Slurm of its own, since it stops and starts the partition: see .ci/slurm.
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, readFileSync, renameSync, rmSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, renameSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
+import { startHub } from "../hub/server.js";
 import { AWKWARD, cptscope, PROGRAM, STUDY, studyFolder } from "./fixture.js";
 
 const hasSlurm = process.env.SLURM_CONF?.includes("cptscope-slurm.");
@@ -30,8 +31,8 @@ function succeed(folder, flags) {
 const detach = (folder) => succeed(folder, [...ON_SLURM, "--detach"]);
 
 /** Starts the command, and resolves once it waits for its jobs. */
-async function startWaiting(cwd) {
-  const child = spawn(process.execPath, [PROGRAM, ...ON_SLURM], { cwd, stdio: ["ignore", "ignore", "pipe"] });
+async function startWaiting(cwd, flags = ON_SLURM) {
+  const child = spawn(process.execPath, [PROGRAM, ...flags], { cwd, stdio: ["ignore", "ignore", "pipe"] });
   let stderr = "";
   const ended = once(child, "close").then(([status]) => ({ status, stderr }));
   const waiting = new Promise((resolve) =>
@@ -95,6 +96,31 @@ describe.runIf(hasSlurm)("on a real Slurm", { timeout: 300_000 }, () => {
     expect(repeated.status, repeated.stderr).toBe(0);
     expect(repeated.stderr.match(/^.*?(?= +submitted +\d)/gm)).toEqual(["checkpoint-4", "the report"]);
     expect(resultsIn(folder)).toBe(local);
+  });
+
+  it("downloads revisions and corpora at submission, so that no job asks the Hub", async () => {
+    const [hub, folder] = [await startHub(), studyFolder()];
+    const read = (...path) => readFileSync(join(folder, ...path));
+    const filesOf = (model) =>
+      Object.fromEntries(readdirSync(join(folder, model)).map((name) => [name, read(model, name)]));
+    hub.publish("lab/model", filesOf("base"));
+    hub.publish("lab/model", filesOf("run/checkpoint-4"), { revision: "step4" });
+    // The second shard is never needed, so the jobs find only a part of this corpus.
+    const shard = read("data/text-gle.txt").toString().repeat(100);
+    hub.publish("datasets/oscar-corpus/mOSCAR", { "gle_Latn/1.txt": shard, "gle_Latn/2.txt": "Dia duit" });
+    const byName = { base: "lab/model", run: "lab/model@step*", "gle=data/text-gle.txt": "gle=moscar:gle_Latn" };
+    const named = (flags) => flags.map((flag) => byName[flag] ?? flag);
+
+    setPartition("DOWN");
+    const { ended } = await startWaiting(folder, named(ON_SLURM));
+    const asked = hub.requests.length;
+    setPartition("UP");
+    const { status, stderr } = await ended;
+    expect(status, stderr).toBe(0);
+    expect(hub.requests).toHaveLength(asked);
+    const fromJobs = resultsIn(folder);
+    expect((await (await startWaiting(folder, named(LOCAL))).ended).status).toBe(0);
+    expect(resultsIn(folder)).toBe(fromJobs);
   });
 
   it("leaves its jobs on Ctrl-C, shows a failed job's log, and leaves nothing pending after it", async () => {

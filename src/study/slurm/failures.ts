@@ -15,7 +15,7 @@ const CAUSES: [cause: string, state: string, mark: RegExp][] = [
   ["ran out of memory (raise --memory)", "OUT_OF_MEMORY", /oom[-_]kill|exceeded (job )?memory limit/i],
   ["was pre-empted", "PREEMPTED", /DUE TO PREEMPTION/],
   ["lost its node", "NODE_FAIL", /DUE TO NODE FAILURE/],
-  ["was cancelled", "CANCELLED", /\*\*\* JOB .* CANCELLED AT/],
+  ["was cancelled", "CANCELLED", /\*\*\* JOB .* CANCELLED AT(?!.*REQUEUE)/],
 ];
 
 export async function readLog({ folder, step }: Pick<Task, "folder" | "step">): Promise<string | undefined> {
