@@ -12,7 +12,13 @@ export interface FlagOptions {
   values?: Record<string, string>;
 }
 
-const COMMON_VALUES: Record<string, string> = { base: "MODEL", out: "DIR", study: "DIR", memory: "SIZE" };
+const COMMON_VALUES: Record<string, string> = {
+  base: "MODEL",
+  out: "DIR",
+  study: "DIR",
+  memory: "SIZE",
+  deviceMemory: "SIZE",
+};
 
 function parseNumber(text: string): number {
   const number = text.trim() === "" ? Number.NaN : Number(text.replaceAll("_", ""));

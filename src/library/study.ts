@@ -13,9 +13,12 @@ import { StudyRun } from "../study/study-run.js";
 import { watchCheckpoints } from "../study/watch.js";
 import { InputError } from "../support/errors.js";
 import { writeAtomically } from "../support/files.js";
+import { lockFolder } from "../support/lock.js";
 import { type Reporter, recordNotices, silentReporter } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
-import { lockFolder } from "../train/run/lock.js";
+
+/** About two minutes, in which any other run will have written its report. */
+const PUBLISHING_ATTEMPTS = 1200;
 
 /** Measurements that this run computed, and those that it found in the store. */
 export interface WorkDone {
@@ -110,7 +113,7 @@ export async function report(directory: string): Promise<string> {
 
 /** One run at a time, so that the files of two runs with different settings are never mixed. */
 async function publish(results: StudyResults, { out }: StudySettings, reporter: Reporter): Promise<string> {
-  const lock = await lockFolder(out, reporter);
+  const lock = await lockFolder(out, reporter, PUBLISHING_ATTEMPTS);
   try {
     await writeAtomically(join(out, "results.json"), `${JSON.stringify(results)}\n`);
     return await writeReport(results, out);

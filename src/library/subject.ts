@@ -4,7 +4,8 @@ import { checkComparable, hybridOf } from "../model/hybrid.js";
 import type { Slot } from "../model/layout.js";
 import { isTied, type Model, openModel, type StoredModel } from "../model/model.js";
 import { select } from "../model/selector.js";
-import { runtimeSettings } from "../runtime/runtime-settings.js";
+import { HALF_PRECISION_NOTICE } from "../runtime/half-precision.js";
+import { deviceMemory, precision, runtimeSettings } from "../runtime/runtime-settings.js";
 import { readLayerRoles } from "../study/roles.js";
 import { addBos } from "../study/settings.js";
 import { InputError } from "../support/errors.js";
@@ -20,6 +21,8 @@ export const subjectSettings = {
   study: studyFolder,
   addBos,
   ...runtimeSettings,
+  deviceMemory,
+  precision,
 };
 
 /** What every function of the library takes besides its settings. */
@@ -56,9 +59,10 @@ export function swapIn(base: Model, model: Model, slots: readonly Slot[], report
 }
 
 export async function openSubject(
-  { model: given, base: baseSource, take, study, addBos }: z.output<z.ZodObject<typeof subjectSettings>>,
+  { model: given, base: baseSource, take, study, addBos, precision }: z.output<z.ZodObject<typeof subjectSettings>>,
   reporter: Reporter,
 ): Promise<Model> {
+  if (precision === "float16") reporter.notice(HALF_PRECISION_NOTICE);
   if (baseSource === undefined) {
     if (take !== undefined) throw new InputError("--take needs --base, the model that the parts come from.");
     return openModel(given, { addBos, reporter });

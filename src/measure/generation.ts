@@ -163,10 +163,10 @@ async function takeStep(
   const hidden = new Float32Array(items.length * hiddenSize);
   await embed(model, tokens, positions, hidden);
   for (const [layer, { window }] of layers.entries()) {
-    await runner.load(model, layer);
+    const runBlock = await runner.load(model, layer);
     for (let first = 0; first < items.length; first += ITEMS_PER_RUN) {
       const group = items.slice(first, first + ITEMS_PER_RUN);
-      const output = await runner.run({
+      const output = await runBlock({
         hidden: hidden.subarray(first * hiddenSize, (first + group.length) * hiddenSize),
         positions: positions.subarray(first, first + group.length),
         tiles: group.map(({ cache }, row) => ({

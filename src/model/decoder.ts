@@ -25,6 +25,10 @@ export interface LayerValues {
   activation: Value;
 }
 
+export function softcapped(graph: Graph, value: Value, cap: number | null): Value {
+  return cap ? graph.scale(graph.apply("Tanh", [graph.scale(value, 1 / cap)]), cap) : value;
+}
+
 export class Decoder {
   constructor(
     private readonly graph: Graph,
@@ -55,10 +59,7 @@ export class Decoder {
 
   /** [T, D] and rows of the head [V, D] -> [T, V] */
   logits(normed: Value, head: Value): Value {
-    const { graph } = this;
-    const cap = this.architecture.logitSoftcap;
-    const logits = graph.linear(normed, head);
-    return cap ? graph.scale(graph.apply("Tanh", [graph.scale(logits, 1 / cap)]), cap) : logits;
+    return softcapped(this.graph, this.graph.linear(normed, head), this.architecture.logitSoftcap);
   }
 
   activate(gate: Value): Value {

@@ -65,7 +65,7 @@ export async function forward(
   };
 
   let sequencesLeft = prompts.sequences.length;
-  for (const text of prompts.chunks(chunkRows)) {
+  const runChunk = (text: PackedText): Promise<void> => {
     sequencesLeft -= text.sequences.length;
     const observer = observe({ text, isLast: sequencesLeft === 0, runner });
     const pass = new ChunkPass(models, text, runner, observer, context.progress, prompts.longest);
@@ -76,7 +76,12 @@ export async function forward(
         await descend(stage + 1, branch.children, own);
       }
     };
-    await descend(0, tree, 0);
+    return descend(0, tree, 0);
+  };
+  try {
+    for (const text of prompts.chunks(chunkRows)) await runChunk(text);
+  } finally {
+    await runner.close();
   }
 }
 
@@ -107,7 +112,6 @@ class ChunkPass {
     if (stage === 0) {
       await embed(model, text.tokens, text.positions, whole);
     } else if (stage <= layers.length) {
-      await runner.load(model, stage - 1);
       await this.runLayer(stage - 1, members, input, output);
       if (stage < layers.length) await observer.onLayer?.(members, stage - 1, whole);
     } else if (observer.onOutput) {
@@ -122,12 +126,13 @@ class ChunkPass {
     const { hiddenSize, layers } = runner.architecture;
     const wanted = layer === layers.length - 1 ? observer.outputRows : undefined;
     const flops = layerFlops(runner.architecture);
+    const runBlock = await runner.load(this.models[members[0]], layer);
     let written = 0;
     for (const block of this.blocks) {
       const kept = wanted?.filter((row) => row >= block.start && row < block.end).map((row) => row - block.start);
       // A block with no wanted row still has keys and values to hand on, and its graph needs one query.
       const keptRows = kept?.length === 0 ? Int32Array.of(0) : kept;
-      const result = await runner.run({
+      const result = await runBlock({
         hidden: input.subarray(block.start * hiddenSize, block.end * hiddenSize),
         positions: text.positions.subarray(block.start, block.end),
         tiles: this.tilesFor(block, keptRows, layers[layer].window).map((tile) => ({ tile, past })),

@@ -111,8 +111,8 @@ export function requireFinite<Values extends Float32Array | Float64Array>(model:
   for (let index = 0; index < values.length; index++) {
     if (Number.isFinite(values[index])) continue;
     throw new InputError(
-      `${model.name} gives values that are not finite, so its training has probably diverged. Use another checkpoint, ` +
-        "or leave this one out of a study with --skip.",
+      `${model.name} gives values that are not finite. If you chose --precision float16, use float32. Otherwise its ` +
+        "training has probably diverged: use another checkpoint, or leave this one out of a study with --skip.",
     );
   }
   return values;

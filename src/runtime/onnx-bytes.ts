@@ -23,7 +23,11 @@ const Model = protobuf
       optional string name = 1; optional float real = 2; optional int64 integer = 3; optional bytes text = 4;
       repeated int64 integers = 8; optional int32 kind = 20;
     }
-    message Constant { repeated int64 shape = 1; optional int32 code = 2; optional string name = 8; optional bytes data = 9; }
+    message Constant {
+      repeated int64 shape = 1; optional int32 code = 2; optional string name = 8; optional bytes data = 9;
+      repeated Entry whereabouts = 13; optional int32 isExternal = 14;
+    }
+    message Entry { optional string key = 1; optional string value = 2; }
     message Port { optional string name = 1; optional Type type = 2; }
     message Type { optional TensorType tensor = 1; }
     message TensorType { optional int32 code = 1; }
@@ -41,7 +45,21 @@ function encodePort(name: string, type: ElementType): object {
   return { name, type: { tensor: { code: TYPE_CODES[type] } } };
 }
 
-export function onnxBytes(graph: Graph): Uint8Array {
+/** The inputs in `boundShapes` become float32 constants, each in an external "file" of its own name. */
+export function onnxBytes(graph: Graph, boundShapes: ReadonlyMap<string, readonly number[]> = new Map()): Uint8Array {
+  const inline = [...graph.constants].map(([name, { shape, values }]) => ({
+    name,
+    shape,
+    code: TYPE_CODES[values instanceof Float32Array ? "float32" : "int64"],
+    data: new Uint8Array(values.buffer, values.byteOffset, values.byteLength),
+  }));
+  const external = [...boundShapes].map(([name, shape]) => ({
+    name,
+    shape,
+    code: TYPE_CODES.float32,
+    whereabouts: [{ key: "location", value: name }],
+    isExternal: 1,
+  }));
   return Model.encode({
     irVersion: IR_VERSION,
     opsets: [{ domain: "", version: OPSET }],
@@ -52,13 +70,8 @@ export function onnxBytes(graph: Graph): Uint8Array {
         name: node.outputs[0],
         attributes: Object.entries(node.attributes).map(encodeAttribute),
       })),
-      constants: [...graph.constants].map(([name, { shape, values }]) => ({
-        name,
-        shape,
-        code: TYPE_CODES[values instanceof Float32Array ? "float32" : "int64"],
-        data: new Uint8Array(values.buffer, values.byteOffset, values.byteLength),
-      })),
-      inputs: [...graph.inputs].map(([name, type]) => encodePort(name, type)),
+      constants: [...inline, ...external],
+      inputs: [...graph.inputs].filter(([name]) => !boundShapes.has(name)).map((input) => encodePort(...input)),
       outputs: graph.outputs.map((name) => encodePort(name, "float32")),
     },
   }).finish();

@@ -2,8 +2,9 @@
 import { availableParallelism, totalmem } from "node:os";
 import type { InferenceSession } from "onnxruntime-node";
 import { InputError, messageOf } from "../support/errors.js";
-import { DEVICE_HELP, DEVICES, type Device } from "./devices.js";
-import { Graph } from "./graph.js";
+import { DEVICE_HELP, type Device } from "./devices.js";
+import { Graph, type Value } from "./graph.js";
+import type { Precision } from "./half-precision.js";
 import { onnxBytes } from "./onnx-bytes.js";
 
 export interface RuntimeOptions {
@@ -13,6 +14,10 @@ export interface RuntimeOptions {
   threads?: number;
   /** Bytes that the work should stay within. Default: half of the machine's memory. */
   memory?: number;
+  /** Bytes of layers that may stay on a device other than the CPU. */
+  deviceMemory?: number;
+  /** Of the matrix products in a layer's forward pass. Default: `float32`. */
+  precision?: Precision;
 }
 
 /** A `Uint8Array` holds booleans. */
@@ -29,64 +34,89 @@ export interface Program {
   build(graph: Graph): void;
 }
 
+/** A program whose weights are part of it, and so stay on the device until it is released. */
+export interface BoundProgram {
+  run(feeds: Feeds): Promise<Record<string, Float32Array>>;
+  release(): Promise<void>;
+}
+
+const DEFAULT_DEVICE_MEMORY = 4 * 2 ** 30;
+
 const sessions = new Map<string, Promise<InferenceSession>>();
 
 export class Runtime {
   readonly device: Device;
   readonly threads: number;
   readonly memory: number;
+  readonly deviceMemory: number;
+  readonly precision: Precision;
 
   constructor(options: RuntimeOptions = {}) {
     this.device = options.device ?? "cpu";
     this.threads = options.threads ?? availableParallelism();
     this.memory = options.memory ?? Math.min(totalmem(), process.constrainedMemory() || Infinity) / 2;
-    if (!DEVICES.includes(this.device)) {
-      throw new InputError(`There is no device "${this.device}". Choose one of ${DEVICES.join(", ")}.`);
-    }
-    if (!Number.isInteger(this.threads) || this.threads < 1 || this.threads > 1024) {
-      throw new InputError(`--threads must be a whole number from 1 to 1024, not ${this.threads}.`);
-    }
-    if (!(this.memory > 0)) throw new InputError(`--memory must be a size such as 4GB, not ${this.memory}.`);
+    this.deviceMemory = options.deviceMemory ?? DEFAULT_DEVICE_MEMORY;
+    this.precision = options.precision ?? "float32";
+    // CUDA would otherwise round the inputs of float32 products to 10 bits.
+    if (this.device === "cuda") process.env.NVIDIA_TF32_OVERRIDE ??= "0";
   }
 
   /** Feeds that the graph does not take are left out. The outputs are new arrays, which the caller owns. */
   async run(program: Program, feeds: Feeds): Promise<Record<string, Float32Array>> {
+    const key = `${this.device} ${this.threads} ${program.key}`;
+    const session = sessions.get(key) ?? this.open(program);
+    sessions.set(key, session);
+    return this.runSession(await session, feeds);
+  }
+
+  /** `weights` are float32, and are copied: their arrays are free again when this returns. */
+  async bind(program: Program, weights: Feeds): Promise<BoundProgram> {
+    const session = await this.open(program, weights);
+    return { run: (feeds) => this.runSession(session, feeds), release: () => session.release() };
+  }
+
+  private async runSession(session: InferenceSession, feeds: Feeds): Promise<Record<string, Float32Array>> {
     const { Tensor } = await onnxRuntime();
-    const session = await this.sessionOf(program);
     const inputs = session.inputNames.map((name) => {
       const { values, shape } = feeds[name];
       return [name, values instanceof Uint8Array ? new Tensor("bool", values, shape) : new Tensor(values, shape)];
     });
-    const outputs = await session.run(Object.fromEntries(inputs));
+    const outputs = await this.onDevice(session.run(Object.fromEntries(inputs)));
     return Object.fromEntries(session.outputNames.map((name) => [name, outputs[name].data as Float32Array]));
   }
 
-  private sessionOf(program: Program): Promise<InferenceSession> {
-    const key = `${this.device} ${this.threads} ${program.key}`;
-    const session = sessions.get(key) ?? this.open(program);
-    sessions.set(key, session);
-    return session;
-  }
-
-  private async open(program: Program): Promise<InferenceSession> {
+  private async open(program: Program, weights: Feeds = {}): Promise<InferenceSession> {
     const graph = new Graph();
     program.build(graph);
+    const bound = Object.entries(weights).filter(([name]) => graph.inputs.has(name as Value));
     const { InferenceSession } = await onnxRuntime();
-    try {
-      return await InferenceSession.create(onnxBytes(graph), {
+    return this.onDevice(
+      InferenceSession.create(onnxBytes(graph, new Map(bound.map(([name, { shape }]) => [name, shape]))), {
         executionProviders: [this.device],
+        externalData: bound.map(([path, { values }]) => ({
+          path,
+          data: new Uint8Array(values.buffer, values.byteOffset, values.byteLength),
+        })),
         intraOpNumThreads: this.threads,
         // A memory pattern is kept for each new shape, and our shapes change with every block of text.
         enableMemPattern: false,
-        logSeverityLevel: 3,
+        // Errors come back as exceptions, so the log would only repeat them.
+        logSeverityLevel: 4,
         // Each session has its own threads; those of an idle one must not spin on the cores of the next.
         extra: { session: { force_spinning_stop: "1" } },
-      });
+      }),
+    );
+  }
+
+  private async onDevice<Result>(work: Promise<Result>): Promise<Result> {
+    try {
+      return await work;
     } catch (error) {
       if (this.device === "cpu") throw error;
+      const half = this.precision === "float16" ? " It must also support --precision float16." : "";
       throw new InputError(
-        `The device "${this.device}" cannot be used here (${messageOf(error).trim()}). ${DEVICE_HELP[this.device]} ` +
-          "Or pass --device cpu.",
+        `The device "${this.device}" cannot be used here (${messageOf(error).trim()}). ${DEVICE_HELP[this.device]}` +
+          `${half} Or pass --device cpu.`,
       );
     }
   }

@@ -2,6 +2,7 @@
 import { passKey, requireMemory } from "../measure/measurement.js";
 import { BLOCK_ROWS } from "../model/blocks.js";
 import { parameterCount } from "../model/model.js";
+import { HALF_PRECISION_NOTICE } from "../runtime/half-precision.js";
 import type { Runtime } from "../runtime/runtime.js";
 import { productSpeed } from "../runtime/speed.js";
 import { groupBy } from "../support/lists.js";
@@ -48,6 +49,7 @@ export async function openStudy(
   runtime: Runtime,
   reporter: Reporter,
 ): Promise<{ study: OpenStudy; found: CheckResult }> {
+  if (runtime.precision === "float16") reporter.notice(HALF_PRECISION_NOTICE);
   const problems = new Problems();
   await problems.attempt(() => checkOutputFolder(settings.out, "study"));
   const data = await readStudyData(settings, problems, reporter);

@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { DIRECTIONS, SCORES } from "../measure/matching.js";
 import { POOLINGS } from "../measure/pooling.js";
-import { runtimeSettings } from "../runtime/runtime-settings.js";
+import { deviceMemory, precision, runtimeSettings } from "../runtime/runtime-settings.js";
 import { slurmSettings } from "./slurm/settings.js";
 
 const name = z.string().min(1);
@@ -84,12 +84,14 @@ const subject = {
     .default(0)
     .describe("Seeds the random swaps, the samples and the bootstraps."),
   addBos,
+  precision,
   out: name.describe("The study's folder. Running again on the same folder computes only what is missing."),
 };
 
 /** Settings that say only where and when the work is done. */
 const execution = {
   ...runtimeSettings,
+  deviceMemory,
   shard: z
     .string()
     .regex(/^\d{1,6}\/[1-9]\d{0,5}$/, "Give I/N, such as 2/8")

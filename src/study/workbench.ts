@@ -94,7 +94,7 @@ export class Workbench {
   private async keyOf(measurement: Measurement<unknown>, model: Model): Promise<string> {
     const digest = this.modelDigests.get(model) ?? digestOf([passKey(model), await weightsDigest(model)]);
     this.modelDigests.set(model, digest);
-    return digestOf([METHOD_VERSION, digest, await measurement.identity(model)]);
+    return digestOf([METHOD_VERSION, this.runtime.precision, digest, await measurement.identity(model)]);
   }
 
   private async missing(requests: readonly Request[]): Promise<Job[]> {

@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import { Runtime } from "../runtime/runtime.js";
 import { codeOf, InputError, messageOf } from "../support/errors.js";
 import { cacheFolder } from "../support/files.js";
+import { type Lock, lockFolder } from "../support/lock.js";
 import { checkOutputFolder, claimOutputFolder } from "../support/output-folder.js";
 import { type Reporter, recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
@@ -19,7 +20,6 @@ import {
   removeOlderOptimizerStates,
   saveInitialModel,
 } from "./run/checkpoints.js";
-import { type Lock, lockFolder } from "./run/lock.js";
 import { readLog } from "./run/log.js";
 import { anotherRun, identityOf, type RunIdentity, readRunRecord, writeRunRecord } from "./run/record.js";
 import { openTokenStream } from "./text/token-stream.js";

@@ -1,8 +1,8 @@
 import { appendFileSync, cpSync, existsSync, mkdirSync, readdirSync, rmSync, utimesSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { lockFolder } from "../../src/support/lock.js";
 import { silentReporter } from "../../src/support/reporter.js";
-import { lockFolder } from "../../src/train/run/lock.js";
 import { train } from "../../src/train/train.js";
 import { scratchFolder } from "../scratch.js";
 import { afterStep, BASE, ENGLISH, filesUnder, IRISH, tinyRecipe, trainInChild } from "./runs.js";

@@ -2,9 +2,9 @@
 import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
 import { writeAtomically } from "../../support/files.js";
+import { lockFolder } from "../../support/lock.js";
 import { claimOutputFolder } from "../../support/output-folder.js";
 import type { Reporter } from "../../support/reporter.js";
-import { lockFolder } from "../../train/run/lock.js";
 import type { CheckResult } from "../check.js";
 import type { StudySettings } from "../settings.js";
 import { StudyRun } from "../study-run.js";

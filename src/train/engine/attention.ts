@@ -1,6 +1,7 @@
 // Causal attention over whole windows, from operators that have gradient rules. Queries go in tiles, each against only
 // the keys that it can see, which skips the masked half and keeps the scores small.
 import type { Architecture } from "../../model/architecture.js";
+import { softcapped } from "../../model/decoder.js";
 import type { Graph, Value } from "../../runtime/graph.js";
 import type { Feed } from "../../runtime/runtime.js";
 import { range } from "../../support/lists.js";
@@ -57,7 +58,7 @@ export function attendInTiles(
     const joined = graph.apply("Concat", [queryTiles[index], ...seen], { axis: 1 });
     const [queries, keys, values] = graph.split(joined, [rowCounts[index], end - first, end - first], 1);
     const products = graph.apply("MatMul", [queries, graph.transpose(keys, [0, 2, 1])]);
-    const scores = cap ? graph.scale(graph.apply("Tanh", [graph.scale(products, 1 / cap)]), cap) : products;
+    const scores = softcapped(graph, products, cap);
     const columns = graph.slice(inputs.mask, 1, length + first - start, length + end - start);
     const mask = end - start === tile ? columns : graph.slice(columns, 0, 0, rowCounts[index]);
     return graph.apply("MatMul", [graph.apply("Softmax", [graph.add(scores, mask)]), values]);

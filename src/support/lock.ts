@@ -6,16 +6,15 @@ import { readdir, readFile, readlink, rm, stat, utimes, writeFile } from "node:f
 import { hostname } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { digestOf } from "../../support/digest.js";
-import { codeOf, InputError } from "../../support/errors.js";
-import { kindOfPath } from "../../support/files.js";
-import type { Reporter } from "../../support/reporter.js";
+import { digestOf } from "./digest.js";
+import { codeOf, InputError } from "./errors.js";
+import { kindOfPath } from "./files.js";
+import type { Reporter } from "./reporter.js";
 
 /** Machine, process id, the process's start time, and a random part. */
 const LOCK_NAME = /^\.lock-([0-9a-f]+)-(\d+)-(\d*)-[0-9a-f]+$/;
 const HEARTBEAT_MS = 3000;
 const SILENCE_MS = 60_000;
-const ATTEMPTS = 3;
 
 export interface Lock {
   /** Throws if this run was silent for so long that another took the folder over. */
@@ -23,7 +22,8 @@ export interface Lock {
   release(): Promise<void>;
 }
 
-export async function lockFolder(folder: string, reporter: Reporter): Promise<Lock> {
+/** Looks `attempts` times, a tenth of a second apart on average, before it gives up. */
+export async function lockFolder(folder: string, reporter: Reporter, attempts = 3): Promise<Lock> {
   // Process ids mean something only inside one container.
   const machine = digestOf([hostname(), await readlink("/proc/self/ns/pid").catch(() => "")]).slice(0, 12);
   const ownName = [".lock", machine, process.pid, await startTimeOf(process.pid), randomBytes(4).toString("hex")].join(
@@ -55,7 +55,7 @@ export async function lockFolder(folder: string, reporter: Reporter): Promise<Lo
     for (let attempt = 1; ; attempt++) {
       await writeFile(path, "");
       if (await isAlone()) break;
-      if (attempt === ATTEMPTS) throw inUse;
+      if (attempt === attempts) throw inUse;
       await rm(path, { force: true });
       await sleep(Math.random() * 200);
     }
