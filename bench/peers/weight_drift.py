@@ -7,7 +7,9 @@ import torch
 from contender import Job, Outcome, contend, timed
 from safetensors import safe_open
 from torch import Tensor
-from torch.linalg import vector_norm
+
+# Pieces of this many values stay in the processor's cache, and are short enough to sum in float32.
+PIECE = 2**18
 
 
 def open_tensors(folder: str) -> dict[str, Any]:
@@ -16,25 +18,23 @@ def open_tensors(folder: str) -> dict[str, Any]:
     return {name: file for file in files for name in file.keys()}
 
 
-def norm(values: Tensor) -> float:
-    """By rows first: one float32 sum over a whole matrix loses the fourth digit."""
-    return float(vector_norm(vector_norm(values, dim=-1).double()))
-
-
 def change(before: Tensor, after: Tensor) -> tuple[float, float]:
     """The mean absolute change, and the relative change."""
-    difference, size = after - before, norm(before)
-    relative = norm(difference) / size if size else 0.0
-    return float(difference.abs_().mean()), relative
+    absolute = squared = size = 0.0
+    for stored, moved in zip(before.flatten().split(PIECE), after.flatten().split(PIECE), strict=True):
+        values = stored.float()
+        difference = moved.float() - values
+        size += float(values @ values)
+        squared += float(difference @ difference)
+        absolute += float(difference.abs_().sum())
+    return absolute / before.numel(), (squared / size) ** 0.5 if size else 0.0
 
 
 @torch.inference_mode()
 def all_changes(job: Job) -> list[float]:
     base, model = open_tensors(job["base"]), open_tensors(job["model"])
     return [
-        value
-        for name in sorted(model)
-        for value in change(base[name].get_tensor(name).float(), model[name].get_tensor(name).float())
+        value for name in sorted(model) for value in change(base[name].get_tensor(name), model[name].get_tensor(name))
     ]
 
 
