@@ -21,7 +21,7 @@ import { startToken } from "./scoring.js";
 const ITEMS_PER_RUN = 16;
 
 /** Where a text ends: after so many tokens, at an end token, or before the first of some strings. */
-export type Stopping = Pick<GenerationTask, "stop" | "maxTokens">;
+type Stopping = Pick<GenerationTask, "stop" | "maxTokens">;
 
 interface Item {
   promptRows: Int32Array;
@@ -29,10 +29,15 @@ interface Item {
   cache: Past[];
 }
 
+/** A config may name several, such as the end of a turn. */
+function endTokensOf({ tokenizer, config }: Model): unknown[] {
+  return [tokenizer.eosId, config.eos_token_id].flat();
+}
+
 export function generationMeasurement(task: GenerationTask): Measurement<GenerationRecord> {
   return defineMeasurement({
     label: task.name,
-    identity: () => ["generation", task.digest],
+    identity: (model) => ["generation", task.digest, endTokensOf(model)],
     async prepare(model) {
       const { architecture } = model;
       const room = architecture.maxPositions - task.maxTokens;
@@ -133,9 +138,9 @@ async function continueAll(
     const tokens = await bestTokens(model, states, runner);
     const unfinished: number[] = [];
     for (const [place, index] of live.entries()) {
-      if (tokens[place] === model.tokenizer.eosId) continue;
+      if (endTokensOf(model).includes(tokens[place])) continue;
       generated[index].push(tokens[place]);
-      const text = await model.tokenizer.decode(generated[index]);
+      const text = await model.tokenizer.decode(generated[index], { skipSpecial: true });
       const end = Math.min(...stop.filter((mark) => mark && text.includes(mark)).map((mark) => text.indexOf(mark)));
       texts[index] = text.slice(0, end);
       if (end === Infinity && step + 1 < maxTokens) unfinished.push(index);

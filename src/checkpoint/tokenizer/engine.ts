@@ -58,8 +58,8 @@ export class Engine {
     );
   }
 
-  decode(ids: readonly number[]): Promise<string> {
-    return this.rust.decode(Array.from(ids), false);
+  decode(ids: readonly number[], skipSpecial: boolean): Promise<string> {
+    return this.rust.decode(Array.from(ids), skipSpecial);
   }
 
   idOf(token: string): number | undefined {

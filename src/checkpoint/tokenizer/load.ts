@@ -115,7 +115,7 @@ async function openTokenizer(
         before.concat(addsBos && ids[0] === bosId ? ids.slice(1) : ids, mode === "sentence" ? after : []),
       );
     },
-    decode: (ids) => engine.decode(ids),
+    decode: (ids, { skipSpecial = false } = {}) => engine.decode(ids, skipSpecial),
     vocabulary: () => vocabulary,
     token: (id) => engine.tokenOf(id) ?? `<row ${id}>`,
     async saveTo(destination) {

@@ -20,8 +20,8 @@ export interface Tokenizer {
   unknownId?: number;
   addsBos: boolean;
   encode(texts: readonly string[], mode: EncodingMode): Promise<number[][]>;
-  /** Keeps special tokens, and leaves out spare embedding rows. */
-  decode(ids: readonly number[]): Promise<string>;
+  /** Leaves out spare embedding rows. */
+  decode(ids: readonly number[], options?: { skipSpecial?: boolean }): Promise<string>;
   vocabulary(): ReadonlyMap<string, number>;
   /** The token as the vocabulary spells it, or `<row N>` for an id that has none. */
   token(id: number): string;

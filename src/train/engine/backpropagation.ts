@@ -8,7 +8,7 @@ import { Embedder } from "./embedder.js";
 import { HeadLoss } from "./head-loss.js";
 import { heldName, type Parameters, parameterOf } from "./parameters.js";
 import type { TrainingPlan } from "./plan.js";
-import { rowsFeed } from "./stage.js";
+import { feedOfRows } from "./stage.js";
 import type { StepSettings } from "./step-settings.js";
 
 /** What a block keeps for its backward run. Without `saved`, it runs forward again first. */
@@ -91,7 +91,7 @@ export class Backpropagation {
         release(again.outputs.output);
         saved = again.saved;
       }
-      const seed = rowsFeed(gradient, ids.length);
+      const seed = feedOfRows(gradient, ids.length);
       gradient = await stage.backward({ ...feeds, ...saved, seed }, weights.gradients);
       releaseFeeds({ seed, input: feeds.input, ...(entry.saved ? {} : saved) });
     }
@@ -101,5 +101,5 @@ export class Backpropagation {
 }
 
 function feedsOf(block: Block, input: Float32Array, rows: number): Feeds {
-  return { ...block.feeds(rows), input: rowsFeed(input, rows) };
+  return { ...block.feeds(rows), input: feedOfRows(input, rows) };
 }

@@ -8,7 +8,7 @@ import type { Feeds, Runtime } from "../../runtime/runtime.js";
 import { Shelf } from "./arrays.js";
 import type { Parameter } from "./parameters.js";
 import type { TrainingPlan } from "./plan.js";
-import { rowsFeed, Stage, type StageGraph } from "./stage.js";
+import { feedOfRows, Stage, type StageGraph } from "./stage.js";
 
 interface VocabularyBlock {
   feeds: Feeds;
@@ -66,7 +66,7 @@ export class HeadLoss {
     }
     for (const { feeds, saved, elements } of blocks) {
       const sums = { input: gradient, ...(this.head.gradient && { head: this.head.gradient.subarray(...elements) }) };
-      await this.stage.backward({ ...feeds, ...saved, shifts: rowsFeed(shifts, targets.length) }, sums);
+      await this.stage.backward({ ...feeds, ...saved, shifts: feedOfRows(shifts, targets.length) }, sums);
     }
     return nats / tokenCount;
   }
@@ -87,10 +87,10 @@ export class HeadLoss {
       const columns = targets.map((target) => (holds(target) ? target - first : 0));
       const pulls = Float32Array.from(targets, (target) => (holds(target) ? -1 / tokenCount : 0));
       const feeds = {
-        input: rowsFeed(normed, targets.length),
-        head: rowsFeed(this.head.values.subarray(...elements), end - first),
-        columns: rowsFeed(columns, targets.length),
-        pulls: rowsFeed(pulls, targets.length),
+        input: feedOfRows(normed, targets.length),
+        head: feedOfRows(this.head.values.subarray(...elements), end - first),
+        columns: feedOfRows(columns, targets.length),
+        pulls: feedOfRows(pulls, targets.length),
       };
       const { outputs, saved } = await this.stage.forward(feeds);
       for (const [row, target] of targets.entries()) if (holds(target)) targetLogitSum += outputs.picked[row];

@@ -47,7 +47,7 @@ export class Stage {
   async forward(feeds: Feeds): Promise<{ outputs: Record<string, Float32Array>; saved: Feeds }> {
     const outputs = await this.runtime.run(this.forwardProgram, feeds);
     const [rows] = feeds.input.shape;
-    return { outputs, saved: Object.fromEntries(this.saved.map((name) => [name, rowsFeed(outputs[name], rows)])) };
+    return { outputs, saved: Object.fromEntries(this.saved.map((name) => [name, feedOfRows(outputs[name], rows)])) };
   }
 
   /** Adds to each of `sums` in place. Returns the gradient of `input`, which is empty unless the stage passes it on. */
@@ -88,6 +88,6 @@ function keyOf({ nodes, outputs, constants }: Graph): string {
   return `training ${digestOf([nodes, outputs, [...constants].map(([name, { values }]) => `${name} ${values}`)])}`;
 }
 
-export function rowsFeed(values: Feed["values"], rows: number): Feed {
+export function feedOfRows(values: Feed["values"], rows: number): Feed {
   return { values, shape: [rows, values.length / rows] };
 }

@@ -1,0 +1,13 @@
+import { expect, test } from "vitest";
+import { z } from "zod";
+import { studySchema } from "../../src/study/settings.js";
+import { recipeSchema } from "../../src/train/recipe.js";
+import { readJson } from "../fixtures.js";
+
+test.each(Object.entries({ study: studySchema, recipe: recipeSchema }))(
+  "`npm run schemas` wrote the %s schema as it is now",
+  (name, schema) => {
+    const expected = JSON.parse(JSON.stringify(z.toJSONSchema(schema, { io: "input" })));
+    expect(readJson(import.meta.dirname, `../../schemas/${name}.schema.json`)).toEqual(expected);
+  },
+);

@@ -1,0 +1,37 @@
+import { readdirSync, readFileSync } from "node:fs";
+import { dirname, join, sep } from "node:path";
+import { expect, test } from "vitest";
+
+const SOURCE = join(import.meta.dirname, "../src");
+const LEVELS = [
+  "index.ts cli",
+  "library",
+  "report",
+  "study train",
+  "measure",
+  "model",
+  "checkpoint data",
+  "hub",
+  "runtime stats",
+  "support",
+];
+const levelOf = (path) => LEVELS.findIndex((folders) => folders.split(" ").includes(path.split(sep)[0]));
+
+const imports = readdirSync(SOURCE, { recursive: true })
+  .filter((file) => file.endsWith(".ts"))
+  .flatMap((file) => {
+    const found = readFileSync(join(SOURCE, file), "utf8").matchAll(/(?:from |import\()"([^"]+)"/g);
+    return [...found].map(([, target]) => ({ file, target }));
+  });
+
+test("imports point down the list of folders", () => {
+  const local = imports.filter(({ target }) => target.startsWith("."));
+  expect(local.length).toBeGreaterThan(100);
+  const upward = ({ file, target }) => levelOf(file) < 0 || levelOf(join(dirname(file), target)) < levelOf(file);
+  expect(local.filter(upward)).toEqual([]);
+});
+
+test("one file imports ONNX Runtime", () => {
+  const files = imports.filter(({ target }) => target.startsWith("onnxruntime")).map(({ file }) => file);
+  expect(new Set(files)).toEqual(new Set([join("runtime", "runtime.ts")]));
+});
