@@ -25,6 +25,10 @@ const WAYS_OUT: Record<string, string> = {
   EROFS: NO_ACCESS,
   ENOTDIR: "A part of that path is a file. Choose another path.",
   ENAMETOOLONG: "Choose a shorter path.",
+  ENOENT: "Check that nothing removes or unmounts it while the command runs.",
+  EISDIR: "A folder is in the way. Remove it, or choose another path.",
+  EIO: "The disk failed. Run the command again: finished work is kept.",
+  ESTALE: "The network disk lost that file. Run the command again: finished work is kept.",
   ELOOP: "Mend the symbolic links on that path.",
 };
 

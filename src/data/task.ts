@@ -59,6 +59,8 @@ export interface TaskOptions {
   shots?: number;
   /** Keeps a seeded sample of the items, in file order. Their shots stay as they are. */
   limit?: number;
+  /** Of that sample. */
+  seed?: number;
   /** Gives every item the shots that the first would draw. */
   fixedShots?: boolean;
   reporter?: Reporter;
@@ -75,7 +77,7 @@ export async function loadTask(spec: string, options: TaskOptions = {}): Promise
   if (!Number.isInteger(shots) || shots < 0 || shots > MAX_SHOTS) {
     throw new InputError(`${spec}: the number of shots must be a whole number from 0 to ${MAX_SHOTS}, not ${shots}.`);
   }
-  const rows = samplePositions(source.items.length, limit);
+  const rows = samplePositions(source.items.length, limit, options.seed);
   noticeEmptyPrompts(source, reporter);
   const drawn = await drawShots(source, shots, fixedShots, reporter);
   const { name, targetDelimiter, generation } = source;

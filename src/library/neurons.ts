@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { checkCorpus, streamCorpus } from "../data/corpus.js";
-import { type FiringRecord, firingMeasurement, tokenCount } from "../measure/firing.js";
+import { type FiringRecord, firingMeasurement, requireDistinctTexts, tokenCount } from "../measure/firing.js";
 import { inModelOrder, specificNeurons } from "../measure/lape.js";
 import { measureOne } from "../measure/measurement.js";
 import type { Neuron } from "../measure/records.js";
@@ -42,7 +42,10 @@ export async function neurons(given: NeuronsSettings, options: CallOptions = {})
       windowedText(name, () => streamCorpus(source, { reporter }), settings, reporter),
     ),
   );
-  for (const measurement of measurements) await measurement.prepare(model);
+  await requireDistinctTexts(
+    texts.map(([name], index) => [name, measurements[index]]),
+    model,
+  );
   const records: FiringRecord[] = [];
   const runtime = new Runtime(settings);
   for (const measurement of measurements) records.push(await measureOne(measurement, model, { runtime, reporter }));

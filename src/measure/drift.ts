@@ -145,7 +145,9 @@ async function measureDrift(
 
   const tensors: DriftRecord["tensors"] = {};
   const matrices: MatrixDrift[] = [];
-  const embeddings = { meanAbs: 0, relative: 0, pairedRows, newRows: architecture.vocabularySize - pairedRows };
+  // Spare rows belong to no token, so they are not new.
+  const newRows = Math.max(0, model.tokenizer.vocabulary().size - pairedRows);
+  const embeddings = { meanAbs: 0, relative: 0, pairedRows, newRows };
   for (const slot of slots) {
     const { name, component, layer, matrix } = slot;
     if (component === "head" && isTied(base) && isTied(model)) continue;

@@ -3,7 +3,9 @@
 import { passCost } from "../model/cost.js";
 import { forward } from "../model/forward.js";
 import { requireFinite } from "../model/head.js";
+import type { Model } from "../model/model.js";
 import { PromptTree, rowsOf } from "../model/packed-text.js";
+import { InputError } from "../support/errors.js";
 import { range, sum } from "../support/lists.js";
 import { defineMeasurement, type Measurement } from "./measurement.js";
 import { type WindowsOf, windowsDigest } from "./windows.js";
@@ -70,6 +72,22 @@ export function firingMeasurement(language: string, windowsOf: WindowsOf): Measu
       };
     },
   });
+}
+
+/** LAPE would give two names for one text the same "specific" neurons. */
+export async function requireDistinctTexts(
+  byLanguage: Iterable<[string, Measurement<FiringRecord>]>,
+  model: Model,
+): Promise<void> {
+  const seen = new Map<string, string>();
+  for (const [language, measurement] of byLanguage) {
+    const identity = String(await measurement.identity(model));
+    const twin = seen.get(identity);
+    if (twin !== undefined) {
+      throw new InputError(`${twin} and ${language} have the same text. Give --text each language's own file.`);
+    }
+    seen.set(identity, language);
+  }
 }
 
 export function tokenCount({ halves }: FiringRecord): number {

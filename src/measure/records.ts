@@ -1,7 +1,7 @@
 // What measurements give, item by item. These are stored as JSON, so they hold plain, finite numbers.
 
 /** [layer][sentence]: 1 where the translation was found, else 0; 0.5 where one direction of two found it. */
-export type Hits = number[][];
+export type Hits = (number[] | Float32Array)[];
 
 /** Other ways to score the same forward pass, each one change away from the paper's way. */
 export type RetrievalView = "cosine" | "centred" | "backward" | "mexa" | "last-token" | "position-weighted";

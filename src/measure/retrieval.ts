@@ -1,7 +1,7 @@
 // Cross-lingual retrieval at every layer: pool each sentence, then see which ones find their translation.
 import type { Parallel } from "../data/parallel.js";
-import { freeBytes, passCost } from "../model/cost.js";
-import { forward } from "../model/forward.js";
+import { freeBytes, type PassNeeds, passCost } from "../model/cost.js";
+import { type Chunk, forward, type Observer } from "../model/forward.js";
 import { requireFinite } from "../model/head.js";
 import type { Model } from "../model/model.js";
 import { PromptTree } from "../model/packed-text.js";
@@ -45,7 +45,7 @@ export const RETRIEVAL_VIEWS = Object.keys(VIEWS) as RetrievalView[];
 const SPOOL_SHARE = 0.3;
 
 /** Both languages' sentences, the first language's first. */
-export async function encodeSentences(model: Model, parallel: Parallel): Promise<PromptTree> {
+async function encodeSentences(model: Model, parallel: Parallel): Promise<PromptTree> {
   const encoded = await model.tokenizer.encode(parallel.sentences.flat(), "sentence");
   const { maxPositions } = model.architecture;
   const misfit = encoded.findIndex((ids) => ids.length === 0 || ids.length > maxPositions);
@@ -79,19 +79,27 @@ export function retrievalMeasurement(
     async prepare(model) {
       const prompts = await encodeSentences(model, parallel);
       const { hiddenSize, layers } = model.architecture;
-      const spoolBytes = (memory: number): number => SPOOL_SHARE * freeBytes(model.architecture, prompts, memory);
+      const vectorBytes = 4 * prompts.sequences.length * hiddenSize;
+      // While a layer is scored: its vectors in each pooling, and two more copies of one.
+      const needsOf = (models: readonly Model[]): PassNeeds => ({
+        extraBytes: (poolingsOf(models.flatMap(viewsOf)).size + 2) * vectorBytes,
+        prefersOneChunk: true,
+      });
+      const spoolBytes = (models: readonly Model[], memory: number): number =>
+        SPOOL_SHARE * freeBytes(model.architecture, prompts, memory, needsOf(models));
       return {
         cost(models, memory) {
-          const cost = passCost(models, prompts, memory);
+          const cost = passCost(models, prompts, memory, needsOf(models));
           const poolings = sum(models.map((variant) => poolingsOf(viewsOf(variant)).size));
-          const vectors = 4 * poolings * layers.length * prompts.sequences.length * hiddenSize;
-          return { ...cost, bytes: cost.bytes + (cost.chunks > 1 ? Math.min(vectors, spoolBytes(memory)) : 0) };
+          const waiting = (poolings * layers.length * vectorBytes * (cost.chunks - 1)) / cost.chunks;
+          const held = Math.min(waiting, spoolBytes(models, memory));
+          return { ...cost, bytes: cost.bytes + held, scratchBytes: waiting - held };
         },
         async run(models, context, deliver) {
           const records = models.map((): RetrievalRecord => ({ hits: [], views: {}, unstableLayers: [] }));
-          const spool = new Spool(spoolBytes(context.runtime.memory));
+          const spool = new Spool(spoolBytes(models, context.runtime.memory), context.scratchFolder);
           const order: number[] = [];
-          await forward(models, prompts, context, ({ text, isLast }) => {
+          const observe = ({ text, isLast }: Chunk): Observer => {
             for (const { index } of text.sequences) order.push(index);
             const onLayer = async (members: number[], layer: number, hidden: Float32Array): Promise<void> => {
               const views = [...new Set(members.flatMap((member) => viewsOf(models[member])))];
@@ -120,7 +128,8 @@ export function retrievalMeasurement(
                 if (isLast) for (const member of members) await deliver(member, records[member]);
               },
             };
-          }).finally(() => spool.close());
+          };
+          await forward(models, prompts, context, observe, needsOf(models)).finally(() => spool.close());
         },
       };
     },

@@ -12,7 +12,10 @@ export class Spool {
   private file: FileHandle | undefined;
   private fileSize = 0;
 
-  constructor(private roomInBytes: number) {}
+  constructor(
+    private roomInBytes: number,
+    private readonly folder: string = tmpdir(),
+  ) {}
 
   async add(key: string, values: Float32Array): Promise<void> {
     const entries = this.entries.get(key) ?? [];
@@ -45,7 +48,7 @@ export class Spool {
   private async write(values: Float32Array): Promise<Entry> {
     try {
       if (!this.file) {
-        const path = join(tmpdir(), `cptscope-${randomBytes(8).toString("hex")}`);
+        const path = join(this.folder, `.cptscope-${randomBytes(8).toString("hex")}`);
         this.file = await open(path, "ax+", 0o600);
         // Without a name, the file goes when the process does, however that ends.
         await unlink(path);
@@ -53,8 +56,7 @@ export class Spool {
       await this.file.appendFile(new Uint8Array(values.buffer, values.byteOffset, values.byteLength));
     } catch (error) {
       throw new InputError(
-        `Cannot keep sentence vectors in ${tmpdir()} (${messageOf(error)}). Raise --memory, or set TMPDIR to a ` +
-          "folder with more room.",
+        `Cannot keep sentence vectors in ${this.folder} (${messageOf(error)}). Make room there, or raise --memory.`,
       );
     }
     this.fileSize += values.byteLength;

@@ -54,7 +54,7 @@ export function architectureOf(raw: Record<string, unknown>, file: string): Arch
       `${file} lists ${config.layer_types.length} layer_types for ${config.num_hidden_layers} layers. Make them agree.`,
     );
   }
-  const scale = config.scale_attn_weights === false ? 1 : (config.query_pre_attn_scalar ?? headSize) ** -0.5;
+  const scale = config.scale_attn_weights === false ? 1 : 1 / Math.sqrt(config.query_pre_attn_scalar ?? headSize);
   return {
     modelType: String(raw.model_type),
     family: shape,

@@ -8,6 +8,7 @@ import { type Branch, copiesNeeded, countRuns, variantTree } from "./variant-tre
 
 /** Reading a layer costs as much as running about a hundred rows through it, so larger chunks would gain nothing. */
 const MAX_CHUNK_ROWS = 32_768;
+const MAX_ARRAY_LENGTH = 2 ** 30;
 
 /** Node, ONNX Runtime, a tokenizer, and outputs that wait for the garbage collector. */
 export const PROCESS_BYTES = 450 * 2 ** 20;
@@ -21,6 +22,21 @@ export interface Cost {
   /** The memory that the pass will take, and the least that it could. */
   bytes: number;
   leastBytes: number;
+  /** What will wait in a scratch file. */
+  scratchBytes?: number;
+}
+
+/** What a measure asks of a pass, beyond running the layers. */
+export interface PassNeeds {
+  /** Rows that pass through the head. */
+  scoredRows?: number;
+  /** Memory of its own: for each row of a chunk, and in all. */
+  bytesPerRow?: number;
+  extraBytes?: number;
+  /** Positions that it will add to a sequence. */
+  extraPositions?: number;
+  /** It must keep much from each chunk until the last, so one large chunk is the smaller cost. */
+  prefersOneChunk?: boolean;
 }
 
 /** For one row, without the products inside attention. */
@@ -28,7 +44,7 @@ export function layerFlops(architecture: Architecture): number {
   return 2 * countParameters(layerSlots(architecture, 0));
 }
 
-export function headFlops({ vocabularySize, hiddenSize }: Architecture): number {
+function headFlops({ vocabularySize, hiddenSize }: Architecture): number {
   return 2 * vocabularySize * hiddenSize;
 }
 
@@ -48,8 +64,9 @@ function rowBytes(architecture: Architecture, prompts: PromptTree, tree: Branch[
   return 4 * architecture.hiddenSize * copies + windows * (prompts.longest + 256);
 }
 
-export function freeBytes(architecture: Architecture, prompts: PromptTree, memory: number): number {
-  return Math.max(0, memory - fixedBytes(architecture, prompts));
+/** What is left beside one layer and the measure's own tables. */
+export function freeBytes(architecture: Architecture, prompts: PromptTree, memory: number, needs: PassNeeds): number {
+  return Math.max(0, memory - fixedBytes(architecture, prompts) - (needs.extraBytes ?? 0));
 }
 
 export function chunkRowsFor(
@@ -57,26 +74,23 @@ export function chunkRowsFor(
   prompts: PromptTree,
   tree: Branch[],
   memory: number,
-  extraBytesPerRow: number,
+  needs: PassNeeds,
 ): number {
-  const room = CHUNK_SHARE * freeBytes(architecture, prompts, memory);
-  const fitting = Math.floor(room / (rowBytes(architecture, prompts, tree) + extraBytesPerRow));
+  const room = CHUNK_SHARE * freeBytes(architecture, prompts, memory, needs);
+  const fitting = Math.floor(room / (rowBytes(architecture, prompts, tree) + (needs.bytesPerRow ?? 0)));
+  const longestArray = MAX_ARRAY_LENGTH / architecture.hiddenSize;
+  if (needs.prefersOneChunk && prompts.rowCount <= Math.min(fitting, longestArray)) return prompts.rowCount;
   return Math.max(1, Math.min(MAX_CHUNK_ROWS, fitting));
 }
 
-/** `scoredRows` pass through the head. */
-export function passCost(
-  models: readonly Model[],
-  prompts: PromptTree,
-  memory: number,
-  { scoredRows = 0, bytesPerRow = 0 }: { scoredRows?: number; bytesPerRow?: number } = {},
-): Cost {
+export function passCost(models: readonly Model[], prompts: PromptTree, memory: number, needs: PassNeeds = {}): Cost {
+  const { scoredRows = 0, bytesPerRow = 0, extraBytes = 0 } = needs;
   const { architecture } = models[0];
   const tree = variantTree(models);
   const runs = countRuns(tree);
-  const chunkRows = Math.min(prompts.rowCount, chunkRowsFor(architecture, prompts, tree, memory, bytesPerRow));
+  const chunkRows = Math.min(prompts.rowCount, chunkRowsFor(architecture, prompts, tree, memory, needs));
   const bytesFor = (rows: number): number =>
-    fixedBytes(architecture, prompts) + rows * (rowBytes(architecture, prompts, tree) + bytesPerRow);
+    fixedBytes(architecture, prompts) + extraBytes + rows * (rowBytes(architecture, prompts, tree) + bytesPerRow);
   return {
     flops:
       runs.layers * prompts.rowCount * layerFlops(architecture) + runs.outputs * scoredRows * headFlops(architecture),

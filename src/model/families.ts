@@ -69,7 +69,13 @@ const llama: Family = {
 const mistral: Family = {
   ...llama,
   className: "MistralForCausalLM",
-  defaults: { ...rotary, max_position_embeddings: 131_072, num_key_value_heads: 8, sliding_window: 4096 },
+  defaults: {
+    ...rotary,
+    max_position_embeddings: 131_072,
+    num_key_value_heads: 8,
+    sliding_window: 4096,
+    layer_types: null,
+  },
 };
 
 const qwen2: Family = {

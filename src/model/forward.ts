@@ -3,7 +3,7 @@ import type { Feed, Runtime } from "../runtime/runtime.js";
 import { range } from "../support/lists.js";
 import type { Progress } from "../support/reporter.js";
 import { type Block, blocksOf, type Tile, tilesOf } from "./blocks.js";
-import { chunkRowsFor, layerFlops } from "./cost.js";
+import { chunkRowsFor, layerFlops, type PassNeeds } from "./cost.js";
 import { embed } from "./embed.js";
 import { type BlockOutput, LayerRunner, type Past } from "./layer-runner.js";
 import { attentionWidths } from "./layout.js";
@@ -17,6 +17,8 @@ export interface RunContext {
   progress: Progress;
   /** The most rows in a chunk. Default: what fits the runtime's memory. */
   chunkRows?: number;
+  /** Where a measure may keep what does not fit in memory. Default: the temporary folder. */
+  scratchFolder?: string;
 }
 
 /** What a measure wants from one chunk. `models` are indices, and arrays are valid only during the call. */
@@ -38,25 +40,18 @@ export interface Chunk {
   runner: LayerRunner;
 }
 
-export interface PassOptions {
-  /** Memory that the observer needs for each row. */
-  bytesPerRow?: number;
-  /** Positions that the observer will add to a sequence. */
-  extraPositions?: number;
-}
-
 /** All models must have one architecture. */
 export async function forward(
   models: readonly Model[],
   prompts: PromptTree,
   context: RunContext,
   observe: (chunk: Chunk) => Observer,
-  { bytesPerRow = 0, extraPositions = 0 }: PassOptions = {},
+  needs: PassNeeds = {},
 ): Promise<void> {
   const { architecture } = models[0];
   const tree = variantTree(models);
-  const runner = new LayerRunner(architecture, context.runtime, prompts.longest + extraPositions);
-  const chunkRows = context.chunkRows ?? chunkRowsFor(architecture, prompts, tree, context.runtime.memory, bytesPerRow);
+  const runner = new LayerRunner(architecture, context.runtime, prompts.longest + (needs.extraPositions ?? 0));
+  const chunkRows = context.chunkRows ?? chunkRowsFor(architecture, prompts, tree, context.runtime.memory, needs);
   const capacity = Math.min(prompts.rowCount, Math.max(chunkRows, prompts.longest));
   const copies: Float32Array[] = [];
   const copyAt = (depth: number): Float32Array => {

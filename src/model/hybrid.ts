@@ -43,6 +43,18 @@ export function checkComparable(base: Model, model: Model, reporter: Reporter): 
         "checkpoint's.",
     );
   }
+  if (base.tokenizer.addsBos !== model.tokenizer.addsBos) {
+    const [adding, other] = base.tokenizer.addsBos ? [base, model] : [model, base];
+    reporter.notice(
+      `${adding.name} starts each text with BOS and ${other.name} does not, which alone can change scores greatly. ` +
+        "Pass --add-bos or --no-add-bos to treat them alike.",
+    );
+  } else if (base.tokenizer.digest !== model.tokenizer.digest && sameVocabulary(base, model)) {
+    reporter.notice(
+      `${base.name} and ${model.name} have one vocabulary, but their tokenizers have different settings. Each uses ` +
+        "its own, so part of a change in scores may come from that.",
+    );
+  }
 }
 
 /** Whether row n of the embeddings means the same token in both. */

@@ -35,7 +35,7 @@ class HitTable {
   private readonly partial: Int32Array;
   private readonly partialBytes: Uint8Array;
 
-  constructor(hits: readonly (readonly number[])[]) {
+  constructor(hits: readonly (number[] | Float32Array)[]) {
     this.layers = hits.length;
     this.sentences = hits[0]?.length ?? 0;
     if (this.sentences === 0 || hits.some((row) => row.length !== this.sentences)) {
@@ -77,7 +77,7 @@ class HitTable {
 }
 
 /** `hits` is [layer][sentence], with values 0, 0.5 or 1. `chance` is one in the number of sentences unless given. */
-export function findHub(hits: number[][], options: { seed?: number; chance?: number } = {}): HubSplit {
+export function findHub(hits: (number[] | Float32Array)[], options: { seed?: number; chance?: number } = {}): HubSplit {
   const table = new HitTable(hits);
   const random = new Random(options.seed ?? 0);
   const hub = twoMeans(table.totals).higher;

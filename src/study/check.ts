@@ -1,13 +1,16 @@
 // Everything that can be known before the long work: all problems with the input, and what the study will cost.
+import { requireDistinctTexts } from "../measure/firing.js";
 import { passKey, requireMemory } from "../measure/measurement.js";
 import { BLOCK_ROWS } from "../model/blocks.js";
 import { parameterCount } from "../model/model.js";
 import { HALF_PRECISION_NOTICE } from "../runtime/half-precision.js";
 import type { Runtime } from "../runtime/runtime.js";
 import { productSpeed } from "../runtime/speed.js";
+import { freeDiskBytes } from "../support/files.js";
 import { groupBy } from "../support/lists.js";
 import { checkOutputFolder } from "../support/output-folder.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
+import { formatBytes } from "../support/settings.js";
 import { anchorRequests, guessAnchor } from "./anchor.js";
 import { describeLanguages } from "./gather.js";
 import { finalOf, instrumentsFor, type OpenStudy } from "./instruments.js";
@@ -40,7 +43,7 @@ export interface CheckResult {
   /** With the final checkpoint's tokenizer, and with the base's. */
   languages: (Fertility & { name: string; base: Fertility })[];
   /** For an empty store, with the later half of the layers as the hub. */
-  estimate: { seconds: number; memoryBytes: number; flops: number };
+  estimate: { seconds: number; memoryBytes: number; scratchBytes: number; flops: number };
 }
 
 /** Reads the data and the models' headers. Throws one `InputError` that lists every problem. */
@@ -58,6 +61,14 @@ export async function openStudy(
 
   const study = { ...models, ...data, settings, instruments: instrumentsFor(settings, models, data) };
   const cost = await estimateCost(study, runtime, problems);
+  await problems.attempt(() => requireDistinctTexts(study.instruments.firing, finalOf(study).model));
+  const room = await freeDiskBytes(settings.out);
+  if (cost.scratchBytes > room) {
+    problems.add(
+      `Retrieval must keep ${formatBytes(cost.scratchBytes)} of sentence vectors in ${settings.out} while it runs, but ` +
+        `that disk has ${formatBytes(room)} free. Make room, raise --memory, or use fewer --pairs.`,
+    );
+  }
   const [inputs, outputs] = [models.base.architecture.hiddenSize, models.base.architecture.ffnSize].map((width) =>
     Math.min(width, LARGEST_TRIAL_WIDTH),
   );
@@ -88,10 +99,10 @@ async function estimateCost(
   study: OpenStudy,
   runtime: Runtime,
   problems: Problems,
-): Promise<{ flops: number; memoryBytes: number }> {
+): Promise<Omit<CheckResult["estimate"], "seconds">> {
   const plan = await problems.attempt(() => planStudy(study, guessAnchor(study), silentReporter));
   const later = plan ? partsOf(study, plan).flatMap((part) => part.requests) : [];
-  const total = { flops: 0, memoryBytes: 0 };
+  const total = { flops: 0, memoryBytes: 0, scratchBytes: 0 };
   const first = anchorRequests(study);
   for (const request of [...first, ...later]) {
     const { measurement } = request;
@@ -103,6 +114,7 @@ async function estimateCost(
         requireMemory(measurement.label, cost, runtime);
         total.flops += cost.flops;
         total.memoryBytes = Math.max(total.memoryBytes, Math.ceil(cost.bytes));
+        total.scratchBytes = Math.max(total.scratchBytes, Math.ceil(cost.scratchBytes ?? 0));
       });
     }
   }

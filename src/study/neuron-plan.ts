@@ -12,6 +12,7 @@ import { Random } from "../support/random.js";
 import type { Reporter } from "../support/reporter.js";
 import { finalOf, type OpenStudy } from "./instruments.js";
 import type { Activations, NeuronFindings } from "./measurements.js";
+import { seedOfDraw } from "./variants.js";
 import type { Work } from "./workbench.js";
 
 const DESCRIBED_NEURONS = 200;
@@ -36,7 +37,7 @@ export function trackNeurons(
   const firing = study.instruments.firing.get(study.target.name);
   if (!firing || neurons.length === 0) return { requests: [], gather: async () => null };
   const gateDrift = gateDriftMeasurement(study.base, inModelOrder(neurons));
-  const control = randomNeurons(neurons, model.architecture.ffnSize, study.settings.seed);
+  const control = randomNeurons(neurons, model.architecture.ffnSize, seedOfDraw(study.settings.seed, 0));
   return {
     requests: [firing, gateDrift].map((measurement) => ({ subject: model.name, measurement, models: [model] })),
     async gather(workbench) {
@@ -81,7 +82,7 @@ export function testNeurons(study: OpenStudy, neurons: readonly Neuron[], report
 function silencingTest(study: OpenStudy, neurons: readonly Neuron[]): Work<NeuronFindings["silencing"]> {
   const { model } = finalOf(study);
   const draws = range(SILENCING_DRAWS).map((draw) =>
-    randomNeurons(neurons, model.architecture.ffnSize, study.settings.seed + draw),
+    randomNeurons(neurons, model.architecture.ffnSize, seedOfDraw(study.settings.seed, draw)),
   );
   const models = [neurons, ...draws].map((units) => silenced(model, unitsByLayer(units)));
   const { loss } = study.instruments;

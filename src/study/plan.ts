@@ -1,6 +1,7 @@
 // All that a study measures after its first step, in parts that can run anywhere: one for each checkpoint, and one
 // for the base and the tests of the neurons.
 import { driftNotices, retrievalNotices, taskNotices } from "../measure/notices.js";
+import type { Hits, RetrievalRecord } from "../measure/records.js";
 import { type Model, type StoredModel, weightsDigest } from "../model/model.js";
 import type { Reporter } from "../support/reporter.js";
 import { type Anchor, ffnLayersOf } from "./anchor.js";
@@ -112,7 +113,7 @@ function planOutcomes(
       const outcomes: Outcomes[] = [];
       for (const { model, withTasks } of subjects) {
         outcomes.push({
-          retrieval: await workbench.read(retrieval, model),
+          retrieval: offHeap(await workbench.read(retrieval, model)),
           tasks: withTasks ? await workbench.readEach(tasks, model) : {},
           loss: await workbench.readEach(loss, model),
         });
@@ -122,6 +123,13 @@ function planOutcomes(
       return outcomes;
     },
   };
+}
+
+/** A large study holds hundreds of millions of hits, which as plain arrays would pass the limit of Node's heap. */
+function offHeap({ hits, views, unstableLayers }: RetrievalRecord): RetrievalRecord {
+  const packed = (layers: Hits): Hits => layers.map((layer) => Float32Array.from(layer));
+  const packedViews = Object.entries(views).map(([view, layers]) => [view, packed(layers)]);
+  return { hits: packed(hits), views: Object.fromEntries(packedViews), unstableLayers };
 }
 
 async function factsOf(model: StoredModel): Promise<ModelFacts> {

@@ -4,6 +4,7 @@ import { DIRECTIONS, SCORES } from "../measure/matching.js";
 import { POOLINGS } from "../measure/pooling.js";
 import { deviceMemory, precision, runtimeSettings } from "../runtime/runtime-settings.js";
 import { slurmSettings } from "./slurm/settings.js";
+import { MAX_DRAWS } from "./variants.js";
 
 const name = z.string().min(1);
 const names = z.union([name.transform((one) => [one]), z.array(name).max(10_000)]);
@@ -70,19 +71,14 @@ const subject = {
     .union([name, z.int().transform(String)])
     .optional()
     .describe("Layers of the FFN swap, such as 0-3,28. Default: those rich in the new language's neurons."),
-  draws: z.int().min(1).max(1000).default(5).describe("Draws of the random swap."),
+  draws: z.int().min(1).max(MAX_DRAWS).default(5).describe("Draws of the random swap."),
   controls: z.enum(["basic", "full"]).default("basic").describe("full adds the controls that cost forward passes."),
   splitHalf: z
     .boolean()
     .optional()
     .describe("Choose the hub on half of the sentences and judge it on the rest. Default: on with full controls."),
   margin: z.number().gt(0).lt(1).default(0.05).describe("The largest relative loss that counts as preserved."),
-  seed: z
-    .int()
-    .min(0)
-    .max(2 ** 31)
-    .default(0)
-    .describe("Seeds the random swaps, the samples and the bootstraps."),
+  seed: z.int().min(0).max(1_000_000).default(0).describe("Seeds the random swaps, the samples and the bootstraps."),
   addBos,
   precision,
   out: name.describe("The study's folder. Running again on the same folder computes only what is missing."),

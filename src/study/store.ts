@@ -11,7 +11,7 @@ const STORE_FORMAT_VERSION = 1;
 
 export class Store {
   constructor(
-    private readonly directory: string,
+    readonly directory: string,
     private readonly reporter: Reporter,
   ) {}
 

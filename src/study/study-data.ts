@@ -85,14 +85,14 @@ function guessTarget(names: string[], reporter: Reporter): string | undefined {
 
 async function loadTasks(
   entries: NonNullable<StudySettings["tasks"]>,
-  { shots, limit, fixedShots }: StudySettings,
+  { shots, limit, fixedShots, seed }: StudySettings,
   problems: Problems,
   reporter: Reporter,
 ): Promise<Task[]> {
   const tasks: Task[] = [];
   for (const entry of entries) {
     const { task: spec, name, ...own } = typeof entry === "string" ? { task: entry, name: undefined } : entry;
-    const task = await problems.attempt(() => loadTask(spec, { shots, limit, fixedShots, ...own, reporter }));
+    const task = await problems.attempt(() => loadTask(spec, { shots, limit, fixedShots, ...own, seed, reporter }));
     if (!task) continue;
     // Task names share one space with `retrieval` and `loss:LANG`.
     const wanted = (name ?? task.name).replace(/^loss:/, "loss-");

@@ -19,6 +19,13 @@ export interface SwapChoices {
   seed: number;
 }
 
+export const MAX_DRAWS = 1000;
+
+/** Two seeds share no draw, so that a run with another seed is a replication. */
+export function seedOfDraw(seed: number, draw: number): number {
+  return seed * MAX_DRAWS + draw;
+}
+
 /** The sweeps have a variant for almost every layer, so they are measured on retrieval and loss alone. */
 export function runsTasks({ kind }: Variant): boolean {
   return kind !== "window" && kind !== "boundary";
@@ -42,7 +49,7 @@ export function planVariants(base: Model, model: Model, choices: SwapChoices, wi
 
   swap("hub", "layers", hub);
   for (const draw of range(choices.draws)) {
-    swap("random", "layers", new Random(choices.seed + draw).sample(layerCount, hub.length));
+    swap("random", "layers", new Random(seedOfDraw(choices.seed, draw)).sample(layerCount, hub.length));
   }
   swap("attention", "attention", outside);
   swap("ffn", "ffn", choices.ffnLayers);

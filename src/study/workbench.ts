@@ -1,4 +1,5 @@
 // Computes what the store lacks. Resuming, adding a checkpoint and sharing a study between jobs are all this.
+import { dirname } from "node:path";
 import type { Tensor } from "../checkpoint/tensor.js";
 import { type Measurement, passKey } from "../measure/measurement.js";
 import { type Model, weightsDigest } from "../model/model.js";
@@ -63,7 +64,8 @@ export class Workbench {
       for (const { job, ready, flops } of prepared) {
         const title = `${job.subject}: ${job.measurement.label}`;
         const progress = shareOf(whole, flops, title);
-        await ready.run(job.models, { runtime: this.runtime, progress }, async (index, result) => {
+        const context = { runtime: this.runtime, progress, scratchFolder: dirname(this.store.directory) };
+        await ready.run(job.models, context, async (index, result) => {
           await this.store.write(job.keys[index], title, result);
           this.computedKeys.add(job.keys[index]);
         });

@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
-import { mkdir, open, readFile, rename, rm, stat } from "node:fs/promises";
+import { mkdir, open, readFile, rename, rm, stat, statfs } from "node:fs/promises";
 import { homedir } from "node:os";
-import { basename, dirname, join } from "node:path";
+import { basename, dirname, join, resolve } from "node:path";
 import { codeOf, InputError, messageOf } from "./errors.js";
 
 /** A hidden name beside `path` that no other process, on any machine, will choose. */
@@ -36,6 +36,14 @@ export async function kindOfPath(path: string): Promise<"file" | "folder" | "mis
     if (["ENOENT", "ENOTDIR", "ENAMETOOLONG"].includes(codeOf(error) ?? "")) return "missing";
     throw error;
   }
+}
+
+/** On the disk where `path` is, or will be. Infinity where the file system does not say. */
+export async function freeDiskBytes(path: string): Promise<number> {
+  const whole = resolve(path);
+  if ((await kindOfPath(whole)) === "missing" && dirname(whole) !== whole) return freeDiskBytes(dirname(whole));
+  const disk = await statfs(whole).catch(() => undefined);
+  return disk && disk.blocks > 0 ? disk.bavail * disk.bsize : Infinity;
 }
 
 /** Reads a settings file such as `config.json`, allowing the BOM that editors add and the `NaN` that Python writes. */

@@ -1,18 +1,21 @@
 // No command writes into a folder that holds someone else's files.
 import { rmSync } from "node:fs";
-import { mkdir, readdir, rename, rm } from "node:fs/promises";
-import { dirname, join, resolve } from "node:path";
+import { mkdir, readdir, readlink, rename } from "node:fs/promises";
+import { join, resolve } from "node:path";
 import { InputError } from "./errors.js";
 import { kindOfPath, readJsonObject, temporaryNameFor, writeAtomically } from "./files.js";
 
 const MARKER = ".cptscope.json";
 
-/** What file browsers leave behind, and the marker that a run beside this one is still writing. */
+/** What file browsers leave behind, and what a run of ours is still writing. */
 const IGNORABLE = /^(\.DS_Store|Thumbs\.db|desktop\.ini|\.\.cptscope\.json\..*\.partial)$/;
 
 async function entriesOf(directory: string): Promise<string[]> {
   const kind = await kindOfPath(directory);
   if (kind === "file") throw new InputError(`${directory} is a file, but --out needs a folder. Choose another name.`);
+  const link = kind === "missing" && (await readlink(directory).catch(() => undefined));
+  if (link)
+    throw new InputError(`${directory} is a link to ${link}, which is missing. Mend it, or choose another --out.`);
   return kind === "missing" ? [] : (await readdir(directory)).filter((entry) => !IGNORABLE.test(entry));
 }
 
@@ -33,21 +36,25 @@ export async function claimOutputFolder(directory: string, command: string): Pro
   await writeAtomically(join(directory, MARKER), `${JSON.stringify({ formatVersion: 1, command })}\n`);
 }
 
-/** The folder appears whole or not at all. It must not exist yet, or be empty. */
+/**
+ * Fills a folder that is new or empty. A new one appears whole or not at all. One that exists may be a link, a mount
+ * point or the working folder, so it stays, and the files move into it with config.json last.
+ */
 export async function publishFolder(directory: string, fill: (temporary: string) => Promise<void>): Promise<void> {
   const refusal = new InputError(`${directory} already holds files. Choose a new or empty folder, or remove this one.`);
   if ((await entriesOf(directory)).length > 0) throw refusal;
   const target = resolve(directory);
-  const temporary = temporaryNameFor(target);
-  await mkdir(dirname(target), { recursive: true });
-  await mkdir(temporary);
+  const exists = (await kindOfPath(target)) === "folder";
+  const temporary = temporaryNameFor(exists ? join(target, MARKER) : target);
+  await mkdir(temporary, { recursive: true });
   const discard = (): void => rmSync(temporary, { recursive: true, force: true });
   process.once("exit", discard);
   try {
     await fill(temporary);
     if ((await entriesOf(target)).length > 0) throw refusal;
-    await rm(target, { recursive: true, force: true });
-    await rename(temporary, target);
+    if (!exists) return await rename(temporary, target);
+    const names = (await readdir(temporary)).sort((a, b) => Number(a === "config.json") - Number(b === "config.json"));
+    for (const name of names) await rename(join(temporary, name), join(target, name));
   } finally {
     process.off("exit", discard);
     discard();

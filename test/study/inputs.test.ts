@@ -1,5 +1,5 @@
 // Base and checkpoint as real runs leave them: another vocabulary, another tying, another type, another shape.
-import { mkdirSync, readdirSync, rmSync, writeFileSync } from "node:fs";
+import { mkdirSync, readdirSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { writeSafetensors } from "../../src/checkpoint/write.js";
@@ -259,4 +259,27 @@ test("a study file has paths relative to itself, yields to flags, and gets sugge
   });
   writeFileSync(file, [...lines, "controlls: full"].join("\n"));
   await expect(readStudyFile(file)).rejects.toThrow(/"controlls" is not a setting\. Did you mean "controls"\?/);
+});
+
+test("a checkpoint that treats BOS otherwise than its base is pointed out", async () => {
+  const model = join(runWith([12]), "checkpoint-12");
+  editJson(join(model, "tokenizer.json"), { post_processor: null });
+  const noticesOf = async (changes) => (await check(tinyStudy({ checkpoints: [model], ...changes }))).notices.join();
+  expect(await noticesOf({})).toMatch(/base starts each text with BOS and checkpoint-12 does not/);
+  expect(await noticesOf({ addBos: true })).not.toMatch(/starts each text/);
+});
+
+test("one text under two names is refused", async () => {
+  const text = { eng: PARALLEL[0], gle: PARALLEL[0] };
+  await expect(check(tinyStudy({ text }))).rejects.toThrow(/eng and gle have the same text/);
+});
+
+test("--out may be a link to an empty folder, but not to nothing", async () => {
+  const [target, link, broken] = [scratchFolder(), newFolder(), newFolder()];
+  symlinkSync(target, link);
+  await swap({ base: BASE, model: FINAL, take: "", out: link });
+  expect(await digestAt(target)).toBe(await digestAt(FINAL));
+  expect(readdirSync(target).filter((name) => name.startsWith("."))).toEqual([]);
+  symlinkSync(newFolder(), broken);
+  await expect(check(tinyStudy({ out: broken }))).rejects.toThrow(/is a link to .*which is missing/);
 });

@@ -150,3 +150,14 @@ test("without text or tasks, the parallel sentences serve for neurons and loss",
   expect(results.targetLanguage).toBe("gle");
   expect(results.notices.join()).toMatch(/No --text was given/);
 });
+
+test("another seed draws other swaps and other items", async () => {
+  const drawn = async (seed) => {
+    const { results } = await study(tinyStudy({ checkpoints: [FINAL], seed, draws: 3, pairs: undefined }));
+    const { draws } = results.checkpoints[0].swaps.find((swap) => swap.variant === "random");
+    return { takes: draws.map(({ take }) => take), items: results.tasks[0].items.map(({ text }) => text) };
+  };
+  const [first, second] = [await drawn(0), await drawn(1)];
+  expect(second.takes.slice(0, 2)).not.toEqual(first.takes.slice(1));
+  expect(second.items).not.toEqual(first.items);
+});

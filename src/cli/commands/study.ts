@@ -131,9 +131,10 @@ function describeInput({ base, checkpoints, pairs, tasks, languages, targetLangu
 }
 
 function describeCheck(found: CheckResult): string {
-  const { seconds, memoryBytes } = found.estimate;
+  const { seconds, memoryBytes, scratchBytes } = found.estimate;
   return (
     `${describeInput(found)}\nNo problems found. With nothing stored yet, the study takes about ` +
-    `${formatDuration(seconds)} and ${formatBytes(memoryBytes)} of memory.`
+    `${formatDuration(seconds)} and ${formatBytes(memoryBytes)} of memory.` +
+    (scratchBytes > 0 ? ` Up to ${formatBytes(scratchBytes)} will wait on disk in --out.` : "")
   );
 }

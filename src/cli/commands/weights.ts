@@ -19,7 +19,14 @@ export function addDriftCommand(program: Command): void {
   );
 }
 
-function describeDrift({ layers, ways, orderDependsOnWay, embeddings }: DriftResult): string {
+function describeDrift({ tensors, attention, ffn, layers, ways, orderDependsOnWay, embeddings }: DriftResult): string {
+  if (attention === null && ffn === null) {
+    const rows = Object.entries(tensors).map(([name, { meanAbs, relative }]) => [
+      name,
+      ...[meanAbs, relative].map((value) => value?.toExponential(3) ?? "-"),
+    ]);
+    return table([["Tensor", "Mean absolute", "Relative"], ...rows]);
+  }
   const cells = (own: DriftResult["ways"]["weighted"]): string[] =>
     [own.attention, own.ffn].map((value) => value?.toExponential(3) ?? "-");
   return [

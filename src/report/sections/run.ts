@@ -8,7 +8,8 @@ export function runSection(results: StudyResults): Section {
   const blocks = [
     ...tokenizerTable(results),
     paragraph(
-      `To repeat this run, save these settings as a file and give it to “cptscope study”, version ${results.version}. ` +
+      `To repeat this run, save these settings as a file in the folder where it was started, and give ` +
+        `that to “cptscope study”, version ${results.version}. ` +
         "The hashes tell you whether your models and data are the same.",
     ),
     listing("Settings", stringify(results.settings, { lineWidth: 0 })),

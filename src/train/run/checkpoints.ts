@@ -1,12 +1,12 @@
 // The folders of a run. Each appears whole, by rename. Only the newest keeps `resume/`, the optimizer's state.
-import { mkdir, readdir, rm, statfs } from "node:fs/promises";
+import { mkdir, readdir, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
 import { BYTES_PER_ELEMENT } from "../../checkpoint/dtypes.js";
 import { writeModel } from "../../model/export.js";
 import { type Model, openModel, tensorOf } from "../../model/model.js";
 import { InputError } from "../../support/errors.js";
-import { kindOfPath, readJsonObject, writeAtomically } from "../../support/files.js";
+import { freeDiskBytes, kindOfPath, readJsonObject, writeAtomically } from "../../support/files.js";
 import { product, sum } from "../../support/lists.js";
 import { publishFolder } from "../../support/output-folder.js";
 import type { Reporter } from "../../support/reporter.js";
@@ -104,9 +104,6 @@ export async function openForResuming(
 
 export async function checkDiskSpace(plan: RunPlan, stepsTaken: number, reporter: Reporter): Promise<void> {
   const { out } = plan.settings;
-  const disk = await statfs(out).catch(() => undefined);
-  // Some network file systems report no size.
-  if (!disk?.blocks) return;
   const trained = new Set(plan.trained);
   const sizes = [...plan.start.tensors].map(([name, { shape, dtype }]) => ({
     weights: product(shape) * BYTES_PER_ELEMENT[trained.has(name) ? "F32" : dtype],
@@ -115,7 +112,7 @@ export async function checkDiskSpace(plan: RunPlan, stepsTaken: number, reporter
   const [weights, moments] = [sum(sizes.map((size) => size.weights)), sum(sizes.map((size) => size.moments))];
   const remaining = Math.ceil((plan.steps - stepsTaken) / plan.saveEvery);
   const needed = remaining * weights + (remaining > 1 && stepsTaken === 0 ? 2 : 1) * moments;
-  const free = disk.bavail * disk.bsize;
+  const free = await freeDiskBytes(out);
   if (free >= needed) return;
   const message =
     `${out} has ${formatBytes(free)} free, but the run's checkpoints need ${formatBytes(needed)}. ` +
