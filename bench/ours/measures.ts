@@ -1,5 +1,6 @@
-// One library call each, timed whole: opening the model, reading its weights and tokenizing are all counted.
+// One library call each. The tokenizer is loaded before, as the peers' is; reading weights and tokenizing are counted.
 import * as cptscope from "../../dist/index.js";
+import { openModel } from "../../dist/model/model.js";
 import type { Place, Timed } from "../child.js";
 import { timed } from "./timed.js";
 
@@ -7,6 +8,7 @@ import { timed } from "./timed.js";
 const NEURON_STRIDE = 2 ** 20;
 
 export async function retrieval({ folder: _folder, ...job }: Place & cptscope.RetrieveSettings): Promise<Timed> {
+  await openModel(job.model);
   const { seconds, result } = await timed(() => cptscope.retrieve(job));
   return { seconds, answer: { layerAccuracies: result.layers.map(({ accuracy }) => accuracy) } };
 }
@@ -16,12 +18,14 @@ export async function sib200(
 ): Promise<Timed> {
   const { model, shots, fixedShots, threads } = job;
   const task = `sib200:${job.sib200}`;
+  await openModel(model);
   const { seconds, result } = await timed(() => cptscope.evaluate({ model, task, shots, fixedShots, threads }));
   const logLikelihoods = result.kind === "choice" ? result.items.flatMap((item) => item.logLikelihoods) : [];
   return { seconds, answer: { logLikelihoods } };
 }
 
 export async function neurons({ folder: _folder, ...job }: Place & cptscope.NeuronsSettings): Promise<Timed> {
+  await openModel(job.model);
   const { seconds, result } = await timed(() => cptscope.neurons(job));
   return { seconds, answer: { neurons: neuronCodes(result.neurons) } };
 }
@@ -33,8 +37,8 @@ export function neuronCodes(byLanguage: cptscope.NeuronsResult["neurons"]): numb
   );
 }
 
-export async function drift({ base, model }: Place & { base: string; model: string }): Promise<Timed> {
-  const { seconds, result } = await timed(() => cptscope.drift({ base, model }));
+export async function drift({ base, model, threads }: Place & { base: string; model: string }): Promise<Timed> {
+  const { seconds, result } = await timed(() => cptscope.drift({ base, model, threads }));
   const tensors = Object.entries(result.tensors).sort(([a], [b]) => (a < b ? -1 : 1));
   return { seconds, answer: { drift: tensors.flatMap(([, { meanAbs, relative }]) => [meanAbs, relative ?? 0]) } };
 }

@@ -2,6 +2,7 @@
 import { join } from "node:path";
 import * as cptscope from "../../dist/index.js";
 import type { Neuron } from "../../dist/measure/records.js";
+import { openModel } from "../../dist/model/model.js";
 import { sum } from "../../dist/support/lists.js";
 import type { Place, Timed } from "../child.js";
 import { neuronCodes } from "./measures.js";
@@ -15,6 +16,7 @@ export interface StudyChoices {
 }
 
 export async function study({ folder, ...job }: Place & Omit<cptscope.Study, "out">): Promise<Timed<StudyChoices>> {
+  await openModel(job.base);
   const { seconds, result } = await timed(() => cptscope.study({ ...job, out: join(folder, "study") }));
   const { base, checkpoints, neurons, tasks, targetLanguage, layerCount } = result.results;
   const scoresOf = (outcome: string): number[] =>

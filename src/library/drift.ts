@@ -1,20 +1,25 @@
 import { z } from "zod";
-import { driftMeasurement } from "../measure/drift.js";
-import { measureOne } from "../measure/measurement.js";
+import { holdSameTokenizer } from "../checkpoint/tokenizer/folder.js";
+import { FLOPS_PER_PARAMETER, measureDrift, pairInOrder, pairTokens, type RowPairing } from "../measure/drift.js";
 import { driftNotices } from "../measure/notices.js";
 import type { DriftRecord } from "../measure/records.js";
+import { checkArchitectures } from "../model/hybrid.js";
+import { slotsOf } from "../model/layout.js";
+import { openWeights, parameterCount, type StoredWeights, withTokenizer } from "../model/model.js";
 import { Runtime } from "../runtime/runtime.js";
+import { runtimeSettings } from "../runtime/runtime-settings.js";
 import { DRIFT_WAYS, type DriftWay, groupDrift } from "../stats/drift-groups.js";
 import { range } from "../support/lists.js";
-import { recordNotices } from "../support/reporter.js";
+import { type Reporter, recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
-import { type CallOptions, openPair, selectIn, source, studyFolder } from "./subject.js";
+import { type CallOptions, selectIn, source, studyFolder } from "./subject.js";
 
 export const driftSchema = z.strictObject({
   base: source,
   model: source,
   only: source.optional().describe("A selector: compare just these parts."),
   study: studyFolder,
+  threads: runtimeSettings.threads,
 });
 
 export type DriftSettings = z.input<typeof driftSchema>;
@@ -39,10 +44,15 @@ export interface DriftResult extends ByComponent, Pick<DriftRecord, "tensors" | 
 export async function drift(given: DriftSettings, options: CallOptions = {}): Promise<DriftResult> {
   const settings = parseUserSettings(driftSchema, given, "drift");
   const reporter = recordNotices(options.reporter);
-  const { base, model } = await openPair(settings, reporter);
-  const slots =
-    settings.only === undefined ? undefined : await selectIn(model, settings.only, settings.study, reporter);
-  const record = await measureOne(driftMeasurement(base, slots), model, { runtime: new Runtime(), reporter });
+  const base = await openWeights(settings.base, { reporter });
+  const model = await openWeights(settings.model, { base, reporter });
+  checkArchitectures(base, model, reporter);
+  const { only, study } = settings;
+  const slots = only === undefined ? slotsOf(model.architecture) : await selectIn(model, only, study, reporter);
+  const pairing = await pairRows(base, model, reporter);
+  const progress = reporter.progress("drift", FLOPS_PER_PARAMETER * parameterCount(model));
+  const context = { runtime: new Runtime(settings), progress };
+  const record = await measureDrift(base, model, slots, pairing, context).finally(() => progress.finish());
   for (const notice of driftNotices(base.name, model.name, record)) reporter.notice(notice);
 
   const byComponent = (way: DriftWay, layer?: number): ByComponent => {
@@ -65,8 +75,18 @@ export async function drift(given: DriftSettings, options: CallOptions = {}): Pr
     ways,
     orderDependsOnWay: signs.includes(1) && signs.includes(-1),
     layers: range(model.architecture.layers.length).map((layer) => ({ layer, ...byComponent("weighted", layer) })),
-    embeddings: (slots?.some((slot) => slot.component === "embeddings") ?? true) ? record.embeddings : null,
+    embeddings: slots.some((slot) => slot.component === "embeddings") ? record.embeddings : null,
     roundingDrift: record.roundingDrift,
     notices: reporter.notices,
   };
+}
+
+/** Loading tokenizers would take longer than comparing two small models, so it is done only where they may differ. */
+async function pairRows(base: StoredWeights, model: StoredWeights, reporter: Reporter): Promise<RowPairing> {
+  const sameSize = base.architecture.vocabularySize === model.architecture.vocabularySize;
+  if (sameSize && (await holdSameTokenizer(base.checkpoint.directory, model.checkpoint.directory))) {
+    return pairInOrder(model);
+  }
+  const original = await withTokenizer(base, { reporter });
+  return pairTokens(original, await withTokenizer(model, { base: original, reporter }));
 }

@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { checkComparable, hybridOf } from "../model/hybrid.js";
 import type { Slot } from "../model/layout.js";
-import { isTied, type Model, openModel, type StoredModel } from "../model/model.js";
+import { isTied, type Model, openModel, type StoredModel, type Weights } from "../model/model.js";
 import { select } from "../model/selector.js";
 import { HALF_PRECISION_NOTICE } from "../runtime/half-precision.js";
 import { deviceMemory, precision, runtimeSettings } from "../runtime/runtime-settings.js";
@@ -42,7 +42,7 @@ export async function openPair(
 }
 
 export async function selectIn(
-  model: Model,
+  model: Weights,
   selector: string,
   study: string | undefined,
   reporter: Reporter,

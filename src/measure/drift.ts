@@ -1,22 +1,21 @@
-// How far each tensor has moved from the base. Tensors stream through two small buffers.
-import { roundTo } from "../checkpoint/dtypes.js";
+// How far each tensor has moved from the base.
 import type { Tensor } from "../checkpoint/tensor.js";
 import { type Cost, PROCESS_BYTES } from "../model/cost.js";
+import type { RunContext } from "../model/forward.js";
 import { readGates } from "../model/gates.js";
 import { sameVocabulary } from "../model/hybrid.js";
 import { embeddingsName, type Slot, slotsOf, storedName } from "../model/layout.js";
-import { headOf, isTied, type Model, parameterCount, tensorOf, weightsDigest } from "../model/model.js";
+import { headOf, isTied, type Model, parameterCount, tensorOf, type Weights, weightsDigest } from "../model/model.js";
+import { Runtime } from "../runtime/runtime.js";
 import { InputError } from "../support/errors.js";
 import { product, sum } from "../support/lists.js";
-import type { Progress } from "../support/reporter.js";
+import { Comparer, Sums } from "./differences.js";
 import { unitsByLayer } from "./lape.js";
 import type { Measurement } from "./measurement.js";
 import type { DriftRecord, MatrixDrift, Neuron } from "./records.js";
 
-const PIECE_ELEMENTS = 2 ** 18;
-
 /** Reading and comparing one parameter takes about as long as this many operations of a matrix product. */
-const FLOPS_PER_PARAMETER = 400;
+export const FLOPS_PER_PARAMETER = 500;
 
 /** Consecutive rows of the base that pair with consecutive rows of the model. */
 interface RowRun {
@@ -25,35 +24,10 @@ interface RowRun {
   count: number;
 }
 
-class Sums {
-  count = 0;
-  absolute = 0;
-  squares = 0;
-  baseSquares = 0;
-
-  add(before: Float32Array, after: Float32Array): void {
-    let [absolute, squares, baseSquares] = [0, 0, 0];
-    for (let index = 0; index < before.length; index++) {
-      const value = before[index];
-      const change = after[index] - value;
-      absolute += Math.abs(change);
-      squares += change * change;
-      baseSquares += value * value;
-    }
-    this.count += before.length;
-    this.absolute += absolute;
-    this.squares += squares;
-    this.baseSquares += baseSquares;
-  }
-
-  get meanAbs(): number {
-    return this.count === 0 ? 0 : this.absolute / this.count;
-  }
-
-  get relative(): number | null {
-    if (this.baseSquares > 0) return Math.sqrt(this.squares / this.baseSquares);
-    return this.squares === 0 ? 0 : null;
-  }
+/** How the rows of two vocabularies pair up, and how many tokens of the model the base lacks. */
+export interface RowPairing {
+  runs: RowRun[];
+  newRows: number;
 }
 
 /** A measure that reads weights and runs nothing. `parameters` is how many it reads of one model. */
@@ -61,7 +35,7 @@ function weightMeasurement<Result>(
   label: string,
   identity: () => Promise<unknown>,
   parameters: (model: Model) => number,
-  measure: (model: Model, progress: Progress) => Promise<Result>,
+  measure: (model: Model, context: RunContext) => Promise<Result>,
 ): Measurement<Result> {
   const cost = (models: readonly Model[]): Cost => {
     const flops = FLOPS_PER_PARAMETER * sum(models.map(parameters));
@@ -72,69 +46,62 @@ function weightMeasurement<Result>(
     identity,
     prepare: async () => ({
       cost,
-      async run(models, { progress }, deliver) {
-        for (const [index, model] of models.entries()) await deliver(index, await measure(model, progress));
+      async run(models, context, deliver) {
+        for (const [index, model] of models.entries()) await deliver(index, await measure(model, context));
       },
     }),
   };
 }
 
-/** `slots` limits the tensors that are compared. */
-export function driftMeasurement(base: Model, slots?: readonly Slot[]): Measurement<DriftRecord> {
+export function driftMeasurement(base: Model): Measurement<DriftRecord> {
   return weightMeasurement(
     "drift",
-    async () => ["drift", await weightsDigest(base), base.tokenizer.digest, slots?.map((slot) => slot.name)],
+    async () => ["drift", await weightsDigest(base), base.tokenizer.digest],
     parameterCount,
-    (model, progress) => measureDrift(base, model, slots ?? slotsOf(model.architecture), progress),
+    (model, context) => measureDrift(base, model, slotsOf(model.architecture), pairTokens(base, model), context),
   );
 }
 
 /** The mean absolute drift of these neurons' gate rows. */
 export function gateDriftMeasurement(base: Model, neurons: readonly Neuron[]): Measurement<number> {
   const measure = async (model: Model): Promise<number> => {
-    const sums = new Sums();
+    let total = 0;
     for (const [layer, units] of unitsByLayer(neurons)) {
-      sums.add((await readGates(base, layer, units)).weights, (await readGates(model, layer, units)).weights);
+      const [before, after] = [await readGates(base, layer, units), await readGates(model, layer, units)];
+      total += after.weights.reduce((own, value, index) => own + Math.abs(value - before.weights[index]), 0);
     }
-    return sums.meanAbs;
+    return total / (neurons.length * model.architecture.hiddenSize);
   };
   const identity = async (): Promise<unknown> => ["gate drift", await weightsDigest(base), neurons];
   return weightMeasurement("drift of the neurons", identity, () => 0, measure);
 }
 
-async function measureDrift(
-  base: Model,
-  model: Model,
+export async function measureDrift(
+  base: Weights,
+  model: Weights,
   slots: readonly Slot[],
-  progress: Progress,
+  { runs, newRows }: RowPairing,
+  { runtime, progress }: RunContext,
 ): Promise<DriftRecord> {
   const { architecture } = model;
-  const tokenRows = pairTokens(base, model);
-  const pairedRows = sum(tokenRows.map((run) => run.count));
-  const [before, after] = [new Float32Array(PIECE_ELEMENTS), new Float32Array(PIECE_ELEMENTS)];
+  const pairedRows = sum(runs.map((run) => run.count));
+  // The values lie in main memory, whichever device runs the models.
+  const comparer = new Comparer(new Runtime({ threads: runtime.threads }));
   const rounding = new Sums();
-  let isCoarser = false;
 
   const compare = async (slot: Slot, original: Tensor, changed: Tensor, isMatrix: boolean): Promise<Sums> => {
-    const sums = new Sums();
     const width = product(slot.shape.slice(1));
     const byToken = slot.component === "head" || slot.name === embeddingsName(architecture);
     const allRows = { baseRow: 0, row: 0, count: Math.min(original.shape[0], changed.shape[0]) };
-    const rounds = isMatrix && changed.dtype !== "F32" && changed.dtype !== original.dtype;
-    isCoarser ||= rounds;
-    for (const { baseRow, row, count } of byToken ? tokenRows : [allRows]) {
-      for (let done = 0; done < count * width; done += PIECE_ELEMENTS) {
-        const size = Math.min(PIECE_ELEMENTS, count * width - done);
-        const [was, is] = [before.subarray(0, size), after.subarray(0, size)];
-        await Promise.all([original.read(was, baseRow * width + done), changed.read(is, row * width + done)]);
-        sums.add(was, is);
-        progress.advance(FLOPS_PER_PARAMETER * size);
-        if (!rounds) continue;
-        is.set(was);
-        roundTo(is, changed.dtype);
-        rounding.add(was, is);
-      }
-    }
+    const stretches = (byToken ? runs : [allRows]).map(({ baseRow, row, count }) => ({
+      baseFirst: baseRow * width,
+      first: row * width,
+      count: count * width,
+    }));
+    const { dtype } = changed;
+    const rounds = isMatrix && dtype !== "F32" && dtype !== original.dtype;
+    const sums = await comparer.compare(original, changed, stretches, rounds ? { dtype, sums: rounding } : undefined);
+    progress.advance(FLOPS_PER_PARAMETER * sums.count);
     if (Number.isFinite(sums.squares)) return sums;
     throw new InputError(
       `${(Number.isFinite(sums.baseSquares) ? changed : original).file} holds values that are not finite in ` +
@@ -145,8 +112,6 @@ async function measureDrift(
 
   const tensors: DriftRecord["tensors"] = {};
   const matrices: MatrixDrift[] = [];
-  // Spare rows belong to no token, so they are not new.
-  const newRows = Math.max(0, model.tokenizer.vocabulary().size - pairedRows);
   const embeddings = { meanAbs: 0, relative: 0, pairedRows, newRows };
   for (const slot of slots) {
     const { name, component, layer, matrix } = slot;
@@ -168,12 +133,22 @@ async function measureDrift(
     }
   }
   const matrixParameters = sum(matrices.map((row) => row.parameters));
-  return { tensors, matrices, embeddings, roundingDrift: isCoarser ? rounding.absolute / matrixParameters : null };
+  return {
+    tensors,
+    matrices,
+    embeddings,
+    roundingDrift: rounding.count > 0 ? rounding.absolute / matrixParameters : null,
+  };
 }
 
-/** With one vocabulary every row pairs with itself, padding included. Otherwise rows pair by their token's text. */
-function pairTokens(base: Model, model: Model): RowRun[] {
-  if (sameVocabulary(base, model)) return [{ baseRow: 0, row: 0, count: model.architecture.vocabularySize }];
+/** With one vocabulary every row pairs with itself, spare ones included. */
+export function pairInOrder({ architecture }: Weights): RowPairing {
+  return { runs: [{ baseRow: 0, row: 0, count: architecture.vocabularySize }], newRows: 0 };
+}
+
+/** Rows pair by their token's text. Spare rows belong to no token, so they are not new. */
+export function pairTokens(base: Model, model: Model): RowPairing {
+  if (sameVocabulary(base, model)) return pairInOrder(model);
   const baseRows = base.tokenizer.vocabulary();
   const runs: RowRun[] = [];
   for (const [token, row] of [...model.tokenizer.vocabulary()].sort((a, b) => a[1] - b[1])) {
@@ -183,5 +158,5 @@ function pairTokens(base: Model, model: Model): RowRun[] {
     if (last && last.row + last.count === row && last.baseRow + last.count === baseRow) last.count++;
     else runs.push({ baseRow, row, count: 1 });
   }
-  return runs;
+  return { runs, newRows: model.tokenizer.vocabulary().size - sum(runs.map((run) => run.count)) };
 }

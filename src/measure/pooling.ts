@@ -12,15 +12,19 @@ export function pool(text: PackedText, hidden: Float32Array, pooling: Pooling): 
   for (const [sequence, { lastRow }] of text.sequences.entries()) {
     const rows = rowsOf(text, lastRow, pooling === "last-token" ? 1 : undefined);
     total.fill(0);
-    for (const [position, row] of rows.entries()) {
-      const weight = pooling === "position-weighted" ? (2 * (position + 1)) / (rows.length + 1) : 1;
-      addScaled(total, hidden.subarray(row * width, (row + 1) * width), weight / rows.length);
+    const weightAt = (position: number): number => {
+      if (position >= rows.length) return 0;
+      return (pooling === "position-weighted" ? (2 * (position + 1)) / (rows.length + 1) : 1) / rows.length;
+    };
+    // Two rows at a time, which halves the loads and stores of the total.
+    for (let position = 0; position < rows.length; position += 2) {
+      const [first, second] = [rows[position] * width, (rows[position + 1] ?? rows[position]) * width];
+      const [firstWeight, secondWeight] = [weightAt(position), weightAt(position + 1)];
+      for (let column = 0; column < width; column++) {
+        total[column] += firstWeight * hidden[first + column] + secondWeight * hidden[second + column];
+      }
     }
     pooled.set(total, sequence * width);
   }
   return pooled;
-}
-
-function addScaled(total: Float64Array, values: Float32Array, weight: number): void {
-  for (let index = 0; index < total.length; index++) total[index] += weight * values[index];
 }

@@ -45,7 +45,7 @@ export const RETRIEVAL_VIEWS = Object.keys(VIEWS) as RetrievalView[];
 const SPOOL_SHARE = 0.3;
 
 /** Both languages' sentences, the first language's first. */
-async function encodeSentences(model: Model, parallel: Parallel): Promise<PromptTree> {
+export async function encodeSentences(model: Model, parallel: Parallel): Promise<PromptTree> {
   const encoded = await model.tokenizer.encode(parallel.sentences.flat(), "sentence");
   const { maxPositions } = model.architecture;
   const misfit = encoded.findIndex((ids) => ids.length === 0 || ids.length > maxPositions);

@@ -1,4 +1,5 @@
 // The forward pass: load one layer, pass a chunk of text through it, go on to the next, down the tree of variants.
+import { release } from "../runtime/release.js";
 import type { Feed, Runtime } from "../runtime/runtime.js";
 import { range } from "../support/lists.js";
 import type { Progress } from "../support/reporter.js";
@@ -141,6 +142,7 @@ class ChunkPass {
       }
       this.handOn(block, result);
       await observer.onBlock?.(members, layer, block, result);
+      release(...Object.values(result));
       this.progress.advance((block.end - block.start) * flops);
     }
   }

@@ -3,7 +3,7 @@ import { InputError } from "../support/errors.js";
 import type { Reporter } from "../support/reporter.js";
 import type { Architecture } from "./architecture.js";
 import { embeddingsName, headName, type Slot } from "./layout.js";
-import { headOf, isTied, type Model, tensorOf } from "./model.js";
+import { headOf, isTied, type Model, tensorOf, type Weights } from "./model.js";
 
 /** Settings that fix the shapes inside the layers, by their config keys. */
 const SHAPE_SETTINGS: Record<string, (architecture: Architecture) => unknown> = {
@@ -28,7 +28,7 @@ const ARITHMETIC_SETTINGS: Record<string, (architecture: Architecture) => unknow
 };
 
 /** Refuses a base of another shape, and reports differences that leave the two comparable. */
-export function checkComparable(base: Model, model: Model, reporter: Reporter): void {
+export function checkArchitectures(base: Weights, model: Weights, reporter: Reporter): void {
   for (const [key, read] of Object.entries(SHAPE_SETTINGS)) {
     if (read(base.architecture) === read(model.architecture)) continue;
     throw new InputError(
@@ -43,6 +43,11 @@ export function checkComparable(base: Model, model: Model, reporter: Reporter): 
         "checkpoint's.",
     );
   }
+}
+
+/** As `checkArchitectures`, and also reports tokenizers that differ. */
+export function checkComparable(base: Model, model: Model, reporter: Reporter): void {
+  checkArchitectures(base, model, reporter);
   if (base.tokenizer.addsBos !== model.tokenizer.addsBos) {
     const [adding, other] = base.tokenizer.addsBos ? [base, model] : [model, base];
     reporter.notice(

@@ -12,21 +12,26 @@ import { type Architecture, architectureOf } from "./architecture.js";
 import { textConfigOf } from "./config.js";
 import { embeddingsName, headName, slotsOf, storedName } from "./layout.js";
 
-export interface Model {
+export interface Weights {
   name: string;
   /** The language model's config.json, as it was written. */
   config: Record<string, unknown>;
   architecture: Architecture;
   /** One for each slot of the architecture, in their order. Without the head where it is tied to the embeddings. */
   tensors: ReadonlyMap<string, Tensor>;
+}
+
+export interface Model extends Weights {
   tokenizer: Tokenizer;
   /** Set where some of the tensors come from a base model. */
   isHybrid?: boolean;
 }
 
-export interface StoredModel extends Model {
+export interface StoredWeights extends Weights {
   checkpoint: Checkpoint;
 }
+
+export type StoredModel = StoredWeights & Model;
 
 export interface OpenOptions {
   /** The base of an adapter, and the tokenizer of last resort. */
@@ -38,12 +43,24 @@ export interface OpenOptions {
 
 /** Reads headers only. `source` is a folder, or a Hub name with an optional `@revision`. */
 export async function openModel(source: string, options: OpenOptions = {}): Promise<StoredModel> {
-  const { base, addBos, reporter = silentReporter } = options;
+  return withTokenizer(await openWeights(source, options), options);
+}
+
+export async function openWeights(
+  source: string,
+  { base, reporter = silentReporter }: { base?: StoredWeights; reporter?: Reporter },
+): Promise<StoredWeights> {
   const checkpoint = await openCheckpoint(source, { base: base?.checkpoint, reporter });
   const config = textConfigOf(checkpoint.config);
   const { tied, ...architecture } = architectureOf(config, checkpoint.configFile);
   const stored = await settleTying(checkpoint, architecture, tied, reporter);
   const tensors = checkTensors(checkpoint, architecture, stored, tied);
+  return { name: checkpoint.name, config, architecture, tensors, checkpoint };
+}
+
+export async function withTokenizer(weights: StoredWeights, options: OpenOptions): Promise<StoredModel> {
+  const { checkpoint, config, architecture } = weights;
+  const { base, addBos, reporter } = options;
   const tokenizer = await loadTokenizer(checkpoint.adapter?.directory ?? checkpoint.directory, {
     fallback: base?.tokenizer ?? (await adapterBaseTokenizer(checkpoint, addBos)),
     embeddingRows: architecture.vocabularySize,
@@ -51,7 +68,7 @@ export async function openModel(source: string, options: OpenOptions = {}): Prom
     addBos,
     reporter,
   });
-  return { name: checkpoint.name, config, architecture, tensors, tokenizer, checkpoint };
+  return { ...weights, tokenizer };
 }
 
 async function adapterBaseTokenizer(checkpoint: Checkpoint, addBos?: boolean): Promise<Tokenizer | undefined> {
@@ -121,12 +138,12 @@ export function tensorOf(model: Pick<Model, "tensors">, name: string): Tensor {
   return tensor;
 }
 
-export function isTied(model: Model): boolean {
+export function isTied(model: Weights): boolean {
   return !model.tensors.has(headName(model.architecture));
 }
 
 /** The matrix that makes the logits, [V, D]. */
-export function headOf(model: Model): Tensor {
+export function headOf(model: Weights): Tensor {
   return tensorOf(model, (isTied(model) ? embeddingsName : headName)(model.architecture));
 }
 
@@ -135,7 +152,7 @@ export function parameterCount(model: Pick<Model, "tensors">): number {
 }
 
 /** Equal for models with equal weights. Reads each tensor once; after that, digests come from a cache. */
-export async function weightsDigest(model: Model): Promise<string> {
+export async function weightsDigest(model: Weights): Promise<string> {
   const digests: string[] = [];
   for (const [name, tensor] of model.tensors) digests.push(name, await tensor.digest());
   return digestOf(digests);

@@ -6,6 +6,7 @@ import { DEVICE_HELP, type Device } from "./devices.js";
 import { Graph, type Value } from "./graph.js";
 import type { Precision } from "./half-precision.js";
 import { onnxBytes } from "./onnx-bytes.js";
+import { keepFreedPages, release } from "./release.js";
 
 export interface RuntimeOptions {
   /** Default: `cpu`. A device that is not there is an error. */
@@ -42,6 +43,7 @@ export interface BoundProgram {
 
 const DEFAULT_DEVICE_MEMORY = 4 * 2 ** 30;
 
+let loading: Promise<typeof import("onnxruntime-node")> | undefined;
 const sessions = new Map<string, Promise<InferenceSession>>();
 
 export class Runtime {
@@ -61,27 +63,39 @@ export class Runtime {
     if (this.device === "cuda") process.env.NVIDIA_TF32_OVERRIDE ??= "0";
   }
 
-  /** Feeds that the graph does not take are left out. The outputs are new arrays, which the caller owns. */
-  async run(program: Program, feeds: Feeds): Promise<Record<string, Float32Array>> {
+  /**
+   * Feeds that the graph does not take are left out. The outputs are new arrays, which the caller owns, except for
+   * those in `into`: they are written there, even over an input that nothing reads afterwards, and come back empty.
+   */
+  async run(program: Program, feeds: Feeds, into: Feeds = {}): Promise<Record<string, Float32Array>> {
     const key = `${this.device} ${this.threads} ${program.key}`;
     const session = sessions.get(key) ?? this.open(program);
     sessions.set(key, session);
-    return this.runSession(await session, feeds);
+    return this.runSession(await session, feeds, into);
   }
 
   /** `weights` are float32, and are copied: their arrays are free again when this returns. */
   async bind(program: Program, weights: Feeds): Promise<BoundProgram> {
     const session = await this.open(program, weights);
-    return { run: (feeds) => this.runSession(session, feeds), release: () => session.release() };
+    return { run: (feeds) => this.runSession(session, feeds, {}), release: () => session.release() };
   }
 
-  private async runSession(session: InferenceSession, feeds: Feeds): Promise<Record<string, Float32Array>> {
+  private async runSession(
+    session: InferenceSession,
+    feeds: Feeds,
+    into: Feeds,
+  ): Promise<Record<string, Float32Array>> {
     const { Tensor } = await onnxRuntime();
-    const inputs = session.inputNames.map((name) => {
-      const { values, shape } = feeds[name];
-      return [name, values instanceof Uint8Array ? new Tensor("bool", values, shape) : new Tensor(values, shape)];
-    });
-    const outputs = await this.onDevice(session.run(Object.fromEntries(inputs)));
+    const tensorOf = ({ values, shape }: Feed): InstanceType<typeof Tensor> =>
+      values instanceof Uint8Array ? new Tensor("bool", values, shape) : new Tensor(values, shape);
+    const inputs = session.inputNames.map((name) => [name, tensorOf(feeds[name])]);
+    const places = session.outputNames.map((name) => [name, into[name] ? tensorOf(into[name]) : null]);
+    const outputs = await this.onDevice(session.run(Object.fromEntries(inputs), Object.fromEntries(places)));
+    // The binding also returns a copy of what it wrote in place.
+    for (const [name, { values }] of Object.entries(into)) {
+      const copy = outputs[name].data as Float32Array;
+      if (copy.buffer !== values.buffer) release(copy);
+    }
     return Object.fromEntries(session.outputNames.map((name) => [name, outputs[name].data as Float32Array]));
   }
 
@@ -123,6 +137,7 @@ export class Runtime {
 }
 
 /** Loaded on first use, so that commands which only read files start quickly. */
-async function onnxRuntime(): Promise<typeof import("onnxruntime-node")> {
-  return import("onnxruntime-node");
+function onnxRuntime(): Promise<typeof import("onnxruntime-node")> {
+  loading ??= import("onnxruntime-node").finally(keepFreedPages);
+  return loading;
 }

@@ -85,7 +85,7 @@ it.skipIf(process.platform === "win32")("keeps users' text as text in the comman
   });
   const words = execFileSync("sh", ["-c", `printf '%s\\0' ${found.trainCommand}`], { encoding: "utf8" }).split("\0");
   expect(words).toEqual([
-    ...["cptscope", "train", "--base", text, "--text", `~/${text}`, "--only", found.selector],
+    ...["cptscope", "train", "--base", text, "--text", "CORPUS", "--only", found.selector],
     ...["--steps", "100", "--out", "my study-retrained", ""],
   ]);
   expect(tensorsFromBase(found).length).toBeGreaterThan(0);

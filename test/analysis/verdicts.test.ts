@@ -41,6 +41,10 @@ it("asks for the full controls where a claim needs them", () => {
 });
 
 describe("the hub", () => {
+  it("is not called semantic where it holds the first layer", () => {
+    expectVerdict(verdictsOf({ hub: [0, 1] })["hub-exists"], "inconclusive", "shared names and numbers");
+  });
+
   it("supports nothing when none was found", () => {
     const verdicts = verdictsOf({ atChance: true });
     expectVerdict(verdicts["hub-exists"], "contradicted", "No hub was found");

@@ -42,3 +42,10 @@ export async function writeTokenizerFiles(files: TokenizerFiles, directory: stri
     else await rm(join(directory, name), { force: true });
   }
 }
+
+/** Whether two folders hold the very same tokenizer, which is far quicker to see than to load either. */
+export async function holdSameTokenizer(first: string, second: string): Promise<boolean> {
+  const [own, other] = await Promise.all([first, second].map(readTokenizerFiles));
+  const isSame = ([name, bytes]: [string, Buffer]): boolean => other.get(name)?.equals(bytes) ?? false;
+  return (await holdsTokenizer(first)) && own.size === other.size && [...own].every(isSame);
+}

@@ -68,10 +68,11 @@ function hubSwapFindings(evidence: Evidence): string[] {
   const [hubMean, randomMean] = [hubSwap, random].map((swap) =>
     swap ? meanOrNull(scoresOf(swap, accuracies).flatMap((score) => score.relativeChange ?? [])) : null,
   );
+  const signed = (share: number): string => (share > 0 ? "+" : "") + percent(share);
   if (hubMean !== null && randomMean !== null) {
     findings.push(
-      `The relative change in accuracy, averaged over ${namesOf(accuracies)}, ` +
-        `is ${percent(hubMean)} for the hub swap and ${percent(randomMean)} for as many random layers.`,
+      `Relative to the checkpoint, accuracy ${accuracies.length > 1 ? "averaged over" : "on"} ${namesOf(accuracies)} ` +
+        `changes by ${signed(hubMean)} with the hub swap and by ${signed(randomMean)} with as many random layers.`,
     );
   }
   return findings;

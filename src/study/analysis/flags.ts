@@ -24,7 +24,13 @@ export function flagsOf(study: StudyMeasurements, index: number, retrieval: Scor
     ["duplicate", twin ? `Its weights are those of step ${twin.step}.` : null],
     ["drift-jump", driftJumpText(checkpoint, earlier.at(-1))],
     ["retrieval-collapse", collapseText(retrieval[index + 1], retrieval.slice(0, index + 1))],
-    ["gradient-spike", spikeText(checkpoint.step, spikes)],
+    [
+      "gradient-spike",
+      spikeText(
+        checkpoint.step,
+        spikes.filter(({ step }) => step > (earlier.at(-1)?.step ?? -1)),
+      ),
+    ],
   ];
   return texts.flatMap(([kind, text]) => (text === null ? [] : [{ kind, text }]));
 }

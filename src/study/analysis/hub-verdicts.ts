@@ -41,7 +41,9 @@ function hubExists(evidence: Evidence): Judgement {
   const gapText = estimateText(gap, " points");
   if (hubFound) {
     const explanation = `Retrieval accuracy in ${layersText(hub)} stands above the other layers' by ${gapText}.`;
-    return { verdict: "supported", effect, explanation };
+    if (!hub.includes(0)) return { verdict: "supported", effect, explanation };
+    const doubt = "But they include the first layer, so shared names and numbers may explain it as well as meaning.";
+    return inconclusive(`${explanation} ${doubt}`, effect);
   }
   const explanation = `${noHubText(evidence)} The best split of the layers has a gap of ${gapText}.`;
   if (gap.high < NEGLIGIBLE_GAP && evidence.study.parallel.pairs * NEGLIGIBLE_GAP >= 1) {

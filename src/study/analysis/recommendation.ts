@@ -1,12 +1,10 @@
 // Train what could not be put back. Only swaps that were really run count: two harmless swaps may be harmful together.
 import { leastBy } from "../../stats/descriptive.js";
-import { isRecord } from "../../support/files.js";
 import { sum } from "../../support/lists.js";
 import type { Recommendation } from "../results.js";
 import type { Evidence } from "./evidence.js";
 import { mergekitRecipe } from "./mergekit-recipe.js";
 import { isTaken, type Part, parametersOf, partsOf, selectorOfParts } from "./model-parts.js";
-import { entryOf } from "./scorers.js";
 import { headroom, type Swap, sampleOf, statusOf } from "./swaps.js";
 import { namesOf, percent } from "./wording.js";
 
@@ -102,16 +100,15 @@ function groundsOf({ study, gained }: Evidence, swap: Swap, marginText: string):
 
 function textNote({ study }: Evidence): string {
   const vocabulary = study.sameVocabulary ? "" : " The base needs the checkpoint's vocabulary first.";
-  return `In the command, give --text your training corpus, and keep the study's text held out.${vocabulary}`;
+  return `In the command, CORPUS is your training text; keep the study's text held out.${vocabulary}`;
 }
 
 function trainCommand({ study, checkpoint }: Evidence, selector: string | null): string {
-  const { text, out } = study.settings;
-  const file = isRecord(text) ? entryOf(text, study.targetLanguage) : undefined;
+  const { out } = study.settings;
   const folder = typeof out === "string" ? out.replace(/[\\/]+$/, "") : study.name;
   const words = [
     ...["cptscope", "train", "--base", study.base.source],
-    ...["--text", typeof file === "string" ? file : "CORPUS"],
+    ...["--text", "CORPUS"],
     ...(selector === null ? [] : ["--only", selector]),
     ...["--steps", String(Math.max(1, checkpoint.step)), "--out", `${folder}-retrained`],
   ];

@@ -1,28 +1,8 @@
-import { MessageChannel } from "node:worker_threads";
+import { release } from "../../runtime/release.js";
 import type { Feeds } from "../../runtime/runtime.js";
-
-const { port1: closedPort } = new MessageChannel();
-closedPort.close();
-
-/**
- * Frees arrays now, and leaves them empty. A step makes gigabytes of outputs, which would otherwise pile up until the
- * garbage collector came. Memory that is transferred to a closed port has no owner left.
- */
-export function release(...arrays: ArrayBufferView[]): void {
-  closedPort.postMessage(
-    null,
-    arrays.map((array) => array.buffer as ArrayBuffer),
-  );
-}
 
 export function releaseFeeds(feeds: Feeds): void {
   release(...Object.values(feeds).map((feed) => feed.values));
-}
-
-/** Copies an output of the runtime to where it belongs, and frees it. */
-export function moveInto(target: Float32Array, output: Float32Array): void {
-  target.set(output);
-  release(output);
 }
 
 /**
@@ -32,11 +12,6 @@ export function moveInto(target: Float32Array, output: Float32Array): void {
 export class Shelf {
   private readonly buffers: Float32Array[] = [];
   private used = 0;
-
-  constructor() {
-    // glibc keeps up to twice the largest block yet freed, for blocks below 32 MB. That covers one run's outputs.
-    release(new Uint8Array(31 * 2 ** 20));
-  }
 
   clear(): void {
     this.used = 0;
@@ -49,7 +24,8 @@ export class Shelf {
       const index = this.used++;
       if ((this.buffers[index]?.length ?? 0) < values.length) this.buffers[index] = new Float32Array(values.length);
       const copy = this.buffers[index].subarray(0, values.length);
-      moveInto(copy, values as Float32Array);
+      copy.set(values as Float32Array);
+      release(values);
       held[name] = { values: copy, shape };
     }
     return held;

@@ -1,8 +1,9 @@
 // One micro-batch forward and backward, block by block.
 import { headName } from "../../model/layout.js";
 import type { Model } from "../../model/model.js";
+import { release } from "../../runtime/release.js";
 import type { Feeds, Runtime } from "../../runtime/runtime.js";
-import { release, releaseFeeds, Shelf } from "./arrays.js";
+import { releaseFeeds, Shelf } from "./arrays.js";
 import { type Block, blocksOf } from "./blocks.js";
 import { Embedder } from "./embedder.js";
 import { HeadLoss } from "./head-loss.js";

@@ -5,7 +5,6 @@ import { addGradients, pruneGraph } from "../../runtime/gradients.js";
 import { Graph, type Value } from "../../runtime/graph.js";
 import type { Feed, Feeds, Program, Runtime } from "../../runtime/runtime.js";
 import { digestOf } from "../../support/digest.js";
-import { moveInto } from "./arrays.js";
 
 export interface StageGraph {
   result: Value;
@@ -53,9 +52,11 @@ export class Stage {
   /** Adds to each of `sums` in place. Returns the gradient of `input`, which is empty unless the stage passes it on. */
   async backward(feeds: Feeds, sums: Record<string, Float32Array>): Promise<Float32Array> {
     const { summed } = this.definition;
-    const sumFeeds = summed.map((name) => [`sum of ${name}`, { values: sums[name], shape: feeds[name].shape }]);
-    const outputs = await this.runtime.run(this.backwardProgram, { ...feeds, ...Object.fromEntries(sumFeeds) });
-    for (const name of summed) moveInto(sums[name], outputs[`gradient of ${name}`]);
+    const sumsAs = (role: string): Feeds =>
+      Object.fromEntries(
+        summed.map((name) => [`${role} of ${name}`, { values: sums[name], shape: feeds[name].shape }]),
+      );
+    const outputs = await this.runtime.run(this.backwardProgram, { ...feeds, ...sumsAs("sum") }, sumsAs("gradient"));
     return this.definition.passesGradient ? outputs["gradient of input"] : new Float32Array();
   }
 
