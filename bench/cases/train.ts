@@ -5,7 +5,7 @@ import { InputError } from "../../dist/support/errors.js";
 import { range } from "../../dist/support/lists.js";
 import { silentReporter } from "../../dist/support/reporter.js";
 import type { Bench, CaseResult } from "../case.js";
-import { runOurs, runPeer } from "../child.js";
+import { type Outcome, runOurs, runPeer } from "../child.js";
 import { finding, speedUp } from "../findings.js";
 import { baseFolder, modelLabel } from "../inputs/models.js";
 import { corpora } from "../inputs/texts.js";
@@ -29,16 +29,24 @@ export async function train(bench: Bench): Promise<CaseResult> {
   const full = { model: folder, batches, settings: { ...OPTIMIZER, window, batch }, learningRate: 1e-4 };
   const part = { ...full, attentionLayers: Math.ceil(model.architecture.layers.length / 2) };
 
+  // The two kinds of step take turns too, since their ratio is a target. Their losses differ, so the targeted step's
+  // are checked against one more run of PyTorch.
+  const targetedRuns: Outcome[] = [];
   const whole = await runRounds(repeats, {
     cptscope: () => runOurs(bench, "train", full),
+    "cptscope, attention": async () => {
+      const outcome = await runOurs(bench, "train", part);
+      targetedRuns.push(outcome);
+      return { ...outcome, answer: undefined };
+    },
     PyTorch: () => runPeer(bench, "training", full),
   });
-  const targeted = await runRounds(repeats, {
-    "cptscope, attention": () => runOurs(bench, "train", part),
+  const targeted = await runRounds(1, {
+    "cptscope, attention": async () => targetedRuns[0],
     "PyTorch, attention": () => runPeer(bench, "training", part),
   });
-  const standings = [...whole.standings, ...targeted.standings];
-  const [ours, peer, oursTargeted, peerTargeted] = standings;
+  const standings = [...whole.standings, targeted.standings[1]];
+  const [ours, oursTargeted, peer, peerTargeted] = standings;
   return {
     work:
       `${modelLabel(bench)}; the median of ${steps} steps of ${batch} × ${window} tokens, after one more. ` +
