@@ -67,6 +67,11 @@ export function storedTensor(file: StoredFile, placement: Placement): Tensor {
     }
   }
 
+  async function readStored(target: Uint8Array, firstElement: number): Promise<void> {
+    checkReadRange(shape, firstElement, target.length / width);
+    await withFile(file, (read) => read(target, position + firstElement * width));
+  }
+
   const tensor: Tensor = {
     shape,
     dtype,
@@ -79,6 +84,7 @@ export function storedTensor(file: StoredFile, placement: Placement): Tensor {
           : readRun(read, target, firstElement),
       );
     },
+    readStored: strides ? undefined : readStored,
     digest: (): Promise<string> =>
       cachedDigest(file, placement, () => digestOfTensor(tensor, strides ? undefined : bytesOnDisk())),
   };

@@ -9,6 +9,8 @@ export interface Tensor {
   readonly file: string;
   /** Fills all of `target` with the values from `firstElement` on, in row-major order. */
   read(target: Float32Array, firstElement?: number): Promise<void>;
+  /** As `read`, but leaves the values in their own type. Only tensors that lie in a file in that order have it. */
+  readStored?(target: Uint8Array, firstElement: number): Promise<void>;
   /** Equal for tensors of equal type, shape and content, wherever and however they are stored. */
   digest(): Promise<string>;
 }

@@ -1,6 +1,6 @@
 // Describes a computation as ONNX nodes. Weights are inputs like any other, so one graph serves every layer and model.
 
-export type ElementType = "float32" | "int32" | "int64" | "bool";
+export type ElementType = "float32" | "int32" | "int64" | "uint16" | "bool";
 
 /** The name of a tensor inside a graph. */
 export type Value = string & { readonly isValue: unique symbol };
@@ -74,6 +74,11 @@ export class Graph {
 
   toFloat(value: Value): Value {
     return this.apply("Cast", [value], { to: 1 });
+  }
+
+  /** Takes uint16 bit patterns, since the binding cannot be given either half-precision type. */
+  widen(bits: Value, type: "F16" | "BF16"): Value {
+    return this.toFloat(this.apply("BitCast", [bits], { to: type === "F16" ? 10 : 16 }));
   }
 
   /** A size of 0 keeps that axis as it is, and -1 takes what is left. */

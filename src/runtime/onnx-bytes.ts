@@ -2,9 +2,11 @@
 import protobuf from "protobufjs";
 import type { Attribute, ElementType, Graph } from "./graph.js";
 
+/** Devices lag behind the newest operator set, so only graphs that need BitCast ask for its set. */
 const OPSET = 23;
+const BIT_CAST_OPSET = 26;
 const IR_VERSION = 10;
-const TYPE_CODES: Record<ElementType, number> = { float32: 1, int32: 6, int64: 7, bool: 9 };
+const TYPE_CODES: Record<ElementType, number> = { float32: 1, uint16: 4, int32: 6, int64: 7, bool: 9 };
 
 const Model = protobuf
   .parse(`
@@ -60,9 +62,10 @@ export function onnxBytes(graph: Graph, boundShapes: ReadonlyMap<string, readonl
     whereabouts: [{ key: "location", value: name }],
     isExternal: 1,
   }));
+  const castsBits = graph.nodes.some(({ operator }) => operator === "BitCast");
   return Model.encode({
     irVersion: IR_VERSION,
-    opsets: [{ domain: "", version: OPSET }],
+    opsets: [{ domain: "", version: castsBits ? BIT_CAST_OPSET : OPSET }],
     graph: {
       name: "cptscope",
       nodes: graph.nodes.map((node) => ({

@@ -23,7 +23,7 @@ export interface RuntimeOptions {
 
 /** A `Uint8Array` holds booleans. */
 export interface Feed {
-  values: Float32Array | Int32Array | BigInt64Array | Uint8Array;
+  values: Float32Array | Int32Array | BigInt64Array | Uint16Array | Uint8Array;
   shape: readonly number[];
 }
 

@@ -283,3 +283,21 @@ test("--out may be a link to an empty folder, but not to nothing", async () => {
   symlinkSync(newFolder(), broken);
   await expect(check(tinyStudy({ out: broken }))).rejects.toThrow(/is a link to .*which is missing/);
 });
+
+test.each([
+  ["BF16", "BF16"],
+  ["F16", "F16"],
+  ["F16", "F32"],
+])("drift from %s to %s is that of the values as they are read", async (...types) => {
+  const [base, model] = await Promise.all(
+    [BASE, FINAL].map((from, side) => editedModel(from, () => ({ dtype: types[side] }))),
+  );
+  const name = "layers.3.mlp.up_proj.weight";
+  const [before, after] = await Promise.all(
+    [base, model].map(async (folder) => [...(await valuesOf((await openModel(folder)).tensors.get(name)))]),
+  );
+  const changes = after.map((value, index) => Math.abs(value - before[index]));
+  const { meanAbs, relative } = (await drift({ base, model })).tensors[`model.${name}`];
+  expect(meanAbs).toBeCloseTo(changes.reduce((total, change) => total + change) / changes.length, 7);
+  expect(relative).toBeCloseTo(Math.hypot(...changes) / Math.hypot(...before), 6);
+});
