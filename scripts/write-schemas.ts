@@ -1,10 +1,15 @@
-// Writes the JSON Schemas with which editors check study files and recipes. A test keeps them up to date.
+// Writes the JSON Schemas with which editors check study files, recipes and experiment files. A test keeps them up to date.
 import { writeFile } from "node:fs/promises";
 import { z } from "zod";
+import { experimentSchema } from "../src/experiment/settings.js";
 import { studySchema } from "../src/study/settings.js";
 import { recipeSchema } from "../src/train/recipe.js";
 
-for (const [name, schema] of Object.entries({ study: studySchema, recipe: recipeSchema })) {
+for (const [name, schema] of Object.entries({
+  study: studySchema,
+  recipe: recipeSchema,
+  experiment: experimentSchema,
+})) {
   const text = JSON.stringify(z.toJSONSchema(schema, { io: "input" }), null, 2);
   await writeFile(new URL(`../schemas/${name}.schema.json`, import.meta.url), `${text}\n`);
 }

@@ -1,6 +1,10 @@
 // The library. Everything exported here keeps working in later releases; nothing else is public.
+export { readExperimentFile } from "./experiment/experiment-file.js";
+export type { ExperimentResults } from "./experiment/results.js";
+export type { Experiment } from "./experiment/settings.js";
 export { type DriftResult, type DriftSettings, drift } from "./library/drift.js";
 export { type EvaluateResult, type EvaluateSettings, evaluate } from "./library/evaluate.js";
+export { type ExperimentOutcome, experiment } from "./library/experiment.js";
 export { type NeuronsResult, type NeuronsSettings, neurons } from "./library/neurons.js";
 export { type RetrieveResult, type RetrieveSettings, retrieve } from "./library/retrieve.js";
 export {

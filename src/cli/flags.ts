@@ -20,7 +20,7 @@ const COMMON_VALUES: Record<string, string> = {
   deviceMemory: "SIZE",
 };
 
-function parseNumber(text: string): number {
+export function parseNumber(text: string): number {
   const number = text.trim() === "" ? Number.NaN : Number(text.replaceAll("_", ""));
   if (Number.isFinite(number)) return number;
   throw new InvalidArgumentError("It must be a number.");
@@ -47,15 +47,27 @@ export function addFlags(command: Command, schema: z.ZodType, { omit = [], value
   return command;
 }
 
-/** Reads `LANG=FILE` values. */
-export function textsByLanguage(values: string[] | undefined): Record<string, string> | undefined {
-  if (!values) return undefined;
-  const texts = new Map<string, string>();
-  for (const value of values) {
-    const [, language, file] = /^([^=]+)=(.+)$/s.exec(value) ?? [];
-    if (!file) throw new InputError(`--text takes LANG=FILE, such as gle=irish.txt, not "${value}".`);
-    if (texts.has(language)) throw new InputError(`--text names ${language} twice. Put its files in one folder.`);
-    texts.set(language, file);
+export function addTaskFlag(command: Command): Command {
+  return command.option("--task <TASK...>", "sib200:DIR, belebele:FILE, irishqa:DIR, choices:FILE, or a YAML task.");
+}
+
+/** Reads `NAME=VALUE` values. `remedy` is for a name that comes twice. */
+export function namedValues(
+  entries: string[] | undefined,
+  { flag, form, remedy }: { flag: string; form: string; remedy: string },
+): Record<string, string> | undefined {
+  if (!entries) return undefined;
+  const values = new Map<string, string>();
+  for (const entry of entries) {
+    const [, name, value] = /^([^=]+)=(.+)$/s.exec(entry) ?? [];
+    if (!value) throw new InputError(`${flag} takes ${form}, not "${entry}".`);
+    if (values.has(name)) throw new InputError(`${flag} names ${name} twice. ${remedy}`);
+    values.set(name, value);
   }
-  return Object.fromEntries(texts);
+  return Object.fromEntries(values);
+}
+
+export function textsByLanguage(entries: string[] | undefined): Record<string, string> | undefined {
+  const form = "LANG=FILE, such as gle=irish.txt";
+  return namedValues(entries, { flag: "--text", form, remedy: "Put its files in one folder." });
 }

@@ -4,6 +4,7 @@ import { codeOf, InputError, messageOf } from "../support/errors.js";
 import { VERSION } from "../support/version.js";
 import { printAside } from "./command.js";
 import { addDemoCommand } from "./commands/demo.js";
+import { addExperimentCommand } from "./commands/experiment.js";
 import { addEvalCommand, addNeuronsCommand, addRetrieveCommand } from "./commands/measures.js";
 import { addCompareCommand, addReportCommand } from "./commands/results.js";
 import { addCheckCommand, addStudyCommand } from "./commands/study.js";
@@ -50,6 +51,7 @@ for (const add of [
   addNeuronsCommand,
   addSwapCommand,
   addTrainCommand,
+  addExperimentCommand,
   addCompareCommand,
   addReportCommand,
   addDemoCommand,

@@ -84,7 +84,7 @@ function tickText(value: number, _: number, ticks: number[] = [value]): string {
 /** The left and right margins of a chart together, in pixels. */
 export const SIDE_MARGINS = 70;
 const NARROWEST_STEP_AXIS = 262;
-const BOTTOM_AXIS = { labelAnchor: "center", labelArrow: "none", labelOffset: 34, line: true } as const;
+export const BOTTOM_AXIS = { labelAnchor: "center", labelArrow: "none", labelOffset: 34, line: true } as const;
 
 /** Ticks at the steps themselves where their labels fit a phone, and always at whole numbers. */
 export function stepAxis(steps: number[]): Plot.ScaleOptions {

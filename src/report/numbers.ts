@@ -27,6 +27,8 @@ export const PERCENT: Unit = unitOf(100, decimals(1));
 export const POINTS: Unit = unitOf(100, decimals(1, "exceptZero"));
 export const DECIMAL: Unit = unitOf(1, decimals(3));
 export const SIGNED: Unit = unitOf(1, decimals(4, "exceptZero"));
+export const MINUTES: Unit = unitOf(1 / 60, decimals(1));
+export const GIGABYTES: Unit = unitOf(2 ** -30, decimals(2));
 
 /** Three significant digits, for values of any size. */
 export const SIGNIFICANT: Unit = {

@@ -48,3 +48,12 @@ export const STYLES = {
   chance: { label: "Chance", colour: GREY, dashes: "1 3" },
   majority: { label: "Majority class", colour: GREY, dashes: "9 3 1 3" },
 } satisfies Record<string, SeriesStyle>;
+
+const IN_TURN = [STYLES.cpt, STYLES.hub, STYLES.random, STYLES.ffn, STYLES.attention, STYLES.interface];
+
+/** For series that users name. Past the sixth, colours come again with other symbols. */
+export function numberedStyle(index: number, label: string): SeriesStyle {
+  const round = Math.floor(index / IN_TURN.length);
+  const [{ colour }, { symbol }] = [index, index + round].map((place) => IN_TURN[place % IN_TURN.length]);
+  return { label, colour, symbol };
+}

@@ -53,7 +53,7 @@ export async function openStudy(
   reporter: Reporter,
 ): Promise<{ study: OpenStudy; found: CheckResult }> {
   if (runtime.precision === "float16") reporter.notice(HALF_PRECISION_NOTICE);
-  const problems = new Problems();
+  const problems = new Problems("study");
   await problems.attempt(() => checkOutputFolder(settings.out, "study"));
   const data = await readStudyData(settings, problems, reporter);
   const models = await openStudyModels(settings, problems, reporter);

@@ -3,20 +3,16 @@ import { driftMeasurement } from "../measure/drift.js";
 import { type FiringRecord, firingMeasurement } from "../measure/firing.js";
 import { lossMeasurement } from "../measure/loss.js";
 import type { Measurement } from "../measure/measurement.js";
-import type { DriftRecord, LossRecord, RetrievalRecord, TaskRecord } from "../measure/records.js";
+import type { DriftRecord } from "../measure/records.js";
 import { RETRIEVAL_VIEWS, retrievalMeasurement } from "../measure/retrieval.js";
 import { taskMeasurement } from "../measure/tasks.js";
+import type { OutcomeInstruments } from "./outcomes.js";
 import type { StudySettings } from "./settings.js";
 import type { StudyData } from "./study-data.js";
 import type { StudyModels } from "./study-models.js";
 
-export interface Instruments {
-  retrieval: Measurement<RetrievalRecord>;
+export interface Instruments extends OutcomeInstruments {
   drift: Measurement<DriftRecord>;
-  /** By task name. */
-  tasks: Map<string, Measurement<TaskRecord>>;
-  /** By language. */
-  loss: Map<string, Measurement<LossRecord>>;
   /** By language. Empty where there are too few languages to find neurons. */
   firing: Map<string, Measurement<FiringRecord>>;
 }

@@ -1,13 +1,13 @@
 // All that a study measures after its first step, in parts that can run anywhere: one for each checkpoint, and one
 // for the base and the tests of the neurons.
-import { driftNotices, retrievalNotices, taskNotices } from "../measure/notices.js";
-import type { Hits, RetrievalRecord } from "../measure/records.js";
-import { type Model, type StoredModel, weightsDigest } from "../model/model.js";
+import { driftNotices } from "../measure/notices.js";
+import { type StoredModel, weightsDigest } from "../model/model.js";
 import type { Reporter } from "../support/reporter.js";
 import { type Anchor, ffnLayersOf } from "./anchor.js";
 import { finalOf, type OpenStudy } from "./instruments.js";
-import type { CheckpointMeasurements, ModelFacts, Outcomes, StudyMeasurements } from "./measurements.js";
+import type { CheckpointMeasurements, ModelFacts, StudyMeasurements } from "./measurements.js";
 import { testNeurons, trackNeurons } from "./neuron-plan.js";
+import { planOutcomes } from "./outcomes.js";
 import type { StudyCheckpoint } from "./study-models.js";
 import { planVariants, runsTasks, type SwapChoices } from "./variants.js";
 import type { Request, Work } from "./workbench.js";
@@ -48,7 +48,7 @@ export function partsOf(study: OpenStudy, plan: Plan): Part[] {
 
 function planBase(study: OpenStudy, anchor: Anchor, reporter: Reporter): Plan["base"] {
   const { base } = study;
-  const outcomes = planOutcomes(study, [{ model: base, withTasks: true }], reporter);
+  const outcomes = planOutcomes(study.instruments, [{ model: base, withTasks: true }], reporter);
   const activations = trackNeurons(study, anchor.neurons, base);
   return {
     requests: [...outcomes.requests, ...activations.requests],
@@ -71,7 +71,7 @@ function planCheckpoint(
   const withControls = study.settings.controls === "full" && checkpoint === finalOf(study);
   const variants = planVariants(study.base, model, choices, withControls);
   const subjects = variants.map((variant) => ({ model: variant.model, withTasks: runsTasks(variant) }));
-  const outcomes = planOutcomes(study, subjects, reporter);
+  const outcomes = planOutcomes(study.instruments, subjects, reporter);
   const activations = trackNeurons(study, anchor.neurons, model);
   return {
     requests: [
@@ -92,44 +92,6 @@ function planCheckpoint(
       };
     },
   };
-}
-
-/** The first subject is a whole model, and the others are its variants. */
-function planOutcomes(
-  { instruments }: OpenStudy,
-  subjects: { model: Model; withTasks: boolean }[],
-  reporter: Reporter,
-): Work<Outcomes[]> {
-  const { retrieval, loss, tasks } = instruments;
-  const subject = subjects[0].model.name;
-  const all = subjects.map(({ model }) => model);
-  const forTasks = subjects.filter(({ withTasks }) => withTasks).map(({ model }) => model);
-  return {
-    requests: [
-      ...[retrieval, ...loss.values()].map((measurement) => ({ subject, measurement, models: all })),
-      ...[...tasks.values()].map((measurement) => ({ subject, measurement, models: forTasks })),
-    ],
-    async gather(workbench) {
-      const outcomes: Outcomes[] = [];
-      for (const { model, withTasks } of subjects) {
-        outcomes.push({
-          retrieval: offHeap(await workbench.read(retrieval, model)),
-          tasks: withTasks ? await workbench.readEach(tasks, model) : {},
-          loss: await workbench.readEach(loss, model),
-        });
-      }
-      const ofTasks = Object.entries(outcomes[0].tasks).flatMap(([name, record]) => taskNotices(name, record));
-      for (const notice of [...retrievalNotices(subject, outcomes[0].retrieval), ...ofTasks]) reporter.notice(notice);
-      return outcomes;
-    },
-  };
-}
-
-/** A large study holds hundreds of millions of hits, which as plain arrays would pass the limit of Node's heap. */
-function offHeap({ hits, views, unstableLayers }: RetrievalRecord): RetrievalRecord {
-  const packed = (layers: Hits): Hits => layers.map((layer) => Float32Array.from(layer));
-  const packedViews = Object.entries(views).map(([view, layers]) => [view, packed(layers)]);
-  return { hits: packed(hits), views: Object.fromEntries(packedViews), unstableLayers };
 }
 
 async function factsOf(model: StoredModel): Promise<ModelFacts> {

@@ -4,6 +4,8 @@ import { InputError } from "../support/errors.js";
 export class Problems {
   private readonly messages = new Set<string>();
 
+  constructor(private readonly subject: "study" | "experiment") {}
+
   add(message: string): void {
     this.messages.add(message);
   }
@@ -27,6 +29,6 @@ export class Problems {
     const messages = [...this.messages];
     if (messages.length === 1) return new InputError(messages[0]);
     const lines = messages.map((message, index) => `${index + 1}. ${message}`);
-    return new InputError(`The study has ${messages.length} problems:\n${lines.join("\n")}`);
+    return new InputError(`The ${this.subject} has ${messages.length} problems:\n${lines.join("\n")}`);
   }
 }

@@ -40,6 +40,13 @@ const task = z.union([
   z.strictObject({ task: name, name: name.optional().describe("Its name in the results."), ...taskSettings }),
 ]);
 
+/** What models are scored on, and by how much they may differ. Experiments share these keys. */
+export const scoredData = {
+  parallel: names.describe("Parallel text: two files, one table of two columns, or udhr:eng udhr:gle."),
+  tasks: z.array(task).max(100).optional().describe("sib200:DIR, belebele:FILE, irishqa:DIR, choices:FILE or YAML."),
+  margin: z.number().gt(0).lt(1).default(0.05).describe("The largest relative loss that counts as preserved."),
+};
+
 /** Settings that bear on the results, and are recorded with them. */
 const subject = {
   formatVersion: z.literal(1).optional().describe("The version of this file format."),
@@ -54,8 +61,8 @@ const subject = {
     .tuple([name, name])
     .optional()
     .describe("Two FLORES codes, the new language last. Fills in parallel, tasks and text with the paper's data."),
-  parallel: names.optional().describe("Parallel text: two files, one table of two columns, or udhr:eng udhr:gle."),
-  tasks: z.array(task).max(100).optional().describe("sib200:DIR, belebele:FILE, irishqa:DIR, choices:FILE or YAML."),
+  parallel: scoredData.parallel.optional(),
+  tasks: scoredData.tasks,
   text: languageTexts.optional().describe("Held-out text by language, for neurons and loss. Default: parallel."),
   target: name.optional().describe("Which language of text is the new one. Default: the one that is not English."),
   ...taskSettings,
@@ -77,7 +84,7 @@ const subject = {
     .boolean()
     .optional()
     .describe("Choose the hub on half of the sentences and judge it on the rest. Default: on with full controls."),
-  margin: z.number().gt(0).lt(1).default(0.05).describe("The largest relative loss that counts as preserved."),
+  margin: scoredData.margin,
   seed: z.int().min(0).max(1_000_000).default(0).describe("Seeds the random swaps, the samples and the bootstraps."),
   addBos,
   precision,

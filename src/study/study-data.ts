@@ -83,9 +83,9 @@ function guessTarget(names: string[], reporter: Reporter): string | undefined {
   return guess;
 }
 
-async function loadTasks(
+export async function loadTasks(
   entries: NonNullable<StudySettings["tasks"]>,
-  { shots, limit, fixedShots, seed }: StudySettings,
+  { shots, limit, fixedShots, seed }: Pick<StudySettings, "shots" | "limit" | "fixedShots" | "seed">,
   problems: Problems,
   reporter: Reporter,
 ): Promise<Task[]> {

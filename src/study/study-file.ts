@@ -9,13 +9,19 @@ import { type Study, studySchema } from "./settings.js";
 const BUILT_IN_TASK = /^(sib200|belebele|irishqa|choices):(.*)$/s;
 
 /** The keys that hold paths, and the names that each may hold in place of one. */
-const NAMES = { base: HUB_MODEL, checkpoints: HUB_MODEL, parallel: DATA_BY_NAME, text: DATA_BY_NAME, out: undefined };
+type PathKeys = Record<string, RegExp | undefined>;
 
 /** Paths in the file are relative to it. `overrides`, such as flags, replace its keys and are taken as they are. */
 export async function readStudyFile(file: string, overrides: Partial<Study> = {}): Promise<Study> {
+  const values = await readLocatedSettings(file, { base: HUB_MODEL, checkpoints: HUB_MODEL, text: DATA_BY_NAME });
+  return parseUserSettings(studySchema, { ...values, ...withoutUndefined(overrides) }, file);
+}
+
+/** Resolves the paths in `parallel`, `tasks`, `out` and `pathKeys`, and checks nothing. */
+export async function readLocatedSettings(file: string, pathKeys: PathKeys): Promise<Record<string, unknown>> {
   const values = await readYamlFile(file);
   const folder = dirname(file);
-  for (const [key, name] of Object.entries(NAMES)) {
+  for (const [key, name] of Object.entries({ parallel: DATA_BY_NAME, out: undefined, ...pathKeys })) {
     if (key in values) values[key] = await mapStrings(values[key], (source) => locate(source, folder, name));
   }
   const task = async (spec: string): Promise<string> => {
@@ -28,5 +34,5 @@ export async function readStudyFile(file: string, overrides: Partial<Study> = {}
     );
     values.tasks = await Promise.all(located);
   }
-  return parseUserSettings(studySchema, { ...values, ...withoutUndefined(overrides) }, file);
+  return values;
 }

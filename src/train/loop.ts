@@ -15,6 +15,9 @@ import type { RunLog } from "./run/log.js";
 import { learningRateAt } from "./schedule.js";
 import type { TokenStream } from "./text/token-stream.js";
 
+/** The loss, a gradient or a weight is no longer finite. */
+export class DivergenceError extends InputError {}
+
 interface Run {
   plan: RunPlan;
   /** The model at the last step of `log`. */
@@ -104,9 +107,9 @@ function allFinite(values: Float32Array): boolean {
   return true;
 }
 
-async function divergence({ settings }: RunPlan, finding: string): Promise<InputError> {
+async function divergence({ settings }: RunPlan, finding: string): Promise<DivergenceError> {
   const last = (await listCheckpoints(settings.out)).at(-1);
-  return new InputError(
+  return new DivergenceError(
     `${finding}, so training has stopped. ` +
       (last ? `The last good checkpoint is ${last.directory}. ` : "No checkpoint was saved. ") +
       `Try a --lr below ${settings.lr}${last ? " in a new --out" : ""}, and check that the base model's weights are finite.`,

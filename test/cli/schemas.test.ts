@@ -1,10 +1,11 @@
 import { expect, test } from "vitest";
 import { z } from "zod";
+import { experimentSchema } from "../../src/experiment/settings.js";
 import { studySchema } from "../../src/study/settings.js";
 import { recipeSchema } from "../../src/train/recipe.js";
 import { readJson } from "../fixtures.js";
 
-test.each(Object.entries({ study: studySchema, recipe: recipeSchema }))(
+test.each(Object.entries({ study: studySchema, recipe: recipeSchema, experiment: experimentSchema }))(
   "`npm run schemas` wrote the %s schema as it is now",
   (name, schema) => {
     const expected = JSON.parse(JSON.stringify(z.toJSONSchema(schema, { io: "input" })));

@@ -17,7 +17,7 @@ import type { Submission } from "../../study/slurm/submit.js";
 import { readStudyFile } from "../../study/study-file.js";
 import { formatBytes } from "../../support/settings.js";
 import { addCommand, type Flags, percent, printAside, printResult, reporter, table } from "../command.js";
-import { addFlags, textsByLanguage } from "../flags.js";
+import { addFlags, addTaskFlag, textsByLanguage } from "../flags.js";
 import { formatDuration } from "../terminal.js";
 
 type StudyFlags = Flags<Omit<Study, "text" | "tasks"> & { text?: string[]; task?: string[] }>;
@@ -40,7 +40,7 @@ function addStudyFlags(command: Command): Command {
       gpus: "[TYPE:]N",
     },
   });
-  return command.option("--task <TASK...>", "sib200:DIR, belebele:FILE, irishqa:DIR, choices:FILE, or a YAML task.");
+  return addTaskFlag(command);
 }
 
 async function settingsOf(file: string | undefined, { json: _json, text, task, ...flags }: StudyFlags): Promise<Study> {

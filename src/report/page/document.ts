@@ -1,12 +1,18 @@
 import { createHash } from "node:crypto";
 import { readFile } from "node:fs/promises";
-import type { StudyResults } from "../../study/results.js";
 import type { Block, Section } from "../exhibits.js";
-import { finalCheckpoint } from "../lookup.js";
 import { html, Markup } from "../markup.js";
-import { COUNT, show } from "../numbers.js";
 import { figureBlock, tableBlock } from "./blocks.js";
 import { PAGE_SCRIPT } from "./script.js";
+
+export interface Masthead {
+  /** What kind of report this is. */
+  kicker: string;
+  name: string;
+  facts: Record<string, string>;
+  /** The release that made the results. */
+  version: string;
+}
 
 const STYLE_SHEETS = ["page", "exhibits", "items", "media"].map(
   (name) => new URL(`../../../assets/report/${name}.css`, import.meta.url),
@@ -17,7 +23,7 @@ function allowed(source: string): string {
   return `'sha256-${createHash("sha256").update(source.replaceAll("\r\n", "\n")).digest("base64")}'`;
 }
 
-export async function renderPage(results: StudyResults, allSections: Section[]): Promise<string> {
+export async function renderPage(masthead: Masthead, allSections: Section[]): Promise<string> {
   const style = (await Promise.all(STYLE_SHEETS.map((sheet) => readFile(sheet, "utf8")))).join("");
   const policy = `default-src 'none'; style-src ${allowed(style)}; script-src ${allowed(PAGE_SCRIPT)}; img-src data:; base-uri 'none'; form-action 'none'`;
   const sections = allSections.filter(({ blocks }) => blocks.length > 0);
@@ -32,36 +38,27 @@ export async function renderPage(results: StudyResults, allSections: Section[]):
 <meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="${new Markup(policy)}">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<title>${results.name} · cptscope</title>
+<title>${masthead.name} · cptscope</title>
 <link rel="icon" href="data:,">
 <style>${new Markup(style)}</style>
 </head>
 <body>
-${header(results)}
+${header(masthead)}
 <nav aria-label="Sections"><div>${sections.map(({ id, title }) => html`<a href="#${id}">${title}</a>`)}</div></nav>
 <main>
 ${sections.map(({ id, title, blocks }) => html`<section id="${id}"><h2>${title}</h2>\n${blocks.map(render)}</section>\n`)}
 </main>
-<footer>Made by cptscope ${results.version}. “The paper” is “Disentangling Continued Pre-Training” by Tran, Tran, O’Sullivan and Nguyen. Layers count from 0.</footer>
+<footer>Made by cptscope ${masthead.version}. “The paper” is “Disentangling Continued Pre-Training” by Tran, Tran, O’Sullivan and Nguyen. Layers count from 0.</footer>
 <script>${new Markup(PAGE_SCRIPT)}</script>
 </body>
 </html>
 `.source;
 }
 
-function header(results: StudyResults): Markup {
-  const { checkpoints, base, family, layerCount, parameters } = results;
-  const [first, last] = [checkpoints[0].step, finalCheckpoint(results).step];
-  const facts = [
-    ["Base model", base.name],
-    ["Size", `${family}, ${layerCount} layers, ${show(parameters.total, COUNT)} parameters`],
-    ["Target language", results.targetLanguage],
-    ["Checkpoints", checkpoints.length > 1 ? `${checkpoints.length}, steps ${first} to ${last}` : `1, at step ${last}`],
-    ["Controls", results.controls],
-  ];
+function header({ kicker, name, facts }: Masthead): Markup {
   return html`<header>
-<p class="kicker">A study of continued pre-training</p>
-<h1>${results.name}</h1>
-<dl>${facts.map(([term, value]) => html`<div><dt>${term}</dt><dd>${value}</dd></div>`)}</dl>
+<p class="kicker">${kicker}</p>
+<h1>${name}</h1>
+<dl>${Object.entries(facts).map(([term, value]) => html`<div><dt>${term}</dt><dd>${value}</dd></div>`)}</dl>
 </header>`;
 }

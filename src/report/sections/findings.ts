@@ -2,13 +2,13 @@ import type { Recommendation, StudyResults, Verdict } from "../../study/results.
 import { type Block, type Section, tableOf } from "../exhibits.js";
 import { html, type Markup } from "../markup.js";
 import { COUNT, PERCENT, quantity, SIGNIFICANT, show } from "../numbers.js";
-import { listing, paragraph, subheading } from "./prose.js";
+import { bulletList, listing, paragraph, subheading } from "./prose.js";
 
 const VERDICT_SIGNS: Record<Verdict["verdict"], string> = { supported: "✓", contradicted: "✕", inconclusive: "?" };
 
 export function findingsSection(results: StudyResults): Section {
   const blocks = [
-    html`<ul class="findings">${results.findings.map((finding) => html`<li>${finding}</li>`)}</ul>`,
+    bulletList("findings", results.findings),
     ...verdictBlocks(results.verdicts),
     ...cautionBlocks(results),
     ...(results.recommendation ? recommendationBlocks(results.recommendation) : []),
@@ -48,13 +48,13 @@ ${effect && html`<p class="effect">${effect.label}: <b>${show(effect.value, SIGN
 
 function cautionBlocks({ notices, skipped, checkpoints }: StudyResults): Block[] {
   const items = [
-    ...skipped.map(({ name, reason }) => html`<li><b>Skipped ${name}.</b> ${reason}</li>`),
+    ...skipped.map(({ name, reason }) => html`<b>Skipped ${name}.</b> ${reason}`),
     ...checkpoints.flatMap(({ step, flags }) =>
-      flags.map(({ kind, text }) => html`<li><b>Step ${step}, ${kind.replace("-", " ")}.</b> ${text}</li>`),
+      flags.map(({ kind, text }) => html`<b>Step ${step}, ${kind.replace("-", " ")}.</b> ${text}`),
     ),
-    ...notices.map((notice) => html`<li>${notice}</li>`),
+    ...notices,
   ];
-  return items.length > 0 ? [subheading("Notices and flags"), html`<ul class="caution">${items}</ul>`] : [];
+  return items.length > 0 ? [subheading("Notices and flags"), bulletList("caution", items)] : [];
 }
 
 function recommendationBlocks(recommendation: Recommendation): Block[] {

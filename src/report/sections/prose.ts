@@ -13,6 +13,10 @@ export function caution(text: string): Markup {
   return html`<p class="caution">${text}</p>`;
 }
 
+export function bulletList(kind: "findings" | "caution", items: readonly (string | Markup)[]): Markup {
+  return html`<ul class="${kind}">${items.map((item) => html`<li>${item}</li>`)}</ul>`;
+}
+
 /** Says what is missing and what to add to the `study` command to get it. */
 export function notMeasured(what: string, option: string): Markup {
   return html`<p class="absent">${what} Run the study with <code>${option}</code> to measure this.</p>`;

@@ -22,8 +22,13 @@ export interface Measured {
   details: ScoreDetails;
 }
 
+interface Scored extends Pick<StudyMeasurements, "testSentences"> {
+  base: Outcomes;
+  tasks: Pick<TaskFacts, "name" | "kind">[];
+}
+
 /** Retrieval, then the tasks, then the losses. An outcome without items is left out. */
-export function scorersOf(study: StudyMeasurements): Scorer[] {
+export function scorersOf(study: Scored): Scorer[] {
   const scorers = [
     retrievalScorer(study),
     ...study.tasks.flatMap((task) => taskScorer(task, study.base) ?? []),
@@ -53,7 +58,7 @@ export function entryOf<Value>(record: Record<string, Value>, name: string): Val
   return Object.hasOwn(record, name) ? record[name] : undefined;
 }
 
-function retrievalScorer(study: StudyMeasurements): Scorer {
+function retrievalScorer(study: Scored): Scorer {
   const candidates = study.base.retrieval.hits[0].length;
   const sentences = study.testSentences ?? range(candidates);
   const meanOverLayers = (hits: Hits): number[] => {
@@ -74,7 +79,7 @@ function retrievalScorer(study: StudyMeasurements): Scorer {
   };
 }
 
-function taskScorer({ name, kind }: TaskFacts, base: Outcomes): Scorer | null {
+function taskScorer({ name, kind }: Scored["tasks"][number], base: Outcomes): Scorer | null {
   const baseRecord = entryOf(base.tasks, name);
   if (!baseRecord || baseRecord.items.length === 0) return null;
   const baselines =

@@ -49,7 +49,7 @@ export async function runStep(folder: string, step: number, reporter: Reporter, 
 
 /** Silently: the manifest has the notices of the check, which could still reach the Hub. */
 async function reopenStudy({ settings, found, sources, dataDigest: checked }: Manifest): Promise<OpenStudy> {
-  const problems = new Problems();
+  const problems = new Problems("study");
   const data = await readStudyData(settings, problems, silentReporter);
   if (!data || problems.any) throw problems.toError();
   const { addBos } = settings;

@@ -1,0 +1,74 @@
+// A small part of a model often wants a higher rate than the whole, so one rate for all arms would be unfair to some.
+// Each rate gets a short run with the whole schedule, and is judged on that run's last batches. The model has not seen
+// those when it is scored on them, they are the same for every rate, and they leave the held-out text out of the choice.
+import { rm } from "node:fs/promises";
+import { join } from "node:path";
+import { leastBy } from "../stats/descriptive.js";
+import type { Store } from "../study/store.js";
+import { digestOf } from "../support/digest.js";
+import { InputError } from "../support/errors.js";
+import { mean } from "../support/lists.js";
+import { type Reporter, silentReporter } from "../support/reporter.js";
+import { DivergenceError } from "../train/loop.js";
+import { planRun } from "../train/plan.js";
+import type { Settings } from "../train/recipe.js";
+import { identityOf } from "../train/run/record.js";
+import type { Arm } from "./check.js";
+import type { Trial } from "./results.js";
+import type { ExperimentSettings } from "./settings.js";
+import { trainInProcess } from "./training-process.js";
+
+const DEFAULT_SHARE_OF_STEPS = 1 / 20;
+const JUDGED_SHARE = 1 / 4;
+
+export function searchStepsOf({ searchSteps }: ExperimentSettings, { plan }: Arm): number {
+  return searchSteps ?? Math.max(2, Math.round(plan.steps * DEFAULT_SHARE_OF_STEPS));
+}
+
+/** In order of rate. Empty where there is no search. */
+export async function tryRates(
+  arm: Arm,
+  settings: ExperimentSettings,
+  store: Store,
+  reporter: Reporter,
+): Promise<Trial[]> {
+  const steps = searchStepsOf(settings, arm);
+  const short = { steps, tokens: undefined, saveEvery: steps, heldOutBytes: 0, out: join(settings.out, "trial") };
+  const trials: Trial[] = [];
+  for (const lr of settings.rates?.toSorted((a, b) => a - b) ?? []) {
+    const recipe = { ...arm.plan.settings, ...short, lr };
+    const title = `${arm.name}, trying ${lr}`;
+    const key = digestOf(["trial", await identityOf(await planRun(recipe, silentReporter))]);
+    const stored = (await store.read(key)) as Trial | undefined;
+    const trial = stored ?? { lr, loss: await finalLoss(title, recipe, reporter) };
+    if (!stored) await store.write(key, title, trial);
+    trials.push(trial);
+  }
+  return trials;
+}
+
+async function finalLoss(title: string, recipe: Settings, reporter: Reporter): Promise<number | null> {
+  const discard = (): Promise<void> => rm(recipe.out, { recursive: true, force: true });
+  await discard();
+  try {
+    // Notices of a trial would be mistaken for those of the arm.
+    const { steps } = await trainInProcess(title, recipe, { ...reporter, notice: () => {} });
+    return mean(steps.slice(-Math.ceil(steps.length * JUDGED_SHARE)).map(({ loss }) => loss));
+  } catch (error) {
+    if (error instanceof DivergenceError) return null;
+    throw error;
+  } finally {
+    await discard();
+  }
+}
+
+export function bestRate({ name, plan }: Arm, trials: Trial[], reporter: Reporter): number {
+  if (trials.length === 0) return plan.settings.lr;
+  const best = leastBy(trials, ({ loss }) => loss ?? Infinity);
+  if (!best || best.loss === null) throw new InputError(`The arm ${name} diverged at every rate. Give lower --rates.`);
+  if (best === trials[0] || best === trials.at(-1)) {
+    const [end, beyond] = best === trials[0] ? ["lowest", "lower"] : ["highest", "higher"];
+    reporter.notice(`${name} did best at the ${end} rate tried, ${best.lr}, so a ${beyond} one may be better still.`);
+  }
+  return best.lr;
+}

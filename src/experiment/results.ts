@@ -1,0 +1,60 @@
+// The shape of `experiment.json`. Keys may be added; none may be removed or change meaning within a format version.
+import type { Estimate, Outcome, Score, SwapScore } from "../study/results.js";
+
+export const EXPERIMENT_FORMAT_VERSION = 1;
+
+export interface Trial {
+  lr: number;
+  /** The mean training loss of the last quarter of its steps, in nats per token; null if it diverged. */
+  loss: number | null;
+}
+
+export interface ArmCost {
+  /** In steps, without tokenizing, scoring and saving. For a resumed arm, scaled up from its `timedSteps` last ones. */
+  seconds: number;
+  timedSteps: number;
+  /** Resident bytes of its largest process. */
+  peakMemory: number;
+}
+
+export interface ArmResult {
+  name: string;
+  selector: string;
+  /** The layers that it trains in, ascending. */
+  layers: number[];
+  trainedParameters: number;
+  lr: number;
+  /** In order of rate; empty without a search. */
+  trials: Trial[];
+  cost: ArmCost | null;
+  /** The last checkpoint's folder, from the experiment's. */
+  checkpoint: string;
+  weightsDigest: string;
+  /** From step 0. */
+  heldOut: { step: number; bitsPerByte: Record<string, number> }[];
+  /** By outcome id. `change`, `gainRetained` and `status` hold the arm against the first, which has none of them. */
+  scores: Record<string, Score & Partial<SwapScore>>;
+  /** This score minus the base's, paired by item. */
+  gains: Record<string, Estimate>;
+}
+
+export interface ExperimentResults {
+  formatVersion: number;
+  /** The release of cptscope. */
+  version: string;
+  name: string;
+  /** In the form of an experiment file, and of a recipe, with their defaults. */
+  settings: Record<string, unknown>;
+  recipe: Record<string, unknown>;
+  margin: number;
+  /** For each arm. */
+  steps: number;
+  tokens: number;
+  /** For each rate; null without a search. */
+  searchSteps: number | null;
+  outcomes: Outcome[];
+  base: { name: string; parameters: number; weightsDigest: string; scores: Record<string, Score> };
+  arms: ArmResult[];
+  findings: string[];
+  notices: string[];
+}

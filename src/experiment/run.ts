@@ -1,0 +1,86 @@
+// An experiment from its checked input to its results: every search, then every arm, then the scores.
+import { basename, join, relative, resolve } from "node:path";
+import { slotsOf } from "../model/layout.js";
+import { openModel, weightsDigest } from "../model/model.js";
+import { planOutcomes } from "../study/outcomes.js";
+import { Store } from "../study/store.js";
+import { Workbench } from "../study/workbench.js";
+import type { Reporter } from "../support/reporter.js";
+import { VERSION } from "../support/version.js";
+import { checkpointAt } from "../train/run/checkpoints.js";
+import type { Arm, OpenExperiment } from "./check.js";
+import { findingsOf } from "./findings.js";
+import { bestRate, searchStepsOf, tryRates } from "./rate-search.js";
+import { EXPERIMENT_FORMAT_VERSION, type ExperimentResults, type Trial } from "./results.js";
+import { scoreArms } from "./scores.js";
+import { trainArm } from "./train-arm.js";
+
+/** What bears on the results goes to `findings`, and is kept. What befell this one call goes only to `reporter`. */
+export async function runExperiment(
+  experiment: OpenExperiment,
+  reporter: Reporter,
+  findings: Reporter & { notices: string[] },
+): Promise<ExperimentResults> {
+  const { settings, arms, runtime } = experiment;
+  const { out } = settings;
+  const store = new Store(join(out, "store"), reporter);
+
+  // The searches come first, since they also show within minutes whether an arm fits in memory.
+  const searched: { arm: Arm; trials: Trial[]; lr: number }[] = [];
+  for (const arm of arms) {
+    const trials = await tryRates(arm, settings, store, reporter);
+    searched.push({ arm, trials, lr: bestRate(arm, trials, findings) });
+  }
+
+  const trained = [];
+  for (const { arm, trials, lr } of searched) {
+    const { training, cost, notices } = await trainArm(arm, lr, store, reporter);
+    const { name, selector, plan } = arm;
+    for (const notice of notices) findings.notice(notice);
+    if (!cost) findings.notice(`The time and memory of ${name} were lost. Remove ${training.out} to train it again.`);
+    else if (cost.timedSteps < plan.steps) {
+      findings.notice(`${name} was resumed, so its time is scaled up from its last ${cost.timedSteps} steps.`);
+    }
+    const { directory } = checkpointAt(training.out, plan.steps);
+    const model = { ...(await openModel(directory)), name };
+    const { trainedParameters, heldOut } = training;
+    const facts = { name, selector, layers: layersOf(arm), trainedParameters, lr, trials, cost, heldOut };
+    const saved = { checkpoint: relative(out, directory), weightsDigest: await weightsDigest(model) };
+    trained.push({ model, training, facts: { ...facts, ...saved } });
+  }
+
+  const { plan } = arms[0];
+  const workbench = new Workbench(store, runtime, reporter);
+  const scoring = [plan.start, ...trained.map(({ model }) => model)].map((model) =>
+    planOutcomes(experiment.instruments, [{ model, withTasks: true }], findings),
+  );
+  const requests = scoring.flatMap((work) => work.requests);
+  await workbench.complete("Scoring", requests);
+  const outcomes = [];
+  for (const work of scoring) outcomes.push(...(await work.gather(workbench)));
+  const scored = scoreArms(experiment, outcomes[0], outcomes.slice(1));
+
+  const { only: _only, out: _out, ...recipe } = plan.settings;
+  const { tokens, totalParameters: parameters } = trained[0].training;
+  const results = {
+    formatVersion: EXPERIMENT_FORMAT_VERSION,
+    version: VERSION,
+    name: settings.name ?? basename(resolve(out)),
+    settings,
+    recipe,
+    margin: settings.margin,
+    steps: plan.steps,
+    tokens,
+    searchSteps: settings.rates ? searchStepsOf(settings, arms[0]) : null,
+    outcomes: scored.outcomes,
+    base: { name: plan.start.name, parameters, weightsDigest: await weightsDigest(plan.start), scores: scored.base },
+    arms: trained.map(({ facts }, index) => ({ ...facts, ...scored.arms[index] })),
+  };
+  return { ...results, findings: findingsOf(results), notices: [...findings.notices] };
+}
+
+function layersOf({ plan }: Arm): number[] {
+  const names = new Set(plan.trained);
+  const slots = slotsOf(plan.start.architecture).filter(({ name }) => names.has(name));
+  return [...new Set(slots.flatMap(({ layer }) => layer ?? []))];
+}

@@ -1,0 +1,34 @@
+import { join } from "node:path";
+import { openExperiment } from "../experiment/check.js";
+import type { ExperimentResults } from "../experiment/results.js";
+import { runExperiment } from "../experiment/run.js";
+import { type Experiment, experimentSchema } from "../experiment/settings.js";
+import { writeExperimentReport } from "../report/experiment/write.js";
+import { writeAtomically } from "../support/files.js";
+import { lockFolder } from "../support/lock.js";
+import { claimOutputFolder } from "../support/output-folder.js";
+import { recordNotices } from "../support/reporter.js";
+import { parseUserSettings } from "../support/settings.js";
+import type { CallOptions } from "./subject.js";
+
+export interface ExperimentOutcome {
+  results: ExperimentResults;
+  reportPath: string;
+}
+
+/** Trains each arm from one recipe on the same tokens, scores them, and writes `experiment.json` and a report. */
+export async function experiment(given: Experiment, options: CallOptions = {}): Promise<ExperimentOutcome> {
+  const settings = parseUserSettings(experimentSchema, given, "experiment");
+  const reporter = recordNotices(options.reporter);
+  const findings = recordNotices(reporter);
+  const opened = await openExperiment(settings, findings);
+  await claimOutputFolder(settings.out, "experiment");
+  const lock = await lockFolder(settings.out, reporter);
+  try {
+    const results = await runExperiment(opened, reporter, findings);
+    await writeAtomically(join(settings.out, "experiment.json"), `${JSON.stringify(results)}\n`);
+    return { results, reportPath: await writeExperimentReport(results, settings.out) };
+  } finally {
+    await lock.release();
+  }
+}

@@ -1,0 +1,159 @@
+import { cpSync, existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { beforeAll, describe, expect, test } from "vitest";
+import { stringify } from "yaml";
+import type { ExperimentResults } from "../../src/index.js";
+import { drift, evaluate, experiment, readExperimentFile, readRecipe, retrieve, train } from "../../src/index.js";
+import { run, start } from "../cli/command.js";
+import { BASE, data, FIXTURES, PARALLEL, readJson, TEXT } from "../fixtures.js";
+import { scratchFolder } from "../scratch.js";
+import { filesUnder } from "../train/runs.js";
+
+const TASK = `choices:${data("choices.jsonl")}`;
+const STUDY = join(FIXTURES, "releases/v1/study");
+
+function settingsWith(changes = {}, recipeChanges = {}) {
+  const folder = scratchFolder();
+  const recipe = join(folder, "recipe.yaml");
+  const sizes = { steps: 8, saveEvery: 4, batch: 4, window: 16, lr: 3e-3, heldOutBytes: 600, threads: 1 };
+  const texts = { text: { gle: TEXT.gle }, heldOut: { eng: TEXT.eng } };
+  writeFileSync(recipe, stringify({ base: BASE, ...texts, ...sizes, ...recipeChanges }));
+  const arms = { full: "all", late: "attention@4-5" };
+  return { recipe, arms, parallel: PARALLEL, out: join(folder, "out"), ...changes };
+}
+
+describe("an experiment with a search", () => {
+  const settings = settingsWith({ rates: [1e30, 1e-5, 5e-3], searchSteps: 4, tasks: [TASK] });
+  const trainAlone = async (changes) =>
+    train(await readRecipe(settings.recipe, { out: join(scratchFolder(), "run"), ...changes }));
+  let results: ExperimentResults;
+
+  beforeAll(async () => {
+    ({ results } = await experiment(settings));
+  }, 120_000);
+
+  test("each arm takes the rate whose trial ended lowest, and a diverged trial loses", async () => {
+    const { steps } = await trainAlone({ only: "attention@4-5", lr: 5e-3, steps: 4, heldOutBytes: 0 });
+    expect(results.arms[1].trials).toEqual([
+      { lr: 1e-5, loss: expect.any(Number) },
+      { lr: 5e-3, loss: steps[3].loss },
+      { lr: 1e30, loss: null },
+    ]);
+    expect(results.arms.map(({ lr }) => lr)).toEqual([5e-3, 5e-3]);
+    expect(existsSync(join(settings.out, "trial"))).toBe(false);
+  });
+
+  test("an arm is the run that train gives", async () => {
+    const alone = await trainAlone({ only: "attention@4-5", lr: 5e-3 });
+    const arm = results.arms[1];
+    expect(filesUnder(join(settings.out, arm.checkpoint))).toEqual(filesUnder(alone.checkpoints[1].directory));
+    expect(arm).toMatchObject({ layers: [4, 5], trainedParameters: alone.trainedParameters, heldOut: alone.heldOut });
+    expect(arm.cost).toMatchObject({ timedSteps: 8 });
+    expect(Math.min(arm.cost.seconds, arm.cost.peakMemory)).toBeGreaterThan(0);
+    expect([results.tokens, results.arms[0].trainedParameters]).toEqual([512, results.base.parameters]);
+  });
+
+  test("its scores are those of the single commands, held against the base and the first arm", async () => {
+    const [full, arm] = results.arms;
+    const model = join(settings.out, arm.checkpoint);
+    const { layers } = await retrieve({ model, parallel: PARALLEL, threads: 1 });
+    expect(arm.scores.retrieval.value).toBeCloseTo(layers.reduce((sum, own) => sum + own.accuracy, 0) / 6, 12);
+    expect(arm.scores.choices.value).toBe((await evaluate({ model, task: TASK, threads: 1 })).accuracy);
+
+    const [before, after, best] = [arm.heldOut[0], arm.heldOut[2], full.heldOut[2]].map((own) => own.bitsPerByte.gle);
+    const score = arm.scores["loss:gle"];
+    expect(results.base.scores["loss:gle"].value).toBeCloseTo(before, 5);
+    expect(arm.gains["loss:gle"].value).toBeCloseTo(after - before, 5);
+    expect(score.change.value).toBeCloseTo(after - best, 5);
+    expect(score.gainRetained.value).toBeCloseTo((after - before) / (best - before), 3);
+    expect(full.scores["loss:gle"].change).toBeUndefined();
+  });
+
+  test("it writes its results, its page, and the files that the page links to", () => {
+    expect(readJson(settings.out, "experiment.json")).toEqual(JSON.parse(JSON.stringify(results)));
+    const page = readFileSync(join(settings.out, "report.html"), "utf8");
+    const links = [...page.matchAll(/href="((?:figures|tables)\/[^"]+)"/g)].map(([, path]) => path);
+    expect(links).toEqual(expect.arrayContaining(["figures/loss-gle-by-time.svg", "tables/rate-search.tex"]));
+    expect(links.filter((path) => !existsSync(join(settings.out, path)))).toEqual([]);
+    expect(page).not.toMatch(/NaN|undefined/);
+  });
+
+  test("run again it gives the same results, times included, and a new arm leaves the others alone", async () => {
+    expect((await experiment(settings)).results).toEqual(results);
+    const out = join(scratchFolder(), "moved");
+    cpSync(settings.out, out, { recursive: true });
+    const more = await experiment({ ...settings, arms: { ...settings.arms, hub: "ffn@hub" }, study: STUDY, out });
+    expect(more.results.arms.slice(0, 2)).toEqual(results.arms);
+    const { hub } = readJson(STUDY, "results.json").hub;
+    const { layers } = await drift({ base: BASE, model: join(out, more.results.arms[2].checkpoint) });
+    expect(layers.filter(({ ffn }) => ffn > 0).map(({ layer }) => layer)).toEqual(hub);
+  });
+
+  test("an arm that changed under its name is refused before anything is trained", async () => {
+    const before = filesUnder(settings.out);
+    const changed = experiment({ ...settings, arms: { early: "ffn@0", late: "attention@5" } });
+    await expect(changed).rejects.toThrow(/arms.late holds the checkpoints of another run: the choice of tensors/);
+    expect(filesUnder(settings.out)).toEqual(before);
+  });
+});
+
+test("a best rate at an end of the search, and a lost cost, get notices", async () => {
+  const settings = settingsWith({ arms: { full: "all" }, rates: [1e-6, 1e-3] });
+  expect((await experiment(settings)).results.notices.join()).toMatch(/full did best at the highest rate tried, 0.001/);
+  rmSync(join(settings.out, "store"), { recursive: true });
+  const { results } = await experiment(settings);
+  expect([results.arms[0].cost, results.searchSteps]).toEqual([null, 2]);
+  expect(results.notices.join()).toMatch(/time and memory of full were lost/);
+});
+
+test("killed, it takes its worker with it, and the same command goes on", async () => {
+  const { recipe, out } = settingsWith({}, { steps: 200, saveEvery: 20, batch: 1, heldOutBytes: 0 });
+  const args = ["experiment", "--recipe", recipe, "--arm", "late=ffn@5", "--parallel", ...PARALLEL, "--out", out];
+  const { child, ended } = start(args);
+  while (child.exitCode === null && !existsSync(join(out, "arms/late/checkpoint-20"))) await sleep(5);
+  child.kill("SIGKILL");
+  // The worker shares the command's standard error, which closes only when both have ended.
+  expect((await ended).signal).toBe("SIGKILL");
+  expect(readdirSync(join(out, "arms/late"))).not.toContain("checkpoint-200");
+
+  const { code, stdout, stderr } = await run([...args, "--json"]);
+  expect(code, stderr).toBe(0);
+  expect(JSON.parse(stdout).notices.join()).toMatch(
+    /late was resumed, so its time is scaled up from its last \d+0 steps/,
+  );
+  expect((await run(args)).stdout).toMatch(/^late +[\d.]+% +0\.003 /m);
+});
+
+test.each([
+  [{ arms: { full: "all", a: "atention", b: "ffn@hub" }, tasks: ["choices:gone"] }, {}, /experiment has 3 problems/],
+  [{ arms: { "../up": "all" } }, {}, /"..\/up" cannot name an arm/],
+  [{ arms: {} }, {}, /from 1 to 32 arms/],
+  [{ rates: [1e-3, 1e-3] }, {}, /each rate once/],
+  [{ searchSteps: 4 }, {}, /needs --rates/],
+  [{ ratse: [1e-3, 1e-4] }, {}, /Did you mean "rates"/],
+  [{}, { only: "ffn" }, /recipe.yaml has "only"/],
+])("bad input is refused, and nothing is written (%#)", async (changes, recipeChanges, message) => {
+  const settings = settingsWith(changes, recipeChanges);
+  await expect(experiment(settings)).rejects.toThrow(message);
+  expect(existsSync(settings.out)).toBe(false);
+});
+
+test("an arm that diverges at every rate is named", async () => {
+  const failing = experiment(settingsWith({ arms: { full: "all" }, rates: [1e30, 1e31], searchSteps: 4 }));
+  await expect(failing).rejects.toThrow(/arm full diverged at every rate/);
+});
+
+test("paths in an experiment file are relative to it", async () => {
+  const folder = scratchFolder();
+  const file = join(folder, "arms.yaml");
+  const paths = { recipe: "r.yaml", study: "s", out: "o", parallel: ["udhr:eng", "g.txt"], tasks: ["sib200:t"] };
+  writeFileSync(file, stringify({ ...paths, arms: { full: "all" } }));
+  expect(await readExperimentFile(file, { out: "here" })).toMatchObject({
+    recipe: join(folder, "r.yaml"),
+    study: join(folder, "s"),
+    parallel: ["udhr:eng", join(folder, "g.txt")],
+    tasks: [`sib200:${join(folder, "t")}`],
+    out: "here",
+  });
+});
