@@ -1,9 +1,19 @@
 // Stores what this release writes, so that the tests of every later one open it. Run it once for a new format version,
-// in a new folder of test/fixtures/releases that holds a study.yaml and a recipe.yaml. Never run it on an old one.
-import { mkdtemp, writeFile } from "node:fs/promises";
+// in a new folder of test/fixtures/releases that holds study.yaml, recipe.yaml and experiment.yaml. Never
+// run it on an old one.
+import { mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { type Reporter, readRecipe, readStudyFile, study, train } from "../src/index.js";
+import {
+  experiment,
+  type Reporter,
+  readExperimentFile,
+  readRecipe,
+  readStudyFile,
+  study,
+  train,
+} from "../src/index.js";
+import { readJsonObject } from "../src/support/files.js";
 
 const [folder] = process.argv.slice(2);
 
@@ -13,6 +23,15 @@ function portable<Settings>(settings: Settings): Settings {
 }
 
 await study(portable(await readStudyFile(join(folder, "study.yaml"))));
+const { results } = await experiment(await readExperimentFile(join(folder, "experiment.yaml")));
+for (const { name } of results.arms) {
+  const path = join(folder, "experiment", "arms", name, "arm.json");
+  await writeFile(path, `${JSON.stringify(portable(await readJsonObject(path)), null, 2)}\n`);
+}
+
+// No release reads these back.
+const drawn = ["figures", "tables", "report.html"].flatMap((name) => [`study/${name}`, `experiment/${name}`]);
+for (const path of [...drawn, "experiment/experiment.json"]) await rm(join(folder, path), { recursive: true });
 
 const recipe = portable(await readRecipe(join(folder, "recipe.yaml")));
 const { steps } = await train({ ...recipe, out: join(await mkdtemp(join(tmpdir(), "cptscope-")), "run") });

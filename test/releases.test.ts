@@ -2,7 +2,18 @@
 import { cpSync, existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { compare, drift, readRecipe, readResults, readStudyFile, report, study, train } from "../src/index.js";
+import {
+  compare,
+  drift,
+  experiment,
+  readExperimentFile,
+  readRecipe,
+  readResults,
+  readStudyFile,
+  report,
+  study,
+  train,
+} from "../src/index.js";
 import { BASE, expectClose, FINAL, FIXTURES, readJson } from "./fixtures.js";
 import { scratchFolder } from "./scratch.js";
 
@@ -27,6 +38,13 @@ describe.each(readdirSync(join(FIXTURES, "releases")))("the files of %s", (versi
   test("a study finds all its measurements", async () => {
     const { computed, reused } = await study(await readStudyFile(join(folder, "study.yaml"), { out: copyOf("study") }));
     expect([computed, reused > 0]).toEqual([0, true]);
+  });
+
+  test("an experiment keeps its arm and what that cost", async () => {
+    const { results } = await experiment(
+      await readExperimentFile(join(folder, "experiment.yaml"), { out: copyOf("experiment") }),
+    );
+    expect(results.arms[0].cost).toEqual(readJson(folder, "experiment/arms/late/arm.json").cost);
   });
 
   test("a stopped training run goes on", async () => {

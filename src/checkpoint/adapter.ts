@@ -34,11 +34,12 @@ export function isLoraFactor(name: string): boolean {
 }
 
 export function applyAdapter(
-  base: Model,
+  given: Model,
   weights: Map<string, NamedWeight>,
   settings: AdapterConfig,
   reporter: Reporter,
 ): Omit<Model, "source"> & { changed: string[] } {
+  const base = withEmbeddings(given);
   const { pairs, saved } = sortWeights(weights);
   const [embedding, head] = [...HEAD_OF_EMBEDDING].find(([name]) => base.tensors.has(name)) ?? ["", ""];
   const baseEmbedding = base.tensors.get(embedding);
@@ -83,6 +84,16 @@ export function applyAdapter(
     );
   }
   return { config, tensors, changed };
+}
+
+/** A tied model may store its one matrix under the head's name alone, which an adapter of the head would then replace. */
+function withEmbeddings(base: Model): Model {
+  const { tensors } = base;
+  const names = [...HEAD_OF_EMBEDDING].filter(([, head]) => tensors.has(head));
+  if (names.length === 0 || names.some(([embedding]) => tensors.has(embedding))) return base;
+  const [embedding, head] = names[base.config.model_type === "gpt2" ? 1 : 0];
+  const renamed = [...tensors].map(([name, tensor]) => [name === head ? embedding : name, tensor] as const);
+  return { ...base, tensors: new Map(renamed) };
 }
 
 /** Both maps are keyed by the canonical name of the weight that they change. */

@@ -1,4 +1,5 @@
 import { basename, resolve } from "node:path";
+import { COMMIT_PATTERN } from "../hub/repository.js";
 
 /** `org/name` for a path inside the Hub cache's folder for that model. */
 export function repoOfCachePath(path: string): string | undefined {
@@ -10,5 +11,5 @@ export function displayName(source: string, directory: string): string {
   if (resolve(source) !== resolve(directory)) return source;
   const repo = repoOfCachePath(directory);
   const name = basename(resolve(directory));
-  return repo ? `${repo}@${/^[0-9a-f]{40}$/.test(name) ? name.slice(0, 7) : name}` : name;
+  return repo ? `${repo}@${COMMIT_PATTERN.test(name) ? name.slice(0, 7) : name}` : name;
 }

@@ -25,7 +25,7 @@ export interface Checkpoint {
   /** By canonical name, such as `layers.0.self_attn.q_proj.weight`: no wrappers, no root prefix, no buffers. */
   tensors: Map<string, Tensor>;
   /** `changed` names the tensors that the adapter updates or replaces. */
-  adapter: { directory: string; changed: string[] } | null;
+  adapter: { changed: string[] } | null;
 }
 
 const MAX_STACKED_ADAPTERS = 8;
@@ -62,7 +62,7 @@ async function openStacked(
   if (givenBase) noteOtherBase(settings, givenBase, reporter);
   const base = givenBase ?? (await openRecordedBase(settings, directory, reporter, depth + 1));
   const { config, tensors, changed } = applyAdapter(base, weights, settings, reporter);
-  return { ...place, config, configFile: base.configFile, tensors, adapter: { directory, changed } };
+  return { ...place, config, configFile: base.configFile, tensors, adapter: { changed } };
 }
 
 function wholeWeights(folder: WeightFolder, directory: string, reporter: Reporter): Map<string, Tensor> {

@@ -1,7 +1,9 @@
 // Turns one source of a series into the folders that it stands for.
 import { readdir, readFile } from "node:fs/promises";
 import { basename, join, resolve, sep } from "node:path";
+import { HubUnreachableError } from "../hub/errors.js";
 import { listRevisions, resolveModelFolder } from "../hub/models.js";
+import { COMMIT_PATTERN } from "../hub/repository.js";
 import { InputError } from "../support/errors.js";
 import { kindOfPath } from "../support/files.js";
 import type { Reporter } from "../support/reporter.js";
@@ -18,6 +20,8 @@ export interface Candidate {
   isFinal: boolean;
   /** Named by the user, rather than found in a folder or by a pattern. */
   isListed: boolean;
+  /** Why a revision could not be fetched. It then has no folder. */
+  failure?: InputError;
 }
 
 const STEP_IN_NAME =
@@ -37,7 +41,7 @@ function stepInName(name: string): number | undefined {
 
 function candidateAt(source: string, directory: string, name = displayName(source, directory)): Candidate {
   // A shortened commit may happen to be all digits.
-  const isCommit = /^[0-9a-f]{40}$/.test(basename(source)) && basename(source).startsWith(name.slice(-7));
+  const isCommit = COMMIT_PATTERN.test(basename(source)) && basename(source).startsWith(name.slice(-7));
   const step = isCommit ? undefined : stepInName(name);
   const isFinal = step === undefined && FINAL_NAME.test(name.slice(name.indexOf("@") + 1));
   return { source, name, directory, stepInName: step, isFinal, isListed: false };
@@ -57,7 +61,12 @@ async function expandPattern(source: string, reporter: Reporter): Promise<Candid
   const candidates: Candidate[] = [];
   for (const revision of revisions.filter((name) => matcher.test(name))) {
     const name = `${repo}@${revision}`;
-    candidates.push(candidateAt(name, await resolveModelFolder(name, { reporter })));
+    try {
+      candidates.push(candidateAt(name, await resolveModelFolder(name, { reporter })));
+    } catch (failure) {
+      if (!(failure instanceof InputError) || failure instanceof HubUnreachableError) throw failure;
+      candidates.push({ ...candidateAt(name, name, name), failure });
+    }
   }
   if (candidates.length > 0) return candidates;
   throw new InputError(

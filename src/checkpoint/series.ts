@@ -38,6 +38,7 @@ export async function listSeries(
   const unfinished: Series["unfinished"] = [];
   for (const candidate of await distinctCandidates(sources, reporter)) {
     try {
+      if (candidate.failure) throw candidate.failure;
       // Notices about the files are left to whoever opens the checkpoint.
       await readWeightFolder(candidate.directory, silentReporter);
       const state = await readTrainerState(candidate.directory);
@@ -51,7 +52,7 @@ export async function listSeries(
       unfinished.push({ name: candidate.name, reason: error.message });
     }
   }
-  const ordered = orderBySteps(found, reporter);
+  const ordered = orderBySteps(withoutBestModels(found, reporter), reporter);
   const byName = groupBy(ordered, ({ name }) => name);
   const checkpoints = ordered.map(({ source, name, step, log }) => {
     return { source, name: byName.get(name)?.length === 1 ? name : source, step, log };
@@ -63,7 +64,9 @@ export async function listSeries(
 async function distinctCandidates(sources: string[], reporter: Reporter): Promise<Candidate[]> {
   const byFolder = new Map<string, Candidate>();
   for (const source of sources) {
-    for (const candidate of await expandSource(source, reporter)) {
+    const candidates = await expandSource(source, reporter);
+    if (candidates.length === 0 && sources.length > 1) reporter.notice(`${source} holds no checkpoint of its own.`);
+    for (const candidate of candidates) {
       const folder = await realpath(candidate.directory).catch(() => candidate.directory);
       const earlier = byFolder.get(folder);
       if (earlier?.stepInName === undefined) byFolder.set(folder, candidate);
@@ -75,6 +78,16 @@ async function distinctCandidates(sources: string[], reporter: Reporter): Promis
   return [...byFolder.values()];
 }
 
+/** A run that ends on its best model saves those weights under its last step. One that the user names is kept. */
+function withoutBestModels(found: Found[], reporter: Reporter): Found[] {
+  const doubtful = found.filter(({ isFinal, isListed, keepsBest }) => isFinal && keepsBest && !isListed);
+  if (doubtful.length === found.length) return found;
+  for (const { name } of doubtful) {
+    reporter.notice(`${name} is left out: its run kept a best model, so its weights may be those of any step.`);
+  }
+  return found.filter((entry) => !doubtful.includes(entry));
+}
+
 function isPlaced(found: Found): found is Placed {
   return found.step !== undefined;
 }
@@ -83,7 +96,8 @@ function orderBySteps(found: Found[], reporter: Reporter): Placed[] {
   const placed = found.filter(isPlaced).sort((a, b) => a.step - b.step);
   const stepless = found.filter((entry) => !isPlaced(entry));
   const last = placed.at(-1);
-  const strangers = stepless.filter(({ isFinal, isListed }) => !isFinal || (isListed && last?.finalStep === undefined));
+  const finalStep = last?.keepsBest ? undefined : last?.finalStep;
+  const strangers = stepless.filter(({ isFinal, isListed }) => !isFinal || (isListed && finalStep === undefined));
   if (!last || strangers.length > 0) {
     const isGivenInOrder = found.filter(isPlaced).every(({ step }, index) => step === placed[index].step);
     if (last && !(isGivenInOrder && strangers.every(({ isListed }) => isListed))) {
@@ -97,7 +111,6 @@ function orderBySteps(found: Found[], reporter: Reporter): Placed[] {
 
   const ordered = withoutFinalCopies(placed, reporter);
   for (const final of stepless) {
-    const { finalStep } = last;
     if (finalStep !== undefined && finalStep > last.step && stepless.length === 1) {
       reporter.notice(`${final.name} records no step. It is taken as step ${finalStep}, the run's max_steps.`);
       ordered.push({ ...final, step: finalStep });

@@ -5,6 +5,7 @@ import { realpath, stat } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import { codeOf, InputError } from "../support/errors.js";
+import { LFS_POINTER } from "../support/files.js";
 
 export interface StoredFile {
   /** As the user would write it. */
@@ -23,7 +24,6 @@ export type ReadBytes = (target: Uint8Array, position: number) => Promise<void>;
 const BLOCKING_READ_BYTES = 2 ** 18;
 /** File times move in steps of up to 10 ms on Linux, so a second write within one step would leave no trace. */
 const CLOCK_STEP_MS = 12;
-const LFS_POINTER = "version https://git-lfs";
 
 const readInBackground = promisify(read);
 

@@ -11,6 +11,6 @@ export interface Tensor {
   read(target: Float32Array, firstElement?: number): Promise<void>;
   /** As `read`, but leaves the values in their own type. Only tensors that lie in a file in that order have it. */
   readStored?(target: Uint8Array, firstElement: number): Promise<void>;
-  /** Equal for tensors of equal type, shape and content, wherever and however they are stored. */
+  /** Equal for tensors of equal type, shape and content, wherever they are stored. A LoRA has that of its parts. */
   digest(): Promise<string>;
 }

@@ -9,8 +9,10 @@ const MAX_STATE_BYTES = 256 * 2 ** 20;
 
 export interface TrainerState {
   step: number | undefined;
-  /** The step at which the run was planned to end, unless the Trainer may end it on an earlier, better model. */
+  /** The step at which the run was planned to end. */
   finalStep: number | undefined;
+  /** Whether the Trainer may end the run on an earlier, better model. */
+  keepsBest: boolean;
   log: TrainingLogEntry[];
 }
 
@@ -27,7 +29,8 @@ export async function readTrainerState(directory: string): Promise<TrainerState>
   }
   return {
     step: isCount(state.global_step) ? state.global_step : undefined,
-    finalStep: isCount(state.max_steps) && !state.best_model_checkpoint ? state.max_steps : undefined,
+    finalStep: isCount(state.max_steps) ? state.max_steps : undefined,
+    keepsBest: !!state.best_model_checkpoint,
     log: [...log.values()].sort((a, b) => a.step - b.step),
   };
 }

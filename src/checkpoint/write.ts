@@ -8,8 +8,6 @@ import { LENGTH_BYTES } from "./safetensors.js";
 import type { Tensor } from "./tensor.js";
 import { bytesOfTensor } from "./tensor-bytes.js";
 
-export { readSafetensors } from "./safetensors.js";
-
 type NamedTensor = readonly [name: string, tensor: Tensor];
 
 const DEFAULT_SHARD_BYTES = 5e9;

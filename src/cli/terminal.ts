@@ -6,9 +6,9 @@ import type { Progress, Reporter } from "../support/reporter.js";
 const QUIET_SECONDS = 1;
 const SECONDS_BETWEEN_LINES = 20;
 
-/** Users' text must not move the cursor or recolour the terminal. */
+/** Users' text must not move the cursor or recolour the terminal, or reorder the line. */
 export function printable(text: string): string {
-  return text.replace(/[^\P{Cc}\n\t]/gu, "\uFFFD");
+  return text.replace(/[^\P{Cc}\n\t]|[\u202A-\u202E\u2066-\u2069]/gu, "\uFFFD");
 }
 
 export function formatDuration(seconds: number): string {

@@ -29,7 +29,7 @@ export function missingColumns(path: string, wanted: readonly string[], found: r
   );
 }
 
-const TEXT_COLUMNS = ["text", "sentence", "content", "document"];
+export const TEXT_COLUMNS = ["text", "sentence", "content", "document"];
 
 export function textColumnOf(path: string, columns: readonly string[]): string {
   const column = findColumn(columns, TEXT_COLUMNS);

@@ -8,7 +8,7 @@ import { InputError } from "../support/errors.js";
 import { isRecord, kindOfPath } from "../support/files.js";
 import type { Reporter } from "../support/reporter.js";
 import { type Row, shown, textColumnOf, textIn } from "./columns.js";
-import { extensionOf, formatOf, isNamedAsTable, stemOf } from "./file-format.js";
+import { extensionOf, formatOf, headOf, isNamedAsTable, stemOf } from "./file-format.js";
 import { namedSource } from "./named-source.js";
 import { streamParquet } from "./parquet.js";
 import { objectOnLine, parseJsonLine, readTable } from "./table.js";
@@ -126,6 +126,8 @@ async function* documentsInFile(path: string, options: CorpusOptions): AsyncGene
 }
 
 async function isJsonLines(path: string): Promise<boolean> {
+  // An array is often one line, longer than any that is streamed.
+  if ((await headOf(path)).startsWith("[")) return false;
   const filled: string[] = [];
   for await (const lines of streamLines(path)) {
     filled.push(...lines.filter((line) => !isBlank(line)).slice(0, 2));

@@ -3,7 +3,7 @@ import { parse } from "csv-parse/sync";
 import { InputError, messageOf } from "../support/errors.js";
 import { groupBy } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
-import { columnKey, findColumn, shown } from "./columns.js";
+import { columnKey, findColumn, shown, TEXT_COLUMNS } from "./columns.js";
 import { isBlank } from "./text-file.js";
 
 const SEPARATORS = ["\t", ",", ";", "|"];
@@ -13,6 +13,8 @@ const MAX_COLUMNS = 1000;
 export interface GridOptions {
   /** Columns that the header is known to hold. */
   columns?: string[];
+  /** For rows that pair up by position. In a table of one column, an empty row among the others is then a cell. */
+  keepsBlankCells?: boolean;
   reporter?: Reporter;
 }
 
@@ -33,12 +35,13 @@ export function parseGrid(path: string, lines: string[], options: GridOptions): 
   const title = lines.slice(0, start).find((line) => /[\p{L}\p{N}]/u.test(line) && !/^sep=/i.test(line));
   if (title) options.reporter?.notice(`${path}: the table starts on line ${start + 1}; skipped ${shown(title)}.`);
   const body = lines.slice(start);
-  const records = (
-    separator === "\t" ? splitTabs(path, body, options.reporter) : splitCsv(path, body, separator)
-  ).filter(({ cells }) => !cells.every(isBlank));
-  if (records.length === 0) return [];
-  const header = records[0].cells;
+  const all = separator === "\t" ? splitTabs(path, body, options.reporter) : splitCsv(path, body, separator);
+  const filled = all.filter(({ cells }) => !cells.every(isBlank));
+  if (filled.length === 0) return [];
+  const header = filled[0].cells;
   const width = filledWidth(header);
+  const [first, last] = [filled[0], filled[filled.length - 1]].map((record) => all.indexOf(record));
+  const records = width === 1 && options.keepsBlankCells ? all.slice(first, last + 1) : filled;
   if (width > MAX_COLUMNS) throw new InputError(`${path} has ${width} columns; the limit is ${MAX_COLUMNS}.`);
   const grid: string[][] = [];
   for (const { number, cells } of records) {
@@ -88,8 +91,7 @@ function findLayout(lines: string[], columns: string[]): Layout {
     0,
     head.findIndex((line) => !isBlank(line)),
   );
-  const isOneColumn =
-    best.score < 4 && ["text", "sentence"].includes(columnKey(head[first]?.replaceAll('"', "") ?? ""));
+  const isOneColumn = best.score < 4 && TEXT_COLUMNS.includes(columnKey(head[first]?.replaceAll('"', "") ?? ""));
   return best.start < 0 || isOneColumn ? { separator: "\t", start: first } : best;
 }
 

@@ -34,18 +34,23 @@ export function isNamedAsTable(path: string): boolean {
 
 /** Looks inside too, because a table read as plain text would give its markup as sentences. */
 export async function formatOf(path: string): Promise<FileFormat> {
-  let head = "";
-  for await (const chunk of streamBytes(path)) {
-    // Only ASCII matters here, and dropping zero bytes reads that from UTF-16 as well.
-    head = chunk.toString("latin1").replaceAll("\0", "");
-    break;
-  }
+  const head = await headOf(path);
   if (head.startsWith("PAR1\x15")) return "parquet";
   const named = FORMAT_OF_EXTENSION.get(extensionOf(path));
   if (named) return named;
-  head = head.replace(/^(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*/, "");
   if (/^(\[\s*)?\{\s*"[^"\n]*"\s*:/.test(head)) return "json";
   const firstLines = head.split(/[\r\n]+/, 5).map((line) => line.split("\t"));
   const isHeader = (cells: string[]): boolean => cells.length > 1 && cells.some((cell) => /^"?text"?$/i.test(cell));
   return firstLines.some(isHeader) ? "delimited" : "text";
+}
+
+/** A file's start, after any byte order mark and white space. Dropping zero bytes reads ASCII from UTF-16 as well. */
+export async function headOf(path: string): Promise<string> {
+  for await (const chunk of streamBytes(path)) {
+    return chunk
+      .toString("latin1")
+      .replaceAll("\0", "")
+      .replace(/^(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*/, "");
+  }
+  return "";
 }

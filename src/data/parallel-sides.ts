@@ -42,7 +42,7 @@ export async function readSide(source: string, reporter?: Reporter): Promise<Sid
     return { ...(await readSide(await fetchFloresPlus(name, split, { reporter }), reporter)), source, name, split };
   }
   if ((await formatOf(source)) === "text") return { source, sentences: await readLines(source) };
-  const { columns, rows } = await readTable(source, { reporter, isHeader: isLabelRow });
+  const { columns, rows } = await readTable(source, { reporter, isHeader: isLabelRow, keepsBlankCells: true });
   const sentences = sentencesIn(source, rows, columns.length === 1 ? columns[0] : textColumnOf(source, columns));
   const idColumn = findColumn(columns, ID_COLUMNS);
   if (idColumn === undefined) return { source, sentences };

@@ -9,7 +9,7 @@ export type PythonFunction = (...args: unknown[]) => unknown;
 
 const MAX_BUILT_CHARACTERS = 4 * MEBI;
 /** `str.isspace`: unlike JavaScript's `trim`, it has U+001C to U+001F and U+0085, and lacks U+FEFF. */
-const SPACES = [
+export const SPACES = [
   ..."\t\n\v\f\r\x1c\x1d\x1e\x1f \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000",
   ..."\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a",
 ].join("");

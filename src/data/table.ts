@@ -1,9 +1,8 @@
 // A whole table in memory, from CSV, TSV, JSON, JSON Lines or Parquet.
 import { InputError, messageOf } from "../support/errors.js";
 import { isRecord } from "../support/files.js";
-import type { Reporter } from "../support/reporter.js";
 import { columnKey, findColumn, missingColumns, type Row, shown } from "./columns.js";
-import { parseGrid } from "./delimited.js";
+import { type GridOptions, parseGrid } from "./delimited.js";
 import { formatOf } from "./file-format.js";
 import { streamParquet } from "./parquet.js";
 import { isBlank, MEBI, readLines } from "./text-file.js";
@@ -18,12 +17,11 @@ export interface Table {
   rows: Row[];
 }
 
-interface TableOptions {
+interface TableOptions extends GridOptions {
   /** Required columns. They are matched in any case or spacing, and come back in this spelling. */
   columns?: string[];
   /** For CSV and TSV files that may lack a header. Their columns are then named `1`, `2` and so on. */
   isHeader?: (cells: string[]) => boolean;
-  reporter?: Reporter;
 }
 
 export async function readTable(path: string, options: TableOptions = {}): Promise<Table> {
@@ -125,6 +123,15 @@ function parseJsonRows(path: string, lines: string[]): Row[] {
   }
   const wrapped = isRecord(value) ? (value.data ?? value.rows ?? Object.values(value)[0]) : undefined;
   const isWrapped = Array.isArray(wrapped) && wrapped.every(isRecord) && !(isRecord(value) && "text" in value);
+  const lists = Object.entries(isWrapped && isRecord(value) && !value.data && !value.rows ? value : {}).filter(
+    ([, list]) => Array.isArray(list) && list.length > 0 && list.every(isRecord),
+  );
+  if (lists.length > 1) {
+    const keys = shown(lists.map(([key]) => key));
+    throw new InputError(
+      `${path} holds several lists of rows, under ${keys}. Save the one to use in a file of its own.`,
+    );
+  }
   const rows: unknown[] = isWrapped ? wrapped : [value].flat();
   if (rows.every(isRecord)) return rows;
   const stray = rows.findIndex((row) => !isRecord(row));

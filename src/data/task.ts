@@ -67,6 +67,7 @@ export interface TaskOptions {
 }
 
 const READERS = { sib200: readSib200, belebele: readBelebele, irishqa: readIrishQa, choices: readChoices };
+export const TASK_KINDS = Object.keys(READERS) as (keyof typeof READERS)[];
 const MAX_SHOTS = 1000;
 const MAX_PROMPT_CHARACTERS = 512 * MEBI;
 
@@ -121,7 +122,7 @@ function noticeEmptyPrompts({ path, items }: TaskSource, reporter: Reporter): vo
 }
 
 async function readSource(spec: string, reporter: Reporter): Promise<TaskSource> {
-  const named = await namedSource(spec, ["sib200", "belebele", "irishqa", "choices"]);
+  const named = await namedSource(spec, TASK_KINDS);
   if (named?.name) return READERS[named.scheme](named.name, reporter);
   if ([".yaml", ".yml"].includes(extensionOf(spec))) return readHarnessTask(spec, reporter);
   throw new InputError(

@@ -5,6 +5,7 @@ import { stat } from "node:fs/promises";
 import { pipeline } from "node:stream";
 import { createGunzip } from "node:zlib";
 import { codeOf, InputError, messageOf } from "../support/errors.js";
+import { LFS_POINTER } from "../support/files.js";
 
 export const MEBI = 2 ** 20;
 const MAX_LINE_CHARACTERS = 16 * MEBI;
@@ -24,7 +25,7 @@ const FOREIGN_FORMATS: [signature: string, explanation: string][] = [
   ["\xfd7zXZ", 'compressed with xz. Unpack it with "xz -d"'],
   ["BZh91AY", 'compressed with bzip2. Unpack it with "bzip2 -d"'],
   ["%PDF-", "a PDF document. Save its text as plain text"],
-  ["version https://git-lfs", 'a Git LFS pointer, not the file itself. Run "git lfs pull" in its folder'],
+  [LFS_POINTER, 'a Git LFS pointer, not the file itself. Run "git lfs pull" in its folder'],
 ];
 
 async function requireFile(path: string): Promise<void> {

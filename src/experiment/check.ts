@@ -1,25 +1,28 @@
 // Plans every arm and reads all the data, so that nothing is found wrong after hours of training. Writes nothing.
 import { join } from "node:path";
-import { type Parallel, readParallel } from "../data/parallel.js";
+import { readParallel } from "../data/parallel.js";
 import type { Task } from "../data/task.js";
-import { lossMeasurement } from "../measure/loss.js";
-import { requireMemory } from "../measure/measurement.js";
+import { checkScoringMemory } from "../measure/measurement.js";
 import { retrievalMeasurement } from "../measure/retrieval.js";
 import { taskMeasurement } from "../measure/tasks.js";
-import { Runtime } from "../runtime/runtime.js";
+import type { Runtime } from "../runtime/runtime.js";
 import type { OutcomeInstruments } from "../study/outcomes.js";
 import { Problems } from "../study/problems.js";
 import { loadTasks } from "../study/study-data.js";
 import { InputError } from "../support/errors.js";
+import { freeDiskBytes } from "../support/files.js";
 import { checkOutputFolder } from "../support/output-folder.js";
 import type { Reporter } from "../support/reporter.js";
-import { parseUserSettings } from "../support/settings.js";
-import { planRun, type RunPlan } from "../train/plan.js";
+import { formatBytes, parseUserSettings } from "../support/settings.js";
+import { settlePlan } from "../train/engine/plan.js";
+import { heldOutLosses } from "../train/held-out-loss.js";
+import { planRun, type RunPlan, runtimeOf } from "../train/plan.js";
 import { recipeSchema, type Settings } from "../train/recipe.js";
 import { readRecipe } from "../train/recipe-file.js";
-import { listCheckpoints } from "../train/run/checkpoints.js";
+import { diskNeeds, listCheckpoints } from "../train/run/checkpoints.js";
 import { identityOf, readRunRecord } from "../train/run/record.js";
 import { findCluster } from "../train/torchrun/nodes.js";
+import { checkTrial } from "./rate-search.js";
 import { type ExperimentSettings, WHOLE_MODEL } from "./settings.js";
 
 export interface Arm {
@@ -33,7 +36,6 @@ export interface OpenExperiment {
   settings: ExperimentSettings;
   /** At least one. They differ only in their tensors and their folders. */
   arms: Arm[];
-  parallel: Parallel;
   tasks: Task[];
   instruments: OutcomeInstruments;
   /** For the scoring. */
@@ -50,32 +52,32 @@ export async function openExperiment(settings: ExperimentSettings, reporter: Rep
   const recipe = await problems.attempt(() => readSharedRecipe(settings));
   if (!recipe) throw problems.toError();
 
+  const runtime = runtimeOf(recipe);
   const arms: Arm[] = [];
   for (const [name, selector] of Object.entries(settings.arms)) {
     await problems.attempt(async () => {
       const only = selector === WHOLE_MODEL ? undefined : selector;
       const plan = await planRun({ ...recipe, only, out: join(out, "arms", name) }, reporter);
-      await checkEarlierRun(plan, settings);
+      // A search's rate is not known yet.
+      await checkArmFolder(plan, settings.rates ? undefined : recipe.lr);
       arms.push({ name, selector, plan });
     });
   }
   if (!parallel || arms.length === 0) throw problems.toError();
+  await problems.attempt(() => checkRoom(arms, out, runtime));
+  await problems.attempt(() => checkTrial(arms[0], settings));
 
-  const { start, heldOut } = arms[0].plan;
+  const { plan } = arms[0];
   const instruments: OutcomeInstruments = {
-    retrieval: retrievalMeasurement(parallel, settings, () => []),
+    retrieval: retrievalMeasurement(parallel, settings),
     tasks: new Map(tasks.map((task) => [task.name, taskMeasurement(task)])),
-    loss: new Map([...heldOut].map(([name, text]) => [name, lossMeasurement(text, { label: `loss (${name})` })])),
+    loss: heldOutLosses(plan),
   };
-  // Under torchrun the device is the workers'.
-  const runtime = new Runtime(recipe.executor === "torchrun" ? { ...recipe, device: "cpu" } : recipe);
   for (const measurement of [instruments.retrieval, ...instruments.tasks.values(), ...instruments.loss.values()]) {
-    await problems.attempt(async () => {
-      requireMemory(measurement.label, (await measurement.prepare(start)).cost([start], runtime.memory), runtime);
-    });
+    await problems.attempt(() => checkScoringMemory([measurement], plan.start, runtime));
   }
   if (problems.any) throw problems.toError();
-  return { settings, arms, parallel, tasks, instruments, runtime };
+  return { settings, arms, tasks, instruments, runtime };
 }
 
 async function readSharedRecipe(settings: ExperimentSettings): Promise<Settings> {
@@ -91,12 +93,37 @@ async function readSharedRecipe(settings: ExperimentSettings): Promise<Settings>
   return recipe;
 }
 
-/** An arm's folder may hold only that arm. Its rate is not known until the search has been read. */
-async function checkEarlierRun(plan: RunPlan, { rates }: ExperimentSettings): Promise<void> {
+/** An arm's folder may hold only that arm. Without `lr`, any rate passes. */
+export async function checkArmFolder(plan: RunPlan, lr: number | undefined): Promise<void> {
   const { out } = plan.settings;
   await checkOutputFolder(out, "train");
-  if ((await listCheckpoints(out).catch(() => [])).length === 0) return;
-  const identity = await identityOf(plan);
-  if (rates) delete identity.settings.lr;
-  await readRunRecord(out, identity);
+  if ((await stepsTaken(plan)) === 0) return;
+  const { settings, content } = await identityOf(plan);
+  const { lr: _planned, ...others } = settings;
+  await readRunRecord(out, { settings: lr ? { ...others, lr } : others, content }).catch((error: unknown) => {
+    if (!(error instanceof InputError)) throw error;
+    throw new InputError(`${error.message} To train only this arm anew, rename it or remove its folder.`);
+  });
+}
+
+async function stepsTaken({ settings }: RunPlan): Promise<number> {
+  return (await listCheckpoints(settings.out).catch(() => [])).at(-1)?.step ?? 0;
+}
+
+/** Memory and disk, for the arms that have steps left. */
+async function checkRoom(arms: Arm[], out: string, runtime: Runtime): Promise<void> {
+  let needed = 0;
+  for (const { plan } of arms) {
+    const { start: model, trained, window, settings } = plan;
+    const taken = await stepsTaken(plan);
+    if (taken >= plan.steps) continue;
+    needed += diskNeeds(plan, taken).needed;
+    if (settings.executor === "local")
+      settlePlan({ model, trained: new Set(trained), settings: { ...settings, window } }, runtime);
+  }
+  const free = await freeDiskBytes(out);
+  if (needed <= free) return;
+  throw new InputError(
+    `${out} has ${formatBytes(free)} free, but the arms' checkpoints need ${formatBytes(needed)}. Free some space, or raise the recipe's saveEvery.`,
+  );
 }

@@ -30,18 +30,20 @@ export function findingsOf(evidence: Evidence): string[] {
 
 function costText({ name, trainedParameters, cost }: ArmResult, { base, arms: [first] }: Evidence): string {
   const effort =
-    cost && first.cost
+    cost && cost.conditions === first.cost?.conditions
       ? `, in ${percent(cost.seconds / first.cost.seconds)} of the time and ` +
         `${percent(cost.peakMemory / first.cost.peakMemory)} of the memory of ${first.name}`
       : "";
   return `${name} trained ${percent(trainedParameters / base.parameters)} of the parameters${effort}.`;
 }
 
-function standing(arm: ArmResult, outcome: Outcome, { arms: [first], margin }: Evidence): string {
+function standing(arm: ArmResult, outcome: Outcome, { base, arms: [first], margin }: Evidence): string {
   const { change, gainRetained, status } = arm.scores[outcome.id];
   if (!change || !status) return "";
   const worse = `worse by more than the ${percent(margin)} margin`;
   const judgement = { preserved: `it is not ${worse}`, harmed: `it is ${worse}`, inconclusive: `it may be ${worse}` };
+  const vacuous =
+    status === "preserved" && base.scores[outcome.id].status !== "harmed" ? " (nor, clearly, is the base)" : "";
   const kept = gainRetained ? `, and has ${percent(gainRetained.value)} of the gain` : "";
-  return `On ${nameOf(outcome)} it differs from ${first.name} by ${changeText(outcome, change)}: ${judgement[status]}${kept}.`;
+  return `On ${nameOf(outcome)} it differs from ${first.name} by ${changeText(outcome, change)}: ${judgement[status]}${vacuous}${kept}.`;
 }

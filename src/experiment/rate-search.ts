@@ -1,6 +1,6 @@
 // A small part of a model often wants a higher rate than the whole, so one rate for all arms would be unfair to some.
 // Each rate gets a short run with the whole schedule, and is judged on that run's last batches. The model has not seen
-// those when it is scored on them, they are the same for every rate, and they leave the held-out text out of the choice.
+// those when it is scored on them, and they are the same for every rate. No held-out score enters the choice.
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import { leastBy } from "../stats/descriptive.js";
@@ -25,6 +25,20 @@ export function searchStepsOf({ searchSteps }: ExperimentSettings, { plan }: Arm
   return searchSteps ?? Math.max(2, Math.round(plan.steps * DEFAULT_SHARE_OF_STEPS));
 }
 
+function trialRecipe(arm: Arm, settings: ExperimentSettings): Settings {
+  const steps = searchStepsOf(settings, arm);
+  const short = { steps, tokens: undefined, saveEvery: steps, heldOutBytes: 0, out: join(settings.out, "trial") };
+  return { ...arm.plan.settings, ...short };
+}
+
+export async function checkTrial(arm: Arm, settings: ExperimentSettings): Promise<void> {
+  if (!settings.rates) return;
+  await planRun(trialRecipe(arm, settings), silentReporter).catch((error: unknown) => {
+    if (!(error instanceof InputError)) throw error;
+    throw new InputError(`A trial of a rate cannot be planned, so raise --search-steps. (${error.message})`);
+  });
+}
+
 /** In order of rate. Empty where there is no search. */
 export async function tryRates(
   arm: Arm,
@@ -32,11 +46,9 @@ export async function tryRates(
   store: Store,
   reporter: Reporter,
 ): Promise<Trial[]> {
-  const steps = searchStepsOf(settings, arm);
-  const short = { steps, tokens: undefined, saveEvery: steps, heldOutBytes: 0, out: join(settings.out, "trial") };
   const trials: Trial[] = [];
   for (const lr of settings.rates?.toSorted((a, b) => a - b) ?? []) {
-    const recipe = { ...arm.plan.settings, ...short, lr };
+    const recipe = { ...trialRecipe(arm, settings), lr };
     const title = `${arm.name}, trying ${lr}`;
     const key = digestOf(["trial", await identityOf(await planRun(recipe, silentReporter))]);
     const stored = (await store.read(key)) as Trial | undefined;

@@ -13,9 +13,14 @@ export interface ArmCost {
   /** In steps, without tokenizing, scoring and saving. For a resumed arm, scaled up from its `timedSteps` last ones. */
   seconds: number;
   timedSteps: number;
-  /** Resident bytes of its largest process. */
+  /** Bytes of its largest process: resident, or under torchrun on GPUs those of its GPU. */
   peakMemory: number;
+  /** The processor, and the settings that bear on time and memory. Costs compare only where these are equal. */
+  conditions: string;
 }
+
+/** By outcome id. `change`, `gainRetained` and `status` hold a model against the first arm, which has none of them. */
+export type Scores = Record<string, Score & Partial<SwapScore>>;
 
 export interface ArmResult {
   name: string;
@@ -32,8 +37,7 @@ export interface ArmResult {
   weightsDigest: string;
   /** From step 0. */
   heldOut: { step: number; bitsPerByte: Record<string, number> }[];
-  /** By outcome id. `change`, `gainRetained` and `status` hold the arm against the first, which has none of them. */
-  scores: Record<string, Score & Partial<SwapScore>>;
+  scores: Scores;
   /** This score minus the base's, paired by item. */
   gains: Record<string, Estimate>;
 }
@@ -53,7 +57,7 @@ export interface ExperimentResults {
   /** For each rate; null without a search. */
   searchSteps: number | null;
   outcomes: Outcome[];
-  base: { name: string; parameters: number; weightsDigest: string; scores: Record<string, Score> };
+  base: { name: string; parameters: number; weightsDigest: string; scores: Scores };
   arms: ArmResult[];
   findings: string[];
   notices: string[];

@@ -8,7 +8,7 @@ import { Workbench } from "../study/workbench.js";
 import type { Reporter } from "../support/reporter.js";
 import { VERSION } from "../support/version.js";
 import { checkpointAt } from "../train/run/checkpoints.js";
-import type { Arm, OpenExperiment } from "./check.js";
+import { type Arm, checkArmFolder, type OpenExperiment } from "./check.js";
 import { findingsOf } from "./findings.js";
 import { bestRate, searchStepsOf, tryRates } from "./rate-search.js";
 import { EXPERIMENT_FORMAT_VERSION, type ExperimentResults, type Trial } from "./results.js";
@@ -25,16 +25,18 @@ export async function runExperiment(
   const { out } = settings;
   const store = new Store(join(out, "store"), reporter);
 
-  // The searches come first, since they also show within minutes whether an arm fits in memory.
+  // All searches come first, so that a rate that no longer fits an arm's folder is refused before the long runs.
   const searched: { arm: Arm; trials: Trial[]; lr: number }[] = [];
   for (const arm of arms) {
     const trials = await tryRates(arm, settings, store, reporter);
-    searched.push({ arm, trials, lr: bestRate(arm, trials, findings) });
+    const lr = bestRate(arm, trials, findings);
+    await checkArmFolder(arm.plan, lr);
+    searched.push({ arm, trials, lr });
   }
 
   const trained = [];
   for (const { arm, trials, lr } of searched) {
-    const { training, cost, notices } = await trainArm(arm, lr, store, reporter);
+    const { training, cost, notices } = await trainArm(arm, lr, reporter);
     const { name, selector, plan } = arm;
     for (const notice of notices) findings.notice(notice);
     if (!cost) findings.notice(`The time and memory of ${name} were lost. Remove ${training.out} to train it again.`);
@@ -47,6 +49,11 @@ export async function runExperiment(
     const facts = { name, selector, layers: layersOf(arm), trainedParameters, lr, trials, cost, heldOut };
     const saved = { checkpoint: relative(out, directory), weightsDigest: await weightsDigest(model) };
     trained.push({ model, training, facts: { ...facts, ...saved } });
+  }
+
+  const conditions = new Set(trained.flatMap(({ facts }) => facts.cost?.conditions ?? []));
+  if (conditions.size > 1) {
+    findings.notice(`The arms' times and memory do not compare, since they ran on: ${[...conditions].join("; ")}.`);
   }
 
   const { plan } = arms[0];

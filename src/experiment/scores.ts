@@ -2,13 +2,13 @@
 import { scoreOf, scorersOf } from "../study/analysis/scorers.js";
 import { changeBetween, swapScoreOf } from "../study/analysis/swaps.js";
 import type { Outcomes } from "../study/measurements.js";
-import type { Outcome, Score } from "../study/results.js";
+import type { Outcome } from "../study/results.js";
 import type { OpenExperiment } from "./check.js";
-import type { ArmResult } from "./results.js";
+import type { ArmResult, Scores } from "./results.js";
 
 interface Scored {
   outcomes: Outcome[];
-  base: Record<string, Score>;
+  base: Scores;
   arms: Pick<ArmResult, "scores" | "gains">[];
 }
 
@@ -19,7 +19,7 @@ export function scoreArms({ settings, tasks }: OpenExperiment, base: Outcomes, a
     const [before, ...after] = [base, ...arms].flatMap((model) => scorer.measure(model) ?? []);
     const reference = { ...scorer, base: before, cpt: after[0] };
     scored.outcomes.push(scorer.outcome);
-    scored.base[id] = scoreOf(before);
+    scored.base[id] = swapScoreOf(before, reference, settings.margin);
     for (const [index, own] of after.entries()) {
       scored.arms[index].scores[id] = index === 0 ? scoreOf(own) : swapScoreOf(own, reference, settings.margin);
       scored.arms[index].gains[id] = changeBetween(own.sample, before.sample);

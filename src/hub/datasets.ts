@@ -1,7 +1,7 @@
 // Public data sets by language. File names come from each repository's listing, which also serves the error messages.
 import { join, posix } from "node:path";
 import { type Reporter, silentReporter } from "../support/reporter.js";
-import { floresCodes, wikipediaCode } from "./language-codes.js";
+import { floresCodes, hasUnusualScript, wikipediaCode } from "./language-codes.js";
 import type { Entry } from "./repository.js";
 import { openSnapshot, type Snapshot } from "./snapshot.js";
 
@@ -42,6 +42,9 @@ export async function* wikipediaFiles(language: string, options: DatasetOptions 
   // Folders are named DATE.CODE.
   const newestFirst = (await foldersIn(snapshot, "")).sort((a, b) => byPath(b, a));
   const code = wikipediaCode(language);
+  if (hasUnusualScript(language)) {
+    options.reporter?.notice(`The Wikipedia "${code}" is used for ${language}, but may be mostly in another script.`);
+  }
   const folder = pick(snapshot, newestFirst, [code], `the Wikipedia "${code}"`, (name) => name.replace(/^\d+\./, ""));
   yield* shardsIn(snapshot, folder, options);
 }

@@ -34,6 +34,13 @@ export function floresCodes(language: string): string[] {
   return [language, ...(RENAMED.find((names) => names.some((name) => name.toLowerCase() === code)) ?? [])];
 }
 
+/** Whether a FLORES code names a script other than its language's usual one. */
+export function hasUnusualScript(language: string): boolean {
+  const [, code, script] = /^([a-z]{3})_([a-z]{4})(_\w+)?$/.exec(language.toLowerCase()) ?? [];
+  const usual = code && new Intl.Locale(code).maximize().script;
+  return !!usual && usual.toLowerCase() !== script && !(usual === "Kore" && script === "hang");
+}
+
 /** A FLORES code is translated; anything else is taken as Wikipedia's own. */
 export function wikipediaCode(language: string): string {
   const code = /^([a-z]{3})_[a-z]{4}(_\w+)?$/.exec(language.toLowerCase())?.[1];

@@ -9,8 +9,6 @@ import { CONFIG_FILES, chooseWeights, SMALL_FILES } from "./model-files.js";
 import { type Entry, parseModelName } from "./repository.js";
 import { notCached, openSnapshot, type Snapshot } from "./snapshot.js";
 
-export { HubUnreachableError };
-
 export interface ModelFolderOptions {
   reporter?: Reporter;
   /** `false` fetches only the config and the tokenizer. */

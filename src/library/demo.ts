@@ -3,8 +3,9 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { z } from "zod";
 import { trainTokenizer } from "../checkpoint/tokenizer/train.js";
+import { streamCorpus } from "../data/corpus.js";
 import { resolveModelFolder } from "../hub/models.js";
-import { readDocuments } from "../measure/documents.js";
+import { firstDocuments } from "../measure/documents.js";
 import { runtimeSettings } from "../runtime/runtime-settings.js";
 import type { Study } from "../study/settings.js";
 import { InputError } from "../support/errors.js";
@@ -39,8 +40,8 @@ interface Scale {
 /** Sized to end within a few minutes on two cores. */
 const REAL: Scale = {
   folder: "smollm2",
-  recipe: { steps: 16, saveEvery: 8, batch: 4, window: 128, lr: 3e-4 },
-  study: { pairs: 32, draws: 2, lossBytes: 1200, tokens: 2048, window: 256 },
+  recipe: { steps: 12, saveEvery: 6, batch: 4, window: 128, lr: 2e-4 },
+  study: { pairs: 16, draws: 2, lossBytes: 1200, tokens: 1024, window: 256 },
 };
 
 const TINY: Scale = {
@@ -89,7 +90,7 @@ async function trainTinyBase(folder: string, runtime: Partial<Recipe>, reporter:
   reporter.notice('A model this small is not expected to have a hub: "no hub found" is a correct result.');
   const tokenizer = join(folder, "tokenizer");
   if ((await kindOfPath(tokenizer)) === "missing") {
-    const texts = await Promise.all([ENGLISH, IRISH].map((file) => readDocuments(file, { maxBytes: Infinity })));
+    const texts = await Promise.all([ENGLISH, IRISH].map((file) => firstDocuments(streamCorpus(file), Infinity)));
     const size = Number((await readJsonObject(TINY_CONFIG)).vocab_size);
     await publishFolder(tokenizer, (temporary) => trainTokenizer(texts.flat(), size, temporary));
   }

@@ -8,7 +8,7 @@ import { slotsOf } from "../model/layout.js";
 import { openWeights, parameterCount, type StoredWeights, withTokenizer } from "../model/model.js";
 import { Runtime } from "../runtime/runtime.js";
 import { runtimeSettings } from "../runtime/runtime-settings.js";
-import { DRIFT_WAYS, type DriftWay, groupDrift } from "../stats/drift-groups.js";
+import { DRIFT_WAYS, type DriftWay, groupDrift, orderVaries } from "../stats/drift-groups.js";
 import { range } from "../support/lists.js";
 import { type Reporter, recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
@@ -66,14 +66,11 @@ export async function drift(given: DriftSettings, options: CallOptions = {}): Pr
     return { attention, ffn };
   };
   const ways = Object.fromEntries(DRIFT_WAYS.map((way) => [way, byComponent(way)])) as DriftResult["ways"];
-  const signs = Object.values(ways).map(({ attention, ffn }) =>
-    attention === null || ffn === null ? 0 : Math.sign(attention - ffn),
-  );
   return {
     tensors: record.tensors,
     ...ways.weighted,
     ways,
-    orderDependsOnWay: signs.includes(1) && signs.includes(-1),
+    orderDependsOnWay: orderVaries(Object.values(ways).map(({ attention, ffn }) => [attention, ffn])),
     layers: range(model.architecture.layers.length).map((layer) => ({ layer, ...byComponent("weighted", layer) })),
     embeddings: slots.some((slot) => slot.component === "embeddings") ? record.embeddings : null,
     roundingDrift: record.roundingDrift,

@@ -96,12 +96,17 @@ export async function measureShard(given: Study & { shard: string }, options: St
   return run.workbench.counts;
 }
 
+/** Stands in for `out` in a check, which needs none. */
+export function unusedFolder(): string {
+  return join(tmpdir(), randomUUID());
+}
+
 /** Reads the data and the models' headers, and writes nothing. Throws an `InputError` that lists every problem. */
 export async function check(
   given: Omit<Study, "out"> & { out?: string },
   { reporter = silentReporter }: { reporter?: Reporter } = {},
 ): Promise<CheckResult & { notices: string[] }> {
-  const out = given.out ?? join(tmpdir(), randomUUID());
+  const out = given.out ?? unusedFolder();
   const run = await StudyRun.open(parseUserSettings(studySchema, { ...given, out }, "check"), reporter);
   return { ...run.found, notices: run.notices };
 }

@@ -1,14 +1,11 @@
 // Multiple choice, tokenized and scored as lm-evaluation-harness does it.
+import { SPACES } from "../data/python-operations.js";
 import type { ChoiceTask } from "../data/task.js";
 import type { Model } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { defineMeasurement, type Measurement } from "./measurement.js";
 import type { ChoiceRecord } from "./records.js";
 import { prepareScoring, type Request, startToken } from "./scoring.js";
-
-/** What Python's `rstrip` removes. */
-// biome-ignore lint/suspicious/noControlCharactersInRegex: Python counts these separators as white space
-const WHITE_SPACE = /[\p{White_Space}\u001c-\u001f]/u;
 
 interface EncodedItem {
   requests: Request[];
@@ -19,7 +16,7 @@ interface EncodedItem {
 async function encodeItem(model: Model, task: ChoiceTask, item: ChoiceTask["items"][number]): Promise<EncodedItem> {
   const { tokenizer, architecture } = model;
   let join = item.context.length;
-  while (join > 0 && WHITE_SPACE.test(item.context[join - 1])) join--;
+  while (join > 0 && SPACES.includes(item.context[join - 1])) join--;
   const wholes = item.continuations.map((continuation) => item.context + continuation);
   const [context, ...joints] = await tokenizer.encode([item.context.slice(0, join), ...wholes], "prompt");
   const encoded: EncodedItem = { requests: [], truncated: false, spanning: false };

@@ -1,17 +1,8 @@
-import { streamCorpus } from "../data/corpus.js";
-import type { Reporter } from "../support/reporter.js";
-
-export function readDocuments(
-  source: string,
-  { maxBytes, reporter }: { maxBytes: number; reporter?: Reporter },
-): Promise<string[]> {
-  return firstDocuments(streamCorpus(source, { reporter }), maxBytes);
-}
-
-/** The first documents, until they hold `maxBytes` of UTF-8. The one that crosses the limit is cut there. */
+/** The first documents, until they hold `maxBytes` of UTF-8. The one that crosses the limit is cut there, by default. */
 export async function firstDocuments(
   batches: AsyncIterable<string[]> | Iterable<string[]>,
   maxBytes: number,
+  { cutsLast = true }: { cutsLast?: boolean } = {},
 ): Promise<string[]> {
   const documents: string[] = [];
   let room = maxBytes;
@@ -19,6 +10,7 @@ export async function firstDocuments(
     for (const document of batch) {
       const bytes = Buffer.byteLength(document);
       if (bytes >= room) {
+        if (!cutsLast) return [...documents, document];
         const { read } = new TextEncoder().encodeInto(document, new Uint8Array(room));
         return read > 0 ? [...documents, document.slice(0, read)] : documents;
       }

@@ -17,6 +17,8 @@ import type { DriftRecord, MatrixDrift, Neuron } from "./records.js";
 /** Reading and comparing one parameter takes about as long as this many operations of a matrix product. */
 export const FLOPS_PER_PARAMETER = 500;
 
+const FRACTION_BITS = { F32: 23, F16: 10, BF16: 7 };
+
 /** Consecutive rows of the base that pair with consecutive rows of the model. */
 interface RowRun {
   baseRow: number;
@@ -99,7 +101,7 @@ export async function measureDrift(
       count: count * width,
     }));
     const { dtype } = changed;
-    const rounds = isMatrix && dtype !== "F32" && dtype !== original.dtype;
+    const rounds = isMatrix && FRACTION_BITS[dtype] < FRACTION_BITS[original.dtype];
     const sums = await comparer.compare(original, changed, stretches, rounds ? { dtype, sums: rounding } : undefined);
     progress.advance(FLOPS_PER_PARAMETER * sums.count);
     if (Number.isFinite(sums.squares)) return sums;

@@ -4,8 +4,7 @@ import { sum } from "../support/lists.js";
 import { defineMeasurement, type Measurement } from "./measurement.js";
 import type { LossRecord } from "./records.js";
 import { prepareScoring, type Request, startToken } from "./scoring.js";
-
-const DEFAULT_WINDOW = 2048;
+import { DEFAULT_WINDOW } from "./windows.js";
 
 /**
  * A document longer than the window is scored in pieces, as lm-evaluation-harness does it: every token once, and the

@@ -53,6 +53,16 @@ export function requireMemory(label: string, { leastBytes }: Cost, runtime: Runt
   );
 }
 
+/** Also refuses data that the model cannot take. */
+export async function checkScoringMemory(
+  measurements: Iterable<Measurement<unknown>>,
+  model: Model,
+  runtime: Runtime,
+): Promise<void> {
+  for (const { label, prepare } of measurements)
+    requireMemory(label, (await prepare(model)).cost([model], runtime.memory), runtime);
+}
+
 export interface MeasureOptions {
   runtime: Runtime;
   reporter?: Reporter;

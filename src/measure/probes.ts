@@ -145,5 +145,8 @@ export function topTokensMeasurement(windowsOf: WindowsOf, neurons: readonly Neu
 /** A special token, or a part of a character, is shown as the vocabulary spells it. */
 async function readable({ tokenizer }: Model, id: number): Promise<string> {
   const text = await tokenizer.decode([id]);
-  return text === "" || text.includes("\uFFFD") ? tokenizer.token(id) : text;
+  const token = tokenizer.token(id);
+  if (text === "" || text.includes("\uFFFD")) return token;
+  // SentencePiece's decoder takes the space off the start of a text.
+  return token.startsWith("▁") && !text.startsWith(" ") ? ` ${text}` : text;
 }

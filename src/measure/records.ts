@@ -3,7 +3,7 @@
 /** [layer][sentence]: 1 where the translation was found, else 0; 0.5 where one direction of two found it. */
 export type Hits = (number[] | Float32Array)[];
 
-/** Other ways to score the same forward pass, each one change away from the paper's way. */
+/** Other ways to score the same forward pass, each one change away from the settings. */
 export type RetrievalView = "cosine" | "centred" | "backward" | "mexa" | "last-token" | "position-weighted";
 
 export interface RetrievalRecord {

@@ -68,7 +68,7 @@ export function retrievalMeasurement(
 ): Measurement<RetrievalRecord> {
   const waysOf = (views: readonly RetrievalView[]): RetrievalSettings[] => [
     settings,
-    ...views.map((view) => ({ ...PAPER_RETRIEVAL, ...VIEWS[view] })),
+    ...views.map((view) => ({ ...settings, ...VIEWS[view] })),
   ];
   const poolingsOf = (views: readonly RetrievalView[]): Set<Pooling> =>
     new Set(waysOf(views).map((way) => way.pooling));

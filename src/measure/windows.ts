@@ -6,7 +6,7 @@ import { range } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 import { oncePerKind } from "./measurement.js";
 
-const DEFAULT_WINDOW = 2048;
+export const DEFAULT_WINDOW = 2048;
 const DEFAULT_TOKENS = 100_000;
 
 /** Few enough that little text is tokenized past the budget. */

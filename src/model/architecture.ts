@@ -102,6 +102,8 @@ function layerRope(config: Config, headSize: number, sliding: boolean, file: str
   const ofType = config.rope_parameters?.[sliding ? "sliding_attention" : "full_attention"];
   const scaling = local ? null : config.rope_scaling;
   const given = isRecord(ofType) ? { ...ofType, ...scaling } : (scaling ?? config.rope_parameters ?? {});
+  // As in transformers, this key wins where it stands outside the rotary settings.
+  const original = config.original_max_position_embeddings;
   const ropeType = given.rope_type ?? given.type ?? "default";
   const settings = parseSettings(
     ropeSettings,
@@ -109,6 +111,7 @@ function layerRope(config: Config, headSize: number, sliding: boolean, file: str
       rope_theta: local ?? config.rope_theta,
       original_max_position_embeddings: config.max_position_embeddings,
       ...given,
+      ...(original && !isRecord(ofType) && { original_max_position_embeddings: original }),
       // Phi-3 once called its own scaling "yarn".
       rope_type: ropeType === "yarn" && "long_factor" in given ? "longrope" : ropeType,
     },

@@ -106,11 +106,13 @@ export async function bestTokens(model: Model, normed: Float32Array, runner: Lay
   return tokens;
 }
 
+export class NotFiniteError extends InputError {}
+
 /** A NaN would lose every comparison and pass for a poor score, so it must stop the measurement. */
 export function requireFinite<Values extends Float32Array | Float64Array>(model: Model, values: Values): Values {
   for (let index = 0; index < values.length; index++) {
     if (Number.isFinite(values[index])) continue;
-    throw new InputError(
+    throw new NotFiniteError(
       `${model.name} gives values that are not finite. If you chose --precision float16, use float32. Otherwise its ` +
         "training has probably diverged: use another checkpoint, or leave this one out of a study with --skip.",
     );

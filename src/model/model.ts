@@ -41,7 +41,7 @@ export interface OpenOptions {
   reporter?: Reporter;
 }
 
-/** Reads headers only. `source` is a folder, or a Hub name with an optional `@revision`. */
+/** Reads headers, and a head that is stored although tied. `source` is a folder, or a Hub name with an optional `@revision`. */
 export async function openModel(source: string, options: OpenOptions = {}): Promise<StoredModel> {
   return withTokenizer(await openWeights(source, options), options);
 }
@@ -61,7 +61,7 @@ export async function openWeights(
 export async function withTokenizer(weights: StoredWeights, options: OpenOptions): Promise<StoredModel> {
   const { checkpoint, config, architecture } = weights;
   const { base, addBos, reporter } = options;
-  const tokenizer = await loadTokenizer(checkpoint.adapter?.directory ?? checkpoint.directory, {
+  const tokenizer = await loadTokenizer(checkpoint.directory, {
     fallback: base?.tokenizer ?? (await adapterBaseTokenizer(checkpoint, addBos)),
     embeddingRows: architecture.vocabularySize,
     config,

@@ -119,7 +119,6 @@ function productOverRows(graph: Graph, left: Value, right: Value, [height, width
 
 /** Each covers its operator as this project uses it: Gemm has no `transA`, and MatMul does not broadcast. */
 export const RULES: Readonly<Record<string, Rule | undefined>> = {
-  Identity: elementwise((_graph, gradient) => gradient),
   Relu: elementwise((graph, gradient, _input, output) => graph.multiply(gradient, graph.apply("Sign", [output]))),
   Sigmoid: elementwise((graph, gradient, _input, output) =>
     graph.multiply(graph.multiply(gradient, output), subtract(graph, graph.scalar(1), output)),

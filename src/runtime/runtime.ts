@@ -1,4 +1,5 @@
 // The one door to ONNX Runtime. Sessions are opened once and kept, because opening and releasing many leaks memory.
+// Only those that hold weights on a device are released.
 import { availableParallelism, totalmem } from "node:os";
 import type { InferenceSession } from "onnxruntime-node";
 import { InputError, messageOf } from "../support/errors.js";
@@ -23,7 +24,7 @@ export interface RuntimeOptions {
 
 /** A `Uint8Array` holds booleans. */
 export interface Feed {
-  values: Float32Array | Int32Array | BigInt64Array | Uint16Array | Uint8Array;
+  values: Float32Array | Int32Array | Uint16Array | Uint8Array;
   shape: readonly number[];
 }
 

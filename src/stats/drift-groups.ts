@@ -35,3 +35,9 @@ function layerDrift(rows: readonly DriftRow[], way: DriftWay): number {
     }
   }
 }
+
+/** Whether the first of each pair leads in some and trails in others, by more than rounding. */
+export function orderVaries(pairs: readonly [number | null, number | null][]): boolean {
+  const ratios = pairs.map(([first, second]) => (first ?? Number.NaN) / (second ?? Number.NaN));
+  return ratios.some((ratio) => ratio > 1 + 1e-9) && ratios.some((ratio) => ratio < 1 - 1e-9);
+}

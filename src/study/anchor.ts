@@ -20,7 +20,7 @@ export interface Anchor {
 export interface FoundAnchor extends Anchor {
   roles: HubSplit;
   testSentences: number[] | null;
-  findings: Pick<NeuronFindings, "neurons" | "tokens" | "unitsPerLayer" | "halves">;
+  findings: Pick<NeuronFindings, "neurons" | "tokens" | "halves">;
 }
 
 export function anchorRequests(study: OpenStudy): Request[] {
@@ -51,7 +51,6 @@ export async function readAnchor(study: OpenStudy, workbench: Workbench): Promis
     findings: {
       neurons: byName((index) => inModelOrder(found[index])),
       tokens: byName((index) => tokenCount(records[index])),
-      unitsPerLayer: model.architecture.ffnSize,
       halves: first && second ? byName((index) => overlapOf(first[index], second[index])) : null,
     },
   };

@@ -30,7 +30,6 @@ export async function gatherMeasurements(
     settings: recordedSettings(settings),
     controls: settings.controls,
     margin: settings.margin,
-    seed: settings.seed,
     family: model.architecture.modelType,
     layerCount: model.architecture.layers.length,
     parameters: parameterCountsOf(model),
@@ -68,7 +67,7 @@ export async function describeLanguages(study: OpenStudy, model: Model): Promise
   return described;
 }
 
-export function parameterCountsOf(model: Model): ParameterCounts {
+function parameterCountsOf(model: Model): ParameterCounts {
   const layer = layerSlots(model.architecture, 0);
   return {
     total: parameterCount(model),

@@ -77,7 +77,6 @@ export interface NeuronFindings {
   /** Found at the final checkpoint, by language. */
   neurons: Record<string, Neuron[]>;
   tokens: Record<string, number>;
-  unitsPerLayer: number;
   /** Neurons found on each half of the text alone, and in both; null where there was only one window. */
   halves: Record<string, { first: number; second: number; shared: number }> | null;
   /** The target language's neurons, most specific first. */
@@ -114,7 +113,6 @@ export interface StudyMeasurements {
   controls: "basic" | "full";
   /** The largest loss, as a fraction of the checkpoint's own score, that still counts as "preserved". */
   margin: number;
-  seed: number;
   family: string;
   layerCount: number;
   parameters: ParameterCounts;

@@ -9,7 +9,7 @@ const layers = z.array(z.int().nonnegative());
 const resultsSchema = z.object({ hub: z.object({ hub: layers, interface: layers, hubFound: z.boolean() }) });
 
 /** The hub and interface layers that a finished study found. */
-export async function readLayerRoles(directory: string, reporter?: Reporter): Promise<LayerRoles> {
+export async function readLayerRoles(directory: string, reporter: Reporter): Promise<LayerRoles> {
   const file = join(directory, "results.json");
   const parsed = resultsSchema.safeParse((await kindOfPath(file)) === "file" && (await readJsonObject(file, 2 ** 29)));
   if (!parsed.success) {
@@ -17,7 +17,7 @@ export async function readLayerRoles(directory: string, reporter?: Reporter): Pr
   }
   const { hubFound, ...roles } = parsed.data.hub;
   if (!hubFound) {
-    reporter?.notice(`The study in ${directory} found no hub, so its split into @hub and @interface may be noise.`);
+    reporter.notice(`The study in ${directory} found no hub, so its split into @hub and @interface may be noise.`);
   }
   return roles;
 }

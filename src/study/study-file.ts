@@ -1,20 +1,26 @@
 import { dirname } from "node:path";
 import { isFloresCode } from "../data/named-source.js";
 import { DATA_BY_NAME, HUB_MODEL, locate, mapStrings, withoutUndefined } from "../data/relative-sources.js";
+import { TASK_KINDS } from "../data/task.js";
 import { readYamlFile } from "../data/yaml-file.js";
 import { isRecord } from "../support/files.js";
 import { parseUserSettings } from "../support/settings.js";
 import { type Study, studySchema } from "./settings.js";
 
-const BUILT_IN_TASK = /^(sib200|belebele|irishqa|choices):(.*)$/s;
+const BUILT_IN_TASK = new RegExp(`^(${TASK_KINDS.join("|")}):(.*)$`, "s");
 
 /** The keys that hold paths, and the names that each may hold in place of one. */
 type PathKeys = Record<string, RegExp | undefined>;
 
 /** Paths in the file are relative to it. `overrides`, such as flags, replace its keys and are taken as they are. */
-export async function readStudyFile(file: string, overrides: Partial<Study> = {}): Promise<Study> {
+export function readStudyFile(file: string, overrides: Partial<Study> = {}): Promise<Study> {
+  return readStudyOver({}, file, overrides);
+}
+
+/** `defaults` hold where neither the file nor `overrides` has the key. */
+export async function readStudyOver(defaults: Partial<Study>, file: string, overrides: Partial<Study>): Promise<Study> {
   const values = await readLocatedSettings(file, { base: HUB_MODEL, checkpoints: HUB_MODEL, text: DATA_BY_NAME });
-  return parseUserSettings(studySchema, { ...values, ...withoutUndefined(overrides) }, file);
+  return parseUserSettings(studySchema, { ...defaults, ...values, ...withoutUndefined(overrides) }, file);
 }
 
 /** Resolves the paths in `parallel`, `tasks`, `out` and `pathKeys`, and checks nothing. */

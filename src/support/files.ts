@@ -4,6 +4,9 @@ import { homedir } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
 import { codeOf, InputError, messageOf } from "./errors.js";
 
+/** How the small file starts that Git leaves in place of a large one that it has not fetched. */
+export const LFS_POINTER = "version https://git-lfs";
+
 /** A hidden name beside `path` that no other process, on any machine, will choose. */
 export function temporaryNameFor(path: string): string {
   return join(dirname(path), `.${basename(path)}.${randomBytes(6).toString("hex")}.partial`);
@@ -52,7 +55,7 @@ export async function readJsonObject(path: string, maxBytes = 64 * 2 ** 20): Pro
   const { size } = await stat(path);
   if (size > maxBytes) throw new InputError(`${path} has ${size} bytes; the limit for this file is ${maxBytes}.`);
   const text = (await readFile(path, "utf8")).replace(/^\uFEFF/, "");
-  if (text.startsWith("version https://git-lfs")) {
+  if (text.startsWith(LFS_POINTER)) {
     throw new InputError(`${path} is a Git LFS pointer, not the file itself. Run "git lfs pull" in its folder.`);
   }
   let value: unknown;

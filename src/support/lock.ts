@@ -1,5 +1,5 @@
 // One run to a folder, across machines that share it. Each run leaves a file of its own and then looks for others', so
-// of two that start together at least one sees the other, and no lock is ever taken from under a live run.
+// of two that start together at least one sees the other, and only a run that has fallen silent loses its lock.
 import { randomBytes } from "node:crypto";
 import { rmSync } from "node:fs";
 import { readdir, readFile, readlink, rm, stat, utimes, writeFile } from "node:fs/promises";

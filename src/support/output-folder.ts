@@ -7,8 +7,8 @@ import { kindOfPath, readJsonObject, temporaryNameFor, writeAtomically } from ".
 
 const MARKER = ".cptscope.json";
 
-/** What file browsers leave behind, and what a run of ours is still writing. */
-const IGNORABLE = /^(\.DS_Store|Thumbs\.db|desktop\.ini|\.\.cptscope\.json\..*\.partial)$/;
+/** What file browsers and file systems leave behind, and what a run of ours is still writing. */
+const IGNORABLE = /^(\.DS_Store|Thumbs\.db|desktop\.ini|lost\+found|\.\.cptscope\.json\..*\.partial)$/;
 
 async function entriesOf(directory: string): Promise<string[]> {
   const kind = await kindOfPath(directory);

@@ -11,12 +11,11 @@ import type { Model } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { kindOfPath, readJsonObject } from "../support/files.js";
 import type { Reporter } from "../support/reporter.js";
+import { paddingRowOf } from "./padding.js";
 import { randomFor } from "./seeded.js";
 
 /** Each run of this many values has a generator of its own. */
 const BLOCK_ELEMENTS = 2 ** 16;
-/** Where a config names no `pad_token_id`. */
-const DEFAULT_PADDING_IDS: Record<string, number> = { gemma2: 0, gemma3_text: 0, olmo2: 1, phi3: 32_000 };
 
 interface Scratch {
   config: string;
@@ -40,8 +39,7 @@ export async function initialModel(scratch: Scratch, reporter: Reporter): Promis
     embeddingRows: architecture.vocabularySize,
     reporter,
   });
-  const paddingId =
-    config.pad_token_id === undefined ? DEFAULT_PADDING_IDS[architecture.modelType] : config.pad_token_id;
+  const paddingId = paddingRowOf({ architecture, config });
   const tensors = slotsOf(architecture)
     .filter((slot) => !(tied && slot.component === "head"))
     .map(

@@ -1,7 +1,9 @@
 import { join } from "node:path";
-import { readSafetensors, writeSafetensors } from "../checkpoint/write.js";
+import { readSafetensors } from "../checkpoint/safetensors.js";
+import { writeSafetensors } from "../checkpoint/write.js";
 import type { Model } from "../model/model.js";
 import type { Runtime } from "../runtime/runtime.js";
+import { peakResidentBytes } from "../support/memory.js";
 import type { Reporter } from "../support/reporter.js";
 import { Trainer, type TrainingPlan } from "./engine/trainer.js";
 import type { Executor, Resumption } from "./executor.js";
@@ -44,7 +46,7 @@ export async function startLocalExecutor(
       await writeSafetensors(join(folder, OPTIMIZER_FILE), trainer.optimizerState());
       return { memory, plan: trainer.plan };
     },
-    peakMemory: () => process.resourceUsage().maxRSS * 1024,
+    peakMemory: peakResidentBytes,
     close: async () => {},
   };
 }

@@ -1,7 +1,8 @@
 // The training loop, the same for every executor.
 import { CHUNK_ELEMENTS } from "../checkpoint/tensor-bytes.js";
-import { bitsPerByte, lossMeasurement } from "../measure/loss.js";
+import { bitsPerByte } from "../measure/loss.js";
 import { measureOne } from "../measure/measurement.js";
+import { NotFiniteError } from "../model/head.js";
 import { type Model, tensorOf } from "../model/model.js";
 import type { Runtime } from "../runtime/runtime.js";
 import { InputError } from "../support/errors.js";
@@ -9,6 +10,7 @@ import { product } from "../support/lists.js";
 import type { Lock } from "../support/lock.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import type { Executor } from "./executor.js";
+import { heldOutLosses } from "./held-out-loss.js";
 import type { RunPlan } from "./plan.js";
 import { listCheckpoints, saveCheckpoint } from "./run/checkpoints.js";
 import type { RunLog } from "./run/log.js";
@@ -75,15 +77,13 @@ async function scoreHeldOut({ plan, log, runtime, reporter }: Run, model: Model)
   // Past step 0, a bar of its own would break into that of the training.
   const quiet = step === 0 ? reporter : { ...silentReporter, notice: (text: string): void => reporter.notice(text) };
   const figures: [string, number][] = [];
-  for (const [language, documents] of plan.heldOut) {
-    const bits = bitsPerByte(
-      await measureOne(lossMeasurement(documents, { label: `held-out loss (${language})` }), model, {
-        runtime,
-        reporter: quiet,
-      }),
-    );
-    if (!Number.isFinite(bits)) throw await divergence(plan, `At step ${step} the held-out loss is ${bits}`);
-    figures.push([language, bits]);
+  for (const [language, measurement] of heldOutLosses(plan)) {
+    try {
+      figures.push([language, bitsPerByte(await measureOne(measurement, model, { runtime, reporter: quiet }))]);
+    } catch (error) {
+      if (!(error instanceof NotFiniteError)) throw error;
+      throw await divergence(plan, `At step ${step} the held-out loss is not finite`);
+    }
   }
   log.heldOut.push({ step, bitsPerByte: Object.fromEntries(figures) });
 }

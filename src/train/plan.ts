@@ -1,12 +1,13 @@
 // Checks a recipe against its model and its text, and settles everything that it left open. Writes nothing.
 import { checkCorpus, corpusDigest } from "../data/corpus.js";
-import { embeddingsName } from "../model/layout.js";
 import { isTied, type Model, openModel } from "../model/model.js";
 import { select } from "../model/selector.js";
+import { Runtime } from "../runtime/runtime.js";
 import { readLayerRoles } from "../study/roles.js";
 import { InputError } from "../support/errors.js";
 import { sum } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
+import { heldName } from "./engine/parameters.js";
 import { initialModel } from "./initial-model.js";
 import { MAX_STEPS, type Settings } from "./recipe.js";
 import { chooseHeldOut } from "./text/held-out.js";
@@ -69,11 +70,16 @@ export async function planRun(settings: Settings, reporter: Reporter): Promise<R
   return { settings, start, trained, eosId, window, steps, saveEvery, languages, mixture, heldOut: documents };
 }
 
+/** Under torchrun the device is the workers', and this process only scores. */
+export function runtimeOf(settings: Settings): Runtime {
+  return new Runtime(settings.executor === "torchrun" ? { ...settings, device: "cpu" } : settings);
+}
+
 async function trainedTensors(model: Model, { only, study }: Settings, reporter: Reporter): Promise<string[]> {
   if (only === undefined) return [...model.tensors.keys()];
   const slots = select(model.architecture, only, study ? await readLayerRoles(study, reporter) : undefined);
   if (slots.length === 0) throw new InputError("--only names no tensors. Leave it out to train them all.");
-  const names = new Set(slots.map(({ name }) => (model.tensors.has(name) ? name : embeddingsName(model.architecture))));
+  const names = new Set(slots.map(({ name }) => heldName(model, name)));
   const ends = ["embeddings", "head"].filter((end) => slots.some((slot) => slot.component === end));
   if (ends.length === 1 && isTied(model)) {
     reporter.notice("This model's embeddings and head are one tensor, so training one trains both.");

@@ -1,14 +1,16 @@
 import { isDeepStrictEqual } from "node:util";
-import { Runtime } from "../runtime/runtime.js";
+import { checkScoringMemory } from "../measure/measurement.js";
+import type { Runtime } from "../runtime/runtime.js";
 import { codeOf, InputError, messageOf } from "../support/errors.js";
 import { cacheFolder } from "../support/files.js";
 import { type Lock, lockFolder } from "../support/lock.js";
 import { checkOutputFolder, claimOutputFolder } from "../support/output-folder.js";
 import { type Reporter, recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
+import { heldOutLosses } from "./held-out-loss.js";
 import { startLocalExecutor } from "./local-executor.js";
 import { runSteps } from "./loop.js";
-import { planRun, type RunPlan } from "./plan.js";
+import { planRun, type RunPlan, runtimeOf } from "./plan.js";
 import { type Recipe, recipeSchema } from "./recipe.js";
 import { type Outcome, resultOf, type TrainingResult } from "./result.js";
 import {
@@ -44,8 +46,7 @@ export async function train(recipe: Recipe, options: { reporter?: Reporter } = {
   try {
     await checkOutputFolder(settings.out, "train");
     const cluster = settings.executor === "torchrun" ? await findCluster(settings) : undefined;
-    // Under torchrun the device is the workers'; this process only scores the held-out text.
-    const runtime = new Runtime(cluster ? { ...settings, device: "cpu" } : settings);
+    const runtime = runtimeOf(settings);
     const plan = await planRun(settings, reporter);
     const context = { plan, identity: await identityOf(plan), cluster, runtime, reporter };
     const outcome = cluster && cluster.nodeRank > 0 ? await follow(context, cluster) : await lead(context);
@@ -107,6 +108,7 @@ async function trainToTheEnd(context: Context, lock: Lock): Promise<Outcome> {
   const { model = start, resumption } = newest ? await openForResuming(newest, start, plan.trained) : {};
   await removeOlderOptimizerStates(out);
   await checkDiskSpace(plan, resumedFrom, reporter);
+  await checkScoringMemory(heldOutLosses(plan).values(), model, context.runtime);
   if (newest) reporter.notice(`Resuming from ${newest.directory}.`);
 
   // Before tokenizing, which can take hours, so that a lack of memory shows at once.

@@ -114,7 +114,6 @@ export function syntheticMeasurements(overrides = {}): StudyMeasurements {
     settings: { base: "models/base", checkpoints: ["run"], text: { gle: "gle.txt", eng: "eng.txt" }, out: "study" },
     controls: options.controls,
     margin: options.margin,
-    seed: options.seed,
     family: "llama",
     layerCount,
     parameters: {
@@ -288,7 +287,6 @@ function neuronFindings(options, neurons, simulate, random) {
   return {
     neurons: { gle: neurons, eng: [[0, 3]] },
     tokens: { gle: 15360, eng: 15360 },
-    unitsPerLayer: 256,
     halves: { gle: half, eng: { first: 1, second: 1, shared: 0 } },
     topTokens: neurons.slice(0, 5).map((neuron) => ({
       neuron,

@@ -4,7 +4,8 @@ import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { loraTensor } from "../../src/checkpoint/lora-tensor.js";
 import { openCheckpoint } from "../../src/checkpoint/open.js";
-import { readSafetensors, writeSafetensors } from "../../src/checkpoint/write.js";
+import { readSafetensors } from "../../src/checkpoint/safetensors.js";
+import { writeSafetensors } from "../../src/checkpoint/write.js";
 import { recordNotices } from "../../src/support/reporter.js";
 import { copyOfLayout, editJson, expectRefusal, layout, randomTensor, valuesOf } from "./layouts.js";
 
@@ -160,4 +161,13 @@ describe("refuses", () => {
     cpSync(layout("llama"), folder, { recursive: true });
     await expectRefusal(openCheckpoint(folder), /both a whole model.*already merged/);
   });
+});
+
+it("leaves the embeddings alone where a tied base stores them under the head's name", async () => {
+  const tied = await openCheckpoint(layout("tied"));
+  const renamed = [...tied.tensors].map(([name, tensor]) => [name.replace("embed_tokens", "lm_head"), tensor]);
+  await expectMergedAsByPeft(
+    await openAdapter("tied-head", { base: { ...tied, tensors: new Map(renamed) } }),
+    "tied-head",
+  );
 });

@@ -1,6 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { landingBytes, narrowInPlace, roundTo, widenInPlace } from "../../src/checkpoint/dtypes.js";
-import { readSafetensors } from "../../src/checkpoint/write.js";
+import { readSafetensors } from "../../src/checkpoint/safetensors.js";
 import { layout, sameBytes, valuesOf } from "./layouts.js";
 
 describe.each(["F16", "BF16"])("%s", (dtype) => {

@@ -2,7 +2,7 @@ import { cpSync, mkdirSync, readdirSync, readFileSync, rmSync, symlinkSync } fro
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { openCheckpoint } from "../../src/checkpoint/open.js";
-import { readSafetensors } from "../../src/checkpoint/write.js";
+import { readSafetensors } from "../../src/checkpoint/safetensors.js";
 import { recordNotices } from "../../src/support/reporter.js";
 import { scratchFolder } from "../scratch.js";
 import {

@@ -2,16 +2,20 @@ import { mkdirSync, rmSync, symlinkSync, truncateSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it, vi } from "vitest";
 import { listSeries } from "../../src/checkpoint/series.js";
+import { InputError } from "../../src/support/errors.js";
 import { recordNotices } from "../../src/support/reporter.js";
 import { scratchFolder } from "../scratch.js";
 import { copyOfLayout, expectRefusal, layout, writeFile } from "./layouts.js";
 
-const REVISIONS = ["main", "step1000", "step900", "step0"];
+const REVISIONS = ["main", "step1000", "step900", "step0", "stepX"];
 
 vi.mock("../../src/hub/models.js", () => ({
   listRevisions: async () => REVISIONS,
-  resolveModelFolder: async (source) =>
-    layout(["llama", "tied", "gpt2", "sharded"][REVISIONS.indexOf(source.split("@")[1])]),
+  resolveModelFolder: async (source) => {
+    const name = ["llama", "tied", "gpt2", "sharded"][REVISIONS.indexOf(source.split("@")[1])];
+    if (!name) throw new InputError(`${source} lacks the weights.`);
+    return layout(name);
+  },
 }));
 
 /** From each checkpoint's path to its trainer state, or null for none. */
@@ -75,6 +79,7 @@ describe("a Trainer's output folder", () => {
   it.each([
     ["the last step", { global_step: 20 }, {}, [10, 20], /final copy of checkpoint-20/],
     ["a later step", { global_step: 25 }, {}, [10, 20, 25], undefined],
+    ["a later step, perhaps the best", { global_step: 25, best_model_checkpoint: "x" }, {}, [10, 20], /any step/],
     ["no step", null, { max_steps: 20 }, [10, 20], /left out/],
     ["no step, in a longer run", null, { max_steps: 25 }, [10, 20, 25], /taken as step 25/],
     [
@@ -151,6 +156,12 @@ describe("the Hub", () => {
     await expectRefusal(listSeries(["org/tiny@ste.*"]), /No revision of org\/tiny matches ste\.\*.*step900/);
   });
 
+  it("lists a revision without weights as unfinished", async () => {
+    const { checkpoints, unfinished } = await listed("org/tiny@step*");
+    expect(checkpoints).toHaveLength(3);
+    expect(unfinished).toEqual([{ name: "org/tiny@stepX", reason: "org/tiny@stepX lacks the weights." }]);
+  });
+
   it("names the snapshots of its cache by their refs", async () => {
     const commits = { step1000: "a", step900: "b", main: "a" };
     const snapshots = ["a", "b", "1"].map((digit) => [`models--org--tiny/snapshots/${digit.repeat(40)}`, null]);
@@ -163,4 +174,9 @@ describe("the Hub", () => {
       });
     }
   });
+});
+
+it("tells of a source that adds no checkpoint", async () => {
+  const { notices } = await listed(run({ "checkpoint-1": null }), run({ "deeper/checkpoint-2": null }));
+  expect(notices).toEqual([expect.stringContaining("holds no checkpoint")]);
 });

@@ -1,5 +1,5 @@
 // The command line and the JSON keys that other people's scripts rely on.
-import { existsSync, readFileSync, rmSync } from "node:fs";
+import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { BASE, data, FAMILIES, FINAL, PARALLEL, RUN, readJson, reference, TEXT } from "../fixtures.js";
@@ -122,4 +122,10 @@ test("every command's help has an example", async () => {
   expect(commands).toHaveLength(12);
   for (const name of commands)
     expect(await text(name, "--help")).toMatch(new RegExp(`Examples?:\\n  cptscope ${name}`));
+});
+
+test("check takes a study file that names no out", async () => {
+  const file = join(scratchFolder(), "study.yaml");
+  writeFileSync(file, JSON.stringify({ base: BASE, checkpoints: RUN, parallel: PARALLEL, threads: 1 }));
+  expect(await json("check", file)).toMatchObject({ pairs: 40 });
 });

@@ -171,3 +171,10 @@ describe("sources by name, from a Hub on loopback", () => {
     expect(() => paperInputs("eng_Latn", "eng_Latn")).toThrow(/Both languages/);
   });
 });
+
+test("a JSON array may be one line, longer than any line of text", async () => {
+  const file = fileOf("pages.json", JSON.stringify(range(20).map(() => ({ text: "a".repeat(2 ** 20) }))));
+  let count = 0;
+  for await (const batch of streamCorpus(file)) count += batch.length;
+  expect(count).toBe(20);
+});

@@ -125,3 +125,15 @@ test("the Declaration aligns by article and paragraph", async () => {
   await expectRefusal(readParallel(["udhr:eng", "udhr:irish"]), /Try udhr:gle/);
   await expectRefusal(readParallel(["udhr:eng"]), /one language/);
 });
+
+test("a blank cell in a table of one column keeps its place", async () => {
+  const column = (texts) => lines(["content", ...texts]);
+  const { sentences } = await read({
+    "en.csv": column(["", ...english, "One; two."]),
+    "ga.csv": column(["Dia duit.", irish[0], "", irish[2], "Aon; dó."]),
+  });
+  expect(sentences).toEqual([
+    [english[0], english[2], "One; two."],
+    [irish[0], irish[2], "Aon; dó."],
+  ]);
+});

@@ -100,6 +100,7 @@ test.each([
   ["book.csv", "PK\x03\x04...", /workbook/],
   ["pointer.parquet", "version https://git-lfs.github.com/spec/v1\n", /git lfs pull/],
   ["cut.csv.gz", gzipSync(csv).subarray(0, 30), /unfinished gzip/],
+  ["splits.json", JSON.stringify({ train: rows, test: rows }), /several lists of rows.*train.*test/],
   ["empty.csv", "\n", /is empty/],
   ["bare-comma.csv", "id,text\n1,a\n2,b, c\n3,d\n", /line 3, has 3 cells where line 1 has 2/],
   ["short.csv", "id,text\n1,a\nTotal\n", /line 3, has 1 cells/],

@@ -83,7 +83,10 @@ describe("an experiment with a search", () => {
     expect((await experiment(settings)).results).toEqual(results);
     const out = join(scratchFolder(), "moved");
     cpSync(settings.out, out, { recursive: true });
-    const more = await experiment({ ...settings, arms: { ...settings.arms, hub: "ffn@hub" }, study: STUDY, out });
+    const arms = { ...settings.arms, hub: "ffn@hub" };
+    const more = await experiment({ ...settings, arms, study: STUDY, out, threads: 2 });
+    expect(more.results.notices.join()).toMatch(/times and memory do not compare.*threads 1; .*threads 2/);
+    expect(more.results.findings.filter((finding) => finding.includes("of the time"))).toHaveLength(1);
     expect(more.results.arms.slice(0, 2)).toEqual(results.arms);
     const { hub } = readJson(STUDY, "results.json").hub;
     const { layers } = await drift({ base: BASE, model: join(out, more.results.arms[2].checkpoint) });
@@ -95,13 +98,14 @@ describe("an experiment with a search", () => {
     const changed = experiment({ ...settings, arms: { early: "ffn@0", late: "attention@5" } });
     await expect(changed).rejects.toThrow(/arms.late holds the checkpoints of another run: the choice of tensors/);
     expect(filesUnder(settings.out)).toEqual(before);
+    await expect(experiment({ ...settings, rates: [1e-5, 1e30] })).rejects.toThrow(/lr was 0.005.*remove its folder/);
   });
 });
 
-test("a best rate at an end of the search, and a lost cost, get notices", async () => {
+test("notices tell of a best rate at an end of the search, and of a lost cost", async () => {
   const settings = settingsWith({ arms: { full: "all" }, rates: [1e-6, 1e-3] });
   expect((await experiment(settings)).results.notices.join()).toMatch(/full did best at the highest rate tried, 0.001/);
-  rmSync(join(settings.out, "store"), { recursive: true });
+  rmSync(join(settings.out, "arms/full/arm.json"));
   const { results } = await experiment(settings);
   expect([results.arms[0].cost, results.searchSteps]).toEqual([null, 2]);
   expect(results.notices.join()).toMatch(/time and memory of full were lost/);
@@ -132,6 +136,8 @@ test.each([
   [{ rates: [1e-3, 1e-3] }, {}, /each rate once/],
   [{ searchSteps: 4 }, {}, /needs --rates/],
   [{ ratse: [1e-3, 1e-4] }, {}, /Did you mean "rates"/],
+  [{ memory: "100MB" }, {}, /Training base needs \d+ MB of memory/],
+  [{ rates: [1e-3, 1e-4], searchSteps: 2 }, { steps: 40, text: TEXT, mix: { eng: 1, gle: 19 } }, /--search-steps/],
   [{}, { only: "ffn" }, /recipe.yaml has "only"/],
 ])("bad input is refused, and nothing is written (%#)", async (changes, recipeChanges, message) => {
   const settings = settingsWith(changes, recipeChanges);

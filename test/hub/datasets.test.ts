@@ -1,8 +1,8 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { expect, test, vi } from "vitest";
 import { fetchBelebele, fetchFloresPlus, fetchSib200, moscarFiles, wikipediaFiles } from "../../src/hub/datasets.js";
-import { wikipediaCode } from "../../src/hub/language-codes.js";
-import { HubUnreachableError } from "../../src/hub/models.js";
+import { HubUnreachableError } from "../../src/hub/errors.js";
+import { hasUnusualScript, wikipediaCode } from "../../src/hub/language-codes.js";
 import { recordNotices } from "../../src/support/reporter.js";
 import { startHub } from "./server.js";
 
@@ -88,6 +88,8 @@ test("Wikipedia's newest dump comes shard by shard", async () => {
 test("FLORES codes become Wikipedia's", () => {
   const codes = ["eus_Latn", "zho_Hans", "cmn_Hans", "arb_Arab", "nob_Latn", "tgl_Latn", "als_Latn", "als", "ceb_Latn"];
   expect(codes.map(wikipediaCode)).toEqual(["eu", "zh", "zh", "ar", "no", "tl", "sq", "als", "ceb"]);
+  const scripts = ["hin_Latn", "hin_Deva", "kor_Hang", "jpn_Jpan", "eus_Latn", "eu"];
+  expect(scripts.filter(hasUnusualScript)).toEqual(["hin_Latn"]);
 });
 
 test.each(["", "data/"])('mOSCAR\'s shards are found under "%s", in numeric order', async (prefix) => {

@@ -2,7 +2,8 @@ import { existsSync, readdirSync, readFileSync, readlinkSync, rmSync, writeFileS
 import { join, posix, win32 } from "node:path";
 import fc from "fast-check";
 import { describe, expect, test, vi } from "vitest";
-import { HubUnreachableError, listRevisions, resolveModelFolder } from "../../src/hub/models.js";
+import { HubUnreachableError } from "../../src/hub/errors.js";
+import { listRevisions, resolveModelFolder } from "../../src/hub/models.js";
 import { staysInside } from "../../src/hub/repository.js";
 import { InputError } from "../../src/support/errors.js";
 import { recordNotices } from "../../src/support/reporter.js";

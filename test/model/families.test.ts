@@ -145,3 +145,11 @@ describe("a config is refused by name", () => {
     expect(wrapped.architecture).toEqual((await openModel(join(FAMILIES, "gemma3"))).architecture);
   });
 });
+
+test("a top-level original_max_position_embeddings wins, as in transformers", () => {
+  const config = readJson(FAMILIES, "llama3", "config.json");
+  const inside = { ...config.rope_parameters, original_max_position_embeddings: 32 };
+  const outside = architectureOf({ ...config, original_max_position_embeddings: 32 }, "outside");
+  expect(outside).toEqual(architectureOf({ ...config, rope_parameters: inside }, "inside"));
+  expect(outside).not.toEqual(architectureOf(config, "plain"));
+});

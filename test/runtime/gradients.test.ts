@@ -16,7 +16,7 @@ const plain =
 
 /** The operator, the shapes of its inputs as "2x3 3", and how it is applied. */
 const CASES = [
-  ...["Identity", "Relu", "Sigmoid", "Tanh", "Gelu", "Softmax"].map((name) => [name, "3x5", plain(name)]),
+  ...["Relu", "Sigmoid", "Tanh", "Gelu", "Softmax"].map((name) => [name, "3x5", plain(name)]),
   ["Gelu", "3x5", plain("Gelu", { approximate: "tanh" })],
   ["Add", "2x3x4 3x1", plain("Add")],
   ["Mul", "4 3x4", plain("Mul")],

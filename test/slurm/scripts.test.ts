@@ -76,6 +76,7 @@ it.each([
 it.each([
   [{}, { SLURM_MEM_PER_NODE: "8192", SLURM_CPUS_ON_NODE: "4" }, { device: "cpu", threads: 4, memory: 4 * GB }],
   [{ gpus: 1 }, { SLURM_MEM_PER_CPU: "1024", SLURM_CPUS_ON_NODE: "2" }, { device: "cuda", threads: 2, memory: GB }],
+  [{ precision: "float16", deviceMemory: "1GB" }, {}, { precision: "float16", deviceMemory: GB }],
   [{ memory: "2GB", threads: 1 }, { SLURM_CPUS_ON_NODE: "64" }, { device: "cpu", threads: 1, memory: GB }],
   [
     { memory: "8GB", threads: 8 },

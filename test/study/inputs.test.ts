@@ -301,3 +301,10 @@ test.each([
   expect(meanAbs).toBeCloseTo(changes.reduce((total, change) => total + change) / changes.length, 7);
   expect(relative).toBeCloseTo(Math.hypot(...changes) / Math.hypot(...before), 6);
 });
+
+test("centred retrieval keeps the study's other settings", async () => {
+  const way = { pooling: "last-token", score: "cosine" };
+  const { results } = await study(tinyStudy({ checkpoints: [FINAL], tasks: [], draws: 1, pairs: undefined, ...way }));
+  const { layers } = await retrieve({ model: FINAL, parallel: PARALLEL, centred: true, ...way });
+  expect(results.checkpoints[0].retrieval.views.centred).toEqual(layers.map(({ accuracy }) => accuracy));
+});

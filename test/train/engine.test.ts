@@ -44,7 +44,7 @@ async function expectReferenceGradients(family, selector, plan?) {
   const model = await open(family);
   const reference = readJson(FAMILIES, family, "reference.json");
   const expected = await readSafetensors(join(FAMILIES, family, "gradients.safetensors"));
-  const settings = { ...steps.settings, window: 40, batch: 2, beta1: 0, clip: null };
+  const settings = { ...steps.settings, window: 40, batch: 2, beta1: 0, clip: Infinity };
   const names = namesOf(model, selector);
   const trainer = await Trainer.create(model, names, settings, runtime, plan);
   const windows = reference.ids.map((ids) => Int32Array.from(ids));
@@ -157,12 +157,8 @@ describe("a trainer", () => {
     const refusals = [
       [() => create([]), /nothing to train/],
       [() => create(["h.9.ln_1.bias"]), /no tensor h\.9\.ln_1\.bias/],
-      [() => create(["ln_f.bias"], { window: 257 }), /256 positions/],
-      [() => create(["ln_f.bias"], { window: 1 }), /window of 1/],
-      [() => create(["ln_f.bias"], { beta2: 1 }), /beta2 of 1/],
       [() => create(["ln_f.bias"], {}, { ...trainer.plan, lossChunk: 0 }), /lossChunk/],
       [() => trainer.step(batches[0].with(1, batches[0][1].with(3, 300)), 0), /token 300/],
-      [() => trainer.step(batches[0], Number.NaN), /learning rate/],
       [() => trainer.restore(other.optimizerState(), 1), /ln_f\.weight\.exp_avg, which is not trained/],
       [() => trainer.restore(new Map(), 1), /lacks ln_f\.bias\.exp_avg/],
       [() => trainer.restore(misshapen, 1), /shape \[1\], not \[24\]/],

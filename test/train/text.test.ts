@@ -136,3 +136,10 @@ test("only a language's name before = labels a file", async () => {
     text: ["data/lang=ga/x.txt"],
   });
 });
+
+test("a held-out document that is scored only in part is kept out whole", async () => {
+  const article = "Tá an aimsir go breá inniu.";
+  const sources = new Map([["gle", [(await corpusOf([article, "Níl."])).source]]]);
+  const { documents, excluded } = await chooseHeldOut(sources, sources, 6, silentReporter);
+  expect([documents.get("gle"), [...excluded.get("gle")]]).toEqual([["Tá an"], [article]]);
+});

@@ -2,8 +2,8 @@ import { cpSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { memoryTensor } from "../../src/checkpoint/memory-tensor.js";
+import { readSafetensors } from "../../src/checkpoint/safetensors.js";
 import { listSeries } from "../../src/checkpoint/series.js";
-import { readSafetensors } from "../../src/checkpoint/write.js";
 import { writeModel } from "../../src/model/export.js";
 import { openModel, weightsDigest } from "../../src/model/model.js";
 import { InputError } from "../../src/support/errors.js";
@@ -118,16 +118,19 @@ test("a token budget, the default window and a repeated corpus are all announced
   ]);
 });
 
-test("a loss that is not finite stops the run and keeps the last good checkpoint", async () => {
-  const recipe = tinyRecipe({ lr: 1e4, weightDecay: 1, warmup: 0, steps: 40, saveEvery: 1, heldOutBytes: 0 });
-  const error = await train(recipe).catch((caught) => caught);
-  expect(error).toBeInstanceOf(InputError);
-  const last = (await listSeries([recipe.out])).checkpoints.at(-1);
-  expect(error.message).toContain(`training has stopped. The last good checkpoint is ${last.source}.`);
-  for (const tensor of (await openModel(last.source)).tensors.values()) {
-    expect((await valuesOf(tensor)).every(Number.isFinite)).toBe(true);
-  }
-});
+test.each([0, 200])(
+  "a loss that is not finite stops the run and keeps the last good checkpoint (%i bytes held out)",
+  async (heldOutBytes) => {
+    const recipe = tinyRecipe({ lr: 1e4, weightDecay: 1, warmup: 0, steps: 40, saveEvery: 1, heldOutBytes });
+    const error = await train(recipe).catch((caught) => caught);
+    expect(error).toBeInstanceOf(InputError);
+    const last = (await listSeries([recipe.out])).checkpoints.at(-1);
+    expect(error.message).toContain(`training has stopped. The last good checkpoint is ${last.source}.`);
+    for (const tensor of (await openModel(last.source)).tensors.values()) {
+      expect((await valuesOf(tensor)).every(Number.isFinite)).toBe(true);
+    }
+  },
+);
 
 test("weights that overflow are not saved, and the folder stays free for another try", async () => {
   const recipe = tinyRecipe({ lr: 1e39, saveEvery: 1 });

@@ -1,4 +1,4 @@
-// The only door to Hugging Face's Rust library.
+// Encodes and decodes with Hugging Face's Rust library.
 import { Tokenizer as RustTokenizer } from "tokenizers";
 import { InputError, messageOf } from "../../support/errors.js";
 import { hazardIn } from "./hazards.js";

@@ -3,7 +3,7 @@ import { z } from "zod";
 import { InputError } from "../../support/errors.js";
 import { isRecord } from "../../support/files.js";
 
-export const MAX_TOKENS = 2 ** 21;
+const MAX_TOKENS = 2 ** 21;
 
 /** A normalizer, pre-tokenizer, post-processor or decoder. */
 export type Step = Record<string, unknown>;

@@ -6,6 +6,7 @@ import {
   type StudyOutcome,
   study,
   submitStudy,
+  unusedFolder,
   type WorkDone,
 } from "../../library/study.js";
 import { summarise } from "../../report/summary.js";
@@ -14,7 +15,7 @@ import { type Study, studySchema } from "../../study/settings.js";
 import { STEP_DONE } from "../../study/slurm/failures.js";
 import { JOB_COMMAND } from "../../study/slurm/script.js";
 import type { Submission } from "../../study/slurm/submit.js";
-import { readStudyFile } from "../../study/study-file.js";
+import { readStudyOver } from "../../study/study-file.js";
 import { formatBytes } from "../../support/settings.js";
 import { addCommand, type Flags, percent, printAside, printResult, reporter, table } from "../command.js";
 import { addFlags, addTaskFlag, textsByLanguage } from "../flags.js";
@@ -43,9 +44,13 @@ function addStudyFlags(command: Command): Command {
   return addTaskFlag(command);
 }
 
-async function settingsOf(file: string | undefined, { json: _json, text, task, ...flags }: StudyFlags): Promise<Study> {
+async function settingsOf(
+  file: string | undefined,
+  { json: _json, text, task, ...flags }: StudyFlags,
+  defaults: Partial<Study> = {},
+): Promise<Study> {
   const given = { ...flags, text: textsByLanguage(text), tasks: task };
-  return file === undefined ? given : readStudyFile(file, given);
+  return file === undefined ? given : readStudyOver(defaults, file, given);
 }
 
 export function addStudyCommand(program: Command): void {
@@ -105,7 +110,8 @@ export function addCheckCommand(program: Command): void {
     `check ${EXAMPLE}`,
   ]);
   addStudyFlags(command).action(async (file: string | undefined, flags: StudyFlags) => {
-    printResult(flags.json, await check(await settingsOf(file, flags), { reporter }), describeCheck);
+    const settings = await settingsOf(file, flags, { out: unusedFolder() });
+    printResult(flags.json, await check(settings, { reporter }), describeCheck);
   });
 }
 

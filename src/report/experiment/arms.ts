@@ -17,7 +17,7 @@ function armsTable({ arms, base }: ExperimentResults): Table[] {
     title: "What each arm trained, and its cost",
     caption:
       "All arms saw the same tokens in the same order. Time is that of the steps alone, and compares only if the " +
-      "machine was otherwise idle. Memory is the most that the training process held, not counting a GPU’s.",
+      "machine was otherwise idle. Memory is the most that one process held: main memory, or a GPU’s under torchrun on GPUs.",
   };
   return tableOf(about, arms, {
     Arm: ({ name }) => name,

@@ -24,7 +24,7 @@ export function qualitySection(results: ExperimentResults): Section {
   const blocks = [
     paragraph(
       `Each arm is held against ${arms[0].name}, item by item. It counts as preserved only when its interval rules out ` +
-        `a loss of more than ${show(margin, PERCENT)}% of that arm’s score. All intervals are 95%.`,
+        `a loss of more than ${show(margin, PERCENT)}% of that arm’s score, which says little unless the base model counts as harmed. All intervals are 95%.`,
     ),
     // The losses come first: they are what a short run moves.
     ...outcomes
@@ -59,7 +59,8 @@ function scoreTable({ base, arms }: ExperimentResults, outcome: Outcome): Table[
     "Change from the base": ({ gains }) => quantity(Object.hasOwn(gains, id) ? gains[id] : null, units.change),
     [`Change from ${first}`]: ({ scores }) => quantity(scores[id].change, units.change),
     Status: ({ scores }) => scores[id].status ?? null,
-    "Gain retained (%)": ({ scores }) => quantity(scores[id].gainRetained, { ...COUNT, scale: 100 }),
+    "Gain retained (%)": ({ scores }) =>
+      quantity(scores === base.scores ? null : scores[id].gainRetained, { ...COUNT, scale: 100 }),
     "Top choice (%)": ({ scores }) => quantity(scores[id].mostPredictedShare, PERCENT),
   });
 }

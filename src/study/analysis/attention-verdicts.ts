@@ -10,6 +10,7 @@ import {
   type Evidence,
   inconclusive,
   type Judgement,
+  NEURONS_NOT_SOUGHT,
   swapOf,
   USE_FULL_CONTROLS,
   verdictOfSide,
@@ -96,6 +97,7 @@ function driftsMore(evidence: Evidence): Judgement {
 function routesNeurons({ study, checkpoint }: Evidence): Judgement {
   const { routing } = study.neurons;
   if (!routing || routing.baseInputBaseGate.length === 0) {
+    if (Object.keys(study.neurons.neurons).length === 0) return inconclusive(NEURONS_NOT_SOUGHT);
     if (checkpoint.activations === null)
       return inconclusive(`No neurons specific to ${study.targetLanguage} were found.`);
     return inconclusive(`The direct test was not run, and a correlation cannot settle this. ${USE_FULL_CONTROLS}`);

@@ -1,5 +1,5 @@
 import type { DriftRecord, MatrixDrift } from "../../measure/records.js";
-import { DRIFT_WAYS, type DriftWay, groupDrift } from "../../stats/drift-groups.js";
+import { DRIFT_WAYS, type DriftWay, groupDrift, orderVaries } from "../../stats/drift-groups.js";
 import type { HubSplit } from "../../stats/hub.js";
 import type { DriftSummary } from "../results.js";
 
@@ -15,7 +15,6 @@ export function driftSummaryOf({ matrices, embeddings, roundingDrift }: DriftRec
     hub: group((row) => split.hub.includes(row.layer)),
     interfaceAttention: group((row) => row.component === "attention" && split.interface.includes(row.layer)),
   };
-  const ratios = DRIFT_WAYS.map((way) => (groups.attention[way] ?? 0) / (groups.ffn[way] ?? 0));
-  const orderDependsOnWay = ratios.some((ratio) => ratio > 1 + 1e-9) && ratios.some((ratio) => ratio < 1 - 1e-9);
+  const orderDependsOnWay = orderVaries(DRIFT_WAYS.map((way) => [groups.attention[way], groups.ffn[way]]));
   return { groups, orderDependsOnWay, matrices, embeddings, roundingDrift };
 }

@@ -24,6 +24,7 @@ export interface ClaimRule {
 }
 
 export const USE_FULL_CONTROLS = "Run the study with --controls full.";
+export const NEURONS_NOT_SOUGHT = "No neurons were looked for, since that needs --text in two languages or more.";
 export const NOTHING_TO_JUDGE =
   "The checkpoint is no better than guessing on any accuracy, and there is no loss for the target language.";
 

@@ -2,7 +2,7 @@
 import { meanOrNull } from "../../stats/descriptive.js";
 import { sideOfZero } from "../../stats/estimate.js";
 import type { Claim, NeuronResults, SwapScore, Verdict } from "../results.js";
-import { beatsGuessing, type Evidence, guessingLevel, swapOf } from "./evidence.js";
+import { beatsGuessing, type Evidence, guessingLevel, NEURONS_NOT_SOUGHT, swapOf } from "./evidence.js";
 import { entryOf } from "./scorers.js";
 import { changeBetween, type Reference, type Swap, swapScoreOf } from "./swaps.js";
 import { changeText, estimateText, layersText, listText, nameOf, namesOf, percent, scoreText } from "./wording.js";
@@ -89,7 +89,8 @@ function guessingFindings({ references }: Evidence): string[] {
 }
 
 function neuronFindings(language: string, results: NeuronResults): string[] {
-  const count = entryOf(results.neurons, language)?.length ?? 0;
+  const count = entryOf(results.neurons, language)?.length;
+  if (count === undefined) return [NEURONS_NOT_SOUGHT];
   if (count === 0) return [`No neurons specific to ${language} were found.`];
   const overlap = entryOf(results.halvesOverlap, language) ?? null;
   const silenced = entryOf(results.silencing ?? {}, language);

@@ -1,6 +1,7 @@
 // Train what could not be put back. Only swaps that were really run count: two harmless swaps may be harmful together.
 import { leastBy } from "../../stats/descriptive.js";
 import { sum } from "../../support/lists.js";
+import { shellWord } from "../../support/shell.js";
 import type { Recommendation } from "../results.js";
 import type { Evidence } from "./evidence.js";
 import { mergekitRecipe } from "./mergekit-recipe.js";
@@ -113,9 +114,4 @@ function trainCommand({ study, checkpoint }: Evidence, selector: string | null):
     ...["--steps", String(Math.max(1, checkpoint.step)), "--out", `${folder}-retrained`],
   ];
   return words.map(shellWord).join(" ");
-}
-
-/** For POSIX shells. */
-function shellWord(word: string): string {
-  return /^[\w@%+:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 }

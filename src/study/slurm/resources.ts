@@ -40,6 +40,8 @@ export function jobRuntime(settings: StudySettings, environment: NodeJS.ProcessE
     device: settings.device ?? (settings.gpus ? "cuda" : "cpu"),
     threads: least(settings.threads, cpus),
     memory: memory && memory * WORK_SHARE,
+    deviceMemory: settings.deviceMemory,
+    precision: settings.precision,
   };
 }
 

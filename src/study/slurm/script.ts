@@ -2,6 +2,7 @@
 import { fileURLToPath } from "node:url";
 import { InputError } from "../../support/errors.js";
 import { formatRanges } from "../../support/lists.js";
+import { PLAIN_WORD, shellWord } from "../../support/shell.js";
 import type { StudySettings } from "../settings.js";
 import { jobName, logPath } from "./manifest.js";
 import { resourceOptions, type SbatchOptions } from "./resources.js";
@@ -58,12 +59,6 @@ export function batchScript(settings: StudySettings, { folder, stage, steps, aft
     `exec ${command} ${isArray ? '"$SLURM_ARRAY_TASK_ID"' : steps[0]}`,
   ];
   return { text: `${lines.join("\n")}\n`, options: given.map(([name, value]) => `--${name}=${value}`) };
-}
-
-const PLAIN_WORD = /^[\w%+,./:@-]+$/;
-
-function shellWord(text: string): string {
-  return PLAIN_WORD.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
 }
 
 /** sbatch reads directives itself: it knows quotes and backslashes, and expands nothing. */

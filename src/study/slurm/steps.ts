@@ -55,11 +55,10 @@ export async function stepsOf(study: OpenStudy, data: string, notices: readonly 
 
 async function stampOf({ checkpoint }: StoredModel): Promise<unknown[]> {
   const stamp: unknown[] = [checkpoint.source];
-  for (const folder of [checkpoint.directory, checkpoint.adapter?.directory ?? []].flat()) {
-    for (const name of (await readdir(folder)).filter((entry) => MODEL_FILE.test(entry)).sort()) {
-      const file = await stat(join(folder, name)).catch(() => undefined);
-      stamp.push(name, file?.size, file?.mtimeMs);
-    }
+  for (const name of (await readdir(checkpoint.directory)).filter((entry) => MODEL_FILE.test(entry)).sort()) {
+    const file = await stat(join(checkpoint.directory, name)).catch(() => undefined);
+    stamp.push(name, file?.size, file?.mtimeMs);
   }
+
   return stamp;
 }

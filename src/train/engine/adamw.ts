@@ -78,7 +78,7 @@ export class AdamW {
   async update(learningRate: number, gradientNorm: number): Promise<void> {
     const { beta1, beta2, epsilon, weightDecay, clip } = this.settings;
     this.stepsTaken++;
-    const clipping = clip === null ? 1 : Math.min(1, clip / (gradientNorm + 1e-6));
+    const clipping = Math.min(1, clip / (gradientNorm + 1e-6));
     const correction = Math.sqrt(1 - beta2 ** this.stepsTaken);
     const factors = {
       beta1: scalar(beta1),

@@ -2,10 +2,8 @@
 import { embed, embeddingScale } from "../../model/embed.js";
 import { embeddingSlots } from "../../model/layout.js";
 import type { Model } from "../../model/model.js";
+import { paddingRowOf } from "../padding.js";
 import { modelInMemory, type Parameters, parameterOf } from "./parameters.js";
-
-/** In the other families, transformers gives the padding token's row no gradient from the lookup. */
-const TYPES_THAT_LEARN_PADDING = ["gpt2", "gpt_neox"];
 
 export class Embedder {
   readonly isTrained: boolean;
@@ -33,9 +31,9 @@ export class Embedder {
   }
 
   backward(ids: Int32Array, gradient: Float32Array): void {
-    const { architecture, config } = this.model;
+    const { architecture } = this.model;
     const width = architecture.hiddenSize;
-    const padding = TYPES_THAT_LEARN_PADDING.includes(architecture.modelType) ? null : config.pad_token_id;
+    const padding = paddingRowOf(this.model);
     const addRow = (table: Float32Array, to: number, from: number, scale: number): void => {
       for (let column = 0; column < width; column++)
         table[to * width + column] += scale * gradient[from * width + column];

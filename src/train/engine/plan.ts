@@ -37,7 +37,7 @@ const EFFICIENT_ROWS = 1024;
 /** Not a power of two, whose rows would compete for the same lines of the cache. */
 const VOCABULARY_BLOCK = 2000;
 /** Node, ONNX Runtime and a tokenizer. */
-const PROCESS_BYTES = 200 * 2 ** 20;
+const IDLE_BYTES = 200 * 2 ** 20;
 
 /** The fastest plan that fits, or the given one if that does. */
 export function settlePlan(workload: Workload, runtime: Runtime, given?: TrainingPlan): TrainingPlan {
@@ -47,7 +47,7 @@ export function settlePlan(workload: Workload, runtime: Runtime, given?: Trainin
   const least = Math.min(...plans.map((candidate) => peakBytes(workload, candidate)));
   const { weights, optimizer } = heldBytes(workload);
   const wayOut = given
-    ? "A resumed run cuts its work as the first did, so raise --memory."
+    ? "A resumed run cuts its work as the first did, so pass another --memory to have it cut anew."
     : "Raise --memory, train fewer tensors with --only, or shorten --window.";
   throw new InputError(
     `Training ${workload.model.name} needs ${formatBytes(least)} of memory, but ${formatBytes(runtime.memory)} is ` +
@@ -134,5 +134,5 @@ export function peakBytes(workload: Workload, plan: TrainingPlan): number {
   const arenas = 3 * rows * savedWidth + kindsOfLayer(workload) * layerArena;
 
   const { weights, optimizer } = heldBytes(workload);
-  return PROCESS_BYTES + weights + optimizer + 4 * (kept + logits + arenas);
+  return IDLE_BYTES + weights + optimizer + 4 * (kept + logits + arenas);
 }

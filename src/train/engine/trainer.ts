@@ -7,7 +7,7 @@ import { AdamW } from "./adamw.js";
 import { Backpropagation } from "./backpropagation.js";
 import { modelInMemory, readParameters, trainedNames } from "./parameters.js";
 import { settlePlan, type TrainingPlan } from "./plan.js";
-import { checkStepSettings, type StepSettings } from "./step-settings.js";
+import type { StepSettings } from "./step-settings.js";
 
 export type { StepSettings, TrainingPlan };
 
@@ -36,7 +36,6 @@ export class Trainer {
     runtime: Runtime,
     plan?: TrainingPlan,
   ): Promise<Trainer> {
-    checkStepSettings(model, settings);
     const names = trainedNames(model, trained);
     const settled = settlePlan({ model, trained: names, settings }, runtime, plan);
     const parameters = await readParameters(model, names);
@@ -58,7 +57,7 @@ export class Trainer {
     learningRate: number,
     onWindows?: (count: number) => void,
   ): Promise<StepResult> {
-    this.checkStep(windows, learningRate);
+    this.checkStep(windows);
     this.optimizer.clearGradients();
     let loss = 0;
     for (let first = 0; first < windows.length; first += this.plan.microBatch) {
@@ -80,14 +79,11 @@ export class Trainer {
     return this.optimizer.restore(state, stepsTaken);
   }
 
-  private checkStep(windows: readonly Int32Array[], learningRate: number): void {
+  private checkStep(windows: readonly Int32Array[]): void {
     const { window, batch } = this.settings;
     const { vocabularySize } = this.model.architecture;
     if (windows.length !== batch || windows.some((ids) => ids.length !== window)) {
       throw new RangeError(`A step takes ${batch} windows of ${window} tokens.`);
-    }
-    if (!(learningRate >= 0 && Number.isFinite(learningRate))) {
-      throw new InputError(`Cannot train at a learning rate of ${learningRate}: it must be a number from 0 up.`);
     }
     for (const ids of windows) {
       const stray = ids.find((id) => id < 0 || id >= vocabularySize);

@@ -102,8 +102,8 @@ export async function openForResuming(
   return { model: { ...start, tensors }, resumption: { step, checkpoint: directory, folder, state: state.executor } };
 }
 
-export async function checkDiskSpace(plan: RunPlan, stepsTaken: number, reporter: Reporter): Promise<void> {
-  const { out } = plan.settings;
+/** Bytes for the rest of the run, and for its next checkpoint alone. */
+export function diskNeeds(plan: RunPlan, stepsTaken: number): { needed: number; least: number } {
   const trained = new Set(plan.trained);
   const sizes = [...plan.start.tensors].map(([name, { shape, dtype }]) => ({
     weights: product(shape) * BYTES_PER_ELEMENT[trained.has(name) ? "F32" : dtype],
@@ -111,12 +111,19 @@ export async function checkDiskSpace(plan: RunPlan, stepsTaken: number, reporter
   }));
   const [weights, moments] = [sum(sizes.map((size) => size.weights)), sum(sizes.map((size) => size.moments))];
   const remaining = Math.ceil((plan.steps - stepsTaken) / plan.saveEvery);
-  const needed = remaining * weights + (remaining > 1 && stepsTaken === 0 ? 2 : 1) * moments;
+  // During a save, torchrun's workers hand over one more copy of the trained weights.
+  const least = weights + moments + (plan.settings.executor === "torchrun" ? moments / 2 : 0);
+  return { needed: least + (remaining - 1) * weights + (remaining > 1 && stepsTaken === 0 ? moments : 0), least };
+}
+
+export async function checkDiskSpace(plan: RunPlan, stepsTaken: number, reporter: Reporter): Promise<void> {
+  const { out } = plan.settings;
+  const { needed, least } = diskNeeds(plan, stepsTaken);
   const free = await freeDiskBytes(out);
   if (free >= needed) return;
   const message =
     `${out} has ${formatBytes(free)} free, but the run's checkpoints need ${formatBytes(needed)}. ` +
     "Free some space, or choose another --out or a larger --save-every.";
-  if (free < weights + moments) throw new InputError(message);
+  if (free < least) throw new InputError(message);
   reporter.notice(message);
 }

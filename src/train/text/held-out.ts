@@ -1,7 +1,7 @@
 // The text on which a run is scored. It depends on the corpora and on `heldOutBytes` alone, not even on the recipe's
 // seed or tokenizer, so that runs on the same text can be compared.
 import { streamCorpus } from "../../data/corpus.js";
-import { readDocuments } from "../../measure/documents.js";
+import { firstDocuments } from "../../measure/documents.js";
 import { sum } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
 import { randomFor } from "../seeded.js";
@@ -27,13 +27,19 @@ export async function chooseHeldOut(
 ): Promise<HeldOut> {
   const heldOut: HeldOut = { documents: new Map(), excluded: new Map() };
   if (maxBytes === 0) return heldOut;
+  // A document that is scored only in part is kept out whole.
+  const wholes: string[][] = [];
   for (const [language, sources] of given) {
-    const options = { maxBytes: Math.ceil(maxBytes / sources.length), reporter };
+    const bytes = Math.ceil(maxBytes / sources.length);
     const documents: string[][] = [];
-    for (const source of sources) documents.push(await readDocuments(source, options));
+    for (const source of sources) {
+      const whole = await firstDocuments(streamCorpus(source, { reporter }), bytes, { cutsLast: false });
+      wholes.push(whole);
+      documents.push(await firstDocuments([whole], bytes));
+    }
     heldOut.documents.set(language, documents.flat());
   }
-  const fromFiles = [...heldOut.documents.values()].flat();
+  const fromFiles = wholes.flat();
   for (const [language, sources] of training) {
     const slice = given.has(language) ? [] : await drawSlice(sources, maxBytes, reporter);
     heldOut.excluded.set(language, new Set([...fromFiles, ...slice]));

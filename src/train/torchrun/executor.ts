@@ -1,7 +1,7 @@
 // PyTorch's FSDP behind the training loop. Weights pass to and from the workers as files in the run's folder.
 import { mkdir, readdir, rm } from "node:fs/promises";
 import { join, resolve } from "node:path";
-import { readSafetensors } from "../../checkpoint/write.js";
+import { readSafetensors } from "../../checkpoint/safetensors.js";
 import { writeModel } from "../../model/export.js";
 import { headName, storedName } from "../../model/layout.js";
 import { type Model, tensorOf } from "../../model/model.js";
