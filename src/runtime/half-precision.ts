@@ -7,7 +7,7 @@ export const PRECISIONS = ["float32", "float16"] as const;
 export type Precision = (typeof PRECISIONS)[number];
 
 export const HALF_PRECISION_NOTICE =
-  "The layers' matrix products ran in float16, which moves log-likelihoods by hundredths and can turn close calls.";
+  "The layers' matrix products ran in float16, which moves log-likelihoods a little and can turn close calls.";
 
 const [FLOAT32, FLOAT16] = [1, 10];
 
