@@ -17,7 +17,7 @@ export function findingsOf(evidence: Evidence): string[] {
   const unmoved = outcomes.filter((outcome) => !moved.includes(outcome));
   const ofFirst = moved.map(
     (outcome) =>
-      `${first.name} took ${nameOf(outcome)} from ${scoreText(outcome, base.scores[outcome.id].value)} to ` +
+      `The arm “${first.name}” took ${nameOf(outcome)} from ${scoreText(outcome, base.scores[outcome.id].value)} to ` +
       `${scoreText(outcome, first.scores[outcome.id].value)}, a change of ${changeText(outcome, first.gains[outcome.id])}.`,
   );
   return [
@@ -32,18 +32,19 @@ function costText({ name, trainedParameters, cost }: ArmResult, { base, arms: [f
   const effort =
     cost && cost.conditions === first.cost?.conditions
       ? `, in ${percent(cost.seconds / first.cost.seconds)} of the time and ` +
-        `${percent(cost.peakMemory / first.cost.peakMemory)} of the memory of ${first.name}`
+        `${percent(cost.peakMemory / first.cost.peakMemory)} of the memory of “${first.name}”`
       : "";
-  return `${name} trained ${percent(trainedParameters / base.parameters)} of the parameters${effort}.`;
+  return `The arm “${name}” trained ${percent(trainedParameters / base.parameters)} of the parameters${effort}.`;
 }
 
 function standing(arm: ArmResult, outcome: Outcome, { base, arms: [first], margin }: Evidence): string {
   const { change, gainRetained, status } = arm.scores[outcome.id];
   if (!change || !status) return "";
   const worse = `worse by more than the ${percent(margin)} margin`;
-  const judgement = { preserved: `it is not ${worse}`, harmed: `it is ${worse}`, inconclusive: `it may be ${worse}` };
-  const vacuous =
-    status === "preserved" && base.scores[outcome.id].status !== "harmed" ? " (nor, clearly, is the base)" : "";
-  const kept = gainRetained ? `, and has ${percent(gainRetained.value)} of the gain` : "";
-  return `On ${nameOf(outcome)} it differs from ${first.name} by ${changeText(outcome, change)}: ${judgement[status]}${vacuous}${kept}.`;
+  const baseToo = base.scores[outcome.id].status === "harmed" ? "" : ", but nor is the base shown to be";
+  const byStatus = { preserved: `is not ${worse}${baseToo}`, harmed: `is ${worse}`, inconclusive: `may be ${worse}` };
+  const isBetter = sideOfZero(change) === (outcome.kind === "loss" ? -1 : 1);
+  const kept = gainRetained ? ` It has ${percent(gainRetained.value)} of the gain.` : "";
+  const difference = `On ${nameOf(outcome)} it differs from “${first.name}” by ${changeText(outcome, change)}`;
+  return `${difference}, which ${isBetter ? "is better" : byStatus[status]}.${kept}`;
 }
