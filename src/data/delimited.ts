@@ -91,8 +91,10 @@ function findLayout(lines: string[], columns: string[]): Layout {
     0,
     head.findIndex((line) => !isBlank(line)),
   );
-  const isOneColumn = best.score < 4 && TEXT_COLUMNS.includes(columnKey(head[first]?.replaceAll('"', "") ?? ""));
-  return best.start < 0 || isOneColumn ? { separator: "\t", start: first } : best;
+  const isOneColumn = best.score < 4 && TEXT_COLUMNS.includes(columnKey(head[first]?.replace(/"|[,;|]+$/g, "") ?? ""));
+  // A spreadsheet that once had more columns still writes their separators.
+  const trailing = /[,;|]$/.exec(head[first] ?? "")?.[0];
+  return best.start < 0 || isOneColumn ? { separator: trailing ?? "\t", start: first } : best;
 }
 
 /** Titles have fewer filled cells than the table, start with `#`, or stand apart above an empty line. */

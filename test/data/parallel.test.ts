@@ -25,6 +25,7 @@ test.each([
   [["eng_Latn", "gle_Latn"], { "eng_Latn/test.tsv": tsv(english), "gle_Latn/test.tsv": tsv(irish) }],
   [["en", "ga"], { "en.tsv": tsv(english), "ga.jsonl": jsonLines(withIds(irish).reverse()) }],
   [["en", "ga"], { "en.txt": lines(english), "ga.csv": lines(["Text", ...irish]) }],
+  [["en", "ga"], { "en.txt": lines(english), "ga.csv": lines(["Text", ...irish].map((cell) => `${cell};`)) }],
   [["English", "Irish"], { "pairs.csv": lines(["Phrases", "English;Irish", ...both(";")]) }],
   [["en", "ga"], { "pairs.csv": lines([",en,ga", ...both(",").map((line, index) => `${index},${line}`)]) }],
   [["first", "second"], { "gle.txt": lines(both("\t").map((line) => `${line}\tCC-BY 2.0`)) }],
