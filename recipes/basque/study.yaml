@@ -4,9 +4,9 @@ name: SmolLM2-135M on Basque
 base: HuggingFaceTB/SmolLM2-135M
 checkpoints: ./experiment/arms/full
 parallel: [data/eng_Latn.dev, data/eus_Latn.dev]
-pairs: 120
+pairs: 96
 tasks:
-  - { task: "sib200:data/sib200/eus_Latn", name: SIB-200, limit: 28, fixedShots: true }
+  - { task: "sib200:data/sib200/eus_Latn", name: SIB-200, limit: 14, fixedShots: true }
 text:
   eng: data/newstest2019-src.eng.txt
   eus: data/newstest2019-ref.eus.txt
