@@ -102,15 +102,18 @@ export function intervalOf(sample: Sample, comparisons = 1): Estimate {
 
 /** Fieller's interval for a ratio. Null where the denominator is within noise of zero, so that there is no bound. */
 export function ratioInterval(numerator: Sample, denominator: Sample): Estimate | null {
-  if (numerator.deviations.length < 2) return null;
+  if (numerator.deviations.length < 2 || denominator.value === 0) return null;
   const [top, bottom] = [uncertainty(numerator), uncertainty(denominator)];
-  const squaredT = jStat.studentt.inv(1 - ALPHA / 2, Math.min(top.degreesOfFreedom, bottom.degreesOfFreedom)) ** 2;
+  const value = numerator.value / denominator.value + 0; // Adding zero turns -0 into 0.
+  // The noise of items largely cancels in a ratio, which may leave that of a few draws.
+  const residual = uncertainty(combine([1, numerator], [-value, denominator]));
+  const degreesOfFreedom = Math.min(top.degreesOfFreedom, bottom.degreesOfFreedom, residual.degreesOfFreedom);
+  const squaredT = jStat.studentt.inv(1 - ALPHA / 2, degreesOfFreedom) ** 2;
   const quadratic = denominator.value ** 2 - squaredT * bottom.variance;
   if (quadratic <= 0) return null;
   const linear = numerator.value * denominator.value - squaredT * covariance(numerator, denominator);
   const constant = numerator.value ** 2 - squaredT * top.variance;
   const root = Math.sqrt(Math.max(0, linear ** 2 - quadratic * constant));
-  const value = numerator.value / denominator.value + 0; // Adding zero turns -0 into 0.
   return {
     value,
     low: Math.min(value, (linear - root) / quadratic),

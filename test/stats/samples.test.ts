@@ -80,3 +80,11 @@ it("groups drift in four ways, within each layer first", () => {
   expect(["weighted", "mean", "maximum", "relative"].map((way) => groupDrift(rows, way))).toEqual([6, 6.5, 7.5, 0.4]);
   expect(groupDrift([], "mean")).toBeNull();
 });
+
+it("a ratio whose doubt comes from three draws has their degrees of freedom", () => {
+  const gains = Array.from({ length: 400 }, (_, item) => 1 + (item % 2 ? 0.9 : -0.9));
+  const draws = [0.88, 0.9, 0.92].map((share) => meanSample(gains.map((gain) => share * gain)));
+  const { value, high } = ratioInterval(meanOfDraws(draws), meanSample(gains));
+  // Student's t with 2 degrees of freedom is 4.303.
+  expect(high - value).toBeGreaterThan((4.3 * 0.02) / Math.sqrt(3));
+});
