@@ -74,7 +74,7 @@ export async function openExperiment(settings: ExperimentSettings, reporter: Rep
     loss: heldOutLosses(plan),
   };
   for (const measurement of [instruments.retrieval, ...instruments.tasks.values(), ...instruments.loss.values()]) {
-    await problems.attempt(() => checkScoringMemory([measurement], plan.start, runtime));
+    await problems.attempt(() => checkScoringMemory(measurement, plan.start, runtime));
   }
   if (problems.any) throw problems.toError();
   return { settings, arms, tasks, instruments, runtime };

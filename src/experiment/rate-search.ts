@@ -46,11 +46,14 @@ export async function tryRates(
   store: Store,
   reporter: Reporter,
 ): Promise<Trial[]> {
+  if (!settings.rates) return [];
+  // The rate is no part of planning, which reads the model and the corpora.
+  const plan = await planRun(trialRecipe(arm, settings), silentReporter);
   const trials: Trial[] = [];
-  for (const lr of settings.rates?.toSorted((a, b) => a - b) ?? []) {
-    const recipe = { ...trialRecipe(arm, settings), lr };
+  for (const lr of settings.rates.toSorted((a, b) => a - b)) {
+    const recipe = { ...plan.settings, lr };
     const title = `${arm.name}, trying ${lr}`;
-    const key = digestOf(["trial", await identityOf(await planRun(recipe, silentReporter))]);
+    const key = digestOf(["trial", await identityOf({ ...plan, settings: recipe })]);
     const stored = (await store.read(key)) as Trial | undefined;
     const trial = stored ?? { lr, loss: await finalLoss(title, recipe, reporter) };
     if (!stored) await store.write(key, title, trial);

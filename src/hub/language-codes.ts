@@ -28,6 +28,9 @@ const WIKIPEDIA_CODES = new Map([
   ["yue", "zh-yue"],
 ]);
 
+/** The language, the script, and perhaps a variety. */
+const LOWERED_FLORES_CODE = /^([a-z]{3})_([a-z]{4})(_\w+)?$/;
+
 /** The code as given, then its older or newer name. */
 export function floresCodes(language: string): string[] {
   const code = language.toLowerCase();
@@ -36,14 +39,14 @@ export function floresCodes(language: string): string[] {
 
 /** Whether a FLORES code names a script other than its language's usual one. */
 export function hasUnusualScript(language: string): boolean {
-  const [, code, script] = /^([a-z]{3})_([a-z]{4})(_\w+)?$/.exec(language.toLowerCase()) ?? [];
+  const [, code, script] = LOWERED_FLORES_CODE.exec(language.toLowerCase()) ?? [];
   const usual = code && new Intl.Locale(code).maximize().script;
   return !!usual && usual.toLowerCase() !== script && !(usual === "Kore" && script === "hang");
 }
 
 /** A FLORES code is translated; anything else is taken as Wikipedia's own. */
 export function wikipediaCode(language: string): string {
-  const code = /^([a-z]{3})_[a-z]{4}(_\w+)?$/.exec(language.toLowerCase())?.[1];
+  const code = LOWERED_FLORES_CODE.exec(language.toLowerCase())?.[1];
   if (!code) return language.toLowerCase();
   return WIKIPEDIA_CODES.get(code) ?? new Intl.Locale(code).language;
 }

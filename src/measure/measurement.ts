@@ -55,12 +55,11 @@ export function requireMemory(label: string, { leastBytes }: Cost, runtime: Runt
 
 /** Also refuses data that the model cannot take. */
 export async function checkScoringMemory(
-  measurements: Iterable<Measurement<unknown>>,
+  { label, prepare }: Measurement<unknown>,
   model: Model,
   runtime: Runtime,
 ): Promise<void> {
-  for (const { label, prepare } of measurements)
-    requireMemory(label, (await prepare(model)).cost([model], runtime.memory), runtime);
+  requireMemory(label, (await prepare(model)).cost([model], runtime.memory), runtime);
 }
 
 export interface MeasureOptions {

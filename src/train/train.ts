@@ -108,7 +108,7 @@ async function trainToTheEnd(context: Context, lock: Lock): Promise<Outcome> {
   const { model = start, resumption } = newest ? await openForResuming(newest, start, plan.trained) : {};
   await removeOlderOptimizerStates(out);
   await checkDiskSpace(plan, resumedFrom, reporter);
-  await checkScoringMemory(heldOutLosses(plan).values(), model, context.runtime);
+  for (const loss of heldOutLosses(plan).values()) await checkScoringMemory(loss, model, context.runtime);
   if (newest) reporter.notice(`Resuming from ${newest.directory}.`);
 
   // Before tokenizing, which can take hours, so that a lack of memory shows at once.
