@@ -3,6 +3,10 @@ name: SmolLM2-135M on Basque
 recipe: train.yaml
 arms:
   full: all
+  # The layers are those that study.yaml finds in the full arm. No targeted arm trains the embeddings.
+  interface-attention: attention@2-8,11-27
+  interface-ffn: ffn@2-8,11-27
+  hub-attention: attention@0-1,9-10,28-29
 rates: [3e-4, 1e-3, 3e-3]
 searchSteps: 8
 parallel: [data/eng_Latn.dev, data/eus_Latn.dev]
