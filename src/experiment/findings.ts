@@ -1,5 +1,6 @@
 // An experiment's results in plain words.
 import { sideOfZero } from "../stats/estimate.js";
+import { guessingLevel } from "../study/analysis/evidence.js";
 import { changeText, listText, nameOf, percent, scoreText } from "../study/analysis/wording.js";
 import type { Outcome } from "../study/results.js";
 import type { ArmResult, ExperimentResults } from "./results.js";
@@ -13,8 +14,10 @@ const LIMITS =
 export function findingsOf(evidence: Evidence): string[] {
   const { outcomes, base, arms } = evidence;
   const [first, ...others] = arms;
-  const moved = outcomes.filter(({ id }) => arms.some(({ gains }) => sideOfZero(gains[id]) !== 0));
-  const unmoved = outcomes.filter((outcome) => !moved.includes(outcome));
+  const guessed = outcomes.filter((outcome) => isGuessed(outcome, evidence));
+  const judged = outcomes.filter((outcome) => !guessed.includes(outcome));
+  const moved = judged.filter(({ id }) => arms.some(({ gains }) => sideOfZero(gains[id]) !== 0));
+  const unmoved = judged.filter((outcome) => !moved.includes(outcome));
   const ofFirst = moved.map(
     (outcome) =>
       `The arm “${first.name}” took ${nameOf(outcome)} from ${scoreText(outcome, base.scores[outcome.id].value)} to ` +
@@ -24,8 +27,19 @@ export function findingsOf(evidence: Evidence): string[] {
     ...ofFirst,
     ...others.map((arm) => [costText(arm, evidence), ...moved.map((own) => standing(arm, own, evidence))].join(" ")),
     ...(unmoved.length > 0 ? [`No arm differs clearly from the base on ${listText(unmoved.map(nameOf))}.`] : []),
+    ...guessed.map(
+      (outcome) =>
+        `No model clearly beats guessing (${percent(guessingLevel({ outcome }))}) on ${nameOf(outcome)}, so it does ` +
+        "not rank the arms.",
+    ),
     LIMITS,
   ];
+}
+
+/** Models that all guess still differ, by which answer each favours. Such a difference is no finding. */
+export function isGuessed(outcome: Outcome, { base, arms }: Pick<Evidence, "base" | "arms">): boolean {
+  if (outcome.kind === "loss") return false;
+  return [base, ...arms].every(({ scores }) => scores[outcome.id].low <= guessingLevel({ outcome }));
 }
 
 function costText({ name, trainedParameters, cost }: ArmResult, { base, arms: [first] }: Evidence): string {
@@ -40,11 +54,15 @@ function costText({ name, trainedParameters, cost }: ArmResult, { base, arms: [f
 function standing(arm: ArmResult, outcome: Outcome, { base, arms: [first], margin }: Evidence): string {
   const { change, gainRetained, status } = arm.scores[outcome.id];
   if (!change || !status) return "";
-  const worse = `worse by more than the ${percent(margin)} margin`;
-  const baseToo = base.scores[outcome.id].status === "harmed" ? "" : ", but nor is the base shown to be";
-  const byStatus = { preserved: `is not ${worse}${baseToo}`, harmed: `is ${worse}`, inconclusive: `may be ${worse}` };
-  const isBetter = sideOfZero(change) === (outcome.kind === "loss" ? -1 : 1);
-  const kept = gainRetained ? ` It has ${percent(gainRetained.value)} of the gain.` : "";
-  const difference = `On ${nameOf(outcome)} it differs from “${first.name}” by ${changeText(outcome, change)}`;
-  return `${difference}, which ${isBetter ? "is better" : byStatus[status]}.${kept}`;
+  const better = outcome.kind === "loss" ? -1 : 1;
+  const byStatus = { preserved: "is not", harmed: "is", inconclusive: "may be" };
+  const isBetter = sideOfZero(change) === better;
+  const verdict = isBetter ? "is better" : `${byStatus[status]} worse by more than the ${percent(margin)} margin`;
+  const against = `On ${nameOf(outcome)} it differs from “${first.name}” by ${changeText(outcome, change)}, which ${verdict}.`;
+  const gain = arm.gains[outcome.id];
+  // Matching the first arm is no merit where both have forgotten, or where the base matches it too.
+  if (sideOfZero(gain) === -better) return `${against} It is worse than the base: ${changeText(outcome, gain)}.`;
+  const isWeak = status === "preserved" && !isBetter && base.scores[outcome.id].status !== "harmed";
+  const caution = isWeak ? " That says little, since the base is not shown to be beyond the margin either." : "";
+  return `${against}${caution}${gainRetained ? ` It has ${percent(gainRetained.value)} of the gain.` : ""}`;
 }

@@ -93,6 +93,17 @@ describe("an experiment with a search", () => {
     expect(layers.filter(({ ffn }) => ffn > 0).map(({ layer }) => layer)).toEqual(hub);
   });
 
+  test("another first arm turns the comparison round, with the same runs and scores", async () => {
+    const out = join(scratchFolder(), "turned");
+    cpSync(settings.out, out, { recursive: true });
+    const turned = await experiment({ ...settings, arms: { late: "attention@4-5", full: "all" }, out });
+    const [late, full] = turned.results.arms;
+    const { value, low, high } = results.arms[1].scores["loss:gle"].change;
+    expect(full.scores["loss:gle"].change).toMatchObject({ value: -value, low: -high, high: -low });
+    expect([full.cost, late.cost]).toEqual(results.arms.map(({ cost }) => cost));
+    expect(filesUnder(join(out, "store"))).toEqual(filesUnder(join(settings.out, "store")));
+  });
+
   test("an arm that changed under its name is refused before anything is trained", async () => {
     const before = filesUnder(settings.out);
     const changed = experiment({ ...settings, arms: { early: "ffn@0", late: "attention@5" } });

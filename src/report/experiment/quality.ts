@@ -1,4 +1,5 @@
 // Each outcome against what the arms cost.
+import { isGuessed } from "../../experiment/findings.js";
 import type { ArmResult, ExperimentResults } from "../../experiment/results.js";
 import type { Outcome } from "../../study/results.js";
 import { type Figure, type Section, type Table, tableOf } from "../exhibits.js";
@@ -47,6 +48,7 @@ function scoreTable({ base, arms }: ExperimentResults, outcome: Outcome): Table[
     `Gain retained is 100% at the score of ${first} and 0% at the base model’s, and is withheld where ${first} did not clearly gain.`,
     chance !== null && `Chance is ${show(chance, PERCENT)}%.`,
     majority !== null && `The majority class scores ${show(majority, PERCENT)}%.`,
+    isGuessed(outcome, { base, arms }) && "No model clearly beats guessing, so these scores do not rank the arms.",
   ];
   const about = { name: `scores-${id}`, title: `Scores: ${outcome.label}`, caption: caption.filter(Boolean).join(" ") };
   const rows: Pick<ArmResult, "name" | "scores" | "gains">[] = [

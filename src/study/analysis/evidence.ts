@@ -42,7 +42,7 @@ export function evidenceOf(study: StudyMeasurements, scorers: Scorer[], checkpoi
 }
 
 /** The better of guessing at random and always giving the commonest answer. */
-export function guessingLevel({ outcome }: Scorer): number {
+export function guessingLevel({ outcome }: Pick<Scorer, "outcome">): number {
   return Math.max(outcome.chance ?? 0, outcome.majority ?? 0);
 }
 
