@@ -7,7 +7,6 @@ import { leastBy } from "../stats/descriptive.js";
 import type { Store } from "../study/store.js";
 import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
-import { mean } from "../support/lists.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { DivergenceError } from "../train/loop.js";
 import { planRun } from "../train/plan.js";
@@ -16,10 +15,10 @@ import { identityOf } from "../train/run/record.js";
 import type { Arm } from "./check.js";
 import type { Trial } from "./results.js";
 import type { ExperimentSettings } from "./settings.js";
+import { closingLoss } from "./training-loss.js";
 import { trainInProcess } from "./training-process.js";
 
 const DEFAULT_SHARE_OF_STEPS = 1 / 20;
-const JUDGED_SHARE = 1 / 4;
 
 export function searchStepsOf({ searchSteps }: ExperimentSettings, { plan }: Arm): number {
   return searchSteps ?? Math.max(2, Math.round(plan.steps * DEFAULT_SHARE_OF_STEPS));
@@ -68,7 +67,7 @@ async function finalLoss(title: string, recipe: Settings, reporter: Reporter): P
   try {
     // Notices of a trial would be mistaken for those of the arm.
     const { steps } = await trainInProcess(title, recipe, { ...reporter, notice: () => {} });
-    return mean(steps.slice(-Math.ceil(steps.length * JUDGED_SHARE)).map(({ loss }) => loss));
+    return closingLoss(steps);
   } catch (error) {
     if (error instanceof DivergenceError) return null;
     throw error;

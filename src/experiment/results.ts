@@ -32,6 +32,8 @@ export interface ArmResult {
   /** In order of rate; empty without a search. */
   trials: Trial[];
   cost: ArmCost | null;
+  /** The mean of the last quarter of its steps, in nats per token. The batches are the same for every arm. */
+  trainingLoss: number;
   /** The last checkpoint's folder, from the experiment's. */
   checkpoint: string;
   weightsDigest: string;

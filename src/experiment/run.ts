@@ -14,6 +14,7 @@ import { bestRate, searchStepsOf, tryRates } from "./rate-search.js";
 import { EXPERIMENT_FORMAT_VERSION, type ExperimentResults, type Trial } from "./results.js";
 import { scoreArms } from "./scores.js";
 import { trainArm } from "./train-arm.js";
+import { closingLoss, disagreements } from "./training-loss.js";
 
 /** What bears on the results goes to `findings`, and is kept. What befell this one call goes only to `reporter`. */
 export async function runExperiment(
@@ -46,7 +47,8 @@ export async function runExperiment(
     const { directory } = checkpointAt(training.out, plan.steps);
     const model = { ...(await openModel(directory)), name };
     const { trainedParameters, heldOut } = training;
-    const facts = { name, selector, layers: layersOf(arm), trainedParameters, lr, trials, cost, heldOut };
+    const trainingLoss = closingLoss(training.steps);
+    const facts = { name, selector, layers: layersOf(arm), trainedParameters, lr, trials, cost, trainingLoss, heldOut };
     const saved = { checkpoint: relative(out, directory), weightsDigest: await weightsDigest(model) };
     trained.push({ model, training, facts: { ...facts, ...saved } });
   }
@@ -83,6 +85,8 @@ export async function runExperiment(
     base: { name: plan.start.name, parameters, weightsDigest: await weightsDigest(plan.start), scores: scored.base },
     arms: trained.map(({ facts }, index) => ({ ...facts, ...scored.arms[index] })),
   };
+  const languages = plan.languages.map(({ name }) => name);
+  for (const notice of disagreements(results.arms, languages)) findings.notice(notice);
   return { ...results, findings: findingsOf(results), notices: [...findings.notices] };
 }
 

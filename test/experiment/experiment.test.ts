@@ -49,6 +49,7 @@ describe("an experiment with a search", () => {
     const arm = results.arms[1];
     expect(filesUnder(join(settings.out, arm.checkpoint))).toEqual(filesUnder(alone.checkpoints[1].directory));
     expect(arm).toMatchObject({ layers: [4, 5], trainedParameters: alone.trainedParameters, heldOut: alone.heldOut });
+    expect(arm.trainingLoss).toBeCloseTo((alone.steps[6].loss + alone.steps[7].loss) / 2, 12);
     expect(arm.cost).toMatchObject({ timedSteps: 8 });
     expect(Math.min(arm.cost.seconds, arm.cost.peakMemory)).toBeGreaterThan(0);
     expect([results.tokens, results.arms[0].trainedParameters]).toEqual([512, results.base.parameters]);

@@ -17,7 +17,8 @@ function armsTable({ arms, base }: ExperimentResults): Table[] {
     title: "What each arm trained, and its cost",
     caption:
       "All arms saw the same tokens in the same order. Time is that of the steps alone, and compares only if the " +
-      "machine was otherwise idle. Memory is the most that one process held: main memory, or a GPU’s under torchrun on GPUs.",
+      "machine was otherwise idle. Memory is the most that one process held: main memory, or a GPU’s under torchrun on GPUs. " +
+      "Training loss is the mean of the last quarter of the steps, in nats per token.",
   };
   return tableOf(about, arms, {
     Arm: ({ name }) => name,
@@ -28,6 +29,7 @@ function armsTable({ arms, base }: ExperimentResults): Table[] {
     Rate: ({ lr }) => quantity(lr, INDEX),
     "Time (min)": ({ cost }) => quantity(cost?.seconds, MINUTES),
     "Memory (GB)": ({ cost }) => quantity(cost?.peakMemory, GIGABYTES),
+    "Training loss": ({ trainingLoss }) => quantity(trainingLoss, DECIMAL),
   });
 }
 

@@ -1,0 +1,31 @@
+// Training packs documents into windows, while a held-out document is scored alone, after a separator that seldom
+// starts a window. An arm can fit the first as well as another and still be worse at the second, so both are reported.
+import { percent } from "../study/analysis/wording.js";
+import { mean } from "../support/lists.js";
+import type { ArmResult } from "./results.js";
+
+const CLOSING_SHARE = 1 / 4;
+/** How far an arm's two losses, each as a multiple of the first arm's, may part without a notice. A rule of thumb. */
+const TOLERATED_FACTOR = 1.1;
+
+/** The mean loss of the last quarter of a run's steps. */
+export function closingLoss(steps: readonly { loss: number }[]): number {
+  return mean(steps.slice(-Math.ceil(steps.length * CLOSING_SHARE)).map(({ loss }) => loss));
+}
+
+/** Notices for the arms whose held-out loss tells another story. A mix's training loss is that of no one language. */
+export function disagreements([first, ...others]: ArmResult[], trainedLanguages: string[]): string[] {
+  const [language] = trainedLanguages;
+  const id = `loss:${language}`;
+  if (trainedLanguages.length !== 1 || !Object.hasOwn(first.scores, id)) return [];
+  return others.flatMap(({ name, scores, trainingLoss }) => {
+    const heldOut = scores[id].value / first.scores[id].value;
+    const training = trainingLoss / first.trainingLoss;
+    if (Math.max(heldOut / training, training / heldOut) <= TOLERATED_FACTOR) return [];
+    return (
+      `${name} has ${percent(heldOut)} of the held-out ${language} loss of ${first.name}, but ${percent(training)} of its ` +
+      "training loss. Held-out documents are scored alone, not packed as in training, and may be other kinds of text " +
+      "or show overfitting. Do not rank this arm by one loss alone."
+    );
+  });
+}
