@@ -1,6 +1,6 @@
 // An experiment's results in plain words.
 import { sideOfZero } from "../stats/estimate.js";
-import { guessingLevel } from "../study/analysis/evidence.js";
+import { beatsGuessing, guessingLevel } from "../study/analysis/evidence.js";
 import { changeText, listText, nameOf, percent, scoreText } from "../study/analysis/wording.js";
 import type { Outcome } from "../study/results.js";
 import type { ArmResult, ExperimentResults } from "./results.js";
@@ -29,7 +29,7 @@ export function findingsOf(evidence: Evidence): string[] {
     ...(unmoved.length > 0 ? [`No arm differs clearly from the base on ${listText(unmoved.map(nameOf))}.`] : []),
     ...guessed.map(
       (outcome) =>
-        `No model clearly beats guessing (${percent(guessingLevel({ outcome }))}) on ${nameOf(outcome)}, so it does ` +
+        `No model clearly beats guessing (${percent(guessingLevel(outcome))}) on ${nameOf(outcome)}, so it does ` +
         "not rank the arms.",
     ),
     LIMITS,
@@ -39,7 +39,7 @@ export function findingsOf(evidence: Evidence): string[] {
 /** Models that all guess still differ, by which answer each favours. Such a difference is no finding. */
 export function isGuessed(outcome: Outcome, { base, arms }: Pick<Evidence, "base" | "arms">): boolean {
   if (outcome.kind === "loss") return false;
-  return [base, ...arms].every(({ scores }) => scores[outcome.id].low <= guessingLevel({ outcome }));
+  return ![base, ...arms].some(({ scores }) => beatsGuessing(scores[outcome.id], outcome));
 }
 
 function costText({ name, trainedParameters, cost }: ArmResult, { base, arms: [first] }: Evidence): string {

@@ -1,6 +1,6 @@
 // What the verdicts, the findings and the recommendation all draw on: the final checkpoint.
 import type { CheckpointMeasurements, StudyMeasurements } from "../measurements.js";
-import type { Claim, Verdict } from "../results.js";
+import type { Claim, Outcome, Score, Verdict } from "../results.js";
 import { type Scorer, scoreOf } from "./scorers.js";
 import { type Reference, referencesOf, type Swap, statusOf, swapsOf } from "./swaps.js";
 
@@ -33,7 +33,7 @@ export function evidenceOf(study: StudyMeasurements, scorers: Scorer[], checkpoi
   const judged = references.filter((reference) =>
     reference.outcome.kind === "loss"
       ? reference.outcome.id === `loss:${study.targetLanguage}`
-      : beatsGuessing(reference),
+      : beatsGuessing(scoreOf(reference.cpt), reference.outcome),
   );
   const gained = judged.filter(
     (reference) => statusOf(reference.base.sample, reference, study.margin, judged.length) === "harmed",
@@ -42,12 +42,12 @@ export function evidenceOf(study: StudyMeasurements, scorers: Scorer[], checkpoi
 }
 
 /** The better of guessing at random and always giving the commonest answer. */
-export function guessingLevel({ outcome }: Pick<Scorer, "outcome">): number {
-  return Math.max(outcome.chance ?? 0, outcome.majority ?? 0);
+export function guessingLevel({ chance, majority }: Outcome): number {
+  return Math.max(chance ?? 0, majority ?? 0);
 }
 
-export function beatsGuessing(reference: Reference): boolean {
-  return scoreOf(reference.cpt).low > guessingLevel(reference);
+export function beatsGuessing({ low }: Score, outcome: Outcome): boolean {
+  return low > guessingLevel(outcome);
 }
 
 export function swapOf({ swaps }: Evidence, kind: Swap["kind"]): Swap | undefined {

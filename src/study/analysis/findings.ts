@@ -3,7 +3,7 @@ import { meanOrNull } from "../../stats/descriptive.js";
 import { sideOfZero } from "../../stats/estimate.js";
 import type { Claim, NeuronResults, SwapScore, Verdict } from "../results.js";
 import { beatsGuessing, type Evidence, guessingLevel, NEURONS_NOT_SOUGHT, swapOf } from "./evidence.js";
-import { entryOf } from "./scorers.js";
+import { entryOf, scoreOf } from "./scorers.js";
 import { changeBetween, type Reference, type Swap, swapScoreOf } from "./swaps.js";
 import { changeText, estimateText, layersText, listText, nameOf, namesOf, percent, scoreText } from "./wording.js";
 
@@ -80,11 +80,11 @@ function hubSwapFindings(evidence: Evidence): string[] {
 
 function guessingFindings({ references }: Evidence): string[] {
   return references
-    .filter((reference) => reference.outcome.kind !== "loss" && !beatsGuessing(reference))
+    .filter(({ outcome, cpt }) => outcome.kind !== "loss" && !beatsGuessing(scoreOf(cpt), outcome))
     .map(
       (reference) =>
         `On ${nameOf(reference.outcome)}, the checkpoint's ${percent(reference.cpt.sample.value)} is not clearly above ` +
-        `the ${percent(guessingLevel(reference))} that guessing gets (n = ${reference.outcome.n}), so no swap is judged on it.`,
+        `the ${percent(guessingLevel(reference.outcome))} that guessing gets (n = ${reference.outcome.n}), so no swap is judged on it.`,
     );
 }
 
