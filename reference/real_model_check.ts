@@ -30,7 +30,7 @@ async function worstStateError(model: Model, { parallel }: Reference): Promise<n
   const errors: number[] = [];
   await forward([model], prompts, { runtime, progress: silentReporter.progress("", 0) }, ({ text }) => {
     const onLayer = async (_models: number[], layer: number, hidden: Float32Array): Promise<void> => {
-      const vectors = pool(text, hidden, "mean");
+      const [{ vectors }] = pool(text, hidden, ["mean"]);
       for (const [place, { index }] of text.sequences.entries()) {
         const theirs = expected[index][layer];
         const differences = theirs.map((value, column) => value - vectors[place * hiddenSize + column]);

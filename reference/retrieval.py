@@ -8,17 +8,39 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 NEIGHBOURS = 4
+SINK_RATIO = 5
+
+
+def sinks(states: Tensor) -> Tensor:
+    """[..., T, D] -> [..., T]. torch's median of an even count is the lower one."""
+    norms = states.norm(dim=-1)
+    return norms > SINK_RATIO * norms.median(-1, keepdim=True).values
+
+
+def pooled(states: Tensor, pooling: str) -> Tensor:
+    """[L, T, D] -> [L, D]"""
+    ranks = torch.arange(1, states.shape[1] + 1).to(states).expand(states.shape[:2])
+    weights = {
+        "mean": torch.ones_like(ranks),
+        "without-sinks": (~sinks(states)).to(states),
+        "weighted": ranks,
+        "last": (ranks == states.shape[1]).to(states),
+    }[pooling]
+    return (weights[..., None] * states).sum(1) / weights.sum(1, keepdim=True)
+
+
+def sentence_states(model: Any, tokenizer: Any, lines: list[str]) -> list[Tensor]:
+    """Each [L, T, D]. Sentences run one at a time, so there is no padding to mask."""
+    return [layer_states(model, torch.tensor([tokenizer.encode(line)]))[:, 0] for line in lines]
+
+
+def pooled_sentences(sentences: list[Tensor], pooling: str) -> Tensor:
+    """[L, N, D]"""
+    return torch.stack([pooled(states.double(), pooling) for states in sentences], 1)
 
 
 def sentence_vectors(model: Any, tokenizer: Any, lines: list[str], pooling: str = "mean") -> Tensor:
-    """[L, N, D]. Sentences run one at a time, so there is no padding to mask."""
-    vectors = []
-    for line in lines:
-        states = layer_states(model, torch.tensor([tokenizer.encode(line)]))[:, 0].double()  # [L, T, D]
-        ranks = torch.arange(1, states.shape[1] + 1).double()
-        weights = {"mean": torch.ones_like(ranks), "weighted": ranks, "last": (ranks == ranks[-1]).double()}[pooling]
-        vectors.append(weights @ states / weights.sum())
-    return torch.stack(vectors, 1)
+    return pooled_sentences(sentence_states(model, tokenizer, lines), pooling)
 
 
 def centred(vectors: Tensor) -> Tensor:

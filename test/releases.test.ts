@@ -1,5 +1,5 @@
 // What users stored with any release opens whole in this one.
-import { cpSync, existsSync, readdirSync } from "node:fs";
+import { cpSync, existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import {
@@ -16,6 +16,7 @@ import {
 } from "../src/index.js";
 import { BASE, expectClose, FINAL, FIXTURES, readJson } from "./fixtures.js";
 import { scratchFolder } from "./scratch.js";
+import { storedFiles } from "./study/studies.js";
 
 describe.each(readdirSync(join(FIXTURES, "releases")))("the files of %s", (version) => {
   const folder = join(FIXTURES, "releases", version);
@@ -35,9 +36,25 @@ describe.each(readdirSync(join(FIXTURES, "releases")))("the files of %s", (versi
     expect(layers.filter(({ ffn }) => ffn !== null).map(({ layer }) => layer)).toEqual(stored.hub.hub);
   });
 
-  test("a study finds all its measurements", async () => {
-    const { computed, reused } = await study(await readStudyFile(join(folder, "study.yaml"), { out: copyOf("study") }));
-    expect([computed, reused > 0]).toEqual([0, true]);
+  test.each(["without-sinks", "mean"])("a study with pooling %s measures only retrieval again", async (pooling) => {
+    const out = copyOf("study");
+    const before = storedFiles(out);
+    const { results, reused } = await study(await readStudyFile(join(folder, "study.yaml"), { out, pooling }));
+    const added = storedFiles(out).filter((file) => !before.includes(file));
+    const stored = readJson(folder, "study/results.json");
+    const swaps = new Set(stored.checkpoints[0].swaps.flatMap(({ draws }) => draws.map(({ take }) => take)));
+    // The base and the checkpoint lack the curve without sinks. Swaps are served only under the rule that made them.
+    const retrievals = 2 + (pooling === "mean" ? 0 : swaps.size);
+    expect(added.map((file) => readJson(file).label.split(": ")[1])).toEqual(new Array(retrievals).fill("retrieval"));
+    expect(reused).toBe(before.length - retrievals);
+    expect(results.base.scores).toEqual(stored.base.scores);
+  });
+
+  test("a hub that was never checked for sinks is not used in silence", async () => {
+    const out = copyOf("study");
+    const { notices } = await drift({ base: BASE, model: FINAL, only: "ffn@hub", study: out });
+    expect(notices.join()).toContain("attention sinks");
+    expect(readFileSync(await report(out), "utf8")).toContain("was not checked");
   });
 
   test("an experiment keeps its arm and what that cost", async () => {

@@ -8,4 +8,5 @@ checkpoints: ./runs/l2-13b-ga
 languages: [eng_Latn, gle_Latn]
 tasks:
   - sib200:gle_Latn
+pooling: mean # The paper's rule. The study also gives the hub without attention sinks.
 out: studies/l2-13b-ga

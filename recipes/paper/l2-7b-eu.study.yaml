@@ -7,4 +7,5 @@ languages: [eng_Latn, eus_Latn]
 tasks:
   - sib200:eus_Latn
   - belebele:eus_Latn
+pooling: mean # The paper's rule. The study also gives the hub without attention sinks.
 out: studies/l2-7b-eu

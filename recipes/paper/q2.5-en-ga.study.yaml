@@ -6,4 +6,5 @@ checkpoints: ./runs/q2.5-en-ga
 languages: [eng_Latn, gle_Latn]
 tasks:
   - sib200:gle_Latn
+pooling: mean # The paper's rule. The study also gives the hub without attention sinks.
 out: studies/q2.5-en-ga

@@ -6,4 +6,5 @@ checkpoints: ./runs/q2.5-en-zh
 languages: [eng_Latn, zho_Hans]
 tasks:
   - sib200:zho_Hans
+pooling: mean # The paper's rule. The study also gives the hub without attention sinks.
 out: studies/q2.5-en-zh

@@ -6,4 +6,5 @@ checkpoints: ./runs/q2.5-eu
 languages: [eng_Latn, eus_Latn]
 tasks:
   - sib200:eus_Latn
+pooling: mean # The paper's rule. The study also gives the hub without attention sinks.
 out: studies/q2.5-eu

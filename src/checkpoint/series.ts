@@ -13,6 +13,8 @@ export interface SeriesEntry {
   /** Unique within the series. */
   name: string;
   step: number;
+  /** Set where no step is known, so that `step` only counts the checkpoints. */
+  numbered?: true;
   /** The training log up to this step; empty without a trainer_state.json. */
   log: TrainingLogEntry[];
 }
@@ -25,7 +27,7 @@ export interface Series {
 }
 
 type Found = Candidate & TrainerState;
-type Placed = Found & { step: number };
+type Placed = Found & Pick<SeriesEntry, "step" | "numbered">;
 
 const STEP_REMEDY = 'give it a trainer_state.json with a "global_step", or a name such as step1000';
 
@@ -54,8 +56,8 @@ export async function listSeries(
   }
   const ordered = orderBySteps(withoutBestModels(found, reporter), reporter);
   const byName = groupBy(ordered, ({ name }) => name);
-  const checkpoints = ordered.map(({ source, name, step, log }) => {
-    return { source, name: byName.get(name)?.length === 1 ? name : source, step, log };
+  const checkpoints = ordered.map(({ source, name, step, numbered, log }) => {
+    return { source, name: byName.get(name)?.length === 1 ? name : source, step, ...(numbered && { numbered }), log };
   });
   return { checkpoints, unfinished };
 }
@@ -129,7 +131,7 @@ function numberInGivenOrder(found: Found[], stepless: Found[], reporter: Reporte
         `${found.map(({ name }) => name).join(", ")}.`,
     );
   }
-  return found.map((entry, index) => ({ ...entry, step: index + 1 }));
+  return found.map((entry, index) => ({ ...entry, step: index + 1, numbered: true }));
 }
 
 function withoutFinalCopies(placed: Placed[], reporter: Reporter): Placed[] {

@@ -13,6 +13,9 @@ export interface TrainerState {
   finalStep: number | undefined;
   /** Whether the Trainer may end the run on an earlier, better model. */
   keepsBest: boolean;
+  /** Windows in one process's batch, and tokens seen so far. */
+  batch: number | undefined;
+  tokens: number | undefined;
   log: TrainingLogEntry[];
 }
 
@@ -31,6 +34,8 @@ export async function readTrainerState(directory: string): Promise<TrainerState>
     step: isCount(state.global_step) ? state.global_step : undefined,
     finalStep: isCount(state.max_steps) ? state.max_steps : undefined,
     keepsBest: !!state.best_model_checkpoint,
+    batch: isCount(state.train_batch_size) ? state.train_batch_size : undefined,
+    tokens: isCount(state.num_input_tokens_seen) ? state.num_input_tokens_seen : undefined,
     log: [...log.values()].sort((a, b) => a.step - b.step),
   };
 }

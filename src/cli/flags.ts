@@ -2,6 +2,7 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { z } from "zod";
 import { InputError } from "../support/errors.js";
+import { reporter } from "./command.js";
 
 type JsonSchema = z.core.JSONSchema.JSONSchema;
 
@@ -20,6 +21,8 @@ const COMMON_VALUES: Record<string, string> = {
   deviceMemory: "SIZE",
 };
 
+const SIZES = ["SIZE", "TIME", "N"];
+
 export function parseNumber(text: string): number {
   const number = text.trim() === "" ? Number.NaN : Number(text.replaceAll("_", ""));
   if (Number.isFinite(number)) return number;
@@ -36,6 +39,7 @@ export function addFlags(command: Command, schema: z.ZodType, { omit = [], value
     const help = `${property.description ?? ""}${hasDefault ? ` Default: ${property.default}.` : ""}`;
     if (property.type === "boolean") {
       command.option(`--${flag}`, help).addOption(new Option(`--no-${flag}`).hideHelp(!help.includes("Default")));
+      watchRepeats(command, [flag, `no-${flag}`], true);
       continue;
     }
     const isNumber = property.type === "number" || property.type === "integer";
@@ -43,8 +47,32 @@ export function addFlags(command: Command, schema: z.ZodType, { omit = [], value
     const option = new Option(`--${flag} <${value}>`, help);
     if (property.enum) option.choices(property.enum.map(String));
     command.addOption(isNumber ? option.argParser(parseNumber) : option);
+    if (!option.variadic) watchRepeats(command, [flag], isNumber || !!property.enum || SIZES.includes(value));
   }
   return command;
+}
+
+/**
+ * A flag of one value, given again with another. Scripts override a setting in that way, so there the last one counts.
+ * But whoever names a second task, model or selector expects both to be used.
+ */
+function watchRepeats(command: Command, flags: string[], isSetting: boolean): void {
+  let earlier: string | undefined;
+  for (const flag of flags) {
+    command.on(`option:${flag}`, (value?: string) => {
+      const given = value === undefined ? `--${flag}` : `--${flag} ${value}`;
+      if (earlier !== undefined && earlier !== given) {
+        if (!isSetting) {
+          const remedy = command.options.some((own) => own.name() === flag && own.flags.includes("SELECTOR"))
+            ? "Join the two with +."
+            : "Keep one, or run the command once for each.";
+          throw new InputError(`${command.name()} takes one --${flag}, but got ${earlier} and ${given}. ${remedy}`);
+        }
+        reporter.notice(`${given} overrides ${earlier}.`);
+      }
+      earlier = given;
+    });
+  }
 }
 
 export function addTaskFlag(command: Command): Command {

@@ -2,6 +2,7 @@
 import { join } from "node:path";
 import { readParallel } from "../data/parallel.js";
 import type { Task } from "../data/task.js";
+import { withLongOnesCut } from "../measure/documents.js";
 import { checkScoringMemory } from "../measure/measurement.js";
 import { retrievalMeasurement } from "../measure/retrieval.js";
 import { taskMeasurement } from "../measure/tasks.js";
@@ -71,7 +72,8 @@ export async function openExperiment(settings: ExperimentSettings, reporter: Rep
   const instruments: OutcomeInstruments = {
     retrieval: retrievalMeasurement(parallel, settings),
     tasks: new Map(tasks.map((task) => [task.name, taskMeasurement(task)])),
-    loss: heldOutLosses(plan),
+    // The intervals need many documents.
+    loss: heldOutLosses(plan, withLongOnesCut),
   };
   for (const measurement of [instruments.retrieval, ...instruments.tasks.values(), ...instruments.loss.values()]) {
     await problems.attempt(() => checkScoringMemory(measurement, plan.start, runtime));

@@ -1,8 +1,9 @@
 // An experiment's results in plain words.
 import { sideOfZero } from "../stats/estimate.js";
-import { beatsGuessing, guessingLevel } from "../study/analysis/evidence.js";
-import { changeText, listText, nameOf, percent, scoreText } from "../study/analysis/wording.js";
+import { beatsGuessing, guessingLevel } from "../study/analysis/scorers.js";
+import { changeText, nameOf, percent, scoreText } from "../study/analysis/wording.js";
 import type { Outcome } from "../study/results.js";
+import { listText } from "../support/lists.js";
 import type { ArmResult, ExperimentResults } from "./results.js";
 
 type Evidence = Pick<ExperimentResults, "outcomes" | "base" | "arms" | "margin">;

@@ -36,10 +36,11 @@ export async function neurons(given: NeuronsSettings, options: CallOptions = {})
   const texts = Object.entries(settings.text);
   for (const [, source] of texts) await checkCorpus(source, { reporter });
   const model = await openSubject(settings, reporter);
+  const { window, tokens } = settings;
   const measurements = texts.map(([name, source]) =>
     firingMeasurement(
       name,
-      windowedText(name, () => streamCorpus(source, { reporter }), settings, reporter),
+      windowedText(name, () => streamCorpus(source, { reporter }), { window, tokens }, reporter),
     ),
   );
   await requireDistinctTexts(

@@ -1,10 +1,11 @@
 import { z } from "zod";
 import { readParallel } from "../data/parallel.js";
+import { disputeText, findHubs, firstLayerText, HUB_RULES, type HubRule, type Hubs } from "../measure/hubs.js";
 import { measureOne } from "../measure/measurement.js";
 import { retrievalNotices } from "../measure/notices.js";
 import { retrievalMeasurement } from "../measure/retrieval.js";
 import { Runtime } from "../runtime/runtime.js";
-import { findHub, type HubSplit } from "../stats/hub.js";
+import type { HubSplit } from "../stats/hub.js";
 import { retrievalSettings } from "../study/settings.js";
 import { mean } from "../support/lists.js";
 import { recordNotices } from "../support/reporter.js";
@@ -21,6 +22,9 @@ export type RetrieveSettings = z.input<typeof retrieveSchema>;
 
 export interface RetrieveResult extends HubSplit {
   layers: { layer: number; accuracy: number }[];
+  /** The hub under each way of pooling, and those ways' accuracies by layer. */
+  hubs: Hubs;
+  curves: Record<HubRule, number[]>;
   /** The mean over layers. */
   accuracy: number;
   pairs: number;
@@ -37,13 +41,20 @@ export async function retrieve(given: RetrieveSettings, options: CallOptions = {
   const parallel = await readParallel(settings.parallel, { limit: settings.pairs, reporter });
   const model = await openSubject(settings, reporter);
   const runtime = new Runtime(settings);
-  const record = await measureOne(retrievalMeasurement(parallel, settings), model, { runtime, reporter });
-  for (const notice of retrievalNotices(model.name, record)) reporter.notice(notice);
+  const measurement = retrievalMeasurement(parallel, settings, () => HUB_RULES);
+  const record = await measureOne(measurement, model, { runtime, reporter });
+  const { hub, hubs } = findHubs(record, settings.pooling);
+  for (const notice of [disputeText(hub, hubs), firstLayerText(hub), ...retrievalNotices(model.name, record)]) {
+    if (notice) reporter.notice(notice);
+  }
+  const curves = HUB_RULES.map((rule) => [rule, record.views[rule]?.map((hits) => mean(hits))]);
   const layers = record.hits.map((hits, layer) => ({ layer, accuracy: mean(hits) }));
   return {
     layers,
     accuracy: mean(layers.map(({ accuracy }) => accuracy)),
-    ...findHub(record.hits),
+    ...hub,
+    hubs,
+    curves: Object.fromEntries(curves),
     pairs: parallel.sentences[0].length,
     unstableLayers: record.unstableLayers,
     addsBos: model.tokenizer.addsBos,

@@ -6,8 +6,8 @@ import { isTied, type Model, openModel, type StoredModel, type Weights } from ".
 import { select } from "../model/selector.js";
 import { HALF_PRECISION_NOTICE } from "../runtime/half-precision.js";
 import { deviceMemory, precision, runtimeSettings } from "../runtime/runtime-settings.js";
-import { readLayerRoles } from "../study/roles.js";
 import { addBos } from "../study/settings.js";
+import { readLayerRoles } from "../study/stored-hub.js";
 import { InputError } from "../support/errors.js";
 import type { Reporter } from "../support/reporter.js";
 

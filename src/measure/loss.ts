@@ -1,4 +1,5 @@
 // Bits per byte. Each document is scored on its own from a start token, so results pair up across tokenizers.
+import type { Model } from "../model/model.js";
 import { digestOf } from "../support/digest.js";
 import { sum } from "../support/lists.js";
 import { defineMeasurement, type Measurement } from "./measurement.js";
@@ -8,21 +9,32 @@ import { DEFAULT_WINDOW } from "./windows.js";
 
 /**
  * A document longer than the window is scored in pieces, as lm-evaluation-harness does it: every token once, and the
- * last piece with a full window of context.
+ * last piece with a full window of context. With `base`, every model starts from the base's first token: another one
+ * can move the loss as far as training did.
  */
 export function lossMeasurement(
   documents: readonly string[],
-  { window = DEFAULT_WINDOW, label = "loss" }: { window?: number; label?: string } = {},
+  { window = DEFAULT_WINDOW, label = "loss", base }: { window?: number; label?: string; base?: Model } = {},
 ): Measurement<LossRecord> {
   return defineMeasurement({
     label,
-    identity: () => ["loss", digestOf(documents), window],
+    identity(model) {
+      // The tokenizer's digest covers its own first token.
+      const start = startToken(model, base);
+      return [
+        "loss",
+        digestOf(documents),
+        window,
+        ...(start === (model.tokenizer.bosId ?? model.tokenizer.eosId) ? [] : [start]),
+      ];
+    },
     async prepare(model) {
       const width = Math.min(window, model.architecture.maxPositions);
       const encoded = await model.tokenizer.encode(documents, "plain");
+      const start = startToken(model, base);
       const requests: (Request & { document: number })[] = [];
       for (const [document, tokens] of encoded.entries()) {
-        const ids = Int32Array.from([startToken(model)].concat(tokens));
+        const ids = Int32Array.from([start].concat(tokens));
         for (let done = 0; done < tokens.length; done += width) {
           const end = Math.min(done + width, tokens.length);
           requests.push({ document, ids: ids.subarray(Math.max(0, end - width), end + 1), scored: end - done });

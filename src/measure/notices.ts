@@ -1,6 +1,6 @@
 // What a reader must know about a result. These come from records, so a result from the store says the same.
 import { groupDrift } from "../stats/drift-groups.js";
-import { formatRanges } from "../support/lists.js";
+import { layersText } from "../support/lists.js";
 import type { DriftRecord, RetrievalRecord, TaskRecord } from "./records.js";
 
 /** Two models from independent random starts lie about √2 of their norm apart. */
@@ -19,12 +19,21 @@ export function taskNotices(name: string, { items, truncated, ...record }: TaskR
   return notices;
 }
 
-export function retrievalNotices(modelName: string, { unstableLayers }: RetrievalRecord): string[] {
-  if (unstableLayers.length === 0) return [];
-  return [
-    `In layers ${formatRanges(unstableLayers)} of ${modelName}, the margin's denominator is near zero or negative for ` +
-      "some pairs, so margin accuracy there is unreliable. Compare it with plain cosine.",
-  ];
+export function retrievalNotices(modelName: string, { unstableLayers, sinkLayers = [] }: RetrievalRecord): string[] {
+  const notices: string[] = [];
+  if (sinkLayers.length > 0) {
+    notices.push(
+      `In ${layersText(sinkLayers)} of ${modelName}, attention sinks dominate the pooled vectors: a few tokens of huge ` +
+        "norm, alike in every sentence. Retrieval there understates the model. Leave out --pooling to drop them.",
+    );
+  }
+  if (unstableLayers.length > 0) {
+    notices.push(
+      `In ${layersText(unstableLayers)} of ${modelName}, the margin's denominator is near zero or negative for ` +
+        "some pairs, so margin accuracy there is unreliable. Compare it with plain cosine.",
+    );
+  }
+  return notices;
 }
 
 export function driftNotices(baseName: string, modelName: string, record: DriftRecord): string[] {

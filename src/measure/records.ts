@@ -1,10 +1,11 @@
 // What measurements give, item by item. These are stored as JSON, so they hold plain, finite numbers.
+import type { Pooling } from "./pooling.js";
 
 /** [layer][sentence]: 1 where the translation was found, else 0; 0.5 where one direction of two found it. */
 export type Hits = (number[] | Float32Array)[];
 
 /** Other ways to score the same forward pass, each one change away from the settings. */
-export type RetrievalView = "cosine" | "centred" | "backward" | "mexa" | "last-token" | "position-weighted";
+export type RetrievalView = "cosine" | "centred" | "backward" | "mexa" | Pooling;
 
 export interface RetrievalRecord {
   /** Scored as the settings ask. */
@@ -13,6 +14,8 @@ export interface RetrievalRecord {
   views: Partial<Record<RetrievalView, Hits>>;
   /** Layers where the margin's denominator was near zero or negative, so that the ratio means nothing. */
   unstableLayers: number[];
+  /** Layers where attention sinks dominate the pooled vectors. Swapped models stored by format 1 lack this. */
+  sinkLayers?: number[];
 }
 
 export interface ChoiceItemResult {

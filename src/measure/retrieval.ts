@@ -37,9 +37,14 @@ const VIEWS: Record<RetrievalView, Partial<RetrievalSettings>> = {
   mexa: { score: "mexa" },
   "last-token": { pooling: "last-token" },
   "position-weighted": { pooling: "position-weighted" },
+  mean: { pooling: "mean" },
+  "without-sinks": { pooling: "without-sinks" },
 };
 
 export const RETRIEVAL_VIEWS = Object.keys(VIEWS) as RetrievalView[];
+
+/** Sinks dominate a layer where they hold this share of the pooled norms. Other tokens partly cancel, and sinks do not. */
+const DOMINANT_SINK_SHARE = 0.25;
 
 /** The share of free memory in which the vectors of earlier chunks may wait. */
 const SPOOL_SHARE = 0.3;
@@ -70,8 +75,10 @@ export function retrievalMeasurement(
     settings,
     ...views.map((view) => ({ ...settings, ...VIEWS[view] })),
   ];
-  const poolingsOf = (views: readonly RetrievalView[]): Set<Pooling> =>
-    new Set(waysOf(views).map((way) => way.pooling));
+  /** That of the settings comes first. */
+  const poolingsOf = (views: readonly RetrievalView[]): Pooling[] => [
+    ...new Set(waysOf(views).map((way) => way.pooling)),
+  ];
   const { score, direction, centred } = settings;
   return defineMeasurement({
     label: "retrieval",
@@ -82,7 +89,7 @@ export function retrievalMeasurement(
       const vectorBytes = 4 * prompts.sequences.length * hiddenSize;
       // While a layer is scored: its vectors in each pooling, and two more copies of one.
       const needsOf = (models: readonly Model[]): PassNeeds => ({
-        extraBytes: (poolingsOf(models.flatMap(viewsOf)).size + 2) * vectorBytes,
+        extraBytes: (poolingsOf(models.flatMap(viewsOf)).length + 2) * vectorBytes,
         prefersOneChunk: true,
       });
       const spoolBytes = (models: readonly Model[], memory: number): number =>
@@ -90,13 +97,16 @@ export function retrievalMeasurement(
       return {
         cost(models, memory) {
           const cost = passCost(models, prompts, memory, needsOf(models));
-          const poolings = sum(models.map((variant) => poolingsOf(viewsOf(variant)).size));
+          const poolings = sum(models.map((variant) => poolingsOf(viewsOf(variant)).length));
           const waiting = (poolings * layers.length * vectorBytes * (cost.chunks - 1)) / cost.chunks;
           const held = Math.min(waiting, spoolBytes(models, memory));
           return { ...cost, bytes: cost.bytes + held, scratchBytes: waiting - held };
         },
         async run(models, context, deliver) {
-          const records = models.map((): RetrievalRecord => ({ hits: [], views: {}, unstableLayers: [] }));
+          const records = models.map(
+            (): RetrievalRecord => ({ hits: [], views: {}, unstableLayers: [], sinkLayers: [] }),
+          );
+          const sinkShares = models.map(() => new Float64Array(layers.length));
           const spool = new Spool(spoolBytes(models, context.runtime.memory), context.scratchFolder);
           const order: number[] = [];
           const observe = ({ text, isLast }: Chunk): Observer => {
@@ -104,9 +114,13 @@ export function retrievalMeasurement(
             const onLayer = async (members: number[], layer: number, hidden: Float32Array): Promise<void> => {
               const views = [...new Set(members.flatMap((member) => viewsOf(models[member])))];
               const vectors = new Map<Pooling, Float32Array>();
-              for (const pooling of poolingsOf(views)) {
+              const poolings = poolingsOf(views);
+              const results = pool(text, hidden, poolings);
+              for (const member of members)
+                sinkShares[member][layer] += results[0].sinkShares / prompts.sequences.length;
+              for (const [index, pooling] of poolings.entries()) {
                 const key = `${members[0]} ${layer} ${pooling}`;
-                const pooled = requireFinite(models[members[0]], pool(text, hidden, pooling));
+                const pooled = requireFinite(models[members[0]], results[index].vectors);
                 if (isLast) vectors.set(pooling, inOrder([...(await spool.take(key)), pooled], order, hiddenSize));
                 else await spool.add(key, pooled);
               }
@@ -116,6 +130,7 @@ export function retrievalMeasurement(
                 const record = records[member];
                 record.hits.push(own.hits);
                 if (own.unstable) record.unstableLayers.push(layer);
+                if (sinkShares[member][layer] > DOMINANT_SINK_SHARE) record.sinkLayers?.push(layer);
                 for (const view of viewsOf(models[member])) {
                   record.views[view] = [...(record.views[view] ?? []), others[views.indexOf(view)].hits];
                 }

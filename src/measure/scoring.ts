@@ -2,6 +2,7 @@
 import { passCost } from "../model/cost.js";
 import { forward } from "../model/forward.js";
 import { logProbabilities } from "../model/head.js";
+import { sharedToken } from "../model/hybrid.js";
 import type { Model } from "../model/model.js";
 import { PromptTree, rowsOf } from "../model/packed-text.js";
 import { InputError } from "../support/errors.js";
@@ -14,9 +15,11 @@ export interface Request {
   scored: number;
 }
 
-/** What the model sees before a text that has no context. */
-export function startToken({ tokenizer, name }: Model): number {
-  const token = tokenizer.bosId ?? tokenizer.eosId;
+/** What the model sees before a text that has no context: the base's first token if it has that, else its own. */
+export function startToken(model: Model, base = model): number {
+  const { tokenizer, name } = model;
+  const token =
+    sharedToken(base, model, base.tokenizer.bosId ?? base.tokenizer.eosId) ?? tokenizer.bosId ?? tokenizer.eosId;
   if (token !== null) return token;
   throw new InputError(
     `The tokenizer of ${name} has neither a BOS nor an EOS token, so the first token of a text cannot be scored. ` +

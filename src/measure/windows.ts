@@ -1,5 +1,6 @@
 // Text for finding and tracking neurons: documents joined with EOS, and cut into whole windows.
 import { createHash } from "node:crypto";
+import { sharedToken } from "../model/hybrid.js";
 import type { Model } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { range } from "../support/lists.js";
@@ -18,6 +19,8 @@ export interface WindowSettings {
   window?: number;
   /** The most tokens to use. */
   tokens?: number;
+  /** Models that have this one's EOS get it between documents, so that all of them read the same windows. */
+  base?: Model;
 }
 
 /** `documents` is read from its start, once for each tokenizer. */
@@ -34,7 +37,9 @@ export function windowedText(
     if ((settings.window ?? 0) > maxPositions) {
       reporter.notice(`The model has ${maxPositions} positions, so windows have that many, not ${settings.window}.`);
     }
-    const ids = await firstTokens(model, documents(), budget);
+    const { base = model } = settings;
+    const separator = sharedToken(base, model, base.tokenizer.eosId) ?? model.tokenizer.eosId;
+    const ids = await firstTokens(model, documents(), budget, separator);
     if (ids.length === 0) throw new InputError(`The text for ${language} has no tokens. Give a file with text in it.`);
     const count = Math.floor(ids.length / window);
     if (count === 0) {
@@ -54,13 +59,14 @@ async function firstTokens(
   { tokenizer }: Model,
   documents: AsyncIterable<string[]> | Iterable<string[]>,
   budget: number,
+  separator: number | null,
 ): Promise<Int32Array> {
   const ids: number[] = [];
   for await (const batch of documents) {
     for (let start = 0; start < batch.length; start += DOCUMENTS_PER_CALL) {
       for (const encoded of await tokenizer.encode(batch.slice(start, start + DOCUMENTS_PER_CALL), "plain")) {
         for (const id of encoded) ids.push(id);
-        if (tokenizer.eosId !== null) ids.push(tokenizer.eosId);
+        if (separator !== null) ids.push(separator);
         if (ids.length >= budget) return Int32Array.from(ids.slice(0, budget));
       }
     }

@@ -48,11 +48,23 @@ export function checkArchitectures(base: Weights, model: Weights, reporter: Repo
 /** As `checkArchitectures`, and also reports tokenizers that differ. */
 export function checkComparable(base: Model, model: Model, reporter: Reporter): void {
   checkArchitectures(base, model, reporter);
+  const [baseStart, ownStart] = [base, model].map(({ tokenizer }) =>
+    tokenizer.token(tokenizer.bosId ?? tokenizer.eosId ?? 0),
+  );
   if (base.tokenizer.addsBos !== model.tokenizer.addsBos) {
     const [adding, other] = base.tokenizer.addsBos ? [base, model] : [model, base];
     reporter.notice(
       `${adding.name} starts each text with BOS and ${other.name} does not, which alone can change scores greatly. ` +
         "Pass --add-bos or --no-add-bos to treat them alike.",
+    );
+  } else if (ownStart !== baseStart) {
+    const isShared = model.tokenizer.vocabulary().has(baseStart);
+    const forLoss = isShared ? "Loss is scored after the base's in both." : "Each one's loss is scored after its own.";
+    const elsewhere = model.tokenizer.addsBos
+      ? " Retrieval and tasks use each one's own, which can change scores."
+      : "";
+    reporter.notice(
+      `${base.name} starts a text with ${baseStart}, and ${model.name} with ${ownStart}. ${forLoss}${elsewhere}`,
     );
   } else if (base.tokenizer.digest !== model.tokenizer.digest && sameVocabulary(base, model)) {
     reporter.notice(
@@ -60,6 +72,11 @@ export function checkComparable(base: Model, model: Model, reporter: Reporter): 
         "its own, so part of a change in scores may come from that.",
     );
   }
+}
+
+/** The model's id for the base's token `id`, if it has that token. */
+export function sharedToken(base: Model, model: Model, id: number | null): number | undefined {
+  return id === null ? undefined : model.tokenizer.vocabulary().get(base.tokenizer.token(id));
 }
 
 /** Whether row n of the embeddings means the same token in both. */

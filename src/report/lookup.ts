@@ -1,4 +1,6 @@
-import type { CheckpointResult, StudyResults, SwapResult, SwapScore } from "../study/results.js";
+import { beatsGuessing } from "../study/analysis/scorers.js";
+import { statusText } from "../study/analysis/wording.js";
+import type { CheckpointResult, Outcome, Score, StudyResults, SwapResult, SwapScore } from "../study/results.js";
 
 export function finalCheckpoint({ checkpoints }: StudyResults): CheckpointResult {
   return checkpoints[checkpoints.length - 1];
@@ -13,6 +15,14 @@ export function scoreOf(swap: SwapResult | undefined, outcomeId: string): SwapSc
 }
 
 /** For a label that rests on the split into hub and interface, wherever it may be read alone. */
-export function splitLabel({ hub }: StudyResults, label: string): string {
-  return hub.hubFound ? label : `${label} (no hub found)`;
+export function splitLabel({ hub, hubs }: StudyResults, label: string): string {
+  if (!hub.hubFound) return `${label} (no hub found)`;
+  return hubs?.disputedBy.length ? `${label} (poolings disagree)` : label;
+}
+
+/** Where the checkpoint only guesses, a swap changes no more than which answer it favours. */
+export function statusIn(results: StudyResults, outcome: Outcome, score?: Score & Partial<SwapScore>): string | null {
+  if (!score?.status) return null;
+  const isJudged = outcome.kind === "loss" || beatsGuessing(finalCheckpoint(results).scores[outcome.id], outcome);
+  return isJudged ? statusText(outcome, score) : "not judged";
 }

@@ -117,8 +117,8 @@ export function hubShading({ hub }: StudyResults): { mark: Plot.Markish; legend:
 }
 
 /** For every figure that rests on the split into hub and interface. */
-export function noHubNote({ hub }: StudyResults): string | undefined {
-  if (hub.hubFound) return undefined;
+export function hubNote({ hub, hubs }: StudyResults): string | undefined {
+  if (hub.hubFound) return hubs?.disputedBy.length ? "Other ways of pooling disagree on the hub." : undefined;
   return hub.hub.length > 0 ? "No hub found: “hub” is only the higher cluster of layers." : "No hub found.";
 }
 

@@ -1,6 +1,7 @@
 // `StudyResults` as a run-time check. The compiler holds the two in step.
 import { z } from "zod";
 import { RESULTS_FORMAT_VERSION, type StudyResults } from "../study/results.js";
+import { storedHub } from "../study/stored-hub.js";
 
 const number = z.number();
 const maybe = number.nullable();
@@ -148,18 +149,12 @@ const shape = z.object({
       parameters: number,
       parameterShare: number,
       explanation: text,
+      forgotten: texts.optional(),
       trainCommand: text,
       mergekitRecipe: text.nullable(),
     })
     .nullable(),
-  hub: z.object({
-    hub: numbers,
-    interface: numbers,
-    hubFound: z.boolean(),
-    reason: text.nullable(),
-    gap: estimate,
-    frequency: numbers,
-  }),
+  ...storedHub.shape,
   splitHalf: z.boolean(),
   hubRank: byName(z.object({ rank: number, of: number, p: maybe })).nullable(),
   outcomes: listOf({

@@ -1,10 +1,10 @@
 // 2-means splits any curve, and its gap is always positive. So a hub counts as found only if the best layer beats
 // chance and the split explains more than it does in curves of the same noise with the shape taken out.
-import { range, sum } from "../support/lists.js";
+import { mean, range, sum } from "../support/lists.js";
 import { Random } from "../support/random.js";
-import { quantile } from "./descriptive.js";
-import { ALPHA, type Estimate } from "./estimate.js";
+import { ALPHA, clampEstimate, type Estimate } from "./estimate.js";
 import { binomialTail } from "./proportions.js";
+import { accuracySample, intervalOf } from "./samples.js";
 import { twoMeans } from "./two-means.js";
 
 const RESAMPLES = 999;
@@ -18,7 +18,10 @@ export interface HubSplit {
   hubFound: boolean;
   /** Why no hub was found; null if one was. */
   reason: string | null;
-  /** Mean accuracy of the hub minus that of the interface, with its 95% interval over sentences. */
+  /**
+   * Mean accuracy of the hub minus that of the interface, with its 95% interval over sentences. The lower end also
+   * allows for the split being the best of many.
+   */
   gap: Estimate;
   /** By layer: the share of bootstrap samples that put it in the hub. */
   frequency: number[];
@@ -81,21 +84,22 @@ export function findHub(hits: (number[] | Float32Array)[], options: { seed?: num
   const table = new HitTable(hits);
   const random = new Random(options.seed ?? 0);
   const hub = twoMeans(table.totals).higher;
-  const stability = bootstrap(table, hub, random);
+  const { frequency, optimism } = bootstrap(table, random);
   const reason = reasonAgainst(table, options.chance ?? 1 / table.sentences, random);
   return {
     hub,
     interface: range(table.layers).filter((layer) => !hub.includes(layer)),
     hubFound: reason === null,
     reason,
-    ...stability,
+    gap: gapOf(hits, hub, optimism),
+    frequency,
   };
 }
 
-function bootstrap(table: HitTable, hub: number[], random: Random): Pick<HubSplit, "gap" | "frequency"> {
+/** `optimism` is what choosing the best split adds to the gap: each resample chooses its own, and is held against all. */
+function bootstrap(table: HitTable, random: Random): { frequency: number[]; optimism: number } {
   const timesInHub = new Array<number>(table.layers).fill(0);
   const drawn = new Int32Array(table.sentences);
-  // Each resample chooses its own split, so the errors include what choosing adds to the gap.
   const errors = range(RESAMPLES).map(() => {
     for (let draw = 0; draw < drawn.length; draw++) drawn[draw] = random.below(drawn.length);
     const totals = table.addUp(drawn);
@@ -103,15 +107,18 @@ function bootstrap(table: HitTable, hub: number[], random: Random): Pick<HubSpli
     for (const layer of higher) timesInHub[layer]++;
     return table.gap(totals, higher) - table.gap(table.totals, higher);
   });
-  const value = table.gap(table.totals, hub);
-  return {
-    gap: {
-      value,
-      low: Math.max(-1, value - Math.max(0, quantile(errors, 1 - ALPHA / 2))),
-      high: Math.min(1, value - Math.min(0, quantile(errors, ALPHA / 2))),
-    },
-    frequency: timesInHub.map((times) => times / RESAMPLES),
-  };
+  return { frequency: timesInHub.map((times) => times / RESAMPLES), optimism: Math.max(0, mean(errors)) };
+}
+
+/** The spread comes from a paired t, since with few hits a bootstrap's is so skewed that it all but misses the value. */
+function gapOf(hits: readonly (number[] | Float32Array)[], hub: number[], optimism: number): Estimate {
+  if (hub.length === 0) return { value: 0, low: 0, high: 0 };
+  const weights = hits.map((_, layer) => (hub.includes(layer) ? 1 / hub.length : -1 / (hits.length - hub.length)));
+  const bySentence = Array.from(hits[0], (_, sentence) =>
+    sum(hits.map((row, layer) => weights[layer] * row[sentence])),
+  );
+  const { value, low, high } = intervalOf(accuracySample(bySentence));
+  return clampEstimate({ value, low: low - optimism, high }, -1, 1);
 }
 
 function reasonAgainst(table: HitTable, chance: number, random: Random): string | null {

@@ -1,9 +1,10 @@
 // The first step of a study. The hub and the neurons are found at the final checkpoint, and decide all the swaps.
 import { tokenCount } from "../measure/firing.js";
+import { findHubs, type Hubs } from "../measure/hubs.js";
 import { inModelOrder, specificNeurons, unitsByLayer } from "../measure/lape.js";
-import type { Neuron } from "../measure/records.js";
+import type { Hits, Neuron } from "../measure/records.js";
 import { type LayerRoles, parseLayers } from "../model/selector.js";
-import { findHub, type HubSplit } from "../stats/hub.js";
+import type { HubSplit } from "../stats/hub.js";
 import { InputError } from "../support/errors.js";
 import { range } from "../support/lists.js";
 import { finalOf, type OpenStudy } from "./instruments.js";
@@ -19,6 +20,7 @@ export interface Anchor {
 
 export interface FoundAnchor extends Anchor {
   roles: HubSplit;
+  hubs: Hubs;
   testSentences: number[] | null;
   findings: Pick<NeuronFindings, "neurons" | "tokens" | "halves">;
 }
@@ -31,11 +33,13 @@ export function anchorRequests(study: OpenStudy): Request[] {
 
 export async function readAnchor(study: OpenStudy, workbench: Workbench): Promise<FoundAnchor> {
   const { model } = finalOf(study);
-  const { splitHalf, controls, seed } = study.settings;
-  const { hits } = await workbench.read(study.instruments.retrieval, model);
-  const sentences = hits[0].length;
+  const { splitHalf, controls, seed, pooling } = study.settings;
+  const retrieval = await workbench.read(study.instruments.retrieval, model);
+  const sentences = retrieval.hits[0].length;
   const splits = splitHalf ?? controls === "full";
-  const choosing = splits ? hits.map((layer) => layer.filter((_, sentence) => sentence % 2 === 0)) : hits;
+  const choose = (hits: Hits): Hits =>
+    hits.map((layer) => layer.filter((_, sentence) => !splits || sentence % 2 === 0));
+  const { hub, hubs } = findHubs(retrieval, pooling, { seed, choose });
 
   const names = [...study.instruments.firing.keys()];
   const records = await Promise.all([...study.instruments.firing.values()].map((own) => workbench.read(own, model)));
@@ -45,7 +49,8 @@ export async function readAnchor(study: OpenStudy, workbench: Workbench): Promis
   const hasHalves = names.length > 0 && records.every((record) => record.halves.every((half) => half.tokens > 0));
   const [first, second] = hasHalves ? [specificNeurons(records, 0), specificNeurons(records, 1)] : [];
   return {
-    roles: findHub(choosing, { seed, chance: 1 / sentences }),
+    roles: hub,
+    hubs,
     testSentences: splits ? range(sentences).filter((sentence) => sentence % 2 === 1) : null,
     neurons: found[names.indexOf(study.target.name)] ?? [],
     findings: {

@@ -35,7 +35,8 @@ interface Fertility {
 
 export interface CheckResult {
   base: { name: string; family: string; layers: number; parameters: number };
-  checkpoints: { name: string; step: number }[];
+  /** `numbered` where no step is known, so that `step` only counts the checkpoints. */
+  checkpoints: { name: string; step: number; numbered?: true }[];
   skipped: { name: string; reason: string }[];
   pairs: number;
   tasks: { name: string; items: number; shots: number }[];
@@ -55,8 +56,8 @@ export async function openStudy(
   if (runtime.precision === "float16") reporter.notice(HALF_PRECISION_NOTICE);
   const problems = new Problems("study");
   await problems.attempt(() => checkOutputFolder(settings.out, "study"));
-  const data = await readStudyData(settings, problems, reporter);
   const models = await openStudyModels(settings, problems, reporter);
+  const data = await readStudyData(settings, problems, reporter, models?.base);
   if (!models || !data) throw problems.toError();
 
   const study = { ...models, ...data, settings, instruments: instrumentsFor(settings, models, data) };
@@ -83,7 +84,7 @@ export async function openStudy(
       layers: base.architecture.layers.length,
       parameters: parameterCount(base),
     },
-    checkpoints: study.checkpoints.map(({ name, step }) => ({ name, step })),
+    checkpoints: study.checkpoints.map(({ name, step, numbered }) => ({ name, step, ...(numbered && { numbered }) })),
     skipped: study.skipped,
     pairs: study.parallel.sentences[0].length,
     tasks: study.tasks.map(({ name, items, shots }) => ({ name, items: items.length, shots })),

@@ -1,5 +1,6 @@
 // Puts a study's stored results together with the facts of its models and data, for the analysis.
 import { basename, resolve } from "node:path";
+import { readRunSettings } from "../checkpoint/run-settings.js";
 import { tokenStatistics } from "../checkpoint/tokenizer/fertility.js";
 import type { TrainingLogEntry } from "../checkpoint/training-log.js";
 import { sameVocabulary } from "../model/hybrid.js";
@@ -45,12 +46,16 @@ export async function gatherMeasurements(
         items: items.map((item) => ({ text: item.text, choices: "choices" in item ? item.choices : item.answers })),
       }),
     ),
+    pairsLackTarget: study.pairsLackTarget,
     hub: anchor.roles,
+    hubs: anchor.hubs,
     testSentences: anchor.testSentences,
     base: await plan.base.gather(workbench),
     checkpoints,
     skipped: study.skipped,
     neurons: { ...anchor.findings, ...(await plan.neuronTests.gather(workbench)) },
+    run: await readRunSettings(model.checkpoint.directory),
+    hasSteps: !finalOf(study).numbered,
     trainingLog: trainingLogOf(study),
     notices: [...notices],
   };

@@ -27,16 +27,15 @@ export function instrumentsFor(settings: StudySettings, { base }: StudyModels, d
   const scored = data.languages.filter(({ lossDocuments }) => lossDocuments.length > 0);
   const compared = data.languages.length > 1 ? data.languages : [];
   const { window } = settings;
+  const views = RETRIEVAL_VIEWS.filter((view) => view !== settings.pooling);
   return {
-    retrieval: retrievalMeasurement(data.parallel, settings, (model) =>
-      model.isHybrid ? ["centred"] : RETRIEVAL_VIEWS,
-    ),
+    retrieval: retrievalMeasurement(data.parallel, settings, (model) => (model.isHybrid ? ["centred"] : views)),
     drift: driftMeasurement(base),
     tasks: new Map(data.tasks.map((task) => [task.name, taskMeasurement(task)])),
     loss: new Map(
       scored.map(({ name, lossDocuments }) => [
         name,
-        lossMeasurement(lossDocuments, { window, label: `loss (${name})` }),
+        lossMeasurement(lossDocuments, { window, base, label: `loss (${name})` }),
       ]),
     ),
     firing: new Map(compared.map(({ name, windows }) => [name, firingMeasurement(name, windows)])),

@@ -1,5 +1,8 @@
 // Everything that a study measured, gathered from the store. The analysis is a pure function of this.
+
+import type { RunSettings } from "../checkpoint/run-settings.js";
 import type { TrainingLogEntry } from "../checkpoint/training-log.js";
+import type { Hubs } from "../measure/hubs.js";
 import type {
   DriftRecord,
   LossRecord,
@@ -124,9 +127,12 @@ export interface StudyMeasurements {
   targetLanguage: string;
   languages: { name: string; digest: string; tokensPerWord: number; unknownRate: number; byteRate: number }[];
   parallel: { names: [string, string]; pairs: number; digest: string };
+  /** Whether neither side of the parallel text is in the target language. */
+  pairsLackTarget: boolean;
   tasks: TaskFacts[];
   /** From the final checkpoint. */
   hub: HubSplit;
+  hubs: Hubs;
   /** If the hub was chosen on some sentences, the others: retrieval outcomes are judged on these alone. */
   testSentences: number[] | null;
   base: ModelFacts & Outcomes & { activations: Activations | null };
@@ -134,6 +140,10 @@ export interface StudyMeasurements {
   checkpoints: CheckpointMeasurements[];
   skipped: { name: string; reason: string }[];
   neurons: NeuronFindings;
+  /** How the final checkpoint was trained. */
+  run: RunSettings;
+  /** False where the checkpoints are only numbered. */
+  hasSteps: boolean;
   trainingLog: TrainingLogEntry[];
   notices: string[];
 }

@@ -46,8 +46,8 @@ export function planOutcomes(
 }
 
 /** A large study holds hundreds of millions of hits, which as plain arrays would pass the limit of Node's heap. */
-function offHeap({ hits, views, unstableLayers }: RetrievalRecord): RetrievalRecord {
-  const packed = (layers: Hits): Hits => layers.map((layer) => Float32Array.from(layer));
-  const packedViews = Object.entries(views).map(([view, layers]) => [view, packed(layers)]);
-  return { hits: packed(hits), views: Object.fromEntries(packedViews), unstableLayers };
+function offHeap({ hits, views, ...layers }: RetrievalRecord): RetrievalRecord {
+  const packed = (some: Hits): Hits => some.map((layer) => Float32Array.from(layer));
+  const packedViews = Object.entries(views).map(([view, some]) => [view, packed(some)]);
+  return { hits: packed(hits), views: Object.fromEntries(packedViews), ...layers };
 }

@@ -1,6 +1,7 @@
 // The shape of `results.json`. Keys may be added; none may be removed or change meaning within a format version.
 // A number that cannot be computed is null, never NaN.
 import type { TrainingLogEntry } from "../checkpoint/training-log.js";
+import type { Hubs } from "../measure/hubs.js";
 import type { MatrixDrift, Neuron, NeuronTokens, RetrievalView } from "../measure/records.js";
 import type { DriftWay } from "../stats/drift-groups.js";
 import type { Estimate } from "../stats/estimate.js";
@@ -40,6 +41,7 @@ export interface SwapScore extends Score {
   relativeChange: number | null;
   /** (swap - base) / (checkpoint - base); null where the gain from training is within noise. */
   gainRetained: Estimate | null;
+  /** Whether the margin held. A clear improvement is `preserved` too. */
   status: "preserved" | "harmed" | "inconclusive";
 }
 
@@ -50,7 +52,7 @@ export interface SwapResult {
   parameters: number;
   /** By outcome id. */
   scores: Record<string, SwapScore>;
-  /** The task (retrieval included) with the most negative relative change. */
+  /** Of the tasks where the checkpoint beats guessing, retrieval included: the one with the lowest relative change. */
   worstTask: string | null;
 }
 
@@ -126,6 +128,8 @@ export interface Recommendation {
   parameters: number;
   parameterShare: number;
   explanation: string;
+  /** The ids of the outcomes that training clearly made worse. */
+  forgotten?: string[];
   trainCommand: string;
   /** YAML: the final checkpoint with the base's parts outside the selector. */
   mergekitRecipe: string | null;
@@ -184,6 +188,8 @@ export interface StudyResults
   verdicts: Verdict[];
   recommendation: Recommendation | null;
   hub: HubSplit;
+  /** The hub under each way of pooling. Results from before sinks were left out lack this. */
+  hubs?: Hubs;
   /** Whether the hub was chosen on one half of the sentences, and the swaps judged on the other. */
   splitHalf: boolean;
   /** By outcome id: the hub's place among the contiguous windows of its size, 1 being the least harmful. */

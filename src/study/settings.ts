@@ -19,7 +19,10 @@ export const retrievalSettings = {
   pairs: z.int().min(2).optional().describe("Use a seeded sample of this many sentence pairs."),
   score: z.enum(SCORES).default("margin").describe("How a pair of sentences is scored."),
   direction: z.enum(DIRECTIONS).default("forward").describe("forward looks up the first language's sentences."),
-  pooling: z.enum(POOLINGS).default("mean").describe("How a sentence's tokens become one vector."),
+  pooling: z
+    .enum(POOLINGS)
+    .default("without-sinks")
+    .describe("How a sentence's tokens become one vector. mean is the paper's rule, which attention sinks drown."),
   centred: z.boolean().default(false).describe("Subtract each language's mean vector."),
 };
 

@@ -2,10 +2,13 @@
 import { checkCorpus, streamCorpus } from "../data/corpus.js";
 import { paperInputs } from "../data/languages.js";
 import { type Parallel, readParallel } from "../data/parallel.js";
+import { mayShareLanguage } from "../data/same-language.js";
 import { loadTask, type Task } from "../data/task.js";
-import { firstDocuments } from "../measure/documents.js";
+import { firstDocuments, withLongOnesCut } from "../measure/documents.js";
 import { type WindowsOf, windowedText } from "../measure/windows.js";
+import type { Model } from "../model/model.js";
 import type { Reporter } from "../support/reporter.js";
+import { otherPairsText } from "./analysis/wording.js";
 import type { Problems } from "./problems.js";
 import type { StudySettings } from "./settings.js";
 
@@ -26,12 +29,15 @@ export interface StudyData {
   tasks: Task[];
   languages: Language[];
   target: Language;
+  /** Whether neither side of the parallel text is in the target language. */
+  pairsLackTarget: boolean;
 }
 
 export async function readStudyData(
   settings: StudySettings,
   problems: Problems,
   reporter: Reporter,
+  base: Model | undefined,
 ): Promise<StudyData | undefined> {
   const codes = settings.languages;
   const paper = codes && (await problems.attempt(() => paperInputs(...codes)));
@@ -45,8 +51,8 @@ export async function readStudyData(
     languages.push({
       name,
       sample: await firstDocuments(documents(), SAMPLE_BYTES),
-      lossDocuments: await firstDocuments(documents(), settings.lossBytes),
-      windows: windowedText(name, documents, settings, reporter),
+      lossDocuments: withLongOnesCut(await firstDocuments(documents(), settings.lossBytes)),
+      windows: windowedText(name, documents, { ...settings, base }, reporter),
     });
   };
   const texts = Object.entries(settings.text ?? paper?.text ?? {});
@@ -71,7 +77,15 @@ export async function readStudyData(
   }
   const targetName = named ?? guessTarget(known, reporter);
   const target = languages.find((language) => language.name === targetName);
-  return parallel && target ? { parallel, tasks, languages, target } : undefined;
+  if (!parallel || !target) return undefined;
+  const pairsLackTarget = await lacksLanguage(parallel, target);
+  if (pairsLackTarget) reporter.notice(otherPairsText(parallel.names, target.name));
+  return { parallel, tasks, languages, target, pairsLackTarget };
+}
+
+async function lacksLanguage({ names, sentences }: Parallel, { name, sample }: Language): Promise<boolean> {
+  if (names.includes(name)) return false;
+  return !(await mayShareLanguage(sample, sentences[0])) && !(await mayShareLanguage(sample, sentences[1]));
 }
 
 function guessTarget(names: string[], reporter: Reporter): string | undefined {

@@ -39,3 +39,13 @@ export function formatRanges(values: readonly number[]): string {
   }
   return runs.map(([first, last]) => (first === last ? `${first}` : `${first}-${last}`)).join(",");
 }
+
+const LIST_FORMAT = new Intl.ListFormat("en-GB");
+
+export function listText(parts: readonly (string | number)[]): string {
+  return LIST_FORMAT.format(parts.map(String));
+}
+
+export function layersText(layers: readonly number[]): string {
+  return `${layers.length === 1 ? "layer" : "layers"} ${formatRanges(layers)}`;
+}

@@ -3,7 +3,7 @@ import { checkCorpus, corpusDigest } from "../data/corpus.js";
 import { isTied, type Model, openModel } from "../model/model.js";
 import { select } from "../model/selector.js";
 import { Runtime } from "../runtime/runtime.js";
-import { readLayerRoles } from "../study/roles.js";
+import { readLayerRoles } from "../study/stored-hub.js";
 import { InputError } from "../support/errors.js";
 import { sum } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";

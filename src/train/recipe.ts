@@ -1,6 +1,7 @@
 // What a training run is told: the keys of a recipe file, which are also the flags of `train`.
 
 import { z } from "zod";
+import { TRAINING_DEFAULTS } from "../checkpoint/run-settings.js";
 import { runtimeSettings } from "../runtime/runtime-settings.js";
 import { LANGUAGE_NAME } from "./text/languages.js";
 
@@ -71,21 +72,30 @@ export const recipeSchema = z
       .optional()
       .describe("Tokens in a window. Default: 2048, or the model's positions if they are fewer."),
     lr: z.number().positive().default(1e-4).describe("The peak learning rate."),
-    warmup: share.default(0.1).describe("The share of the steps over which the rate rises, before its cosine decay."),
-    beta1: share.lt(1).default(0.9).describe("AdamW's decay of the mean gradient."),
-    beta2: share.lt(1).default(0.999).describe("AdamW's decay of the mean squared gradient."),
-    epsilon: z.number().positive().default(1e-8).describe("AdamW's epsilon."),
-    weightDecay: z.number().min(0).default(0).describe("AdamW's weight decay. Norms and biases get none."),
-    clip: z.number().positive().default(1).describe("Gradients are scaled down to this norm."),
+    warmup: share
+      .default(TRAINING_DEFAULTS.warmup)
+      .describe("The share of the steps over which the rate rises, before its cosine decay."),
+    beta1: share.lt(1).default(TRAINING_DEFAULTS.beta1).describe("AdamW's decay of the mean gradient."),
+    beta2: share.lt(1).default(TRAINING_DEFAULTS.beta2).describe("AdamW's decay of the mean squared gradient."),
+    epsilon: z.number().positive().default(TRAINING_DEFAULTS.epsilon).describe("AdamW's epsilon."),
+    weightDecay: z
+      .number()
+      .min(0)
+      .default(TRAINING_DEFAULTS.weightDecay)
+      .describe("AdamW's weight decay. Norms and biases get none."),
+    clip: z.number().positive().default(TRAINING_DEFAULTS.clip).describe("Gradients are scaled down to this norm."),
     seed: z
       .int()
       .min(0)
       .max(2 ** 32 - 1)
-      .default(0)
+      .default(TRAINING_DEFAULTS.seed)
       .describe("Seeds the order of the documents, and weights made from scratch."),
     saveEvery: z.int().min(1).optional().describe("Steps between checkpoints. Default: a tenth of the steps."),
     out: name.describe("The folder for checkpoint-N. The same recipe on the same folder resumes."),
-    executor: z.enum(["local", "torchrun"]).default("local").describe("The built-in trainer, or PyTorch's FSDP."),
+    executor: z
+      .enum(["local", "torchrun"])
+      .default(TRAINING_DEFAULTS.executor)
+      .describe("The built-in trainer, or PyTorch's FSDP."),
     processes: z.int().min(1).max(1024).optional().describe("torchrun: processes on each node. Default: one per GPU."),
     microBatch: z.int().min(1).optional().describe("torchrun: windows that a process takes at once. Default: 1."),
     nodes: z.int().min(1).max(4096).optional().describe("torchrun: machines. Default: those of srun, or 1."),

@@ -85,8 +85,58 @@ it.skipIf(process.platform === "win32")("keeps users' text as text in the comman
   });
   const words = execFileSync("sh", ["-c", `printf '%s\\0' ${found.trainCommand}`], { encoding: "utf8" }).split("\0");
   expect(words).toEqual([
-    ...["cptscope", "train", "--base", text, "--text", "CORPUS", "--only", found.selector],
-    ...["--steps", "100", "--out", "my study-retrained", ""],
+    ...["cptscope", "train", "--base", text, "--text", "gle=CORPUS", "eng=CORPUS"],
+    ...["--mix", "gle=5", "eng=1", "--only", found.selector],
+    ...["--steps", "100", "--batch", "4", "--window", "256", "--lr", "0.0005", "--out", "my study-retrained", ""],
   ]);
   expect(tensorsFromBase(found).length).toBeGreaterThan(0);
+});
+
+/** Gives every model a third language, with the loss that `bitsOf` names for its kind of variant. */
+function addThai(study, bitsOf) {
+  const models = [{ kind: "base", loss: study.base.loss }, ...study.checkpoints[0].variants];
+  for (const { kind, loss } of models) {
+    const { bytes, tokens } = loss.gle;
+    loss.tha = { bytes, tokens, nats: bytes.map((count, at) => count * Math.LN2 * bitsOf(kind) * (1 + (at % 5) / 50)) };
+  }
+}
+
+const onlyAttentionIsSafe = { lost: ({ kind }) => Number(kind !== "attention") };
+
+it.each([
+  ["learned", 3],
+  ["left as it was", 1.5],
+])("does not freeze what another language needs, which training %s", (_, before) => {
+  const withHarm = (harm) =>
+    recommend(onlyAttentionIsSafe, (study) =>
+      addThai(study, (kind) => (kind === "base" ? before : kind === "attention" ? 1.5 * (1 + harm) : 1.5)),
+    );
+  expect(withHarm(0.33).selector).toBeNull();
+  const slight = withHarm(0.02);
+  expect(slight.selector).not.toBeNull();
+  expect(slight.explanation).toMatch(/It worsened [^.]*tha loss by \+0\.03/);
+});
+
+it.each([
+  ["a selector", onlyAttentionIsSafe],
+  ["none", { lost: () => 1 }],
+])("names what was forgotten, and replays it, beside %s", (_, options) => {
+  const found = recommend(options);
+  expect(found.forgotten).toEqual(["loss:eng"]);
+  expect(found.explanation).toMatch(/worsened eng loss from 1\.\d+ bits per byte to 1\.\d+ bits per byte/);
+  expect(found.trainCommand).toContain("'gle=CORPUS' 'eng=CORPUS' --mix 'gle=5' 'eng=1'");
+});
+
+it("keeps the run's mix, and does not replay a language that the run had", () => {
+  const found = recommend({}, (study) => Object.assign(study.run, { mix: { eng: 100, gle: 250 } }));
+  expect(found.trainCommand).toContain("--mix 'eng=1' 'gle=2.5' ");
+  expect(found.explanation).toContain("The run did train on eng");
+});
+
+it("invents no length or settings for a run that records none", () => {
+  const found = recommend({}, (study) =>
+    Object.assign(study, { hasSteps: false, run: { settings: {}, mix: {}, isFromLog: true } }),
+  );
+  expect(found.trainCommand).toContain("--steps STEPS --out");
+  expect(found.explanation).toMatch(/in place of STEPS.*add --lr, --batch and --window/);
 });

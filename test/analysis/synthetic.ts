@@ -145,7 +145,11 @@ export function syntheticMeasurements(overrides = {}): StudyMeasurements {
         choices: name === "questions" ? ["freagra"] : TOPICS,
       })),
     })),
+    pairsLackTarget: false,
     hub,
+    hubs: { rules: { "without-sinks": hub, mean: hub, centred: hub }, disputedBy: [], isArtefact: false },
+    run: { settings: { batch: 4, window: 256, lr: 0.0005 }, mix: { gle: 1000 }, isFromLog: false },
+    hasSteps: true,
     testSentences: full ? range(sentences).filter((sentence) => sentence % 2 === 1) : null,
     base: {
       ...factsOf("base", "models/base"),

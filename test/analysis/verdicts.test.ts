@@ -47,11 +47,25 @@ describe("the hub", () => {
 
   it("supports nothing when none was found", () => {
     const verdicts = verdictsOf({ atChance: true });
-    expectVerdict(verdicts["hub-exists"], "contradicted", "No hub was found");
+    expectVerdict(verdicts["hub-exists"], "inconclusive", "too few translations");
     for (const claim of ["hub-survives-swap", "hub-beats-random", "hub-beats-depth-matched"]) {
       expectVerdict(verdicts[claim], "inconclusive", "No hub was found");
     }
-    expectVerdict(verdictsOf({ atChance: true, sentences: 10 })["hub-exists"], "inconclusive", "More sentence pairs");
+  });
+
+  it("is ruled out only by many sentences on a flat curve that had room to rise", () => {
+    expectVerdict(verdictsOf({ flat: true, sentences: 20_000, controls: "basic" })["hub-exists"], "contradicted");
+    expectVerdict(verdictsOf({ flat: true, sentences: 10 })["hub-exists"], "inconclusive", "More sentence pairs");
+  });
+
+  it("does not survive when it harms another language that was learned", () => {
+    const verdicts = verdictsOf({}, (study) => {
+      for (const { kind, loss } of study.checkpoints[0].variants) {
+        loss.tha = kind === "hub" ? study.base.loss.gle : loss.gle;
+      }
+      study.base.loss.tha = study.base.loss.gle;
+    });
+    expectVerdict(verdicts["hub-survives-swap"], "contradicted", "margin on tha loss");
   });
 
   it("does not survive where there was nothing to lose", () => {
@@ -107,6 +121,15 @@ describe("attention", () => {
     expectVerdict(verdictsOf({ drift: oneFfnMatrix })["attention-drifts-more"], "inconclusive", 'fails for "maximum"');
     const rounded = verdictsOf({}, (study) => Object.assign(study.checkpoints[0].drift, { roundingDrift: 0.002 }));
     expectVerdict(rounded["attention-drifts-more"], "inconclusive", "coarser type");
+  });
+
+  it.each([
+    ["agree on only 4.3%", ({ halves }) => Object.assign(halves.gle, { shared: 2 })],
+    ["silencing them does not", ({ silencing }) => Object.assign(silencing, { neurons: silencing.random[0] })],
+    ["no loss was measured", (neurons) => Object.assign(neurons, { silencing: null })],
+  ])("routing is not judged on neurons in doubt: %s", (words, change) => {
+    const verdicts = verdictsOf({}, (study) => change(study.neurons));
+    expectVerdict(verdicts["attention-routes-neurons"], "inconclusive", words);
   });
 
   it.each([

@@ -129,3 +129,24 @@ test("check takes a study file that names no out", async () => {
   writeFileSync(file, JSON.stringify({ base: BASE, checkpoints: RUN, parallel: PARALLEL, threads: 1 }));
   expect(await json("check", file)).toMatchObject({ pairs: 40 });
 });
+
+test.each([
+  ["eval", FINAL, "--task", "sib200:a", "--task", "sib200:b"],
+  ["swap", BASE, FINAL, "--take", "ffn", "--take", "attention"],
+  ["study", "--base", BASE, "--base", FINAL],
+  ["train", "--only", "ffn", "--only", "head"],
+  ["experiment", "--recipe", "a.yaml", "--recipe", "b.yaml"],
+])("%s refuses a second name for a flag that takes one", async (...args) => {
+  const { code, stderr } = await run(args);
+  expect([code, stderr]).toEqual([2, expect.stringContaining(`but got ${args.slice(-4, -2).join(" ")} and`)]);
+});
+
+test("a setting that is given again wins, with a word", async () => {
+  const flags = ["--pairs", 5, "--pairs", 7, "--centred", "--no-centred", ...ONE_THREAD, ...ONE_THREAD, "--json"];
+  const { stdout, stderr } = await run(["retrieve", FINAL, "--parallel", ...PARALLEL, ...flags]);
+  expect(JSON.parse(stdout).pairs).toBe(7);
+  expect(stderr.match(/.* overrides .*/g)).toEqual([
+    "Note: --pairs 7 overrides --pairs 5.",
+    "Note: --no-centred overrides --centred.",
+  ]);
+});

@@ -38,13 +38,15 @@ function expectItems(result, expected) {
 
 describe("retrieval", () => {
   const measurement = retrievalMeasurement(parallel, PAPER_RETRIEVAL, () => RETRIEVAL_VIEWS);
+  const withoutSinks = ["mean", "without-sinks"];
 
   test.each([undefined, 500, 1])("in every view, with chunks of %s rows", async (chunkRows) => {
     const { hits, views } = await measureOne(measurement, model, { runtime, chunkRows });
     expect(hits).toEqual(reference.retrieval["checkpoint-12"].hits);
     for (const view of RETRIEVAL_VIEWS) {
       const key = view.replace(/-(.)/, (_, letter) => letter.toUpperCase());
-      expect(views[view], view).toEqual(reference.retrievalVariants[key].hits);
+      // This model has no sinks.
+      expect(views[view], view).toEqual(withoutSinks.includes(view) ? hits : reference.retrievalVariants[key].hits);
     }
   });
 

@@ -220,3 +220,10 @@ it("refuses a file where it needs a folder", async () => {
   writeFileSync(join(folder, "figures"), "");
   await expect(writeReport(smallResults(BASIC), folder)).rejects.toThrow(InputError);
 });
+
+it("calls a worsening a worsening, and an improvement an improvement", async () => {
+  const page = readFileSync(await writeReport(smallResults({ documents: 60 }), scratchFolder()), "utf8");
+  const [table] = /id="table-final-swaps-loss.eng".*?<\/table>/s.exec(page);
+  expect(table).toContain("That is a clear worsening");
+  expect(table).toContain('<td class="improved">');
+});

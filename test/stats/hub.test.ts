@@ -82,3 +82,9 @@ it.each([
   const found = range(200).filter((seed) => findHub(hitsOf(new Array(12).fill(rate), 60, seed + 1, memory)).hubFound);
   expect(found.length).toBeLessThanOrEqual(16);
 });
+
+it("gives a gap that lies well inside its interval, and covers zero, where hits are few", () => {
+  const gaps = range(200).map((seed) => findHub(hitsOf(new Array(30).fill(0.08), 16, seed + 1)).gap);
+  for (const { value, low, high } of gaps) expect(high - value).toBeGreaterThanOrEqual((value - low) / 2);
+  expect(gaps.filter(({ low }) => low > 0).length).toBeLessThanOrEqual(10);
+});

@@ -3,6 +3,8 @@ import type { Command } from "commander";
 import { type EvaluateResult, type EvaluateSettings, evaluate, evaluateSchema } from "../../library/evaluate.js";
 import { type NeuronsResult, type NeuronsSettings, neurons, neuronsSchema } from "../../library/neurons.js";
 import { type RetrieveResult, type RetrieveSettings, retrieve, retrieveSchema } from "../../library/retrieve.js";
+import { firstLayerText, HUB_RULES, placeOf } from "../../measure/hubs.js";
+import { estimateText } from "../../study/analysis/wording.js";
 import { formatRanges } from "../../support/lists.js";
 import { addCommand, type Flags, percent, printResult, reporter, table } from "../command.js";
 import { addFlags, type FlagOptions, textsByLanguage } from "../flags.js";
@@ -24,16 +26,23 @@ export function addRetrieveCommand(program: Command): void {
   );
 }
 
-function describeRetrieval({ layers, accuracy, pairs, hub, hubFound, reason }: RetrieveResult): string {
-  const rows = layers.map((own) => [
-    own.layer,
-    percent(own.accuracy),
-    hubFound && hub.includes(own.layer) ? "hub" : "",
+function describeRetrieval(result: RetrieveResult): string {
+  const { layers, curves, accuracy, pairs, hub, hubFound, reason, gap, hubs } = result;
+  const rows = layers.map(({ layer, accuracy: own }) => [
+    layer,
+    percent(own),
+    hubFound && hub.includes(layer) ? "hub" : "",
+    ...HUB_RULES.map((rule) => percent(curves[rule][layer])),
   ]);
+  const disputed = hubs.disputedBy.map((rule) => `${rule}: ${placeOf(hubs.rules[rule])}`);
   return [
-    table([["Layer", "Accuracy", ""], ...rows]),
+    table([["Layer", "Accuracy", "", ...HUB_RULES], ...rows]),
     `Mean over layers: ${percent(accuracy)} on ${pairs} pairs.`,
-    hubFound ? `Hub: layers ${formatRanges(hub)}.` : `No hub found. ${reason}`,
+    hubFound
+      ? `Hub: layers ${formatRanges(hub)}. It leads by ${estimateText(gap, " points")}.`
+      : `No hub found: ${reason}.`,
+    ...(disputed.length > 0 ? [`Other ways of pooling disagree (${disputed.join("; ")}).`] : []),
+    ...[firstLayerText(result) ?? []].flat(),
   ].join("\n");
 }
 

@@ -1,6 +1,7 @@
 // Each outcome against what the arms cost.
 import { isGuessed } from "../../experiment/findings.js";
 import type { ArmResult, ExperimentResults } from "../../experiment/results.js";
+import { statusText } from "../../study/analysis/wording.js";
 import type { Outcome } from "../../study/results.js";
 import { type Figure, type Section, type Table, tableOf } from "../exhibits.js";
 import { BOTTOM_AXIS, baselineMark, outcomeAxisLabel, pointAt, seriesMarks, valueAxis } from "../marks.js";
@@ -43,12 +44,13 @@ function scoreTable({ base, arms }: ExperimentResults, outcome: Outcome): Table[
   const { id, n, chance, majority } = outcome;
   const units = unitsOf(outcome);
   const first = arms[0].name;
+  const guessed = isGuessed(outcome, { base, arms });
   const caption = [
     `On ${counted(n, units.item)}; ${units.harm}.`,
     `Gain retained is 100% at the score of ${first} and 0% at the base model’s, and is withheld where ${first} did not clearly gain.`,
     chance !== null && `Chance is ${show(chance, PERCENT)}%.`,
     majority !== null && `The majority class scores ${show(majority, PERCENT)}%.`,
-    isGuessed(outcome, { base, arms }) && "No model clearly beats guessing, so these scores do not rank the arms.",
+    guessed && "No model clearly beats guessing, so these scores do not rank the arms.",
   ];
   const about = { name: `scores-${id}`, title: `Scores: ${outcome.label}`, caption: caption.filter(Boolean).join(" ") };
   const rows: Pick<ArmResult, "name" | "scores" | "gains">[] = [
@@ -60,7 +62,7 @@ function scoreTable({ base, arms }: ExperimentResults, outcome: Outcome): Table[
     [units.scoreLabel]: ({ scores }) => quantity(scores[id], units.score),
     "Change from the base": ({ gains }) => quantity(Object.hasOwn(gains, id) ? gains[id] : null, units.change),
     [`Change from ${first}`]: ({ scores }) => quantity(scores[id].change, units.change),
-    Status: ({ scores }) => scores[id].status ?? null,
+    Status: ({ scores }) => (guessed && scores[id].status ? "not judged" : statusText(outcome, scores[id])),
     "Gain retained (%)": ({ scores }) =>
       quantity(scores === base.scores ? null : scores[id].gainRetained, { ...COUNT, scale: 100 }),
     "Top choice (%)": ({ scores }) => quantity(scores[id].mostPredictedShare, PERCENT),

@@ -8,7 +8,7 @@ import { embedJson } from "./embed.js";
 const WIDTHS = { wide: 960, half: 440, phone: 360 };
 const LONGEST_UNWRAPPED_TEXT = 22;
 const MOST_ROWS_WITHOUT_SCROLLING = 24;
-const STATUSES = ["preserved", "harmed", "inconclusive"];
+const STATUSES = ["improved", "preserved", "harmed", "inconclusive"];
 
 export function drawFigure(figure: Figure, width = figure.wide ? WIDTHS.wide : WIDTHS.half): Markup {
   return drawChart(figure.chart(width), width, figure.title);

@@ -4,7 +4,7 @@ import type { StudyResults } from "../../study/results.js";
 import type { Figure } from "../exhibits.js";
 import { shorten, textWidth } from "../legend.js";
 import { finalCheckpoint } from "../lookup.js";
-import { colourRamp, layerAxis, noHubNote } from "../marks.js";
+import { colourRamp, hubNote, layerAxis } from "../marks.js";
 import { SIGNIFICANT, show } from "../numbers.js";
 import { STYLES } from "../palette.js";
 
@@ -87,7 +87,7 @@ export function driftMap(results: StudyResults, measure: keyof typeof MEASURES):
         { label, from: "0", to: show(highest, SIGNIFICANT), colourAt },
         ...(results.hub.hub.length > 0 ? [hubKey] : []),
       ],
-      note: noHubNote(results),
+      note: hubNote(results),
     }),
   };
 }

@@ -1,7 +1,7 @@
 import type { DriftGroup, DriftWay, StudyResults } from "../../study/results.js";
 import { type Block, type Figure, type Section, type Table, tableOf } from "../exhibits.js";
 import { finalCheckpoint, splitLabel } from "../lookup.js";
-import { noHubNote, type Series, stepChart, valueAxis } from "../marks.js";
+import { hubNote, type Series, stepChart, valueAxis } from "../marks.js";
 import { COUNT, DECIMAL, INDEX, quantity, SIGNIFICANT, show } from "../numbers.js";
 import { type SeriesStyle, STYLES } from "../palette.js";
 import { driftMap } from "./drift-map.js";
@@ -77,7 +77,7 @@ function groupFigure(results: StudyResults, groups: (DriftGroup & keyof typeof S
     caption: `Weighted by parameters within a layer, then averaged over layers. The higher line moved more. ${remark}`,
     chart: () => ({
       ...stepChart(series, valueAxis("Mean absolute change of a weight", { zero: true })),
-      note: groups.includes("hub") ? noHubNote(results) : undefined,
+      note: groups.includes("hub") ? hubNote(results) : undefined,
     }),
   };
   return [figure];

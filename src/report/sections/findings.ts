@@ -1,13 +1,17 @@
 import type { Recommendation, StudyResults, Verdict } from "../../study/results.js";
+import { poolingCaveat } from "../../study/stored-hub.js";
 import { type Block, type Section, tableOf } from "../exhibits.js";
 import { html, type Markup } from "../markup.js";
 import { COUNT, PERCENT, quantity, SIGNIFICANT, show } from "../numbers.js";
-import { bulletList, listing, paragraph, subheading } from "./prose.js";
+import { bulletList, caution, listing, paragraph, subheading } from "./prose.js";
 
 const VERDICT_SIGNS: Record<Verdict["verdict"], string> = { supported: "✓", contradicted: "✕", inconclusive: "?" };
 
 export function findingsSection(results: StudyResults): Section {
+  // Results that have `hubs` say this in their first finding.
+  const unchecked = !results.hubs && poolingCaveat(results);
   const blocks = [
+    ...(unchecked ? [caution(unchecked)] : []),
     bulletList("findings", results.findings),
     ...verdictBlocks(results.verdicts),
     ...cautionBlocks(results),

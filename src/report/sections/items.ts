@@ -1,6 +1,6 @@
 import type { StudyResults, TaskDetails } from "../../study/results.js";
 import type { Section } from "../exhibits.js";
-import { noHubNote } from "../marks.js";
+import { hubNote } from "../marks.js";
 import { html, type Markup, printable } from "../markup.js";
 import { embedJson } from "../page/embed.js";
 import type { BrowserTask } from "../page/script.js";
@@ -14,7 +14,7 @@ export function itemsSection(results: StudyResults): Section {
     paragraph(
       "What the final checkpoint and its swaps answered, class by class and item by item, as in the paper’s Appendix\u00a0D.",
     ),
-    ...tasks.flatMap((task) => confusionBlocks(task, noHubNote(results))),
+    ...tasks.flatMap((task) => confusionBlocks(task, hubNote(results))),
     subheading("Browse the items"),
     paragraph(
       "The gap is the log-likelihood of a model’s first choice minus that of its second: near 0, it was guessing. " +

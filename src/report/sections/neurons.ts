@@ -3,7 +3,7 @@ import type { CheckpointResult, NeuronResults, StudyResults } from "../../study/
 import type { Chart } from "../chart.js";
 import { type Block, type Figure, type Section, type Table, tableOf } from "../exhibits.js";
 import { shorten } from "../legend.js";
-import { hubShading, layerAxis, noHubNote, panelGrid, type Series, stepChart, valueAxis } from "../marks.js";
+import { hubNote, hubShading, layerAxis, panelGrid, type Series, stepChart, valueAxis } from "../marks.js";
 import { COUNT, DECIMAL, INDEX, quantity, SIGNED, SIGNIFICANT, show } from "../numbers.js";
 import { GREY, INK, type SeriesStyle, STYLES } from "../palette.js";
 import { notMeasured, paragraph } from "./prose.js";
@@ -83,7 +83,7 @@ function layerFigure(results: StudyResults): Figure {
         ],
       },
       legend: shading.legend,
-      note: noHubNote(results),
+      note: hubNote(results),
     };
   };
   return {

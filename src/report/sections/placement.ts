@@ -2,12 +2,12 @@
 import * as Plot from "@observablehq/plot";
 import type { Outcome, StudyResults } from "../../study/results.js";
 import { type Block, type Columns, type Figure, type Section, type Table, tableOf } from "../exhibits.js";
-import { finalCheckpoint, scoreOf, splitLabel, swapOf } from "../lookup.js";
+import { finalCheckpoint, scoreOf, splitLabel, statusIn, swapOf } from "../lookup.js";
 import {
   baselineMark,
+  hubNote,
   hubShading,
   layerAxis,
-  noHubNote,
   outcomeAxisLabel,
   pointAt,
   seriesMarks,
@@ -71,7 +71,7 @@ function gridTable(results: StudyResults): Table[] {
   const side = (label: string, key: "inInterface" | "inHub"): Columns<Row> => ({
     [splitLabel(results, `${label}: change`)]: (row) =>
       quantity(scoreOf(swapOf(final, row[key]), row.outcome.id)?.change, unitsOf(row.outcome).change),
-    [`${label}: status`]: (row) => scoreOf(swapOf(final, row[key]), row.outcome.id)?.status ?? null,
+    [`${label}: status`]: (row) => statusIn(results, row.outcome, scoreOf(swapOf(final, row[key]), row.outcome.id)),
     [`${label}: parameters`]: (row) => quantity(swapOf(final, row[key])?.parameters, COUNT),
   });
   const about = {
@@ -137,7 +137,7 @@ function sweepFigure(results: StudyResults, outcome: Outcome, variant: keyof typ
         ],
       },
       legend: [style, ...(hubChange ? [hubLine] : []), ...shading.legend],
-      note: noHubNote(results),
+      note: hubNote(results),
     }),
   };
   return [figure];

@@ -1,4 +1,5 @@
 import * as Plot from "@observablehq/plot";
+import { HUB_RULES, placeOf } from "../../measure/hubs.js";
 import type { RetrievalView } from "../../measure/records.js";
 import type { RetrievalCurves, StudyResults } from "../../study/results.js";
 import { formatRanges, range } from "../../support/lists.js";
@@ -9,9 +10,9 @@ import { finalCheckpoint } from "../lookup.js";
 import {
   baselineMark,
   colourRamp,
+  hubNote,
   hubShading,
   layerAxis,
-  noHubNote,
   type Point,
   panelGrid,
   SIDE_MARGINS,
@@ -23,6 +24,8 @@ import { GREY, INK, STYLES } from "../palette.js";
 import { caution, paragraph } from "./prose.js";
 
 const VIEW_LABELS: Record<RetrievalView, string> = {
+  mean: "All tokens (the paper)",
+  "without-sinks": "Without sinks",
   centred: "Centred",
   cosine: "Plain cosine",
   backward: "Backward",
@@ -53,6 +56,7 @@ export function retrievalSection(results: StudyResults): Section {
             `The hub leads by ${show(hub.gap, PERCENT)} points; brackets hold 95% intervals throughout.`,
         )
       : caution(hub.reason ? `No hub found: ${hub.reason}.` : "No hub found."),
+    ...hubsTable(results),
     ...unstableCautions(results),
     {
       kind: "figure",
@@ -70,6 +74,23 @@ export function retrievalSection(results: StudyResults): Section {
     ...layerTable(results, views),
   ];
   return { id: "retrieval", title: "Retrieval", blocks };
+}
+
+function hubsTable({ hubs }: StudyResults): Table[] {
+  if (!hubs) return [];
+  const about = {
+    name: "hub-by-pooling",
+    title: "The hub under each way of pooling",
+    caption:
+      "Real models put a huge vector, an attention sink, on the first token. It is alike in every sentence, and can " +
+      "drown the paper’s mean over all tokens. Centring takes away each language’s mean vector.",
+  };
+  return tableOf(about, [...HUB_RULES], {
+    Pooling: (rule) => VIEW_LABELS[rule],
+    Hub: (rule) => placeOf(hubs.rules[rule]),
+    "Lead (points)": (rule) => (hubs.rules[rule].hubFound ? quantity(hubs.rules[rule].gap, PERCENT) : null),
+    "Against the study’s hub": (rule) => (hubs.disputedBy.includes(rule) ? "disagrees" : "agrees"),
+  });
 }
 
 function unstableCautions({ base, checkpoints }: StudyResults): Block[] {
@@ -124,7 +145,7 @@ function curvesChart(results: StudyResults, curveOf: CurveOf, axisLabel: string,
       marks: [shading.mark, chance.mark, series.map((each) => seriesMarks(each))],
     },
     legend: [STYLES.base, ...steps, series[series.length - 1].style, ...chance.legend, ...shading.legend],
-    note: noHubNote(results),
+    note: hubNote(results),
   };
 }
 
@@ -157,7 +178,7 @@ function frequencyFigure(results: StudyResults): Figure {
         marks: [shading.mark, Plot.rect(pointsOf(results.hub.frequency), { ...bars, fill: STYLES.hub.colour })],
       },
       legend: shading.legend,
-      note: noHubNote(results),
+      note: hubNote(results),
     }),
   };
 }
@@ -195,7 +216,7 @@ function viewsFigure(results: StudyResults, views: RetrievalView[]): Figure {
         ],
       },
       legend: [{ label: "Checkpoint", colour: INK }, STYLES.base, own, ...shading.legend],
-      note: noHubNote(results),
+      note: hubNote(results),
     };
   };
   return {

@@ -1,8 +1,9 @@
 import * as Plot from "@observablehq/plot";
+import { benefitOf } from "../../study/analysis/wording.js";
 import type { Outcome, Score, StudyResults, SwapResult, SwapScore } from "../../study/results.js";
 import { type Block, type Figure, type Section, type Table, tableOf } from "../exhibits.js";
-import { finalCheckpoint, scoreOf, splitLabel, swapOf } from "../lookup.js";
-import { baselineMark, noHubNote, outcomeAxisLabel, pointAt, type Series, stepChart, valueAxis } from "../marks.js";
+import { finalCheckpoint, scoreOf, splitLabel, statusIn, swapOf } from "../lookup.js";
+import { baselineMark, hubNote, outcomeAxisLabel, pointAt, type Series, stepChart, valueAxis } from "../marks.js";
 import { COUNT, counted, DECIMAL, PERCENT, POINTS, quantity, show, unitsOf } from "../numbers.js";
 import { type SeriesStyle, STYLES, VARIANT_LABELS } from "../palette.js";
 import { caution, notMeasured, paragraph, subheading } from "./prose.js";
@@ -75,7 +76,7 @@ function definitionsTable(results: StudyResults, swaps: SwapResult[]): Table[] {
     Selector: ({ draws }) => draws.map(({ take }) => take).join("\n"),
     Parameters: ({ parameters }) => quantity(parameters, COUNT),
     "Share (%)": ({ parameters }) => quantity(parameters / results.parameters.total, PERCENT),
-    "Worst task": ({ worstTask }) => results.outcomes.find(({ id }) => id === worstTask)?.label ?? worstTask,
+    "Worst judged task": ({ worstTask }) => results.outcomes.find(({ id }) => id === worstTask)?.label ?? worstTask,
   });
 }
 
@@ -125,7 +126,7 @@ function curveFigures(results: StudyResults, outcome: Outcome): Figure[] {
         ),
         under,
       );
-      return { plot, legend: [...legend, ...baselines.map(({ style }) => style)], note: noHubNote(results) };
+      return { plot, legend: [...legend, ...baselines.map(({ style }) => style)], note: hubNote(results) };
     },
   });
   const layerReading = `A swap that stays with the checkpoint lost nothing. ${paperFigureFor(outcome)}`;
@@ -163,7 +164,7 @@ function finalTable(results: StudyResults, outcome: Outcome, swaps: SwapResult[]
     gain &&
       `Training itself moved the score by ${show(gain, units.change)}${outcome.kind === "loss" ? "" : " points"}.`,
     withheld
-      ? "That is no clear gain, so the share of it that a swap retains is withheld."
+      ? `That is ${gain && benefitOf(outcome, gain) < 0 ? "a clear worsening" : "no clear gain"}, so no share of a gain is given.`
       : "Gain retained is 100% at the checkpoint’s score and 0% at the base model’s.",
     outcome.chance !== null && `Chance is ${show(outcome.chance, PERCENT)}%.`,
     outcome.majority !== null && `The majority class scores ${show(outcome.majority, PERCENT)}%.`,
@@ -178,7 +179,7 @@ function finalTable(results: StudyResults, outcome: Outcome, swaps: SwapResult[]
     Model: ({ label }) => label,
     [units.scoreLabel]: ({ score }) => quantity(score, units.score),
     [units.changeLabel]: ({ score }) => quantity(score.change, units.change),
-    Status: ({ score }) => score.status ?? null,
+    Status: ({ score }) => statusIn(results, outcome, score),
     "Relative change (%)": ({ score }) => quantity(score.relativeChange, POINTS),
     "Gain retained (%)": ({ score }) => quantity(score.gainRetained, { ...COUNT, scale: 100 }),
     "Parameters swapped": ({ parameters }) => quantity(parameters, COUNT),

@@ -48,6 +48,7 @@ export function analyse(study: StudyMeasurements): StudyResults {
     ...{ settings, controls, margin, family, layerCount, targetLanguage, languages, parallel },
     parameters: study.parameters,
     hub: study.hub,
+    hubs: study.hubs,
     splitHalf: study.testSentences !== null,
     hubRank: hubRankOf(final),
     outcomes,

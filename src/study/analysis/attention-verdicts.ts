@@ -3,7 +3,7 @@ import { leastBy } from "../../stats/descriptive.js";
 import { DRIFT_WAYS, type DriftWay, groupDrift } from "../../stats/drift-groups.js";
 import { sideOfZero } from "../../stats/estimate.js";
 import { combine, difference, intervalOf, meanSample, type Sample } from "../../stats/samples.js";
-import { formatRanges, groupBy } from "../../support/lists.js";
+import { formatRanges, groupBy, layersText, listText } from "../../support/lists.js";
 import { contest } from "./contest.js";
 import {
   type ClaimRule,
@@ -15,8 +15,8 @@ import {
   USE_FULL_CONTROLS,
   verdictOfSide,
 } from "./evidence.js";
-import { routingParts } from "./neurons.js";
-import { estimateText, figure, layersText, listText } from "./wording.js";
+import { doubtsAboutNeurons, routingParts } from "./neurons.js";
+import { estimateText, figure } from "./wording.js";
 
 export const ATTENTION_CLAIMS: ClaimRule[] = [
   { claim: "attention-drifts-more", title: "Attention drifts more than FFN", judge: needingBoth(driftsMore) },
@@ -105,10 +105,13 @@ function routesNeurons({ study, checkpoint }: Evidence): Judgement {
   const { total, fromInput, fromGate, fromAttention, fromFfn } = routingParts(routing);
   const change = intervalOf(total);
   const opening = `Training changed the neurons' mean activation by ${estimateText(change)}`;
+  const whole = { ...change, label: "Mean activation: the checkpoint minus the base" };
   const sign = sideOfZero(change);
-  if (sign === 0) {
-    const effect = { ...change, label: "Mean activation: the checkpoint minus the base" };
-    return inconclusive(`${opening}, which is within noise, so there is nothing to explain.`, effect);
+  if (sign === 0) return inconclusive(`${opening}, which is within noise, so there is nothing to explain.`, whole);
+  const doubts = doubtsAboutNeurons(study, checkpoint);
+  if (doubts.length > 0) {
+    const reason = `But these may not be the language's neurons: ${listText(doubts)}.`;
+    return inconclusive(`${opening}. ${reason}`, whole);
   }
   // All three must hold, so the weakest decides.
   const links = [

@@ -1,18 +1,21 @@
 // What the verdicts, the findings and the recommendation all draw on: the final checkpoint.
 import type { CheckpointMeasurements, StudyMeasurements } from "../measurements.js";
-import type { Claim, Outcome, Score, Verdict } from "../results.js";
-import { type Scorer, scoreOf } from "./scorers.js";
-import { type Reference, referencesOf, type Swap, statusOf, swapsOf } from "./swaps.js";
+import type { Claim, Verdict } from "../results.js";
+import { beatsGuessing, type Scorer, scoreOf } from "./scorers.js";
+import { changeBetween, type Reference, referencesOf, type Swap, statusOf, swapsOf } from "./swaps.js";
+import { benefitOf } from "./wording.js";
 
 export interface Evidence {
   study: StudyMeasurements;
   checkpoint: CheckpointMeasurements;
   references: Reference[];
   swaps: Swap[];
-  /** The target language's loss, and the accuracies on which the checkpoint beats guessing. */
+  /** The loss of the target and of any other language that was learned, and the accuracies that beat guessing. */
   judged: Reference[];
   /** Those of `judged` where training gained more than the margin. On the others, even the base would pass. */
   gained: Reference[];
+  /** Every loss, and the accuracies on which the base or the checkpoint beats guessing. Only these can really change. */
+  meaningful: Reference[];
 }
 
 export type Judgement = Omit<Verdict, "claim" | "title">;
@@ -32,22 +35,25 @@ export function evidenceOf(study: StudyMeasurements, scorers: Scorer[], checkpoi
   const references = referencesOf(scorers, study.base, checkpoint);
   const judged = references.filter((reference) =>
     reference.outcome.kind === "loss"
-      ? reference.outcome.id === `loss:${study.targetLanguage}`
+      ? reference.outcome.id === `loss:${study.targetLanguage}` ||
+        statusOf(reference.base.sample, reference, study.margin) === "harmed"
       : beatsGuessing(scoreOf(reference.cpt), reference.outcome),
   );
   const gained = judged.filter(
     (reference) => statusOf(reference.base.sample, reference, study.margin, judged.length) === "harmed",
   );
-  return { study, checkpoint, references, swaps: swapsOf(scorers, checkpoint), judged, gained };
+  const meaningful = references.filter(
+    ({ outcome, base, cpt }) =>
+      outcome.kind === "loss" || [base, cpt].some((own) => beatsGuessing(scoreOf(own), outcome)),
+  );
+  return { study, checkpoint, references, swaps: swapsOf(scorers, checkpoint), judged, gained, meaningful };
 }
 
-/** The better of guessing at random and always giving the commonest answer. */
-export function guessingLevel({ chance, majority }: Outcome): number {
-  return Math.max(chance ?? 0, majority ?? 0);
-}
-
-export function beatsGuessing({ low }: Score, outcome: Outcome): boolean {
-  return low > guessingLevel(outcome);
+/** The outcomes that training clearly improved (1) or worsened (-1), or neither (0). */
+export function movedBy({ meaningful }: Evidence, benefit: number): Reference[] {
+  return meaningful.filter(
+    ({ outcome, base, cpt }) => benefitOf(outcome, changeBetween(cpt.sample, base.sample)) === benefit,
+  );
 }
 
 export function swapOf({ swaps }: Evidence, kind: Swap["kind"]): Swap | undefined {

@@ -1,11 +1,22 @@
 // What the run shows, in plain sentences, most important first.
+
+import { disputeText } from "../../measure/hubs.js";
 import { meanOrNull } from "../../stats/descriptive.js";
-import { sideOfZero } from "../../stats/estimate.js";
+import { layersText } from "../../support/lists.js";
 import type { Claim, NeuronResults, SwapScore, Verdict } from "../results.js";
-import { beatsGuessing, type Evidence, guessingLevel, NEURONS_NOT_SOUGHT, swapOf } from "./evidence.js";
-import { entryOf, scoreOf } from "./scorers.js";
-import { changeBetween, type Reference, type Swap, swapScoreOf } from "./swaps.js";
-import { changeText, estimateText, layersText, listText, nameOf, namesOf, percent, scoreText } from "./wording.js";
+import { type Evidence, movedBy, NEURONS_NOT_SOUGHT, swapOf } from "./evidence.js";
+import { beatsGuessing, entryOf, guessingLevel, scoreOf } from "./scorers.js";
+import { type Reference, type Swap, swapScoreOf } from "./swaps.js";
+import {
+  changeText,
+  estimateText,
+  journeysOf,
+  nameOf,
+  namesOf,
+  otherPairsText,
+  percent,
+  statusText,
+} from "./wording.js";
 
 export const UNCHANGED_FINDING =
   "The final checkpoint has the base's weights, so there is nothing to judge. Check the paths of the base and the checkpoints.";
@@ -13,42 +24,45 @@ export const UNCHANGED_FINDING =
 export function findingsOf(evidence: Evidence, verdicts: Verdict[], neurons: NeuronResults): string[] {
   const explain = (claim: Claim): string[] =>
     verdicts.filter((verdict) => verdict.claim === claim).map((verdict) => verdict.explanation);
+  const { hub, hubs, pairsLackTarget, parallel, targetLanguage } = evidence.study;
   return [
+    ...[disputeText(hub, hubs) ?? []].flat(),
+    ...(pairsLackTarget ? [otherPairsText(parallel.names, targetLanguage)] : []),
     ...trainingFindings(evidence),
     ...explain("hub-exists"),
     ...hubSwapFindings(evidence),
     ...guessingFindings(evidence),
     ...explain("attention-drifts-more"),
-    ...neuronFindings(evidence.study.targetLanguage, neurons),
+    ...neuronFindings(targetLanguage, neurons),
     ...unstableFindings(evidence),
   ];
 }
 
-function trainingFindings({ references }: Evidence): string[] {
-  const moved = (side: number): Reference[] =>
-    references.filter(
-      ({ base, cpt, direction }) => sideOfZero(changeBetween(cpt.sample, base.sample)) * direction === side,
-    );
-  const journeys = (some: Reference[]): string =>
-    listText(
-      some.map(
-        ({ outcome, base, cpt }) =>
-          `${nameOf(outcome)} from ${scoreText(outcome, base.sample.value)} to ${scoreText(outcome, cpt.sample.value)}`,
-      ),
-    );
-  const [better, worse] = [moved(1), moved(-1)];
-  return [
-    better.length > 0
-      ? `Training improved ${journeys(better)}.`
-      : "Training improved no outcome beyond noise, so a harmless swap says little here.",
-    ...(worse.length > 0 ? [`Training worsened ${journeys(worse)}.`] : []),
+function trainingFindings(evidence: Evidence): string[] {
+  const [better, worse] = [movedBy(evidence, 1), movedBy(evidence, -1)];
+  // An interval that spans zero is no sign of a small change where it rests on a few documents.
+  const unsettled = movedBy(evidence, 0).filter(
+    ({ outcome, base, cpt }) =>
+      outcome.kind === "loss" && Math.abs(cpt.sample.value / base.sample.value - 1) > evidence.study.margin,
+  );
+  const sentences = [
+    better.length > 0 && `Training improved ${journeysOf(better)}.`,
+    worse.length > 0 && `Training worsened ${journeysOf(worse)}.`,
+    ...unsettled.map(
+      (reference) =>
+        `Training took ${journeysOf([reference])}, but there is too little text (n = ${reference.outcome.n}) to tell ` +
+        "that from noise. Give more, or raise --loss-bytes.",
+    ),
+    better.length + unsettled.length === 0 &&
+      "Training improved no outcome beyond noise, so a harmless swap says little here.",
   ];
+  return sentences.filter((sentence) => sentence !== false);
 }
 
 function hubSwapFindings(evidence: Evidence): string[] {
   const { study, judged } = evidence;
   const hubSwap = swapOf(evidence, "hub");
-  if (!hubSwap || !study.hub.hubFound) return [];
+  if (!hubSwap || !study.hub.hubFound || study.hubs.isArtefact) return [];
   const random = swapOf(evidence, "random");
   const scoresOf = (swap: Swap, some: Reference[]): (Reference & SwapScore)[] =>
     some.flatMap((reference) => {
@@ -56,7 +70,8 @@ function hubSwapFindings(evidence: Evidence): string[] {
       return measured ? [{ ...reference, ...swapScoreOf(measured, reference, study.margin) }] : [];
     });
   const changes = scoresOf(hubSwap, judged).map(
-    ({ outcome, change, status }) => `${nameOf(outcome)} by ${changeText(outcome, change)}, ${status}`,
+    (score) =>
+      `${nameOf(score.outcome)} by ${changeText(score.outcome, score.change)}, ${statusText(score.outcome, score)}`,
   );
   const share = percent(hubSwap.draws[0].parameters / study.parameters.total);
   const findings =
@@ -81,11 +96,14 @@ function hubSwapFindings(evidence: Evidence): string[] {
 function guessingFindings({ references }: Evidence): string[] {
   return references
     .filter(({ outcome, cpt }) => outcome.kind !== "loss" && !beatsGuessing(scoreOf(cpt), outcome))
-    .map(
-      (reference) =>
-        `On ${nameOf(reference.outcome)}, the checkpoint's ${percent(reference.cpt.sample.value)} is not clearly above ` +
-        `the ${percent(guessingLevel(reference.outcome))} that guessing gets (n = ${reference.outcome.n}), so no swap is judged on it.`,
-    );
+    .map(({ outcome, cpt }) => {
+      const level = guessingLevel(outcome);
+      const standing = cpt.sample.value > level ? "not clearly above" : "no better than";
+      return (
+        `On ${nameOf(outcome)}, the checkpoint's ${percent(cpt.sample.value)} is ${standing} the ${percent(level)} ` +
+        `that guessing gets (n = ${outcome.n}), so no swap is judged on it.`
+      );
+    });
 }
 
 function neuronFindings(language: string, results: NeuronResults): string[] {

@@ -1,6 +1,7 @@
+import { firstLayerText } from "../../measure/hubs.js";
 import { leastBy } from "../../stats/descriptive.js";
 import { intervalOf } from "../../stats/samples.js";
-import { formatRanges, mean } from "../../support/lists.js";
+import { formatRanges, layersText, listText, mean } from "../../support/lists.js";
 import type { StudyResults } from "../results.js";
 import { contest, effectUnit } from "./contest.js";
 import {
@@ -13,10 +14,12 @@ import {
   USE_FULL_CONTROLS,
 } from "./evidence.js";
 import { headroom, type Swap, sampleOf, statusOf, swapScoreOf } from "./swaps.js";
-import { changeText, estimateText, layersText, nameOf, namesOf, percent } from "./wording.js";
+import { changeText, estimateText, nameOf, namesOf, percent } from "./wording.js";
 
 /** A gap in accuracy that is surely below this rules a hub out; otherwise the sentences may just be too few. */
 const NEGLIGIBLE_GAP = 0.02;
+/** Near the floor or the ceiling all layers score alike, whether there is a hub or not. */
+const LEAST_ROOM = 0.1;
 /** With fewer rivals, even first place has a p above 0.05. */
 const FEWEST_RIVALS_FOR_P = 19;
 
@@ -35,18 +38,36 @@ export function noHubText({ study }: Evidence): string {
   return `No hub was found: ${study.hub.reason}.`;
 }
 
+const ARTEFACT = "The split of the layers is an artefact of attention sinks, so it says nothing about a hub.";
+
+/** To follow any statement about the hub. */
+function hubCaveats({ study }: Evidence): string {
+  const dispute = study.hubs.disputedBy.length > 0 ? " Other ways of pooling disagree on the hub." : "";
+  return dispute + (study.pairsLackTarget ? ` The pairs behind the hub have no side in ${study.targetLanguage}.` : "");
+}
+
 function hubExists(evidence: Evidence): Judgement {
-  const { hub, hubFound, gap } = evidence.study.hub;
+  const { hub: split, hubs, parallel } = evidence.study;
+  const { hub, hubFound, gap } = split;
   const effect = { ...gap, label: "Retrieval accuracy: hub layers minus interface layers" };
+  if (hubs.isArtefact) return inconclusive(ARTEFACT, effect);
   const gapText = estimateText(gap, " points");
   if (hubFound) {
-    const explanation = `Retrieval accuracy in ${layersText(hub)} stands above the other layers' by ${gapText}.`;
-    if (!hub.includes(0)) return { verdict: "supported", effect, explanation };
-    const doubt = "But they include the first layer, so shared names and numbers may explain it as well as meaning.";
-    return inconclusive(`${explanation} ${doubt}`, effect);
+    const opening = `Retrieval between ${listText(parallel.names)} in ${layersText(hub)} stands above the other layers' by ${gapText}.`;
+    const doubt = firstLayerText(split);
+    const explanation = `${opening}${doubt ? ` ${doubt}` : ""}${hubCaveats(evidence)}`;
+    return { verdict: doubt ? "inconclusive" : "supported", effect, explanation };
   }
-  const explanation = `${noHubText(evidence)} The best split of the layers has a gap of ${gapText}.`;
-  if (gap.high < NEGLIGIBLE_GAP && evidence.study.parallel.pairs * NEGLIGIBLE_GAP >= 1) {
+  const opening = `${noHubText(evidence)}${hubCaveats(evidence)}`;
+  const curve = evidence.checkpoint.variants[0].retrieval.hits.map((layer) => mean(layer));
+  if (Math.max(...curve) < LEAST_ROOM) {
+    return inconclusive(`${opening} The model finds too few translations for a hub to show.`, effect);
+  }
+  if (Math.min(...curve) > 1 - LEAST_ROOM) {
+    return inconclusive(`${opening} Every layer finds nearly all translations, so a hub could not show.`, effect);
+  }
+  const explanation = `${opening} The best split of the layers has a gap of ${gapText}.`;
+  if (gap.high < NEGLIGIBLE_GAP && parallel.pairs * NEGLIGIBLE_GAP >= 1 && hubCaveats(evidence) === "") {
     return { verdict: "contradicted", effect, explanation };
   }
   return inconclusive(`${explanation} More sentence pairs may settle it.`, effect);
@@ -58,7 +79,8 @@ function needingHub(judge: (evidence: Evidence, hubSwap: Swap) => Judgement): Cl
     const hubSwap = swapOf(evidence, "hub");
     if (!hubSwap) return inconclusive(hubFound ? "The hub swap was not run." : noHubText(evidence));
     const judgement = judge(evidence, hubSwap);
-    if (hubFound) return judgement;
+    if (evidence.study.hubs.isArtefact) return inconclusive(ARTEFACT, judgement.effect);
+    if (hubFound) return { ...judgement, explanation: judgement.explanation + hubCaveats(evidence) };
     const explanation = `${noHubText(evidence)} The swap of ${layersText(hub)} says nothing about a hub.`;
     return inconclusive(explanation, judgement.effect);
   };

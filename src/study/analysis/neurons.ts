@@ -4,6 +4,10 @@ import { mean, sum } from "../../support/lists.js";
 import type { CheckpointMeasurements, NeuronFindings, StudyMeasurements } from "../measurements.js";
 import type { CheckpointResult, NeuronResults } from "../results.js";
 import { bitsPerByte, entryOf } from "./scorers.js";
+import { percent } from "./wording.js";
+
+/** A Jaccard overlap at which each half shares half of its picks with the other. */
+const LEAST_OVERLAP = 1 / 3;
 
 type RoutingPart = "total" | "fromInput" | "fromGate" | "fromAttention" | "fromFfn";
 
@@ -33,6 +37,21 @@ export function neuronResultsOf(
         }
       : null,
   };
+}
+
+/** LAPE picks neurons from any text. A claim about them needs picks that repeat, and that matter to the language. */
+export function doubtsAboutNeurons(study: StudyMeasurements, final: CheckpointMeasurements): string[] {
+  const { halvesOverlap, silencing } = neuronResultsOf(study, final);
+  const overlap = entryOf(halvesOverlap, study.targetLanguage) ?? null;
+  const silenced = entryOf(silencing ?? {}, study.targetLanguage);
+  const doubts: string[] = [];
+  if (overlap === null) doubts.push("they were not found again on two halves of the text");
+  else if (overlap < LEAST_OVERLAP) doubts.push(`two halves of the text agree on only ${percent(overlap)} of them`);
+  if (!silenced) doubts.push("no loss was measured with them silenced");
+  else if (Math.min(silenced.neurons.low, silenced.difference.low) <= 0) {
+    doubts.push("silencing them does not clearly cost more than silencing random neurons");
+  }
+  return doubts;
 }
 
 /** Input and gate each get the mean of their effects with the other old and new, so that the two add up. */

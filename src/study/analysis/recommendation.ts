@@ -1,13 +1,13 @@
 // Train what could not be put back. Only swaps that were really run count: two harmless swaps may be harmful together.
 import { leastBy } from "../../stats/descriptive.js";
-import { sum } from "../../support/lists.js";
-import { shellWord } from "../../support/shell.js";
+import { listText, sum } from "../../support/lists.js";
 import type { Recommendation } from "../results.js";
-import type { Evidence } from "./evidence.js";
+import { type Evidence, movedBy } from "./evidence.js";
 import { mergekitRecipe } from "./mergekit-recipe.js";
 import { isTaken, type Part, parametersOf, partsOf, selectorOfParts } from "./model-parts.js";
-import { headroom, type Swap, sampleOf, statusOf } from "./swaps.js";
-import { namesOf, percent } from "./wording.js";
+import { changeBetween, headroom, type Reference, type Swap, sampleOf, statusOf } from "./swaps.js";
+import { trainCommand, trainedMix } from "./train-command.js";
+import { benefitOf, changeText, journeysOf, languageOf, nameOf, namesOf, percent } from "./wording.js";
 
 const CAVEAT = "A swap shows what is needed, not what would suffice: only a training run can show that.";
 
@@ -25,18 +25,27 @@ export function recommendationOf(evidence: Evidence): Recommendation {
     ({ trained }) => sizeOf(trained),
   );
   const marginText = `the ${percent(study.margin)} margin`;
+  const forgotten = movedBy(evidence, -1);
+  const { replayed, advice } = againstForgetting(evidence, forgotten);
+  const advise = (
+    selector: string | null,
+    grounds: string,
+  ): Pick<Recommendation, "explanation" | "forgotten" | "trainCommand"> => {
+    const { command, note } = trainCommand(evidence, selector, replayed);
+    const explanation = [grounds, ...advice, note].join(" ");
+    return { explanation, forgotten: forgotten.map(({ outcome }) => outcome.id), trainCommand: command };
+  };
   if (gained.length === 0 || !best || best.trained.length === parts.length) {
     const reason =
       gained.length === 0
         ? `Training did not clearly gain more than ${marginText} on any outcome`
-        : `No swap clearly stayed within ${marginText}`;
+        : `No swap clearly stayed within ${marginText} in every language`;
     const more = gained.length > 0 && study.controls === "basic" ? " --controls full tries more swaps." : "";
     return {
       selector: null,
       parameters: study.parameters.total,
       parameterShare: 1,
-      explanation: `${reason}, so this run gives no ground for freezing anything.${more} ${textNote(evidence)}`,
-      trainCommand: trainCommand(evidence, null),
+      ...advise(null, `${reason}, so this run gives no ground for freezing anything.${more}`),
       mergekitRecipe: null,
     };
   }
@@ -50,23 +59,26 @@ export function recommendationOf(evidence: Evidence): Recommendation {
     selector,
     parameters,
     parameterShare,
-    explanation: `Try training only ${selector}, ${percent(parameterShare)} of the parameters. ${grounds} ${CAVEAT} ${textNote(evidence)}`,
-    trainCommand: trainCommand(evidence, selector),
+    ...advise(
+      selector,
+      `Try training only ${selector}, ${percent(parameterShare)} of the parameters. ${grounds} ${CAVEAT}`,
+    ),
     mergekitRecipe: fromBase && mergekitRecipe(study, checkpoint, fromBase, parts),
   };
 }
 
-function harmlessSwaps({ study, swaps, judged, gained }: Evidence, parts: Part[]): Swap[] {
+function harmlessSwaps({ study, swaps, judged, gained, meaningful }: Evidence, parts: Part[]): Swap[] {
   const { margin } = study;
   const candidates = swaps.filter((swap) => swap.kind !== "random");
   const tasks = judged.filter(({ outcome }) => outcome.kind === "choice" || outcome.kind === "generation");
   // Tasks are seldom large enough to rule harm out, so for them it is enough that none beyond the margin was seen.
   const failing = candidates.filter((swap) =>
-    judged.some((reference) => {
+    meaningful.some((reference) => {
       const sample = sampleOf(swap, reference);
       if (!sample) return false;
-      if (!gained.includes(reference)) return statusOf(sample, reference, margin, judged.length) === "harmed";
-      return headroom(sample, reference, margin).value < 0;
+      if (gained.includes(reference) || reference.outcome.kind === "loss")
+        return headroom(sample, reference, margin).value < 0;
+      return statusOf(sample, reference, margin, judged.length) === "harmed";
     }),
   );
   const failingTasks = failing.filter((swap) =>
@@ -89,29 +101,50 @@ function harmlessSwaps({ study, swaps, judged, gained }: Evidence, parts: Part[]
   });
 }
 
-function groundsOf({ study, gained }: Evidence, swap: Swap, marginText: string): string {
-  const preserved = gained.filter((reference) => {
+/** Names every outcome that the swap made worse, however slightly, and every one where that is not ruled out. */
+function groundsOf({ study, gained, meaningful }: Evidence, swap: Swap, marginText: string): string {
+  const preserved = meaningful.filter((reference) => {
     const sample = sampleOf(swap, reference);
     return sample && statusOf(sample, reference, study.margin) === "preserved";
   });
-  const open = gained.filter((reference) => !preserved.includes(reference));
+  const open = meaningful.filter((reference) => !preserved.includes(reference));
   const doubt = open.length > 0 ? `; harm to ${namesOf(open)} is not ruled out` : "";
-  return `Putting back the base's ${swap.draws[0].take} kept ${namesOf(preserved)} within ${marginText}${doubt}.`;
+  const changes = (benefit: number, verb: string): string[] => {
+    const texts = meaningful.flatMap((reference) => {
+      const [{ outcome, cpt }, sample] = [reference, sampleOf(swap, reference)];
+      const change = sample && changeBetween(sample, cpt.sample);
+      return change && benefitOf(outcome, change) === benefit
+        ? `${nameOf(outcome)} by ${changeText(outcome, change)}`
+        : [];
+    });
+    return texts.length > 0 ? [`It ${verb} ${listText(texts)}.`] : [];
+  };
+  const kept = namesOf(preserved.filter((reference) => gained.includes(reference)));
+  return [
+    `Putting back the base's ${swap.draws[0].take} kept ${kept} within ${marginText}${doubt}.`,
+    ...changes(-1, "worsened"),
+    ...changes(1, "improved"),
+  ].join(" ");
 }
 
-function textNote({ study }: Evidence): string {
-  const vocabulary = study.sameVocabulary ? "" : " The base needs the checkpoint's vocabulary first.";
-  return `In the command, CORPUS is your training text; keep the study's text held out.${vocabulary}`;
-}
-
-function trainCommand({ study, checkpoint }: Evidence, selector: string | null): string {
-  const { out } = study.settings;
-  const folder = typeof out === "string" ? out.replace(/[\\/]+$/, "") : study.name;
-  const words = [
-    ...["cptscope", "train", "--base", study.base.source],
-    ...["--text", "CORPUS"],
-    ...(selector === null ? [] : ["--only", selector]),
-    ...["--steps", String(Math.max(1, checkpoint.step)), "--out", `${folder}-retrained`],
+/** A language that lost more than the margin is replayed, unless the run already had it. */
+function againstForgetting(evidence: Evidence, forgotten: Reference[]): { replayed: string[]; advice: string[] } {
+  if (forgotten.length === 0) return { replayed: [], advice: [] };
+  const languages = forgotten
+    .filter(
+      ({ outcome, base, cpt }) =>
+        outcome.kind === "loss" && cpt.sample.value > (1 + evidence.study.margin) * base.sample.value,
+    )
+    .map(({ outcome }) => languageOf(outcome));
+  const trained = Object.keys(trainedMix(evidence));
+  const [already, replayed] = [true, false].map((wanted) =>
+    languages.filter((own) => trained.includes(own) === wanted),
+  );
+  const advice = [
+    `Training also worsened ${journeysOf(forgotten)}, and nothing here shows that freezing would prevent that forgetting.`,
+    replayed.length > 0 &&
+      `So the command mixes in ${listText(replayed)}, one token for five as in the paper's curriculum, which this study has not tested.`,
+    already.length > 0 && `The run did train on ${listText(already)}: try a lower rate, or more text like the study's.`,
   ];
-  return words.map(shellWord).join(" ");
+  return { replayed, advice: advice.filter((sentence) => sentence !== false) };
 }

@@ -46,6 +46,15 @@ export function scoreOf({ sample, details }: Measured): Score {
   return { ...interval, low: Math.max(0, interval.low), ...details };
 }
 
+/** The better of guessing at random and always giving the commonest answer. */
+export function guessingLevel({ chance, majority }: Pick<Outcome, "chance" | "majority">): number {
+  return Math.max(chance ?? 0, majority ?? 0);
+}
+
+export function beatsGuessing({ low }: Pick<Score, "low">, outcome: Pick<Outcome, "chance" | "majority">): boolean {
+  return low > guessingLevel(outcome);
+}
+
 export function bitsPerByte({ nats, bytes }: LossRecord): Sample {
   return ratioSample(
     nats.map((value) => value / Math.LN2),

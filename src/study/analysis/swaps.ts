@@ -5,7 +5,7 @@ import { combine, difference, intervalOf, meanOfDraws, ratioInterval, type Sampl
 import { groupBy, mean } from "../../support/lists.js";
 import type { CheckpointMeasurements, Outcomes, Variant, VariantKind } from "../measurements.js";
 import type { SwapResult, SwapScore } from "../results.js";
-import { type Measured, type Scorer, scoreOf } from "./scorers.js";
+import { beatsGuessing, type Measured, type Scorer, scoreOf } from "./scorers.js";
 
 /** One outcome at one checkpoint: what every swap is held against. */
 export interface Reference extends Scorer {
@@ -91,9 +91,9 @@ export function swapScoreOf(measured: Measured, reference: Reference, margin: nu
 export function swapResultOf(swap: Swap, references: Reference[], margin: number): SwapResult {
   const scored = references.flatMap((reference) => {
     const measured = swap.measured.get(reference.outcome.id);
-    return measured ? [{ outcome: reference.outcome, score: swapScoreOf(measured, reference, margin) }] : [];
+    return measured ? [{ ...reference, score: swapScoreOf(measured, reference, margin) }] : [];
   });
-  const tasks = scored.filter(({ outcome, score }) => outcome.kind !== "loss" && score.relativeChange !== null);
+  const tasks = scored.filter(({ outcome, cpt }) => outcome.kind !== "loss" && beatsGuessing(scoreOf(cpt), outcome));
   return {
     variant: swap.kind,
     draws: swap.draws.map(({ take, layers }) => ({ take, layers })),

@@ -1,9 +1,8 @@
 // Figures as they appear inside sentences.
-import type { Estimate } from "../../stats/estimate.js";
-import { formatRanges } from "../../support/lists.js";
-import type { Outcome } from "../results.js";
-
-const LIST_FORMAT = new Intl.ListFormat("en-GB");
+import { type Estimate, sideOfZero } from "../../stats/estimate.js";
+import { listText } from "../../support/lists.js";
+import type { Outcome, Score, SwapScore } from "../results.js";
+import type { Reference } from "./swaps.js";
 
 /** Three significant digits, without trailing zeros. */
 export function figure(value: number): string {
@@ -38,19 +37,42 @@ export function scoreText(outcome: Outcome, value: number): string {
   return outcome.kind === "loss" ? `${figure(value)} bits per byte` : percent(value);
 }
 
-/** The outcome's name in the middle of a sentence. */
-export function nameOf(outcome: Outcome): string {
-  return outcome.kind === "loss" ? `${outcome.id.slice("loss:".length)} loss` : outcome.id;
+export function languageOf(loss: Outcome): string {
+  return loss.id.slice("loss:".length);
 }
 
-export function listText(parts: readonly (string | number)[]): string {
-  return LIST_FORMAT.format(parts.map(String));
+/** The outcome's name in the middle of a sentence. */
+export function nameOf(outcome: Outcome): string {
+  return outcome.kind === "loss" ? `${languageOf(outcome)} loss` : outcome.id;
 }
 
 export function namesOf(items: readonly { outcome: Outcome }[]): string {
   return listText(items.map(({ outcome }) => nameOf(outcome)));
 }
 
-export function layersText(layers: readonly number[]): string {
-  return `${layers.length === 1 ? "layer" : "layers"} ${formatRanges(layers)}`;
+/** `gle loss from 3.1 bits per byte to 2.2 bits per byte` */
+export function journeysOf(references: readonly Reference[]): string {
+  return listText(
+    references.map(
+      ({ outcome, base, cpt }) =>
+        `${nameOf(outcome)} from ${scoreText(outcome, base.sample.value)} to ${scoreText(outcome, cpt.sample.value)}`,
+    ),
+  );
+}
+
+/** 1 where the change is clearly for the better, -1 where it is clearly for the worse, else 0. */
+export function benefitOf(outcome: Outcome, change: Estimate): number {
+  return (outcome.kind === "loss" ? -1 : 1) * sideOfZero(change);
+}
+
+/** `status` says only whether the margin held, so it calls a clear improvement "preserved". */
+export function statusText(outcome: Outcome, { status, change }: Score & Partial<SwapScore>): string | null {
+  return change && benefitOf(outcome, change) > 0 ? "improved" : (status ?? null);
+}
+
+export function otherPairsText(sides: readonly string[], target: string): string {
+  return (
+    `The target language is ${target}, but retrieval and the hub come from pairs of ${listText(sides)}, whose text ` +
+    `seems to be in other languages. They may not hold for ${target}: give --parallel with a side in it, or another --target.`
+  );
 }

@@ -1,6 +1,7 @@
 // The four tables of a study's folder, split into runs: one for each model in each folder.
 import { realpath } from "node:fs/promises";
 import { join } from "node:path";
+import { z } from "zod";
 import { shown } from "../../data/columns.js";
 import { readTable } from "../../data/table.js";
 import { InputError } from "../../support/errors.js";
@@ -8,6 +9,8 @@ import { isRecord, kindOfPath, readJsonObject } from "../../support/files.js";
 import { groupBy } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
 import { PAPER_COLUMNS, type PaperTableName } from "../analysis/csv-tables.js";
+import { beatsGuessing, entryOf } from "../analysis/scorers.js";
+import { poolingCaveat, storedHub } from "../stored-hub.js";
 import { Cells } from "./cells.js";
 
 const MAX_ROWS = 100_000;
@@ -19,6 +22,8 @@ export interface RunTables {
   folder: string;
   /** From `results.json`; null where the folder has none. */
   hubFound: boolean | null;
+  /** The tasks on which the final checkpoint does not beat guessing, as far as `results.json` says. */
+  guessed: string[];
   swaps: { task: string; step: number; variant: string; accuracy: number | null }[];
   drift: { step: number; attention: number | null; ffn: number | null }[];
   layers: { layer: number; role: string }[];
@@ -71,7 +76,7 @@ async function readFolder(folder: string, reporter: Reporter): Promise<RunTables
   if (swaps.size === 0) throw new InputError(`${swapsPath} has no rows. Give the folder of a finished study.`);
   const models = [...new Set([swaps, drift, layers, correlations].flatMap((table) => [...table.keys()]))];
   refuseLookalikes(folder, "models", models);
-  const hubFound = await readHubFound(folder, reporter);
+  const doubts = await readDoubts(folder, reporter);
   return models.map((name) => {
     const own = swaps.get(name) ?? [];
     if (own.length === 0) reporter.notice(`${swapsPath} has no rows for ${shown(name)}, which other tables list.`);
@@ -79,7 +84,7 @@ async function readFolder(folder: string, reporter: Reporter): Promise<RunTables
     return {
       name,
       folder,
-      hubFound: hubFound.get(name) ?? null,
+      ...(doubts.get(name) ?? { hubFound: null, guessed: [] }),
       swaps: own,
       drift: drift.get(name) ?? [],
       layers: layers.get(name) ?? [],
@@ -130,13 +135,31 @@ function refuseLookalikes(place: string, what: string, names: string[]): void {
   }
 }
 
-/** The tables cannot say that a study's hub is only noise, but its `results.json` can. */
-async function readHubFound(folder: string, reporter: Reporter): Promise<Map<string, boolean>> {
+const scoresSchema = z.object({
+  outcomes: z.array(z.object({ id: z.string(), chance: z.number().nullable(), majority: z.number().nullable() })),
+  checkpoints: z.array(z.object({ scores: z.record(z.string(), z.object({ low: z.number() })) })),
+});
+
+/** The tables cannot say that a study's hub is in doubt, or that a task is only guessed, but its `results.json` can. */
+async function readDoubts(
+  folder: string,
+  reporter: Reporter,
+): Promise<Map<string, Pick<RunTables, "hubFound" | "guessed">>> {
   const path = join(folder, "results.json");
   if ((await kindOfPath(path)) !== "file") return new Map();
   try {
-    const { name, hub } = await readJsonObject(path, MAX_RESULTS_BYTES);
-    return new Map(isRecord(hub) && typeof hub.hubFound === "boolean" ? [[String(name).trim(), hub.hubFound]] : []);
+    const results = await readJsonObject(path, MAX_RESULTS_BYTES);
+    const stored = storedHub.safeParse(results).data;
+    const caveat = stored && poolingCaveat({ ...stored, settings: results.settings });
+    if (caveat) reporter.notice(`${folder}: ${caveat}`);
+    const { outcomes = [], checkpoints = [] } = scoresSchema.safeParse(results).data ?? {};
+    const guessed = outcomes.filter((outcome) => {
+      const score = entryOf(checkpoints.at(-1)?.scores ?? {}, outcome.id);
+      return score && !beatsGuessing(score, outcome);
+    });
+    const { name, hub } = results;
+    const hubFound = isRecord(hub) && typeof hub.hubFound === "boolean" ? hub.hubFound : null;
+    return new Map([[String(name).trim(), { hubFound, guessed: guessed.map(({ id }) => id) }]]);
   } catch (error) {
     if (!(error instanceof InputError)) throw error;
     reporter.notice(`Cannot tell whether this study found a hub: ${error.message}`);

@@ -39,7 +39,7 @@ export function summariseRun(run: RunTables, reporter: Reporter): RunSummary {
       if (step !== lastStep) notice(`the final figure for ${label} is from step ${step}, not ${lastStep}.`);
       if (own.some(({ second }) => second === 0)) notice(`ratios on ${task} leave out the steps where cpt scores 0.`);
     }
-    if (pairs.size > 0) swaps.set(variant, swapSummaryOf(pairs));
+    if (pairs.size > 0) swaps.set(variant, swapSummaryOf(pairs, run.guessed));
   }
   const test = (first: string, second: string): PairedT | null =>
     pairedT(
@@ -82,11 +82,11 @@ function pairsOf(firsts: Series, seconds: Series): Map<string, Pair[]> {
   return byTask;
 }
 
-function swapSummaryOf(pairsByTask: Map<string, Pair[]>): SwapSummary {
+function swapSummaryOf(pairsByTask: Map<string, Pair[]>, guessed: string[]): SwapSummary {
   const tasks = [...pairsByTask].map(([task, pairs]): [string, TaskChange] => [task, taskChangeOf(pairs)]);
   const overTasks = (average: keyof Averages): number | null =>
     meanOrNull(tasks.flatMap(([, change]) => change[average] ?? []));
-  const defined = tasks.filter(([, { final }]) => final !== null);
+  const defined = tasks.filter(([task, { final }]) => final !== null && !guessed.includes(task));
   return {
     final: overTasks("final"),
     meanOfRatios: overTasks("meanOfRatios"),

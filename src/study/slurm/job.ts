@@ -50,15 +50,16 @@ export async function runStep(folder: string, step: number, reporter: Reporter, 
 /** Silently: the manifest has the notices of the check, which could still reach the Hub. */
 async function reopenStudy({ settings, found, sources, dataDigest: checked }: Manifest): Promise<OpenStudy> {
   const problems = new Problems("study");
-  const data = await readStudyData(settings, problems, silentReporter);
-  if (!data || problems.any) throw problems.toError();
   const { addBos } = settings;
   const base = await openModel(settings.base, { addBos });
+  const data = await readStudyData(settings, problems, silentReporter, base);
+  if (!data || problems.any) throw problems.toError();
   const checkpoints = [];
-  for (const [index, { name, step }] of found.checkpoints.entries()) {
+  for (const [index, entry] of found.checkpoints.entries()) {
     const source = sources[index];
     const { log } = await readTrainerState(await resolveModelFolder(source));
-    checkpoints.push({ source, name, step, log, model: { ...(await openModel(source, { base, addBos })), name } });
+    const model = { ...(await openModel(source, { base, addBos })), name: entry.name };
+    checkpoints.push({ ...entry, source, log, model });
   }
   const models = { base, checkpoints, skipped: found.skipped };
   const study = { ...models, ...data, settings, instruments: instrumentsFor(settings, models, data) };

@@ -1,14 +1,13 @@
 // run.json says what a folder's checkpoints were trained from, so that another recipe cannot continue them.
 import { join } from "node:path";
 import { z } from "zod";
+import { RUN_RECORD } from "../../checkpoint/run-settings.js";
 import { weightsDigest } from "../../model/model.js";
 import { digestOf } from "../../support/digest.js";
 import { InputError } from "../../support/errors.js";
 import { readJsonObject, writeAtomically } from "../../support/files.js";
 import type { RunPlan } from "../plan.js";
 import type { TextUse } from "../text/token-stream.js";
-
-const FILE = "run.json";
 
 const recordSchema = z.object({
   /** Raise it when the same recipe would give another token stream, schedule or initial model. */
@@ -43,12 +42,15 @@ export async function identityOf(plan: RunPlan): Promise<RunIdentity> {
 }
 
 export async function writeRunRecord(folder: string, identity: RunIdentity, text: TextUse[]): Promise<void> {
-  await writeAtomically(join(folder, FILE), `${JSON.stringify({ formatVersion: 1, ...identity, text }, null, 2)}\n`);
+  await writeAtomically(
+    join(folder, RUN_RECORD),
+    `${JSON.stringify({ formatVersion: 1, ...identity, text }, null, 2)}\n`,
+  );
 }
 
 /** Throws unless `folder` holds the run that `identity` describes. */
 export async function readRunRecord(folder: string, identity: RunIdentity): Promise<TextUse[]> {
-  const path = join(folder, FILE);
+  const path = join(folder, RUN_RECORD);
   const { data: record } = recordSchema.safeParse(await readJsonObject(path));
   if (!record) {
     throw new InputError(`${path} is damaged, or from another version of cptscope. Use that one, or a new --out.`);
