@@ -34,20 +34,21 @@ function unshared(ours: number[], theirs: number[]): number {
 }
 
 /** Rounding can turn a near tie either way, so counts and choices get a little room. */
-const RULES: Record<string, { distance: Distance; limit: number }> = {
-  layerAccuracies: { distance: paired(absolute, mean), limit: 2e-3 },
-  swapRetrieval: { distance: paired(absolute, mean), limit: 1e-3 },
-  swapAccuracies: { distance: paired(absolute, mean), limit: 1e-2 },
-  logLikelihoods: { distance: paired(absolute, largest), limit: 5e-3 },
-  neurons: { distance: unshared, limit: 0.02 },
-  activationChanges: { distance: paired(absolute, largest), limit: 1e-5 },
-  drift: { distance: paired(relative, largest), limit: 1e-4 },
-  losses: { distance: paired(absolute, largest), limit: 1e-3 },
+const RULES: Record<string, { distance: Distance; limit: number; inBfloat16: number }> = {
+  layerAccuracies: { distance: paired(absolute, mean), limit: 2e-3, inBfloat16: 0.03 },
+  swapRetrieval: { distance: paired(absolute, mean), limit: 1e-3, inBfloat16: 0.02 },
+  swapAccuracies: { distance: paired(absolute, mean), limit: 1e-2, inBfloat16: 0.1 },
+  logLikelihoods: { distance: paired(absolute, largest), limit: 5e-3, inBfloat16: 1 },
+  neurons: { distance: unshared, limit: 0.02, inBfloat16: 0.2 },
+  activationChanges: { distance: paired(absolute, largest), limit: 1e-5, inBfloat16: 1e-2 },
+  drift: { distance: paired(relative, largest), limit: 1e-4, inBfloat16: 1e-4 },
+  losses: { distance: paired(absolute, largest), limit: 1e-3, inBfloat16: 0.05 },
 };
 
-export function compareAnswers(peer: string, ours: Answer, theirs: Answer): Agreement[] {
+export function compareAnswers(peer: string, ours: Answer, theirs: Answer, precision: string): Agreement[] {
   return [...new Set([...Object.keys(ours), ...Object.keys(theirs)])].map((measure) => {
-    const { distance, limit } = RULES[measure];
+    const { distance, inBfloat16, limit: inFloat32 } = RULES[measure];
+    const limit = precision === "float32" ? inFloat32 : inBfloat16;
     const difference = distance(ours[measure] ?? [], theirs[measure] ?? []);
     return { peer, measure, values: ours[measure]?.length ?? 0, difference, limit, agrees: difference <= limit };
   });

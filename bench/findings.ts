@@ -9,7 +9,7 @@ export interface Target {
 export interface Finding extends Target {
   label: string;
   value: number;
-  unit: "ratio" | "bytes";
+  unit: "ratio" | "bytes" | "count";
   /** Null without a target. */
   met: boolean | null;
 }
@@ -22,6 +22,19 @@ export function finding(label: string, value: number, unit: Finding["unit"], tar
   return { label, value, unit, ...target, met };
 }
 
-export function speedUp(ours: Standing, peer: Standing, atLeast?: number): Finding {
-  return finding(`speed against ${peer.name}`, peer.seconds / ours.seconds, "ratio", atLeast ? { atLeast } : {});
+/** By our side, then by peer: the least speed-up that is asked for, or null for none. Absent contenders are passed over. */
+export function speedUps(standings: Standing[], targets: Record<string, Record<string, number | null>>): Finding[] {
+  const named = (name: string): Standing | undefined => standings.find((standing) => standing.name === name);
+  return Object.entries(targets).flatMap(([side, peers]) =>
+    Object.entries({ ...peers, ...(side === "onnx" && { earlier: 1 }) }).flatMap(([name, atLeast]) => {
+      const [ours, peer] = [named(side), named(name)];
+      if (!ours || !peer) return [];
+      return finding(
+        `${side}: speed against ${name}`,
+        peer.seconds / ours.seconds,
+        "ratio",
+        atLeast ? { atLeast } : {},
+      );
+    }),
+  );
 }

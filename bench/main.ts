@@ -10,6 +10,8 @@ import { writeAtomically } from "../dist/support/files.js";
 import { formatBytes, memorySize } from "../dist/support/settings.js";
 import { VERSION } from "../dist/support/version.js";
 import type { Bench, Case, CaseResult, Sizes } from "./case.js";
+import { backward } from "./cases/backward.js";
+import { busy } from "./cases/busy.js";
 import { drift } from "./cases/drift.js";
 import { large } from "./cases/large.js";
 import { neurons } from "./cases/neurons.js";
@@ -24,7 +26,7 @@ import { checkData } from "./inputs/texts.js";
 import { describeCase } from "./tables.js";
 
 const WITH_PEERS = { retrieval, sib200, "sib200-fixed": sib200Fixed, study, neurons, drift, train };
-const CASES: Record<string, Case> = { ...WITH_PEERS, scaling, large };
+const CASES: Record<string, Case> = { ...WITH_PEERS, scaling, backward, busy, large };
 
 type Flags = Omit<Bench, "sizes" | "temporary"> & Partial<Sizes> & { out?: string };
 
@@ -46,6 +48,7 @@ async function describeMachine(bench: Bench, withPeers: boolean): Promise<Record
     memory: formatBytes(totalmem()),
     system: `${platform()} ${process.arch}`,
     threads: String(bench.threads),
+    device: `${bench.device}, ${bench.precision}`,
     "load before the run": loadavg()[0].toFixed(2),
     cptscope: VERSION,
     node: process.versions.node,
@@ -55,7 +58,21 @@ async function describeMachine(bench: Bench, withPeers: boolean): Promise<Record
 }
 
 async function runCases(given: string[], flags: Flags): Promise<void> {
-  const { data, model, threads, batchSizes, shapes, layers, scratch: scratchFlag, out, ...sizes } = flags;
+  const {
+    data,
+    model,
+    threads,
+    device,
+    precision,
+    earlier,
+    samplePeers,
+    batchSizes,
+    shapes,
+    layers,
+    scratch: scratchFlag,
+    out,
+    ...sizes
+  } = flags;
   const names = given.length > 0 ? given : Object.keys(CASES).filter((name) => name !== "large");
   await checkData(data);
   const scratch = resolve(scratchFlag);
@@ -63,7 +80,8 @@ async function runCases(given: string[], flags: Flags): Promise<void> {
   const temporary = await mkdtemp(join(scratch, "temporary-"));
   process.once("exit", () => rmSync(temporary, { recursive: true, force: true }));
   for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => process.exit(130));
-  const bench = { data: resolve(data), model, threads, batchSizes, shapes, layers, sizes, scratch, temporary };
+  const contenders = { threads, device, precision, earlier: earlier && resolve(earlier), samplePeers };
+  const bench = { data: resolve(data), model, ...contenders, batchSizes, shapes, layers, sizes, scratch, temporary };
 
   const machine = await describeMachine(
     bench,
@@ -96,8 +114,15 @@ await new Command("npm run bench --")
   .description("Times cptscope against its peers. Each case has its own default sizes: see bench/README.md.")
   .addArgument(new Argument("[cases...]", "default: all but large").choices(Object.keys(CASES)))
   .requiredOption("--data <dir>", "holds flores/, sib200/ and corpus/")
-  .option("--model <model>", "135m, 0.5b or a folder", "135m")
+  .option("--model <model>", "135m, 0.5b, 7b or a folder", "135m")
   .option("--threads <n>", "threads of every contender", count, availableParallelism())
+  .option("--device <device>", "of every contender: cpu, cuda, cuda:N or mps", "cpu")
+  .addOption(
+    new Option("--precision <precision>", "of every contender").choices(["float32", "bfloat16"]).default("float32"),
+  )
+  .option("--earlier <dir>", "a built checkout of another release, to time beside this one")
+  .option("--sample-peers", "in study, time the peers on one model and work out the rest")
+  .option("--checkpoints <n>", "checkpoints in study", count)
   .option("--repeats <n>", "runs of each contender", count)
   .option("--pairs <n>", "FLORES sentence pairs", count)
   .option("--items <n>", "SIB-200 test items", count)

@@ -3,6 +3,7 @@ import { quantile } from "../dist/stats/descriptive.js";
 import { groupBy, range } from "../dist/support/lists.js";
 import { formatBytes } from "../dist/support/settings.js";
 import { type Agreement, compareAnswers } from "./agreement.js";
+import type { Bench } from "./case.js";
 import type { Outcome } from "./child.js";
 
 export interface Standing {
@@ -16,6 +17,7 @@ export interface Standing {
 
 /** The first contender is ours, and opens the first round. Every other round runs in reverse. */
 export async function runRounds(
+  { precision }: Bench,
   repeats: number,
   contenders: Record<string, () => Promise<Outcome>>,
 ): Promise<{ standings: Standing[]; agreements: Agreement[] }> {
@@ -33,7 +35,7 @@ export async function runRounds(
   const [ours, ...peers] = entries;
   const checks = peers.flatMap(({ name, outcomes }) =>
     outcomes.flatMap(({ answer }, round) =>
-      answer ? compareAnswers(name, ours.outcomes[round].answer ?? {}, answer) : [],
+      answer ? compareAnswers(name, ours.outcomes[round].answer ?? {}, answer, precision) : [],
     ),
   );
   const worstOf = (rounds: Agreement[]): Agreement =>

@@ -12,8 +12,9 @@ function table(header: string[], rows: string[][]): string[] {
 }
 
 function findingRow({ label, value, unit, atLeast, atMost, met }: Finding, isValid: boolean): string[] {
-  const shown = (figure: number): string => (unit === "bytes" ? formatBytes(figure) : `${figure.toFixed(2)}×`);
-  const target = atLeast ? `at least ${shown(atLeast)}` : atMost ? `at most ${shown(atMost)}` : "";
+  const shown = (figure: number): string =>
+    unit === "bytes" ? formatBytes(figure) : unit === "count" ? String(figure) : `${figure.toFixed(2)}×`;
+  const target = atLeast ? `at least ${shown(atLeast)}` : atMost !== undefined ? `at most ${shown(atMost)}` : "";
   const verdict = met === null ? "" : met ? "met" : "MISSED";
   return [label, shown(value), target, isValid ? verdict : "VOID: the answers differ"];
 }

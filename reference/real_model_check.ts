@@ -1,15 +1,13 @@
 // Compares cptscope with what real_model.py wrote for a real model.
 // Usage: npx tsx reference/real_model_check.ts MODEL REFERENCE.json SIB200_DIR
 import { readFile } from "node:fs/promises";
+import { OnnxBackend } from "../src/backend/onnx/backend.js";
 import { loadTask } from "../src/data/task.js";
 import { choiceMeasurement } from "../src/measure/choices.js";
 import { measureOne } from "../src/measure/measurement.js";
-import { pool } from "../src/measure/pooling.js";
-import { forward } from "../src/model/forward.js";
 import { type Model, openModel } from "../src/model/model.js";
-import { PromptTree } from "../src/model/packed-text.js";
-import { Runtime } from "../src/runtime/runtime.js";
 import { silentReporter } from "../src/support/reporter.js";
+import { pooledStates } from "./pooled-states.js";
 
 const STATE_TOLERANCE = 1e-4;
 const LIKELIHOOD_TOLERANCE = 5e-3;
@@ -19,26 +17,22 @@ interface Reference {
   sib200: { shots: number; prompts: string[]; items: { logLikelihoods: number[] }[] };
 }
 
-const runtime = new Runtime();
+const backend = new OnnxBackend();
 
 /** The largest ‖ours - theirs‖ / ‖theirs‖ of any sentence at any layer. */
 async function worstStateError(model: Model, { parallel }: Reference): Promise<number> {
-  const { hiddenSize, layers } = model.architecture;
   const expected = parallel.flatMap((side) => side.pooled);
-  const sentences = parallel.flatMap((side) => side.sentences);
-  const prompts = new PromptTree(await model.tokenizer.encode(sentences, "sentence"));
-  const errors: number[] = [];
-  await forward([model], prompts, { runtime, progress: silentReporter.progress("", 0) }, ({ text }) => {
-    const onLayer = async (_models: number[], layer: number, hidden: Float32Array): Promise<void> => {
-      const [{ vectors }] = pool(text, hidden, ["mean"]);
-      for (const [place, { index }] of text.sequences.entries()) {
-        const theirs = expected[index][layer];
-        const differences = theirs.map((value, column) => value - vectors[place * hiddenSize + column]);
-        errors.push(Math.hypot(...differences) / Math.hypot(...theirs));
-      }
-    };
-    return { onLayer, onOutput: (models, normed) => onLayer(models, layers.length - 1, normed) };
-  });
+  const sentences = await model.tokenizer.encode(
+    parallel.flatMap((side) => side.sentences),
+    "sentence",
+  );
+  const pooled = await pooledStates(model, sentences, { backend, progress: silentReporter.progress("", 0) });
+  const errors = expected.flatMap((layers, sentence) =>
+    layers.map(
+      (theirs, layer) =>
+        Math.hypot(...theirs.map((value, column) => value - pooled[sentence][layer][column])) / Math.hypot(...theirs),
+    ),
+  );
   return Math.max(...errors);
 }
 
@@ -47,7 +41,7 @@ async function worstLikelihoodError(model: Model, { sib200 }: Reference, folder:
   if (task.kind !== "choice") throw new Error("SIB-200 is multiple choice.");
   const items = task.items.slice(0, sib200.items.length);
   if (items.some((item, index) => item.context !== sib200.prompts[index])) throw new Error("The prompts differ.");
-  const record = await measureOne(choiceMeasurement({ ...task, items }), model, { runtime });
+  const record = await measureOne(choiceMeasurement({ ...task, items }), model, { backend });
   const errors = record.items.flatMap(({ logLikelihoods }, item) =>
     logLikelihoods.map((value, choice) => Math.abs(value - sib200.items[item].logLikelihoods[choice])),
   );

@@ -41,10 +41,7 @@ def main() -> None:
     vectors = {pooling: [pooled_sentences(side, pooling) for side in states] for pooling in ("without-sinks", "mean")}
     vectors["centred"] = [centred(side) for side in vectors["without-sinks"]]
     records = {rule: matches(margins(cosines(*pair))) for rule, pair in vectors.items()}
-    reference = {
-        rule: {"hits": record["hits"], "accuracy": record["accuracy"]}
-        for rule, record in records.items()
-    }
+    reference = {rule: {"hits": record["hits"], "accuracy": record["accuracy"]} for rule, record in records.items()}
     write_json(OUT / "reference.json", reference)
 
 

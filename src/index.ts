@@ -2,6 +2,7 @@
 export { readExperimentFile } from "./experiment/experiment-file.js";
 export type { ExperimentResults } from "./experiment/results.js";
 export type { Experiment } from "./experiment/settings.js";
+export { type DoctorResult, type DoctorSettings, doctor } from "./library/doctor.js";
 export { type DriftResult, type DriftSettings, drift } from "./library/drift.js";
 export { type EvaluateResult, type EvaluateSettings, evaluate } from "./library/evaluate.js";
 export { type ExperimentOutcome, experiment } from "./library/experiment.js";

@@ -1,10 +1,8 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect } from "vitest";
+import { afterAll, expect } from "vitest";
+import { openBackend } from "../src/backend/open.js";
 import { prepareScoring } from "../src/measure/scoring.js";
-import { forward } from "../src/model/forward.js";
-import { PromptTree } from "../src/model/packed-text.js";
-import { Runtime } from "../src/runtime/runtime.js";
 import { silentReporter } from "../src/support/reporter.js";
 
 export const FIXTURES = join(import.meta.dirname, "fixtures");
@@ -20,9 +18,21 @@ export const readJson = (...path) => JSON.parse(readFileSync(join(...path), "utf
 export const reference = readJson(FIXTURES, "study/reference.json");
 
 /** One thread: these models are too small to gain from more, and test files run side by side. */
-export const runtime = new Runtime({ threads: 1 });
+export const where = {
+  threads: 1,
+  engine: process.env.CPTSCOPE_TEST_ENGINE,
+  device: process.env.CPTSCOPE_TEST_ENGINE && process.env.CPTSCOPE_TEST_DEVICE,
+};
+export const backend = await openBackend(where, silentReporter);
+afterAll(() => backend.close());
 
-export const contextWith = (chunkRows?) => ({ runtime, chunkRows, progress: silentReporter.progress("", 0) });
+export const BLOCK_ROWS = 1024;
+export const contextWith = (chunkRows?) => ({
+  backend,
+  chunkRows,
+  blockRows: BLOCK_ROWS,
+  progress: silentReporter.progress("", 0),
+});
 
 /** Nested arrays of numbers, each within `tolerance` of its partner. */
 export function expectClose(actual, expected, tolerance) {
@@ -53,8 +63,4 @@ export async function tokenLogProbabilities(model, ids) {
       ids.slice(1).map((_, index) => ({ ids: ids.slice(0, index + 2), scored: 1 })),
     )
   )[0];
-}
-
-export function runPass(models, sequences, observe, chunkRows?) {
-  return forward(models, new PromptTree(sequences), contextWith(chunkRows), observe);
 }

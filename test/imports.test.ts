@@ -11,10 +11,12 @@ const LEVELS = [
   "train",
   "study",
   "measure",
+  "engine",
   "model",
   "checkpoint data",
   "hub",
-  "runtime stats",
+  "backend",
+  "graph stats",
   "support",
 ];
 const levelOf = (path) => LEVELS.findIndex((folders) => folders.split(" ").includes(path.split(sep)[0]));
@@ -35,5 +37,5 @@ test("imports point down the list of folders", () => {
 
 test("one file imports ONNX Runtime", () => {
   const files = imports.filter(({ target }) => target.startsWith("onnxruntime")).map(({ file }) => file);
-  expect(new Set(files)).toEqual(new Set([join("runtime", "runtime.ts")]));
+  expect(new Set(files)).toEqual(new Set([join("backend", "onnx", "sessions.ts")]));
 });

@@ -67,7 +67,7 @@ export async function large(bench: Bench): Promise<CaseResult> {
     try {
       const job = { ...(await writePair(bench, shape, folder)), parallel };
       standings.push(
-        ...(await runRounds(repeats, { [shape]: () => runOurs(bench, "retrievalAndSwap", job) })).standings,
+        ...(await runRounds(bench, repeats, { [shape]: () => runOurs(bench, "retrievalAndSwap", job) })).standings,
       );
     } finally {
       await rm(folder, { recursive: true, force: true });

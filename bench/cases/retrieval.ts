@@ -1,6 +1,6 @@
 import type { Bench, CaseResult } from "../case.js";
-import { runOurs, runPeer } from "../child.js";
-import { speedUp } from "../findings.js";
+import { oursOn, runOurs, runPeer } from "../child.js";
+import { speedUps } from "../findings.js";
 import { baseFolder, modelLabel } from "../inputs/models.js";
 import { floresSample } from "../inputs/texts.js";
 import { runRounds } from "../rounds.js";
@@ -9,8 +9,8 @@ export async function retrieval(bench: Bench): Promise<CaseResult> {
   const { repeats = 3, pairs = 64 } = bench.sizes;
   const job = { model: await baseFolder(bench), parallel: await floresSample(bench, pairs) };
   let flops = 0;
-  const contest = await runRounds(repeats, {
-    cptscope: () => runOurs(bench, "retrieval", job),
+  const contest = await runRounds(bench, repeats, {
+    ...oursOn(bench, "retrieval", job, ["onnx", "torch"]),
     "bare products": async () => {
       const outcome = await runOurs(bench, "products", job);
       flops = outcome.details?.flops ?? Number.NaN;
@@ -19,13 +19,16 @@ export async function retrieval(bench: Bench): Promise<CaseResult> {
     usual: () => runPeer(bench, "sentence_retrieval", { ...job, tuned: false }),
     tuned: () => runPeer(bench, "sentence_retrieval", { ...job, tuned: true }),
   });
-  const [ours, bare, usual, tuned] = contest.standings;
+  const [ours, bare] = [contest.standings[0], contest.standings[contest.standings.length - 3]];
   const speed = (seconds: number): string => `${(flops / seconds / 1e9).toFixed(0)} GFLOP/s`;
   return {
     work:
       `${modelLabel(bench)}; ${pairs} English-Irish pairs; ${(flops / 1e12).toPrecision(3)} TFLOP needed. ` +
-      `cptscope ran at ${speed(ours.seconds)}. The bare products' time is worked out from their ${speed(bare.seconds)}.`,
+      `${ours.name} ran at ${speed(ours.seconds)}. The bare products' time is worked out from their ${speed(bare.seconds)}.`,
     ...contest,
-    findings: [speedUp(ours, usual, 2), speedUp(ours, tuned, 1.25), speedUp(ours, bare, 0.85)],
+    findings: speedUps(contest.standings, {
+      onnx: { usual: 2, tuned: 1.35, "bare products": 0.85 },
+      torch: { usual: null, tuned: 1 },
+    }),
   };
 }

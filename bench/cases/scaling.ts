@@ -39,7 +39,7 @@ export async function scaling(bench: Bench): Promise<CaseResult> {
       return { seconds, peakBytes };
     };
     const contenders = [size, FACTOR * size].map((own) => [`${own} ${unit}`, () => costOf(own)]);
-    const [few, many] = (await runRounds(repeats, Object.fromEntries(contenders))).standings;
+    const [few, many] = (await runRounds(bench, repeats, Object.fromEntries(contenders))).standings;
     standings.push(few, many);
     const growth = many.seconds / few.seconds;
     findings.push(
@@ -61,7 +61,7 @@ export async function scaling(bench: Bench): Promise<CaseResult> {
   const growths: number[] = [];
   const {
     standings: [variants],
-  } = await runRounds(repeats, {
+  } = await runRounds(bench, repeats, {
     [`${VARIANTS} variants`]: async () => {
       const job = { base, model: checkpoints[0], parallel, memory, variants: VARIANTS };
       const outcome = await runOurs(bench, "manyVariants", job);

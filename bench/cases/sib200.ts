@@ -1,6 +1,6 @@
 import type { Bench, CaseResult } from "../case.js";
-import { runOurs, runPeer } from "../child.js";
-import { speedUp } from "../findings.js";
+import { oursOn, runPeer } from "../child.js";
+import { speedUps } from "../findings.js";
 import { baseFolder, modelLabel } from "../inputs/models.js";
 import { sib200Sample } from "../inputs/texts.js";
 import { runRounds } from "../rounds.js";
@@ -43,17 +43,16 @@ async function contestOf(
 ): Promise<CaseResult> {
   const job = { model: await baseFolder(bench), sib200: await sib200Sample(bench, items), shots: SHOTS, fixedShots };
   const { batchSize, reason } = await bestBatch(bench);
-  const contest = await runRounds(repeats, {
-    cptscope: () => runOurs(bench, "sib200", job),
+  const contest = await runRounds(bench, repeats, {
+    ...oursOn(bench, "sib200", job, fixedShots ? ["onnx"] : ["onnx", "torch"]),
     "lm-eval": () => runPeer(bench, "topics", { ...job, batchSizes: [batchSize] }),
   });
-  const [ours, harness] = contest.standings;
   return {
     work:
       `${modelLabel(bench)}; ${items} Irish items with ${SHOTS} ${fixedShots ? "fixed" : "drawn"} shots; ` +
       `lm-eval at batch size ${batchSize} (${reason}).`,
     ...contest,
-    findings: [speedUp(ours, harness, target)],
+    findings: speedUps(contest.standings, { onnx: { "lm-eval": target }, torch: { "lm-eval": target } }),
   };
 }
 

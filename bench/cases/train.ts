@@ -5,8 +5,8 @@ import { InputError } from "../../dist/support/errors.js";
 import { range } from "../../dist/support/lists.js";
 import { silentReporter } from "../../dist/support/reporter.js";
 import type { Bench, CaseResult } from "../case.js";
-import { type Outcome, runOurs, runPeer } from "../child.js";
-import { finding, speedUp } from "../findings.js";
+import { type Outcome, oursOn, runOurs, runPeer } from "../child.js";
+import { finding, speedUps } from "../findings.js";
 import { baseFolder, modelLabel } from "../inputs/models.js";
 import { corpora } from "../inputs/texts.js";
 import { runRounds } from "../rounds.js";
@@ -32,8 +32,8 @@ export async function train(bench: Bench): Promise<CaseResult> {
   // The two kinds of step take turns too, since their ratio is a target. Their losses differ, so the targeted step's
   // are checked against one more run of PyTorch.
   const targetedRuns: Outcome[] = [];
-  const whole = await runRounds(repeats, {
-    cptscope: () => runOurs(bench, "train", full),
+  const whole = await runRounds(bench, repeats, {
+    ...oursOn(bench, "train", full, ["onnx", "torch"]),
     "cptscope, attention": async () => {
       const outcome = await runOurs(bench, "train", part);
       targetedRuns.push(outcome);
@@ -41,12 +41,12 @@ export async function train(bench: Bench): Promise<CaseResult> {
     },
     PyTorch: () => runPeer(bench, "training", full),
   });
-  const targeted = await runRounds(1, {
+  const targeted = await runRounds(bench, 1, {
     "cptscope, attention": async () => targetedRuns[0],
     "PyTorch, attention": () => runPeer(bench, "training", part),
   });
   const standings = [...whole.standings, targeted.standings[1]];
-  const [ours, oursTargeted, peer, peerTargeted] = standings;
+  const [ours, [oursTargeted, peer]] = [standings[0], standings.slice(-3)];
   return {
     work:
       `${modelLabel(bench)}; the median of ${steps} steps of ${batch} × ${window} tokens, after one more. ` +
@@ -54,10 +54,13 @@ export async function train(bench: Bench): Promise<CaseResult> {
     standings,
     agreements: [...whole.agreements, ...targeted.agreements],
     findings: [
-      speedUp(ours, peer, 1.2),
+      ...speedUps(standings, {
+        onnx: { PyTorch: 1.2 },
+        torch: { PyTorch: 1 },
+        "cptscope, attention": { "PyTorch, attention": null },
+      }),
       finding("memory against PyTorch", ours.peakBytes / peer.peakBytes, "ratio", { atMost: 1 }),
       finding("attention step against our full step", oursTargeted.seconds / ours.seconds, "ratio", { atMost: 0.75 }),
-      speedUp(oursTargeted, peerTargeted),
     ],
   };
 }

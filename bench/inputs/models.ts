@@ -10,22 +10,27 @@ import { kindOfPath } from "../../dist/support/files.js";
 import { range } from "../../dist/support/lists.js";
 import { publishFolder } from "../../dist/support/output-folder.js";
 import type { Bench } from "../case.js";
+import { floresTokenizer } from "./texts.js";
 import { perturbed, randomModel } from "./weights.js";
 
 const SMOLLM2 = "HuggingFaceTB/SmolLM2-135M";
+const SHAPE_NAMES: Record<string, string> = { "0.5b": "Qwen2.5-0.5B", "7b": "Llama 2 7B" };
 
 /** Raise this when the generated weights change. */
 const KEPT_MODELS = "models-v1";
 
 export function modelLabel({ model, layers }: Bench): string {
-  if (model === "0.5b") return `Qwen2.5-0.5B's shape${layers ? ` cut to ${layers} layers` : ""}, random weights`;
+  if (model in SHAPE_NAMES)
+    return `${SHAPE_NAMES[model]}'s shape${layers ? ` cut to ${layers} layers` : ""}, random weights`;
   return model === "135m" ? SMOLLM2 : model;
 }
 
-export async function baseFolder({ model, layers, scratch }: Bench): Promise<string> {
-  if (model !== "0.5b") return warmed(resolve(await resolveModelFolder(model === "135m" ? SMOLLM2 : model)));
-  const { tokenizer } = await openModel(SMOLLM2);
-  const folder = join(scratch, KEPT_MODELS, `0.5b-${layers ?? "all"}-layers`);
+export async function baseFolder(bench: Bench): Promise<string> {
+  const { model, layers, scratch } = bench;
+  if (!(model in SHAPE_NAMES)) return warmed(resolve(await resolveModelFolder(model === "135m" ? SMOLLM2 : model)));
+  // Llama 2 has fewer tokens than SmolLM2.
+  const tokenizer = model === "0.5b" ? (await openModel(SMOLLM2)).tokenizer : await floresTokenizer(bench);
+  const folder = join(scratch, KEPT_MODELS, `${model}-${layers ?? "all"}-layers`);
   return writtenOnce(folder, { ...randomModel(model, 0, layers), tokenizer });
 }
 

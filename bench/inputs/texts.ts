@@ -1,4 +1,4 @@
-// English and Irish text. Samples are written out as files, so that every contender reads the very same ones.
+// English, Irish and French text. Samples are written out as files, so that every contender reads the very same ones.
 import { copyFile } from "node:fs/promises";
 import { join } from "node:path";
 import { stringify } from "csv-stringify/sync";
@@ -12,14 +12,14 @@ import { InputError } from "../../dist/support/errors.js";
 import { kindOfPath, writeAtomically } from "../../dist/support/files.js";
 import type { Bench } from "../case.js";
 
-const FLORES = ["flores/eng_Latn.dev", "flores/gle_Latn.dev"];
+const FLORES = { eng: "flores/eng_Latn.dev", gle: "flores/gle_Latn.dev", fra: "flores/fra_Latn.dev" };
 const SIB200 = "sib200/gle_Latn";
 const SIB200_WHOLE_FILES = ["train.tsv", "labels.txt"];
 const CORPORA = { eng: "corpus/en.txt.gz", gle: "corpus/ga.txt.gz" };
 
 export async function checkData(data: string): Promise<void> {
   const topics = [...SIB200_WHOLE_FILES, "test.tsv"].map((name) => join(SIB200, name));
-  for (const path of [...FLORES, ...topics, ...Object.values(CORPORA)].map((file) => join(data, file))) {
+  for (const path of [...Object.values(FLORES), ...topics, ...Object.values(CORPORA)].map((file) => join(data, file))) {
     if ((await kindOfPath(path)) !== "file") throw new InputError(`${path} is missing. See Data in bench/README.md.`);
   }
 }
@@ -28,16 +28,20 @@ export function corpora({ data }: Bench): Record<keyof typeof CORPORA, string> {
   return { eng: join(data, CORPORA.eng), gle: join(data, CORPORA.gle) };
 }
 
-async function floresSentences({ data }: Bench, limit?: number): Promise<string[][]> {
-  const files = FLORES.map((file) => join(data, file));
+async function floresSentences(
+  { data }: Bench,
+  limit?: number,
+  other: keyof typeof FLORES = "gle",
+): Promise<string[][]> {
+  const files = [FLORES.eng, FLORES[other]].map((file) => join(data, file));
   return (await readParallel(files, { limit })).sentences;
 }
 
-export async function floresSample(bench: Bench, pairs: number): Promise<string[]> {
-  const sides = await floresSentences(bench, pairs);
+export async function floresSample(bench: Bench, pairs: number, other: keyof typeof FLORES = "gle"): Promise<string[]> {
+  const sides = await floresSentences(bench, pairs, other);
   if (sides[0].length < pairs)
     throw new InputError(`FLORES has ${sides[0].length} pairs, not ${pairs}. Lower --pairs.`);
-  const files = ["eng", "gle"].map((language) => join(bench.temporary, `flores-${pairs}`, `${language}.txt`));
+  const files = ["eng", other].map((language) => join(bench.temporary, `flores-${other}-${pairs}`, `${language}.txt`));
   for (const [side, file] of files.entries()) await writeAtomically(file, `${sides[side].join("\n")}\n`);
   return files;
 }

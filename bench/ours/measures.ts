@@ -9,24 +9,25 @@ const NEURON_STRIDE = 2 ** 20;
 
 export async function retrieval({ folder: _folder, ...job }: Place & cptscope.RetrieveSettings): Promise<Timed> {
   await openModel(job.model);
-  const { seconds, result } = await timed(() => cptscope.retrieve(job));
+  const { seconds, result } = await timed((options) => cptscope.retrieve(job, options));
   return { seconds, answer: { layerAccuracies: result.layers.map(({ accuracy }) => accuracy) } };
 }
 
 export async function sib200(
   job: Place & { model: string; sib200: string; shots: number; fixedShots: boolean },
 ): Promise<Timed> {
-  const { model, shots, fixedShots, threads } = job;
-  const task = `sib200:${job.sib200}`;
-  await openModel(model);
-  const { seconds, result } = await timed(() => cptscope.evaluate({ model, task, shots, fixedShots, threads }));
+  const { sib200: folder, folder: _own, ...settings } = job;
+  await openModel(job.model);
+  const { seconds, result } = await timed((options) =>
+    cptscope.evaluate({ ...settings, task: `sib200:${folder}` }, options),
+  );
   const logLikelihoods = result.kind === "choice" ? result.items.flatMap((item) => item.logLikelihoods) : [];
   return { seconds, answer: { logLikelihoods } };
 }
 
 export async function neurons({ folder: _folder, ...job }: Place & cptscope.NeuronsSettings): Promise<Timed> {
   await openModel(job.model);
-  const { seconds, result } = await timed(() => cptscope.neurons(job));
+  const { seconds, result } = await timed((options) => cptscope.neurons(job, options));
   return { seconds, answer: { neurons: neuronCodes(result.neurons) } };
 }
 
@@ -37,8 +38,8 @@ export function neuronCodes(byLanguage: cptscope.NeuronsResult["neurons"]): numb
   );
 }
 
-export async function drift({ base, model, threads }: Place & { base: string; model: string }): Promise<Timed> {
-  const { seconds, result } = await timed(() => cptscope.drift({ base, model, threads }));
+export async function drift({ folder: _folder, ...job }: Place & { base: string; model: string }): Promise<Timed> {
+  const { seconds, result } = await timed((options) => cptscope.drift(job, options));
   const tensors = Object.entries(result.tensors).sort(([a], [b]) => (a < b ? -1 : 1));
   return { seconds, answer: { drift: tensors.flatMap(([, { meanAbs, relative }]) => [meanAbs, relative ?? 0]) } };
 }

@@ -1,7 +1,14 @@
 // Work that is run for its memory, and has no peer.
+import { withBackend } from "../../dist/backend/open.js";
+import { backward } from "../../dist/engine/backward.js";
+import type { GradientPiece } from "../../dist/engine/gradient-sums.js";
 import { retrieve } from "../../dist/index.js";
+import { slotsOf } from "../../dist/model/layout.js";
+import { openWeights, tensorOf } from "../../dist/model/model.js";
 import { selectorOf } from "../../dist/model/selector.js";
 import { range } from "../../dist/support/lists.js";
+import { Random } from "../../dist/support/random.js";
+import { silentReporter } from "../../dist/support/reporter.js";
 import type { Place, Timed } from "../child.js";
 import { timed } from "./timed.js";
 
@@ -13,13 +20,12 @@ interface Pair extends Place {
 
 export async function retrievalAndSwap({
   base,
-  model,
-  parallel,
-  threads,
   take,
+  folder: _folder,
+  ...job
 }: Pair & { take: string }): Promise<Timed> {
-  const own = await timed(() => retrieve({ model, parallel, threads }));
-  const swapped = await timed(() => retrieve({ model, parallel, threads, base, take }));
+  const own = await timed((options) => retrieve(job, options));
+  const swapped = await timed((options) => retrieve({ ...job, base, take }, options));
   return { seconds: own.seconds + swapped.seconds, details: { retrieval: own.seconds, swap: swapped.seconds } };
 }
 
@@ -39,4 +45,33 @@ export async function manyVariants({
     return resident;
   });
   return { seconds, details: result };
+}
+
+/** Every tensor's gradient, over a model whose stored layer stands for each of `layers`. */
+export async function backwardSweep(
+  job: Place & { model: string; layers: number; lengths: number[] },
+): Promise<Timed<number>> {
+  const stored = await openWeights(job.model, {});
+  const architecture = { ...stored.architecture, layers: range(job.layers).map(() => stored.architecture.layers[0]) };
+  const tensors = new Map(
+    slotsOf(architecture).map(({ name }) => [name, tensorOf(stored, name.replace(/\.\d+\./, ".0."))]),
+  );
+  const random = new Random(0);
+  const documents = job.lengths.map((length) => ({
+    ids: Int32Array.from(range(length), () => random.below(architecture.vocabularySize)),
+    weight: 1,
+  }));
+  return withBackend(job, silentReporter, async (backend) => {
+    const seen = new Set<string>();
+    // An observer's work is its own, so this one looks at one row of each piece.
+    const onGradients = async (pieces: GradientPiece[]): Promise<void> => {
+      for (const { name, buffer } of pieces) {
+        if ((await backend.read(backend.view(buffer, { start: 0, end: 1 }))).every(Number.isFinite)) seen.add(name);
+      }
+    };
+    const context = { backend, progress: silentReporter.progress("", 0) };
+    const observer = { names: new Set(tensors.keys()), onGradients };
+    const { seconds } = await timed(() => backward({ ...stored, architecture, tensors }, documents, context, observer));
+    return { seconds, details: tensors.size - seen.size };
+  });
 }

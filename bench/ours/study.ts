@@ -15,18 +15,24 @@ export interface StudyChoices {
   tracked: Neuron[];
 }
 
-export async function study({ folder, ...job }: Place & Omit<cptscope.Study, "out">): Promise<Timed<StudyChoices>> {
+export async function study({
+  folder,
+  onlyBase,
+  ...job
+}: Place & Omit<cptscope.Study, "out"> & { onlyBase?: boolean }): Promise<Timed<StudyChoices>> {
   await openModel(job.base);
-  const { seconds, result } = await timed(() => cptscope.study({ ...job, out: join(folder, "study") }));
+  const { seconds, result } = await timed((options) => cptscope.study({ ...job, out: join(folder, "study") }, options));
   const { base, checkpoints, neurons, tasks, targetLanguage, layerCount } = result.results;
   const scoresOf = (outcome: string): number[] =>
     checkpoints.flatMap((own) => [own, ...own.swaps].map(({ scores }) => scores[outcome].value ?? Number.NaN));
   const { swaps } = checkpoints[0];
-  const kinds = ["base", "cpt", ...swaps.map(({ variant }) => variant)];
+  const kinds = ["base", ...(onlyBase ? [] : ["cpt", ...swaps.map(({ variant }) => variant)])];
   const answer = {
-    layerAccuracies: [base, ...checkpoints].flatMap(({ retrieval }) => retrieval.accuracy),
-    swapRetrieval: scoresOf("retrieval"),
-    swapAccuracies: tasks.flatMap(({ name }) => scoresOf(name)),
+    layerAccuracies: [base, ...(onlyBase ? [] : checkpoints)].flatMap(({ retrieval }) => retrieval.accuracy),
+    ...(!onlyBase && {
+      swapRetrieval: scoresOf("retrieval"),
+      swapAccuracies: tasks.flatMap(({ name }) => scoresOf(name)),
+    }),
     logLikelihoods: tasks.flatMap(({ items }) =>
       kinds.flatMap((kind) => items.flatMap(({ answers }) => answers[kind].logLikelihoods ?? [])),
     ),

@@ -1,9 +1,11 @@
 // Optimizer steps on given batches. The first step builds the graphs and the optimizer's state, and is not counted.
+
+import { openBackend } from "../../dist/backend/open.js";
 import { openModel } from "../../dist/model/model.js";
 import { select } from "../../dist/model/selector.js";
-import { Runtime } from "../../dist/runtime/runtime.js";
 import { quantile } from "../../dist/stats/descriptive.js";
-import { type StepSettings, Trainer } from "../../dist/train/engine/trainer.js";
+import { silentReporter } from "../../dist/support/reporter.js";
+import { type StepSettings, Trainer } from "../../dist/train/step/trainer.js";
 import type { Place, Timed } from "../child.js";
 import { timed } from "./timed.js";
 
@@ -22,7 +24,8 @@ export async function train(job: TrainingJob): Promise<Timed> {
   const trained = job.attentionLayers
     ? select(model.architecture, `attention@0-${job.attentionLayers - 1}`).map(({ name }) => name)
     : [...model.tensors.keys()];
-  const trainer = await Trainer.create(model, trained, job.settings, new Runtime(job));
+  const backend = await openBackend(job, silentReporter);
+  const trainer = await Trainer.create(model, trained, job.settings, backend);
   const [times, losses]: number[][] = [[], []];
   for (const batch of job.batches) {
     const windows = batch.map((ids) => Int32Array.from(ids));
@@ -30,5 +33,6 @@ export async function train(job: TrainingJob): Promise<Timed> {
     times.push(seconds);
     losses.push(result.loss);
   }
+  await backend.close();
   return { seconds: quantile(times.slice(1), 0.5), answer: { losses }, details: { times, plan: trainer.plan } };
 }

@@ -3,12 +3,14 @@
 from typing import Any
 
 import torch
+from contender import Job
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 
-def load(folder: str) -> tuple[Any, Any]:
-    """In float32, with fused attention. One short pass pages the weights in and starts the threads."""
-    model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="sdpa")
+def load(folder: str, job: Job) -> tuple[Any, Any]:
+    """With fused attention. One short pass pages the weights in and starts the threads."""
+    dtype = getattr(torch, job["precision"])
+    model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, attn_implementation="sdpa")
     with torch.no_grad():
-        model.eval()(torch.zeros(1, 8, dtype=torch.long))
+        model.to(job["device"]).eval()(torch.zeros(1, 8, dtype=torch.long, device=job["device"]))
     return model, AutoTokenizer.from_pretrained(folder)

@@ -36,18 +36,18 @@ def windows_of(model: Any, tokenizer: Any, path: str, job: Job) -> Tensor:
 def firing(model: Any, windows: Tensor) -> Firing:
     """One window at a time, without the output head."""
     layers = blocks(model)
-    counts, sums = torch.zeros(2, len(layers), model.config.intermediate_size, dtype=torch.float64)
+    counts, sums = torch.zeros(2, len(layers), model.config.intermediate_size, device=model.device)
 
     def record(layer: int, _: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         counts[layer] += (inputs[0][0] > 0).sum(0, dtype=torch.int32)
-        sums[layer] += output[0].sum(0)
+        sums[layer] += output[0].sum(0, dtype=torch.float32)
 
     hooks = [activation(block).register_forward_hook(partial(record, layer)) for layer, block in enumerate(layers)]
     for window in windows:
-        model.base_model(window[None], use_cache=False)
+        model.base_model(window[None].to(model.device), use_cache=False)
     for hook in hooks:
         hook.remove()
-    return Firing(counts / windows.numel(), sums / windows.numel())
+    return Firing(counts.cpu().double() / windows.numel(), sums.cpu().double() / windows.numel())
 
 
 def neuron_codes(firings: list[Firing]) -> list[int]:
@@ -65,7 +65,7 @@ def find(model: Any, tokenizer: Any, job: Job) -> list[int]:
 
 
 def count(job: Job) -> Outcome:
-    seconds, codes = timed(find, *load(job["model"]), job)
+    seconds, codes = timed(find, *load(job["model"], job), job)
     return {"seconds": seconds, "answer": {"neurons": codes}}
 
 

@@ -7,7 +7,7 @@ import torch
 from contender import Job, Outcome, contend, timed
 from fixture_files import read_lines
 from loading import load
-from retrieval import cosines, margins
+from retrieval import SINK_RATIO, cosines, margins
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -18,15 +18,21 @@ FEWEST_TOKENS = 256
 
 def pooled(model: Any, sentences: list[list[int]], tuned: bool) -> Tensor:
     """[L, B, D]. Padding comes last, where causal attention never sees it, so the tuned way passes no mask."""
-    ids = pad_sequence([torch.tensor(sentence) for sentence in sentences], batch_first=True)
-    lengths = torch.tensor([len(sentence) for sentence in sentences])[:, None]
-    mask = torch.arange(ids.shape[1]) < lengths
+    ids = pad_sequence([torch.tensor(sentence) for sentence in sentences], batch_first=True).to(model.device)
+    lengths = torch.tensor([len(sentence) for sentence in sentences], device=model.device)[:, None]
+    mask = torch.arange(ids.shape[1], device=model.device) < lengths
     if tuned:
         states = model.base_model(ids, output_hidden_states=True, use_cache=False).hidden_states
     else:
         states = model(ids, attention_mask=mask, output_hidden_states=True, use_cache=False).hidden_states
-    weights = (mask / lengths)[:, None]  # [B, 1, T]
-    return torch.stack([(weights @ state)[:, 0] for state in states[1:]])
+    return torch.stack([without_sinks(state.float(), mask) for state in states[1:]])
+
+
+def without_sinks(state: Tensor, mask: Tensor) -> Tensor:
+    """[B, T, D] -> [B, D]"""
+    norms = state.norm(dim=-1).masked_fill(~mask, torch.nan)
+    kept = norms <= SINK_RATIO * norms.nanmedian(1, keepdim=True).values
+    return ((kept / kept.sum(1, keepdim=True))[:, None] @ state)[:, 0]
 
 
 def batches_by_length(lengths: list[int]) -> list[list[int]]:
@@ -55,12 +61,12 @@ def layer_accuracies(model: Any, tokenizer: Any, job: Job) -> list[float]:
         batches = [list(range(side + at, side + min(at + BATCH, pairs))) for side in (0, pairs) for at in starts]
     vectors = torch.cat([pooled(model, [sentences[index] for index in batch], job["tuned"]) for batch in batches], 1)
     vectors = vectors[:, torch.tensor([index for batch in batches for index in batch]).argsort()]
-    best = margins(cosines(vectors[:, :pairs], vectors[:, pairs:])).argmax(2)
+    best = margins(cosines(vectors[:, :pairs], vectors[:, pairs:])).argmax(2).cpu()
     return (best == torch.arange(pairs)).double().mean(1).tolist()
 
 
 def retrieve(job: Job) -> Outcome:
-    seconds, accuracies = timed(layer_accuracies, *load(job["model"]), job)
+    seconds, accuracies = timed(layer_accuracies, *load(job["model"], job), job)
     return {"seconds": seconds, "answer": {"layerAccuracies": accuracies}}
 
 

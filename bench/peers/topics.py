@@ -48,7 +48,7 @@ def warm_up(model: Any, tokenizer: Any, task: harness.Task) -> None:
 
 
 def evaluate(job: Job) -> Outcome:
-    model, tokenizer = load(job["model"])
+    model, tokenizer = load(job["model"], job)
     task = task_of(job)
     warm_up(model, tokenizer, task)
     runs = [timed(score, model, tokenizer, task, size) for size in job["batchSizes"]]

@@ -10,7 +10,8 @@ from probes import blocks
 
 def train(job: Job) -> Outcome:
     """The model stays in evaluation mode, which only turns dropout off."""
-    model, _ = load(job["model"])
+    model, _ = load(job["model"], job | {"precision": "float32"})
+    autocast = torch.autocast(model.device.type, torch.bfloat16, enabled=job["precision"] == "bfloat16")
     if "attentionLayers" in job:
         model.requires_grad_(False)
         for block in blocks(model)[: job["attentionLayers"]]:
@@ -27,14 +28,17 @@ def train(job: Job) -> Outcome:
     )
 
     def step(ids: torch.Tensor) -> float:
-        loss = model(ids, labels=ids, use_cache=False).loss
+        with autocast:
+            loss = model(ids, labels=ids, use_cache=False).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(trained, settings["clip"])
         optimizer.step()
         optimizer.zero_grad()
         return loss.item()
 
-    times, losses = zip(*(timed(step, torch.tensor(batch)) for batch in job["batches"]), strict=True)
+    times, losses = zip(
+        *(timed(step, torch.tensor(batch, device=model.device)) for batch in job["batches"]), strict=True
+    )
     return {"seconds": median(times[1:]), "answer": {"losses": losses}, "details": {"times": times}}
 
 

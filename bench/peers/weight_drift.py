@@ -12,16 +12,17 @@ from torch import Tensor
 PIECE = 2**18
 
 
-def open_tensors(folder: str) -> dict[str, Any]:
+def open_tensors(folder: str, device: str) -> dict[str, Any]:
     """The open file that holds each tensor."""
-    files = [safe_open(path, "pt") for path in Path(folder).glob("*.safetensors")]
+    files = [safe_open(path, "pt", device) for path in Path(folder).glob("*.safetensors")]
     return {name: file for file in files for name in file.keys()}
 
 
 def change(before: Tensor, after: Tensor) -> tuple[float, float]:
     """The mean absolute change, and the relative change."""
     absolute = squared = size = 0.0
-    for stored, moved in zip(before.flatten().split(PIECE), after.flatten().split(PIECE), strict=True):
+    piece = PIECE if before.is_cpu else before.numel()
+    for stored, moved in zip(before.flatten().split(piece), after.flatten().split(piece), strict=True):
         values = stored.float()
         difference = moved.float() - values
         size += float(values @ values)
@@ -32,7 +33,7 @@ def change(before: Tensor, after: Tensor) -> tuple[float, float]:
 
 @torch.inference_mode()
 def all_changes(job: Job) -> list[float]:
-    base, model = open_tensors(job["base"]), open_tensors(job["model"])
+    base, model = (open_tensors(job[side], job["device"]) for side in ("base", "model"))
     return [
         value for name in sorted(model) for value in change(base[name].get_tensor(name), model[name].get_tensor(name))
     ]

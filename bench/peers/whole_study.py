@@ -29,7 +29,7 @@ class Scores(NamedTuple):
 class Study:
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.model, self.tokenizer = load(job["base"])
+        self.model, self.tokenizer = load(job["base"], job)
         self.base = {name: parameter.data for name, parameter in self.model.named_parameters()}
         self.task = topics.task_of(job)
         self.answer: dict[str, list[float]] = defaultdict(list)
@@ -46,7 +46,8 @@ class Study:
             parameter.data = weights[name]
 
     def read(self, folder: str) -> Weights:
-        return {name: file.get_tensor(name).float() for name, file in open_tensors(folder).items()}
+        files = open_tensors(folder, self.job["device"])
+        return {name: file.get_tensor(name).to(self.model.dtype) for name, file in files.items()}
 
     def score(self, weights: Weights) -> Scores:
         self.use(weights)
@@ -87,9 +88,13 @@ class Study:
         activation = self.during("neurons", self.activation, weights, is_final)
         self.answer["activationChanges"].append(activation - base_activation)
 
+        distinct = {draw["take"]: draw for draws in self.job["swaps"] for draw in draws}
+        if self.job["onlyBase"]:
+            # Nothing is shared between models, so each would take as long as the base did.
+            self.phases["unscored"] += (1 + len(distinct)) * (self.phases["retrieval"] + self.phases["sib200"])
+            return
         own = self.score(weights)
         self.answer["layerAccuracies"] += own.layers
-        distinct = {draw["take"]: draw for draws in self.job["swaps"] for draw in draws}
         by_take = {take: self.score(self.swapped(weights, draw)) for take, draw in distinct.items()}
         for scores in [[own], *([by_take[draw["take"]] for draw in draws] for draws in self.job["swaps"])]:
             self.answer["swapRetrieval"].append(fmean(fmean(draw.layers) for draw in scores))
@@ -111,7 +116,7 @@ class Study:
 def measure(job: Job) -> Outcome:
     study = Study(job)
     seconds, _ = timed(study.run)
-    return {"seconds": seconds, "answer": study.answer, "details": study.phases}
+    return {"seconds": seconds + study.phases["unscored"], "answer": study.answer, "details": study.phases}
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 // Conversions work on bit patterns, so that narrowing undoes widening exactly, NaN payloads included.
+import { BYTES_PER_ELEMENT } from "../backend/backend.js";
 import type { Dtype } from "./tensor.js";
-
-export const BYTES_PER_ELEMENT: Readonly<Record<Dtype, number>> = { F32: 4, F16: 2, BF16: 2 };
 
 export function isDtype(name: string): name is Dtype {
   return Object.hasOwn(BYTES_PER_ELEMENT, name);

@@ -1,6 +1,8 @@
-// A weight plus a low-rank update, added as it is read. The product goes to the runtime, a few rows at a time:
+// A weight plus a low-rank update, added as it is read. The product goes to ONNX Runtime, a few rows at a time:
 // a 7B model at rank 64 needs 800 GFLOP for each pass, which is minutes in JavaScript.
-import { type Feed, type Program, Runtime } from "../runtime/runtime.js";
+import { collect, type HostArray, scalarOf } from "../backend/backend.js";
+import { OnnxBackend } from "../backend/onnx/backend.js";
+import type { Program } from "../graph/graph.js";
 import { digestOf } from "../support/digest.js";
 import type { Tensor } from "./tensor.js";
 import { CHUNK_ELEMENTS, checkReadRange } from "./tensor-bytes.js";
@@ -22,7 +24,7 @@ interface LowRankUpdate {
 const MERGE_VERSION = 2;
 
 /** One CPU thread, so that a weight's values do not depend on the device or the thread count of the study. */
-const runtime = new Runtime({ threads: 1 });
+const backend = new OnnxBackend({ threads: 1 });
 
 export function loraTensor(base: Tensor, { rows, columns, rank, scale }: LowRankUpdate): Tensor {
   const width = base.shape[1];
@@ -38,7 +40,7 @@ export function loraTensor(base: Tensor, { rows, columns, rank, scale }: LowRank
       const endRow = Math.ceil((firstElement + target.length) / width);
       const buffer = new Float32Array(Math.min(rowsPerPass, endRow - firstRow) * width);
       const feeds = {
-        scale: { values: Float32Array.of(scale), shape: [] },
+        scale: scalarOf(scale),
         right: await readFactor(columns, rank, 0, width),
       };
       for (let row = firstRow; row < endRow; row += rowsPerPass) {
@@ -46,7 +48,7 @@ export function loraTensor(base: Tensor, { rows, columns, rank, scale }: LowRank
         const weight = { values: buffer.subarray(0, count * width), shape: [count, width] };
         await base.read(weight.values, row * width);
         const left = await readFactor(rows, rank, row, count);
-        const { merged } = await runtime.run(program, { ...feeds, left, weight });
+        const { merged } = await collect(backend, await backend.run(program, { ...feeds, left, weight }));
         // The first and last rows may hang over the ends of the target.
         const start = row * width - firstElement;
         target.set(merged.subarray(Math.max(0, -start), target.length - start), Math.max(0, start));
@@ -71,7 +73,12 @@ function mergeProgram(leftIsRankFirst: boolean, rightIsRankFirst: boolean): Prog
 }
 
 /** The part of a factor that belongs to `count` rows or columns of the weight, in the factor's own layout. */
-async function readFactor({ tensor, rankFirst }: Factor, rank: number, first: number, count: number): Promise<Feed> {
+async function readFactor(
+  { tensor, rankFirst }: Factor,
+  rank: number,
+  first: number,
+  count: number,
+): Promise<HostArray> {
   const values = new Float32Array(count * rank);
   if (!rankFirst || count === tensor.shape[1]) await tensor.read(values, first * rank);
   else {

@@ -16,6 +16,7 @@ export const TRAINING_DEFAULTS = {
   clip: 1,
   seed: 0,
   executor: "local",
+  precision: "float32",
 } as const;
 
 export interface RunSettings {

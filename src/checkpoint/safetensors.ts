@@ -1,8 +1,10 @@
 // The format: a 64-bit length, that many bytes of JSON, then the tensors' bytes with no gaps.
+
+import { BYTES_PER_ELEMENT } from "../backend/backend.js";
 import { InputError } from "../support/errors.js";
 import { isRecord } from "../support/files.js";
 import { product } from "../support/lists.js";
-import { BYTES_PER_ELEMENT, isDtype } from "./dtypes.js";
+import { isDtype } from "./dtypes.js";
 import { damaged, inspectFile, readRange, requireBytes, type StoredFile } from "./stored-file.js";
 import { isCountList, MAX_DIMENSIONS, requireFloats, type StoredEntries, storedTensor } from "./stored-tensor.js";
 import type { Tensor } from "./tensor.js";

@@ -1,13 +1,17 @@
+import { BYTES_PER_ELEMENT } from "../backend/backend.js";
 import { InputError } from "../support/errors.js";
 import { product } from "../support/lists.js";
 import { cachedDigest } from "./digest-cache.js";
-import { BYTES_PER_ELEMENT, landingBytes, widenInPlace } from "./dtypes.js";
+import { landingBytes, widenInPlace } from "./dtypes.js";
+import { hashInBackground } from "./hashing.js";
 import { type ReadBytes, type StoredFile, withFile } from "./stored-file.js";
 import { gatherStrided, isRowMajor } from "./strides.js";
 import type { Dtype, Tensor } from "./tensor.js";
-import { CHUNK_ELEMENTS, checkReadRange, digestOfTensor } from "./tensor-bytes.js";
+import { CHUNK_ELEMENTS, checkReadRange, digestOfTensor, digestPrefix } from "./tensor-bytes.js";
 
 export const MAX_DIMENSIONS = 8;
+/** A smaller tensor is hashed sooner than a thread is asked. */
+const BACKGROUND_BYTES = 2 ** 17;
 
 export interface Placement {
   dtype: Dtype;
@@ -72,6 +76,13 @@ export function storedTensor(file: StoredFile, placement: Placement): Tensor {
     await withFile(file, (read) => read(target, position + firstElement * width));
   }
 
+  async function hash(): Promise<string> {
+    if (strides) return digestOfTensor(tensor);
+    const job = { path: file.realPath, position, length: product(shape) * width, prefix: digestPrefix(tensor) };
+    const digest = job.length >= BACKGROUND_BYTES ? await withFile(file, () => hashInBackground(job)) : null;
+    return digest ?? digestOfTensor(tensor, bytesOnDisk());
+  }
+
   const tensor: Tensor = {
     shape,
     dtype,
@@ -84,9 +95,8 @@ export function storedTensor(file: StoredFile, placement: Placement): Tensor {
           : readRun(read, target, firstElement),
       );
     },
-    readStored: strides ? undefined : readStored,
-    digest: (): Promise<string> =>
-      cachedDigest(file, placement, () => digestOfTensor(tensor, strides ? undefined : bytesOnDisk())),
+    stored: strides ? undefined : { path: file.realPath, position, stamp: file.stamp, read: readStored },
+    digest: (): Promise<string> => cachedDigest(file, placement, hash),
   };
   return tensor;
 }

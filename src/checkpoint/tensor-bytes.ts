@@ -18,8 +18,12 @@ export async function* bytesOfTensor(tensor: Tensor): AsyncGenerator<Uint8Array>
   }
 }
 
+export function digestPrefix({ dtype, shape }: Tensor): string {
+  return JSON.stringify([dtype, shape]);
+}
+
 export async function digestOfTensor(tensor: Tensor, chunks = bytesOfTensor(tensor)): Promise<string> {
-  const hash = createHash("sha256").update(JSON.stringify([tensor.dtype, tensor.shape]));
+  const hash = createHash("sha256").update(digestPrefix(tensor));
   for await (const chunk of chunks) hash.update(chunk);
   return hash.digest("hex");
 }

@@ -1,9 +1,9 @@
 import { mkdir, open, readdir, rename, rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
+import { BYTES_PER_ELEMENT } from "../backend/backend.js";
 import { temporaryNameFor, writeAtomically } from "../support/files.js";
 import { product, sum } from "../support/lists.js";
 import type { Progress } from "../support/reporter.js";
-import { BYTES_PER_ELEMENT } from "./dtypes.js";
 import { LENGTH_BYTES } from "./safetensors.js";
 import type { Tensor } from "./tensor.js";
 import { bytesOfTensor } from "./tensor-bytes.js";

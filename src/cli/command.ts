@@ -3,6 +3,9 @@ import type { Command } from "commander";
 import type { Reporter } from "../support/reporter.js";
 import { printable, terminalReporter } from "./terminal.js";
 
+/** The exit code. */
+export const BAD_INPUT = 2;
+
 export const reporter: Reporter = terminalReporter();
 
 export function addCommand(program: Command, usage: string, description: string, examples: string[]): Command {

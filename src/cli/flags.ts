@@ -47,7 +47,8 @@ export function addFlags(command: Command, schema: z.ZodType, { omit = [], value
     const option = new Option(`--${flag} <${value}>`, help);
     if (property.enum) option.choices(property.enum.map(String));
     command.addOption(isNumber ? option.argParser(parseNumber) : option);
-    if (!option.variadic) watchRepeats(command, [flag], isNumber || !!property.enum || SIZES.includes(value));
+    if (!option.variadic)
+      watchRepeats(command, [flag], isNumber || !!property.enum || key === "device" || SIZES.includes(value));
   }
   return command;
 }

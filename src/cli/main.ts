@@ -2,16 +2,15 @@
 import { Command, CommanderError } from "commander";
 import { codeOf, InputError, messageOf } from "../support/errors.js";
 import { VERSION } from "../support/version.js";
-import { printAside } from "./command.js";
+import { BAD_INPUT, printAside } from "./command.js";
 import { addDemoCommand } from "./commands/demo.js";
+import { addDoctorCommand } from "./commands/doctor.js";
 import { addExperimentCommand } from "./commands/experiment.js";
 import { addEvalCommand, addNeuronsCommand, addRetrieveCommand } from "./commands/measures.js";
 import { addCompareCommand, addReportCommand } from "./commands/results.js";
 import { addCheckCommand, addStudyCommand } from "./commands/study.js";
 import { addTrainCommand } from "./commands/train.js";
 import { addDriftCommand, addSwapCommand } from "./commands/weights.js";
-
-const BAD_INPUT = 2;
 
 const NO_ROOM = "Make room and run the command again: finished work is kept.";
 const NO_ACCESS = "Check the permissions, or choose another place.";
@@ -54,6 +53,7 @@ for (const add of [
   addExperimentCommand,
   addCompareCommand,
   addReportCommand,
+  addDoctorCommand,
   addDemoCommand,
 ]) {
   add(program);

@@ -1,12 +1,14 @@
 // Plans every arm and reads all the data, so that nothing is found wrong after hours of training. Writes nothing.
 import { join } from "node:path";
+import type { Backend } from "../backend/backend.js";
+import { withBackend } from "../backend/open.js";
+import type { BackendSettings } from "../backend/settings.js";
 import { readParallel } from "../data/parallel.js";
 import type { Task } from "../data/task.js";
 import { withLongOnesCut } from "../measure/documents.js";
 import { checkScoringMemory } from "../measure/measurement.js";
 import { retrievalMeasurement } from "../measure/retrieval.js";
 import { taskMeasurement } from "../measure/tasks.js";
-import type { Runtime } from "../runtime/runtime.js";
 import type { OutcomeInstruments } from "../study/outcomes.js";
 import { Problems } from "../study/problems.js";
 import { loadTasks } from "../study/study-data.js";
@@ -15,13 +17,13 @@ import { freeDiskBytes } from "../support/files.js";
 import { checkOutputFolder } from "../support/output-folder.js";
 import type { Reporter } from "../support/reporter.js";
 import { formatBytes, parseUserSettings } from "../support/settings.js";
-import { settlePlan } from "../train/engine/plan.js";
 import { heldOutLosses } from "../train/held-out-loss.js";
-import { planRun, type RunPlan, runtimeOf } from "../train/plan.js";
+import { backendSettingsOf, planRun, type RunPlan } from "../train/plan.js";
 import { recipeSchema, type Settings } from "../train/recipe.js";
 import { readRecipe } from "../train/recipe-file.js";
 import { diskNeeds, listCheckpoints } from "../train/run/checkpoints.js";
 import { identityOf, readRunRecord } from "../train/run/record.js";
+import { settlePlan } from "../train/step/plan.js";
 import { findCluster } from "../train/torchrun/nodes.js";
 import { checkTrial } from "./rate-search.js";
 import { type ExperimentSettings, WHOLE_MODEL } from "./settings.js";
@@ -40,7 +42,7 @@ export interface OpenExperiment {
   tasks: Task[];
   instruments: OutcomeInstruments;
   /** For the scoring. */
-  runtime: Runtime;
+  backendSettings: BackendSettings;
 }
 
 /** Throws one `InputError` that lists every problem. */
@@ -53,7 +55,6 @@ export async function openExperiment(settings: ExperimentSettings, reporter: Rep
   const recipe = await problems.attempt(() => readSharedRecipe(settings));
   if (!recipe) throw problems.toError();
 
-  const runtime = runtimeOf(recipe);
   const arms: Arm[] = [];
   for (const [name, selector] of Object.entries(settings.arms)) {
     await problems.attempt(async () => {
@@ -65,7 +66,6 @@ export async function openExperiment(settings: ExperimentSettings, reporter: Rep
     });
   }
   if (!parallel || arms.length === 0) throw problems.toError();
-  await problems.attempt(() => checkRoom(arms, out, runtime));
   await problems.attempt(() => checkTrial(arms[0], settings));
 
   const { plan } = arms[0];
@@ -75,16 +75,22 @@ export async function openExperiment(settings: ExperimentSettings, reporter: Rep
     // The intervals need many documents.
     loss: heldOutLosses(plan, withLongOnesCut),
   };
-  for (const measurement of [instruments.retrieval, ...instruments.tasks.values(), ...instruments.loss.values()]) {
-    await problems.attempt(() => checkScoringMemory(measurement, plan.start, runtime));
-  }
+  const backendSettings = backendSettingsOf(recipe);
+  // Closed again at once, since each arm's own process needs the device.
+  const checkOn = async (backend: Backend): Promise<void> => {
+    await problems.attempt(() => checkRoom(arms, out, backend));
+    for (const measurement of [instruments.retrieval, ...instruments.tasks.values(), ...instruments.loss.values()]) {
+      await problems.attempt(() => checkScoringMemory(measurement, plan.start, backend));
+    }
+  };
+  await problems.attempt(() => withBackend(backendSettings, reporter, checkOn));
   if (problems.any) throw problems.toError();
-  return { settings, arms, tasks, instruments, runtime };
+  return { settings, arms, tasks, instruments, backendSettings };
 }
 
 async function readSharedRecipe(settings: ExperimentSettings): Promise<Settings> {
-  const { recipe: file, out, study, device, threads, memory } = settings;
-  const given = await readRecipe(file, { out, study, device, threads, memory });
+  const { recipe: file, out, study, engine, device, precision, threads, memory, deviceMemory } = settings;
+  const given = await readRecipe(file, { out, study, engine, device, precision, threads, memory, deviceMemory });
   const recipe = parseUserSettings(recipeSchema, given, file);
   if (recipe.only !== undefined) {
     throw new InputError(`${file} has "only", but each arm chooses its own tensors. Move that selector to an arm.`);
@@ -113,7 +119,7 @@ async function stepsTaken({ settings }: RunPlan): Promise<number> {
 }
 
 /** Memory and disk, for the arms that have steps left. */
-async function checkRoom(arms: Arm[], out: string, runtime: Runtime): Promise<void> {
+async function checkRoom(arms: Arm[], out: string, backend: Backend): Promise<void> {
   let needed = 0;
   for (const { plan } of arms) {
     const { start: model, trained, window, settings } = plan;
@@ -121,7 +127,7 @@ async function checkRoom(arms: Arm[], out: string, runtime: Runtime): Promise<vo
     if (taken >= plan.steps) continue;
     needed += diskNeeds(plan, taken).needed;
     if (settings.executor === "local")
-      settlePlan({ model, trained: new Set(trained), settings: { ...settings, window } }, runtime);
+      settlePlan({ model, trained: new Set(trained), settings: { ...settings, window } }, backend.budget);
   }
   const free = await freeDiskBytes(out);
   if (needed <= free) return;

@@ -1,5 +1,6 @@
 // An experiment from its checked input to its results: every search, then every arm, then the scores.
 import { basename, join, relative, resolve } from "node:path";
+import { withBackend } from "../backend/open.js";
 import { slotsOf } from "../model/layout.js";
 import { openModel, weightsDigest } from "../model/model.js";
 import { planOutcomes } from "../study/outcomes.js";
@@ -22,7 +23,7 @@ export async function runExperiment(
   reporter: Reporter,
   findings: Reporter & { notices: string[] },
 ): Promise<ExperimentResults> {
-  const { settings, arms, runtime } = experiment;
+  const { settings, arms, backendSettings } = experiment;
   const { out } = settings;
   const store = new Store(join(out, "store"), reporter);
 
@@ -59,14 +60,18 @@ export async function runExperiment(
   }
 
   const { plan } = arms[0];
-  const workbench = new Workbench(store, runtime, reporter);
   const scoring = [plan.start, ...trained.map(({ model }) => model)].map((model) =>
     planOutcomes(experiment.instruments, [{ model, withTasks: true }], findings),
   );
   const requests = scoring.flatMap((work) => work.requests);
-  await workbench.complete("Scoring", requests);
-  const outcomes = [];
-  for (const work of scoring) outcomes.push(...(await work.gather(workbench)));
+  const outcomes = await withBackend(backendSettings, reporter, async (backend) => {
+    const workbench = new Workbench(store, backend, reporter);
+    await workbench.complete("Scoring", requests).finally(() => workbench.close());
+    await workbench.flush();
+    const gathered = [];
+    for (const work of scoring) gathered.push(...(await work.gather(workbench)));
+    return gathered;
+  });
   const scored = scoreArms(experiment, outcomes[0], outcomes.slice(1));
 
   const { only: _only, out: _out, ...recipe } = plan.settings;

@@ -1,6 +1,6 @@
 // What an experiment is told: the keys of an experiment file, which are also the flags of `experiment`.
 import { z } from "zod";
-import { runtimeSettings } from "../runtime/runtime-settings.js";
+import { backendSettings } from "../backend/settings.js";
 import { retrievalSettings, scoredData, taskSettings } from "../study/settings.js";
 import { MAX_STEPS } from "../train/recipe.js";
 
@@ -48,7 +48,7 @@ export const experimentSchema = z
     ...retrievalSettings,
     seed: z.int().min(0).max(1_000_000).default(0).describe("Seeds the samples of pairs and items, not the training."),
     out: name.describe("The experiment's folder. Running again on the same folder does only what is missing."),
-    ...runtimeSettings,
+    ...backendSettings,
   })
   .refine(({ rates, searchSteps }) => rates || !searchSteps, '"searchSteps" needs --rates to search among.');
 

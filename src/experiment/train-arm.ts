@@ -48,8 +48,16 @@ export async function trainArm(
 }
 
 function conditionsOf(settings: Settings): string {
-  const { threads = availableParallelism(), device, memory, processes, microBatch } = settings;
-  const given = Object.entries({ threads, device, memory: memory && formatBytes(memory), processes, microBatch });
+  const { threads = availableParallelism(), engine, device, precision, memory, processes, microBatch } = settings;
+  const given = Object.entries({
+    threads,
+    engine,
+    device,
+    precision,
+    memory: memory && formatBytes(memory),
+    processes,
+    microBatch,
+  });
   return [cpus()[0]?.model ?? "unknown CPU", ...given.flatMap(([key, value]) => (value ? `${key} ${value}` : []))].join(
     ", ",
   );

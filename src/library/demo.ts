@@ -2,11 +2,11 @@
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { z } from "zod";
+import { backendSettings } from "../backend/settings.js";
 import { trainTokenizer } from "../checkpoint/tokenizer/train.js";
 import { streamCorpus } from "../data/corpus.js";
 import { resolveModelFolder } from "../hub/models.js";
 import { firstDocuments } from "../measure/documents.js";
-import { runtimeSettings } from "../runtime/runtime-settings.js";
 import type { Study } from "../study/settings.js";
 import { InputError } from "../support/errors.js";
 import { kindOfPath, readJsonObject } from "../support/files.js";
@@ -26,7 +26,7 @@ const DECLARATION = { eng: "udhr:eng", gle: "udhr:gle" };
 export const demoSchema = z.strictObject({
   out: z.string().min(1).default("cptscope-demo").describe("The folder for the checkpoints and the study."),
   offline: z.boolean().default(false).describe("Download nothing: train a tiny base model from scratch."),
-  ...runtimeSettings,
+  ...backendSettings,
 });
 
 export type DemoSettings = z.input<typeof demoSchema>;
@@ -54,23 +54,23 @@ export async function demo(
   given: DemoSettings = {},
   { reporter = silentReporter }: CallOptions = {},
 ): Promise<StudyOutcome & { training: TrainingResult }> {
-  const { out, offline, ...runtime } = parseUserSettings(demoSchema, given, "demo");
+  const { out, offline, ...backend } = parseUserSettings(demoSchema, given, "demo");
   await claimOutputFolder(out, "demo");
   const isReal = !offline && (await canDownload(reporter));
   const scale = isReal ? REAL : TINY;
   const folder = join(out, scale.folder);
-  const base = isReal ? MODEL : await trainTinyBase(folder, runtime, reporter);
+  const base = isReal ? MODEL : await trainTinyBase(folder, backend, reporter);
 
   reporter.notice("The demo adapts the model on a page of model-written Irish. It shows the tool, and proves nothing.");
   const run = join(folder, "run");
   const texts = { text: { gle: IRISH }, heldOut: { gle: DECLARATION.gle }, heldOutBytes: 2048 };
-  const training = await train({ base, ...texts, ...scale.recipe, ...runtime, out: run }, { reporter });
+  const training = await train({ base, ...texts, ...scale.recipe, ...backend, out: run }, { reporter });
   const data = {
     parallel: Object.values(DECLARATION),
     text: DECLARATION,
     tasks: [{ task: `sib200:${join(ASSETS, "topics")}`, name: "topics", shots: 3, fixedShots: true }],
   };
-  const settings = { name: "Irish demo", base, checkpoints: run, ...data, ...scale.study, ...runtime };
+  const settings = { name: "Irish demo", base, checkpoints: run, ...data, ...scale.study, ...backend };
   return { training, ...(await study({ ...settings, out: join(folder, "study") }, { reporter })) };
 }
 
@@ -86,7 +86,7 @@ async function canDownload(reporter: Reporter): Promise<boolean> {
 }
 
 /** Gives the folder of a model that has seen a page of English. */
-async function trainTinyBase(folder: string, runtime: Partial<Recipe>, reporter: Reporter): Promise<string> {
+async function trainTinyBase(folder: string, backend: Partial<Recipe>, reporter: Reporter): Promise<string> {
   reporter.notice('A model this small is not expected to have a hub: "no hub found" is a correct result.');
   const tokenizer = join(folder, "tokenizer");
   if ((await kindOfPath(tokenizer)) === "missing") {
@@ -94,7 +94,7 @@ async function trainTinyBase(folder: string, runtime: Partial<Recipe>, reporter:
     const size = Number((await readJsonObject(TINY_CONFIG)).vocab_size);
     await publishFolder(tokenizer, (temporary) => trainTokenizer(texts.flat(), size, temporary));
   }
-  const recipe = { ...TINY.recipe, saveEvery: TINY.recipe.steps, heldOutBytes: 0, ...runtime };
+  const recipe = { ...TINY.recipe, saveEvery: TINY.recipe.steps, heldOutBytes: 0, ...backend };
   const english = { config: TINY_CONFIG, tokenizer, text: { eng: ENGLISH }, out: join(folder, "base") };
   const { checkpoints } = await train({ ...recipe, ...english }, { reporter });
   return checkpoints[0].directory;

@@ -1,4 +1,6 @@
 import { z } from "zod";
+import { withBackend } from "../backend/open.js";
+import { backendSettings } from "../backend/settings.js";
 import { holdSameTokenizer } from "../checkpoint/tokenizer/folder.js";
 import { FLOPS_PER_PARAMETER, measureDrift, pairInOrder, pairTokens, type RowPairing } from "../measure/drift.js";
 import { driftNotices } from "../measure/notices.js";
@@ -6,8 +8,6 @@ import type { DriftRecord } from "../measure/records.js";
 import { checkArchitectures } from "../model/hybrid.js";
 import { slotsOf } from "../model/layout.js";
 import { openWeights, parameterCount, type StoredWeights, withTokenizer } from "../model/model.js";
-import { Runtime } from "../runtime/runtime.js";
-import { runtimeSettings } from "../runtime/runtime-settings.js";
 import { DRIFT_WAYS, type DriftWay, groupDrift, orderVaries } from "../stats/drift-groups.js";
 import { range } from "../support/lists.js";
 import { type Reporter, recordNotices } from "../support/reporter.js";
@@ -19,7 +19,7 @@ export const driftSchema = z.strictObject({
   model: source,
   only: source.optional().describe("A selector: compare just these parts."),
   study: studyFolder,
-  threads: runtimeSettings.threads,
+  ...backendSettings,
 });
 
 export type DriftSettings = z.input<typeof driftSchema>;
@@ -50,9 +50,10 @@ export async function drift(given: DriftSettings, options: CallOptions = {}): Pr
   const { only, study } = settings;
   const slots = only === undefined ? slotsOf(model.architecture) : await selectIn(model, only, study, reporter);
   const pairing = await pairRows(base, model, reporter);
-  const progress = reporter.progress("drift", FLOPS_PER_PARAMETER * parameterCount(model));
-  const context = { runtime: new Runtime(settings), progress };
-  const record = await measureDrift(base, model, slots, pairing, context).finally(() => progress.finish());
+  const record = await withBackend(settings, reporter, (backend) => {
+    const progress = reporter.progress("drift", FLOPS_PER_PARAMETER * parameterCount(model));
+    return measureDrift(base, model, slots, pairing, { backend, progress }).finally(() => progress.finish());
+  });
   for (const notice of driftNotices(base.name, model.name, record)) reporter.notice(notice);
 
   const byComponent = (way: DriftWay, layer?: number): ByComponent => {

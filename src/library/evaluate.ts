@@ -1,10 +1,10 @@
 import { z } from "zod";
+import { withBackend } from "../backend/open.js";
 import { loadTask } from "../data/task.js";
 import { measureOne } from "../measure/measurement.js";
 import { taskNotices } from "../measure/notices.js";
 import type { ChoiceItemResult, GenerationRecord } from "../measure/records.js";
 import { accuracyOf, taskMeasurement } from "../measure/tasks.js";
-import { Runtime } from "../runtime/runtime.js";
 import { wilson } from "../stats/proportions.js";
 import { taskSettings } from "../study/settings.js";
 import { mean } from "../support/lists.js";
@@ -45,7 +45,9 @@ export async function evaluate(given: EvaluateSettings, options: CallOptions = {
   const reporter = recordNotices(options.reporter);
   const task = await loadTask(settings.task, { ...settings, reporter });
   const model = await openSubject(settings, reporter);
-  const record = await measureOne(taskMeasurement(task), model, { runtime: new Runtime(settings), reporter });
+  const record = await withBackend(settings, reporter, (backend) =>
+    measureOne(taskMeasurement(task), model, { backend, reporter }),
+  );
   for (const notice of taskNotices(task.name, record)) reporter.notice(notice);
 
   const accuracy = accuracyOf(record);

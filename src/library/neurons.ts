@@ -1,11 +1,11 @@
 import { z } from "zod";
+import { withBackend } from "../backend/open.js";
 import { checkCorpus, streamCorpus } from "../data/corpus.js";
 import { type FiringRecord, firingMeasurement, requireDistinctTexts, tokenCount } from "../measure/firing.js";
 import { inModelOrder, specificNeurons } from "../measure/lape.js";
 import { measureOne } from "../measure/measurement.js";
 import type { Neuron } from "../measure/records.js";
 import { windowedText } from "../measure/windows.js";
-import { Runtime } from "../runtime/runtime.js";
 import { languageTexts, windowSettings } from "../study/settings.js";
 import { recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
@@ -48,8 +48,9 @@ export async function neurons(given: NeuronsSettings, options: CallOptions = {})
     model,
   );
   const records: FiringRecord[] = [];
-  const runtime = new Runtime(settings);
-  for (const measurement of measurements) records.push(await measureOne(measurement, model, { runtime, reporter }));
+  await withBackend(settings, reporter, async (backend) => {
+    for (const measurement of measurements) records.push(await measureOne(measurement, model, { backend, reporter }));
+  });
   const found = specificNeurons(records);
   return {
     neurons: Object.fromEntries(texts.map(([name], index) => [name, inModelOrder(found[index])])),

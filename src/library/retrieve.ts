@@ -1,10 +1,10 @@
 import { z } from "zod";
+import { withBackend } from "../backend/open.js";
 import { readParallel } from "../data/parallel.js";
 import { disputeText, findHubs, firstLayerText, HUB_RULES, type HubRule, type Hubs } from "../measure/hubs.js";
 import { measureOne } from "../measure/measurement.js";
 import { retrievalNotices } from "../measure/notices.js";
 import { retrievalMeasurement } from "../measure/retrieval.js";
-import { Runtime } from "../runtime/runtime.js";
 import type { HubSplit } from "../stats/hub.js";
 import { retrievalSettings } from "../study/settings.js";
 import { mean } from "../support/lists.js";
@@ -40,9 +40,10 @@ export async function retrieve(given: RetrieveSettings, options: CallOptions = {
   const reporter = recordNotices(options.reporter);
   const parallel = await readParallel(settings.parallel, { limit: settings.pairs, reporter });
   const model = await openSubject(settings, reporter);
-  const runtime = new Runtime(settings);
   const measurement = retrievalMeasurement(parallel, settings, () => HUB_RULES);
-  const record = await measureOne(measurement, model, { runtime, reporter });
+  const record = await withBackend(settings, reporter, (backend) =>
+    measureOne(measurement, model, { backend, reporter }),
+  );
   const { hub, hubs } = findHubs(record, settings.pooling);
   for (const notice of [disputeText(hub, hubs), firstLayerText(hub), ...retrievalNotices(model.name, record)]) {
     if (notice) reporter.notice(notice);

@@ -49,15 +49,15 @@ export async function study(given: Study, options: StudyOptions = {}): Promise<S
   if (settings.shard) throw new InputError("A shard writes no report. Call measureShard, or leave shard out.");
   const reporter = recordNotices(options.reporter);
   if (settings.executor === "slurm") return studyOnSlurm(settings, { ...options, reporter });
-  const once = async (): Promise<StudyOutcome> => {
-    const run = await StudyRun.open(settings, reporter);
-    options.onChecked?.(run.found);
-    await run.measure();
-    const results = await run.results();
-    const outcome = { results, reportPath: await publish(results, settings, reporter), ...run.workbench.counts };
-    options.onReport?.(outcome);
-    return outcome;
-  };
+  const once = (): Promise<StudyOutcome> =>
+    StudyRun.with(settings, reporter, async (run) => {
+      options.onChecked?.(run.found);
+      await run.measure();
+      const results = await run.results();
+      const outcome = { results, reportPath: await publish(results, settings, reporter), ...run.workbench.counts };
+      options.onReport?.(outcome);
+      return outcome;
+    });
   return settings.watch ? watchCheckpoints(settings, once, reporter, options.signal) : once();
 }
 
@@ -90,10 +90,11 @@ export function runSlurmJob(folder: string, step: number, reporter: Reporter): P
 export async function measureShard(given: Study & { shard: string }, options: StudyOptions = {}): Promise<WorkDone> {
   const settings = parseUserSettings(studySchema, given, "study");
   const [index, count] = given.shard.split("/").map(Number);
-  const run = await StudyRun.open(settings, recordNotices(options.reporter));
-  options.onChecked?.(run.found);
-  await run.measure({ index, count });
-  return run.workbench.counts;
+  return StudyRun.with(settings, recordNotices(options.reporter), async (run) => {
+    options.onChecked?.(run.found);
+    await run.measure({ index, count });
+    return run.workbench.counts;
+  });
 }
 
 /** Stands in for `out` in a check, which needs none. */
@@ -107,8 +108,8 @@ export async function check(
   { reporter = silentReporter }: { reporter?: Reporter } = {},
 ): Promise<CheckResult & { notices: string[] }> {
   const out = given.out ?? unusedFolder();
-  const run = await StudyRun.open(parseUserSettings(studySchema, { ...given, out }, "check"), reporter);
-  return { ...run.found, notices: run.notices };
+  const settings = parseUserSettings(studySchema, { ...given, out }, "check");
+  return StudyRun.with(settings, reporter, async ({ found, notices }) => ({ ...found, notices }));
 }
 
 /** Writes the report, the figures and the tables again from a study's `results.json`. Gives the report's path. */

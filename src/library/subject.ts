@@ -1,11 +1,10 @@
 // The model that a single measure looks at: a stored one, or a hybrid of it in memory.
 import { z } from "zod";
+import { backendSettings, noticePrecision } from "../backend/settings.js";
 import { checkComparable, hybridOf } from "../model/hybrid.js";
 import type { Slot } from "../model/layout.js";
 import { isTied, type Model, openModel, type StoredModel, type Weights } from "../model/model.js";
 import { select } from "../model/selector.js";
-import { HALF_PRECISION_NOTICE } from "../runtime/half-precision.js";
-import { deviceMemory, precision, runtimeSettings } from "../runtime/runtime-settings.js";
 import { addBos } from "../study/settings.js";
 import { readLayerRoles } from "../study/stored-hub.js";
 import { InputError } from "../support/errors.js";
@@ -20,9 +19,7 @@ export const subjectSettings = {
   take: z.string().optional().describe("A selector: these parts come from the base, in memory."),
   study: studyFolder,
   addBos,
-  ...runtimeSettings,
-  deviceMemory,
-  precision,
+  ...backendSettings,
 };
 
 /** What every function of the library takes besides its settings. */
@@ -62,7 +59,7 @@ export async function openSubject(
   { model: given, base: baseSource, take, study, addBos, precision }: z.output<z.ZodObject<typeof subjectSettings>>,
   reporter: Reporter,
 ): Promise<Model> {
-  if (precision === "float16") reporter.notice(HALF_PRECISION_NOTICE);
+  noticePrecision(precision, reporter);
   if (baseSource === undefined) {
     if (take !== undefined) throw new InputError("--take needs --base, the model that the parts come from.");
     return openModel(given, { addBos, reporter });

@@ -1,33 +1,23 @@
-// Sums over the differences of two tensors, which stream through small buffers. The next piece is read while the last
-// is summed.
-import { BYTES_PER_ELEMENT, roundTo } from "../checkpoint/dtypes.js";
-import type { Dtype, Tensor } from "../checkpoint/tensor.js";
-import type { Graph } from "../runtime/graph.js";
-import type { Feed, Program, Runtime } from "../runtime/runtime.js";
-import { range } from "../support/lists.js";
+// Sums over the differences of two tensors, in float32 whatever the run's precision. The next piece is read while the
+// last is summed.
+import { awaitedLater, type Backend, collect, type DeviceBuffer, type Dtype, spansOf } from "../backend/backend.js";
+import type { Tensor } from "../checkpoint/tensor.js";
+import type { Graph, Program } from "../graph/graph.js";
+import { product, sum } from "../support/lists.js";
 
-const PIECE_ELEMENTS = 2 ** 19;
-
-/** Only so many values are summed in float32; their totals are added in float64. */
-const ROW_ELEMENTS = 1024;
-
-const SIDES = ["before", "after"];
-
-/** The graph widens half-precision values several times as fast as a loop here would. */
-function rowSums(types: [before: Dtype, after: Dtype]): Program {
-  return {
-    key: `differences ${types}`,
-    build(graph: Graph): void {
-      const [before, after] = types.map((type, side) =>
-        type === "F32" ? graph.input(SIDES[side]) : graph.widen(graph.input(SIDES[side], "uint16"), type),
-      );
-      const change = graph.apply("Sub", [after, before]);
-      const lastAxis = graph.integers([1]);
-      graph.output("absolute", graph.apply("ReduceSum", [graph.apply("Abs", [change]), lastAxis]));
-      graph.output("squares", graph.apply("ReduceSum", [graph.multiply(change, change), lastAxis]));
-      graph.output("baseSquares", graph.apply("ReduceSum", [graph.multiply(before, before), lastAxis]));
-    },
+/** Only a row is summed in float32; the rows' totals are added in float64. */
+function rowSums(roundsTo: Dtype | undefined): Program {
+  const build = (graph: Graph): void => {
+    const before = graph.toFloat(graph.input("before"));
+    const change = graph.subtract(graph.input("after"), before);
+    graph.output("absolute", graph.reduce("ReduceSum", graph.apply("Abs", [change]), -1));
+    graph.output("squares", graph.reduce("ReduceSumSquare", change, -1));
+    graph.output("baseSquares", graph.reduce("ReduceSumSquare", before, -1));
+    if (!roundsTo) return;
+    const error = graph.subtract(graph.apply("RoundTo", [before], { type: roundsTo }), before);
+    graph.output("rounding", graph.reduce("ReduceSum", graph.apply("Abs", [error]), -1));
   };
+  return { key: `differences ${roundsTo}`, build };
 }
 
 export class Sums {
@@ -35,6 +25,8 @@ export class Sums {
   absolute = 0;
   squares = 0;
   baseSquares = 0;
+  /** Of the absolute changes that rounding the base alone would make. */
+  rounding = 0;
 
   get meanAbs(): number {
     return this.count === 0 ? 0 : this.absolute / this.count;
@@ -46,87 +38,41 @@ export class Sums {
   }
 }
 
-/** `count` elements of one tensor from `baseFirst` on, paired with as many of the other from `first` on. */
-export interface Stretch {
-  baseFirst: number;
-  first: number;
+/** Consecutive rows of the base that pair with consecutive rows of the model. */
+export interface RowRun {
+  baseRow: number;
+  row: number;
   count: number;
 }
 
-/** Values of one type, at the start of a buffer that has room for a whole piece. */
-interface Piece {
-  type: Dtype;
-  buffer: Float32Array;
-}
-
-async function readPiece(
-  tensor: Tensor,
-  buffer: Float32Array,
-  first: number,
-  count: number,
-  asFloats: boolean,
-): Promise<Piece> {
-  if (asFloats || !tensor.readStored) {
-    await tensor.read(buffer.subarray(0, count), first);
-    return { type: "F32", buffer };
-  }
-  await tensor.readStored(new Uint8Array(buffer.buffer, 0, count * BYTES_PER_ELEMENT[tensor.dtype]), first);
-  return { type: tensor.dtype, buffer };
-}
-
-export class Comparer {
-  /** Two pairs: one is read into while the other is summed. */
-  private readonly buffers = range(2).map(() => SIDES.map(() => new Float32Array(PIECE_ELEMENTS)));
-
-  constructor(private readonly runtime: Runtime) {}
-
-  /** With `rounding`, also adds to its sums what storing `original` in its type would change. */
-  async compare(
-    original: Tensor,
-    changed: Tensor,
-    stretches: readonly Stretch[],
-    rounding?: { dtype: Dtype; sums: Sums },
-  ): Promise<Sums> {
-    const pieces = stretches.flatMap(({ baseFirst, first, count }) =>
-      range(Math.ceil(count / PIECE_ELEMENTS)).map((index): Stretch => {
-        const done = index * PIECE_ELEMENTS;
-        return { baseFirst: baseFirst + done, first: first + done, count: Math.min(PIECE_ELEMENTS, count - done) };
-      }),
+export async function compareTensors(
+  original: Tensor,
+  changed: Tensor,
+  runs: readonly RowRun[],
+  { backend, roundsTo }: { backend: Backend; roundsTo?: Dtype },
+): Promise<Sums> {
+  const width = product(original.shape.slice(1));
+  const pieces = runs.flatMap(({ baseRow, row, count }) =>
+    spansOf(count, Math.ceil((2 * backend.budget.pieceElements) / width)).map(({ start, end }) =>
+      [baseRow, row].map((first) => ({ start: first + start, end: first + end })),
+    ),
+  );
+  const load = (index: number): Promise<DeviceBuffer[]> =>
+    awaitedLater(
+      Promise.all((pieces[index] ?? []).map((rows, side) => backend.load([original, changed][side], { rows }))),
     );
-    const read = async (index: number): Promise<Piece[]> => {
-      if (index >= pieces.length) return [];
-      const { baseFirst, first, count } = pieces[index];
-      const [before, after] = this.buffers[index % 2];
-      return Promise.all([
-        readPiece(original, before, baseFirst, count, !!rounding),
-        readPiece(changed, after, first, count, !!rounding),
-      ]);
-    };
-    const sums = new Sums();
-    const addPiece = async ([before, after]: Piece[], count: number): Promise<void> => {
-      await this.add(sums, before, after, count);
-      if (!rounding) return;
-      after.buffer.set(before.buffer.subarray(0, count));
-      roundTo(after.buffer.subarray(0, count), rounding.dtype);
-      await this.add(rounding.sums, before, after, count);
-    };
-    let pair = await read(0);
-    for (const [index, { count }] of pieces.entries())
-      [pair] = await Promise.all([read(index + 1), addPiece(pair, count)]);
-    return sums;
+  const results: Promise<Record<string, Float32Array>>[] = [];
+  for (let index = 0, next = load(0); index < pieces.length; index++) {
+    const [before, after] = await next;
+    next = load(index + 1);
+    results.push(collect(backend, await backend.run(rowSums(roundsTo), { before, after })));
+    backend.free(before, after);
   }
-
-  private async add(sums: Sums, before: Piece, after: Piece, count: number): Promise<void> {
-    const rows = Math.ceil(count / ROW_ELEMENTS);
-    const feedOf = ({ type, buffer }: Piece): Feed => {
-      const values = type === "F32" ? buffer : new Uint16Array(buffer.buffer);
-      return { values: values.subarray(0, rows * ROW_ELEMENTS).fill(0, count), shape: [rows, ROW_ELEMENTS] };
-    };
-    const feeds = { before: feedOf(before), after: feedOf(after) };
-    const totals = await this.runtime.run(rowSums([before.type, after.type]), feeds);
-    sums.count += count;
-    for (const name of ["absolute", "squares", "baseSquares"] as const) {
-      sums[name] += totals[name].reduce((total, value) => total + value, 0);
-    }
+  const sums = new Sums();
+  sums.count = width * sum(runs.map(({ count }) => count));
+  for (const totals of await Promise.all(results)) {
+    for (const name of ["absolute", "squares", "baseSquares", "rounding"] as const)
+      sums[name] += sum(totals[name] ?? []);
   }
+  return sums;
 }

@@ -1,15 +1,14 @@
 // How far each tensor has moved from the base.
 import type { Tensor } from "../checkpoint/tensor.js";
-import { type Cost, PROCESS_BYTES } from "../model/cost.js";
-import type { RunContext } from "../model/forward.js";
+import { type Cost, PROCESS_BYTES } from "../engine/cost.js";
+import type { RunContext } from "../engine/forward.js";
 import { readGates } from "../model/gates.js";
 import { sameVocabulary } from "../model/hybrid.js";
 import { embeddingsName, type Slot, slotsOf, storedName } from "../model/layout.js";
 import { headOf, isTied, type Model, parameterCount, tensorOf, type Weights, weightsDigest } from "../model/model.js";
-import { Runtime } from "../runtime/runtime.js";
 import { InputError } from "../support/errors.js";
-import { product, sum } from "../support/lists.js";
-import { Comparer, Sums } from "./differences.js";
+import { sum } from "../support/lists.js";
+import { compareTensors, type RowRun, type Sums } from "./differences.js";
 import { unitsByLayer } from "./lape.js";
 import type { Measurement } from "./measurement.js";
 import type { DriftRecord, MatrixDrift, Neuron } from "./records.js";
@@ -18,13 +17,6 @@ import type { DriftRecord, MatrixDrift, Neuron } from "./records.js";
 export const FLOPS_PER_PARAMETER = 500;
 
 const FRACTION_BITS = { F32: 23, F16: 10, BF16: 7 };
-
-/** Consecutive rows of the base that pair with consecutive rows of the model. */
-interface RowRun {
-  baseRow: number;
-  row: number;
-  count: number;
-}
 
 /** How the rows of two vocabularies pair up, and how many tokens of the model the base lacks. */
 export interface RowPairing {
@@ -83,26 +75,22 @@ export async function measureDrift(
   model: Weights,
   slots: readonly Slot[],
   { runs, newRows }: RowPairing,
-  { runtime, progress }: RunContext,
+  { backend, progress }: RunContext,
 ): Promise<DriftRecord> {
   const { architecture } = model;
   const pairedRows = sum(runs.map((run) => run.count));
-  // The values lie in main memory, whichever device runs the models.
-  const comparer = new Comparer(new Runtime({ threads: runtime.threads }));
-  const rounding = new Sums();
+  let rounding: number | null = null;
 
   const compare = async (slot: Slot, original: Tensor, changed: Tensor, isMatrix: boolean): Promise<Sums> => {
-    const width = product(slot.shape.slice(1));
     const byToken = slot.component === "head" || slot.name === embeddingsName(architecture);
     const allRows = { baseRow: 0, row: 0, count: Math.min(original.shape[0], changed.shape[0]) };
-    const stretches = (byToken ? runs : [allRows]).map(({ baseRow, row, count }) => ({
-      baseFirst: baseRow * width,
-      first: row * width,
-      count: count * width,
-    }));
     const { dtype } = changed;
     const rounds = isMatrix && FRACTION_BITS[dtype] < FRACTION_BITS[original.dtype];
-    const sums = await comparer.compare(original, changed, stretches, rounds ? { dtype, sums: rounding } : undefined);
+    const sums = await compareTensors(original, changed, byToken ? runs : [allRows], {
+      backend,
+      roundsTo: rounds ? dtype : undefined,
+    });
+    if (rounds) rounding = (rounding ?? 0) + sums.rounding;
     progress.advance(FLOPS_PER_PARAMETER * sums.count);
     if (Number.isFinite(sums.squares)) return sums;
     throw new InputError(
@@ -139,7 +127,7 @@ export async function measureDrift(
     tensors,
     matrices,
     embeddings,
-    roundingDrift: rounding.count > 0 ? rounding.absolute / matrixParameters : null,
+    roundingDrift: rounding === null ? null : rounding / matrixParameters,
   };
 }
 

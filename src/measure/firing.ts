@@ -1,12 +1,13 @@
 // How often and how strongly every FFN unit fires on one language's text. All units are kept, so that any choice of
 // neurons can be tracked later without running the model again.
-import { passCost } from "../model/cost.js";
-import { forward } from "../model/forward.js";
-import { requireFinite } from "../model/head.js";
+import { awaitedLater, collect, type Inputs, rowsOfWidth, type Span } from "../backend/backend.js";
+import { sweepCost } from "../engine/cost.js";
+import { forward } from "../engine/forward.js";
+import { requireFinite } from "../engine/head.js";
+import { PromptTree, rowsOf } from "../engine/packed-text.js";
 import type { Model } from "../model/model.js";
-import { PromptTree, rowsOf } from "../model/packed-text.js";
 import { InputError } from "../support/errors.js";
-import { range, sum } from "../support/lists.js";
+import { addInto, range, sum } from "../support/lists.js";
 import { defineMeasurement, type Measurement } from "./measurement.js";
 import { type WindowsOf, windowsDigest } from "./windows.js";
 
@@ -31,28 +32,34 @@ export function firingMeasurement(language: string, windowsOf: WindowsOf): Measu
       const tokens = range(HALVES).map((half) => sum(windows.map((ids, at) => (halfOf(at) === half ? ids.length : 0))));
       const table = (): Float64Array[] => layers.map(() => new Float64Array(HALVES * ffnSize));
       return {
-        cost: (models, memory) => passCost(models, prompts, memory),
+        cost: (models, budget) => sweepCost(models, prompts, budget),
         async run(models, context, deliver) {
           const totals = models.map(() => ({ positive: table(), activation: table() }));
+          const arriving: Promise<void>[] = [];
           await forward(models, prompts, context, ({ text }) => {
             // A row that several windows begin with stands for each of them.
             const uses = range(HALVES).map(() => new Float32Array(text.tokens.length));
             for (const { index, lastRow } of text.sequences) {
               for (const row of rowsOf(text, lastRow)) uses[halfOf(index)][row]++;
             }
+            const inputs = ({ start, end }: Span): Inputs => {
+              const values = new Float32Array(HALVES * (end - start));
+              for (const [half, counts] of uses.entries())
+                values.set(counts.subarray(start, end), half * (end - start));
+              return { rowWeights: rowsOfWidth(values, end - start) };
+            };
             return {
-              rowWeights({ start, end }) {
-                const values = new Float32Array(HALVES * (end - start));
-                for (const [half, counts] of uses.entries())
-                  values.set(counts.subarray(start, end), half * (end - start));
-                return { values, shape: [HALVES, end - start] };
+              tapOf: () => ({ form: { sumsNeurons: true }, inputs }),
+              onBlock(members, { layer }, _block, outputs) {
+                const added = collect(context.backend, outputs).then(({ positiveCounts, activationSums }) => {
+                  for (const member of members) {
+                    addInto(totals[member].positive[layer ?? 0], positiveCounts);
+                    addInto(totals[member].activation[layer ?? 0], requireFinite(models[member], activationSums));
+                  }
+                });
+                arriving.push(awaitedLater(added));
               },
-              onBlock(members, layer, _block, output) {
-                for (const member of members) {
-                  addInto(totals[member].positive[layer], output.positiveCounts);
-                  addInto(totals[member].activation[layer], requireFinite(models[member], output.activationSums));
-                }
-              },
+              finish: async () => void (await Promise.all(arriving.splice(0))),
             };
           });
           for (const [member, { positive, activation }] of totals.entries()) {
@@ -92,8 +99,4 @@ export async function requireDistinctTexts(
 
 export function tokenCount({ halves }: FiringRecord): number {
   return sum(halves.map((half) => half.tokens));
-}
-
-function addInto(totals: Float64Array, values: Float32Array): void {
-  for (let index = 0; index < totals.length; index++) totals[index] += values[index];
 }

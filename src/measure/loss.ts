@@ -41,10 +41,17 @@ export function lossMeasurement(
         }
       }
       const bytes = documents.map((document) => Buffer.byteLength(document));
-      return prepareScoring(requests, (logLikelihoods) => {
+      // These share their row with the documents, and so cost nothing.
+      const firsts = encoded.flatMap((tokens, document) =>
+        tokens.length > 0 ? { document, ids: Int32Array.of(start, tokens[0]), scored: 1 } : [],
+      );
+      return prepareScoring([...requests, ...firsts], (logLikelihoods) => {
+        const firstNats = documents.map(() => 0);
+        for (const [index, { document }] of firsts.entries())
+          firstNats[document] = -logLikelihoods[requests.length + index];
         const nats = documents.map(() => 0);
         for (const [index, { document }] of requests.entries()) nats[document] -= logLikelihoods[index];
-        return { nats, bytes, tokens: sum(requests.map(({ scored }) => scored)) };
+        return { nats, bytes, tokens: sum(requests.map(({ scored }) => scored)), firstNats };
       });
     },
   });

@@ -1,7 +1,15 @@
-// Given a vector for each sentence of two languages, which sentences find their translation?
-import { rowsFeed } from "../model/layer-runner.js";
-import type { Graph } from "../runtime/graph.js";
-import type { Runtime } from "../runtime/runtime.js";
+// Given a vector for each sentence of two languages, which sentences find their translation? The matrix of cosines
+// stays on the device, and only each sentence's best partners are read.
+import {
+  awaitedLater,
+  type Backend,
+  type Buffers,
+  collect,
+  type DeviceBuffer,
+  type Inputs,
+  spansOf,
+} from "../backend/backend.js";
+import type { Graph, Program, Value } from "../graph/graph.js";
 import { range } from "../support/lists.js";
 
 export const SCORES = ["margin", "cosine", "mexa"] as const;
@@ -12,8 +20,11 @@ const NEIGHBOURS = 4;
 /** A margin's denominator is a mean of cosines. Below this, the ratio's size and sign mean nothing. */
 const UNSTABLE_BELOW = 0.01;
 
-/** The cosine matrix is made in strips of about this many entries, so that its size does not bound the sentences. */
-const STRIP_ENTRIES = 2 ** 21;
+/** A larger matrix of cosines is made in strips of about this many entries, so that it does not bound the sentences. */
+const STRIP_ENTRIES = 2 ** 22;
+
+/** Each sentence's best partner by cosine and by margin, whether the first is alone, and its neighbours' mean cosine. */
+const COLUMNS = 4;
 
 /** By sentence: 1 where its translation was the best match. */
 export interface Matches {
@@ -22,142 +33,133 @@ export interface Matches {
   /** The pair strictly wins its row and its column. */
   mexa: number[];
   unstable: boolean;
+  /** Of the variance between a language's sentences: the most that one feature holds. */
+  largestFeatureShare: number;
 }
 
-/** [sentences, D] -> the same with length 1, after taking away the language's mean if `centred`. */
-export function unitVectors(vectors: Float32Array, width: number, centred: boolean): Float32Array {
-  const count = vectors.length / width;
-  const centre = new Float64Array(width);
-  if (centred) for (let index = 0; index < vectors.length; index++) centre[index % width] += vectors[index] / count;
-  const units = new Float32Array(vectors.length);
-  for (let start = 0; start < vectors.length; start += width) {
-    let squares = 0;
-    for (let column = 0; column < width; column++) squares += (vectors[start + column] - centre[column]) ** 2;
-    const scale = 1 / Math.max(Math.sqrt(squares), 1e-12);
-    for (let column = 0; column < width; column++) {
-      units[start + column] = (vectors[start + column] - centre[column]) * scale;
-    }
-  }
-  return units;
+export interface Sentences {
+  /** [rows, D] */
+  vectors: DeviceBuffer;
+  /** Both [pairs]: the rows of each language's sentences, in the order of the pairs. */
+  firstRows: DeviceBuffer;
+  secondRows: DeviceBuffer;
+  pairs: number;
 }
 
-/** The highest few values that each row, or each column, has been offered, in descending order. */
-class Neighbours {
-  private readonly highest: Float32Array;
-  private readonly size: number;
+const SIDES = ["first", "second"];
 
-  constructor(count: number) {
-    this.size = Math.min(NEIGHBOURS, count);
-    this.highest = new Float32Array(count * this.size).fill(-Infinity);
-  }
-
-  offer(line: number, value: number): void {
-    const first = line * this.size;
-    let place = first + this.size - 1;
-    if (value <= this.highest[place]) return;
-    for (; place > first && this.highest[place - 1] < value; place--) this.highest[place] = this.highest[place - 1];
-    this.highest[place] = value;
-  }
-
-  means(): Float64Array {
-    const means = new Float64Array(this.highest.length / this.size);
-    for (const [index, value] of this.highest.entries()) means[Math.floor(index / this.size)] += value / this.size;
-    return means;
-  }
-
-  /** Whether the line's best value is its alone. */
-  hasSoleBest(line: number): boolean {
-    return this.size === 1 || this.highest[line * this.size] > this.highest[line * this.size + 1];
-  }
+/** Gives each language's vectors with length 1, after taking away its mean if `centred`. */
+function unitsProgram(centred: boolean): Program {
+  const build = (graph: Graph): void => {
+    const variances = SIDES.map((side) => {
+      const own = graph.gather(graph.input("vectors"), graph.input(`${side}Rows`, "int32"));
+      const apart = graph.subtract(own, graph.reduce("ReduceMean", own, 0));
+      const rows = centred ? apart : own;
+      const lengths = graph.apply("Sqrt", [graph.add(graph.reduce("ReduceSumSquare", rows, 1), graph.scalar(1e-24))]);
+      graph.output(side, graph.divide(rows, lengths));
+      return graph.reduce("ReduceSumSquare", apart, 0);
+    });
+    const variance = graph.add(variances[0], variances[1]);
+    graph.output(
+      "featureShare",
+      graph.divide(graph.reduce("ReduceMax", variance, 1), graph.reduce("ReduceSum", variance, 1)),
+    );
+  };
+  return { key: `unit vectors ${centred}`, build };
 }
 
-/** The best partner of each row and of each column; ties go to the first. */
-class Winners {
-  private readonly ofRow: Int32Array;
-  private readonly ofColumn: Int32Array;
-  private readonly columnBest: Float64Array;
-
-  constructor(count: number) {
-    this.ofRow = new Int32Array(count);
-    this.ofColumn = new Int32Array(count);
-    this.columnBest = new Float64Array(count).fill(-Infinity);
-  }
-
-  offerRow(row: number, scores: Float32Array): void {
-    let best = -Infinity;
-    for (let column = 0; column < scores.length; column++) {
-      const score = scores[column];
-      if (score > best) {
-        best = score;
-        this.ofRow[row] = column;
-      }
-      if (score > this.columnBest[column]) {
-        this.columnBest[column] = score;
-        this.ofColumn[column] = row;
-      }
-    }
-  }
-
-  hits(): { forward: number[]; backward: number[] } {
-    const found = (partners: Int32Array): number[] => Array.from(partners, (partner, own) => Number(partner === own));
-    return { forward: found(this.ofRow), backward: found(this.ofColumn) };
-  }
+function cosinesIn(graph: Graph): Value {
+  return graph.apply("MatMul", [graph.input("first"), graph.transpose(graph.input("second"), [1, 0])]);
 }
 
-const COSINES = {
-  key: "cosines",
-  build: (graph: Graph): void => graph.output("cosines", graph.linear(graph.input("first"), graph.input("second"))),
+/** [rows, count], highest first. */
+function nearest(graph: Graph, cosines: Value, count: number): Value {
+  return graph.applyMany("TopK", [cosines, graph.integers([count])], 2)[0];
+}
+
+/** [rows, COLUMNS]. `own` and `others` are the rows' and the columns' nearest. Ties go to the first. */
+function winners(graph: Graph, cosines: Value, own: Value, others: Value, count: number): Value {
+  const [rowMeans, columnMeans] = [own, others].map((values) => graph.reduce("ReduceMean", values, 1));
+  const typical = graph.add(
+    graph.scale(graph.add(rowMeans, graph.reshape(columnMeans, [1, -1])), 0.5),
+    graph.scalar(1e-6),
+  );
+  const bests = [cosines, graph.divide(cosines, typical)].map((scores) =>
+    graph.toFloat(graph.apply("ArgMax", [scores], { axis: 1 })),
+  );
+  const best = graph.slice(own, 1, 0, 1);
+  const isAlone = graph.exceeds(best, count > 1 ? graph.slice(own, 1, 1, 2) : graph.scalar(-2));
+  return graph.concat([...bests, isAlone, rowMeans], 1);
+}
+
+function wholeProgram(count: number): Program {
+  const build = (graph: Graph): void => {
+    const cosines = cosinesIn(graph);
+    const both = [cosines, graph.transpose(cosines, [1, 0])];
+    const near = both.map((own) => nearest(graph, own, count));
+    for (const [at, side] of SIDES.entries())
+      graph.output(side.toUpperCase(), winners(graph, both[at], near[at], near[1 - at], count));
+  };
+  return { key: `matches ${count}`, build };
+}
+
+const NEAREST_IN_STRIP: Program = {
+  key: "nearest in a strip",
+  build: (graph) => graph.output("result", nearest(graph, cosinesIn(graph), NEIGHBOURS)),
 };
 
-/** Both are unit vectors, [sentences, D], and row n of one translates row n of the other. */
-export async function matchSentences(
-  first: Float32Array,
-  second: Float32Array,
-  width: number,
-  runtime: Runtime,
-): Promise<Matches> {
-  const count = first.length / width;
-  const stripRows = Math.ceil(STRIP_ENTRIES / count);
-  let strip: { start: number; cosines: Float32Array } | undefined;
-  const eachRow = async (visit: (row: number, cosines: Float32Array) => void): Promise<void> => {
-    for (let row = 0; row < count; row++) {
-      const start = row - (row % stripRows);
-      if (strip?.start !== start) {
-        const rows = rowsFeed(first.subarray(start * width, (start + stripRows) * width), width);
-        const { cosines } = await runtime.run(COSINES, { first: rows, second: rowsFeed(second, width) });
-        strip = { start, cosines };
+const WINNERS_IN_STRIP: Program = {
+  key: "winners in a strip",
+  build: (graph) =>
+    graph.output("result", winners(graph, cosinesIn(graph), graph.input("own"), graph.input("others"), NEIGHBOURS)),
+};
+
+/** As `wholeProgram`, at four times its products. */
+async function matchInStrips(units: DeviceBuffer[], pairs: number, backend: Backend): Promise<Buffers> {
+  const near = SIDES.map(() => backend.zeros([pairs, NEIGHBOURS]));
+  const found = SIDES.map(() => backend.zeros([pairs, COLUMNS]));
+  for (const [program, results] of [
+    [NEAREST_IN_STRIP, near],
+    [WINNERS_IN_STRIP, found],
+  ] as const) {
+    for (const side of [0, 1]) {
+      for (const strip of spansOf(pairs, Math.ceil(STRIP_ENTRIES / pairs))) {
+        const [first, own, result] = [units, near, results].map((both) => backend.view(both[side], strip));
+        const inputs: Inputs = { first, second: units[1 - side], own, others: near[1 - side] };
+        await backend.run(program, inputs, { result });
       }
-      visit(row, strip.cosines.subarray((row - start) * count, (row - start + 1) * count));
     }
-  };
+  }
+  backend.free(...near);
+  return { FIRST: found[0], SECOND: found[1] };
+}
 
-  const [rows, columns] = [new Neighbours(count), new Neighbours(count)];
-  const [byCosine, byMargin] = [new Winners(count), new Winners(count)];
-  await eachRow((row, cosines) => {
-    for (let column = 0; column < count; column++) {
-      rows.offer(row, cosines[column]);
-      columns.offer(column, cosines[column]);
-    }
-    byCosine.offerRow(row, cosines);
+/** Sets the work going. The matches arrive later. */
+export async function matchSentences(
+  { pairs, ...sentences }: Sentences,
+  centred: boolean,
+  backend: Backend,
+): Promise<{ matches: Promise<Matches> }> {
+  const { first, second, featureShare } = await backend.run(unitsProgram(centred), sentences);
+  const found =
+    pairs ** 2 <= STRIP_ENTRIES
+      ? await backend.run(wholeProgram(Math.min(NEIGHBOURS, pairs)), { first, second })
+      : await matchInStrips([first, second], pairs, backend);
+  backend.free(first, second);
+  const matches = collect(backend, { ...found, featureShare }).then((tables): Matches => {
+    const column = (table: Float32Array, at: number): number[] => range(pairs).map((row) => table[row * COLUMNS + at]);
+    const [forward, backward] = [tables.FIRST, tables.SECOND].map((table) => {
+      const [cosine, margin] = [0, 1].map((at) => column(table, at).map((partner, own) => Number(partner === own)));
+      const mexa = column(table, 2).map((isAlone, own) => isAlone * cosine[own]);
+      return { cosine, margin, mexa, lowestMean: column(table, 3).reduce((least, value) => Math.min(least, value)) };
+    });
+    return {
+      margin: { forward: forward.margin, backward: backward.margin },
+      cosine: { forward: forward.cosine, backward: backward.cosine },
+      mexa: forward.mexa.map((hit, own) => hit * backward.mexa[own]),
+      unstable: (forward.lowestMean + backward.lowestMean) / 2 < UNSTABLE_BELOW,
+      largestFeatureShare: tables.featureShare[0] || 0,
+    };
   });
-
-  const [rowMeans, columnMeans] = [rows.means(), columns.means()];
-  const margins = new Float32Array(count);
-  await eachRow((row, cosines) => {
-    for (let column = 0; column < count; column++) {
-      margins[column] = cosines[column] / ((rowMeans[row] + columnMeans[column]) / 2 + 1e-6);
-    }
-    byMargin.offerRow(row, margins);
-  });
-
-  const cosine = byCosine.hits();
-  const lowest = (means: Float64Array): number => means.reduce((least, value) => Math.min(least, value));
-  return {
-    margin: byMargin.hits(),
-    cosine,
-    mexa: range(count).map(
-      (own) => cosine.forward[own] * cosine.backward[own] * Number(rows.hasSoleBest(own) && columns.hasSoleBest(own)),
-    ),
-    unstable: (lowest(rowMeans) + lowest(columnMeans)) / 2 < UNSTABLE_BELOW,
-  };
+  return { matches: awaitedLater(matches) };
 }

@@ -1,8 +1,11 @@
-// What all measures that run the model have in common: data is tokenized once, then any number of variants share a pass.
-import type { Cost } from "../model/cost.js";
-import type { RunContext } from "../model/forward.js";
+// What all measures that run the model have in common: data is tokenized once, then any number of variants share a sweep.
+
+import type { Backend, Budget } from "../backend/backend.js";
+import { requireAgreement } from "../engine/agreement.js";
+import type { Cost } from "../engine/cost.js";
+import { workBytes } from "../engine/cost.js";
+import type { RunContext } from "../engine/forward.js";
 import type { Model } from "../model/model.js";
-import type { Runtime } from "../runtime/runtime.js";
 import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
@@ -13,7 +16,7 @@ export type Deliver<Result> = (model: number, result: Result) => Promise<void>;
 
 /** A measurement made ready for the models of one tokenizer and architecture. */
 export interface Prepared<Result> {
-  cost(models: readonly Model[], memory: number): Cost;
+  cost(models: readonly Model[], budget: Budget): Cost;
   run(models: readonly Model[], context: RunContext, deliver: Deliver<Result>): Promise<void>;
 }
 
@@ -25,8 +28,8 @@ export interface Measurement<Result> {
   prepare(model: Model): Promise<Prepared<Result>>;
 }
 
-/** Models with the same value here can share one pass. */
-export function passKey(model: Model): string {
+/** Models with the same value here can share one sweep. */
+export function sweepKey(model: Model): string {
   return digestOf([model.architecture, model.tokenizer.digest]);
 }
 
@@ -34,7 +37,7 @@ export function passKey(model: Model): string {
 export function oncePerKind<Value>(work: (model: Model) => Promise<Value>): (model: Model) => Promise<Value> {
   const done = new Map<string, Promise<Value>>();
   return (model) => {
-    const key = passKey(model);
+    const key = sweepKey(model);
     const value = done.get(key) ?? work(model);
     done.set(key, value);
     return value;
@@ -45,11 +48,11 @@ export function defineMeasurement<Result>(measurement: Measurement<Result>): Mea
   return { ...measurement, prepare: oncePerKind(measurement.prepare) };
 }
 
-export function requireMemory(label: string, { leastBytes }: Cost, runtime: Runtime): void {
-  if (leastBytes <= runtime.memory) return;
+export function requireMemory(label: string, { leastBytes }: Cost, { budget }: Backend): void {
+  if (leastBytes <= workBytes(budget)) return;
   throw new InputError(
-    `Measuring ${label} needs at least ${formatBytes(leastBytes)} of memory for one layer and the longest text, but ` +
-      `the limit is ${formatBytes(runtime.memory)}. Raise --memory.`,
+    `Measuring ${label} needs at least ${formatBytes(leastBytes / budget.workShare)} of memory for one layer and the longest text, but ` +
+      `the limit is ${formatBytes(budget.memory)}. Raise ${budget.memoryFlag}.`,
   );
 }
 
@@ -57,30 +60,38 @@ export function requireMemory(label: string, { leastBytes }: Cost, runtime: Runt
 export async function checkScoringMemory(
   { label, prepare }: Measurement<unknown>,
   model: Model,
-  runtime: Runtime,
+  backend: Backend,
 ): Promise<void> {
-  requireMemory(label, (await prepare(model)).cost([model], runtime.memory), runtime);
+  requireMemory(label, (await prepare(model)).cost([model], backend.budget), backend);
 }
 
-export interface MeasureOptions {
-  runtime: Runtime;
+/** The models must have one tokenizer and architecture. A backend other than the CPU in float32 is checked first. */
+export async function runMeasurement<Result>(
+  measurement: Measurement<Result>,
+  models: readonly Model[],
+  context: RunContext,
+  deliver: Deliver<Result>,
+): Promise<void> {
+  await requireAgreement(models[0], context.backend, "forward");
+  await (await measurement.prepare(models[0])).run(models, context, deliver);
+}
+
+export interface MeasureOptions extends Pick<RunContext, "backend" | "chunkRows" | "blockRows"> {
   reporter?: Reporter;
-  chunkRows?: number;
 }
 
 /** The models must have one tokenizer and architecture. */
 export async function measureAll<Result>(
   measurement: Measurement<Result>,
   models: readonly Model[],
-  { runtime, reporter = silentReporter, chunkRows }: MeasureOptions,
+  { backend, reporter = silentReporter, ...sizes }: MeasureOptions,
 ): Promise<Result[]> {
-  const prepared = await measurement.prepare(models[0]);
-  const cost = prepared.cost(models, runtime.memory);
-  requireMemory(measurement.label, cost, runtime);
+  const cost = (await measurement.prepare(models[0])).cost(models, backend.budget);
+  requireMemory(measurement.label, cost, backend);
   const progress = reporter.progress(measurement.label, cost.flops);
   const results: Result[] = [];
   try {
-    await prepared.run(models, { runtime, progress, chunkRows }, async (model, result) => {
+    await runMeasurement(measurement, models, { backend, progress, ...sizes }, async (model, result) => {
       results[model] = result;
     });
   } finally {

@@ -19,12 +19,21 @@ export function taskNotices(name: string, { items, truncated, ...record }: TaskR
   return notices;
 }
 
-export function retrievalNotices(modelName: string, { unstableLayers, sinkLayers = [] }: RetrievalRecord): string[] {
+export function retrievalNotices(
+  modelName: string,
+  { unstableLayers, sinkLayers = [], outlierLayers = [] }: RetrievalRecord,
+): string[] {
   const notices: string[] = [];
   if (sinkLayers.length > 0) {
     notices.push(
-      `In ${layersText(sinkLayers)} of ${modelName}, attention sinks dominate the pooled vectors: a few tokens of huge ` +
-        "norm, alike in every sentence. Retrieval there understates the model. Leave out --pooling to drop them.",
+      `In ${layersText(sinkLayers)} of ${modelName}, attention sinks can dominate the pooled vectors: a few tokens of huge ` +
+        "norm, alike in every sentence. Retrieval there may be far too low. Leave out --pooling to drop them.",
+    );
+  }
+  if (outlierLayers.length > 0) {
+    notices.push(
+      `In ${layersText(outlierLayers)} of ${modelName}, one feature holds over a quarter of the variance between ` +
+        "sentences. It weighs on every cosine, centred or not, so a dip in retrieval there need not be a loss of meaning.",
     );
   }
   if (unstableLayers.length > 0) {

@@ -1,11 +1,21 @@
 // Looks closely at chosen neurons, by running their gates alone on each layer's FFN input.
-import { passCost } from "../model/cost.js";
-import { forward, type RunContext } from "../model/forward.js";
-import { activationsOf, type Gates, readGates } from "../model/gates.js";
-import { requireFinite } from "../model/head.js";
+
+import {
+  awaitedLater,
+  type Buffers,
+  collect,
+  type Inputs,
+  listOf,
+  rowsOfWidth,
+  type Span,
+} from "../backend/backend.js";
+import { sweepCost } from "../engine/cost.js";
+import { forward, type RunContext } from "../engine/forward.js";
+import { requireFinite } from "../engine/head.js";
+import { PromptTree, rowsOf } from "../engine/packed-text.js";
+import { readGates } from "../model/gates.js";
 import { type Model, weightsDigest } from "../model/model.js";
-import { PromptTree, rowsOf } from "../model/packed-text.js";
-import { range, sum } from "../support/lists.js";
+import { addInto, range, sum } from "../support/lists.js";
 import { unitsByLayer } from "./lape.js";
 import { defineMeasurement, type Measurement } from "./measurement.js";
 import type { Neuron, NeuronTokens } from "./records.js";
@@ -13,49 +23,75 @@ import { type WindowsOf, windowsDigest } from "./windows.js";
 
 const TOKENS_PER_NEURON = 6;
 
-/** One position of one window, in one layer. `activations` has a value for each chosen unit, ascending. */
-interface Sample {
-  members: number[];
-  gateSource: number;
-  window: number;
-  token: number;
-  layer: number;
-  activations: Float32Array;
+/** Which sums a position of a window counts in: one of `count` groups, or none. */
+interface Grouping {
+  count: number;
+  groupOf(window: number, token: number): number | undefined;
 }
 
+/** By model and layer: the activations summed by group, [group][gate source][unit], with the units ascending. */
 async function probe(
   models: readonly Model[],
   prompts: PromptTree,
   neurons: readonly Neuron[],
-  gateSources: readonly Model[],
+  { gateSources, grouping }: { gateSources: readonly Model[]; grouping: Grouping },
   context: RunContext,
-  visit: (sample: Sample) => void,
-): Promise<void> {
-  const byLayer = unitsByLayer(neurons);
-  const gates = new Map<number, Gates[]>();
-  for (const [layer, units] of byLayer) {
-    gates.set(layer, await Promise.all(gateSources.map((source) => readGates(source, layer, units))));
+): Promise<Map<number, Float64Array>[]> {
+  const { backend } = context;
+  const gates = new Map<number, Buffers>();
+  const totals = models.map(() => new Map<number, Float64Array>());
+  for (const [layer, units] of unitsByLayer(neurons)) {
+    const all = await Promise.all(gateSources.map((source) => readGates(source, layer, units)));
+    const [weights, biases] = (["weights", "biases"] as const).map((key) => {
+      const joined = new Float32Array(all.length * all[0][key].length);
+      for (const [source, own] of all.entries()) joined.set(own[key], source * own[key].length);
+      return joined;
+    });
+    gates.set(layer, {
+      gateWeights: backend.upload(rowsOfWidth(weights, weights.length / biases.length)),
+      gateBiases: backend.upload(listOf(biases)),
+      // One more group takes the row that each block must name.
+      probeZeros: backend.zeros([grouping.count + 1, biases.length]),
+    });
+    for (const own of totals) own.set(layer, new Float64Array(grouping.count * biases.length));
   }
-  await forward(models, prompts, context, ({ text, runner }) => {
-    const windowsAt = Array.from(text.tokens, (): number[] => []);
-    for (const { index, lastRow } of text.sequences)
-      for (const row of rowsOf(text, lastRow)) windowsAt[row].push(index);
+  const arriving: Promise<void>[] = [];
+  await forward(models, prompts, context, ({ text }) => {
+    const groupsAt = Array.from(text.tokens, (): number[] => []);
+    for (const { index, lastRow } of text.sequences) {
+      for (const row of rowsOf(text, lastRow))
+        groupsAt[row].push(...[grouping.groupOf(index, text.tokens[row]) ?? []].flat());
+    }
+    const byBlock = new Map<number, Inputs>();
+    const rowsIn = ({ start, end }: Span): Inputs => {
+      const own = groupsAt.slice(start, end);
+      const rows = own.flatMap((groups, row) => groups.map(() => row));
+      return {
+        probedRows: listOf(Int32Array.from([0, ...rows])),
+        probeGroups: listOf(Int32Array.from([grouping.count, ...own.flat()])),
+      };
+    };
     return {
-      wantsFfnInput: true,
-      async onBlock(members, layer, { start, end }, { ffnInput }) {
-        const units = byLayer.get(layer) ?? [];
-        for (const [gateSource, own] of (gates.get(layer) ?? []).entries()) {
-          const all = requireFinite(models[members[0]], await activationsOf(own, ffnInput, runner));
-          for (let row = start; row < end; row++) {
-            const activations = all.subarray((row - start) * units.length, (row - start + 1) * units.length);
-            for (const window of windowsAt[row]) {
-              visit({ members, gateSource, window, token: text.tokens[row], layer, activations });
-            }
-          }
-        }
+      tapOf(layer) {
+        if (!gates.has(layer)) return undefined;
+        const inputs = (block: Span): Inputs => {
+          byBlock.set(block.start, byBlock.get(block.start) ?? rowsIn(block));
+          return { ...gates.get(layer), ...byBlock.get(block.start) };
+        };
+        return { form: { probesGates: true }, inputs };
       },
+      onBlock(members, { layer }, _block, outputs) {
+        const added = collect(backend, outputs).then(({ probeSums }) => {
+          for (const member of members)
+            addInto(totals[member].get(layer ?? 0) as Float64Array, requireFinite(models[member], probeSums));
+        });
+        arriving.push(awaitedLater(added));
+      },
+      finish: async () => void (await Promise.all(arriving.splice(0))),
     };
   });
+  for (const buffers of gates.values()) backend.free(...Object.values(buffers));
+  return totals;
 }
 
 /** [gate source][window]: the neurons' mean activation with the model's FFN input and that source's gate weights. */
@@ -70,27 +106,30 @@ export function routingMeasurement(
       "routing",
       windowsDigest(await windowsOf(model)),
       neurons,
-      await Promise.all(gateSources.map(weightsDigest)),
+      await Promise.all(gateSources.map((source) => weightsDigest(source))),
     ],
     async prepare(model) {
       const windows = await windowsOf(model);
       const prompts = new PromptTree(windows);
       return {
-        cost: (models, memory) => passCost(models, prompts, memory),
+        cost: (models, budget) => sweepCost(models, prompts, budget),
         async run(models, context, deliver) {
-          const means = models.map(() => gateSources.map(() => windows.map(() => 0)));
-          await probe(
-            models,
-            prompts,
-            neurons,
-            gateSources,
-            context,
-            ({ members, gateSource, window, activations }) => {
-              const share = sum(activations) / (neurons.length * windows[window].length);
-              for (const member of members) means[member][gateSource][window] += share;
-            },
-          );
-          for (const [member, own] of means.entries()) await deliver(member, own);
+          const grouping = { count: windows.length, groupOf: (window: number): number => window };
+          const totals = await probe(models, prompts, neurons, { gateSources, grouping }, context);
+          for (const [member, byLayer] of totals.entries()) {
+            const meanOf = (source: number, window: number): number => {
+              const sums = [...byLayer.values()].map((all) => {
+                const units = all.length / (windows.length * gateSources.length);
+                const first = (window * gateSources.length + source) * units;
+                return sum(all.subarray(first, first + units));
+              });
+              return sum(sums) / (neurons.length * windows[window].length);
+            };
+            await deliver(
+              member,
+              gateSources.map((_, source) => windows.map((_, window) => meanOf(source, window))),
+            );
+          }
         },
       };
     },
@@ -111,18 +150,16 @@ export function topTokensMeasurement(windowsOf: WindowsOf, neurons: readonly Neu
       const placeOf = new Map(tokens.map(([token], place) => [token, place]));
       const topTokensOf = async (model: Model, context: RunContext): Promise<NeuronTokens[]> => {
         const byLayer = unitsByLayer(neurons);
-        const means = new Map(
-          [...byLayer].map(([layer, units]) => [layer, units.map(() => new Float64Array(tokens.length))]),
-        );
-        await probe([model], prompts, neurons, [model], context, ({ token, layer, activations }) => {
-          const place = placeOf.get(token);
-          if (place === undefined) return;
-          for (const [index, own] of (means.get(layer) ?? []).entries())
-            own[place] += activations[index] / tokens[place][1];
-        });
+        const grouping = {
+          count: tokens.length,
+          groupOf: (_window: number, token: number): number | undefined => placeOf.get(token),
+        };
+        const [sums] = await probe([model], prompts, neurons, { gateSources: [model], grouping }, context);
         return Promise.all(
           neurons.map(async (neuron) => {
-            const own = means.get(neuron[0])?.[byLayer.get(neuron[0])?.indexOf(neuron[1]) ?? 0] ?? [];
+            const [units, all] = [byLayer.get(neuron[0]) ?? [], sums.get(neuron[0]) ?? []];
+            const column = units.indexOf(neuron[1]);
+            const own = tokens.map(([, count], place) => all[place * units.length + column] / count);
             const best = range(tokens.length).sort((a, b) => own[b] - own[a]);
             const described = best.slice(0, TOKENS_PER_NEURON).map(async (place) => ({
               token: await readable(model, tokens[place][0]),
@@ -133,7 +170,7 @@ export function topTokensMeasurement(windowsOf: WindowsOf, neurons: readonly Neu
         );
       };
       return {
-        cost: (models, memory) => passCost(models, prompts, memory),
+        cost: (models, budget) => sweepCost(models, prompts, budget),
         async run(models, context, deliver) {
           for (const [member, model] of models.entries()) await deliver(member, await topTokensOf(model, context));
         },

@@ -14,8 +14,12 @@ export interface RetrievalRecord {
   views: Partial<Record<RetrievalView, Hits>>;
   /** Layers where the margin's denominator was near zero or negative, so that the ratio means nothing. */
   unstableLayers: number[];
-  /** Layers where attention sinks dominate the pooled vectors. Swapped models stored by format 1 lack this. */
+  /**
+   * Layers where attention sinks can dominate the pooled vectors, and those where one feature holds much of the variance
+   * between sentences. Early records of swapped models lack both.
+   */
   sinkLayers?: number[];
+  outlierLayers?: number[];
 }
 
 export interface ChoiceItemResult {
@@ -49,6 +53,8 @@ export interface LossRecord {
   nats: number[];
   bytes: number[];
   tokens: number;
+  /** The part of `nats` that is each document's first token's. Early records lack this. */
+  firstNats?: number[];
 }
 
 /** [layer, index of the FFN unit] */

@@ -1,16 +1,26 @@
 // Cross-lingual retrieval at every layer: pool each sentence, then see which ones find their translation.
+
+import {
+  awaitedLater,
+  type Backend,
+  type Budget,
+  COPY,
+  collect,
+  type DeviceBuffer,
+  listOf,
+  rowsOfWidth,
+} from "../backend/backend.js";
 import type { Parallel } from "../data/parallel.js";
-import { freeBytes, type PassNeeds, passCost } from "../model/cost.js";
-import { type Chunk, forward, type Observer } from "../model/forward.js";
-import { requireFinite } from "../model/head.js";
+import { blockRowsFor, freeBytes, type SweepNeeds, sweepCost } from "../engine/cost.js";
+import { type Chunk, type ChunkObserver, forward, type RunContext } from "../engine/forward.js";
+import { requireFinite } from "../engine/head.js";
+import { PromptTree } from "../engine/packed-text.js";
 import type { Model } from "../model/model.js";
-import { PromptTree } from "../model/packed-text.js";
-import type { Runtime } from "../runtime/runtime.js";
 import { InputError } from "../support/errors.js";
 import { sum } from "../support/lists.js";
-import { type DIRECTIONS, type Matches, matchSentences, type SCORES, unitVectors } from "./matching.js";
-import { defineMeasurement, type Measurement } from "./measurement.js";
-import { type Pooling, pool } from "./pooling.js";
+import { type DIRECTIONS, type Matches, matchSentences, type SCORES, type Sentences } from "./matching.js";
+import { type Deliver, defineMeasurement, type Measurement } from "./measurement.js";
+import { Pooler, type Pooling } from "./pooling.js";
 import type { RetrievalRecord, RetrievalView } from "./records.js";
 import { Spool } from "./spool.js";
 
@@ -43,8 +53,14 @@ const VIEWS: Record<RetrievalView, Partial<RetrievalSettings>> = {
 
 export const RETRIEVAL_VIEWS = Object.keys(VIEWS) as RetrievalView[];
 
-/** Sinks dominate a layer where they hold this share of the pooled norms. Other tokens partly cancel, and sinks do not. */
-const DOMINANT_SINK_SHARE = 0.25;
+/**
+ * Other tokens partly cancel and sinks do not, so a small share of the pooled norms is enough. At 5%, position-weighted
+ * retrieval in SmolLM2-135M is already halved.
+ */
+const DOMINANT_SINK_SHARE = 0.05;
+
+/** Of the variance between sentences. In most layers of real models, the largest feature holds under a tenth. */
+const DOMINANT_FEATURE_SHARE = 0.25;
 
 /** The share of free memory in which the vectors of earlier chunks may wait. */
 const SPOOL_SHARE = 0.3;
@@ -65,20 +81,23 @@ export async function encodeSentences(model: Model, parallel: Parallel): Promise
   return new PromptTree(encoded);
 }
 
-/** The views that a model asks for are scored beside `settings`, from the same forward pass. */
+function waysOf(settings: RetrievalSettings, views: readonly RetrievalView[]): RetrievalSettings[] {
+  return [settings, ...views.map((view) => ({ ...settings, ...VIEWS[view] }))];
+}
+
+/** That of the settings comes first. */
+function poolingsOf(settings: RetrievalSettings, views: readonly RetrievalView[]): Pooling[] {
+  return [...new Set(waysOf(settings, views).map((way) => way.pooling))];
+}
+
+type ViewsOf = (model: Model) => readonly RetrievalView[];
+
+/** The views that a model asks for are scored beside `settings`, from the same sweep. */
 export function retrievalMeasurement(
   parallel: Parallel,
   settings: RetrievalSettings = PAPER_RETRIEVAL,
-  viewsOf: (model: Model) => readonly RetrievalView[] = () => [],
+  viewsOf: ViewsOf = () => [],
 ): Measurement<RetrievalRecord> {
-  const waysOf = (views: readonly RetrievalView[]): RetrievalSettings[] => [
-    settings,
-    ...views.map((view) => ({ ...settings, ...VIEWS[view] })),
-  ];
-  /** That of the settings comes first. */
-  const poolingsOf = (views: readonly RetrievalView[]): Pooling[] => [
-    ...new Set(waysOf(views).map((way) => way.pooling)),
-  ];
   const { score, direction, centred } = settings;
   return defineMeasurement({
     label: "retrieval",
@@ -87,105 +106,178 @@ export function retrievalMeasurement(
       const prompts = await encodeSentences(model, parallel);
       const { hiddenSize, layers } = model.architecture;
       const vectorBytes = 4 * prompts.sequences.length * hiddenSize;
-      // While a layer is scored: its vectors in each pooling, and two more copies of one.
-      const needsOf = (models: readonly Model[]): PassNeeds => ({
-        extraBytes: (poolingsOf(models.flatMap(viewsOf)).length + 2) * vectorBytes,
+      // While a layer is scored: its vectors in each pooling, and three more copies of one.
+      const needsOf = (models: readonly Model[]): SweepNeeds => ({
+        extraBytes: (poolingsOf(settings, models.flatMap(viewsOf)).length + 3) * vectorBytes,
         prefersOneChunk: true,
       });
-      const spoolBytes = (models: readonly Model[], memory: number): number =>
-        SPOOL_SHARE * freeBytes(model.architecture, prompts, memory, needsOf(models));
+      const spoolBytes = (models: readonly Model[], budget: Budget): number =>
+        SPOOL_SHARE * Math.min(budget.hostMemory, freeBytes(model.architecture, prompts, budget, needsOf(models)));
       return {
-        cost(models, memory) {
-          const cost = passCost(models, prompts, memory, needsOf(models));
-          const poolings = sum(models.map((variant) => poolingsOf(viewsOf(variant)).length));
+        cost(models, budget) {
+          const cost = sweepCost(models, prompts, budget, needsOf(models));
+          const poolings = sum(models.map((variant) => poolingsOf(settings, viewsOf(variant)).length));
           const waiting = (poolings * layers.length * vectorBytes * (cost.chunks - 1)) / cost.chunks;
-          const held = Math.min(waiting, spoolBytes(models, memory));
+          const held = Math.min(waiting, spoolBytes(models, budget));
           return { ...cost, bytes: cost.bytes + held, scratchBytes: waiting - held };
         },
         async run(models, context, deliver) {
-          const records = models.map(
-            (): RetrievalRecord => ({ hits: [], views: {}, unstableLayers: [], sinkLayers: [] }),
+          const spool = new Spool(spoolBytes(models, context.backend.budget), context.scratchFolder);
+          const scorer = new LayerScorer(models, { settings, viewsOf, spool, context, deliver });
+          await forward(models, prompts, context, (chunk) => scorer.observe(chunk), needsOf(models)).finally(() =>
+            spool.close(),
           );
-          const sinkShares = models.map(() => new Float64Array(layers.length));
-          const spool = new Spool(spoolBytes(models, context.runtime.memory), context.scratchFolder);
-          const order: number[] = [];
-          const observe = ({ text, isLast }: Chunk): Observer => {
-            for (const { index } of text.sequences) order.push(index);
-            const onLayer = async (members: number[], layer: number, hidden: Float32Array): Promise<void> => {
-              const views = [...new Set(members.flatMap((member) => viewsOf(models[member])))];
-              const vectors = new Map<Pooling, Float32Array>();
-              const poolings = poolingsOf(views);
-              const results = pool(text, hidden, poolings);
-              for (const member of members)
-                sinkShares[member][layer] += results[0].sinkShares / prompts.sequences.length;
-              for (const [index, pooling] of poolings.entries()) {
-                const key = `${members[0]} ${layer} ${pooling}`;
-                const pooled = requireFinite(models[members[0]], results[index].vectors);
-                if (isLast) vectors.set(pooling, inOrder([...(await spool.take(key)), pooled], order, hiddenSize));
-                else await spool.add(key, pooled);
-              }
-              if (!isLast) return;
-              const [own, ...others] = await scoreWays(waysOf(views), vectors, hiddenSize, context.runtime);
-              for (const member of members) {
-                const record = records[member];
-                record.hits.push(own.hits);
-                if (own.unstable) record.unstableLayers.push(layer);
-                if (sinkShares[member][layer] > DOMINANT_SINK_SHARE) record.sinkLayers?.push(layer);
-                for (const view of viewsOf(models[member])) {
-                  record.views[view] = [...(record.views[view] ?? []), others[views.indexOf(view)].hits];
-                }
-              }
-            };
-            return {
-              onLayer,
-              async onOutput(members, normed) {
-                await onLayer(members, layers.length - 1, normed);
-                if (isLast) for (const member of members) await deliver(member, records[member]);
-              },
-            };
-          };
-          await forward(models, prompts, context, observe, needsOf(models)).finally(() => spool.close());
         },
       };
     },
   });
 }
 
-/** Joins the chunks' vectors, and moves the n-th to row `order[n]`. */
-function inOrder(chunks: Float32Array[], order: number[], width: number): Float32Array {
-  const vectors = new Float32Array(order.length * width);
-  let next = 0;
-  for (const chunk of chunks) {
-    for (let start = 0; start < chunk.length; start += width) {
-      vectors.set(chunk.subarray(start, start + width), order[next++] * width);
-    }
-  }
-  return vectors;
+interface Scoring {
+  settings: RetrievalSettings;
+  viewsOf: ViewsOf;
+  /** Holds the vectors of earlier chunks, where the text needs several. */
+  spool: Spool;
+  context: RunContext;
+  deliver: Deliver<RetrievalRecord>;
 }
 
-async function scoreWays(
-  ways: RetrievalSettings[],
-  vectorsByPooling: Map<Pooling, Float32Array>,
-  width: number,
-  runtime: Runtime,
-): Promise<{ hits: number[]; unstable: boolean }[]> {
-  const results: { hits: number[]; unstable: boolean }[] = [];
-  for (const [pooling, vectors] of vectorsByPooling) {
-    for (const centred of [false, true]) {
-      let matches: Matches | undefined;
-      for (const [index, way] of ways.entries()) {
-        if (way.pooling !== pooling || way.centred !== centred) continue;
-        matches ??= await matchSentences(
-          unitVectors(vectors.subarray(0, vectors.length / 2), width, centred),
-          unitVectors(vectors.subarray(vectors.length / 2), width, centred),
-          width,
-          runtime,
-        );
-        results[index] = { hits: hitsOf(matches, way), unstable: way.score === "margin" && matches.unstable };
-      }
-    }
+/** What one layer of one model gave. */
+interface LayerScores {
+  hits: number[];
+  views: Map<RetrievalView, number[]>;
+  unstable: boolean;
+  largestFeatureShare: number;
+}
+
+class LayerScorer {
+  /** The sentences so far, in the order of their vectors. */
+  private readonly order: number[] = [];
+  /** By model and layer. Nothing waits for these until a model has passed its last layer. */
+  private readonly scores: Promise<LayerScores>[][];
+  private readonly sinkShares: Float64Array[];
+  private readonly arriving: Promise<void>[] = [];
+
+  constructor(
+    private readonly models: readonly Model[],
+    private readonly scoring: Scoring,
+  ) {
+    this.scores = models.map(() => []);
+    this.sinkShares = models.map(({ architecture }) => new Float64Array(architecture.layers.length));
   }
-  return results;
+
+  observe({ text, isLast }: Chunk): ChunkObserver {
+    const { settings, viewsOf, spool, context, deliver } = this.scoring;
+    const { backend } = context;
+    const { architecture } = this.models[0];
+    const pooler = new Pooler(text, backend, context.blockRows ?? blockRowsFor(architecture, backend.budget));
+    const earlier = isLast ? this.order.length : 0;
+    for (const index of pooler.order) this.order.push(index);
+    const own = { start: earlier, end: earlier + pooler.order.length };
+    const sentences = isLast ? this.uploadPairs() : undefined;
+
+    const onLayer = async (members: number[], layer: number, hidden: DeviceBuffer): Promise<void> => {
+      const views = [...new Set(members.flatMap((member) => viewsOf(this.models[member])))];
+      const vectors = new Map(
+        poolingsOf(settings, views).map((pooling) => [pooling, backend.zeros([own.end, architecture.hiddenSize])]),
+      );
+      const sinkShares = backend.zeros([1]);
+      await pooler.pool(
+        hidden,
+        new Map([...vectors].map(([pooling, all]) => [pooling, backend.view(all, own)])),
+        sinkShares,
+      );
+      const added = collect(backend, { sinkShares }).then((read) => {
+        for (const member of members)
+          this.sinkShares[member][layer] += requireFinite(this.models[member], read.sinkShares)[0];
+      });
+      this.arriving.push(awaitedLater(added));
+      for (const [pooling, all] of vectors) {
+        const key = `${members[0]} ${layer} ${pooling}`;
+        if (isLast) await fillFrom(await spool.take(key), all, architecture.hiddenSize, backend);
+        else await spool.add(key, await backend.read(all));
+      }
+      if (sentences) {
+        const { scores } = await scoreViews(settings, views, vectors, sentences, backend);
+        for (const member of members) this.scores[member][layer] = scores;
+      }
+      backend.free(...vectors.values());
+    };
+    return {
+      onLayer,
+      onOutput: async (members, normed) => {
+        await onLayer(members, architecture.layers.length - 1, normed);
+        await Promise.all(this.arriving.splice(0));
+        for (const member of isLast ? members : []) await deliver(member, await this.recordOf(member));
+      },
+      finish() {
+        pooler.free();
+        if (sentences) backend.free(sentences.firstRows, sentences.secondRows);
+      },
+    };
+  }
+
+  private uploadPairs(): Omit<Sentences, "vectors"> {
+    const rows = new Int32Array(this.order.length);
+    for (const [row, sentence] of this.order.entries()) rows[sentence] = row;
+    const pairs = rows.length / 2;
+    const [firstRows, secondRows] = [0, pairs].map((first) =>
+      this.scoring.context.backend.upload(listOf(rows.subarray(first, first + pairs))),
+    );
+    return { firstRows, secondRows, pairs };
+  }
+
+  private async recordOf(member: number): Promise<RetrievalRecord> {
+    const layers = await Promise.all(this.scores[member].splice(0));
+    const where = (holds: (scores: LayerScores, layer: number) => boolean): number[] =>
+      layers.flatMap((scores, layer) => (holds(scores, layer) ? layer : []));
+    const views = this.scoring
+      .viewsOf(this.models[member])
+      .map((view) => [view, layers.map((own) => own.views.get(view))]);
+    return {
+      hits: layers.map(({ hits }) => hits),
+      views: Object.fromEntries(views),
+      unstableLayers: where(({ unstable }) => unstable),
+      sinkLayers: where((_, layer) => this.sinkShares[member][layer] > DOMINANT_SINK_SHARE * this.order.length),
+      outlierLayers: where(({ largestFeatureShare }) => largestFeatureShare > DOMINANT_FEATURE_SHARE),
+    };
+  }
+}
+
+/** Writes these arrays' rows one after another, from the buffer's first. */
+async function fillFrom(arrays: Float32Array[], buffer: DeviceBuffer, width: number, backend: Backend): Promise<void> {
+  let start = 0;
+  for (const values of arrays) {
+    const end = start + values.length / width;
+    await backend.run(COPY, { values: rowsOfWidth(values, width) }, { copy: backend.view(buffer, { start, end }) });
+    start = end;
+  }
+}
+
+/** Sets the work going. The scores arrive later. */
+async function scoreViews(
+  settings: RetrievalSettings,
+  views: RetrievalView[],
+  vectors: Map<Pooling, DeviceBuffer>,
+  sentences: Omit<Sentences, "vectors">,
+  backend: Backend,
+): Promise<{ scores: Promise<LayerScores> }> {
+  const ways = waysOf(settings, views);
+  const started = new Map<string, Promise<Matches>>();
+  const matchesByWay: Promise<Matches>[] = [];
+  for (const { pooling, centred } of ways) {
+    const all = { ...sentences, vectors: vectors.get(pooling) as DeviceBuffer };
+    const matches = started.get(`${pooling} ${centred}`) ?? (await matchSentences(all, centred, backend)).matches;
+    started.set(`${pooling} ${centred}`, matches);
+    matchesByWay.push(matches);
+  }
+  const scores = Promise.all(matchesByWay).then(([own, ...others]) => ({
+    hits: hitsOf(own, settings),
+    views: new Map(views.map((view, index) => [view, hitsOf(others[index], ways[index + 1])])),
+    unstable: settings.score === "margin" && own.unstable,
+    largestFeatureShare: own.largestFeatureShare,
+  }));
+  return { scores: awaitedLater(scores) };
 }
 
 function hitsOf(matches: Matches, { score, direction }: RetrievalSettings): number[] {

@@ -1,10 +1,10 @@
 // Log-likelihoods of continuations, which multiple choice and loss are both made of.
-import { passCost } from "../model/cost.js";
-import { forward } from "../model/forward.js";
-import { logProbabilities } from "../model/head.js";
+import { sweepCost } from "../engine/cost.js";
+import { forward } from "../engine/forward.js";
+import { logProbabilities } from "../engine/head.js";
+import { PromptTree, rowsOf } from "../engine/packed-text.js";
 import { sharedToken } from "../model/hybrid.js";
 import type { Model } from "../model/model.js";
-import { PromptTree, rowsOf } from "../model/packed-text.js";
 import { InputError } from "../support/errors.js";
 import { sum } from "../support/lists.js";
 import type { Prepared } from "./measurement.js";
@@ -35,10 +35,10 @@ export function prepareScoring<Result>(
   const prompts = new PromptTree(requests.map(({ ids }) => ids.subarray(0, -1)));
   const scoredRows = Math.min(prompts.rowCount, sum(requests.map(({ scored }) => scored)));
   return {
-    cost: (models, memory) => passCost(models, prompts, memory, { scoredRows }),
+    cost: (models, budget) => sweepCost(models, prompts, budget, { scoredRows }),
     run(models, context, deliver) {
       const totals = models.map(() => new Float64Array(requests.length));
-      return forward(models, prompts, context, ({ text, isLast, runner }) => {
+      return forward(models, prompts, context, ({ text, isLast }) => {
         const wanted = text.sequences.flatMap(({ index, lastRow }) => {
           const { ids, scored } = requests[index];
           const tokens = ids.subarray(-scored);
@@ -50,8 +50,13 @@ export function prepareScoring<Result>(
         const targets = wanted.map(({ row, token }) => ({ row: placeOf[row], token }));
         return {
           outputRows: outputRows.length < text.tokens.length ? outputRows : undefined,
-          async onOutput(members, normed) {
-            const values = await logProbabilities(models[members[0]], normed, targets, runner, context.progress);
+          async onOutput(members, buffer) {
+            const values = await logProbabilities(
+              models[members[0]],
+              { buffer, rows: outputRows.length },
+              targets,
+              context,
+            );
             for (const member of members) {
               for (const [target, { index }] of wanted.entries()) totals[member][index] += values[target];
               if (isLast) await deliver(member, finish(totals[member]));

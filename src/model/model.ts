@@ -12,6 +12,9 @@ import { type Architecture, architectureOf } from "./architecture.js";
 import { textConfigOf } from "./config.js";
 import { embeddingsName, headName, slotsOf, storedName } from "./layout.js";
 
+/** Enough tensors to keep the hashing threads busy while this one is blocked. */
+const HASHED_AT_ONCE = 16;
+
 export interface Weights {
   name: string;
   /** The language model's config.json, as it was written. */
@@ -142,6 +145,11 @@ export function isTied(model: Weights): boolean {
   return !model.tensors.has(headName(model.architecture));
 }
 
+/** A head that is tied to the embeddings goes by their name. */
+export function heldName(model: Weights, name: string): string {
+  return name === headName(model.architecture) && isTied(model) ? embeddingsName(model.architecture) : name;
+}
+
 /** The matrix that makes the logits, [V, D]. */
 export function headOf(model: Weights): Tensor {
   return tensorOf(model, (isTied(model) ? embeddingsName : headName)(model.architecture));
@@ -152,8 +160,15 @@ export function parameterCount(model: Pick<Model, "tensors">): number {
 }
 
 /** Equal for models with equal weights. Reads each tensor once; after that, digests come from a cache. */
-export async function weightsDigest(model: Weights): Promise<string> {
-  const digests: string[] = [];
-  for (const [name, tensor] of model.tensors) digests.push(name, await tensor.digest());
-  return digestOf(digests);
+export async function weightsDigest(
+  model: Weights,
+  digestOfTensor = (tensor: Tensor): Promise<string> => tensor.digest(),
+): Promise<string> {
+  const entries = [...model.tensors];
+  const digests: string[][] = [];
+  for (let first = 0; first < entries.length; first += HASHED_AT_ONCE) {
+    const some = entries.slice(first, first + HASHED_AT_ONCE);
+    digests.push(...(await Promise.all(some.map(async ([name, tensor]) => [name, await digestOfTensor(tensor)]))));
+  }
+  return digestOf(digests.flat());
 }

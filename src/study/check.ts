@@ -1,11 +1,12 @@
 // Everything that can be known before the long work: all problems with the input, and what the study will cost.
+
+import type { Backend } from "../backend/backend.js";
+import { noticePrecision } from "../backend/settings.js";
+import { speedAt } from "../backend/speed.js";
+import { requireAgreement } from "../engine/agreement.js";
 import { requireDistinctTexts } from "../measure/firing.js";
-import { passKey, requireMemory } from "../measure/measurement.js";
-import { BLOCK_ROWS } from "../model/blocks.js";
+import { requireMemory, sweepKey } from "../measure/measurement.js";
 import { parameterCount } from "../model/model.js";
-import { HALF_PRECISION_NOTICE } from "../runtime/half-precision.js";
-import type { Runtime } from "../runtime/runtime.js";
-import { productSpeed } from "../runtime/speed.js";
 import { freeDiskBytes } from "../support/files.js";
 import { groupBy } from "../support/lists.js";
 import { checkOutputFolder } from "../support/output-folder.js";
@@ -22,7 +23,6 @@ import { openStudyModels } from "./study-models.js";
 
 /** Attention, norms and reading weights leave a whole study at about this share of a bare product's speed. */
 const EFFICIENCY = 0.8;
-const LARGEST_TRIAL_WIDTH = 1536;
 
 /** Above this share of unknown tokens, a language's scores say more about the tokenizer than about the model. */
 const UNKNOWN_RATE_LIMIT = 0.01;
@@ -50,10 +50,10 @@ export interface CheckResult {
 /** Reads the data and the models' headers. Throws one `InputError` that lists every problem. */
 export async function openStudy(
   settings: StudySettings,
-  runtime: Runtime,
+  backend: Backend,
   reporter: Reporter,
 ): Promise<{ study: OpenStudy; found: CheckResult }> {
-  if (runtime.precision === "float16") reporter.notice(HALF_PRECISION_NOTICE);
+  noticePrecision(settings.precision, reporter);
   const problems = new Problems("study");
   await problems.attempt(() => checkOutputFolder(settings.out, "study"));
   const models = await openStudyModels(settings, problems, reporter);
@@ -61,7 +61,7 @@ export async function openStudy(
   if (!models || !data) throw problems.toError();
 
   const study = { ...models, ...data, settings, instruments: instrumentsFor(settings, models, data) };
-  const cost = await estimateCost(study, runtime, problems);
+  const cost = await estimateCost(study, backend, problems);
   await problems.attempt(() => requireDistinctTexts(study.instruments.firing, finalOf(study).model));
   const room = await freeDiskBytes(settings.out);
   if (cost.scratchBytes > room) {
@@ -70,10 +70,9 @@ export async function openStudy(
         `that disk has ${formatBytes(room)} free. Make room, raise --memory, or use fewer --pairs.`,
     );
   }
-  const [inputs, outputs] = [models.base.architecture.hiddenSize, models.base.architecture.ffnSize].map((width) =>
-    Math.min(width, LARGEST_TRIAL_WIDTH),
-  );
-  const speed = await problems.attempt(() => productSpeed(runtime, { rows: BLOCK_ROWS, inputs, outputs }));
+  const { hiddenSize, ffnSize } = models.base.architecture;
+  const speed = await problems.attempt(() => speedAt(backend, hiddenSize, ffnSize));
+  await problems.attempt(() => requireAgreement(finalOf(study).model, backend, "forward"));
   if (problems.any || !speed) throw problems.toError();
 
   const { base } = study;
@@ -98,7 +97,7 @@ export async function openStudy(
 /** Also tokenizes everything, which finds sentences and choices that a model cannot take. */
 async function estimateCost(
   study: OpenStudy,
-  runtime: Runtime,
+  backend: Backend,
   problems: Problems,
 ): Promise<Omit<CheckResult["estimate"], "seconds">> {
   const plan = await problems.attempt(() => planStudy(study, guessAnchor(study), silentReporter));
@@ -109,10 +108,10 @@ async function estimateCost(
     const { measurement } = request;
     const isDone = first.some((done) => done !== request && done.measurement === measurement);
     const models = request.models.filter((model) => !isDone || model !== finalOf(study).model);
-    for (const group of groupBy(models, passKey).values()) {
+    for (const group of groupBy(models, sweepKey).values()) {
       await problems.attempt(async () => {
-        const cost = (await measurement.prepare(group[0])).cost(group, runtime.memory);
-        requireMemory(measurement.label, cost, runtime);
+        const cost = (await measurement.prepare(group[0])).cost(group, backend.budget);
+        requireMemory(measurement.label, cost, backend);
         total.flops += cost.flops;
         total.memoryBytes = Math.max(total.memoryBytes, Math.ceil(cost.bytes));
         total.scratchBytes = Math.max(total.scratchBytes, Math.ceil(cost.scratchBytes ?? 0));

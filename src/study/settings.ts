@@ -1,10 +1,12 @@
 // What a study is told: the keys of a study file, which are also the flags of `study` and `check`.
 import { z } from "zod";
+import { backendSettings } from "../backend/settings.js";
 import { DIRECTIONS, SCORES } from "../measure/matching.js";
 import { POOLINGS } from "../measure/pooling.js";
-import { deviceMemory, precision, runtimeSettings } from "../runtime/runtime-settings.js";
 import { slurmSettings } from "./slurm/settings.js";
 import { MAX_DRAWS } from "./variants.js";
+
+const { precision, ...whereToRun } = backendSettings;
 
 const name = z.string().min(1);
 const names = z.union([name.transform((one) => [one]), z.array(name).max(10_000)]);
@@ -96,8 +98,7 @@ const subject = {
 
 /** Settings that say only where and when the work is done. */
 const execution = {
-  ...runtimeSettings,
-  deviceMemory,
+  ...whereToRun,
   shard: z
     .string()
     .regex(/^\d{1,6}\/[1-9]\d{0,5}$/, "Give I/N, such as 2/8")
@@ -121,7 +122,8 @@ export const studySchema = z.strictObject({ ...subject, ...execution }).superRef
     for (const key of ["watch", "shard"] as const) {
       if (study[key]) refuse(`--${key} and --executor slurm cannot go together. Keep one.`);
     }
-    if (study.device === "cuda" && !study.gpus) refuse("--device cuda needs a GPU in each job. Add --gpus 1.");
+    if (study.device?.startsWith("cuda") && !study.gpus)
+      refuse(`--device ${study.device} needs a GPU in each job. Add --gpus 1.`);
   } else {
     // A cluster's study file can be run here with --executor local, but never in place of a dry run.
     const keys = study.executor ? ["detach", "dryRun"] : Object.keys(slurmSettings);

@@ -4,7 +4,7 @@ import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { digestOf } from "../support/digest.js";
 import { codeOf } from "../support/errors.js";
-import { isRecord, writeAtomically } from "../support/files.js";
+import { isRecord, kindOfPath, writeAtomically } from "../support/files.js";
 import type { Reporter } from "../support/reporter.js";
 
 const STORE_FORMAT_VERSION = 1;
@@ -14,6 +14,10 @@ export class Store {
     readonly directory: string,
     private readonly reporter: Reporter,
   ) {}
+
+  async isEmpty(): Promise<boolean> {
+    return (await kindOfPath(this.directory)) === "missing";
+  }
 
   /** Undefined if the result is not there, or is damaged. */
   async read(key: string): Promise<unknown> {

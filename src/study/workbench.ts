@@ -1,13 +1,18 @@
 // Computes what the store lacks. Resuming, adding a checkpoint and sharing a study between jobs are all this.
+//
+// A result's key needs the digests of its weights, and hashing a large model takes longer than a GPU needs for a
+// measure. So hashing goes on in the background. A store that was empty holds no result to look for, so there the
+// arithmetic starts at once, and each result is written when its key is known.
 import { dirname } from "node:path";
-import type { Tensor } from "../checkpoint/tensor.js";
-import { type Measurement, passKey } from "../measure/measurement.js";
-import { type Model, weightsDigest } from "../model/model.js";
-import type { Runtime } from "../runtime/runtime.js";
+import { awaitedLater, type Backend } from "../backend/backend.js";
+import type { Precision } from "../backend/settings.js";
+import { type Measurement, runMeasurement, sweepKey } from "../measure/measurement.js";
+import type { Model } from "../model/model.js";
 import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
 import { groupBy, sum } from "../support/lists.js";
 import type { Progress, Reporter } from "../support/reporter.js";
+import { ModelDigests } from "./model-digests.js";
 import type { Store } from "./store.js";
 
 /** Raise this when a change to the code changes what a measure gives for the same input. */
@@ -26,49 +31,59 @@ export interface Work<Result> {
   gather(workbench: Workbench): Promise<Result>;
 }
 
-/** One shared pass, and the key of each model's result. */
-interface Job extends Request {
-  keys: string[];
-}
-
 export class Workbench {
+  readonly digests = new ModelDigests();
   private readonly computedKeys = new Set<string>();
   private readonly reusedKeys = new Set<string>();
-  private readonly modelDigests = new WeakMap<Model, string>();
+  /** By `nameOf`: what this run has measured. A result stands here until it is in the store. */
+  private readonly measured = new Map<string, unknown>();
+  private readonly writes: Promise<void>[] = [];
+  private startedEmpty: Promise<boolean> | undefined;
 
+  /** `precision` is that of the results, where the backend is there only to read them. */
   constructor(
     private readonly store: Store,
-    private readonly runtime: Runtime,
+    private readonly backend: Backend,
     private readonly reporter: Reporter,
+    private readonly precision: Precision = backend.precision,
   ) {}
 
-  /** How many measurements were computed here, and how many were found in the store. */
+  /** How many measurements were computed here, and how many were found in the store. Call `flush` first. */
   get counts(): { computed: number; reused: number } {
     return { computed: this.computedKeys.size, reused: this.reusedKeys.size };
   }
 
   async isComplete(requests: readonly Request[]): Promise<boolean> {
-    return (await this.missing(requests)).length === 0;
+    return (await this.missing(requests, true)).length === 0;
   }
 
+  /** Afterwards `read` gives every result, though some may not be stored until `flush`. */
   async complete(label: string, requests: readonly Request[]): Promise<void> {
-    const jobs = await this.missing(requests);
-    if (jobs.length === 0) return;
-    const prepared = [];
-    for (const job of jobs) {
-      const ready = await job.measurement.prepare(job.models[0]);
-      prepared.push({ job, ready, flops: ready.cost(job.models, this.runtime.memory).flops });
+    const { backend, digests } = this;
+    this.startedEmpty ??= this.store.isEmpty();
+    digests.start(requests.flatMap(({ models }) => models));
+    const hasKeys = !(await this.startedEmpty) || digests.isIdle;
+    const jobs = [];
+    for (const job of await this.missing(requests, hasKeys)) {
+      const { flops } = (await job.measurement.prepare(job.models[0])).cost(
+        digests.sharing(job.models),
+        backend.budget,
+      );
+      jobs.push({ ...job, flops });
     }
-    const whole = this.reporter.progress(label, sum(prepared.map(({ flops }) => flops)));
+    if (jobs.length === 0) return;
+    const whole = this.reporter.progress(label, sum(jobs.map(({ flops }) => flops)));
     try {
-      for (const { job, ready, flops } of prepared) {
+      for (const { flops, ...job } of jobs) {
         const title = `${job.subject}: ${job.measurement.label}`;
         const progress = shareOf(whole, flops, title);
-        const context = { runtime: this.runtime, progress, scratchFolder: dirname(this.store.directory) };
-        await ready.run(job.models, context, async (index, result) => {
-          await this.store.write(job.keys[index], title, result);
-          this.computedKeys.add(job.keys[index]);
-        });
+        const context = { backend, progress, scratchFolder: dirname(this.store.directory) };
+        // Once the keys are known, they may show that equal weights were measured already.
+        for (const { measurement, models } of !hasKeys && digests.isIdle ? await this.missing([job], true) : [job]) {
+          await runMeasurement(measurement, digests.sharing(models), context, (index, result) =>
+            this.keep(measurement, models[index], title, result),
+          );
+        }
         progress.finish();
       }
     } finally {
@@ -76,9 +91,27 @@ export class Workbench {
     }
   }
 
+  /** Waits until every result so far is in the store. */
+  async flush(): Promise<void> {
+    const progress = this.reporter.progress("Hashing weights", this.writes.length);
+    try {
+      for (const write of this.writes.splice(0)) progress.advance(await write.then(() => 1));
+    } finally {
+      progress.finish();
+    }
+  }
+
+  /** Stores what is measured, also after a failure, and ends the hashing. */
+  async close(): Promise<void> {
+    await Promise.allSettled(this.writes);
+    this.digests.stop();
+  }
+
   /** A result that `complete` has seen to. */
   async read<Result>(measurement: Measurement<Result>, model: Model): Promise<Result> {
-    const result = await this.store.read(await this.keyOf(measurement, model));
+    const result =
+      this.measured.get(this.nameOf(measurement, model)) ??
+      (await this.store.read(await this.keyOf(measurement, model)));
     if (result !== undefined) return result as Result;
     throw new InputError(
       `The stored ${measurement.label} of ${model.name} was removed or damaged while the study ran. Run it again.`,
@@ -94,52 +127,52 @@ export class Workbench {
   }
 
   private async keyOf(measurement: Measurement<unknown>, model: Model): Promise<string> {
-    const digest = this.modelDigests.get(model) ?? digestOf([passKey(model), await weightsDigest(model)]);
-    this.modelDigests.set(model, digest);
-    return digestOf([METHOD_VERSION, this.runtime.precision, digest, await measurement.identity(model)]);
+    const digest = digestOf([sweepKey(model), await this.digests.of(model)]);
+    return digestOf([METHOD_VERSION, this.precision, digest, await measurement.identity(model)]);
   }
 
-  private async missing(requests: readonly Request[]): Promise<Job[]> {
+  /** Stands in for the key within this run. It goes by which objects are asked about, not by their content. */
+  private nameOf(measurement: Measurement<unknown>, model: Model): string {
+    const objects = [measurement, model.architecture, model.config, model.tokenizer, ...model.tensors.values()];
+    return digestOf([!!model.isHybrid, this.digests.numbersOf(objects)]);
+  }
+
+  private async keep(measurement: Measurement<unknown>, model: Model, title: string, result: unknown): Promise<void> {
+    const name = this.nameOf(measurement, model);
+    this.measured.set(name, result);
+    const write = this.keyOf(measurement, model).then(async (key) => {
+      await this.store.write(key, title, result);
+      this.computedKeys.add(key);
+      this.measured.set(name, undefined);
+    });
+    this.writes.push(awaitedLater(write));
+    if (this.digests.isIdle) await Promise.all(this.writes.splice(0));
+  }
+
+  /** Each job's models can share one sweep. Without `hasKeys`, the store is not asked. */
+  private async missing(requests: readonly Request[], hasKeys: boolean): Promise<Request[]> {
+    if (hasKeys) await this.flush();
     const progress = this.reporter.progress("Hashing weights", sum(requests.map(({ models }) => models.length)));
     const planned = new Set<string>();
-    const jobs: Job[] = [];
+    const jobs: Request[] = [];
     try {
       for (const request of requests) {
-        const lacking: { key: string; model: Model }[] = [];
+        const lacking: Model[] = [];
         for (const model of request.models) {
-          const key = await this.keyOf(request.measurement, model);
+          const key = hasKeys ? await this.keyOf(request.measurement, model) : this.nameOf(request.measurement, model);
           progress.advance(1, request.subject);
-          if (planned.has(key) || this.computedKeys.has(key) || this.reusedKeys.has(key)) continue;
+          if ([planned, this.measured, this.computedKeys, this.reusedKeys].some((known) => known.has(key))) continue;
           planned.add(key);
-          if ((await this.store.read(key)) === undefined) lacking.push({ key, model });
-          else this.reusedKeys.add(key);
+          if (hasKeys && (await this.store.read(key)) !== undefined) this.reusedKeys.add(key);
+          else lacking.push(model);
         }
-        for (const group of groupBy(lacking, ({ model }) => passKey(model)).values()) {
-          const models = await withSharedTensors(group.map(({ model }) => model));
-          jobs.push({ ...request, models, keys: group.map(({ key }) => key) });
-        }
+        for (const models of groupBy(lacking, sweepKey).values()) jobs.push({ ...request, models });
       }
     } finally {
       progress.finish();
     }
     return jobs;
   }
-}
-
-/** Equal tensors become one object, so that variants share the work of layers that training left alone. */
-async function withSharedTensors(models: Model[]): Promise<Model[]> {
-  const first = new Map<string, Tensor>();
-  const shared: Model[] = [];
-  for (const model of models) {
-    const tensors = new Map<string, Tensor>();
-    for (const [name, tensor] of model.tensors) {
-      const digest = await tensor.digest();
-      first.set(digest, first.get(digest) ?? tensor);
-      tensors.set(name, first.get(digest) ?? tensor);
-    }
-    shared.push({ ...model, tensors });
-  }
-  return shared;
 }
 
 /** Moves `whole` by exactly `units` in the end, however far the work strays from its estimate. */

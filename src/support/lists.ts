@@ -49,3 +49,8 @@ export function listText(parts: readonly (string | number)[]): string {
 export function layersText(layers: readonly number[]): string {
   return `${layers.length === 1 ? "layer" : "layers"} ${formatRanges(layers)}`;
 }
+
+/** Adds the first of `values` to each of `totals`. */
+export function addInto(totals: Float64Array, values: Float32Array): void {
+  for (let index = 0; index < totals.length; index++) totals[index] += values[index];
+}

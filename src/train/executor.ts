@@ -1,6 +1,6 @@
 // What the training loop needs from whatever does the arithmetic: the built-in trainer, or PyTorch under torchrun.
 import type { Model } from "../model/model.js";
-import type { StepResult } from "./engine/trainer.js";
+import type { StepResult } from "./step/trainer.js";
 
 export interface Executor {
   /** Updates nothing unless both results are finite. */
@@ -10,7 +10,7 @@ export interface Executor {
   /** Writes the optimizer's tensors into `folder`, and returns whatever else it needs to resume, as JSON. */
   saveState(folder: string): Promise<unknown>;
   /** The most that one process has held, in bytes. */
-  peakMemory(): number;
+  peakMemory(): Promise<number>;
   close(): Promise<void>;
 }
 

@@ -1,13 +1,12 @@
 import { join } from "node:path";
+import type { Backend } from "../backend/backend.js";
 import { readSafetensors } from "../checkpoint/safetensors.js";
 import { writeSafetensors } from "../checkpoint/write.js";
 import type { Model } from "../model/model.js";
-import type { Runtime } from "../runtime/runtime.js";
-import { peakResidentBytes } from "../support/memory.js";
 import type { Reporter } from "../support/reporter.js";
-import { Trainer, type TrainingPlan } from "./engine/trainer.js";
 import type { Executor, Resumption } from "./executor.js";
 import type { RunPlan } from "./plan.js";
+import { Trainer, type TrainingPlan } from "./step/trainer.js";
 
 const OPTIMIZER_FILE = "optimizer.safetensors";
 
@@ -15,6 +14,9 @@ const OPTIMIZER_FILE = "optimizer.safetensors";
 interface LocalState {
   /** The recipe's own limit; null for the machine's default. */
   memory: number | null;
+  /** Likewise for a GPU. Absent in early states, as is the backend, which was then ONNX Runtime. */
+  deviceMemory?: number | null;
+  backend?: string;
   plan: TrainingPlan;
 }
 
@@ -22,20 +24,25 @@ export async function startLocalExecutor(
   { settings, trained, window }: RunPlan,
   model: Model,
   resumption: Resumption | undefined,
-  { runtime, reporter }: { runtime: Runtime; reporter: Reporter },
+  { backend, reporter }: { backend: Backend; reporter: Reporter },
 ): Promise<Executor> {
-  const { batch, beta1, beta2, epsilon, weightDecay, clip, memory = null } = settings;
+  const { batch, beta1, beta2, epsilon, weightDecay, clip, memory = null, deviceMemory = null } = settings;
   const earlier = resumption?.state as LocalState | undefined;
-  if (earlier && earlier.memory !== memory) {
-    reporter.notice("--memory has changed since the last checkpoint, so rounding may differ from an unbroken run's.");
-  }
+  const own = { memory, deviceMemory, backend: `${backend.engine} ${backend.device.split(":")[0]}` };
+  const changes = [
+    earlier && earlier.memory !== memory && "--memory",
+    earlier && (earlier.deviceMemory ?? null) !== deviceMemory && "--device-memory",
+    earlier && (earlier.backend ?? "onnx cpu") !== own.backend && "The engine or the device",
+  ].filter(Boolean);
+  for (const what of changes)
+    reporter.notice(`${what} has changed since the last checkpoint, so rounding may differ from an unbroken run's.`);
   const options = { window, batch, beta1, beta2, epsilon, weightDecay, clip };
   const trainer = await Trainer.create(
     model,
     trained,
     options,
-    runtime,
-    earlier?.memory === memory ? earlier.plan : undefined,
+    backend,
+    changes.length === 0 ? earlier?.plan : undefined,
   );
   if (resumption)
     await trainer.restore(await readSafetensors(join(resumption.folder, OPTIMIZER_FILE)), resumption.step);
@@ -44,9 +51,9 @@ export async function startLocalExecutor(
     currentModel: async () => trainer.model,
     async saveState(folder: string): Promise<LocalState> {
       await writeSafetensors(join(folder, OPTIMIZER_FILE), trainer.optimizerState());
-      return { memory, plan: trainer.plan };
+      return { ...own, plan: trainer.plan };
     },
-    peakMemory: peakResidentBytes,
+    peakMemory: () => backend.peakMemory(),
     close: async () => {},
   };
 }

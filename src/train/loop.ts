@@ -1,10 +1,11 @@
 // The training loop, the same for every executor.
+
+import type { Backend } from "../backend/backend.js";
 import { CHUNK_ELEMENTS } from "../checkpoint/tensor-bytes.js";
+import { NotFiniteError } from "../engine/head.js";
 import { bitsPerByte } from "../measure/loss.js";
 import { measureOne } from "../measure/measurement.js";
-import { NotFiniteError } from "../model/head.js";
 import { type Model, tensorOf } from "../model/model.js";
-import type { Runtime } from "../runtime/runtime.js";
 import { InputError } from "../support/errors.js";
 import { product } from "../support/lists.js";
 import type { Lock } from "../support/lock.js";
@@ -29,7 +30,7 @@ interface Run {
   /** Grows with each step. */
   log: RunLog;
   lock: Lock;
-  runtime: Runtime;
+  backend: Backend;
   reporter: Reporter;
 }
 
@@ -71,7 +72,7 @@ export async function runSteps(run: Run): Promise<number> {
   return seconds;
 }
 
-async function scoreHeldOut({ plan, log, runtime, reporter }: Run, model: Model): Promise<void> {
+async function scoreHeldOut({ plan, log, backend, reporter }: Run, model: Model): Promise<void> {
   if (plan.heldOut.size === 0) return;
   const step = log.steps.length;
   // Past step 0, a bar of its own would break into that of the training.
@@ -79,7 +80,7 @@ async function scoreHeldOut({ plan, log, runtime, reporter }: Run, model: Model)
   const figures: [string, number][] = [];
   for (const [language, measurement] of heldOutLosses(plan)) {
     try {
-      figures.push([language, bitsPerByte(await measureOne(measurement, model, { runtime, reporter: quiet }))]);
+      figures.push([language, bitsPerByte(await measureOne(measurement, model, { backend, reporter: quiet }))]);
     } catch (error) {
       if (!(error instanceof NotFiniteError)) throw error;
       throw await divergence(plan, `At step ${step} the held-out loss is not finite`);

@@ -1,13 +1,13 @@
 // Checks a recipe against its model and its text, and settles everything that it left open. Writes nothing.
+
+import type { BackendSettings } from "../backend/settings.js";
 import { checkCorpus, corpusDigest } from "../data/corpus.js";
-import { isTied, type Model, openModel } from "../model/model.js";
+import { heldName, isTied, type Model, openModel } from "../model/model.js";
 import { select } from "../model/selector.js";
-import { Runtime } from "../runtime/runtime.js";
 import { readLayerRoles } from "../study/stored-hub.js";
 import { InputError } from "../support/errors.js";
 import { sum } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
-import { heldName } from "./engine/parameters.js";
 import { initialModel } from "./initial-model.js";
 import { MAX_STEPS, type Settings } from "./recipe.js";
 import { chooseHeldOut } from "./text/held-out.js";
@@ -71,8 +71,8 @@ export async function planRun(settings: Settings, reporter: Reporter): Promise<R
 }
 
 /** Under torchrun the device is the workers', and this process only scores. */
-export function runtimeOf(settings: Settings): Runtime {
-  return new Runtime(settings.executor === "torchrun" ? { ...settings, device: "cpu" } : settings);
+export function backendSettingsOf(settings: Settings): BackendSettings {
+  return settings.executor === "torchrun" ? { ...settings, device: "cpu" } : settings;
 }
 
 async function trainedTensors(model: Model, { only, study }: Settings, reporter: Reporter): Promise<string[]> {

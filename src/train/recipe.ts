@@ -1,8 +1,8 @@
 // What a training run is told: the keys of a recipe file, which are also the flags of `train`.
 
 import { z } from "zod";
+import { backendSettings } from "../backend/settings.js";
 import { TRAINING_DEFAULTS } from "../checkpoint/run-settings.js";
-import { runtimeSettings } from "../runtime/runtime-settings.js";
 import { LANGUAGE_NAME } from "./text/languages.js";
 
 const MAX_LANGUAGES = 256;
@@ -105,7 +105,7 @@ export const recipeSchema = z
       .regex(/^\w[\w.-]*:[1-9]\d{0,4}$/, "Give HOST:PORT")
       .optional()
       .describe("torchrun: HOST:PORT of node 0. Default: from srun."),
-    ...runtimeSettings,
+    ...backendSettings,
   })
   .superRefine((recipe, context) => {
     const refuse = (message: string): void => context.addIssue({ code: "custom", message });
@@ -116,6 +116,11 @@ export const recipeSchema = z
     if (recipe.tokenizer && !recipe.config) refuse('"tokenizer" goes with "config". A base model brings its own.');
     if (!(recipe.steps || recipe.tokens || recipe.mix || recipe.phases)) {
       refuse("Say how long to train, with --steps N or --tokens N.");
+    }
+    if (recipe.precision === "float16") refuse("Small gradients vanish in float16. Train in float32 or bfloat16.");
+    for (const key of ["engine", "precision", "deviceMemory"] as const) {
+      if (recipe[key] !== undefined && recipe.executor === "torchrun")
+        refuse(`"${key}" is for the built-in trainer. torchrun chooses its own.`);
     }
     for (const key of ["processes", "microBatch", "nodes", "nodeRank", "rendezvous"] as const) {
       if (recipe[key] !== undefined && recipe.executor !== "torchrun") refuse(`"${key}" needs --executor torchrun.`);

@@ -1,6 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
+import type { Backend } from "../backend/backend.js";
+import { enginesFor, withBackend } from "../backend/open.js";
+import { noticePrecision } from "../backend/settings.js";
 import { checkScoringMemory } from "../measure/measurement.js";
-import type { Runtime } from "../runtime/runtime.js";
 import { codeOf, InputError, messageOf } from "../support/errors.js";
 import { cacheFolder } from "../support/files.js";
 import { type Lock, lockFolder } from "../support/lock.js";
@@ -10,7 +12,7 @@ import { parseUserSettings } from "../support/settings.js";
 import { heldOutLosses } from "./held-out-loss.js";
 import { startLocalExecutor } from "./local-executor.js";
 import { runSteps } from "./loop.js";
-import { planRun, type RunPlan, runtimeOf } from "./plan.js";
+import { backendSettingsOf, planRun, type RunPlan } from "./plan.js";
 import { type Recipe, recipeSchema } from "./recipe.js";
 import { type Outcome, resultOf, type TrainingResult } from "./result.js";
 import {
@@ -35,7 +37,6 @@ interface Context {
   plan: RunPlan;
   identity: RunIdentity;
   cluster: Cluster | undefined;
-  runtime: Runtime;
   reporter: Reporter;
 }
 
@@ -46,9 +47,10 @@ export async function train(recipe: Recipe, options: { reporter?: Reporter } = {
   try {
     await checkOutputFolder(settings.out, "train");
     const cluster = settings.executor === "torchrun" ? await findCluster(settings) : undefined;
-    const runtime = runtimeOf(settings);
+    enginesFor(backendSettingsOf(settings));
+    noticePrecision(settings.precision, reporter);
     const plan = await planRun(settings, reporter);
-    const context = { plan, identity: await identityOf(plan), cluster, runtime, reporter };
+    const context = { plan, identity: await identityOf(plan), cluster, reporter };
     const outcome = cluster && cluster.nodeRank > 0 ? await follow(context, cluster) : await lead(context);
     return await resultOf(plan, outcome, reporter.notices);
   } catch (error) {
@@ -67,7 +69,10 @@ async function lead(context: Context): Promise<Outcome> {
   try {
     await removeLeftovers(out);
     const finished = await finishedRun(context);
-    if (!finished) return await trainToTheEnd(context, lock);
+    if (!finished) {
+      const where = backendSettingsOf(context.plan.settings);
+      return await withBackend(where, context.reporter, (backend) => trainToTheEnd({ ...context, backend }, lock));
+    }
     await removeOlderOptimizerStates(out);
     context.reporter.notice(`${out} already holds the whole run.`);
     return finished;
@@ -98,7 +103,7 @@ async function finishedRun({ plan, identity }: Context): Promise<Outcome | undef
   return { ...log, text, resumedFrom: plan.steps, trainingSeconds: 0, peakMemory: 0 };
 }
 
-async function trainToTheEnd(context: Context, lock: Lock): Promise<Outcome> {
+async function trainToTheEnd(context: Context & { backend: Backend }, lock: Lock): Promise<Outcome> {
   const { plan, identity, cluster, reporter } = context;
   const { out, base } = plan.settings;
   const newest = (await listCheckpoints(out)).at(-1);
@@ -108,7 +113,7 @@ async function trainToTheEnd(context: Context, lock: Lock): Promise<Outcome> {
   const { model = start, resumption } = newest ? await openForResuming(newest, start, plan.trained) : {};
   await removeOlderOptimizerStates(out);
   await checkDiskSpace(plan, resumedFrom, reporter);
-  for (const loss of heldOutLosses(plan).values()) await checkScoringMemory(loss, model, context.runtime);
+  for (const loss of heldOutLosses(plan).values()) await checkScoringMemory(loss, model, context.backend);
   if (newest) reporter.notice(`Resuming from ${newest.directory}.`);
 
   // Before tokenizing, which can take hours, so that a lack of memory shows at once.
@@ -122,7 +127,7 @@ async function trainToTheEnd(context: Context, lock: Lock): Promise<Outcome> {
       throw anotherRun(out, "the training text now gives another number of tokens");
     }
     const trainingSeconds = await runSteps({ ...context, model, executor, stream, log, lock });
-    return { ...log, text: stream.text, resumedFrom, trainingSeconds, peakMemory: executor.peakMemory() };
+    return { ...log, text: stream.text, resumedFrom, trainingSeconds, peakMemory: await executor.peakMemory() };
   } finally {
     await executor.close();
   }

@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { afterEach, expect, it, vi } from "vitest";
-import { BYTES_PER_ELEMENT } from "../../src/checkpoint/dtypes.js";
+import { BYTES_PER_ELEMENT } from "../../src/backend/backend.js";
 import { openCheckpoint } from "../../src/checkpoint/open.js";
 import { InputError } from "../../src/support/errors.js";
 import { product } from "../../src/support/lists.js";

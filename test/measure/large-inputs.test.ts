@@ -1,15 +1,15 @@
 // The paths that only large inputs take: scratch files, strips of the score matrix, and slices of the head.
 import { readdirSync } from "node:fs";
 import { expect, test } from "vitest";
+import { listOf, rowsOfWidth } from "../../src/backend/backend.js";
 import { memoryTensor } from "../../src/checkpoint/memory-tensor.js";
-import { matchSentences, unitVectors } from "../../src/measure/matching.js";
+import { bestTokens, logProbabilities } from "../../src/engine/head.js";
+import { matchSentences } from "../../src/measure/matching.js";
 import { Spool } from "../../src/measure/spool.js";
-import { bestTokens, logProbabilities } from "../../src/model/head.js";
-import { LayerRunner } from "../../src/model/layer-runner.js";
 import { openModel } from "../../src/model/model.js";
 import { mean, range, sum } from "../../src/support/lists.js";
 import { Random } from "../../src/support/random.js";
-import { BASE, contextWith, expectClose, runtime } from "../fixtures.js";
+import { BASE, backend, contextWith, expectClose } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
 
 const random = new Random(1);
@@ -24,6 +24,21 @@ function products(left, right, width) {
   );
 }
 
+function unitVectors(values, width) {
+  return values.map(
+    (value, at) => value / Math.hypot(...values.subarray(at - (at % width), at - (at % width) + width)),
+  );
+}
+
+async function match(first, second, width) {
+  const pairs = first.length / width;
+  const [firstRows, secondRows] = [0, pairs].map((start) =>
+    listOf(Int32Array.from(range(pairs), (row) => start + row)),
+  );
+  const vectors = rowsOfWidth(Float32Array.from([...first, ...second]), width);
+  return (await matchSentences({ vectors, firstRows, secondRows, pairs }, false, backend)).matches;
+}
+
 test("a spool gives back what did not fit in memory, and leaves no file", async () => {
   const folder = scratchFolder();
   const spool = new Spool(50, folder);
@@ -36,10 +51,10 @@ test("a spool gives back what did not fit in memory, and leaves no file", async 
 });
 
 test("matching in strips equals matching on the whole matrix", async () => {
-  const [count, width] = [1500, 6];
+  const [count, width] = [2100, 6];
   const own = normals(count * width);
   const [first, second] = [own, own.map((value) => value + 0.25 * random.normal())].map((values) =>
-    unitVectors(values, width, false),
+    unitVectors(values, width),
   );
   const rows = products(first, second, width);
   const columns = range(count).map((column) => rows.map((row) => row[column]));
@@ -49,7 +64,7 @@ test("matching in strips equals matching on the whole matrix", async () => {
     lines.map((line, at) =>
       Number(bestOf(line.map((value, other) => value / ((means[at] + otherMeans[other]) / 2 + 1e-6))) === at),
     );
-  const { margin, unstable } = await matchSentences(first, second, width, runtime);
+  const { margin, unstable } = await match(first, second, width);
   expect(margin).toEqual({
     forward: found(rows, rowMeans, columnMeans),
     backward: found(columns, columnMeans, rowMeans),
@@ -59,14 +74,13 @@ test("matching in strips equals matching on the whole matrix", async () => {
 });
 
 test("a margin whose denominator is negative is flagged", async () => {
-  const first = unitVectors(normals(40).map(Math.abs), 4, false);
+  const first = normals(40).map(Math.abs);
   expect(
     (
-      await matchSentences(
+      await match(
         first,
         first.map((value) => -value),
         4,
-        runtime,
       )
     ).unstable,
   ).toBe(true);
@@ -74,7 +88,7 @@ test("a margin whose denominator is negative is flagged", async () => {
 
 test("a head in slices and blocks equals one softmax", async () => {
   const base = await openModel(BASE);
-  const [vocabularySize, hiddenSize, rowCount] = [4500, 4, 1100];
+  const [vocabularySize, hiddenSize, rowCount] = [8500, 4, 2100];
   const [head, normed] = [normals(vocabularySize * hiddenSize), normals(rowCount * hiddenSize)];
   const architecture = { ...base.architecture, vocabularySize, hiddenSize };
   const model = {
@@ -82,13 +96,13 @@ test("a head in slices and blocks equals one softmax", async () => {
     architecture,
     tensors: new Map([["lm_head.weight", memoryTensor(head, [vocabularySize, hiddenSize])]]),
   };
-  const runner = new LayerRunner(architecture, runtime, 1);
+  const rows = { buffer: backend.upload(rowsOfWidth(normed, hiddenSize)), rows: rowCount };
   const logits = products(normed, head, hiddenSize);
   const targets = range(300).map(() => ({
     row: rowCount - 1 - random.below(200),
     token: random.below(vocabularySize),
   }));
   const expected = targets.map(({ row, token }) => logits[row][token] - Math.log(sum(logits[row].map(Math.exp))));
-  expectClose(await logProbabilities(model, normed, targets, runner, contextWith().progress), expected, 1e-4);
-  expect([...(await bestTokens(model, normed, runner))]).toEqual(logits.map(bestOf));
+  expectClose(await logProbabilities(model, rows, targets, contextWith()), expected, 1e-4);
+  expect([...(await bestTokens(model, rows, contextWith()))]).toEqual(logits.map(bestOf));
 });

@@ -19,12 +19,12 @@ import { openModel } from "../../src/model/model.js";
 import { select } from "../../src/model/selector.js";
 import { mean, sum } from "../../src/support/lists.js";
 import { silentReporter } from "../../src/support/reporter.js";
-import { BASE, data, expectClose, FINAL, PARALLEL, RUN, reference, runtime, TEXT } from "../fixtures.js";
+import { BASE, backend, data, expectClose, FINAL, PARALLEL, RUN, reference, TEXT, where } from "../fixtures.js";
 
 const base = await openModel(BASE);
 const model = await openModel(FINAL);
 const parallel = await readParallel(PARALLEL);
-const one = { model: FINAL, threads: 1 };
+const one = { model: FINAL, ...where };
 const TASKS = { sib200: data("sib200"), belebele: data("belebele.jsonl"), choices: data("choices.jsonl") };
 
 function expectItems(result, expected) {
@@ -41,7 +41,7 @@ describe("retrieval", () => {
   const withoutSinks = ["mean", "without-sinks"];
 
   test.each([undefined, 500, 1])("in every view, with chunks of %s rows", async (chunkRows) => {
-    const { hits, views } = await measureOne(measurement, model, { runtime, chunkRows });
+    const { hits, views } = await measureOne(measurement, model, { backend, chunkRows });
     expect(hits).toEqual(reference.retrieval["checkpoint-12"].hits);
     for (const view of RETRIEVAL_VIEWS) {
       const key = view.replace(/-(.)/, (_, letter) => letter.toUpperCase());
@@ -54,7 +54,7 @@ describe("retrieval", () => {
     const hybrids = Object.keys(reference.hybrids).map((take) =>
       hybridOf(base, model, select(model.architecture, take)),
     );
-    const records = await measureAll(retrievalMeasurement(parallel), hybrids, { runtime, chunkRows: 900 });
+    const records = await measureAll(retrievalMeasurement(parallel), hybrids, { backend, chunkRows: 900 });
     expect(records.map(({ hits }) => hits)).toEqual(Object.values(reference.hybrids).map((own) => own.retrieval.hits));
   });
 
@@ -102,7 +102,7 @@ describe("tasks", () => {
     const task = { ...(await loadTask(`irishqa:${data("irishqa")}`, { shots })), maxTokens: maxGenToks };
     const early = await openModel(join(RUN, "checkpoint-4"));
     const late = hybridOf(base, model, select(model.architecture, "layers@4"));
-    const records = await measureAll(generationMeasurement(task), [late, early, model], { runtime, chunkRows });
+    const records = await measureAll(generationMeasurement(task), [late, early, model], { backend, chunkRows });
     const texts = records.map(({ items }) => items.map((item) => item.generated));
     expect(texts.slice(1)).toEqual([results["checkpoint-4"].generations, results["checkpoint-12"].generations]);
   });
@@ -113,25 +113,25 @@ describe("loss", () => {
   const expected = reference.loss.gle;
 
   test("by document, in bits per byte", async () => {
-    const record = await measureOne(lossMeasurement(lines), model, { runtime });
+    const record = await measureOne(lossMeasurement(lines), model, { backend });
     expectClose(record.nats, expected.nats["checkpoint-12"], 1e-3);
     expect([record.bytes, record.tokens]).toEqual([expected.bytes, sum(expected.tokens)]);
     expectClose(bitsPerByte(record), sum(expected.nats["checkpoint-12"]) / Math.log(2) / sum(expected.bytes), 1e-5);
   });
 
   test("of documents that span windows", async () => {
-    const { nats } = await measureOne(lossMeasurement(lines, { window: 32 }), model, { runtime, chunkRows: 300 });
+    const { nats } = await measureOne(lossMeasurement(lines, { window: 32 }), model, { backend, chunkRows: 300 });
     expectClose(nats, expected.natsWindow32, 1e-3);
   });
 
   test("with neurons silenced", async () => {
     const quiet = silenced(model, unitsByLayer(reference.neurons.byLanguage.gle));
-    expectClose((await measureOne(lossMeasurement(lines), quiet, { runtime })).nats, expected.natsSilenced, 1e-3);
+    expectClose((await measureOne(lossMeasurement(lines), quiet, { backend })).nats, expected.natsSilenced, 1e-3);
   });
 });
 
 test("drift, by tensor and by group", async () => {
-  const result = await drift({ base: BASE, model: FINAL });
+  const result = await drift({ base: BASE, ...one });
   const expected = reference.drift["checkpoint-12"];
   expect(Object.keys(result.tensors).sort()).toEqual(Object.keys(expected.tensors).sort());
   for (const [name, { meanAbs, relative }] of Object.entries(expected.tensors)) {
@@ -157,14 +157,14 @@ describe("neurons", () => {
   test("the tokens that excite one lie above its mean activation, best first", async () => {
     const windows = windowedText("gle", () => streamCorpus(TEXT.gle), { window: 32 }, silentReporter);
     const found = reference.neurons.byLanguage.gle.toReversed();
-    const described = await measureOne(topTokensMeasurement(windows, found), model, { runtime, chunkRows: 2000 });
+    const described = await measureOne(topTokensMeasurement(windows, found), model, { backend, chunkRows: 2000 });
     const means = reference.neurons.activationByNeuron["checkpoint-12"].toReversed();
     for (const [index, { neuron, tokens }] of described.entries()) {
       const activations = tokens.map(({ activation }) => activation);
       expect(neuron).toEqual(found[index]);
       expect(activations).toEqual(activations.toSorted((a, b) => b - a));
       expect(mean(activations)).toBeGreaterThan(means[index]);
-      const [alone] = await measureOne(topTokensMeasurement(windows, [neuron]), model, { runtime });
+      const [alone] = await measureOne(topTokensMeasurement(windows, [neuron]), model, { backend });
       expectClose(
         activations,
         alone.tokens.map(({ activation }) => activation),

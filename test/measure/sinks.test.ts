@@ -7,25 +7,25 @@ import { drift, retrieve, study } from "../../src/index.js";
 import { measureOne } from "../../src/measure/measurement.js";
 import { PAPER_RETRIEVAL, retrievalMeasurement } from "../../src/measure/retrieval.js";
 import { openModel } from "../../src/model/model.js";
-import { BASE, expectClose, FIXTURES, readJson, runtime } from "../fixtures.js";
-import { tinyStudy } from "../study/studies.js";
+import { BASE, backend, expectClose, FIXTURES, readJson, where } from "../fixtures.js";
+import { editedModel, tinyStudy } from "../study/studies.js";
 
 const model = join(FIXTURES, "sink/model");
 const parallel = ["first", "second"].map((side) => join(FIXTURES, `sink/${side}.txt`));
 const reference = readJson(FIXTURES, "sink/reference.json");
-const sizes = { checkpoints: [model], parallel, pairs: undefined, tasks: [], text: undefined };
+const sizes = { checkpoints: [model], parallel, pairs: undefined, tasks: [], text: undefined, ...where };
 
 test.each([undefined, 300])("each rule gives PyTorch's hits, with chunks of %s rows", async (chunkRows) => {
   const settings = { ...PAPER_RETRIEVAL, pooling: "without-sinks" };
   const measurement = retrievalMeasurement(await readParallel(parallel), settings, () => ["mean", "centred"]);
-  const { hits, views } = await measureOne(measurement, await openModel(model), { runtime, chunkRows });
+  const { hits, views } = await measureOne(measurement, await openModel(model), { backend, chunkRows });
   expect([hits, views.mean, views.centred]).toEqual(
     ["without-sinks", "mean", "centred"].map((rule) => reference[rule].hits),
   );
 });
 
 test("retrieve leaves sinks out by default, and says that the paper's rule disagrees", async () => {
-  const { layers, curves, hubs, notices } = await retrieve({ model, parallel, threads: 1 });
+  const { layers, curves, hubs, notices } = await retrieve({ model, parallel, ...where });
   expectClose(
     [layers.map(({ accuracy }) => accuracy), curves.mean],
     [reference["without-sinks"].accuracy, reference.mean.accuracy],
@@ -37,8 +37,8 @@ test("retrieve leaves sinks out by default, and says that the paper's rule disag
 });
 
 test.each(["mean", "position-weighted", "last-token"])("pooling %s warns where sinks dominate it", async (pooling) => {
-  const { notices } = await retrieve({ model, parallel, pooling, threads: 1 });
-  expect(notices.join()).toContain("In layers 0-4 of model, attention sinks dominate");
+  const { notices } = await retrieve({ model, parallel, pooling, ...where });
+  expect(notices.join()).toContain("In layers 0-4 of model, attention sinks can dominate");
 });
 
 test("a study says first that the rules disagree, and again wherever the hub is used", async () => {
@@ -57,4 +57,11 @@ test("a study says first that the rules disagree, and again wherever the hub is 
   const again = (await study({ ...settings, pooling: undefined })).results;
   expectClose(again.checkpoints[0].retrieval.accuracy, reference["without-sinks"].accuracy, 1e-6);
   expect(again.hubs.rules.mean).toEqual(results.hub);
+});
+
+test("one feature that holds much of the variance is named", async () => {
+  // The final norm's gain scales one feature of the last layer alone.
+  const edited = await editedModel(model, (name, values) => void (name === "norm.weight" && values.fill(30, 3, 4)));
+  const { notices } = await retrieve({ model: edited, parallel, ...where });
+  expect(notices.join()).toMatch(/In layer 5 of .*, one feature holds over a quarter/);
 });

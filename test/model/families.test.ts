@@ -1,10 +1,10 @@
 import { cpSync, existsSync, readdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
+import { pooledStates } from "../../reference/pooled-states.js";
 import { firingMeasurement } from "../../src/measure/firing.js";
 import { generationMeasurement } from "../../src/measure/generation.js";
 import { measureOne } from "../../src/measure/measurement.js";
-import { pool } from "../../src/measure/pooling.js";
 import { routingMeasurement } from "../../src/measure/probes.js";
 import { architectureOf } from "../../src/model/architecture.js";
 import { writeModel } from "../../src/model/export.js";
@@ -12,7 +12,7 @@ import { FAMILIES as supported } from "../../src/model/families.js";
 import { silenced } from "../../src/model/gates.js";
 import { openModel, weightsDigest } from "../../src/model/model.js";
 import { range } from "../../src/support/lists.js";
-import { expectClose, FAMILIES, readJson, runPass, runtime, tokenLogProbabilities } from "../fixtures.js";
+import { backend, contextWith, expectClose, FAMILIES, readJson, tokenLogProbabilities } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
 
 const names = readdirSync(FAMILIES).filter((name) => existsSync(join(FAMILIES, name, "reference.json")));
@@ -35,33 +35,22 @@ describe.each(names)("%s", async (name) => {
   });
 
   test("pooled states match", async () => {
-    const pooled = [[], []];
-    const { hiddenSize } = model.architecture;
-    await runPass([model], expected.ids, ({ text }) => {
-      const keep = async (hidden) => {
-        const vectors = pool(text, hidden, "mean");
-        for (const [at, { index }] of text.sequences.entries()) {
-          pooled[index].push(vectors.slice(at * hiddenSize, (at + 1) * hiddenSize));
-        }
-      };
-      return { onLayer: (_models, _layer, hidden) => keep(hidden), onOutput: (_models, normed) => keep(normed) };
-    });
-    expectClose(pooled, expected.pooled, 5e-5);
+    expectClose(await pooledStates(model, expected.ids, contextWith()), expected.pooled, 5e-5);
   });
 
   test("gates fire as they do under hooks, whether counted, probed or silenced", async () => {
     const firing = firingMeasurement("any", windows);
-    const { halves, meanActivation } = await measureOne(firing, model, { runtime });
+    const { halves, meanActivation } = await measureOne(firing, model, { backend });
     const positive = halves[0].positive.map((units, layer) =>
       units.map((n, unit) => n + halves[1].positive[layer][unit]),
     );
     expect(positive).toEqual(expected.gatePositive);
     expectClose(meanActivation, expected.gateMeans, 1e-5);
 
-    const [[first, second]] = await measureOne(routingMeasurement(windows, [[1, 5]], [model]), model, { runtime });
+    const [[first, second]] = await measureOne(routingMeasurement(windows, [[1, 5]], [model]), model, { backend });
     expectClose((first + second) / 2, expected.gateMeans[1][5], 1e-5);
 
-    const quiet = await measureOne(firing, silenced(model, new Map([[0, [3, 7]]])), { runtime });
+    const quiet = await measureOne(firing, silenced(model, new Map([[0, [3, 7]]])), { backend });
     const zeroed = expected.gateMeans[0].map((value, unit) => (unit === 3 || unit === 7 ? 0 : value));
     expectClose(quiet.meanActivation[0], zeroed, 1e-5);
   });
@@ -75,7 +64,7 @@ describe.each(names)("%s", async (name) => {
     };
     const items = range(2).map((row) => ({ row, context: "", text: "", answers: [expected.greedy.join(" ")] }));
     const task = { kind: "generation", name: "ids", shots: 0, digest: "", stop: [], maxTokens: 12, items };
-    const record = await measureOne(generationMeasurement(task), { ...model, config: {}, tokenizer }, { runtime });
+    const record = await measureOne(generationMeasurement(task), { ...model, config: {}, tokenizer }, { backend });
     expect(record.items[0]).toEqual({ generated: expected.greedy.join(" "), correct: true });
     expect(record.items[1].correct).toBe(false);
   });

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { studySchema } from "../../src/study/settings.js";
-import { jobRuntime } from "../../src/study/slurm/resources.js";
+import { jobBackend } from "../../src/study/slurm/resources.js";
 import { batchScript, checkFolderName } from "../../src/study/slurm/script.js";
 import { parseUserSettings } from "../../src/support/settings.js";
 import { cptscope, STUDY, studyFolder } from "./fixture.js";
@@ -84,7 +84,7 @@ it.each([
     { threads: 2, memory: GB },
   ],
 ])("keeps %j within a job of %j", (given, environment, expected) => {
-  expect(jobRuntime(settingsWith(given), environment)).toMatchObject(expected);
+  expect(jobBackend(settingsWith(given), environment)).toMatchObject(expected);
 });
 
 describe("without Slurm", () => {

@@ -7,7 +7,7 @@ import { check, compare, study, train } from "../../src/index.js";
 import { withLongOnesCut } from "../../src/measure/documents.js";
 import { BASE, FINAL, readJson, TEXT } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
-import { tinyStudy } from "./studies.js";
+import { editedModel, tinyStudy } from "./studies.js";
 
 const small = (changes) => tinyStudy({ checkpoints: [FINAL], tasks: [], draws: 1, ...changes });
 
@@ -28,6 +28,16 @@ test("a book as one document gives the findings of its lines", async () => {
   const [own, other] = [whole, lines].map(({ checkpoints }) => checkpoints[0].gains["loss:gle"]);
   expect(own.value).toBeGreaterThan(other.low);
   expect(own.value).toBeLessThan(other.high);
+});
+
+test("a change that the first tokens make is told apart", async () => {
+  // Only what follows BOS changes much.
+  const edited = await editedModel(FINAL, (name, values) => {
+    if (name === "embed_tokens.weight") values.copyWithin(0, 32 * 100, 32 * 101);
+  });
+  const { findings } = (await study(small({ base: FINAL, checkpoints: [edited], lossBytes: 3000 }))).results;
+  expect(findings.join()).toMatch(/first tokens.* decide much of the change in gle loss/);
+  expect((await study(small({ lossBytes: 3000 }))).results.findings.join()).not.toMatch(/first tokens.* in gle loss/);
 });
 
 test("a large change on a single short document is called unsettled, not absent", async () => {

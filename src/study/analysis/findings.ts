@@ -1,15 +1,18 @@
 // What the run shows, in plain sentences, most important first.
 
 import { disputeText } from "../../measure/hubs.js";
+import type { LossRecord } from "../../measure/records.js";
 import { meanOrNull } from "../../stats/descriptive.js";
+import { type Estimate, sideOfZero } from "../../stats/estimate.js";
 import { layersText } from "../../support/lists.js";
 import type { Claim, NeuronResults, SwapScore, Verdict } from "../results.js";
 import { type Evidence, movedBy, NEURONS_NOT_SOUGHT, swapOf } from "./evidence.js";
-import { beatsGuessing, entryOf, guessingLevel, scoreOf } from "./scorers.js";
-import { type Reference, type Swap, swapScoreOf } from "./swaps.js";
+import { beatsGuessing, bitsPerByte, entryOf, guessingLevel, scoreOf } from "./scorers.js";
+import { changeBetween, type Reference, type Swap, swapScoreOf } from "./swaps.js";
 import {
   changeText,
   estimateText,
+  figure,
   journeysOf,
   nameOf,
   namesOf,
@@ -29,6 +32,7 @@ export function findingsOf(evidence: Evidence, verdicts: Verdict[], neurons: Neu
     ...[disputeText(hub, hubs) ?? []].flat(),
     ...(pairsLackTarget ? [otherPairsText(parallel.names, targetLanguage)] : []),
     ...trainingFindings(evidence),
+    ...firstTokenFindings(evidence),
     ...explain("hub-exists"),
     ...hubSwapFindings(evidence),
     ...guessingFindings(evidence),
@@ -57,6 +61,24 @@ function trainingFindings(evidence: Evidence): string[] {
       "Training improved no outcome beyond noise, so a harmless swap says little here.",
   ];
   return sentences.filter((sentence) => sentence !== false);
+}
+
+/** A document's first token has no context. It shows which language the model expects, not how well it knows one. */
+function firstTokenFindings({ study, checkpoint }: Evidence): string[] {
+  return Object.entries(checkpoint.variants[0].loss).flatMap(([language, after]) => {
+    const before = entryOf(study.base.loss, language);
+    if (!before?.firstNats || !after.firstNats) return [];
+    const changeIn = (nats: (record: LossRecord) => number[]): Estimate =>
+      changeBetween(bitsPerByte({ ...after, nats: nats(after) }), bitsPerByte({ ...before, nats: nats(before) }));
+    const whole = changeIn(({ nats }) => nats);
+    const first = changeIn(({ firstNats = [] }) => firstNats);
+    if (sideOfZero(first) === 0 || Math.abs(first.value) < Math.abs(whole.value) / 2) return [];
+    const rest = changeIn(({ nats, firstNats = [] }) => nats.map((own, document) => own - firstNats[document]));
+    return (
+      `The documents' first tokens, which only show what language the model expects, decide much of the change in ` +
+      `${language} loss: ${figure(first.value)} of ${figure(whole.value)}. The other tokens give ${estimateText(rest, " bits per byte")}.`
+    );
+  });
 }
 
 function hubSwapFindings(evidence: Evidence): string[] {

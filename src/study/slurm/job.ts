@@ -1,9 +1,9 @@
 // One step on a compute node. It opens the checkpoints that the manifest names, not those that are there by now.
 import { join } from "node:path";
+import { withBackend } from "../../backend/open.js";
 import { readTrainerState } from "../../checkpoint/trainer-state.js";
 import { resolveModelFolder } from "../../hub/models.js";
 import { openModel } from "../../model/model.js";
-import { Runtime } from "../../runtime/runtime.js";
 import { InputError } from "../../support/errors.js";
 import { type Reporter, recordNotices, silentReporter } from "../../support/reporter.js";
 import { instrumentsFor, type OpenStudy } from "../instruments.js";
@@ -15,7 +15,7 @@ import { StudyRun } from "../study-run.js";
 import { Workbench } from "../workbench.js";
 import { type Manifest, readManifest } from "./manifest.js";
 import { RecordingStore, resultsDigest, withdrawReceipt, writeReceipt } from "./receipts.js";
-import { jobRuntime } from "./resources.js";
+import { jobBackend } from "./resources.js";
 import { dataDigest, stageOf } from "./steps.js";
 
 type Publish = (results: StudyResults, settings: StudySettings, reporter: Reporter) => Promise<unknown>;
@@ -27,23 +27,27 @@ export async function runStep(folder: string, step: number, reporter: Reporter, 
   if (!(step in steps)) throw new InputError(`${folder} has steps 0 to ${steps.length - 1}, but no step ${step}.`);
   process.chdir(manifest.workingDirectory);
   const store = new RecordingStore(join(settings.out, "store"), reporter);
-  const workbench = new Workbench(store, new Runtime(jobRuntime(settings, process.env)), reporter);
   const findings = recordNotices(reporter);
   findings.notices.push(...manifest.notices);
-  const run = new StudyRun(await reopenStudy(manifest), manifest.found, workbench, findings);
-
-  let results: string | undefined;
-  if (stageOf(step, steps) === "report") {
-    await requireMeasured(run, manifest);
-    await publish(await run.results(), settings, reporter);
-    results = await resultsDigest(settings.out);
-  } else {
-    await run.measure({ index: step, count: steps.length - 2 });
-  }
-  await writeReceipt(settings.out, steps[step], {
-    keys: [...store.keys],
-    computed: workbench.counts.computed,
-    results,
+  const study = await reopenStudy(manifest);
+  const reports = stageOf(step, steps) === "report";
+  // The report's job has no GPU, and computes nothing.
+  await withBackend(reports ? {} : jobBackend(settings, process.env), reporter, async (backend) => {
+    const workbench = new Workbench(store, backend, reporter, settings.precision);
+    const run = new StudyRun(study, manifest.found, workbench, findings);
+    let results: string | undefined;
+    if (reports) {
+      await requireMeasured(run, manifest);
+      await publish(await run.results(), settings, reporter);
+      results = await resultsDigest(settings.out);
+    } else {
+      await run.measure({ index: step, count: steps.length - 2 }).finally(() => workbench.close());
+    }
+    await writeReceipt(settings.out, steps[step], {
+      keys: [...store.keys],
+      computed: workbench.counts.computed,
+      results,
+    });
   });
 }
 

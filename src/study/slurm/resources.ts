@@ -1,5 +1,5 @@
 // What a job asks Slurm for, and how much of what it is given the work may use.
-import type { RuntimeOptions } from "../../runtime/runtime.js";
+import type { BackendSettings } from "../../backend/settings.js";
 import type { StudySettings } from "../settings.js";
 
 const MEGABYTE = 2 ** 20;
@@ -25,12 +25,12 @@ export function resourceOptions(settings: StudySettings, measures: boolean): Sba
 }
 
 /** For checking the input against the jobs' memory, on a login node that need have neither that nor their device. */
-export function loginRuntime({ memory }: StudySettings): RuntimeOptions {
+export function loginBackend({ memory }: StudySettings): BackendSettings {
   return { device: "cpu", threads: 1, memory: memory ? memory * WORK_SHARE : Number.MAX_SAFE_INTEGER };
 }
 
 /** Not every cluster confines its jobs, so the machine's own cores and memory say nothing. */
-export function jobRuntime(settings: StudySettings, environment: NodeJS.ProcessEnv): RuntimeOptions {
+export function jobBackend(settings: StudySettings, environment: NodeJS.ProcessEnv): BackendSettings {
   const granted = (name: string): number | undefined => Number(environment[`SLURM_${name}`]) || undefined;
   const cpus = granted("CPUS_ON_NODE");
   const perCpu = granted("MEM_PER_CPU");
@@ -38,6 +38,7 @@ export function jobRuntime(settings: StudySettings, environment: NodeJS.ProcessE
   const memory = least(settings.memory, megabytes && megabytes * MEGABYTE);
   return {
     device: settings.device ?? (settings.gpus ? "cuda" : "cpu"),
+    engine: settings.engine,
     threads: least(settings.threads, cpus),
     memory: memory && memory * WORK_SHARE,
     deviceMemory: settings.deviceMemory,

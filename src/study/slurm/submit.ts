@@ -1,6 +1,7 @@
 // Gives Slurm the steps that are neither done nor in its queue: the first step, an array after it, then the report.
 import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
+import { enginesFor } from "../../backend/open.js";
 import { writeAtomically } from "../../support/files.js";
 import { lockFolder } from "../../support/lock.js";
 import { claimOutputFolder } from "../../support/output-folder.js";
@@ -11,7 +12,7 @@ import { StudyRun } from "../study-run.js";
 import { callSlurm, submitScript } from "./commands.js";
 import { earlierSubmissions, logPath, type Manifest, nextFolder, slurmFolder, writeManifest } from "./manifest.js";
 import type { Task } from "./queue.js";
-import { loginRuntime } from "./resources.js";
+import { jobBackend, loginBackend } from "./resources.js";
 import { batchScript, checkFolderName } from "./script.js";
 import { dataDigest, STAGES, type Step, stageOf, stepsOf } from "./steps.js";
 import { survey } from "./survey.js";
@@ -38,9 +39,11 @@ export async function launchStudy(
 ): Promise<Launch> {
   const { out, dryRun } = settings;
   checkFolderName(slurmFolder(out));
+  // Refuses now what every job would refuse.
+  enginesFor(jobBackend(settings, {}));
   if (!dryRun) await callSlurm("sbatch", ["--version"]);
   // The check reads every model's headers and all the text that will be measured, and so downloads what the jobs need.
-  const { study, found, notices } = await StudyRun.open({ ...settings, ...loginRuntime(settings) }, reporter);
+  const { study, found, notices } = await StudyRun.with(settings, reporter, async (run) => run, loginBackend(settings));
   onChecked?.(found);
   const data = await dataDigest(study);
   const manifest = {

@@ -2,7 +2,7 @@
 import { mkdir, readdir, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
-import { BYTES_PER_ELEMENT } from "../../checkpoint/dtypes.js";
+import { BYTES_PER_ELEMENT } from "../../backend/backend.js";
 import { writeModel } from "../../model/export.js";
 import { type Model, openModel, tensorOf } from "../../model/model.js";
 import { InputError } from "../../support/errors.js";

@@ -24,12 +24,23 @@ export type RunIdentity = Pick<z.infer<typeof recordSchema>, "settings" | "conte
 export async function identityOf(plan: RunPlan): Promise<RunIdentity> {
   const { start, steps, window, saveEvery, languages } = plan;
   const { batch, lr, warmup, beta1, beta2, epsilon, weightDecay, clip, seed, heldOutBytes, executor } = plan.settings;
+  const { precision = "float32" } = plan.settings;
   const optimizer = { lr, warmup, beta1, beta2, epsilon, weightDecay, clip };
   const weights = plan.settings.base ? await weightsDigest(start) : start.config;
   const texts = languages.map(({ name, corpora }) => [name, corpora.map((corpus) => corpus.digest)]);
   const total = steps * batch;
   return {
-    settings: { steps, batch, window, ...optimizer, seed, saveEvery, heldOutBytes, executor },
+    settings: {
+      steps,
+      batch,
+      window,
+      ...optimizer,
+      seed,
+      saveEvery,
+      heldOutBytes,
+      executor,
+      ...(precision !== "float32" && { precision }),
+    },
     content: {
       "the base model": digestOf([weights, start.architecture]),
       "the tokenizer": start.tokenizer.digest,
@@ -55,9 +66,14 @@ export async function readRunRecord(folder: string, identity: RunIdentity): Prom
   if (!record) {
     throw new InputError(`${path} is damaged, or from another version of cptscope. Use that one, or a new --out.`);
   }
+  // A run in float32 names no precision.
+  const [before, now] = [record, identity].map(({ settings }): RunIdentity["settings"] => ({
+    precision: "float32",
+    ...settings,
+  }));
   const changes = [
-    ...Object.entries(identity.settings).flatMap(([key, value]) =>
-      record.settings[key] === value ? [] : `${key} was ${record.settings[key]} and is now ${value}`,
+    ...Object.entries(now).flatMap(([key, value]) =>
+      before[key] === value ? [] : `${key} was ${before[key]} and is now ${value}`,
     ),
     ...Object.keys(identity.content).flatMap((key) =>
       record.content[key] === identity.content[key] ? [] : `${key} has changed`,

@@ -74,7 +74,7 @@ export async function startTorchrunExecutor(
       await workers.ask({ action: "save_optimizer", folder: resolve(folder) });
       return null;
     },
-    peakMemory: () => peakMemory,
+    peakMemory: async () => peakMemory,
     close,
   };
 }

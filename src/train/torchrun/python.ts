@@ -1,5 +1,6 @@
 import { execFile } from "node:child_process";
 import { promisify } from "node:util";
+import { pythonCommand } from "../../backend/torch/worker.js";
 import { codeOf, InputError, messageOf } from "../../support/errors.js";
 
 /** The first versions with a public `fully_shard`, and with the `dtype` argument of `from_pretrained`. */
@@ -25,7 +26,7 @@ const byNumbers = new Intl.Collator("en", { numeric: true }).compare;
 
 /** The interpreter that runs the workers, and the GPUs that it sees. With the device `cpu`, none are counted. */
 export async function findPython(device = "any"): Promise<{ python: string; gpus: number }> {
-  const python = process.env.CPTSCOPE_PYTHON || "python3";
+  const python = pythonCommand();
   const packages = Object.entries(OLDEST);
   const refuse = (cause: string): InputError =>
     new InputError(

@@ -1,0 +1,90 @@
+// A whole study, from its check to its report, on a worker that only pretends to compute.
+import { join } from "node:path";
+import { TorchBackend } from "../../dist/backend/torch/backend.js";
+import { Worker } from "../../dist/backend/torch/worker.js";
+import type { Study } from "../../dist/index.js";
+import type { Neuron } from "../../dist/measure/records.js";
+import { parameterCount } from "../../dist/model/model.js";
+import { writeReport } from "../../dist/report/write.js";
+import { type FoundAnchor, guessAnchor } from "../../dist/study/anchor.js";
+import { openStudy } from "../../dist/study/check.js";
+import { studySchema } from "../../dist/study/settings.js";
+import { Store } from "../../dist/study/store.js";
+import { StudyRun } from "../../dist/study/study-run.js";
+import { Workbench } from "../../dist/study/workbench.js";
+import { product, range, sum } from "../../dist/support/lists.js";
+import { type Reporter, recordNotices } from "../../dist/support/reporter.js";
+import type { Place, Timed } from "../child.js";
+import { timed } from "./timed.js";
+
+export interface Traffic {
+  flops: number;
+  sentBytes: number;
+  distinctBytes: number;
+  readBytes: number;
+  /** Of anything that has a row for each token or sentence, and is as wide as the model. */
+  activationReads: number;
+}
+
+interface Tally {
+  sentBytes: number;
+  shapesRead: number[][];
+}
+
+/** Results of zero give no hub and no neurons, so the later half is the hub, and every other layer has its 1% of them. */
+class RunWithAnchor extends StudyRun {
+  protected override async anchor(): Promise<FoundAnchor> {
+    const [found, guessed] = [await super.anchor(), guessAnchor(this.study)];
+    const units = range(Math.round(this.study.base.architecture.ffnSize / 100));
+    const neurons = guessed.neurons.flatMap(([layer]) => units.map((unit): Neuron => [layer, unit]));
+    return { ...found, roles: { ...found.roles, ...guessed.roles }, neurons };
+  }
+}
+
+export async function metaStudy({ folder, ...job }: Place & Omit<Study, "out">): Promise<Timed<Traffic>> {
+  const settings = studySchema.parse({ ...job, device: "cuda", precision: "bfloat16", out: join(folder, "study") });
+  const worker = new Worker(join(import.meta.dirname, "meta_worker.py"));
+  const tally = async (): Promise<Tally> => (await worker.ask<Tally>({ action: "tally" })).header;
+  let flops = 0;
+  const progress: Reporter["progress"] = (label, total) => {
+    if (label.startsWith("Measuring") || label.startsWith("Finding")) flops += total;
+    return { advance: () => {}, finish: () => {} };
+  };
+  const reporter = { ...recordNotices(), progress };
+  const backend = await TorchBackend.start(settings, reporter, worker);
+  const { seconds, result } = await timed(async () => {
+    const { study, found } = await openStudy(settings, backend, reporter);
+    const models = [study.base, ...study.checkpoints.map(({ model }) => model)];
+    // Hashing is left out, and the hollow files would all be equal.
+    for (const model of models)
+      for (const [name, tensor] of model.tensors) tensor.digest = async () => `${model.name} ${name}`;
+    // The check of the first layer against the CPU has read a few rows, as it must.
+    const { shapesRead: checked } = await tally();
+    const run = new RunWithAnchor(
+      study,
+      found,
+      new Workbench(new Store(join(settings.out, "store"), reporter), backend, reporter),
+      reporter,
+    );
+    await run.measure();
+    await writeReport(await run.results(), settings.out);
+    return { models, checked: checked.length };
+  });
+  const { sentBytes, shapesRead } = await tally();
+  await backend.close();
+  const { hiddenSize, ffnSize } = result.models[0].architecture;
+  const shapes = shapesRead.slice(result.checked);
+  // The neurons' sums have two rows, one for each half of the text.
+  const isActivation = (shape: number[]): boolean =>
+    shape.length > 1 &&
+    [hiddenSize, ffnSize].includes(shape[shape.length - 1]) &&
+    product(shape) > 2 * ffnSize * Number(shape.at(-1) === ffnSize);
+  const traffic = {
+    flops,
+    sentBytes,
+    distinctBytes: 2 * sum(result.models.map(parameterCount)),
+    readBytes: 4 * sum(shapes.map(product)),
+    activationReads: shapes.filter(isActivation).length,
+  };
+  return { seconds, details: traffic };
+}

@@ -1,0 +1,161 @@
+// The one door to whatever does the arithmetic. Above it, values are buffers that nobody looks into, and only results
+// are read. Calls take effect in the order in which they are made, but only `read` waits for the device.
+import type { Program } from "../graph/graph.js";
+import type { Device, Engine, Precision } from "./settings.js";
+
+declare const opaque: unique symbol;
+
+/** Values that a backend holds. Whoever got one frees it, unless it is a view. */
+export interface DeviceBuffer {
+  readonly [opaque]: true;
+}
+
+/** A `Uint8Array` holds booleans. */
+export interface HostArray {
+  values: Float32Array | Int32Array | Uint8Array;
+  shape: readonly number[];
+}
+
+/** A host array is sent with the one run that takes it. */
+export type Inputs = Record<string, DeviceBuffer | HostArray>;
+export type Buffers = Record<string, DeviceBuffer>;
+
+/** Along the first axis: from `start` up to, not including, `end`. */
+export interface Span {
+  start: number;
+  end: number;
+}
+
+export type Dtype = "F32" | "F16" | "BF16";
+
+export const BYTES_PER_ELEMENT: Readonly<Record<Dtype, number>> = { F32: 4, F16: 2, BF16: 2 };
+
+/** What a backend needs of a tensor. */
+export interface Loadable {
+  readonly shape: readonly number[];
+  /** The type that holds these values exactly: the stored one, or F32 for values that are computed on reading. */
+  readonly dtype: Dtype;
+  /** The file to name in messages. */
+  readonly file: string;
+  /** Fills all of `target` with the values from `firstElement` on, in row-major order. */
+  read(target: Float32Array, firstElement?: number): Promise<void>;
+  /** Only for a tensor that lies in a file in that order. */
+  readonly stored?: {
+    path: string;
+    /** Of the first element, in bytes. */
+    position: number;
+    /** The file's size, times and inode when it was first seen. */
+    stamp: string;
+    /** As `read`, but leaves the values in their own type. */
+    read(target: Uint8Array, firstElement: number): Promise<void>;
+  };
+  /** Only for a tensor that lives on a backend, as one in training does. */
+  readonly resident?: { backend: Backend; buffer: DeviceBuffer };
+}
+
+/** Which keys the queries of one block may see: their own row's, and its ancestors' within the window. */
+export interface Visibility {
+  /** By row of the whole text. A row's parent is the row of the token before it, or -1. */
+  parents: Int32Array;
+  positions: Int32Array;
+  block: Span;
+  /** Rows of the block, ascending, counted from its start. */
+  queries: Int32Array;
+  /** The keys are `count` from earlier blocks, then the block's own. `places` says where an earlier row's lie. */
+  past: { count: number; places: Int32Array };
+  window: number | null;
+}
+
+/** How much a backend can hold, and the sizes at which it works best. */
+export interface Budget {
+  /** Bytes where the arithmetic is done. */
+  memory: number;
+  /** Of what the caller does not hold for good, the share that is not kept for weights. */
+  workShare: number;
+  /** The flag that sets `memory`. */
+  memoryFlag: "--memory" | "--device-memory";
+  hostMemory: number;
+  /** The most rows that a layer takes in one run, and in all its runs between two loads. */
+  blockRows: number;
+  chunkRows: number;
+  /** Rows of the head in one run. */
+  vocabularyRows: number;
+  /** Elements in one run of work that does little with each, such as drift and the optimizer's. */
+  pieceElements: number;
+}
+
+export interface Backend {
+  readonly engine: Engine;
+  readonly device: Device;
+  readonly precision: Precision;
+  readonly budget: Budget;
+  /** Whether this is the CPU in float32, against which all else is checked. */
+  readonly isReference: boolean;
+  /** A tensor's values, or some of its rows, in their own type. `runs` is about how many will take them. */
+  load(tensor: Loadable, options?: { rows?: Span; runs?: number }): Promise<DeviceBuffer>;
+  /** Whether the whole tensor stays on the device once it is loaded, so that reading only a part saves nothing. */
+  retains(tensor: Loadable): boolean;
+  /** The array must not change while the buffer lives. */
+  upload(array: HostArray): DeviceBuffer;
+  zeros(shape: readonly number[]): DeviceBuffer;
+  /** The input that `TreeAttention` needs besides its queries, keys and values. */
+  layOut(visibility: Visibility): DeviceBuffer;
+  /** Some rows of a buffer, which share its memory. */
+  view(buffer: DeviceBuffer, rows: Span): DeviceBuffer;
+  /**
+   * Inputs that the graph does not take are left out. Gives the outputs, but for those in `into`: they are written
+   * there, even over an input that nothing reads afterwards.
+   */
+  run(program: Program, inputs: Inputs, into?: Buffers): Promise<Buffers>;
+  /** The values as they are at this call. The buffer may be freed before they arrive. */
+  read(buffer: DeviceBuffer): Promise<Float32Array>;
+  /** Says that an output will be held over many runs. */
+  keep(buffer: DeviceBuffer): void;
+  clear(buffer: DeviceBuffer): void;
+  free(...buffers: DeviceBuffer[]): void;
+  /** The most that any process of this backend has held in main memory, added up. */
+  peakMemory(): Promise<number>;
+  close(): Promise<void>;
+}
+
+export function listOf(values: HostArray["values"]): HostArray {
+  return { values, shape: [values.length] };
+}
+
+export function rowsOfWidth(values: HostArray["values"], width: number): HostArray {
+  return { values, shape: [values.length / width, width] };
+}
+
+export function scalarOf(value: number): HostArray {
+  return { values: Float32Array.of(value), shape: [] };
+}
+
+/** Reads and frees a run's outputs. Await the promise late, so that the device always has work waiting. */
+export function collect(backend: Backend, outputs: Buffers): Promise<Record<string, Float32Array>> {
+  const entries = Object.entries(outputs).map(async ([name, buffer]) => [name, await backend.read(buffer)]);
+  backend.free(...Object.values(outputs));
+  return awaitedLater(Promise.all(entries).then(Object.fromEntries));
+}
+
+/** Node ends the process over a promise that fails while nobody waits for it yet. */
+export function awaitedLater<Value>(promise: Promise<Value>): Promise<Value> {
+  promise.catch(() => {});
+  return promise;
+}
+
+/** `total` rows in as few spans of about equal size as leave none longer than `most`. */
+export function spansOf(total: number, most: number): Span[] {
+  return evenSpans(total, Math.ceil(total / most));
+}
+
+export function evenSpans(total: number, count: number): Span[] {
+  const edge = (index: number): number => Math.floor((index * total) / count);
+  return Array.from({ length: count }, (_, index) => ({ start: edge(index), end: edge(index + 1) }));
+}
+
+export const COPY: Program = { key: "copy", build: (graph) => graph.output("copy", graph.input("values")) };
+
+export const GATHER: Program = {
+  key: "gather",
+  build: (graph) => graph.output("picked", graph.gather(graph.input("values"), graph.input("rows", "int32"))),
+};

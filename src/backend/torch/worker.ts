@@ -1,0 +1,138 @@
+// The Python process behind the torch backend. Messages go both ways as two lengths, a JSON header and raw bytes.
+import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
+import { fileURLToPath } from "node:url";
+import { codeOf, InputError } from "../../support/errors.js";
+import { awaitedLater } from "../backend.js";
+
+export const WORKER_SCRIPT = fileURLToPath(new URL("../../../assets/torch/worker.py", import.meta.url));
+
+const LENGTHS_BYTES = 8;
+const KEPT_LOG_CHARACTERS = 4000;
+
+const GET_PYTORCH =
+  "Install it with \"python3 -m pip install 'torch>=2.6'\", or set CPTSCOPE_PYTHON to a Python 3.10 or later that has it.";
+const NOTHING_LOST = "Stored results and saved checkpoints are kept, and the same command goes on from them.";
+
+/** By the kind of failure that the worker names. */
+const FAILURES: Record<string, (text: string) => string> = {
+  version: (text) => `The torch engine needs PyTorch 2.6 or later, but found ${text}. ${GET_PYTORCH}`,
+  device: (text) => `PyTorch cannot use that device here: ${text}. Install a build for it, or pass --device cpu.`,
+  file: (text) =>
+    `${text} was changed, replaced or removed after it was opened. Run again once nothing is writing to it.`,
+  memory: (text) =>
+    `The device ran out of memory (${text}). Lower --device-memory, or on a CPU --memory, which makes the pieces of ` +
+    `work smaller; or stop what else uses it. ${NOTHING_LOST}`,
+  other: (text) =>
+    `PyTorch failed (${text}). Run "cptscope doctor", or pass --device cpu --engine onnx. ${NOTHING_LOST}`,
+};
+
+export interface Reply<Header> {
+  header: Header;
+  payload: Buffer;
+}
+
+export function pythonCommand(): string {
+  return process.env.CPTSCOPE_PYTHON || "python3";
+}
+
+export class Worker {
+  private readonly child: ChildProcessWithoutNullStreams;
+  private readonly waiting: { resolve(reply: Reply<never>): void; reject(error: Error): void }[] = [];
+  private readonly ended: Promise<void>;
+  private received: Buffer[] = [];
+  private receivedBytes = 0;
+  private wantedBytes = LENGTHS_BYTES;
+  private log = "";
+  private hasAnswered = false;
+  private failure: Error | undefined;
+
+  constructor(script = WORKER_SCRIPT) {
+    const python = pythonCommand();
+    // -B, because the package's folder may be shared or read-only.
+    this.child = spawn(python, ["-B", script]);
+    const { child } = this;
+    // The worker also ends by itself once this process is gone, which covers a kill.
+    const kill = (): void => void child.kill("SIGKILL");
+    process.once("exit", kill);
+    child.stdin.on("error", () => {});
+    child.stdout.on("data", (bytes: Buffer) => this.receive(bytes));
+    child.stderr.setEncoding("utf8").on("data", (text: string) => {
+      this.log = (this.log + text).slice(-KEPT_LOG_CHARACTERS);
+    });
+    child.on("error", (error) => {
+      const cause = codeOf(error) === "ENOENT" ? "was not found" : `cannot be run (${error.message})`;
+      this.fail(`The torch engine needs Python with PyTorch, but ${python} ${cause}. ${GET_PYTORCH}`);
+    });
+    this.ended = new Promise((resolve) => {
+      child.on("close", (code, signal) => {
+        process.off("exit", kill);
+        this.fail(this.endingText(python, signal ?? `exit code ${code}`));
+        resolve();
+      });
+    });
+  }
+
+  /** Does nothing once the worker has failed: the next `ask` says so. */
+  send(header: object, arrays: readonly ArrayBufferView[] = []): void {
+    if (this.failure) return;
+    const text = Buffer.from(JSON.stringify(header));
+    const parts = arrays.map(({ buffer, byteOffset, byteLength }) => new Uint8Array(buffer, byteOffset, byteLength));
+    const message = Buffer.concat([Buffer.alloc(LENGTHS_BYTES), text, ...parts]);
+    message.writeUInt32LE(text.length, 0);
+    message.writeUInt32LE(message.length - LENGTHS_BYTES - text.length, 4);
+    this.child.stdin.write(message);
+  }
+
+  ask<Header>(header: object): Promise<Reply<Header>> {
+    this.send(header);
+    return awaitedLater(
+      new Promise((resolve, reject) => (this.failure ? reject(this.failure) : this.waiting.push({ resolve, reject }))),
+    );
+  }
+
+  async stop(): Promise<void> {
+    this.fail("The torch engine was closed.");
+    await this.ended;
+  }
+
+  private receive(bytes: Buffer): void {
+    this.received.push(bytes);
+    this.receivedBytes += bytes.length;
+    while (this.receivedBytes >= this.wantedBytes) {
+      const all = this.received.length === 1 ? this.received[0] : Buffer.concat(this.received);
+      const payloadStart = LENGTHS_BYTES + all.readUInt32LE(0);
+      this.wantedBytes = payloadStart + all.readUInt32LE(4);
+      this.received = [all];
+      if (all.length < this.wantedBytes) return;
+      const header = JSON.parse(all.toString("utf8", LENGTHS_BYTES, payloadStart));
+      if (header.failure) this.fail(FAILURES[header.failure](header.text));
+      else
+        this.waiting
+          .shift()
+          ?.resolve({ header: header as never, payload: all.subarray(payloadStart, this.wantedBytes) });
+      this.hasAnswered = true;
+      this.received = [all.subarray(this.wantedBytes)];
+      this.receivedBytes -= this.wantedBytes;
+      this.wantedBytes = LENGTHS_BYTES;
+    }
+  }
+
+  private endingText(python: string, ending: string): string {
+    const lastLine = this.log.trim().split("\n").at(-1);
+    const cause = [ending, lastLine].filter(Boolean).join(": ");
+    if (!this.hasAnswered)
+      return `The torch engine needs PyTorch, but ${python} could not start it (${cause}). ${GET_PYTORCH}`;
+    const guess =
+      ending === "SIGKILL"
+        ? "The system does that when it runs out of memory: lower --memory."
+        : 'Run "cptscope doctor".';
+    return `The PyTorch worker ended early (${cause}). ${guess} ${NOTHING_LOST}`;
+  }
+
+  /** The first cause is the one that counts. */
+  private fail(message: string): void {
+    this.failure ??= new InputError(message);
+    for (const { reject } of this.waiting.splice(0)) reject(this.failure);
+    this.child.kill("SIGKILL");
+  }
+}

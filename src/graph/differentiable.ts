@@ -1,0 +1,71 @@
+// A piece of a model as a pair of programs. The forward one may hand out the results of its products; the backward one
+// takes them in again, or works them out anew, and recomputes the cheap values between them in either case.
+import type { Shape } from "./gradient-rules.js";
+import { addGradients, pruneGraph } from "./gradients.js";
+import { Graph, type Program, type Value } from "./graph.js";
+
+export interface Definition {
+  /** Definitions with the same key must be the same. */
+  key: string;
+  /** Of the inputs. */
+  shapes: Record<string, Shape>;
+  /** The inputs whose gradients are given as `gradient of NAME`. */
+  returned: readonly string[];
+  /** Likewise, but added to the input `sum of NAME`. */
+  summed: readonly string[];
+  /** Whether the backward program takes the forward one's products. */
+  savesProducts: boolean;
+  /** The outputs that it declares are the forward program's. `seed` is the loss's gradient with respect to `result`. */
+  build(graph: Graph): { result: Value; seed: Value };
+}
+
+export interface Differentiable {
+  forward: Program;
+  backward: Program;
+  /** The forward program's outputs that are inputs of the backward one. */
+  saved: Value[];
+}
+
+const COSTLY_OPERATORS = ["Gemm", "TreeAttention"];
+
+const known = new Map<string, Differentiable>();
+
+export function differentiate(definition: Definition): Differentiable {
+  const { returned, summed, savesProducts } = definition;
+  const key = JSON.stringify([definition.key, returned, summed, savesProducts]);
+  const earlier = known.get(key);
+  if (earlier) return earlier;
+  const saved = buildBackward(new Graph(), definition);
+  const buildForward = (graph: Graph): void => {
+    definition.build(graph);
+    graph.outputs.push(...saved);
+    pruneGraph(graph);
+  };
+  const programs = {
+    // By what it saves, so that pieces which differ only in their gradients share a session, and with it an arena.
+    forward: { key: `${definition.key} saving ${saved}`, build: buildForward },
+    backward: { key: `gradients of ${key}`, build: (graph: Graph): void => void buildBackward(graph, definition) },
+    saved,
+  };
+  known.set(key, programs);
+  return programs;
+}
+
+/** Returns the values that it takes from the forward program. */
+function buildBackward(graph: Graph, definition: Definition): Value[] {
+  const { shapes, returned, summed, savesProducts } = definition;
+  const wanted = [...returned, ...summed];
+  const { result, seed } = definition.build(graph);
+  const offered = graph.nodes.flatMap((node) =>
+    savesProducts && COSTLY_OPERATORS.includes(node.operator) ? node.outputs : [],
+  );
+  graph.outputs.length = 0;
+  const gradients = addGradients(graph, { result, seed, shapes, wanted: wanted.map((name) => graph.input(name)) });
+  for (const [index, name] of wanted.entries()) {
+    const earlier = summed.includes(name) ? graph.input(`sum of ${name}`) : null;
+    graph.output(`gradient of ${name}`, earlier ? graph.add(earlier, gradients[index]) : gradients[index]);
+  }
+  for (const value of offered) graph.input(value);
+  pruneGraph(graph);
+  return offered.filter((value) => graph.inputs.has(value));
+}

@@ -1,0 +1,122 @@
+// What every kind of sublayer is made of: matrices, norms and the activation function, as tensors and as graph nodes.
+import type { Graph, Value } from "../../graph/graph.js";
+import { sum } from "../../support/lists.js";
+import type { Architecture } from "../architecture.js";
+import type { Component, LocalSlot, Units } from "./sublayer.js";
+
+/** Outputs of one role, such as all the queries: so many units of `size` each. */
+export type Outputs = Pick<Units, "kind" | "count" | "size">;
+
+/** The weights and biases of matrices that lead into units: one matrix for each of `outputs`, or one for them all. */
+export function slotsInto(
+  architecture: Architecture,
+  modules: string[],
+  outputs: Outputs[],
+  component: Component,
+): LocalSlot[] {
+  const axis = architecture.family.transposed ? 1 : 0;
+  return modules.flatMap((module, index) => {
+    const own = modules.length === 1 ? outputs : [outputs[index]];
+    const widths = own.map(({ count, size }) => count * size);
+    const units = own.map((role, at) => ({ ...role, axis, start: sum(widths.slice(0, at)) }));
+    const [weight, ...bias] = matrixSlots(architecture, module, [sum(widths), architecture.hiddenSize], component);
+    return [
+      { ...weight, units },
+      ...bias.map((slot) => ({ ...slot, units: units.map((role) => ({ ...role, axis: 0 })) })),
+    ];
+  });
+}
+
+/** Those of the matrix that leads from units back to the residual stream. */
+export function slotsOutOf(
+  architecture: Architecture,
+  module: string,
+  inputs: Outputs,
+  component: Component,
+): LocalSlot[] {
+  const [weight, ...bias] = matrixSlots(
+    architecture,
+    module,
+    [architecture.hiddenSize, inputs.count * inputs.size],
+    component,
+  );
+  return [{ ...weight, units: [{ ...inputs, axis: architecture.family.transposed ? 0 : 1, start: 0 }] }, ...bias];
+}
+
+function matrixSlots(
+  architecture: Architecture,
+  module: string,
+  [outputs, inputs]: number[],
+  component: Component,
+): LocalSlot[] {
+  const shared = { component, matrix: module.slice(module.lastIndexOf(".") + 1), units: [] };
+  const shape = architecture.family.transposed ? [inputs, outputs] : [outputs, inputs];
+  const bias = architecture.biased.includes(module) ? [{ localName: `${module}.bias`, shape: [outputs] }] : [];
+  return [{ localName: `${module}.weight`, shape }, ...bias].map((slot) => ({ ...slot, ...shared }));
+}
+
+export function normSlots(
+  architecture: Architecture,
+  module: string | undefined,
+  width: number,
+  component: Component,
+): LocalSlot[] {
+  const kinds = architecture.family.norm === "layer" ? ["weight", "bias"] : ["weight"];
+  return module
+    ? kinds.map((kind) => ({ localName: `${module}.${kind}`, shape: [width], component, matrix: null, units: [] }))
+    : [];
+}
+
+/** A weight is the graph's input of its name inside the layer, or of its whole name for those outside the layers. */
+export class Modules {
+  constructor(
+    readonly graph: Graph,
+    readonly architecture: Architecture,
+  ) {}
+
+  /** One result for each width, from as many matrices or from a single fused one. */
+  projections(input: Value, modules: string[], widths: number[]): Value[] {
+    const results = modules.map((module) => this.project(input, module));
+    return results.length === widths.length ? results : this.graph.split(results[0], widths);
+  }
+
+  project(input: Value, module: string): Value {
+    const { graph, architecture } = this;
+    const bias = architecture.biased.includes(module) ? [graph.input(`${module}.bias`)] : [];
+    return graph.apply("Gemm", [input, graph.input(`${module}.weight`), ...bias], {
+      transB: architecture.family.transposed ? 0 : 1,
+    });
+  }
+
+  norm(input: Value, module: string | undefined): Value {
+    if (!module) return input;
+    const { graph } = this;
+    const { family, normEpsilon } = this.architecture;
+    const attributes = { axis: -1, epsilon: { float: normEpsilon } };
+    const gain = graph.input(`${module}.weight`);
+    if (family.norm === "layer") {
+      return graph.apply("LayerNormalization", [input, gain, graph.input(`${module}.bias`)], attributes);
+    }
+    const scale = family.norm === "rms-plus-one" ? graph.add(gain, graph.scalar(1)) : gain;
+    return graph.apply("RMSNormalization", [input, scale], attributes);
+  }
+
+  activate(gate: Value): Value {
+    const { graph } = this;
+    switch (this.architecture.activation) {
+      case "silu":
+        return graph.apply("Silu", [gate]);
+      case "relu":
+        return graph.apply("Relu", [gate]);
+      case "gelu":
+        return graph.apply("Gelu", [gate]);
+      case "gelu-tanh":
+        return graph.apply("Gelu", [gate], { approximate: "tanh" });
+    }
+  }
+
+  /** [T, D] and rows of the head [V, D] -> [T, V]. A score needs `isWide`: in bfloat16, a logit of 20 is off by 0.06. */
+  logits(normed: Value, head: Value, isWide: boolean): Value {
+    return this.graph.softcap(this.graph.linear(normed, head, isWide), this.architecture.logitSoftcap);
+  }
+}

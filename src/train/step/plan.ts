@@ -1,0 +1,120 @@
+// Cuts a step's work so that it fits the memory at hand. A plan changes the order of sums, and nothing else.
+import { z } from "zod";
+import type { Budget } from "../../backend/backend.js";
+import { stagesGoingBack } from "../../engine/backward.js";
+import { blockRowsFor, mostInALayer } from "../../engine/cost.js";
+import { countParameters, slotsOf } from "../../model/layout.js";
+import type { Model } from "../../model/model.js";
+import { InputError } from "../../support/errors.js";
+import { range, sum } from "../../support/lists.js";
+import { formatBytes, parseUserSettings } from "../../support/settings.js";
+
+const count = z.int().min(1);
+
+const planSchema = z.strictObject({
+  formatVersion: z.literal([1, 2]),
+  /** Windows that run together. */
+  microBatch: count,
+  /** So many of the lowest layers that run backward keep only their inputs, and work out their products again. */
+  recomputedLayers: z.int().min(0),
+  /** Tokens whose logits are held at once. */
+  lossChunk: count,
+  /** Rows of the head in one run. */
+  vocabularyBlock: count,
+  /** Only in version 1. Now the backend cuts its own attention. */
+  attentionTile: count.optional(),
+});
+
+export type TrainingPlan = z.infer<typeof planSchema>;
+
+export interface Workload {
+  model: Model;
+  trained: ReadonlySet<string>;
+  settings: { window: number; batch: number };
+}
+
+/** Node, the backend's library and a tokenizer. */
+const IDLE_BYTES = 200 * 2 ** 20;
+/** A trained weight, its gradient and its two moments. */
+const BYTES_PER_TRAINED = 16;
+const TILE_ROWS = 128;
+
+/** The fastest plan that fits, or the given one if that does. */
+export function settlePlan(workload: Workload, budget: Budget, given?: TrainingPlan): TrainingPlan {
+  const plans = given ? [checkedPlan(given, workload)] : candidatePlans(workload, budget);
+  const plan = plans.find((candidate) => peakBytes(workload, candidate, budget) <= budget.memory);
+  if (plan) return plan;
+  const least = Math.min(...plans.map((candidate) => peakBytes(workload, candidate, budget)));
+  const held = heldBytes(workload);
+  const wayOut = given
+    ? `A resumed run cuts its work as the first did, so pass another ${budget.memoryFlag} to have it cut anew.`
+    : `Raise ${budget.memoryFlag}, train fewer tensors with --only, or shorten --window.`;
+  throw new InputError(
+    `Training ${workload.model.name} needs ${formatBytes(least)} of memory, but ${formatBytes(budget.memory)} is ` +
+      `allowed: ${formatBytes(held)} for the trained weights, their gradients and the optimizer's state, and ` +
+      `${formatBytes(least - held)} to work on windows of ${workload.settings.window} tokens. ${wayOut}`,
+  );
+}
+
+function checkedPlan(given: TrainingPlan, { settings }: Workload): TrainingPlan {
+  const { attentionTile: _unused, ...plan } = parseUserSettings(planSchema, given, "The stored training plan");
+  return { ...plan, formatVersion: 2, microBatch: Math.min(plan.microBatch, settings.batch) };
+}
+
+/** From fastest to smallest. Fewer rows cost little, so layers are recomputed only for a single window. */
+function candidatePlans(workload: Workload, budget: Budget): TrainingPlan[] {
+  const { window, batch } = workload.settings;
+  const rows = blockRowsFor(workload.model.architecture, budget);
+  const evenly = (total: number, most: number): number => Math.ceil(total / Math.ceil(total / most));
+  const plan = (windows: number, lossRows: number, recomputedLayers: number): TrainingPlan => {
+    const microBatch = evenly(batch, windows);
+    const lossChunk = evenly(microBatch * (window - 1), lossRows);
+    return { formatVersion: 2, microBatch, recomputedLayers, lossChunk, vocabularyBlock: budget.vocabularyRows };
+  };
+  const layers = layersGoingBack(workload).length;
+  const windows = Math.min(batch, Math.ceil(rows / window));
+  return [
+    ...range(Math.ceil(Math.log2(windows)) + 1).flatMap((halvings) =>
+      [rows, rows / 2, 512].map((lossRows) => plan(Math.ceil(windows / 2 ** halvings), lossRows, 0)),
+    ),
+    ...range(layers + 1).map((recomputed) => plan(1, 256, recomputed)),
+    plan(1, 64, layers),
+  ];
+}
+
+function layersGoingBack({ model, trained }: Workload): number[] {
+  return [...new Set(stagesGoingBack(model, trained).flatMap(({ layer }) => layer ?? []))];
+}
+
+export function firstSavingLayer(workload: Workload, { recomputedLayers }: TrainingPlan): number {
+  return layersGoingBack(workload)[recomputedLayers] ?? Infinity;
+}
+
+/** Frozen weights are not held: they stream, as in a study. */
+function heldBytes({ model, trained }: Workload): number {
+  return BYTES_PER_TRAINED * countParameters(slotsOf(model.architecture).filter((slot) => trained.has(slot.name)));
+}
+
+/** An estimate of the most that is held at once. */
+export function peakBytes(workload: Workload, plan: TrainingPlan, budget: Budget): number {
+  const { architecture } = workload.model;
+  const { hiddenSize, heads, vocabularySize } = architecture;
+  const length = workload.settings.window - 1;
+  const rows = plan.microBatch * length;
+  const stages = stagesGoingBack(workload.model, workload.trained);
+  const firstSaving = firstSavingLayer(workload, plan);
+  const widths = stages.map(({ layer, cost }) => hiddenSize + ((layer ?? -1) >= firstSaving ? cost.savedWidth : 0));
+  const saved = rows * (sum(widths) + 4 * hiddenSize);
+  const logits = Math.min(rows, plan.lossChunk) * vocabularySize;
+
+  // Layers share their programs, and so their working memory, where they train the same tensors and save alike.
+  const forms = stages.map(({ key, layer, slots }) =>
+    String([key, (layer ?? 0) >= firstSaving, slots.map(({ name }) => workload.trained.has(name))]),
+  );
+  const kinds = Math.ceil(new Set(forms).size / 2);
+  const working = mostInALayer(architecture, ({ cost, slots, mixes }) => {
+    const scores = mixes ? 8 * heads * Math.min(TILE_ROWS, length) * length : 0;
+    return (1 + kinds) * rows * cost.workWidth + kinds * scores + (1 + 2 * kinds) * countParameters(slots);
+  });
+  return heldBytes(workload) + (IDLE_BYTES + 4 * (saved + logits + working)) / budget.workShare;
+}

@@ -1,0 +1,81 @@
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { describe, expect, test, vi } from "vitest";
+import { OnnxBackend } from "../../src/backend/onnx/backend.js";
+import { Session } from "../../src/backend/onnx/sessions.js";
+import { openBackend } from "../../src/backend/open.js";
+import { evaluate, study, train } from "../../src/index.js";
+import { lossMeasurement } from "../../src/measure/loss.js";
+import { measureAll } from "../../src/measure/measurement.js";
+import { openModel } from "../../src/model/model.js";
+import { recordNotices } from "../../src/support/reporter.js";
+import { backend, data, expectClose, FAMILIES, FINAL } from "../fixtures.js";
+import { tinyStudy } from "../study/studies.js";
+import { tinyRecipe } from "../train/runs.js";
+
+/** A GPU in software, from Debian's chromium. It also needs libvulkan1. */
+const SWIFTSHADER = "/usr/lib/chromium/vk_swiftshader_icd.json";
+const hasDriver = [SWIFTSHADER, "/usr/lib/x86_64-linux-gnu/libvulkan.so.1"].every(existsSync);
+const isSkipped = !hasDriver && !process.env.CI;
+if (isSkipped) process.stderr.write("Skipping the WebGPU tests: they need Debian's chromium and libvulkan1.\n");
+process.env.VK_ICD_FILENAMES = SWIFTSHADER;
+
+const DOCUMENTS = ["Tá an aimsir go breá inniu, buíochas le Dia.", "Tá an aimsir go dona."];
+const lossOf = async (models, options) =>
+  (await measureAll(lossMeasurement(DOCUMENTS), models, options)).map(({ nats }) => nats);
+
+describe.skipIf(isSkipped)("WebGPU gives the CPU's results", () => {
+  test.each(["qwen2", "gemma2", "gpt-neox", "gpt2"])("for %s", async (name) => {
+    const models = [await openModel(join(FAMILIES, name))];
+    const gpu = new OnnxBackend({ device: "webgpu", threads: 1 });
+    expectClose(await lossOf(models, { backend: gpu }), await lossOf(models, { backend }), 1e-3);
+  });
+
+  test("and is not said to fall back, as a device that takes no product is", async () => {
+    const noticesOn = async () => {
+      const reporter = recordNotices();
+      await openBackend({ device: "webgpu", threads: 1 }, reporter);
+      return reporter.notices;
+    };
+    expect(await noticesOn()).toEqual([]);
+    const open = Session.open.bind(Session);
+    const refusing = vi.spyOn(Session, "open").mockImplementation(async (graph, options) => {
+      // WebGPU lacks this operator, as CoreML lacks a product without declared shapes.
+      if (options.forbidsCpu) graph.output("extra", graph.toFloat(graph.apply("NonZero", [graph.input("rows")])));
+      return open(graph, options);
+    });
+    expect(await noticesOn()).toEqual([expect.stringContaining("hands most of the work back to the CPU")]);
+    refusing.mockRestore();
+  });
+
+  test("in a study", async () => {
+    const small = { checkpoints: [FINAL], pairs: 4, tokens: 64, lossBytes: 40, draws: 1, tasks: [] };
+    const figuresOn = async (device) => {
+      const { results } = await study(tinyStudy({ ...small, device }));
+      const [{ retrieval, swaps, neurons }] = results.checkpoints;
+      return [retrieval.accuracy, swaps.map(({ scores }) => scores["loss:gle"].value), neurons.activationChange];
+    };
+    expectClose(await figuresOn("webgpu"), await figuresOn("cpu"), 1e-4);
+  });
+
+  test("in training", async () => {
+    const figuresOn = async (device) => {
+      const { steps } = await train(tinyRecipe({ steps: 2, heldOutBytes: 0, device }));
+      return steps.map(({ loss, gradientNorm }) => [loss, gradientNorm]);
+    };
+    expectClose(await figuresOn("webgpu"), await figuresOn("cpu"), 1e-4);
+  });
+});
+
+test("half precision rounds a little, says so, and shares no stored result with full precision", async () => {
+  const settings = { model: FINAL, task: `sib200:${data("sib200")}`, shots: 1, limit: 3, threads: 1 };
+  const [full, half] = [await evaluate(settings), await evaluate({ ...settings, precision: "float16" })];
+  const scores = ({ items }) => items.map((item) => item.logLikelihoods);
+  expectClose(scores(half), scores(full), 0.05);
+  expect(() => expectClose(scores(half), scores(full), 1e-4)).toThrow();
+  expect(half.notices.join()).toMatch(/float16/);
+
+  const small = tinyStudy({ checkpoints: [FINAL], tasks: [], draws: 1 });
+  await study(small);
+  expect((await study({ ...small, precision: "float16" })).reused).toBe(0);
+});

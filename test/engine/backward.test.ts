@@ -1,0 +1,130 @@
+// The backward sweep as an observer sees it, on documents of many lengths.
+import { existsSync, readdirSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test, vi } from "vitest";
+import { memoryTensor } from "../../src/checkpoint/memory-tensor.js";
+import { readSafetensors } from "../../src/checkpoint/safetensors.js";
+import { backward } from "../../src/engine/backward.js";
+import { layerSlots, storedName } from "../../src/model/layout.js";
+import { openModel } from "../../src/model/model.js";
+import { product, range, sum } from "../../src/support/lists.js";
+import { Random } from "../../src/support/random.js";
+import { valuesOf } from "../checkpoint/layouts.js";
+import { backend, contextWith, expectClose, FAMILIES, readJson, score } from "../fixtures.js";
+
+const families = readdirSync(FAMILIES).filter((name) => existsSync(join(FAMILIES, name, "reference.json")));
+
+/** Adds up the pieces, by name. */
+async function gradientsOf(model, documents, { blockRows = 1024, ...options } = {}) {
+  const gradients = new Map([...model.tensors].map(([name, { shape }]) => [name, new Float64Array(product(shape))]));
+  const onGradients = async (pieces) => {
+    for (const { name, rows, buffer } of pieces) {
+      const first = rows.start * product(model.tensors.get(name).shape.slice(1));
+      for (const [index, value] of (await backend.read(buffer)).entries()) gradients.get(name)[first + index] += value;
+    }
+  };
+  const observer = { names: new Set(gradients.keys()), onGradients };
+  return { gradients, nats: await backward(model, documents, { ...contextWith(), blockRows }, observer, options) };
+}
+
+function relativeError(ours, theirs) {
+  return Math.sqrt(
+    sum(Array.from(ours, (value, at) => (value - theirs[at]) ** 2)) / sum(Array.from(theirs, (value) => value ** 2)),
+  );
+}
+
+function documentsOf(lengths) {
+  const random = new Random(2);
+  return lengths.map((length) => ({
+    ids: Int32Array.from(range(length), () => 2 + random.below(250)),
+    weight: 0.5 + random.uniform(),
+  }));
+}
+
+test.each(families)("%s: streamed pieces add up to PyTorch's gradients", async (family) => {
+  const model = await openModel(join(FAMILIES, family));
+  const { ids, logProbabilities } = readJson(FAMILIES, family, "reference.json");
+  const documents = ids.map((own) => ({ ids: Int32Array.from(own), weight: 1 / (2 * 39) }));
+  const sizes = { blockRows: 40, lossRows: 30, vocabularyRows: 110, frozenToken: model.config.pad_token_id };
+  const { gradients, nats } = await gradientsOf(model, documents, sizes);
+  expectClose(
+    nats,
+    logProbabilities.map((own) => -sum(own)),
+    1e-3,
+  );
+  const expected = await readSafetensors(join(FAMILIES, family, "gradients.safetensors"));
+  for (const [name, ours] of gradients) {
+    expect(relativeError(ours, await valuesOf(expected.get(storedName(model.architecture, name)))), name).toBeLessThan(
+      1e-4,
+    );
+  }
+});
+
+test.each(["gemma2", "gpt-neox", "gpt2"])(
+  "%s: documents of any lengths give the sum of their own gradients",
+  async (family) => {
+    const model = await openModel(join(FAMILIES, family));
+    const documents = documentsOf([2, 200, 7, 7, 61, 3, 130]);
+    const alone = [];
+    for (const document of documents) alone.push(await gradientsOf(model, [document]));
+    const [scores] = await score(
+      [model],
+      documents.map(({ ids }) => ({ ids, scored: ids.length - 1 })),
+    );
+    for (const options of [{}, { blockRows: 100, firstSavingLayer: 1 }]) {
+      const { gradients, nats } = await gradientsOf(model, documents, options);
+      expectClose(
+        nats,
+        scores.map((value) => -value),
+        1e-3,
+      );
+      for (const [name, ours] of gradients) {
+        const total = ours.map((_, at) => sum(alone.map((own) => own.gradients.get(name)[at])));
+        expect(relativeError(ours, total), name).toBeLessThan(1e-4);
+      }
+    }
+  },
+);
+
+test("holds the weights of no more than two stages at a time", async () => {
+  const model = await openModel(join(FAMILIES, "gemma3"));
+  const [load, free] = [backend.load.bind(backend), backend.free.bind(backend)];
+  const held = new Set();
+  let most = 0;
+  vi.spyOn(backend, "load").mockImplementation(async (...given) => {
+    const buffer = await load(...given);
+    most = Math.max(most, held.add(buffer).size);
+    return buffer;
+  });
+  vi.spyOn(backend, "free").mockImplementation((...buffers) => {
+    for (const buffer of buffers) held.delete(buffer);
+    free(...buffers);
+  });
+  await gradientsOf(model, documentsOf([30, 9]));
+  vi.restoreAllMocks();
+  expect([most, held.size]).toEqual([layerSlots(model.architecture, 0).length, 0]);
+});
+
+test.each(families)("%s: a unit's axes name weights that act through that unit alone", async (family) => {
+  const model = await openModel(join(FAMILIES, family));
+  // With a head's or a neuron's way out set to zero, nothing that leads into it gets a gradient.
+  for (const kind of ["head", "neuron"]) {
+    const slots = layerSlots(model.architecture, 1).filter(({ units }) => units.some((own) => own.kind === kind));
+    const isIn = ({ shape, units }, element) =>
+      units.some(({ kind: own, axis, start, size }) => {
+        const index = Math.floor(element / product(shape.slice(axis + 1))) % shape[axis];
+        return own === kind && Math.floor((index - start) / size) === 1;
+      });
+    const out = slots.at(-1);
+    const values = (await valuesOf(model.tensors.get(out.name))).map((value, at) => (isIn(out, at) ? 0 : value));
+    const tensors = new Map(model.tensors).set(out.name, memoryTensor(values, out.shape));
+    const { gradients } = await gradientsOf({ ...model, tensors }, documentsOf([20]));
+    // A norm over all heads carries a gradient from each to the others.
+    if (kind === "head" && model.architecture.family.queryKeyNorm === "all-heads") continue;
+    for (const slot of slots.slice(0, -1)) {
+      const own = gradients.get(slot.name).filter((_, at) => isIn(slot, at));
+      expect([own.length > 0, own.every((value) => value === 0)], slot.name).toEqual([true, true]);
+      expect(gradients.get(slot.name).some((value) => value !== 0)).toBe(true);
+    }
+  }
+});

@@ -1,0 +1,203 @@
+import { readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import fc from "fast-check";
+import { describe, expect, test, vi } from "vitest";
+import { OnnxBackend } from "../../src/backend/onnx/backend.js";
+import { memoryTensor } from "../../src/checkpoint/memory-tensor.js";
+import { readSafetensors } from "../../src/checkpoint/safetensors.js";
+import { storedName } from "../../src/model/layout.js";
+import { openModel } from "../../src/model/model.js";
+import { select } from "../../src/model/selector.js";
+import { InputError } from "../../src/support/errors.js";
+import { product } from "../../src/support/lists.js";
+import { peakBytes, settlePlan } from "../../src/train/step/plan.js";
+import { Trainer } from "../../src/train/step/trainer.js";
+import { backend } from "../fixtures.js";
+
+const FAMILIES = join(import.meta.dirname, "../fixtures/families");
+const families = readdirSync(FAMILIES).filter((name) => !name.endsWith(".json"));
+const readJson = (...path) => JSON.parse(readFileSync(join(...path), "utf8"));
+const steps = readJson(FAMILIES, "../training/steps.json");
+const batches = steps.batches.map((batch) => batch.map((ids) => Int32Array.from(ids)));
+
+const open = (family) => openModel(join(FAMILIES, family));
+const namesOf = (model, selector) =>
+  selector ? select(model.architecture, selector).map((slot) => slot.name) : [...model.tensors.keys()];
+const trainerOf = (model, selector, plan?) =>
+  Trainer.create(model, namesOf(model, selector), steps.settings, backend, plan);
+const digests = (tensors) => Promise.all([...tensors.values()].map((tensor) => tensor.digest()));
+
+async function valuesOf(tensor) {
+  const values = new Float32Array(product(tensor.shape));
+  await tensor.read(values);
+  return values;
+}
+
+async function train(trainer, from, to) {
+  const results = [];
+  for (let step = from; step < to; step++) results.push(await trainer.step(batches[step], steps.rates[step]));
+  return results;
+}
+
+/** With a beta1 of 0 and no clipping, the first moment is the gradient. */
+async function expectReferenceGradients(family, selector, plan?) {
+  const model = await open(family);
+  const reference = readJson(FAMILIES, family, "reference.json");
+  const expected = await readSafetensors(join(FAMILIES, family, "gradients.safetensors"));
+  const settings = { ...steps.settings, window: 40, batch: 2, beta1: 0, clip: Infinity };
+  const names = namesOf(model, selector);
+  const trainer = await Trainer.create(model, names, settings, backend, plan);
+  const windows = reference.ids.map((ids) => Int32Array.from(ids));
+  expect((await trainer.step(windows, 0)).loss).toBeCloseTo(reference.loss, 4);
+  const state = trainer.optimizerState();
+  expect(state.size).toBe(2 * (selector ? names.length : expected.size));
+  for (const name of names) {
+    const ours = await valuesOf(state.get(`${name}.exp_avg`));
+    const theirs = await valuesOf(expected.get(storedName(model.architecture, name)));
+    const error = Math.hypot(...ours.map((value, index) => value - theirs[index])) / Math.hypot(...theirs);
+    expect(error, name).toBeLessThan(1e-4);
+  }
+}
+
+describe("gradients equal PyTorch's", () => {
+  test.each(families)("for every tensor of %s", (family) => expectReferenceGradients(family, null));
+
+  test("under any plan, for any part of the model", async () => {
+    const plans = fc.record({
+      formatVersion: fc.constant(2),
+      microBatch: fc.integer({ min: 1, max: 2 }),
+      recomputedLayers: fc.integer({ min: 0, max: 3 }),
+      lossChunk: fc.integer({ min: 11, max: 80 }),
+      vocabularyBlock: fc.integer({ min: 37, max: 330 }),
+    });
+    const selectors = fc.constantFrom(null, "attention@1", "norms@1+ffn@0", "embeddings", "final-norm");
+    const kinds = fc.constantFrom("gemma2", "gemma3", "gpt2", "phi3", "qwen2", "gpt-neox");
+    await fc.assert(fc.asyncProperty(kinds, selectors, plans, expectReferenceGradients), { seed: 1, numRuns: 14 });
+  });
+});
+
+describe("50 steps follow PyTorch's", () => {
+  const runs = steps.runs.map((run) => [run.family, run.selector ?? "all", JSON.stringify(run.config), run]);
+  test.each(runs)("%s, training %s, with %s", async (family, _part, _config, { selector, config, losses, norms }) => {
+    const model = await open(family);
+    const trainer = await trainerOf({ ...model, config: { ...model.config, ...config } }, selector);
+    for (const [step, { loss, gradientNorm }] of (await train(trainer, 0, 50)).entries()) {
+      expect(Math.abs(loss - losses[step]), `loss ${step}`).toBeLessThan(1e-4);
+      expect(Math.abs(gradientNorm / norms[step] - 1), `norm ${step}`).toBeLessThan(1e-3);
+    }
+  });
+});
+
+describe("a trainer", () => {
+  test("resumes to the same bytes as an unbroken run", async () => {
+    const model = await open("gemma3");
+    const plan = { ...(await trainerOf(model, null)).plan, microBatch: 2, lossChunk: 25, recomputedLayers: 1 };
+    const [unbroken, broken] = [await trainerOf(model, null, plan), await trainerOf(model, null, plan)];
+    const results = await train(unbroken, 0, 8);
+    await train(broken, 0, 4);
+    const resumed = await trainerOf(broken.model, null, JSON.parse(JSON.stringify(broken.plan)));
+    await resumed.restore(broken.optimizerState(), 4);
+    expect(await train(resumed, 4, 8)).toEqual(results.slice(4));
+    expect(await digests(resumed.model.tensors)).toEqual(await digests(unbroken.model.tensors));
+    expect(await digests(resumed.optimizerState())).toEqual(await digests(unbroken.optimizerState()));
+  });
+
+  test("counts the windows of each micro-batch, the last being short", async () => {
+    const model = await open("llama");
+    const trainer = await trainerOf(model, null, { ...(await trainerOf(model, null)).plan, microBatch: 2 });
+    const counts = [];
+    const { loss, gradientNorm } = await trainer.step(batches[0], 0, (count) => counts.push(count));
+    expect(counts).toEqual([2, 1]);
+    expect(loss).toBeCloseTo(steps.runs[0].losses[0], 4);
+    expect(gradientNorm).toBeCloseTo(steps.runs[0].norms[0], 4);
+  });
+
+  test("leaves frozen tensors alone, and runs nothing backward below the lowest trained layer", async () => {
+    const model = await open("gemma3");
+    const name = "layers.1.self_attn.v_proj.weight";
+    const trainer = await Trainer.create(model, [name], steps.settings, backend);
+    const run = vi.spyOn(backend, "run");
+    await train(trainer, 1, 2);
+    const gradientsByRun = run.mock.calls
+      .map(([, , into = {}]) => Object.keys(into).flatMap((output) => output.split("gradient of ").slice(1)))
+      .filter((names) => names.length > 0);
+    run.mockRestore();
+    // The head, the final norm, both sublayers of layer 2, and those of layer 1.
+    expect(gradientsByRun).toEqual([...new Array(5).fill(["input"]), ["self_attn.v_proj.weight"]]);
+    expect([...trainer.optimizerState().keys()]).toEqual([`${name}.exp_avg`, `${name}.exp_avg_sq`]);
+    for (const [key, tensor] of model.tensors) expect(trainer.model.tensors.get(key) === tensor).toBe(key !== name);
+    expect(trainer.model.tensors.get(name).dtype).toBe("F32");
+  });
+
+  test.each([Number.NaN, Infinity])("updates nothing when a weight is %d", async (poison) => {
+    const model = await open("llama");
+    const values = (await valuesOf(model.tensors.get("norm.weight"))).fill(poison, 0, 1);
+    const tensors = new Map(model.tensors).set("norm.weight", memoryTensor(values, [values.length]));
+    const trainer = await trainerOf({ ...model, tensors }, null);
+    const all = () => Promise.all([trainer.model.tensors, trainer.optimizerState()].map(digests));
+    const before = await all();
+    expect(Number.isFinite((await trainer.step(batches[0], 0.1)).loss)).toBe(false);
+    expect(await all()).toEqual(before);
+  });
+
+  test("refuses what it cannot train", async () => {
+    const model = await open("gpt2");
+    const create = (names, changes = {}, plan = undefined) =>
+      Trainer.create(model, names, { ...steps.settings, ...changes }, backend, plan);
+    const trainer = await create(["ln_f.bias"]);
+    const other = await create(["ln_f.weight"]);
+    const misshapen = new Map(
+      [...trainer.optimizerState().keys()].map((key) => [key, memoryTensor(Float32Array.of(0), [1])]),
+    );
+    const refusals = [
+      [() => create([]), /nothing to train/],
+      [() => create(["h.9.ln_1.bias"]), /no tensor h\.9\.ln_1\.bias/],
+      [() => create(["ln_f.bias"], {}, { ...trainer.plan, lossChunk: 0 }), /lossChunk/],
+      [() => trainer.step(batches[0].with(1, batches[0][1].with(3, 300)), 0), /token 300/],
+      [() => trainer.restore(other.optimizerState(), 1), /ln_f\.weight\.exp_avg, which is not trained/],
+      [() => trainer.restore(new Map(), 1), /lacks ln_f\.bias\.exp_avg/],
+      [() => trainer.restore(misshapen, 1), /shape \[1\], not \[24\]/],
+    ];
+    for (const [attempt, message] of refusals) {
+      const error = await attempt().catch((thrown) => thrown);
+      expect(error).toBeInstanceOf(InputError);
+      expect(error.message).toMatch(message);
+    }
+    await expect(trainer.step(batches[0].slice(1), 0)).rejects.toThrow(/3 windows of 20/);
+  });
+});
+
+describe("the plan for a model of SmolLM2-135M's shape", async () => {
+  const tiny = await open("llama");
+  const sizes = { hiddenSize: 576, ffnSize: 1536, heads: 9, keyValueHeads: 3, headSize: 64, vocabularySize: 49152 };
+  const architecture = { ...tiny.architecture, ...sizes, layers: Array(30).fill(tiny.architecture.layers[0]) };
+  const names = select(architecture, "embeddings+layers+final-norm").map((slot) => slot.name);
+  const model = { ...tiny, architecture, tensors: new Map(names.map((name) => [name, null])) };
+  const workload = (window, batch) => ({ model, trained: new Set(names), settings: { window, batch } });
+  const within = (gigabytes) => new OnnxBackend({ threads: 2, memory: gigabytes * 2 ** 30 }).budget;
+
+  test("recomputes only as many layers as memory demands", () => {
+    const recomputed = [8, 3.8, 3.2].map((size) => settlePlan(workload(2048, 8), within(size)).recomputedLayers);
+    expect(recomputed[0]).toBe(0);
+    expect(recomputed[1]).toBeGreaterThan(0);
+    expect(recomputed[2]).toBeGreaterThan(recomputed[1]);
+  });
+
+  test("stays within the memory, whatever the batch", () => {
+    const [windows, batch] = [fc.integer({ min: 2, max: 2048 }), fc.integer({ min: 1, max: 5000 })];
+    const fits = fc.property(windows, batch, fc.integer({ min: 32, max: 80 }), (window, batch, tenths) => {
+      const plan = settlePlan(workload(window, batch), within(tenths / 10));
+      expect(peakBytes(workload(window, batch), plan, within(tenths / 10))).toBeLessThanOrEqual(
+        within(tenths / 10).memory,
+      );
+      expect(plan.microBatch).toBeLessThanOrEqual(batch);
+    });
+    fc.assert(fits, { seed: 1, numRuns: 20 });
+  });
+
+  test("is refused with the figures when nothing fits, before any weight is read", async () => {
+    await expect(
+      Trainer.create(model, names, { ...steps.settings, window: 2048 }, { budget: within(2) }),
+    ).rejects.toThrow(/but 2\.0 GB is allowed: 2\.0 GB for the trained weights/);
+  });
+});
