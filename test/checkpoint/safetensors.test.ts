@@ -59,10 +59,14 @@ describe("reading", () => {
   });
 
   it.runIf(existsSync("/proc/self/fd"))("holds no file open", async () => {
-    const before = readdirSync("/proc/self/fd").length;
-    const tensor = await saved(randomTensor([2 ** 17]));
-    await Promise.all([valuesOf(tensor), valuesOf(tensor, 5, 5), tensor.digest()]);
-    expect(readdirSync("/proc/self/fd").length).toBe(before);
+    const openFiles = async () => {
+      const tensor = await saved(randomTensor([2 ** 17]));
+      await Promise.all([valuesOf(tensor), valuesOf(tensor, 5, 5), tensor.digest()]);
+      return readdirSync("/proc/self/fd").length;
+    };
+    // The first digest starts the hashing thread, which has descriptors of its own.
+    const before = await openFiles();
+    expect(await openFiles()).toBe(before);
   });
 
   const other = rawSafetensors({ weight: pair() }, floats(3, 4));

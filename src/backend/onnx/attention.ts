@@ -10,7 +10,8 @@ import { range } from "../../support/lists.js";
 import { evenSpans, type HostArray, listOf, rowsOfWidth, type Visibility } from "../backend.js";
 import { keyCount, tileOf } from "../tiles.js";
 
-const TILE_QUERIES = 128;
+/** A tile of short sentences is mostly masked, so it takes about as many queries as each of them has keys. */
+const [FEWEST_QUERIES, MOST_QUERIES] = [32, 128];
 const TILE_KEYS = 1024;
 const [USUAL_TILES, MOST_TILES] = [8, 32];
 
@@ -21,8 +22,10 @@ export interface Layout {
 
 /** Each number of tiles is a session of its own, so it is a power of two. */
 export function layoutOf(visibility: Visibility): Layout {
-  const { queries } = visibility;
-  const wanted = Math.max(USUAL_TILES, queries.length / TILE_QUERIES, keyCount(visibility) / TILE_KEYS);
+  const { queries, positions, block } = visibility;
+  const depth = queries.reduce((total, query) => total + positions[block.start + query], 0) / queries.length;
+  const tileQueries = Math.min(MOST_QUERIES, Math.max(FEWEST_QUERIES, depth));
+  const wanted = Math.max(USUAL_TILES, queries.length / tileQueries, keyCount(visibility) / TILE_KEYS);
   const tiles = Math.min(MOST_TILES, 2 ** Math.ceil(Math.log2(wanted)), 2 ** Math.floor(Math.log2(queries.length)));
   const arrays: Layout["arrays"] = {};
   for (const [index, { start, end }] of evenSpans(queries.length, tiles).entries()) {
