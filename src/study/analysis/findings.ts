@@ -76,7 +76,7 @@ function firstTokenFindings({ study, checkpoint }: Evidence): string[] {
     const rest = changeIn(({ nats, firstNats = [] }) => nats.map((own, document) => own - firstNats[document]));
     return (
       `The documents' first tokens, which only show what language the model expects, decide much of the change in ` +
-      `${language} loss: ${figure(first.value)} of ${figure(whole.value)}. The other tokens give ${estimateText(rest, " bits per byte")}.`
+      `${language} loss. They give ${figure(first.value)}, and the other tokens ${estimateText(rest, " bits per byte")}.`
     );
   });
 }
