@@ -17,7 +17,7 @@ import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import torch
 from operators import DTYPES, Operator, operators
@@ -27,12 +27,24 @@ Message = dict[str, Any]
 
 OLDEST_TORCH = (2, 6)
 LENGTHS = struct.Struct("<II")
+PIECE_BYTES = 2**23
+MOST_READERS = 12
 
 
 class Failure(Exception):
     def __init__(self, kind: str, text: str) -> None:
         super().__init__(text)
         self.kind = kind
+
+
+class Loading(NamedTuple):
+    values: Tensor
+    reads: list[Future[None]]
+
+    def finish(self) -> Tensor:
+        for read in self.reads:
+            read.result()
+        return self.values
 
 
 class Program:
@@ -70,9 +82,9 @@ class Program:
 
 class Worker:
     def __init__(self) -> None:
-        self.buffers: dict[int, Tensor | Future[Tensor]] = {}
+        self.buffers: dict[int, Tensor | Loading] = {}
         self.programs: dict[int, Program] = {}
-        self.readers = ThreadPoolExecutor(4)
+        self.of_reader = threading.local()
         self.payload = bytearray()
         self.payload_used = 0
 
@@ -82,6 +94,7 @@ class Worker:
         self.device = torch.device(message["device"])
         self.operators = operators(getattr(torch, message["precision"]))
         torch.set_num_threads(message["threads"])
+        self.readers = ThreadPoolExecutor(min(MOST_READERS, max(2, message["threads"])))
         torch.set_grad_enabled(False)
         torch.set_float32_matmul_precision("highest")
         torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
@@ -117,29 +130,41 @@ class Worker:
             # Most operators index only by int64.
             return self.to_device(values.view(reference["shape"]).to(torch.int64 if dtype == torch.int32 else dtype))
         buffer = self.buffers[reference[0]]
-        if isinstance(buffer, Future):
-            buffer = self.buffers[reference[0]] = self.to_device(buffer.result())
+        if isinstance(buffer, Loading):
+            buffer = self.buffers[reference[0]] = self.to_device(buffer.finish())
         return buffer[reference[1] : reference[2]] if len(reference) > 1 else buffer
 
     def to_device(self, values: Tensor) -> Tensor:
         # CUDA has taken its own copy of pageable memory when this returns, so it need not wait for earlier work.
         return values.to(self.device, non_blocking=self.device.type == "cuda")
 
-    def read_file(self, message: Message) -> Tensor:
-        dtype = DTYPES[message["dtype"]]
-        values = torch.empty(message["shape"], dtype=dtype)
-        view = bytes_of(values)
-        try:
-            with open(message["path"], "rb", buffering=0) as file:
-                file.seek(message["position"])
-                while view and (count := file.readinto(view)):
-                    view = view[count:]
-                stats = os.fstat(file.fileno())
-        except FileNotFoundError:
-            raise Failure("file", message["file"]) from None
-        if view or f"{stats.st_size}:{stats.st_mtime_ns}:{stats.st_ctime_ns}:{stats.st_ino}" != message["stamp"]:
-            raise Failure("file", message["file"])
-        return values
+    def load(self, message: Message) -> Loading:
+        """Several threads read the pieces. On CUDA they send them too, beside the arithmetic."""
+        is_direct = self.device.type == "cuda"
+        values = torch.empty(
+            message["shape"], dtype=DTYPES[message["dtype"]], device=self.device if is_direct else None
+        )
+        # Work that is still queued may be using the memory that the allocator has just handed out again.
+        unused = torch.cuda.current_stream().record_event() if is_direct else None
+        pieces = values.view(-1).view(torch.uint8).split(PIECE_BYTES)
+        reads = [
+            self.readers.submit(self.fill, piece, message, index * PIECE_BYTES, unused)
+            for index, piece in enumerate(pieces)
+        ]
+        return Loading(values, reads)
+
+    def fill(self, piece: Tensor, message: Message, offset: int, unused: torch.cuda.Event | None) -> None:
+        if unused is None:
+            return read_file(message, offset, bytes_of(piece))
+        own = self.of_reader
+        if not hasattr(own, "stream"):
+            torch.cuda.set_device(piece.device)
+            # Only pinned memory is copied while kernels run, and at the full speed of the bus.
+            own.stream, own.pinned = torch.cuda.Stream(), torch.empty(PIECE_BYTES, dtype=torch.uint8, pin_memory=True)
+        read_file(message, offset, bytes_of(own.pinned[: len(piece)]))
+        with torch.cuda.stream(own.stream):
+            own.stream.wait_event(unused)
+            piece.copy_(own.pinned[: len(piece)])
 
     def read(self, buffer: Tensor) -> Tensor:
         return buffer.float().cpu().contiguous()
@@ -159,7 +184,7 @@ class Worker:
             case "free":
                 del self.buffers[message["id"]]
             case "load":
-                self.buffers[message["id"]] = self.readers.submit(self.read_file, message)
+                self.buffers[message["id"]] = self.load(message)
             case "upload":
                 self.buffers[message["id"]] = self.tensor(message)
             case "zeros":
@@ -198,6 +223,19 @@ class Worker:
             kind = error.kind if isinstance(error, Failure) else "memory" if lacks_memory else "other"
             answer(answers, {"failure": kind, "text": text})
         os._exit(0)
+
+
+def read_file(message: Message, offset: int, view: memoryview) -> None:
+    try:
+        with open(message["path"], "rb", buffering=0) as file:
+            file.seek(message["position"] + offset)
+            while view and (count := file.readinto(view)):
+                view = view[count:]
+            stats = os.fstat(file.fileno())
+    except FileNotFoundError:
+        raise Failure("file", message["file"]) from None
+    if view or f"{stats.st_size}:{stats.st_mtime_ns}:{stats.st_ctime_ns}:{stats.st_ino}" != message["stamp"]:
+        raise Failure("file", message["file"])
 
 
 def bytes_of(values: Tensor) -> memoryview:

@@ -10,7 +10,7 @@ from torch.nn import functional
 sys.path.insert(0, str(Path(__file__).parents[2] / "assets" / "torch"))
 
 from operators import DTYPES  # noqa: E402
-from worker import Message, Worker  # noqa: E402
+from worker import Loading, Message, Worker  # noqa: E402
 
 
 def dispatch_as_a_gpu_does() -> torch.library.Library:
@@ -39,16 +39,16 @@ class MetaWorker(Worker):
     def describe_device(self, devices: list[str]) -> tuple[str, int]:
         return "meta", 0
 
-    def read_file(self, message: Message) -> Tensor:
-        return torch.empty(message["shape"], dtype=DTYPES[message["dtype"]], device="meta")
+    def load(self, message: Message) -> Loading:
+        values = torch.empty(message["shape"], dtype=DTYPES[message["dtype"]], device="meta")
+        self.sent_bytes += values.nbytes
+        return Loading(values, [])
 
     def read(self, buffer: Tensor) -> Tensor:
         self.shapes_read.append(list(buffer.shape))
         return torch.zeros(buffer.shape)
 
     def handle(self, message: Message) -> Message | Tensor | None:
-        if message["action"] == "load":
-            self.sent_bytes += self.read_file(message).nbytes
         if message["action"] == "tally":
             return {"sentBytes": self.sent_bytes, "shapesRead": self.shapes_read}
         return super().handle(message)

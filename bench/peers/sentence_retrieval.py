@@ -12,6 +12,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 BATCH = 32
+# Fewer would leave a GPU waiting for its kernels to be launched.
+TUNED_GPU_BATCH = 256
 MOST_PADDING = 0.1
 FEWEST_TOKENS = 256
 
@@ -35,7 +37,7 @@ def without_sinks(state: Tensor, mask: Tensor) -> Tensor:
     return ((kept / kept.sum(1, keepdim=True))[:, None] @ state)[:, 0]
 
 
-def batches_by_length(lengths: list[int]) -> list[list[int]]:
+def batches_by_length(lengths: list[int], most: int) -> list[list[int]]:
     """Longest first. A batch ends early once padding would grow, or a small sample would gain little from sorting."""
     batches: list[list[int]] = []
     for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
@@ -43,7 +45,7 @@ def batches_by_length(lengths: list[int]) -> list[list[int]]:
         longest = lengths[batch[0]] if batch else 0
         padding = sum(longest - lengths[member] for member in [*batch, index])
         is_lean = padding <= MOST_PADDING * longest * (len(batch) + 1) or longest * len(batch) < FEWEST_TOKENS
-        if 0 < len(batch) < BATCH and is_lean:
+        if 0 < len(batch) < most and is_lean:
             batch.append(index)
         else:
             batches.append([index])
@@ -55,7 +57,8 @@ def layer_accuracies(model: Any, tokenizer: Any, job: Job) -> list[float]:
     first, second = (read_lines(Path(path)) for path in job["parallel"])
     sentences, pairs = tokenizer(first + second).input_ids, len(first)
     if job["tuned"]:
-        batches = batches_by_length([len(sentence) for sentence in sentences])
+        most = BATCH if job["device"] == "cpu" else TUNED_GPU_BATCH
+        batches = batches_by_length([len(sentence) for sentence in sentences], most)
     else:
         starts = range(0, pairs, BATCH)
         batches = [list(range(side + at, side + min(at + BATCH, pairs))) for side in (0, pairs) for at in starts]
@@ -66,8 +69,9 @@ def layer_accuracies(model: Any, tokenizer: Any, job: Job) -> list[float]:
 
 
 def retrieve(job: Job) -> Outcome:
-    seconds, accuracies = timed(layer_accuracies, *load(job["model"], job), job)
-    return {"seconds": seconds, "answer": {"layerAccuracies": accuracies}}
+    loading, loaded = timed(load, job["model"], job)
+    seconds, accuracies = timed(layer_accuracies, *loaded, job)
+    return {"seconds": seconds, "answer": {"layerAccuracies": accuracies}, "details": {"loading": loading}}
 
 
 if __name__ == "__main__":

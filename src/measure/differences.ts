@@ -2,20 +2,24 @@
 // last is summed.
 import { awaitedLater, type Backend, collect, type DeviceBuffer, type Dtype, spansOf } from "../backend/backend.js";
 import type { Tensor } from "../checkpoint/tensor.js";
-import type { Graph, Program } from "../graph/graph.js";
+import type { Graph, Program, Value } from "../graph/graph.js";
 import { product, sum } from "../support/lists.js";
 
-/** Only a row is summed in float32; the rows' totals are added in float64. */
-function rowSums(roundsTo: Dtype | undefined): Program {
+const TOTALS = ["absolute", "squares", "baseSquares", "rounding"] as const;
+
+/** Gives `TOTALS`. Rows are summed first, then their sums, so that float32 never adds many values in a run. */
+function pieceTotals(roundsTo: Dtype | undefined): Program {
   const build = (graph: Graph): void => {
     const before = graph.toFloat(graph.input("before"));
     const change = graph.subtract(graph.input("after"), before);
-    graph.output("absolute", graph.reduce("ReduceSum", graph.apply("Abs", [change]), -1));
-    graph.output("squares", graph.reduce("ReduceSumSquare", change, -1));
-    graph.output("baseSquares", graph.reduce("ReduceSumSquare", before, -1));
-    if (!roundsTo) return;
-    const error = graph.subtract(graph.apply("RoundTo", [before], { type: roundsTo }), before);
-    graph.output("rounding", graph.reduce("ReduceSum", graph.apply("Abs", [error]), -1));
+    const absolute = (values: Value): Value => graph.reduce("ReduceSum", graph.apply("Abs", [values]), -1);
+    const byRow = [
+      absolute(change),
+      graph.reduce("ReduceSumSquare", change, -1),
+      graph.reduce("ReduceSumSquare", before, -1),
+      ...(roundsTo ? [absolute(graph.subtract(graph.apply("RoundTo", [before], { type: roundsTo }), before))] : []),
+    ];
+    graph.output("totals", graph.reduce("ReduceSum", graph.concat(byRow.map((own) => graph.reshape(own, [1, -1]))), 1));
   };
   return { key: `differences ${roundsTo}`, build };
 }
@@ -65,14 +69,13 @@ export async function compareTensors(
   for (let index = 0, next = load(0); index < pieces.length; index++) {
     const [before, after] = await next;
     next = load(index + 1);
-    results.push(collect(backend, await backend.run(rowSums(roundsTo), { before, after })));
+    results.push(collect(backend, await backend.run(pieceTotals(roundsTo), { before, after })));
     backend.free(before, after);
   }
   const sums = new Sums();
   sums.count = width * sum(runs.map(({ count }) => count));
-  for (const totals of await Promise.all(results)) {
-    for (const name of ["absolute", "squares", "baseSquares", "rounding"] as const)
-      sums[name] += sum(totals[name] ?? []);
+  for (const { totals } of await Promise.all(results)) {
+    for (const [index, total] of totals.entries()) sums[TOTALS[index]] += total;
   }
   return sums;
 }
