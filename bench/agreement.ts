@@ -33,6 +33,11 @@ function unshared(ours: number[], theirs: number[]): number {
   return (2 * union - ours.length - theirs.length) / union;
 }
 
+/** ‖ours − theirs‖ / ‖theirs‖, for values that are mostly near zero. */
+function ofTheWhole(ours: number[], theirs: number[]): number {
+  return Math.sqrt(paired((a, b) => (a - b) ** 2, mean)(ours, theirs) / mean(theirs.map((value) => value ** 2)));
+}
+
 /** Rounding can turn a near tie either way, so counts and choices get a little room. */
 const RULES: Record<string, { distance: Distance; limit: number; inBfloat16: number }> = {
   layerAccuracies: { distance: paired(absolute, mean), limit: 2e-3, inBfloat16: 0.03 },
@@ -42,6 +47,8 @@ const RULES: Record<string, { distance: Distance; limit: number; inBfloat16: num
   neurons: { distance: unshared, limit: 0.02, inBfloat16: 0.2 },
   activationChanges: { distance: paired(absolute, largest), limit: 1e-5, inBfloat16: 1e-2 },
   drift: { distance: paired(relative, largest), limit: 1e-4, inBfloat16: 1e-4 },
+  shares: { distance: ofTheWhole, limit: 2e-3, inBfloat16: 0.5 },
+  neuronShares: { distance: ofTheWhole, limit: 2e-3, inBfloat16: 0.5 },
   losses: { distance: paired(absolute, largest), limit: 1e-3, inBfloat16: 0.05 },
 };
 

@@ -10,7 +10,8 @@ import { writeAtomically } from "../dist/support/files.js";
 import { formatBytes, memorySize } from "../dist/support/settings.js";
 import { VERSION } from "../dist/support/version.js";
 import type { Bench, Case, CaseResult, Sizes } from "./case.js";
-import { backward } from "./cases/backward.js";
+import { attribute } from "./cases/attribute.js";
+import { backward, slopes } from "./cases/backward.js";
 import { busy } from "./cases/busy.js";
 import { drift } from "./cases/drift.js";
 import { large } from "./cases/large.js";
@@ -25,8 +26,8 @@ import { LARGE_SHAPES } from "./inputs/shapes.js";
 import { checkData } from "./inputs/texts.js";
 import { describeCase } from "./tables.js";
 
-const WITH_PEERS = { retrieval, sib200, "sib200-fixed": sib200Fixed, study, neurons, drift, train };
-const CASES: Record<string, Case> = { ...WITH_PEERS, scaling, backward, busy, large };
+const WITH_PEERS = { retrieval, sib200, "sib200-fixed": sib200Fixed, study, neurons, drift, train, attribute };
+const CASES: Record<string, Case> = { ...WITH_PEERS, scaling, backward, slopes, busy, large };
 
 type Flags = Omit<Bench, "sizes" | "temporary"> & Partial<Sizes> & { out?: string };
 

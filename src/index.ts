@@ -2,11 +2,19 @@
 export { readExperimentFile } from "./experiment/experiment-file.js";
 export type { ExperimentResults } from "./experiment/results.js";
 export type { Experiment } from "./experiment/settings.js";
+export { type AttributeResult, type AttributeSettings, attribute } from "./library/attribute.js";
 export { type DoctorResult, type DoctorSettings, doctor } from "./library/doctor.js";
 export { type DriftResult, type DriftSettings, drift } from "./library/drift.js";
-export { type EvaluateResult, type EvaluateSettings, evaluate } from "./library/evaluate.js";
+export {
+  type EvaluateResult,
+  type EvaluateSettings,
+  evaluate,
+  type LossResult,
+  type LossSettings,
+} from "./library/evaluate.js";
 export { type ExperimentOutcome, experiment } from "./library/experiment.js";
 export { type NeuronsResult, type NeuronsSettings, neurons } from "./library/neurons.js";
+export { repair } from "./library/repair.js";
 export { type RetrieveResult, type RetrieveSettings, retrieve } from "./library/retrieve.js";
 export {
   check,
@@ -20,6 +28,8 @@ export {
 } from "./library/study.js";
 export type { CallOptions } from "./library/subject.js";
 export { type SwapResult, type SwapSettings, swap } from "./library/swap.js";
+export type { RepairResult } from "./repair/results.js";
+export type { RepairSettings } from "./repair/settings.js";
 export { readResults } from "./report/read-results.js";
 export type { CheckResult } from "./study/check.js";
 export { type Comparison, compareStudies as compare } from "./study/compare/compare.js";

@@ -7,7 +7,7 @@ const LEVELS = [
   "index.ts cli",
   "library",
   "report",
-  "experiment",
+  "experiment repair",
   "train",
   "study",
   "measure",

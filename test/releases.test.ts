@@ -36,19 +36,25 @@ describe.each(readdirSync(join(FIXTURES, "releases")))("the files of %s", (versi
     expect(layers.filter(({ ffn }) => ffn !== null).map(({ layer }) => layer)).toEqual(stored.hub.hub);
   });
 
-  test.each(["without-sinks", "mean"])("a study with pooling %s measures only retrieval again", async (pooling) => {
-    const out = copyOf("study");
-    const before = storedFiles(out);
-    const { results, reused } = await study(await readStudyFile(join(folder, "study.yaml"), { out, pooling }));
-    const added = storedFiles(out).filter((file) => !before.includes(file));
-    const stored = readJson(folder, "study/results.json");
-    const swaps = new Set(stored.checkpoints[0].swaps.flatMap(({ draws }) => draws.map(({ take }) => take)));
-    // The base and the checkpoint lack the curve without sinks. Swaps are served only under the rule that made them.
-    const retrievals = 2 + (pooling === "mean" ? 0 : swaps.size);
-    expect(added.map((file) => readJson(file).label.split(": ")[1])).toEqual(new Array(retrievals).fill("retrieval"));
-    expect(reused).toBe(before.length - retrievals);
-    expect(results.base.scores).toEqual(stored.base.scores);
-  });
+  test.each(["without-sinks", "mean"])(
+    "a study with pooling %s measures only retrieval again, and attribution",
+    async (pooling) => {
+      const out = copyOf("study");
+      const before = storedFiles(out);
+      const { results, reused } = await study(await readStudyFile(join(folder, "study.yaml"), { out, pooling }));
+      const added = storedFiles(out).filter((file) => !before.includes(file));
+      const stored = readJson(folder, "study/results.json");
+      const swaps = new Set(stored.checkpoints[0].swaps.flatMap(({ draws }) => draws.map(({ take }) => take)));
+      // The base and the checkpoint lack the curve without sinks. Swaps are served only under the rule that made them.
+      const retrievals = 2 + (pooling === "mean" ? 0 : swaps.size);
+      expect(added.map((file) => readJson(file).label.split(": ")[1]).sort()).toEqual([
+        ...["attribution (eng)", "attribution (gle)"],
+        ...new Array(retrievals).fill("retrieval"),
+      ]);
+      expect(reused).toBe(before.length - retrievals);
+      expect(results.base.scores).toEqual(stored.base.scores);
+    },
+  );
 
   test("a hub that was never checked for sinks is not used in silence", async () => {
     const out = copyOf("study");

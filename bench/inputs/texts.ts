@@ -28,7 +28,7 @@ export function corpora({ data }: Bench): Record<keyof typeof CORPORA, string> {
   return { eng: join(data, CORPORA.eng), gle: join(data, CORPORA.gle) };
 }
 
-async function floresSentences(
+export async function floresSentences(
   { data }: Bench,
   limit?: number,
   other: keyof typeof FLORES = "gle",

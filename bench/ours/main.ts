@@ -3,8 +3,8 @@ import { readFile, writeFile } from "node:fs/promises";
 import "onnxruntime-node";
 import { TorchBackend } from "../../dist/backend/torch/backend.js";
 import { peakResidentBytes } from "../../dist/support/memory.js";
-import { drift, neurons, retrieval, sib200 } from "./measures.js";
-import { backwardSweep, manyVariants, retrievalAndSwap } from "./memory.js";
+import { attribute, drift, neurons, retrieval, sib200 } from "./measures.js";
+import { attributionSweep, backwardSweep, manyVariants, repairStep, retrievalAndSwap } from "./memory.js";
 import { metaStudy } from "./meta-study.js";
 import { products } from "./products.js";
 import { study } from "./study.js";
@@ -20,7 +20,10 @@ const WORKS = {
   train,
   retrievalAndSwap,
   manyVariants,
+  attribute,
   backwardSweep,
+  attributionSweep,
+  repairStep,
   metaStudy,
 };
 

@@ -43,3 +43,13 @@ export async function drift({ folder: _folder, ...job }: Place & { base: string;
   const tensors = Object.entries(result.tensors).sort(([a], [b]) => (a < b ? -1 : 1));
   return { seconds, answer: { drift: tensors.flatMap(([, { meanAbs, relative }]) => [meanAbs, relative ?? 0]) } };
 }
+
+export async function attribute({ folder: _folder, ...job }: Place & cptscope.AttributeSettings): Promise<Timed> {
+  await openModel(job.base);
+  const { seconds, result } = await timed((options) => cptscope.attribute(job, options));
+  const [{ base, model, tensors, neurons: byLayer }] = Object.values(result.languages);
+  const shares = Object.keys(tensors)
+    .sort()
+    .map((name) => tensors[name]);
+  return { seconds, answer: { losses: [base, model], shares, neuronShares: byLayer.flat() } };
+}

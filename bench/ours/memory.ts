@@ -1,11 +1,16 @@
 // Work that is run for its memory, and has no peer.
+import type { Backend } from "../../dist/backend/backend.js";
 import { withBackend } from "../../dist/backend/open.js";
 import { backward } from "../../dist/engine/backward.js";
-import type { GradientPiece } from "../../dist/engine/gradient-sums.js";
+import { type GradientPiece, GradientSums } from "../../dist/engine/gradient-sums.js";
 import { retrieve } from "../../dist/index.js";
+import { attributionMeasurement } from "../../dist/measure/attribution.js";
+import { measureOne } from "../../dist/measure/measurement.js";
+import { Path } from "../../dist/model/blend.js";
 import { slotsOf } from "../../dist/model/layout.js";
-import { openWeights, tensorOf } from "../../dist/model/model.js";
+import { openModel, type StoredModel, tensorOf } from "../../dist/model/model.js";
 import { selectorOf } from "../../dist/model/selector.js";
+import { batchSlopes } from "../../dist/repair/fit.js";
 import { range } from "../../dist/support/lists.js";
 import { Random } from "../../dist/support/random.js";
 import { silentReporter } from "../../dist/support/reporter.js";
@@ -47,15 +52,55 @@ export async function manyVariants({
   return { seconds, details: result };
 }
 
-/** Every tensor's gradient, over a model whose stored layer stands for each of `layers`. */
-export async function backwardSweep(
-  job: Place & { model: string; layers: number; lengths: number[] },
-): Promise<Timed<number>> {
-  const stored = await openWeights(job.model, {});
-  const architecture = { ...stored.architecture, layers: range(job.layers).map(() => stored.architecture.layers[0]) };
+/** A model whose one stored layer stands for each of `layers`. */
+async function deepened(folder: string, layers: number): Promise<StoredModel> {
+  const stored = await openModel(folder);
+  const architecture = { ...stored.architecture, layers: range(layers).map(() => stored.architecture.layers[0]) };
   const tensors = new Map(
     slotsOf(architecture).map(({ name }) => [name, tensorOf(stored, name.replace(/\.\d+\./, ".0."))]),
   );
+  return { ...stored, architecture, tensors };
+}
+
+type DeepPair = Place & { base: string; model: string; layers: number; documents: string[] };
+
+/** Gives the number of tensors without a share. */
+async function slopesOver(
+  job: DeepPair,
+  work: (base: StoredModel, model: StoredModel, backend: Backend) => Promise<number[][]>,
+): Promise<Timed<number>> {
+  const [base, model] = [await deepened(job.base, job.layers), await deepened(job.model, job.layers)];
+  const { seconds, result } = await timed(() =>
+    withBackend(job, silentReporter, (backend) => work(base, model, backend)),
+  );
+  return { seconds, details: model.tensors.size - result.filter((own) => own.some(Boolean)).length };
+}
+
+export function attributionSweep(job: DeepPair): Promise<Timed<number>> {
+  return slopesOver(job, async (base, model, backend) => {
+    const { tensors } = await measureOne(attributionMeasurement(base, job.documents, { points: 1 }), model, {
+      backend,
+    });
+    return tensors.map(({ shares }) => shares);
+  });
+}
+
+export function repairStep(job: DeepPair): Promise<Timed<number>> {
+  return slopesOver(job, (base, model, backend) => {
+    const path = new Path(base, model);
+    return measureOne(
+      batchSlopes({ base, model }, path, [job.documents]),
+      path.at(() => 0.3),
+      { backend },
+    );
+  });
+}
+
+export async function backwardSweep(
+  job: Place & { model: string; layers: number; lengths: number[] },
+): Promise<Timed<number>> {
+  const model = await deepened(job.model, job.layers);
+  const { architecture, tensors } = model;
   const random = new Random(0);
   const documents = job.lengths.map((length) => ({
     ids: Int32Array.from(range(length), () => random.below(architecture.vocabularySize)),
@@ -70,8 +115,8 @@ export async function backwardSweep(
       }
     };
     const context = { backend, progress: silentReporter.progress("", 0) };
-    const observer = { names: new Set(tensors.keys()), onGradients };
-    const { seconds } = await timed(() => backward({ ...stored, architecture, tensors }, documents, context, observer));
+    const sink = new GradientSums({ names: new Set(tensors.keys()), onGradients }, backend);
+    const { seconds } = await timed(() => backward(model, documents, context, sink));
     return { seconds, details: tensors.size - seen.size };
   });
 }

@@ -37,6 +37,10 @@ def without_sinks(state: Tensor, mask: Tensor) -> Tensor:
     return ((kept / kept.sum(1, keepdim=True))[:, None] @ state)[:, 0]
 
 
+def batch_limit(job: Job) -> int:
+    return BATCH if job["device"] == "cpu" else TUNED_GPU_BATCH
+
+
 def batches_by_length(lengths: list[int], most: int) -> list[list[int]]:
     """Longest first. A batch ends early once padding would grow, or a small sample would gain little from sorting."""
     batches: list[list[int]] = []
@@ -57,8 +61,7 @@ def layer_accuracies(model: Any, tokenizer: Any, job: Job) -> list[float]:
     first, second = (read_lines(Path(path)) for path in job["parallel"])
     sentences, pairs = tokenizer(first + second).input_ids, len(first)
     if job["tuned"]:
-        most = BATCH if job["device"] == "cpu" else TUNED_GPU_BATCH
-        batches = batches_by_length([len(sentence) for sentence in sentences], most)
+        batches = batches_by_length([len(sentence) for sentence in sentences], batch_limit(job))
     else:
         starts = range(0, pairs, BATCH)
         batches = [list(range(side + at, side + min(at + BATCH, pairs))) for side in (0, pairs) for at in starts]

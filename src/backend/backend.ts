@@ -49,6 +49,8 @@ export interface Loadable {
     /** As `read`, but leaves the values in their own type. */
     read(target: Uint8Array, firstElement: number): Promise<void>;
   };
+  /** Only for one whose values are `start` + `factor` · (`to` − `from`), rounded to `dtype`. A backend works them out. */
+  readonly shift?: { start: Loadable | null; factor: number; to: Loadable; from: Loadable };
   /** Only for a tensor that lives on a backend, as one in training does. */
   readonly resident?: { backend: Backend; buffer: DeviceBuffer };
 }

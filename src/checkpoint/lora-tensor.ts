@@ -24,7 +24,7 @@ interface LowRankUpdate {
 const MERGE_VERSION = 2;
 
 /** One CPU thread, so that a weight's values do not depend on the device or the thread count of the study. */
-const backend = new OnnxBackend({ threads: 1 });
+let merger: OnnxBackend | undefined;
 
 export function loraTensor(base: Tensor, { rows, columns, rank, scale }: LowRankUpdate): Tensor {
   const width = base.shape[1];
@@ -36,6 +36,7 @@ export function loraTensor(base: Tensor, { rows, columns, rank, scale }: LowRank
     file: rows.tensor.file,
     async read(target: Float32Array, firstElement = 0): Promise<void> {
       checkReadRange(base.shape, firstElement, target.length);
+      merger ??= new OnnxBackend({ threads: 1 });
       const firstRow = Math.floor(firstElement / width);
       const endRow = Math.ceil((firstElement + target.length) / width);
       const buffer = new Float32Array(Math.min(rowsPerPass, endRow - firstRow) * width);
@@ -48,7 +49,7 @@ export function loraTensor(base: Tensor, { rows, columns, rank, scale }: LowRank
         const weight = { values: buffer.subarray(0, count * width), shape: [count, width] };
         await base.read(weight.values, row * width);
         const left = await readFactor(rows, rank, row, count);
-        const { merged } = await collect(backend, await backend.run(program, { ...feeds, left, weight }));
+        const { merged } = await collect(merger, await merger.run(program, { ...feeds, left, weight }));
         // The first and last rows may hang over the ends of the target.
         const start = row * width - firstElement;
         target.set(merged.subarray(Math.max(0, -start), target.length - start), Math.max(0, start));

@@ -96,7 +96,7 @@ export function namedValues(
   return Object.fromEntries(values);
 }
 
-export function textsByLanguage(entries: string[] | undefined): Record<string, string> | undefined {
+export function textsByLanguage(entries: string[] | undefined, flag = "--text"): Record<string, string> | undefined {
   const form = "LANG=FILE, such as gle=irish.txt";
-  return namedValues(entries, { flag: "--text", form, remedy: "Put its files in one folder." });
+  return namedValues(entries, { flag, form, remedy: "Put its files in one folder." });
 }

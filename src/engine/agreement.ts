@@ -11,6 +11,7 @@ import { Random } from "../support/random.js";
 import { silentReporter } from "../support/reporter.js";
 import { backward } from "./backward.js";
 import { forward, type RunContext } from "./forward.js";
+import { type GradientPiece, GradientSums } from "./gradient-sums.js";
 import { PromptTree } from "./packed-text.js";
 import { stagesOf } from "./stages.js";
 
@@ -49,12 +50,10 @@ async function gradientsOf(model: Weights, context: RunContext): Promise<number[
   const { name } = slots.find(({ component }) => component === "norms") ?? slots[0];
   let values: number[] = [];
   const documents = trialText(model).map((ids) => ({ ids, weight: 1 }));
-  await backward(model, documents, context, {
-    names: new Set([name]),
-    async onGradients([{ buffer }]) {
-      values = Array.from(await context.backend.read(buffer));
-    },
-  });
+  const onGradients = async ([{ buffer }]: GradientPiece[]): Promise<void> => {
+    values = Array.from(await context.backend.read(buffer));
+  };
+  await backward(model, documents, context, new GradientSums({ names: new Set([name]), onGradients }, context.backend));
   return values;
 }
 

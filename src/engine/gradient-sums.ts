@@ -1,5 +1,9 @@
-// Where a backward sweep puts its gradients: into the observer's own running sums, or into buffers that it is shown.
-import type { Backend, DeviceBuffer, Span } from "../backend/backend.js";
+// Gradients as training wants them: added to the observer's own running sums, or put in buffers that it is shown.
+import { type Backend, type DeviceBuffer, listOf, type Span } from "../backend/backend.js";
+import type { Program } from "../graph/graph.js";
+import { groupBy, range } from "../support/lists.js";
+import type { Table } from "./embed.js";
+import type { GradientSink, OpenWeights, WantedWeight } from "./gradient-sink.js";
 
 /** Some rows of a tensor's gradient. The head and the embeddings come in many pieces, and those add up. */
 export interface GradientPiece {
@@ -13,28 +17,61 @@ export interface GradientObserver {
   names: ReadonlySet<string>;
   /** Buffers of those tensors' shapes, to which their gradients are added in place. */
   sums?: ReadonlyMap<string, DeviceBuffer>;
+  /** A token whose embedding gets no gradient from the lookup. */
+  frozenToken?: unknown;
   /** From the head down, once for each stage and each slice of a table. The buffers are valid only during the call. */
   onGradients?(pieces: GradientPiece[]): Promise<void>;
 }
 
-export class GradientSums {
+export class GradientSums implements GradientSink {
+  readonly names: ReadonlySet<string>;
+
   constructor(
     private readonly observer: GradientObserver,
     private readonly backend: Backend,
-  ) {}
+  ) {
+    this.names = observer.names;
+  }
 
-  wants(name: string): boolean {
-    return this.observer.names.has(name);
+  formOf(weights: readonly WantedWeight[]): { summed: string[] } {
+    return { summed: weights.map(({ localName }) => localName) };
+  }
+
+  async open(weights: readonly WantedWeight[]): Promise<OpenWeights> {
+    const pieces = weights.map(({ name, shape, rows }) => this.pieceOf(name, shape, rows));
+    const under = (role: string): OpenWeights["inputs"] =>
+      Object.fromEntries(weights.map(({ localName }, index) => [`${role} of ${localName}`, pieces[index].buffer]));
+    return { inputs: under("sum"), into: under("gradient"), take: () => {}, close: () => this.close(pieces) };
+  }
+
+  async takeLookup({ name, tensor, indices, scale, holdsTokens }: Table, gradient: DeviceBuffer): Promise<void> {
+    const { vocabularyRows } = this.backend.budget;
+    const program: Program = {
+      key: `gradient of embeddings ${scale}`,
+      build(graph) {
+        const rows = graph.scale(graph.gather(graph.input("gradient"), graph.input("rows", "int32")), scale);
+        graph.output("new sum", graph.apply("AddRows", [graph.input("sum"), graph.input("places", "int32"), rows]));
+      },
+    };
+    const counted = range(indices.length).filter((row) => !holdsTokens || indices[row] !== this.observer.frozenToken);
+    for (const [slice, rows] of groupBy(counted, (row) => Math.floor(indices[row] / vocabularyRows))) {
+      const start = slice * vocabularyRows;
+      const piece = this.pieceOf(name, tensor.shape, { start, end: Math.min(tensor.shape[0], start + vocabularyRows) });
+      const places = Int32Array.from(rows, (row) => indices[row] - start);
+      const inputs = { gradient, sum: piece.buffer, rows: listOf(Int32Array.from(rows)), places: listOf(places) };
+      await this.backend.run(program, inputs, { "new sum": piece.buffer });
+      await this.close([piece]);
+    }
   }
 
   /** A buffer to add to. */
-  open(name: string, shape: readonly number[], rows: Span = { start: 0, end: shape[0] }): GradientPiece {
+  private pieceOf(name: string, shape: readonly number[], rows: Span = { start: 0, end: shape[0] }): GradientPiece {
     const sum = this.observer.sums?.get(name);
     const buffer = sum ? this.backend.view(sum, rows) : this.backend.zeros(shape.with(0, rows.end - rows.start));
     return { name, rows, buffer };
   }
 
-  async close(pieces: GradientPiece[]): Promise<void> {
+  private async close(pieces: GradientPiece[]): Promise<void> {
     if (pieces.length > 0) await this.observer.onGradients?.(pieces);
     this.backend.free(...pieces.map(({ buffer }) => buffer));
   }

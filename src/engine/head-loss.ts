@@ -8,6 +8,7 @@ import {
   type DeviceBuffer,
   type Inputs,
   rowsOfWidth,
+  type Span,
   spansOf,
 } from "../backend/backend.js";
 import { differentiate } from "../graph/differentiable.js";
@@ -17,33 +18,38 @@ import type { Architecture } from "../model/architecture.js";
 import { headName } from "../model/layout.js";
 import { headOf, heldName, type Weights } from "../model/model.js";
 import { Modules } from "../model/sublayers/modules.js";
-import type { GradientSums } from "./gradient-sums.js";
+import type { GradientSink } from "./gradient-sink.js";
 import { graphKeyOf } from "./stages.js";
 
 export interface ScoredRows {
+  /** Of the whole text. */
+  block: Span;
   /** [T, D], after the final norm. */
   normed: DeviceBuffer;
   /** Its gradient is added here, if it is wanted. */
   gradient: DeviceBuffer | null;
   targets: Int32Array;
-  /** How much each row's nats count in the loss. Positive. */
+  /** How much each row's nats count in the loss. Not negative. */
   weights: Float32Array;
 }
 
 /** Gives each row's nats, which arrive later. */
 export async function backwardThroughHead(
   model: Weights,
-  { normed, gradient, targets, weights }: ScoredRows,
-  { sums, backend, vocabularyRows }: { sums: GradientSums; backend: Backend; vocabularyRows: number },
+  { block, normed, gradient, targets, weights }: ScoredRows,
+  { sink, backend, vocabularyRows }: { sink: GradientSink; backend: Backend; vocabularyRows: number },
 ): Promise<{ nats: Promise<Float32Array> }> {
   const { architecture } = model;
   const [head, name] = [headOf(model), heldName(model, headName(architecture))];
   const shape = [ANY_SIZE, architecture.hiddenSize];
+  const wanted = sink.names.has(name) ? [{ name, localName: "head", shape: head.shape, axis: 0 }] : [];
+  const form = sink.formOf(wanted);
   const programs = differentiate({
     key: `head ${graphKeyOf(architecture)}`,
     shapes: { input: shape, head: shape },
     returned: [],
-    summed: [...(gradient ? ["input"] : []), ...(sums.wants(name) ? ["head"] : [])],
+    ...form,
+    summed: [...(gradient ? ["input"] : []), ...form.summed],
     savesProducts: true,
     build: (graph) => buildSlice(graph, architecture),
   });
@@ -69,14 +75,14 @@ export async function backwardThroughHead(
     slices.push({ rows, buffers: { ...own, ...saved } });
   }
   for (const { rows, buffers } of slices) {
-    const pieces = sums.wants(name) ? [sums.open(name, head.shape, rows)] : [];
+    const open = await sink.open(wanted.map((own) => ({ ...own, rows })));
     const slice = await backend.load(head, { rows });
-    const [inputs, into]: [Inputs, Buffers] = [{ ...fixed, ...buffers, ...carried, head: slice }, {}];
+    const inputs: Inputs = { ...fixed, ...buffers, ...carried, ...open.inputs, head: slice };
+    const into: Buffers = { ...open.into };
     if (gradient) inputs["sum of input"] = into["gradient of input"] = gradient;
-    if (pieces.length > 0) inputs["sum of head"] = into["gradient of head"] = pieces[0].buffer;
-    await backend.run(programs.backward, inputs, into);
+    open.take(block, await backend.run(programs.backward, inputs, into));
     backend.free(slice, ...Object.values(buffers));
-    await sums.close(pieces);
+    await open.close();
   }
   backend.free(fixed.weights, fixed.logWeights);
   const nats = collect(backend, carried).then(({ logTotals, picked }) =>

@@ -1,7 +1,7 @@
 // A piece of a model as a pair of programs. The forward one may hand out the results of its products; the backward one
 // takes them in again, or works them out anew, and recomputes the cheap values between them in either case.
 import type { Shape } from "./gradient-rules.js";
-import { addGradients, pruneGraph } from "./gradients.js";
+import { addGradients, pruneGraph, slopeTerms } from "./gradients.js";
 import { Graph, type Program, type Value } from "./graph.js";
 
 export interface Definition {
@@ -13,6 +13,11 @@ export interface Definition {
   returned: readonly string[];
   /** Likewise, but added to the input `sum of NAME`. */
   summed: readonly string[];
+  /**
+   * Weights for which the loss's slope along the input `direction of NAME` is wanted, and no gradient. It is given
+   * split by row as `row slopes of NAME`, and with an axis, also split along that as `axis slopes of NAME`.
+   */
+  sloped?: readonly [name: string, axis: number | null][];
   /** Whether the backward program takes the forward one's products. */
   savesProducts: boolean;
   /** The outputs that it declares are the forward program's. `seed` is the loss's gradient with respect to `result`. */
@@ -31,8 +36,8 @@ const COSTLY_OPERATORS = ["Gemm", "TreeAttention"];
 const known = new Map<string, Differentiable>();
 
 export function differentiate(definition: Definition): Differentiable {
-  const { returned, summed, savesProducts } = definition;
-  const key = JSON.stringify([definition.key, returned, summed, savesProducts]);
+  const { returned, summed, sloped, savesProducts } = definition;
+  const key = JSON.stringify([definition.key, returned, summed, sloped, savesProducts]);
   const earlier = known.get(key);
   if (earlier) return earlier;
   const saved = buildBackward(new Graph(), definition);
@@ -53,14 +58,20 @@ export function differentiate(definition: Definition): Differentiable {
 
 /** Returns the values that it takes from the forward program. */
 function buildBackward(graph: Graph, definition: Definition): Value[] {
-  const { shapes, returned, summed, savesProducts } = definition;
+  const { shapes, returned, summed, sloped = [], savesProducts } = definition;
   const wanted = [...returned, ...summed];
   const { result, seed } = definition.build(graph);
   const offered = graph.nodes.flatMap((node) =>
     savesProducts && COSTLY_OPERATORS.includes(node.operator) ? node.outputs : [],
   );
   graph.outputs.length = 0;
-  const gradients = addGradients(graph, { result, seed, shapes, wanted: wanted.map((name) => graph.input(name)) });
+  const inputs = [...wanted, ...sloped.map(([name]) => name)].map((name) => graph.input(name));
+  const gradients = addGradients(graph, { result, seed, shapes, wanted: inputs });
+  for (const [index, [name, axis]] of sloped.entries()) {
+    const terms = slopeTerms(graph, gradients[wanted.length + index], graph.input(`direction of ${name}`), axis ?? 0);
+    graph.output(`row slopes of ${name}`, graph.reduce("ReduceSum", terms, 1));
+    if (axis !== null) graph.output(`axis slopes of ${name}`, graph.reduce("ReduceSum", terms, 0));
+  }
   for (const [index, name] of wanted.entries()) {
     const earlier = summed.includes(name) ? graph.input(`sum of ${name}`) : null;
     graph.output(`gradient of ${name}`, earlier ? graph.add(earlier, gradients[index]) : gradients[index]);

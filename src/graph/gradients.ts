@@ -40,6 +40,28 @@ export function addGradients(graph: Graph, { result, seed, wanted, shapes }: Gra
   return wanted.map(gradientOf);
 }
 
+/**
+ * The terms of ⟨gradient, direction⟩ for a weight, as [rows, size of `axis`]. A matrix's gradient is leftᵀ·right, so
+ * its terms are one of those times the other's product with the direction. That costs what the gradient would, keeps
+ * the rows apart, and never makes anything of the weight's size. A vector's gradient is a sum over rows already.
+ */
+export function slopeTerms(graph: Graph, gradient: Value, direction: Value, axis: number): Value {
+  const maker = graph.nodes.find(({ outputs }) => outputs.includes(gradient));
+  const [left, right] = maker?.inputs ?? [];
+  switch (maker?.operator) {
+    case "ProductOverRows": {
+      const [own, other] = axis === 0 ? [left, right] : [right, left];
+      return graph.multiply(graph.toFloat(own), graph.apply("Gemm", [other, direction], { transB: 1 - axis }));
+    }
+    case "Reshape":
+      return slopeTerms(graph, left, direction, axis);
+    case "ReduceSum":
+      return graph.multiply(graph.toFloat(left), direction);
+    default:
+      throw new Error(`A gradient that comes from ${maker?.operator} cannot be split by row.`);
+  }
+}
+
 /** Each node with the shapes of its inputs. A shape that cannot be worked out is an error only if a rule reads it. */
 function sitesOf(graph: Graph, inputShapes: Readonly<Record<string, Shape>>): Site[] {
   const known = new Map<string, Shape>(Object.entries(inputShapes));

@@ -41,13 +41,13 @@ interface Scale {
 const REAL: Scale = {
   folder: "smollm2",
   recipe: { steps: 12, saveEvery: 6, batch: 4, window: 128, lr: 2e-4 },
-  study: { pairs: 16, draws: 2, lossBytes: 1200, tokens: 1024, window: 256 },
+  study: { pairs: 16, draws: 2, lossBytes: 1200, attributionBytes: 800, tokens: 1024, window: 256 },
 };
 
 const TINY: Scale = {
   folder: "tiny",
   recipe: { steps: 60, saveEvery: 20, batch: 8, window: 64, lr: 2e-3 },
-  study: { lossBytes: 4096, tokens: 4096, window: 128 },
+  study: { lossBytes: 4096, attributionBytes: 2048, tokens: 4096, window: 128 },
 };
 
 export async function demo(

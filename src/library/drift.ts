@@ -2,17 +2,19 @@ import { z } from "zod";
 import { withBackend } from "../backend/open.js";
 import { backendSettings } from "../backend/settings.js";
 import { holdSameTokenizer } from "../checkpoint/tokenizer/folder.js";
-import { FLOPS_PER_PARAMETER, measureDrift, pairInOrder, pairTokens, type RowPairing } from "../measure/drift.js";
+import { FLOPS_PER_PARAMETER, measureDrift } from "../measure/drift.js";
 import { driftNotices } from "../measure/notices.js";
 import type { DriftRecord } from "../measure/records.js";
 import { checkArchitectures } from "../model/hybrid.js";
 import { slotsOf } from "../model/layout.js";
 import { openWeights, parameterCount, type StoredWeights, withTokenizer } from "../model/model.js";
+import { select } from "../model/selector.js";
+import { pairInOrder, pairTokens, type RowPairing } from "../model/vocabulary.js";
 import { DRIFT_WAYS, type DriftWay, groupDrift, orderVaries } from "../stats/drift-groups.js";
 import { range } from "../support/lists.js";
 import { type Reporter, recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
-import { type CallOptions, selectIn, source, studyFolder } from "./subject.js";
+import { type CallOptions, rolesIn, source, studyFolder } from "./subject.js";
 
 export const driftSchema = z.strictObject({
   base: source,
@@ -48,7 +50,8 @@ export async function drift(given: DriftSettings, options: CallOptions = {}): Pr
   const model = await openWeights(settings.model, { base, reporter });
   checkArchitectures(base, model, reporter);
   const { only, study } = settings;
-  const slots = only === undefined ? slotsOf(model.architecture) : await selectIn(model, only, study, reporter);
+  const slots =
+    only === undefined ? slotsOf(model.architecture) : select(model.architecture, only, await rolesIn(study, reporter));
   const pairing = await pairRows(base, model, reporter);
   const record = await withBackend(settings, reporter, (backend) => {
     const progress = reporter.progress("drift", FLOPS_PER_PARAMETER * parameterCount(model));

@@ -1,24 +1,42 @@
 import { z } from "zod";
 import { withBackend } from "../backend/open.js";
-import { loadTask } from "../data/task.js";
+import { loadTask, type Task } from "../data/task.js";
+import { byteCount, lossDocuments } from "../measure/documents.js";
+import { lossMeasurement } from "../measure/loss.js";
 import { measureOne } from "../measure/measurement.js";
 import { taskNotices } from "../measure/notices.js";
-import type { ChoiceItemResult, GenerationRecord } from "../measure/records.js";
+import type { ChoiceItemResult, GenerationRecord, TaskRecord } from "../measure/records.js";
 import { accuracyOf, taskMeasurement } from "../measure/tasks.js";
+import type { Model } from "../model/model.js";
+import type { Estimate } from "../stats/estimate.js";
 import { wilson } from "../stats/proportions.js";
-import { taskSettings } from "../study/settings.js";
+import { bitsPerByte, scoreOf } from "../study/analysis/scorers.js";
+import { LOSS_BYTES, lossBytes, someTexts, taskSettings, windowSettings } from "../study/settings.js";
 import { mean } from "../support/lists.js";
 import { recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
 import { type CallOptions, openSubject, source, subjectSettings } from "./subject.js";
 
-export const evaluateSchema = z.strictObject({
-  task: source.describe("sib200:DIR, belebele:FILE, irishqa:DIR, choices:FILE, or a YAML task."),
-  ...taskSettings,
-  ...subjectSettings,
-});
+export const evaluateSchema = z
+  .strictObject({
+    task: source.optional().describe("sib200:DIR, belebele:FILE, irishqa:DIR, choices:FILE, or a YAML task."),
+    ...taskSettings,
+    text: someTexts.optional().describe("Text in each language, as LANG=FILE, for its loss in bits per byte."),
+    lossBytes: lossBytes.default(LOSS_BYTES).describe("Bytes of each language's text to use."),
+    window: windowSettings.window,
+    ...subjectSettings,
+  })
+  .refine(({ task, text }) => task !== undefined || text !== undefined, "Give --task TASK, --text LANG=FILE, or both.");
 
-export type EvaluateSettings = z.input<typeof evaluateSchema>;
+type AnySettings = z.input<typeof evaluateSchema>;
+export type EvaluateSettings = AnySettings & { task: string };
+export type LossSettings = AnySettings & { text: Record<string, string> };
+
+export interface LossResult {
+  /** By language, in bits per byte, with a 95% interval over documents. */
+  loss: Record<string, Estimate & { documents: number; bytes: number; tokens: number }>;
+  notices: string[];
+}
 
 interface Evaluation {
   task: string;
@@ -34,29 +52,51 @@ interface Evaluation {
 
 /** Items are in file order, and `row` counts from 0. */
 export type EvaluateResult = Evaluation &
+  Partial<LossResult> &
   (
     | { kind: "choice"; normalizedAccuracy: number; spanning: number; items: (ChoiceItemResult & { row: number })[] }
     | { kind: "generation"; items: (GenerationRecord["items"][number] & { row: number })[] }
   );
 
-/** Scores a task as lm-evaluation-harness does. */
-export async function evaluate(given: EvaluateSettings, options: CallOptions = {}): Promise<EvaluateResult> {
+/** Scores a task as lm-evaluation-harness does, or the loss on some text, or both. */
+export function evaluate(given: EvaluateSettings, options?: CallOptions): Promise<EvaluateResult>;
+export function evaluate(given: LossSettings, options?: CallOptions): Promise<LossResult>;
+export async function evaluate(given: AnySettings, options: CallOptions = {}): Promise<EvaluateResult | LossResult> {
   const settings = parseUserSettings(evaluateSchema, given, "eval");
   const reporter = recordNotices(options.reporter);
-  const task = await loadTask(settings.task, { ...settings, reporter });
+  const task = settings.task === undefined ? undefined : await loadTask(settings.task, { ...settings, reporter });
+  const texts: [string, string[]][] = [];
+  for (const [name, file] of Object.entries(settings.text ?? {})) {
+    texts.push([name, await lossDocuments(file, settings.lossBytes, reporter)]);
+  }
   const model = await openSubject(settings, reporter);
-  const record = await withBackend(settings, reporter, (backend) =>
-    measureOne(taskMeasurement(task), model, { backend, reporter }),
-  );
-  for (const notice of taskNotices(task.name, record)) reporter.notice(notice);
+  return withBackend(settings, reporter, async (backend) => {
+    const losses: [string, LossResult["loss"][string]][] = [];
+    for (const [name, documents] of texts) {
+      const measurement = lossMeasurement(documents, {
+        window: settings.window,
+        base: model.base,
+        label: `loss (${name})`,
+      });
+      const record = await measureOne(measurement, model, { backend, reporter });
+      const sizes = { documents: documents.length, bytes: byteCount(documents), tokens: record.tokens };
+      losses.push([name, { ...scoreOf({ sample: bitsPerByte(record), details: {} }), ...sizes }]);
+    }
+    const loss = Object.fromEntries(losses);
+    if (!task) return { loss, notices: reporter.notices };
+    const record = await measureOne(taskMeasurement(task), model, { backend, reporter });
+    for (const notice of taskNotices(task.name, record)) reporter.notice(notice);
+    return { ...resultOf(task, record, model, reporter.notices), ...(settings.text && { loss }) };
+  });
+}
 
+function resultOf(task: Task, record: TaskRecord, model: Model, notices: string[]): EvaluateResult {
   const accuracy = accuracyOf(record);
   const { low, high } = wilson(accuracy, task.items.length);
   const { addsBos } = model.tokenizer;
   const shared = { task: task.name, shots: task.shots, accuracy, interval: { low, high }, addsBos };
   const numbered = <Item>(items: Item[]): (Item & { row: number })[] =>
     items.map((item, index) => ({ row: task.items[index].row, ...item }));
-  const { notices } = reporter;
   if (record.kind === "generation") return { ...shared, ...record, items: numbered(record.items), notices };
   const normalizedAccuracy = mean(record.items.map((item) => Number(item.predictedNormalized === item.gold)));
   return { ...shared, normalizedAccuracy, ...record, items: numbered(record.items), notices };

@@ -3,7 +3,7 @@ import { openExperiment } from "../experiment/check.js";
 import type { ExperimentResults } from "../experiment/results.js";
 import { runExperiment } from "../experiment/run.js";
 import { type Experiment, experimentSchema } from "../experiment/settings.js";
-import { writeExperimentReport } from "../report/experiment/write.js";
+import { writeExperimentReport } from "../report/pages.js";
 import { writeAtomically } from "../support/files.js";
 import { lockFolder } from "../support/lock.js";
 import { claimOutputFolder } from "../support/output-folder.js";

@@ -1,8 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { writeReport } from "../report/pages.js";
 import { readResults } from "../report/read-results.js";
-import { writeReport } from "../report/write.js";
 import type { CheckResult } from "../study/check.js";
 import type { StudyResults } from "../study/results.js";
 import { type Study, type StudySettings, studySchema } from "../study/settings.js";

@@ -1,10 +1,11 @@
 // The model that a single measure looks at: a stored one, or a hybrid of it in memory.
 import { z } from "zod";
 import { backendSettings, noticePrecision } from "../backend/settings.js";
-import { checkComparable, hybridOf } from "../model/hybrid.js";
-import type { Slot } from "../model/layout.js";
-import { isTied, type Model, openModel, type StoredModel, type Weights } from "../model/model.js";
-import { select } from "../model/selector.js";
+import { hybridOf, openPair } from "../model/hybrid.js";
+import { embeddingsName, headName } from "../model/layout.js";
+import { isTied, type Model, openModel } from "../model/model.js";
+import { type LayerRoles, selectShares, type TakenSlot } from "../model/selector.js";
+import { pairTokens, sameVocabulary } from "../model/vocabulary.js";
 import { addBos } from "../study/settings.js";
 import { readLayerRoles } from "../study/stored-hub.js";
 import { InputError } from "../support/errors.js";
@@ -16,7 +17,7 @@ export const studyFolder = source.optional().describe("The finished study that @
 export const subjectSettings = {
   model: source,
   base: source.optional().describe("The base of a hybrid, or of an adapter."),
-  take: z.string().optional().describe("A selector: these parts come from the base, in memory."),
+  take: z.string().optional().describe("A selector: these parts come from the base, in memory. ffn:0.5 goes half way."),
   study: studyFolder,
   addBos,
   ...backendSettings,
@@ -28,44 +29,44 @@ export interface CallOptions {
   reporter?: Reporter;
 }
 
-export async function openPair(
-  settings: { base: string; model: string; addBos?: boolean },
-  reporter: Reporter,
-): Promise<{ base: StoredModel; model: StoredModel }> {
-  const base = await openModel(settings.base, { addBos: settings.addBos, reporter });
-  const model = await openModel(settings.model, { base, addBos: settings.addBos, reporter });
-  checkComparable(base, model, reporter);
-  return { base, model };
+export async function rolesIn(study: string | undefined, reporter: Reporter): Promise<LayerRoles | undefined> {
+  return study === undefined ? undefined : readLayerRoles(study, reporter);
 }
 
-export async function selectIn(
-  model: Weights,
-  selector: string,
-  study: string | undefined,
+/** The model with `take` from the base, and what was taken. */
+export async function swapIn(
+  base: Model,
+  model: Model,
+  { take, study }: { take: string; study?: string },
   reporter: Reporter,
-): Promise<Slot[]> {
-  return select(model.architecture, selector, study === undefined ? undefined : await readLayerRoles(study, reporter));
-}
-
-export function swapIn(base: Model, model: Model, slots: readonly Slot[], reporter: Reporter): Model {
-  const takes = (component: string): boolean => slots.some((slot) => slot.component === component);
-  if (isTied(base) && isTied(model) && takes("embeddings") !== takes("head")) {
+): Promise<{ hybrid: Model; taken: TakenSlot[] }> {
+  const taken = selectShares(model.architecture, take, await rolesIn(study, reporter));
+  const [embeddings, head] = [embeddingsName, headName].map((nameOf) =>
+    taken.find(({ name }) => name === nameOf(model.architecture)),
+  );
+  if (isTied(base) && isTied(model) && !embeddings !== !head) {
     reporter.notice("The head is tied to the embeddings in both models, so both come from the base.");
   }
-  return hybridOf(base, model, slots);
+  const hybrid = hybridOf(base, model, taken);
+  if ((embeddings || head) && !sameVocabulary(base, model)) {
+    const { newRows } = pairTokens(base, model);
+    reporter.notice(`Embeddings are paired by token. The ${newRows} tokens that ${base.name} lacks keep their rows.`);
+  }
+  return { hybrid, taken };
 }
 
+/** With `base` where one was given. */
 export async function openSubject(
   { model: given, base: baseSource, take, study, addBos, precision }: z.output<z.ZodObject<typeof subjectSettings>>,
   reporter: Reporter,
-): Promise<Model> {
+): Promise<Model & { base?: Model }> {
   noticePrecision(precision, reporter);
   if (baseSource === undefined) {
     if (take !== undefined) throw new InputError("--take needs --base, the model that the parts come from.");
     return openModel(given, { addBos, reporter });
   }
   const { base, model } = await openPair({ base: baseSource, model: given, addBos }, reporter);
-  if (take !== undefined) return swapIn(base, model, await selectIn(model, take, study, reporter), reporter);
+  if (take !== undefined) return { ...(await swapIn(base, model, { take, study }, reporter)).hybrid, base };
   if (!model.checkpoint.adapter) reporter.notice(`Without --take, no weights come from ${base.name}.`);
-  return model;
+  return { ...model, base };
 }

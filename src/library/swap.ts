@@ -1,53 +1,76 @@
 import { z } from "zod";
-import { writeModel } from "../model/export.js";
+import { withChangeAdded } from "../model/blend.js";
+import { exportModel, lendChatTemplate } from "../model/export.js";
+import { checkArchitectures, openPair } from "../model/hybrid.js";
 import { storedName } from "../model/layout.js";
-import { parameterCount } from "../model/model.js";
+import { type Model, openModel, parameterCount, type StoredModel } from "../model/model.js";
+import { listText } from "../support/lists.js";
 import { publishFolder } from "../support/output-folder.js";
-import { recordNotices } from "../support/reporter.js";
+import { type Reporter, recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
-import { type CallOptions, openPair, selectIn, source, studyFolder, swapIn } from "./subject.js";
+import { type CallOptions, source, studyFolder, swapIn } from "./subject.js";
 
-export const swapSchema = z.strictObject({
-  base: source,
-  model: source,
-  take: z.string().describe("A selector: these parts come from the base."),
-  study: studyFolder,
-  out: source.describe("A new or empty folder for the hybrid."),
-});
+export const swapSchema = z
+  .strictObject({
+    base: source,
+    model: source,
+    take: z.string().optional().describe("A selector: these parts come from the base. ffn:0.5 goes half way."),
+    add: source.optional().describe("A third model, such as the base's chat model. Its change from the base is added."),
+    study: studyFolder,
+    out: source.describe("A new or empty folder for the hybrid."),
+  })
+  .refine(({ take, add }) => take !== undefined || add !== undefined, "Give --take SELECTOR, --add MODEL, or both.");
 
 export type SwapSettings = z.input<typeof swapSchema>;
 
 export interface SwapResult {
   out: string;
-  /** Where each tensor came from, by its Hugging Face name. */
-  tensors: Record<string, "base" | "model">;
+  /** Where each tensor came from, by its Hugging Face name. A `blend` is worked out from several models. */
+  tensors: Record<string, "base" | "model" | "blend">;
   parameters: number;
+  /** In the tensors that come whole from the base. */
   parametersFromBase: number;
   notices: string[];
 }
 
 /** Streams a hybrid out as a folder that transformers loads. The folder appears whole or not at all. */
 export async function swap(given: SwapSettings, options: CallOptions = {}): Promise<SwapResult> {
-  const settings = parseUserSettings(swapSchema, given, "swap");
+  const { take = "", study, add, out, ...pair } = parseUserSettings(swapSchema, given, "swap");
   const reporter = recordNotices(options.reporter);
-  const { base, model } = await openPair(settings, reporter);
-  const slots = await selectIn(model, settings.take, settings.study, reporter);
-  const hybrid = swapIn(base, model, slots, reporter);
-  await publishFolder(settings.out, async (folder) => {
-    const progress = reporter.progress("Writing the hybrid", parameterCount(hybrid));
-    await writeModel(hybrid, folder, progress).finally(() => progress.finish());
+  const { base, model } = await openPair(pair, reporter);
+  const { hybrid, taken } = await swapIn(base, model, { take, study }, reporter);
+  const third = add === undefined ? undefined : await openThird(add, base, model, reporter);
+  const written = third ? withChangeAdded(hybrid, base, third) : hybrid;
+  await publishFolder(out, async (folder) => {
+    await exportModel(written, model, folder, reporter);
+    if (third) await lendChatTemplate(third, model, folder, reporter);
   });
   // An adapter shares the tensors that it leaves alone with its base, so the selector decides for those.
-  const [taken, own] = [new Set(slots.map((slot) => slot.name)), new Set(model.tensors.values())];
-  const fromBase = new Map([...hybrid.tensors].filter(([name, tensor]) => taken.has(name) || !own.has(tensor)));
-  const names = [...hybrid.tensors.keys()];
+  const whole = new Set(taken.flatMap(({ name, share = 1 }) => (share === 1 ? name : [])));
+  const [ofBase, ofModel] = [base, model].map(({ tensors }) => new Set(tensors.values()));
+  const sources = [...written.tensors].map(([name, tensor]) => {
+    const from = ofModel.has(tensor) && !whole.has(name) ? "model" : ofBase.has(tensor) ? "base" : "blend";
+    return { name, tensor, from } as const;
+  });
+  const fromBase = sources.filter(({ from }) => from === "base");
   return {
-    out: settings.out,
-    tensors: Object.fromEntries(
-      names.map((name) => [storedName(model.architecture, name), fromBase.has(name) ? "base" : "model"]),
-    ),
-    parameters: parameterCount(hybrid),
-    parametersFromBase: parameterCount({ tensors: fromBase }),
+    out,
+    tensors: Object.fromEntries(sources.map(({ name, from }) => [storedName(model.architecture, name), from])),
+    parameters: parameterCount(written),
+    parametersFromBase: parameterCount({ tensors: new Map(fromBase.map(({ name, tensor }) => [name, tensor])) }),
     notices: reporter.notices,
   };
+}
+
+async function openThird(given: string, base: StoredModel, model: Model, reporter: Reporter): Promise<StoredModel> {
+  const third = await openModel(given, { base, reporter });
+  checkArchitectures(base, third, reporter);
+  const lost = [...third.tokenizer.vocabulary().keys()].filter((token) => !model.tokenizer.vocabulary().has(token));
+  if (lost.length > 0) {
+    reporter.notice(
+      `${model.name} lacks ${lost.length} of the tokens of ${third.name}, such as ${listText(lost.slice(0, 3))}. Their ` +
+        "rows are left out, so a chat template that uses them will not work as it did.",
+    );
+  }
+  return third;
 }

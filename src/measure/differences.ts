@@ -3,6 +3,7 @@
 import { awaitedLater, type Backend, collect, type DeviceBuffer, type Dtype, spansOf } from "../backend/backend.js";
 import type { Tensor } from "../checkpoint/tensor.js";
 import type { Graph, Program, Value } from "../graph/graph.js";
+import type { RowRun } from "../model/vocabulary.js";
 import { product, sum } from "../support/lists.js";
 
 const TOTALS = ["absolute", "squares", "baseSquares", "rounding"] as const;
@@ -40,13 +41,6 @@ export class Sums {
     if (this.baseSquares > 0) return Math.sqrt(this.squares / this.baseSquares);
     return this.squares === 0 ? 0 : null;
   }
-}
-
-/** Consecutive rows of the base that pair with consecutive rows of the model. */
-export interface RowRun {
-  baseRow: number;
-  row: number;
-  count: number;
 }
 
 export async function compareTensors(

@@ -1,5 +1,7 @@
 // The text on which loss is measured: the start of a corpus, in enough documents for an interval to rest on.
+import { checkCorpus, streamCorpus } from "../data/corpus.js";
 import { sum } from "../support/lists.js";
+import type { Reporter } from "../support/reporter.js";
 
 /** A document is long if it holds more than one part in this many of the text, and more than `SENTENCE_BYTES`. */
 const FEWEST_DOCUMENTS = 16;
@@ -34,15 +36,29 @@ export async function firstDocuments(
 
 /**
  * Cuts long documents into pieces, which are then scored as documents of their own. The cuts depend on the text alone,
- * so they are the same for every tokenizer. White space at a cut is dropped, as the end of a line is.
+ * so they are the same for every tokenizer. White space at a cut is dropped, as the end of a line is. `total` is
+ * the size of the text that an interval will rest on.
  */
-export function withLongOnesCut(documents: readonly string[]): string[] {
-  const total = sum(documents.map((document) => Buffer.byteLength(document)));
+export function withLongOnesCut(documents: readonly string[], total = byteCount(documents)): string[] {
   const longest = Math.max(SENTENCE_BYTES, total / FEWEST_DOCUMENTS);
   const pieceBytes = Math.ceil(Math.max(SHORTEST_PIECE_BYTES, total / (2 * FEWEST_DOCUMENTS)));
   return documents.flatMap((document) =>
     Buffer.byteLength(document) > longest ? piecesOf(document, pieceBytes) : document,
   );
+}
+
+export function byteCount(documents: readonly string[]): number {
+  return sum(documents.map((document) => Buffer.byteLength(document)));
+}
+
+/** The documents of a corpus on which a command measures loss. Says so if there is more. */
+export async function lossDocuments(source: string, maxBytes: number, reporter: Reporter): Promise<string[]> {
+  await checkCorpus(source, { reporter });
+  const start = await firstDocuments(streamCorpus(source, { reporter }), maxBytes + 1, { cutsLast: false });
+  if (byteCount(start) > maxBytes) {
+    reporter.notice(`Only the first ${maxBytes} bytes of ${source} are used. Raise --loss-bytes for more.`);
+  }
+  return withLongOnesCut(await firstDocuments([start], maxBytes));
 }
 
 function piecesOf(document: string, bytes: number): string[] {

@@ -3,12 +3,12 @@ import type { Tensor } from "../checkpoint/tensor.js";
 import { type Cost, PROCESS_BYTES } from "../engine/cost.js";
 import type { RunContext } from "../engine/forward.js";
 import { readGates } from "../model/gates.js";
-import { sameVocabulary } from "../model/hybrid.js";
 import { embeddingsName, type Slot, slotsOf, storedName } from "../model/layout.js";
 import { headOf, isTied, type Model, parameterCount, tensorOf, type Weights, weightsDigest } from "../model/model.js";
+import { pairTokens, type RowPairing } from "../model/vocabulary.js";
 import { InputError } from "../support/errors.js";
 import { sum } from "../support/lists.js";
-import { compareTensors, type RowRun, type Sums } from "./differences.js";
+import { compareTensors, type Sums } from "./differences.js";
 import { unitsByLayer } from "./lape.js";
 import type { Measurement } from "./measurement.js";
 import type { DriftRecord, MatrixDrift, Neuron } from "./records.js";
@@ -17,12 +17,6 @@ import type { DriftRecord, MatrixDrift, Neuron } from "./records.js";
 export const FLOPS_PER_PARAMETER = 500;
 
 const FRACTION_BITS = { F32: 23, F16: 10, BF16: 7 };
-
-/** How the rows of two vocabularies pair up, and how many tokens of the model the base lacks. */
-export interface RowPairing {
-  runs: RowRun[];
-  newRows: number;
-}
 
 /** A measure that reads weights and runs nothing. `parameters` is how many it reads of one model. */
 function weightMeasurement<Result>(
@@ -129,24 +123,4 @@ export async function measureDrift(
     embeddings,
     roundingDrift: rounding === null ? null : rounding / matrixParameters,
   };
-}
-
-/** With one vocabulary every row pairs with itself, spare ones included. */
-export function pairInOrder({ architecture }: Weights): RowPairing {
-  return { runs: [{ baseRow: 0, row: 0, count: architecture.vocabularySize }], newRows: 0 };
-}
-
-/** Rows pair by their token's text. Spare rows belong to no token, so they are not new. */
-export function pairTokens(base: Model, model: Model): RowPairing {
-  if (sameVocabulary(base, model)) return pairInOrder(model);
-  const baseRows = base.tokenizer.vocabulary();
-  const runs: RowRun[] = [];
-  for (const [token, row] of [...model.tokenizer.vocabulary()].sort((a, b) => a[1] - b[1])) {
-    const baseRow = baseRows.get(token);
-    const last = runs.at(-1);
-    if (baseRow === undefined) continue;
-    if (last && last.row + last.count === row && last.baseRow + last.count === baseRow) last.count++;
-    else runs.push({ baseRow, row, count: 1 });
-  }
-  return { runs, newRows: model.tokenizer.vocabulary().size - sum(runs.map((run) => run.count)) };
 }

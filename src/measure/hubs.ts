@@ -71,3 +71,5 @@ export function firstLayerText({ hub, hubFound }: HubSplit): string | null {
   if (!hubFound || !hub.includes(0)) return null;
   return "The hub includes the first layer, so shared names and numbers may explain it as well as meaning.";
 }
+
+export const HUB_DISPUTED = "Other ways of pooling disagree on the hub.";

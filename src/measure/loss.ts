@@ -1,20 +1,41 @@
 // Bits per byte. Each document is scored on its own from a start token, so results pair up across tokenizers.
 import type { Model } from "../model/model.js";
 import { digestOf } from "../support/digest.js";
-import { sum } from "../support/lists.js";
+import { range, sum } from "../support/lists.js";
 import { defineMeasurement, type Measurement } from "./measurement.js";
 import type { LossRecord } from "./records.js";
 import { prepareScoring, type Request, startToken } from "./scoring.js";
 import { DEFAULT_WINDOW } from "./windows.js";
 
+export interface LossOptions {
+  window?: number;
+  /** Every model then starts from its first token: another one can move the loss as far as training did. */
+  base?: Model;
+}
+
 /**
  * A document longer than the window is scored in pieces, as lm-evaluation-harness does it: every token once, and the
- * last piece with a full window of context. With `base`, every model starts from the base's first token: another one
- * can move the loss as far as training did.
+ * last piece with a full window of context.
  */
+export async function lossRequests(
+  documents: readonly string[],
+  model: Model,
+  { window = DEFAULT_WINDOW, base }: LossOptions,
+): Promise<(Request & { document: number })[]> {
+  const width = Math.min(window, model.architecture.maxPositions);
+  const start = startToken(model, base);
+  return (await model.tokenizer.encode(documents, "plain")).flatMap((tokens, document) => {
+    const ids = Int32Array.from([start].concat(tokens));
+    return range(Math.ceil(tokens.length / width)).map((piece) => {
+      const end = Math.min((piece + 1) * width, tokens.length);
+      return { document, ids: ids.subarray(Math.max(0, end - width), end + 1), scored: end - piece * width };
+    });
+  });
+}
+
 export function lossMeasurement(
   documents: readonly string[],
-  { window = DEFAULT_WINDOW, label = "loss", base }: { window?: number; label?: string; base?: Model } = {},
+  { window = DEFAULT_WINDOW, label = "loss", base }: LossOptions & { label?: string } = {},
 ): Measurement<LossRecord> {
   return defineMeasurement({
     label,
@@ -29,21 +50,11 @@ export function lossMeasurement(
       ];
     },
     async prepare(model) {
-      const width = Math.min(window, model.architecture.maxPositions);
-      const encoded = await model.tokenizer.encode(documents, "plain");
-      const start = startToken(model, base);
-      const requests: (Request & { document: number })[] = [];
-      for (const [document, tokens] of encoded.entries()) {
-        const ids = Int32Array.from([start].concat(tokens));
-        for (let done = 0; done < tokens.length; done += width) {
-          const end = Math.min(done + width, tokens.length);
-          requests.push({ document, ids: ids.subarray(Math.max(0, end - width), end + 1), scored: end - done });
-        }
-      }
+      const requests = await lossRequests(documents, model, { window, base });
       const bytes = documents.map((document) => Buffer.byteLength(document));
       // These share their row with the documents, and so cost nothing.
-      const firsts = encoded.flatMap((tokens, document) =>
-        tokens.length > 0 ? { document, ids: Int32Array.of(start, tokens[0]), scored: 1 } : [],
+      const firsts = requests.flatMap(({ document, ids }, index) =>
+        requests[index - 1]?.document === document ? [] : { document, ids: ids.subarray(0, 2), scored: 1 },
       );
       return prepareScoring([...requests, ...firsts], (logLikelihoods) => {
         const firstNats = documents.map(() => 0);

@@ -1,6 +1,8 @@
 // What a reader must know about a result. These come from records, so a result from the store says the same.
+import type { Model } from "../model/model.js";
 import { groupDrift } from "../stats/drift-groups.js";
 import { layersText } from "../support/lists.js";
+import { sweepKey } from "./measurement.js";
 import type { DriftRecord, RetrievalRecord, TaskRecord } from "./records.js";
 
 /** Two models from independent random starts lie about √2 of their norm apart. */
@@ -64,4 +66,12 @@ export function driftNotices(baseName: string, modelName: string, record: DriftR
     notices.push(`${baseName} has matrices of all zeros, which relative drift leaves out.`);
   }
   return notices;
+}
+
+export function pathNotice(base: Model, model: Model): string | null {
+  if (sweepKey(base) === sweepKey(model)) return null;
+  return (
+    `Attribution keeps the tokenizer and settings of ${model.name}, and the rows of its new tokens. So it starts from ` +
+    `the weights of ${base.name} under those, whose loss may not be that model's own.`
+  );
 }

@@ -1,4 +1,5 @@
 // What measurements give, item by item. These are stored as JSON, so they hold plain, finite numbers.
+import type { Component } from "../model/sublayers/sublayer.js";
 import type { Pooling } from "./pooling.js";
 
 /** [layer][sentence]: 1 where the translation was found, else 0; 0.5 where one direction of two found it. */
@@ -103,4 +104,23 @@ export interface NeuronTokens {
   neuron: Neuron;
   /** The tokens with the highest mean activation, among those seen at least twice. */
   tokens: { token: string; activation: number }[];
+}
+
+/** In nats. A positive share lowered the loss. */
+export interface AttributionRecord {
+  /** Of the integral. */
+  points: number;
+  /** By document, as are the losses at the path's two ends. */
+  bytes: number[];
+  baseNats: number[];
+  nats: number[];
+  /** By their Hugging Face names, with a share for each document. A tied head is not listed again. */
+  tensors: { name: string; layer: number | null; component: Component; matrix: string | null; shares: number[] }[];
+  /** [layer][head] and [layer][neuron] */
+  heads: number[][];
+  neurons: number[][];
+  /** By row: of the embeddings and the head together. */
+  tokens: number[];
+  /** By row, for those with the highest and the lowest shares. */
+  tokenNames: Record<number, string>;
 }

@@ -2,8 +2,11 @@
 import { InputError } from "../support/errors.js";
 import type { Reporter } from "../support/reporter.js";
 import type { Architecture } from "./architecture.js";
-import { embeddingsName, headName, type Slot } from "./layout.js";
-import { headOf, isTied, type Model, tensorOf, type Weights } from "./model.js";
+import { alignedTensors, blendedTensor, withHead, withTensors } from "./blend.js";
+import { embeddingsName, headName } from "./layout.js";
+import { isTied, type Model, openModel, type StoredModel, tensorOf, type Weights } from "./model.js";
+import type { TakenSlot } from "./selector.js";
+import { sameVocabulary } from "./vocabulary.js";
 
 /** Settings that fix the shapes inside the layers, by their config keys. */
 const SHAPE_SETTINGS: Record<string, (architecture: Architecture) => unknown> = {
@@ -74,45 +77,43 @@ export function checkComparable(base: Model, model: Model, reporter: Reporter): 
   }
 }
 
-/** The model's id for the base's token `id`, if it has that token. */
-export function sharedToken(base: Model, model: Model, id: number | null): number | undefined {
-  return id === null ? undefined : model.tokenizer.vocabulary().get(base.tokenizer.token(id));
-}
-
-/** Whether row n of the embeddings means the same token in both. */
-export function sameVocabulary(base: Model, model: Model): boolean {
-  if (base.architecture.vocabularySize !== model.architecture.vocabularySize) return false;
-  if (base.tokenizer.digest === model.tokenizer.digest) return true;
-  const [before, after] = [base.tokenizer.vocabulary(), model.tokenizer.vocabulary()];
-  return before.size === after.size && [...before].every(([token, id]) => after.get(token) === id);
+export async function openPair(
+  settings: { base: string; model: string; addBos?: boolean },
+  reporter: Reporter,
+): Promise<{ base: StoredModel; model: StoredModel }> {
+  const base = await openModel(settings.base, { addBos: settings.addBos, reporter });
+  const model = await openModel(settings.model, { base, addBos: settings.addBos, reporter });
+  checkComparable(base, model, reporter);
+  return { base, model };
 }
 
 /**
- * The model with these slots taken from the base. Where both tie the head to the embeddings the two are one tensor,
- * so taking either takes both; otherwise they move apart.
+ * The model with these slots taken from the base, whole or by their shares. Where both tie the head to the embeddings
+ * the two are one tensor, so taking either takes both; otherwise they move apart.
  */
-export function hybridOf(base: Model, model: Model, taken: readonly Slot[]): Model {
+export function hybridOf(base: Model, model: Model, taken: readonly TakenSlot[]): Model {
   const [embeddings, head] = [embeddingsName(model.architecture), headName(model.architecture)];
-  const names = new Set(taken.map((slot) => slot.name));
-  if ((names.has(embeddings) || names.has(head)) && !sameVocabulary(base, model)) {
-    throw new InputError(
-      `Cannot take the embeddings or the head from ${base.name}: its vocabulary (${base.architecture.vocabularySize} ` +
-        `rows) is not that of ${model.name} (${model.architecture.vocabularySize} rows). Leave them out of the selector.`,
-    );
-  }
-  if (isTied(base) && isTied(model) && (names.has(embeddings) || names.has(head))) names.add(embeddings).add(head);
-  const tensors = new Map(model.tensors).set(head, headOf(model));
-  for (const name of names) {
-    const [given, own] = [name === head ? headOf(base) : tensorOf(base, name), tensorOf({ tensors }, name)];
-    if (String(given.shape) !== String(own.shape)) {
+  const isHeadTied = isTied(base) && isTied(model);
+  const [originals, aligned, own] = [withHead(base), alignedTensors(base, model), withHead(model)];
+  const tensors = new Map(own);
+  for (const { name, share } of taken) {
+    const [given, kept] = [originals, own].map((some) => tensorOf({ tensors: some }, name));
+    if (share === undefined && (name === embeddings || name === head) && !sameVocabulary(base, model)) {
       throw new InputError(
-        `Cannot take ${name} from ${base.name}: its shape is [${given.shape.join(", ")}] there but ` +
-          `[${own.shape.join(", ")}] in ${model.name}. Leave it out of the selector.`,
+        `Cannot take the embeddings or the head from ${base.name}: its vocabulary (${base.architecture.vocabularySize} ` +
+          `rows) is not that of ${model.name} (${model.architecture.vocabularySize} rows). Leave them out of the ` +
+          "selector, or give a share, as in embeddings:1, to take the rows of the tokens that both have.",
       );
     }
-    tensors.set(name, given);
+    if (share === undefined && String(given.shape) !== String(kept.shape)) {
+      throw new InputError(
+        `Cannot take ${name} from ${base.name}: its shape is [${given.shape.join(", ")}] there but ` +
+          `[${kept.shape.join(", ")}] in ${model.name}. Leave it out of the selector.`,
+      );
+    }
+    const tensor = blendedTensor(tensorOf({ tensors: aligned }, name), kept, share ?? 1);
+    const isTiedTable = isHeadTied && (name === embeddings || name === head);
+    for (const place of isTiedTable ? [embeddings, head] : [name]) tensors.set(place, tensor);
   }
-  if (tensors.get(head) === tensors.get(embeddings)) tensors.delete(head);
-  const { name, config, architecture, tokenizer } = model;
-  return { name, config, architecture, tokenizer, tensors, isHybrid: true };
+  return withTensors(model, tensors);
 }

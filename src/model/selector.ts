@@ -1,6 +1,6 @@
-// One language names parts of a model for swapping, drift and training: `attention@0-14,23+embeddings`.
+// One language names parts of a model for swapping, blending, drift and training: `attention@0-14,23+embeddings:0.5`.
 import { InputError } from "../support/errors.js";
-import { formatRanges, range } from "../support/lists.js";
+import { formatRanges, groupBy, range } from "../support/lists.js";
 import type { Architecture } from "./architecture.js";
 import { type Slot, slotsOf } from "./layout.js";
 
@@ -10,36 +10,90 @@ export interface LayerRoles {
   interface: number[];
 }
 
-const MAX_LENGTH = 20_000;
-const OUTER_PARTS = ["embeddings", "head", "final-norm"];
-const LAYER_PARTS = ["layers", "attention", "ffn", "norms"];
+export interface TakenSlot extends Slot {
+  /** How far back to the base it goes, from 0 to 1. Absent where the selector gives none, which takes it whole. */
+  share?: number;
+}
 
-/** The slots that a selector names, in the model's order. An empty selector names none. */
+/** Room for a share for each tensor of any model, within what a shell passes as one word. */
+const MAX_LENGTH = 100_000;
+const OUTER_PARTS = ["all", "embeddings", "head", "final-norm"];
+const LAYER_PARTS = ["layers", "attention", "ffn", "norms"];
+const SHOWN_LENGTH = 200;
+
+/** The slots that a selector without shares names, in the model's order. An empty selector names none. */
 export function select(architecture: Architecture, selector: string, roles?: LayerRoles): Slot[] {
+  const taken = selectShares(architecture, selector, roles);
+  if (taken.some(({ share }) => share !== undefined)) {
+    throw refusalOf(selector)("a share after a colon blends weights, which only --take does");
+  }
+  const names = new Set(taken.map(({ name }) => name));
+  return slotsOf(architecture).filter(({ name }) => names.has(name));
+}
+
+/** In the selector's order. A slot that is named twice comes where it is named last, with that share. */
+export function selectShares(architecture: Architecture, selector: string, roles?: LayerRoles): TakenSlot[] {
   if (selector.length > MAX_LENGTH) {
     throw new InputError(`The selector has ${selector.length} characters; the limit is ${MAX_LENGTH}. Use ranges.`);
   }
   if (selector.trim() === "") return [];
-  const refuse = (cause: string): InputError =>
-    new InputError(`Cannot use the selector "${selector}": ${cause}. Example: attention@0-14,23+embeddings`);
+  const refuse = refusalOf(selector);
   const slots = slotsOf(architecture);
-  const matrices = [...new Set(slots.flatMap((slot) => slot.matrix ?? []))];
-  const chosen = new Set<Slot>();
-  for (const part of new Set(selector.split("+"))) {
-    const [kind, where, surplus] = part.split("@").map((piece) => piece.trim());
+  const slotsNamed = slotsByPart(slots);
+  const chosen = new Map<string, TakenSlot>();
+  for (const part of [...new Set(selector.split("+").reverse())].reverse()) {
+    const [place, shareText, secondShare] = part.split(":").map((piece) => piece.trim());
+    const [kind, where, surplus] = place.split("@").map((piece) => piece.trim());
     if (surplus !== undefined) throw refuse(`"${part}" has more than one @`);
-    const known = [...OUTER_PARTS, ...LAYER_PARTS, ...matrices];
-    if (!known.includes(kind)) {
+    const named = slotsNamed.get(kind);
+    if (!named) {
+      const known = [...OUTER_PARTS, ...LAYER_PARTS, ...new Set(slots.flatMap((slot) => slot.matrix ?? []))];
       throw refuse(`"${kind}" is no part of a ${architecture.modelType} model, which has ${known.join(", ")}`);
     }
-    if (where !== undefined && OUTER_PARTS.includes(kind)) throw refuse(`${kind} is not in a layer, so it takes no @`);
+    if (where !== undefined && named.some(({ layer }) => layer === null)) {
+      throw refuse(`${kind} is not in a layer, so it takes no @`);
+    }
+    const share = shareText === undefined ? undefined : Number(shareText || Number.NaN);
+    if (secondShare !== undefined || (share !== undefined && !(share >= 0 && share <= 1))) {
+      throw refuse(`in "${part}", the colon must come last, before a share from 0 to 1, as in ffn@3:0.25`);
+    }
     const layers = where === undefined ? null : parseLayers(where, architecture.layers.length, roles, refuse);
-    for (const slot of slots) {
-      const named = kind === "layers" ? slot.layer !== null : slot.component === kind || slot.matrix === kind;
-      if (named && (!layers || layers.has(slot.layer ?? -1))) chosen.add(slot);
+    for (const slot of named.filter(({ layer }) => !layers || layers.has(layer ?? -1))) {
+      chosen.delete(slot.name);
+      chosen.set(slot.name, share === undefined ? slot : { ...slot, share });
     }
   }
-  return slots.filter((slot) => chosen.has(slot));
+  return [...chosen.values()];
+}
+
+function refusalOf(selector: string): (cause: string) => InputError {
+  const shown = selector.length > SHOWN_LENGTH ? `${selector.slice(0, SHOWN_LENGTH)}…` : selector;
+  return (cause) =>
+    new InputError(`Cannot use the selector "${shown}": ${cause}. Example: attention@0-14,23+embeddings`);
+}
+
+/** From the widest to the narrowest. The last, its name within its layer, tells a tensor from all the others there. */
+function partsNaming({ layer, component, matrix, localName }: Slot): string[] {
+  return ["all", ...(layer === null ? [] : ["layers"]), component, ...(matrix ? [matrix] : []), localName];
+}
+
+function slotsByPart(slots: readonly Slot[]): Map<string, Slot[]> {
+  const named = new Map<string, Slot[]>();
+  for (const slot of slots) for (const part of partsNaming(slot)) named.set(part, [...(named.get(part) ?? []), slot]);
+  return named;
+}
+
+/** A selector that gives these slots their shares. */
+export function selectorOfShares(architecture: Architecture, taken: readonly Required<TakenSlot>[]): string {
+  const slotsNamed = slotsByPart(slotsOf(architecture));
+  const partOf = (slot: Slot): string | undefined =>
+    partsNaming(slot).find((part) => slotsNamed.get(part)?.filter(({ layer }) => layer === slot.layer).length === 1);
+  const moved = taken.filter(({ share }) => share > 0);
+  const parts = [...groupBy(moved, (slot) => `${partOf(slot)}:${slot.share}`).values()].map((same) => {
+    const layers = same.flatMap(({ layer }) => layer ?? []);
+    return `${partOf(same[0])}${layers.length > 0 ? `@${formatRanges(layers)}` : ""}:${same[0].share}`;
+  });
+  return parts.join("+");
 }
 
 /** Reads `0-14,23`, `hub` or `interface`. */

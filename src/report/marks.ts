@@ -1,5 +1,6 @@
 // The few marks and axes that the figures share.
 import * as Plot from "@observablehq/plot";
+import { HUB_DISPUTED } from "../measure/hubs.js";
 import type { Estimate, Outcome, StudyResults } from "../study/results.js";
 import { range } from "../support/lists.js";
 import type { Chart } from "./chart.js";
@@ -118,7 +119,7 @@ export function hubShading({ hub }: StudyResults): { mark: Plot.Markish; legend:
 
 /** For every figure that rests on the split into hub and interface. */
 export function hubNote({ hub, hubs }: StudyResults): string | undefined {
-  if (hub.hubFound) return hubs?.disputedBy.length ? "Other ways of pooling disagree on the hub." : undefined;
+  if (hub.hubFound) return hubs?.disputedBy.length ? HUB_DISPUTED : undefined;
   return hub.hub.length > 0 ? "No hub found: “hub” is only the higher cluster of layers." : "No hub found.";
 }
 

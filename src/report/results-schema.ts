@@ -1,5 +1,8 @@
 // `StudyResults` as a run-time check. The compiler holds the two in step.
+
 import { z } from "zod";
+import { studyAttribution } from "../study/attribution/analysis.js";
+import { estimate } from "../study/attribution/summary.js";
 import { RESULTS_FORMAT_VERSION, type StudyResults } from "../study/results.js";
 import { storedHub } from "../study/stored-hub.js";
 
@@ -12,7 +15,6 @@ const neuron = z.tuple([number, number]);
 const byName = <Value extends z.ZodType>(value: Value): z.ZodRecord<z.ZodString, Value> => z.record(text, value);
 const listOf = <Shape extends z.ZodRawShape>(shape: Shape): z.ZodArray<z.ZodObject<Shape>> => z.array(z.object(shape));
 
-const estimate = z.object({ value: number, low: number, high: number });
 const score = estimate.extend({
   normalizedAccuracy: number.optional(),
   macroF1: number.optional(),
@@ -178,6 +180,7 @@ const shape = z.object({
     rDifferences: maybe,
   }),
   neurons,
+  attribution: studyAttribution.optional(),
   tasks: z.array(task),
   training: z.object({
     log: listOf({ step: number, loss: maybe, learningRate: maybe, gradientNorm: maybe }),

@@ -1,5 +1,6 @@
 import { paperTables } from "../study/analysis/csv-tables.js";
 import type { StudyResults } from "../study/results.js";
+import { attributionSection } from "./attribution.js";
 import { finalCheckpoint } from "./lookup.js";
 import { COUNT, show } from "./numbers.js";
 import type { Masthead } from "./page/document.js";
@@ -17,6 +18,7 @@ import { formatCsv } from "./table-files.js";
 
 const SECTIONS = [
   findingsSection,
+  attributionSection,
   retrievalSection,
   swapsSection,
   placementSection,

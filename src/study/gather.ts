@@ -3,9 +3,9 @@ import { basename, resolve } from "node:path";
 import { readRunSettings } from "../checkpoint/run-settings.js";
 import { tokenStatistics } from "../checkpoint/tokenizer/fertility.js";
 import type { TrainingLogEntry } from "../checkpoint/training-log.js";
-import { sameVocabulary } from "../model/hybrid.js";
 import { countParameters, layerSlots, slotsOf } from "../model/layout.js";
 import { isTied, type Model, parameterCount, type StoredModel } from "../model/model.js";
+import { sameVocabulary } from "../model/vocabulary.js";
 import { digestOf } from "../support/digest.js";
 import type { FoundAnchor } from "./anchor.js";
 import { finalOf, type OpenStudy } from "./instruments.js";
@@ -54,6 +54,7 @@ export async function gatherMeasurements(
     checkpoints,
     skipped: study.skipped,
     neurons: { ...anchor.findings, ...(await plan.neuronTests.gather(workbench)) },
+    attribution: await plan.attribution.gather(workbench),
     run: await readRunSettings(model.checkpoint.directory),
     hasSteps: !finalOf(study).numbered,
     trainingLog: trainingLogOf(study),

@@ -1,9 +1,10 @@
 // The measurements that a study takes of its models, each made once from the study's data.
+import { attributionMeasurement } from "../measure/attribution.js";
 import { driftMeasurement } from "../measure/drift.js";
 import { type FiringRecord, firingMeasurement } from "../measure/firing.js";
 import { lossMeasurement } from "../measure/loss.js";
 import type { Measurement } from "../measure/measurement.js";
-import type { DriftRecord } from "../measure/records.js";
+import type { AttributionRecord, DriftRecord } from "../measure/records.js";
 import { RETRIEVAL_VIEWS, retrievalMeasurement } from "../measure/retrieval.js";
 import { taskMeasurement } from "../measure/tasks.js";
 import type { OutcomeInstruments } from "./outcomes.js";
@@ -13,6 +14,8 @@ import type { StudyModels } from "./study-models.js";
 
 export interface Instruments extends OutcomeInstruments {
   drift: Measurement<DriftRecord>;
+  /** By language. */
+  attribution: Map<string, Measurement<AttributionRecord>>;
   /** By language. Empty where there are too few languages to find neurons. */
   firing: Map<string, Measurement<FiringRecord>>;
 }
@@ -37,6 +40,14 @@ export function instrumentsFor(settings: StudySettings, { base }: StudyModels, d
         name,
         lossMeasurement(lossDocuments, { window, base, label: `loss (${name})` }),
       ]),
+    ),
+    attribution: new Map(
+      scored
+        .filter(({ attributionDocuments }) => attributionDocuments.length > 0)
+        .map(({ name, attributionDocuments }) => [
+          name,
+          attributionMeasurement(base, attributionDocuments, { window, label: `attribution (${name})` }),
+        ]),
     ),
     firing: new Map(compared.map(({ name, windows }) => [name, firingMeasurement(name, windows)])),
   };

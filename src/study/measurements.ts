@@ -4,6 +4,7 @@ import type { RunSettings } from "../checkpoint/run-settings.js";
 import type { TrainingLogEntry } from "../checkpoint/training-log.js";
 import type { Hubs } from "../measure/hubs.js";
 import type {
+  AttributionRecord,
   DriftRecord,
   LossRecord,
   Neuron,
@@ -140,6 +141,8 @@ export interface StudyMeasurements {
   checkpoints: CheckpointMeasurements[];
   skipped: { name: string; reason: string }[];
   neurons: NeuronFindings;
+  /** By language, at the final checkpoint. */
+  attribution?: Record<string, AttributionRecord>;
   /** How the final checkpoint was trained. */
   run: RunSettings;
   /** False where the checkpoints are only numbered. */

@@ -1,9 +1,11 @@
 // All that a study measures after its first step, in parts that can run anywhere: one for each checkpoint, and one
-// for the base and the tests of the neurons.
+// for the base, the tests of the neurons and attribution.
+
 import { driftNotices } from "../measure/notices.js";
 import { type StoredModel, weightsDigest } from "../model/model.js";
 import type { Reporter } from "../support/reporter.js";
 import { type Anchor, ffnLayersOf } from "./anchor.js";
+import { planAttribution } from "./attribution/analysis.js";
 import { finalOf, type OpenStudy } from "./instruments.js";
 import type { CheckpointMeasurements, ModelFacts, StudyMeasurements } from "./measurements.js";
 import { testNeurons, trackNeurons } from "./neuron-plan.js";
@@ -15,6 +17,7 @@ import type { Request, Work } from "./workbench.js";
 export interface Plan {
   base: Work<StudyMeasurements["base"]>;
   neuronTests: ReturnType<typeof testNeurons>;
+  attribution: ReturnType<typeof planAttribution>;
   checkpoints: Work<CheckpointMeasurements>[];
 }
 
@@ -30,6 +33,7 @@ export function planStudy(study: OpenStudy, anchor: Anchor, reporter: Reporter):
   return {
     base: planBase(study, anchor, reporter),
     neuronTests: testNeurons(study, anchor.neurons, reporter),
+    attribution: planAttribution(study, reporter),
     checkpoints: study.checkpoints.map((checkpoint) => planCheckpoint(study, checkpoint, anchor, choices, reporter)),
   };
 }
@@ -41,7 +45,7 @@ export function partNames({ base, checkpoints }: OpenStudy): string[] {
 export function partsOf(study: OpenStudy, plan: Plan): Part[] {
   const requests = [
     ...plan.checkpoints.map((own) => own.requests),
-    [...plan.base.requests, ...plan.neuronTests.requests],
+    [...plan.base.requests, ...plan.neuronTests.requests, ...plan.attribution.requests],
   ];
   return partNames(study).map((name, index) => ({ name, requests: requests[index] }));
 }

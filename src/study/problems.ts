@@ -4,7 +4,7 @@ import { InputError } from "../support/errors.js";
 export class Problems {
   private readonly messages = new Set<string>();
 
-  constructor(private readonly subject: "study" | "experiment") {}
+  constructor(private readonly subject: "study" | "experiment" | "repair") {}
 
   add(message: string): void {
     this.messages.add(message);

@@ -1,11 +1,13 @@
 // The shape of `results.json`. Keys may be added; none may be removed or change meaning within a format version.
 // A number that cannot be computed is null, never NaN.
+
 import type { TrainingLogEntry } from "../checkpoint/training-log.js";
 import type { Hubs } from "../measure/hubs.js";
 import type { MatrixDrift, Neuron, NeuronTokens, RetrievalView } from "../measure/records.js";
 import type { DriftWay } from "../stats/drift-groups.js";
 import type { Estimate } from "../stats/estimate.js";
 import type { HubSplit } from "../stats/hub.js";
+import type { StudyAttribution } from "./attribution/analysis.js";
 import type { ModelFacts, ParameterCounts, StudyMeasurements, TaskFacts, VariantKind } from "./measurements.js";
 
 export const RESULTS_FORMAT_VERSION = 1;
@@ -200,6 +202,8 @@ export interface StudyResults
   skipped: { name: string; reason: string }[];
   correlations: Correlation[];
   neurons: NeuronResults;
+  /** Absent where it was not measured, or the final checkpoint equals the base. */
+  attribution?: StudyAttribution;
   tasks: TaskDetails[];
   training: { log: TrainingLogEntry[]; spikes: number[] };
   notices: string[];

@@ -30,10 +30,26 @@ export const retrievalSettings = {
 
 export const languageTexts = z.record(name.max(64), name);
 
+export const someTexts = languageTexts.refine(
+  (texts) => Object.keys(texts).length > 0,
+  "give at least one language, as LANG=FILE.",
+);
+
 export const windowSettings = {
   window: z.int().min(1).optional().describe("Tokens in a window of text. Default: 2048, or the model's positions."),
   tokens: z.int().min(1).max(1e8).optional().describe("Tokens of each language for the neurons. Default: 100000."),
 };
+
+export const LOSS_BYTES = 32_768;
+
+/** A backward sweep at each of several points makes this text cost about as much as a dozen variants' loss. */
+export const ATTRIBUTION_BYTES = 8192;
+
+/** For the commands that need some text. */
+export const lossBytes = z
+  .int()
+  .min(4)
+  .max(2 ** 28);
 
 export const addBos = z
   .boolean()
@@ -77,8 +93,15 @@ const subject = {
     .int()
     .min(0)
     .max(2 ** 28)
-    .default(32_768)
+    .default(LOSS_BYTES)
     .describe("Bytes of each language's text on which every variant's loss is measured; 0 for none."),
+  attributionBytes: z
+    .int()
+    .min(0)
+    .optional()
+    .describe(
+      `Of those bytes, how many the final checkpoint's change is shared out on; 0 for none. Default: ${ATTRIBUTION_BYTES}.`,
+    ),
   ffnLayers: z
     .union([name, z.int().transform(String)])
     .optional()

@@ -10,7 +10,7 @@ import type { Model } from "../model/model.js";
 import type { Reporter } from "../support/reporter.js";
 import { otherPairsText } from "./analysis/wording.js";
 import type { Problems } from "./problems.js";
-import type { StudySettings } from "./settings.js";
+import { ATTRIBUTION_BYTES, type StudySettings } from "./settings.js";
 
 /** Enough text to count tokens per word, whatever is scored. */
 const SAMPLE_BYTES = 65_536;
@@ -21,6 +21,7 @@ export interface Language {
   sample: string[];
   /** Empty where no loss is wanted. */
   lossDocuments: string[];
+  attributionDocuments: string[];
   windows: WindowsOf;
 }
 
@@ -52,6 +53,9 @@ export async function readStudyData(
       name,
       sample: await firstDocuments(documents(), SAMPLE_BYTES),
       lossDocuments: withLongOnesCut(await firstDocuments(documents(), settings.lossBytes)),
+      attributionDocuments: withLongOnesCut(
+        await firstDocuments(documents(), Math.min(settings.lossBytes, settings.attributionBytes ?? ATTRIBUTION_BYTES)),
+      ),
       windows: windowedText(name, documents, { ...settings, base }, reporter),
     });
   };

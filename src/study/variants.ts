@@ -1,8 +1,9 @@
 // Which parts of a checkpoint are put back from the base.
-import { hybridOf, sameVocabulary } from "../model/hybrid.js";
+import { hybridOf } from "../model/hybrid.js";
 import { countParameters } from "../model/layout.js";
 import { isTied, type Model } from "../model/model.js";
 import { type LayerRoles, select, selectorOf } from "../model/selector.js";
+import { sameVocabulary } from "../model/vocabulary.js";
 import { range } from "../support/lists.js";
 import { Random } from "../support/random.js";
 import type { Variant, VariantKind } from "./measurements.js";

@@ -116,8 +116,13 @@ test("a backend whose layer differs from the CPU's stops the run before anything
 
 describe.skipIf(await lacksPython("the tests of the torch backend"))("with PyTorch", () => {
   test("a whole study equals that of onnx, and leaves no buffer and no process", async () => {
-    const given = tinyStudy({ checkpoints: [FINAL], controls: "full" });
-    const figuresOf = ({ checkpoints: [{ swaps, retrieval, drift: moved, neurons }], neurons: { routing } }) => [
+    const given = tinyStudy({ checkpoints: [FINAL], controls: "full", attributionBytes: 100 });
+    const figuresOf = ({
+      checkpoints: [{ swaps, retrieval, drift: moved, neurons }],
+      neurons: { routing },
+      attribution,
+    }) => [
+      Object.values(attribution.languages.gle.tensors),
       swaps.map(({ scores }) => Object.values(scores).map(({ value }) => value)),
       Object.values(retrieval.views),
       [moved.groups.ffn.weighted, neurons.activationChange, routing.total.value],

@@ -119,7 +119,7 @@ test.each([
 
 test("every command's help has an example", async () => {
   const commands = [...(await text("--help")).matchAll(/^ {2}(\w+) \[options\]/gm)].map(([, name]) => name);
-  expect(commands).toHaveLength(13);
+  expect(commands).toHaveLength(15);
   for (const name of commands)
     expect(await text(name, "--help")).toMatch(new RegExp(`Examples?:\\n  cptscope ${name}`));
 });

@@ -1,10 +1,12 @@
 // The backward sweep as an observer sees it, on documents of many lengths.
+
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test, vi } from "vitest";
 import { memoryTensor } from "../../src/checkpoint/memory-tensor.js";
 import { readSafetensors } from "../../src/checkpoint/safetensors.js";
 import { backward } from "../../src/engine/backward.js";
+import { GradientSums } from "../../src/engine/gradient-sums.js";
 import { layerSlots, storedName } from "../../src/model/layout.js";
 import { openModel } from "../../src/model/model.js";
 import { product, range, sum } from "../../src/support/lists.js";
@@ -15,7 +17,7 @@ import { backend, contextWith, expectClose, FAMILIES, readJson, score } from "..
 const families = readdirSync(FAMILIES).filter((name) => existsSync(join(FAMILIES, name, "reference.json")));
 
 /** Adds up the pieces, by name. */
-async function gradientsOf(model, documents, { blockRows = 1024, ...options } = {}) {
+async function gradientsOf(model, documents, { blockRows = 1024, frozenToken, ...options } = {}) {
   const gradients = new Map([...model.tensors].map(([name, { shape }]) => [name, new Float64Array(product(shape))]));
   const onGradients = async (pieces) => {
     for (const { name, rows, buffer } of pieces) {
@@ -23,8 +25,8 @@ async function gradientsOf(model, documents, { blockRows = 1024, ...options } = 
       for (const [index, value] of (await backend.read(buffer)).entries()) gradients.get(name)[first + index] += value;
     }
   };
-  const observer = { names: new Set(gradients.keys()), onGradients };
-  return { gradients, nats: await backward(model, documents, { ...contextWith(), blockRows }, observer, options) };
+  const sink = new GradientSums({ names: new Set(gradients.keys()), onGradients, frozenToken }, backend);
+  return { gradients, nats: await backward(model, documents, { ...contextWith(), blockRows }, sink, options) };
 }
 
 function relativeError(ours, theirs) {

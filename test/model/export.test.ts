@@ -5,7 +5,7 @@ import { expect, test } from "vitest";
 import { swap } from "../../src/index.js";
 import { hybridOf } from "../../src/model/hybrid.js";
 import { openModel } from "../../src/model/model.js";
-import { select } from "../../src/model/selector.js";
+import { selectShares } from "../../src/model/selector.js";
 import { expectClose, FAMILIES, readJson, tokenLogProbabilities } from "../fixtures.js";
 import { lacksPython } from "../python.js";
 import { scratchFolder } from "../scratch.js";
@@ -13,8 +13,8 @@ import { editedModel } from "../study/studies.js";
 
 const isSkipped = await lacksPython("the test that loads exports with transformers");
 
-test.skipIf(isSkipped)("in every family, a hybrid in memory equals its export loaded by transformers", async () => {
-  const take = "attention@0+ffn@1+final-norm";
+test.skipIf(isSkipped)("in every family, a blend in memory equals its export loaded by transformers", async () => {
+  const take = "all:0.3+attention@0+ffn@1:0.75+final-norm:0";
   const [ids] = readJson(FAMILIES, "llama/reference.json").ids;
   const bases = readdirSync(FAMILIES).map((name) => join(FAMILIES, name));
   const [exports, expected] = [[], []];
@@ -27,7 +27,7 @@ test.skipIf(isSkipped)("in every family, a hybrid in memory equals its export lo
     exports.push((await swap({ base, model, take, out: scratchFolder() })).out);
     const own = await openModel(model);
     expected.push(
-      await tokenLogProbabilities(hybridOf(await openModel(base), own, select(own.architecture, take)), ids),
+      await tokenLogProbabilities(hybridOf(await openModel(base), own, selectShares(own.architecture, take)), ids),
     );
   }
   const script = join(import.meta.dirname, "../../reference/load_export.py");

@@ -45,7 +45,7 @@ test.each([
   ["ffn@1@2", /more than one @/],
   ["ffn+", /"" is no part/],
   ["ffn@0-99999999999999999999", /no layer/],
-  ["ffn+".repeat(10_000), /the limit is/],
+  ["ffn+".repeat(30_000), /the limit is/],
 ])("a bad selector is refused with its cause (%#)", (selector, message) => {
   expect(() => select(llama, selector)).toThrow(message);
 });

@@ -11,7 +11,20 @@ export const AWKWARD = `it's "a" $HOME \`id\` 100%j #1`;
 export const STUDY = [
   ...["study", "--base", "base", "--checkpoints", "run", "--parallel", "data/eng.txt", "data/gle.txt"],
   ...["--text", "eng=data/text-eng.txt", "gle=data/text-gle.txt", "--task", "choices:data/choices.jsonl"],
-  ...["--draws", "1", "--tokens", "512", "--loss-bytes", "512", "--threads", "1", "--out", "out"],
+  ...[
+    "--draws",
+    "1",
+    "--tokens",
+    "512",
+    "--loss-bytes",
+    "512",
+    "--attribution-bytes",
+    "100",
+    "--threads",
+    "1",
+    "--out",
+    "out",
+  ],
 ];
 
 /** A copy of the small study, as a working directory. */

@@ -8,7 +8,7 @@ import { openModel, weightsDigest } from "../../src/model/model.js";
 import { editJson, randomTensor, valuesOf, writeFile } from "../checkpoint/layouts.js";
 import { BASE, data, expectClose, FAMILIES, FINAL, PARALLEL, readJson, reference } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
-import { editedModel, runWith, tinyStudy } from "./studies.js";
+import { editedModel, extendedModel, reorderedModel, runWith, tinyStudy } from "./studies.js";
 
 const base = await openModel(BASE);
 const { hiddenSize, vocabularySize } = base.architecture;
@@ -50,16 +50,7 @@ describe("swaps", () => {
 });
 
 describe("a vocabulary that was extended in training", async () => {
-  const added = ["ceart", "Dearbh"];
-  const extended = await editedModel(FINAL, (name, values) => {
-    if (!/embed_tokens|lm_head/.test(name)) return;
-    const shape = [vocabularySize + added.length, hiddenSize];
-    return { shape, values: Float32Array.from([...values, ...values.subarray(40 * hiddenSize, 42 * hiddenSize)]) };
-  });
-  const tokenizer = readJson(extended, "tokenizer.json");
-  const flags = { single_word: false, lstrip: false, rstrip: false, normalized: false, special: false };
-  tokenizer.added_tokens.push(...added.map((content, index) => ({ id: vocabularySize + index, content, ...flags })));
-  writeFileSync(join(extended, "tokenizer.json"), JSON.stringify(tokenizer));
+  const extended = await extendedModel(FINAL, ["ceart", "Dearbh"]);
 
   test("each model runs with its own tokenizer, and hybrids with the checkpoint's", async () => {
     const settings = tinyStudy({ checkpoints: [extended], controls: "full" });
@@ -77,14 +68,7 @@ describe("a vocabulary that was extended in training", async () => {
     const { meanAbs } = reference.drift["checkpoint-12"].tensors["model.embed_tokens.weight"];
     expect(embeddings).toMatchObject({ pairedRows: vocabularySize, newRows: 2, meanAbs: expect.closeTo(meanAbs, 6) });
 
-    const traded = await editedModel(BASE, (name, values) => {
-      if (!/embed_tokens|lm_head/.test(name)) return;
-      const row = values.slice(50 * hiddenSize, 51 * hiddenSize);
-      values.copyWithin(50 * hiddenSize, 60 * hiddenSize, 61 * hiddenSize).set(row, 60 * hiddenSize);
-    });
-    const { model } = readJson(traded, "tokenizer.json");
-    Object.assign(model.vocab, { [base.tokenizer.token(50)]: 60, [base.tokenizer.token(60)]: 50 });
-    editJson(join(traded, "tokenizer.json"), { model });
+    const traded = await reorderedModel(BASE, 50, 60);
     expect((await drift({ base: BASE, model: traded })).embeddings).toMatchObject({ meanAbs: 0, newRows: 0 });
   });
 

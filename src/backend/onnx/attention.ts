@@ -11,7 +11,8 @@ import { evenSpans, type HostArray, listOf, rowsOfWidth, type Visibility } from 
 import { keyCount, tileOf } from "../tiles.js";
 
 /** A tile of short sentences is mostly masked, so it takes about as many queries as each of them has keys. */
-const [FEWEST_QUERIES, MOST_QUERIES] = [32, 128];
+const FEWEST_QUERIES = 32;
+export const MOST_QUERIES = 128;
 const TILE_KEYS = 1024;
 const [USUAL_TILES, MOST_TILES] = [8, 32];
 

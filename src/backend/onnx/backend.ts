@@ -19,6 +19,7 @@ import {
   type Visibility,
 } from "../backend.js";
 import { type BackendSettings, type Device, hostMemoryOf, type Precision } from "../settings.js";
+import { fillShifted } from "../shift.js";
 import { PRODUCT } from "../speed.js";
 import { type Layout, layoutOf } from "./attention.js";
 import { bitsName, type Form, lower } from "./lowering.js";
@@ -99,8 +100,9 @@ export class OnnxBackend implements Backend {
     // Devices lack the operator that takes bits.
     if (!stored || (dtype !== "F32" && this.device !== "cpu")) {
       const values = new Float32Array(this.pool.take(4 * product(shape)).memory);
-      await tensor.read(values, first);
-      return handle({ values, shape, owner: "pool" });
+      const buffer = handle({ values, shape, owner: "pool" });
+      await (tensor.shift ? fillShifted(this, tensor, { start, end }, buffer) : tensor.read(values, first));
+      return buffer;
     }
     const elements = product(shape);
     const widensOnce = dtype !== "F32" && shape.length > 1 && (runs > FEW_RUNS || elements > FEW_ELEMENTS);

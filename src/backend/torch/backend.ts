@@ -19,6 +19,7 @@ import {
   type Visibility,
 } from "../backend.js";
 import { type BackendSettings, type Device, hostMemoryOf, type Precision } from "../settings.js";
+import { fillShifted } from "../shift.js";
 import { type Layout, layoutOf } from "./attention.js";
 import { type Lowered, lower } from "./lowering.js";
 import { Worker } from "./worker.js";
@@ -123,6 +124,11 @@ export class TorchBackend implements Backend {
   async load(tensor: Loadable, { rows }: { rows?: Span } = {}): Promise<DeviceBuffer> {
     const wanted = rows ?? { start: 0, end: tensor.shape[0] };
     if (tensor.resident?.backend === this) return this.view(tensor.resident.buffer, wanted);
+    if (tensor.shift) {
+      const buffer = this.zeros(tensor.shape.with(0, wanted.end - wanted.start));
+      await fillShifted(this, tensor, wanted, buffer);
+      return buffer;
+    }
     if (!this.retains(tensor)) {
       const id = this.nextId++;
       await this.send(id, tensor, wanted);
@@ -152,6 +158,7 @@ export class TorchBackend implements Backend {
   }
 
   retains(tensor: Loadable): boolean {
+    if (tensor.shift) return this.retains(tensor.shift.to);
     return tensor.resident ? tensor.resident.backend === this : 2 * bytesOf(tensor) <= this.weightsRoom();
   }
 

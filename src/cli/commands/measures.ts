@@ -1,6 +1,12 @@
 // The commands that take one measure of one model.
 import type { Command } from "commander";
-import { type EvaluateResult, type EvaluateSettings, evaluate, evaluateSchema } from "../../library/evaluate.js";
+import {
+  type EvaluateResult,
+  type EvaluateSettings,
+  evaluate,
+  evaluateSchema,
+  type LossResult,
+} from "../../library/evaluate.js";
 import { type NeuronsResult, type NeuronsSettings, neurons, neuronsSchema } from "../../library/neurons.js";
 import { type RetrieveResult, type RetrieveSettings, retrieve, retrieveSchema } from "../../library/retrieve.js";
 import { firstLayerText, HUB_RULES, placeOf } from "../../measure/hubs.js";
@@ -47,13 +53,24 @@ function describeRetrieval(result: RetrieveResult): string {
 }
 
 export function addEvalCommand(program: Command): void {
-  const command = addCommand(program, "eval <MODEL>", "Score a task as lm-evaluation-harness does.", [
+  const command = addCommand(program, "eval <MODEL>", "Score a task as lm-evaluation-harness does, or loss on text.", [
     "eval run/checkpoint-900 --task sib200:sib200/gle_Latn --limit 100",
+    "eval run/checkpoint-900 --text gle=irish.txt eng=english.txt --base base --take all:0.3",
   ]);
-  addFlags(command, evaluateSchema, FLAGS).action(
-    async (model: string, { json, ...flags }: Flags<EvaluateSettings>) => {
-      printResult(json, await evaluate({ ...flags, model }, { reporter }), describeEvaluation);
-    },
+  type Given = Flags<Omit<EvaluateSettings, "text"> & { text?: string[] }>;
+  addFlags(command, evaluateSchema, FLAGS).action(async (model: string, { json, text, ...flags }: Given) => {
+    const result = await evaluate({ ...flags, model, text: textsByLanguage(text) }, { reporter });
+    printResult(json, result, () =>
+      [...(flags.task === undefined ? [] : [describeEvaluation(result)]), ...describeLoss(result)].join("\n"),
+    );
+  });
+}
+
+function describeLoss({ loss = {} }: Partial<LossResult>): string[] {
+  return Object.entries(loss).map(
+    ([language, { value, low, high, documents, bytes }]) =>
+      `${language}: ${value.toFixed(4)} bits per byte (95% interval ${low.toFixed(4)} to ${high.toFixed(4)}) on ` +
+      `${bytes} bytes in ${documents} documents.`,
   );
 }
 

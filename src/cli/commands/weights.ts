@@ -5,7 +5,7 @@ import { type SwapResult, type SwapSettings, swap, swapSchema } from "../../libr
 import { addCommand, type Flags, percent, printResult, reporter, table } from "../command.js";
 import { addFlags, type FlagOptions } from "../flags.js";
 
-const FLAGS: FlagOptions = { omit: ["base", "model"], values: { take: "SELECTOR", only: "SELECTOR" } };
+const FLAGS: FlagOptions = { omit: ["base", "model"], values: { take: "SELECTOR", only: "SELECTOR", add: "MODEL" } };
 
 export function addDriftCommand(program: Command): void {
   const command = addCommand(program, "drift <BASE> <MODEL>", "How far each tensor has moved from the base.", [
@@ -41,9 +41,16 @@ function describeDrift({ tensors, attention, ffn, layers, ways, orderDependsOnWa
 }
 
 export function addSwapCommand(program: Command): void {
-  const command = addCommand(program, "swap <BASE> <MODEL>", "Write the model with parts put back from the base.", [
-    "swap base run/checkpoint-900 --take attention@0-14,23+embeddings --out hybrid",
-  ]);
+  const command = addCommand(
+    program,
+    "swap <BASE> <MODEL>",
+    "Write the model with parts put back from the base, or with a chat vector added.",
+    [
+      "swap base run/checkpoint-900 --take attention@0-14,23+embeddings --out hybrid",
+      "swap base run/checkpoint-900 --take all:0.3+ffn@1-2:0.5 --out blend",
+      "swap base run/checkpoint-900 --add base-instruct --out chat",
+    ],
+  );
   addFlags(command, swapSchema, FLAGS).action(
     async (base: string, model: string, { json, ...flags }: Flags<SwapSettings>) => {
       printResult(json, await swap({ ...flags, base, model }, { reporter }), describeSwap);
@@ -52,9 +59,10 @@ export function addSwapCommand(program: Command): void {
 }
 
 function describeSwap({ out, tensors, parameters, parametersFromBase }: SwapResult): string {
-  const sources = Object.values(tensors);
+  const count = (wanted: string): number => Object.values(tensors).filter((source) => source === wanted).length;
   return (
-    `Wrote ${out}. From the base: ${sources.filter((source) => source === "base").length} of ${sources.length} ` +
-    `tensors, with ${percent(parametersFromBase / parameters)} of the parameters.`
+    `Wrote ${out}. From the base: ${count("base")} of ${Object.keys(tensors).length} tensors, with ` +
+    `${percent(parametersFromBase / parameters)} of the parameters.` +
+    (count("blend") > 0 ? ` Blended: ${count("blend")}.` : "")
   );
 }

@@ -1,33 +1,25 @@
-import * as Plot from "@observablehq/plot";
 import type { MatrixDrift } from "../../measure/records.js";
 import type { StudyResults } from "../../study/results.js";
 import type { Figure } from "../exhibits.js";
-import { shorten, textWidth } from "../legend.js";
+import { hubLine, layerMap, matrixRow } from "../layer-map.js";
 import { finalCheckpoint } from "../lookup.js";
-import { colourRamp, hubNote, layerAxis } from "../marks.js";
+import { colourRamp, hubNote } from "../marks.js";
 import { SIGNIFICANT, show } from "../numbers.js";
-import { STYLES } from "../palette.js";
 
 const MEASURES = {
   meanAbs: { name: "absolute", label: "Mean |ΔW|", meaning: "the mean absolute change of its weights" },
   relative: { name: "relative", label: "‖ΔW‖ / ‖W‖", meaning: "the size of its change against its own size" },
 };
-const ROW_HEIGHT = 21;
 
-function keyOf({ layer, component, matrix }: MatrixDrift): string {
-  return `${layer} ${rowOf({ component, matrix })}`;
-}
-
-/** GPT-2 has a `c_proj` in both components, so a matrix's name alone won't do. */
-function rowOf({ component, matrix }: Pick<MatrixDrift, "component" | "matrix">): string {
-  return `${component === "ffn" ? "FFN" : "attn"} ${shorten(matrix, 20)}`;
+function keyOf(cell: MatrixDrift): string {
+  return `${cell.layer} ${matrixRow(cell)}`;
 }
 
 export function driftMap(results: StudyResults, measure: keyof typeof MEASURES): Figure {
   const { name, label, meaning } = MEASURES[measure];
   const { step: finalStep, drift } = finalCheckpoint(results);
   const cells = drift.matrices;
-  const rows = [...new Set(cells.toSorted((a, b) => a.component.localeCompare(b.component)).map(rowOf))];
+  const rows = [...new Set(cells.toSorted((a, b) => a.component.localeCompare(b.component)).map(matrixRow))];
   const highest = results.checkpoints
     .flatMap((checkpoint) => checkpoint.drift.matrices)
     .reduce((most, matrix) => Math.max(most, matrix[measure]), 0);
@@ -43,8 +35,13 @@ export function driftMap(results: StudyResults, measure: keyof typeof MEASURES):
       values: values.map((value) => (value === undefined ? "not measured" : show(value, SIGNIFICANT))),
     };
   });
-  const hubKey = { label: results.hub.hubFound ? "Hub" : "Higher cluster", colour: STYLES.hub.colour };
-  const marginLeft = Math.ceil(Math.max(0, ...rows.map(textWidth))) + 12;
+  const { over, legend } = hubLine(results, rows.length);
+  const drawn = cells.map((cell) => ({
+    layer: cell.layer,
+    row: matrixRow(cell),
+    fill: fillOf(cell[measure]),
+    value: show(cell[measure], SIGNIFICANT),
+  }));
 
   return {
     kind: "figure",
@@ -55,39 +52,11 @@ export function driftMap(results: StudyResults, measure: keyof typeof MEASURES):
       `scale. The saved figure shows step ${finalStep}.`,
     wide: true,
     frames: frames.length > 1 ? frames : undefined,
-    chart: (width) => ({
-      plot: {
-        height: 52 + rows.length * ROW_HEIGHT,
-        marginTop: 12,
-        marginLeft,
-        x: { ...layerAxis(results.layerCount, width - marginLeft / 2), line: false },
-        y: { type: "band", domain: rows, label: null, tickSize: 0, padding: 0.06 },
-        color: { type: "identity" },
-        marks: [
-          Plot.barX(cells, {
-            x1: ({ layer }: MatrixDrift) => layer - 0.5,
-            x2: ({ layer }: MatrixDrift) => layer + 0.5,
-            y: rowOf,
-            fill: (cell: MatrixDrift) => fillOf(cell[measure]),
-            title: (cell: MatrixDrift) => `Layer ${keyOf(cell)}: ${show(cell[measure], SIGNIFICANT)}`,
-            insetRight: width / results.layerCount > 8 ? 1 : -0.3,
-            shapeRendering: "crispEdges",
-          }),
-          Plot.ruleY(results.hub.hub, {
-            x1: (layer: number) => layer - 0.5,
-            x2: (layer: number) => layer + 0.5,
-            y: null,
-            dy: -5 - (rows.length * ROW_HEIGHT) / 2,
-            stroke: hubKey.colour,
-            strokeWidth: 3,
-          }),
-        ],
-      },
-      legend: [
-        { label, from: "0", to: show(highest, SIGNIFICANT), colourAt },
-        ...(results.hub.hub.length > 0 ? [hubKey] : []),
-      ],
-      note: hubNote(results),
-    }),
+    chart: (width) =>
+      layerMap({ cells: drawn, rows, layerCount: results.layerCount }, width, {
+        legend: [{ label, from: "0", to: show(highest, SIGNIFICANT), colourAt }, ...legend],
+        note: hubNote(results),
+        over,
+      }),
   };
 }

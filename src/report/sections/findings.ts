@@ -32,7 +32,7 @@ function verdictBlocks(verdicts: Verdict[]): Block[] {
   };
   return [
     subheading("The paper’s claims, in this run"),
-    html`<ul class="verdicts">${verdicts.map(verdictItem)}</ul>`,
+    verdictList(verdicts),
     ...tableOf(about, verdicts, {
       Claim: ({ title }) => title,
       Verdict: ({ verdict }) => verdict,
@@ -42,7 +42,11 @@ function verdictBlocks(verdicts: Verdict[]): Block[] {
   ];
 }
 
-function verdictItem({ title, verdict, effect, explanation }: Verdict): Markup {
+export function verdictList(verdicts: Omit<Verdict, "claim">[]): Markup {
+  return html`<ul class="verdicts">${verdicts.map(verdictItem)}</ul>`;
+}
+
+function verdictItem({ title, verdict, effect, explanation }: Omit<Verdict, "claim">): Markup {
   return html`<li>
 <span class="verdict ${verdict}"><span aria-hidden="true">${VERDICT_SIGNS[verdict]}</span> ${verdict}</span>
 <div><h4>${title}</h4><p>${explanation}</p>

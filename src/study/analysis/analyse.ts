@@ -1,6 +1,7 @@
 import type { Hits, RetrievalRecord } from "../../measure/records.js";
 import { mean } from "../../support/lists.js";
 import { VERSION } from "../../support/version.js";
+import { attributionOf } from "../attribution/analysis.js";
 import type { ModelFacts, StudyMeasurements } from "../measurements.js";
 import { type CheckpointResult, RESULTS_FORMAT_VERSION, type RetrievalCurves, type StudyResults } from "../results.js";
 import { ATTENTION_CLAIMS } from "./attention-verdicts.js";
@@ -37,12 +38,13 @@ export function analyse(study: StudyMeasurements): StudyResults {
   const claims = trained ? [...HUB_CLAIMS, ...ATTENTION_CLAIMS] : [];
   const verdicts = claims.map(({ claim, title, judge }) => ({ claim, title, ...judge(final) }));
   const neurons = neuronResultsOf(study, final.checkpoint);
+  const attribution = trained ? attributionOf(study) : undefined;
   const { name, settings, controls, margin, family, layerCount, targetLanguage, languages, parallel } = study;
   return {
     formatVersion: RESULTS_FORMAT_VERSION,
     version: VERSION,
     name,
-    findings: trained ? findingsOf(final, verdicts, neurons) : [UNCHANGED_FINDING],
+    findings: trained ? findingsOf(final, verdicts, neurons, attribution) : [UNCHANGED_FINDING],
     verdicts,
     recommendation: trained ? recommendationOf(final) : null,
     ...{ settings, controls, margin, family, layerCount, targetLanguage, languages, parallel },
@@ -57,6 +59,7 @@ export function analyse(study: StudyMeasurements): StudyResults {
     skipped: study.skipped,
     correlations: correlationsOf(checkpoints, outcomes),
     neurons,
+    ...(attribution && { attribution }),
     tasks: taskDetailsOf(study, final.checkpoint),
     training: { log: study.trainingLog, spikes: spikes.map(({ step }) => step) },
     notices: study.notices,

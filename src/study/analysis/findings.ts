@@ -5,6 +5,8 @@ import type { LossRecord } from "../../measure/records.js";
 import { meanOrNull } from "../../stats/descriptive.js";
 import { type Estimate, sideOfZero } from "../../stats/estimate.js";
 import { layersText } from "../../support/lists.js";
+import type { StudyAttribution } from "../attribution/analysis.js";
+import { describeAttribution } from "../attribution/summary.js";
 import type { Claim, NeuronResults, SwapScore, Verdict } from "../results.js";
 import { type Evidence, movedBy, NEURONS_NOT_SOUGHT, swapOf } from "./evidence.js";
 import { beatsGuessing, bitsPerByte, entryOf, guessingLevel, scoreOf } from "./scorers.js";
@@ -24,7 +26,12 @@ import {
 export const UNCHANGED_FINDING =
   "The final checkpoint has the base's weights, so there is nothing to judge. Check the paths of the base and the checkpoints.";
 
-export function findingsOf(evidence: Evidence, verdicts: Verdict[], neurons: NeuronResults): string[] {
+export function findingsOf(
+  evidence: Evidence,
+  verdicts: Verdict[],
+  neurons: NeuronResults,
+  attribution?: StudyAttribution,
+): string[] {
   const explain = (claim: Claim): string[] =>
     verdicts.filter((verdict) => verdict.claim === claim).map((verdict) => verdict.explanation);
   const { hub, hubs, pairsLackTarget, parallel, targetLanguage } = evidence.study;
@@ -33,6 +40,9 @@ export function findingsOf(evidence: Evidence, verdicts: Verdict[], neurons: Neu
     ...(pairsLackTarget ? [otherPairsText(parallel.names, targetLanguage)] : []),
     ...trainingFindings(evidence),
     ...firstTokenFindings(evidence),
+    ...Object.entries(attribution?.languages ?? {}).flatMap(([language, own]) =>
+      sideOfZero(own.change) === 0 ? [] : `On the text for attribution: ${describeAttribution(language, own)}`,
+    ),
     ...explain("hub-exists"),
     ...hubSwapFindings(evidence),
     ...guessingFindings(evidence),

@@ -1,4 +1,4 @@
-import { firstLayerText } from "../../measure/hubs.js";
+import { firstLayerText, HUB_DISPUTED } from "../../measure/hubs.js";
 import { leastBy } from "../../stats/descriptive.js";
 import { intervalOf } from "../../stats/samples.js";
 import { formatRanges, layersText, listText, mean } from "../../support/lists.js";
@@ -42,7 +42,7 @@ const ARTEFACT = "The split of the layers is an artefact of attention sinks, so 
 
 /** To follow any statement about the hub. */
 function hubCaveats({ study }: Evidence): string {
-  const dispute = study.hubs.disputedBy.length > 0 ? " Other ways of pooling disagree on the hub." : "";
+  const dispute = study.hubs.disputedBy.length > 0 ? ` ${HUB_DISPUTED}` : "";
   return dispute + (study.pairsLackTarget ? ` The pairs behind the hub have no side in ${study.targetLanguage}.` : "");
 }
 

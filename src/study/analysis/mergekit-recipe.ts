@@ -1,5 +1,5 @@
 // mergekit's slices take whole layers only, so this is a linear merge in which each tensor has weights of 0 and 1.
-import { Document, visit } from "yaml";
+import { linearMerge } from "../../model/mergekit.js";
 import type { CheckpointMeasurements, StudyMeasurements } from "../measurements.js";
 import { BLOCK_NAME, type Part } from "./model-parts.js";
 
@@ -17,32 +17,9 @@ export function mergekitRecipe(
       return [...part.tensors.map((name) => filterOf(name, wholeLayer)), ...tiedHead];
     }),
   );
-  const weights = (filtered: number): object => ({
-    weight: [...[...filters].map((filter) => ({ filter, value: filtered })), { value: 1 - filtered }],
-  });
-  const base = { model: locationOf(study.base.source) };
-  const own = locationOf(checkpoint.source);
-  const adapted = study.adapterComponents ? { ...base, lora: own } : { model: own };
-  const recipe = new Document(
-    {
-      merge_method: "linear",
-      base_model: adapted,
-      models: [
-        { model: adapted, parameters: weights(0) },
-        { model: base, parameters: weights(1) },
-      ],
-      ...(study.sameVocabulary ? {} : { tokenizer: { source: adapted } }),
-    },
-    { aliasDuplicateObjects: false },
-  );
-  visit(recipe, {
-    Map(_, node) {
-      node.flow = node.has("value") || node.has("path");
-    },
-  });
-  recipe.commentBefore = ` mergekit-yaml recipe.yml OUT${study.adapterComponents ? " --lora-merge-cache DIR" : ""}`;
-  // mergekit reads YAML 1.1, in which bare words such as `no` are not text.
-  return recipe.toString({ lineWidth: 0, defaultStringType: "QUOTE_DOUBLE", defaultKeyType: "PLAIN" });
+  const { base, adapterComponents, sameVocabulary } = study;
+  const models = { base: base.source, model: checkpoint.source, isAdapter: !!adapterComponents, sameVocabulary };
+  return linearMerge(models, new Map([...filters].map((filter) => [filter, 1])));
 }
 
 /** A filter matches any name that contains it. The root prefix is left off, since checkpoints differ in it. */
@@ -51,10 +28,4 @@ function filterOf(tensor: string, wholeLayer: boolean): string {
   if (!block) return `${tensor.split(".").at(-2)}.`;
   const module = tensor.slice(block.index + block[0].length).split(".")[0];
   return wholeLayer ? block[0] : `${block[0]}${module}.`;
-}
-
-/** Spelled out, because mergekit's short form would split a folder's name at + and @. */
-function locationOf(source: string): { path: string; revision?: string } {
-  const hubName = /^(\w[\w.-]*(?:\/[\w.-]+)?)@(.+)$/.exec(source);
-  return hubName ? { path: hubName[1], revision: hubName[2] } : { path: source };
 }

@@ -1,5 +1,5 @@
 // Each outcome, with the means to turn any model's records into a sample and a score.
-import type { ChoiceItemResult, Hits, LossRecord } from "../../measure/records.js";
+import type { ChoiceItemResult, Hits, LossRecord, RetrievalRecord } from "../../measure/records.js";
 import { confusionMatrix, macroF1, wilson } from "../../stats/proportions.js";
 import { accuracySample, intervalOf, ratioSample, type Sample } from "../../stats/samples.js";
 import { InputError } from "../../support/errors.js";
@@ -9,12 +9,12 @@ import type { Outcome, Score } from "../results.js";
 
 type ScoreDetails = Omit<Score, "value" | "low" | "high">;
 
-export interface Scorer {
+export interface Scorer<Part extends keyof Outcomes = keyof Outcomes> {
   outcome: Outcome;
   /** 1 where a higher score is better, -1 for a loss. */
   direction: 1 | -1;
   /** Null where the model was not measured on this outcome. */
-  measure(model: Outcomes): Measured | null;
+  measure(model: Pick<Outcomes, Part>): Measured | null;
 }
 
 export interface Measured {
@@ -30,7 +30,7 @@ interface Scored extends Pick<StudyMeasurements, "testSentences"> {
 /** Retrieval, then the tasks, then the losses. An outcome without items is left out. */
 export function scorersOf(study: Scored): Scorer[] {
   const scorers = [
-    retrievalScorer(study),
+    retrievalScorer(study.base.retrieval, study.testSentences),
     ...study.tasks.flatMap((task) => taskScorer(task, study.base) ?? []),
     ...Object.entries(study.base.loss).flatMap(([language, record]) => lossScorer(language, record) ?? []),
   ];
@@ -67,9 +67,9 @@ export function entryOf<Value>(record: Record<string, Value>, name: string): Val
   return Object.hasOwn(record, name) ? record[name] : undefined;
 }
 
-function retrievalScorer(study: Scored): Scorer {
-  const candidates = study.base.retrieval.hits[0].length;
-  const sentences = study.testSentences ?? range(candidates);
+export function retrievalScorer(base: RetrievalRecord, testSentences: number[] | null): Scorer<"retrieval"> {
+  const candidates = base.hits[0].length;
+  const sentences = testSentences ?? range(candidates);
   const meanOverLayers = (hits: Hits): number[] => {
     const totals = new Float64Array(sentences.length);
     for (const layer of hits) {
@@ -88,7 +88,10 @@ function retrievalScorer(study: Scored): Scorer {
   };
 }
 
-function taskScorer({ name, kind }: Scored["tasks"][number], base: Outcomes): Scorer | null {
+export function taskScorer(
+  { name, kind }: Scored["tasks"][number],
+  base: Pick<Outcomes, "tasks">,
+): Scorer<"tasks"> | null {
   const baseRecord = entryOf(base.tasks, name);
   if (!baseRecord || baseRecord.items.length === 0) return null;
   const baselines =

@@ -1,6 +1,7 @@
 // Cuts a step's work so that it fits the memory at hand. A plan changes the order of sums, and nothing else.
 import { z } from "zod";
 import type { Budget } from "../../backend/backend.js";
+import { MOST_QUERIES } from "../../backend/onnx/attention.js";
 import { stagesGoingBack } from "../../engine/backward.js";
 import { blockRowsFor, mostInALayer } from "../../engine/cost.js";
 import { countParameters, slotsOf } from "../../model/layout.js";
@@ -37,7 +38,6 @@ export interface Workload {
 const IDLE_BYTES = 200 * 2 ** 20;
 /** A trained weight, its gradient and its two moments. */
 const BYTES_PER_TRAINED = 16;
-const TILE_ROWS = 128;
 
 /** The fastest plan that fits, or the given one if that does. */
 export function settlePlan(workload: Workload, budget: Budget, given?: TrainingPlan): TrainingPlan {
@@ -113,7 +113,7 @@ export function peakBytes(workload: Workload, plan: TrainingPlan, budget: Budget
   );
   const kinds = Math.ceil(new Set(forms).size / 2);
   const working = mostInALayer(architecture, ({ cost, slots, mixes }) => {
-    const scores = mixes ? 8 * heads * Math.min(TILE_ROWS, length) * length : 0;
+    const scores = mixes ? 8 * heads * Math.min(MOST_QUERIES, length) * length : 0;
     return (1 + kinds) * rows * cost.workWidth + kinds * scores + (1 + 2 * kinds) * countParameters(slots);
   });
   return heldBytes(workload) + (IDLE_BYTES + 4 * (saved + logits + working)) / budget.workShare;

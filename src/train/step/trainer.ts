@@ -3,6 +3,7 @@ import type { Backend } from "../../backend/backend.js";
 import type { Tensor } from "../../checkpoint/tensor.js";
 import { requireAgreement } from "../../engine/agreement.js";
 import { type BackwardOptions, backward } from "../../engine/backward.js";
+import { GradientSums } from "../../engine/gradient-sums.js";
 import { heldName, type Model } from "../../model/model.js";
 import { InputError } from "../../support/errors.js";
 import { sum } from "../../support/lists.js";
@@ -44,7 +45,6 @@ export class Trainer {
       firstSavingLayer: firstSavingLayer(workload, plan),
       lossRows: plan.lossChunk,
       vocabularyRows: plan.vocabularyBlock,
-      frozenToken: paddingRowOf(workload.model),
     };
   }
 
@@ -74,7 +74,8 @@ export class Trainer {
   ): Promise<StepResult> {
     this.checkStep(windows);
     const { trained, settings } = this.workload;
-    const observer = { names: trained, sums: this.optimizer.clearGradients() };
+    const frozenToken = paddingRowOf(this.workload.model);
+    const sink = new GradientSums({ names: trained, sums: this.optimizer.clearGradients(), frozenToken }, this.backend);
     const context = { backend: this.backend, progress: silentReporter.progress("", 0) };
     const weight = 1 / (settings.batch * (settings.window - 1));
     let loss = 0;
@@ -82,7 +83,7 @@ export class Trainer {
       const documents = windows.slice(first, first + this.plan.microBatch).map((ids) => ({ ids, weight }));
       // One block, so that the plan alone decides the order of sums.
       const blockRows = documents.length * settings.window;
-      loss += weight * sum(await backward(this.model, documents, { ...context, blockRows }, observer, this.options));
+      loss += weight * sum(await backward(this.model, documents, { ...context, blockRows }, sink, this.options));
       onWindows?.(documents.length);
     }
     const gradientNorm = await this.optimizer.gradientNorm();

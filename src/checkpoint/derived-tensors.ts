@@ -1,0 +1,61 @@
+// Tensors whose values are worked out from others as they are read: blends, and tables with rows from two sources.
+import type { Loadable } from "../backend/backend.js";
+import { digestOf } from "../support/digest.js";
+import { product } from "../support/lists.js";
+import { roundTo } from "./dtypes.js";
+import type { Dtype, Tensor } from "./tensor.js";
+
+/** Their common type, or float32, which holds them all. */
+export function typeHolding(...tensors: Tensor[]): Dtype {
+  return tensors.every(({ dtype }) => dtype === tensors[0].dtype) ? tensors[0].dtype : "F32";
+}
+
+/** `start` + `factor` · (`to` − `from`), rounded to `dtype`. Without `start`, only the difference. */
+export function shiftedTensor(
+  shift: Loadable["shift"] & { start: Tensor | null; to: Tensor; from: Tensor },
+  dtype: Dtype,
+): Tensor {
+  const { start, to, from } = shift;
+  const factor = Math.fround(shift.factor);
+  return {
+    shape: from.shape,
+    dtype,
+    file: from.file,
+    shift,
+    // Rounds after each operation, as the backends do.
+    async read(target, firstElement = 0) {
+      const other = new Float32Array(target.length);
+      await Promise.all([to.read(target, firstElement), from.read(other, firstElement)]);
+      for (let at = 0; at < target.length; at++) target[at] = factor * Math.fround(target[at] - other[at]);
+      if (start && start !== from) await start.read(other, firstElement);
+      if (start) for (let at = 0; at < target.length; at++) target[at] += other[at];
+      roundTo(target, dtype);
+    },
+    digest: async () =>
+      digestOf(["shifted", dtype, factor, await start?.digest(), await to.digest(), await from.digest()]),
+  };
+}
+
+/** `table`, with each run of `count` rows from `row` on replaced by those of `source` from `baseRow` on. */
+export function splicedTensor(
+  table: Tensor,
+  source: Tensor,
+  runs: readonly { baseRow: number; row: number; count: number }[],
+): Tensor {
+  const width = product(table.shape.slice(1));
+  return {
+    shape: table.shape,
+    dtype: typeHolding(table, source),
+    file: source.file,
+    async read(target, firstElement = 0) {
+      await table.read(target, firstElement);
+      for (const { baseRow, row, count } of runs) {
+        const start = Math.max(firstElement, row * width);
+        const end = Math.min(firstElement + target.length, (row + count) * width);
+        if (start >= end) continue;
+        await source.read(target.subarray(start - firstElement, end - firstElement), start + (baseRow - row) * width);
+      }
+    },
+    digest: async () => digestOf(["spliced", await table.digest(), await source.digest(), runs]),
+  };
+}

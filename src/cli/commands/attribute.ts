@@ -1,0 +1,69 @@
+import type { Command } from "commander";
+import { type AttributeResult, type AttributeSettings, attribute, attributeSchema } from "../../library/attribute.js";
+import { COMPONENT_NAMES, describeAttribution, type LanguageAttribution } from "../../study/attribution/summary.js";
+import { addCommand, type Flags, printResult, reporter, table } from "../command.js";
+import { addFlags, textsByLanguage } from "../flags.js";
+
+const NAMED_COUNT = 5;
+
+export function addAttributeCommand(program: Command): void {
+  const description = "Show which layers, heads, neurons and tokens each language's gain or loss lies in.";
+  const command = addCommand(program, "attribute <BASE> <MODEL>", description, [
+    "attribute base run/checkpoint-900 --text gle=irish.txt eng=english.txt --out map",
+  ]);
+  type Given = Flags<Omit<AttributeSettings, "text"> & { text?: string[] }>;
+  addFlags(command, attributeSchema, { omit: ["base", "model"], values: { text: "LANG=FILE..." } }).action(
+    async (base: string, model: string, { json, text, ...flags }: Given) => {
+      const settings = { ...flags, base, model, text: textsByLanguage(text) ?? {} };
+      printResult(json, await attribute(settings, { reporter }), describeShares);
+    },
+  );
+}
+
+function describeShares({ languages, reportPath }: AttributeResult): string {
+  const entries = Object.entries(languages);
+  const signed = (share = 0): string => `${share > 0 ? "+" : ""}${share.toFixed(4)}`;
+  const row = (label: string | number, cellsOf: (own: LanguageAttribution) => string[]): (string | number)[] => [
+    label,
+    ...entries.flatMap(([, own]) => cellsOf(own)),
+  ];
+  const [[, first]] = entries;
+  const others = first.components.filter(({ component }) => component !== "attention" && component !== "ffn");
+  const map = table([
+    ["Layer", ...entries.flatMap(([name]) => [`${name} attention`, `${name} FFN`])],
+    ...first.layers.map((_, layer) =>
+      row(layer, ({ sublayers }) =>
+        ["attention", "ffn"].map((wanted) =>
+          signed(sublayers.find((own) => own.layer === layer && own.component === wanted)?.value),
+        ),
+      ),
+    ),
+  ]);
+  const rest = table([
+    ["Elsewhere", ...entries.map(([name]) => name)],
+    ...others.map(({ component }) =>
+      row(COMPONENT_NAMES[component], (own) => [
+        signed(own.components.find((each) => each.component === component)?.value),
+      ]),
+    ),
+    row("residual", ({ residual }) => [signed(residual)]),
+  ]);
+  return [
+    "Shares in bits per byte. A positive one lowered the loss.",
+    map,
+    rest,
+    ...entries.map(([name, own]) => [describeAttribution(name, own), ...describeTop(own)].join("\n")),
+    reportPath ? `Map: ${reportPath}` : "Pass --out DIR for the map as a page, or --json for every share.",
+  ].join("\n\n");
+}
+
+function describeTop({ top }: LanguageAttribution): string[] {
+  const lists = {
+    "heads (layer.index)": top.heads.map(({ layer, index }) => `${layer}.${index}`),
+    neurons: top.neurons.map(({ layer, index }) => `${layer}.${index}`),
+    tokens: top.tokens.map(({ token }) => JSON.stringify(token)),
+  };
+  return Object.entries(lists).flatMap(([kind, names]) =>
+    names.length > 0 ? `  Top ${kind}: ${names.slice(0, NAMED_COUNT).join(", ")}` : [],
+  );
+}

@@ -1,0 +1,202 @@
+// The slope of a text's loss along a change in the weights, ⟨∇L, Δ⟩, split by tensor and then by document, head, neuron
+// or token. One backward sweep gives all of it, in the memory of one stage.
+import {
+  awaitedLater,
+  type Backend,
+  type Budget,
+  collect,
+  type DeviceBuffer,
+  type Span,
+  spansOf,
+} from "../backend/backend.js";
+import type { Tensor } from "../checkpoint/tensor.js";
+import type { Program } from "../graph/graph.js";
+import type { Architecture } from "../model/architecture.js";
+import { countParameters } from "../model/layout.js";
+import { tensorOf, type Weights } from "../model/model.js";
+import { range, sum } from "../support/lists.js";
+import { requireAgreement } from "./agreement.js";
+import { backward, type Document } from "./backward.js";
+import { blockRowsFor, type Cost, headFlops, mostInALayer, PROCESS_BYTES, workBytes } from "./cost.js";
+import { embed, type Table } from "./embed.js";
+import type { RunContext } from "./forward.js";
+import type { GradientSink, OpenWeights, WantedWeight } from "./gradient-sink.js";
+import { stagesOf } from "./stages.js";
+
+/** Making a stage's weights and their change costs as much as about 200 rows do, so more would gain little. */
+const BLOCKS_IN_A_CHUNK = 2;
+/** Whose logits are held at once. The head is made anew for each such span. */
+const MOST_LOSS_ROWS = 4096;
+
+const ROW_PRODUCTS: Program = {
+  key: "row products",
+  build: (graph) =>
+    graph.output("slopes", graph.reduce("ReduceSum", graph.multiply(graph.input("left"), graph.input("right")), 1)),
+};
+
+export type Text = Omit<Document, "weight">;
+
+/** In nats, by tensor. A tied head counts for the embeddings. */
+export interface Slopes {
+  /** By document: its loss. */
+  nats: number[];
+  byDocument: Map<string, Float64Array>;
+  /** Along the axis on which a tensor holds its heads, neurons or tokens. Only for those that have one. */
+  alongAxis: Map<string, Float64Array>;
+}
+
+/** `change` holds a tensor for each one of the model that moves. */
+export async function slopesOf(
+  model: Weights,
+  change: ReadonlyMap<string, Tensor>,
+  documents: readonly Text[],
+  context: RunContext,
+): Promise<Slopes> {
+  const { backend } = context;
+  await requireAgreement(model, backend, "backward");
+  const byDocument = new Map([...change.keys()].map((name) => [name, new Float64Array(documents.length)]));
+  const slopes: Slopes = { nats: [], byDocument, alongAxis: new Map() };
+  const chunkRows = context.chunkRows ?? chunkRowsFor(model.architecture, backend.budget);
+  for (const chunk of chunksOf(documents, chunkRows)) {
+    const owners = chunk.flatMap((document) => range(documents[document].ids.length - 1).map(() => document));
+    const sink = new SlopeSink(change, owners, slopes, backend);
+    const weighted = chunk.map((document) => ({ ...documents[document], weight: 1 }));
+    const lossRows = Math.min(backend.budget.blockRows, MOST_LOSS_ROWS);
+    slopes.nats.push(...(await backward(model, weighted, context, sink, { lossRows })));
+    await Promise.all(sink.arrivals);
+  }
+  return slopes;
+}
+
+/** Indices of consecutive documents, in chunks of about equal size. */
+function chunksOf(documents: readonly Text[], mostRows: number): number[][] {
+  const total = rowCount(documents);
+  const even = total / Math.ceil(total / mostRows);
+  const chunks: number[][] = [];
+  let rows = Infinity;
+  for (const [index, { ids }] of documents.entries()) {
+    if (rows >= even) {
+      chunks.push([]);
+      rows = 0;
+    }
+    chunks[chunks.length - 1].push(index);
+    rows += ids.length - 1;
+  }
+  return chunks;
+}
+
+function rowCount(documents: readonly Text[]): number {
+  return sum(documents.map(({ ids }) => ids.length - 1));
+}
+
+/** Two stages' weights with one's change, and a block's values and logits. */
+function fixedBytes(architecture: Architecture, blockRows: number): number {
+  const layer = mostInALayer(
+    architecture,
+    ({ slots, cost }) => 2 * countParameters(slots) + 2 * blockRows * cost.workWidth,
+  );
+  return PROCESS_BYTES + 4 * (layer + Math.min(blockRows, MOST_LOSS_ROWS) * architecture.vocabularySize);
+}
+
+/** Each stage's saved input, the residual stream and two gradients. */
+function rowBytes(architecture: Architecture): number {
+  return 4 * architecture.hiddenSize * (stagesOf(architecture).length + 3);
+}
+
+function chunkRowsFor(architecture: Architecture, budget: Budget): number {
+  const blockRows = blockRowsFor(architecture, budget);
+  const room = workBytes(budget) - fixedBytes(architecture, blockRows);
+  return Math.max(256, Math.min(BLOCKS_IN_A_CHUNK * blockRows, Math.floor(room / 2 / rowBytes(architecture))));
+}
+
+/** Of one call, in the units by which its progress advances. */
+export function slopesCost(architecture: Architecture, documents: readonly Text[], budget: Budget): Cost {
+  const rows = rowCount(documents);
+  const longest = documents.reduce((most, { ids }) => Math.max(most, ids.length), 0);
+  const chunkRows = Math.min(rows, chunkRowsFor(architecture, budget));
+  const bytesFor = (own: number): number =>
+    fixedBytes(architecture, Math.min(own, Math.max(longest, blockRowsFor(architecture, budget)))) +
+    own * rowBytes(architecture);
+  return {
+    flops: 3 * rows * (headFlops(architecture) + sum(stagesOf(architecture).map(({ cost }) => cost.flops))),
+    chunks: Math.ceil(rows / chunkRows),
+    bytes: bytesFor(Math.max(chunkRows, longest)),
+    leastBytes: bytesFor(longest),
+  };
+}
+
+class SlopeSink implements GradientSink {
+  readonly names: ReadonlySet<string>;
+  /** Results are added as they come back, so that the device need not wait. */
+  readonly arrivals: Promise<void>[] = [];
+
+  /** `owners` gives the document of each row. */
+  constructor(
+    private readonly change: ReadonlyMap<string, Tensor>,
+    private readonly owners: readonly number[],
+    private readonly slopes: Slopes,
+    private readonly backend: Backend,
+  ) {
+    this.names = new Set(change.keys());
+  }
+
+  formOf(weights: readonly WantedWeight[]): ReturnType<GradientSink["formOf"]> {
+    return { summed: [], sloped: weights.map(({ localName, axis }) => [localName, axis]) };
+  }
+
+  async open(weights: readonly WantedWeight[]): Promise<OpenWeights> {
+    const { backend } = this;
+    const entries = weights.map(async ({ name, localName, rows }) => [
+      `direction of ${localName}`,
+      await backend.load(tensorOf({ tensors: this.change }, name), { rows }),
+    ]);
+    const inputs: OpenWeights["inputs"] = Object.fromEntries(await Promise.all(entries));
+    const add = (block: Span, values: Record<string, Float32Array>): void => {
+      for (const { name, localName, shape, axis, rows } of weights) {
+        this.addByRow(name, block, values[`row slopes of ${localName}`]);
+        if (axis === null) continue;
+        const totals = this.alongAxis(name, shape[axis]).subarray(rows?.start);
+        for (const [index, slope] of values[`axis slopes of ${localName}`].entries()) totals[index] += slope;
+      }
+    };
+    return {
+      inputs,
+      into: {},
+      take: (block, outputs) => {
+        this.arrivals.push(awaitedLater(collect(backend, outputs).then((values) => add(block, values))));
+      },
+      close: async () => backend.free(...Object.values(inputs)),
+    };
+  }
+
+  async takeLookup(table: Table, gradient: DeviceBuffer): Promise<void> {
+    const { backend } = this;
+    const tensor = tensorOf({ tensors: this.change }, table.name);
+    const totals = this.alongAxis(table.name, tensor.shape[0]);
+    for (const block of spansOf(this.owners.length, backend.budget.blockRows)) {
+      const indices = table.indices.subarray(block.start, block.end);
+      const left = backend.zeros([indices.length, tensor.shape[1]]);
+      await embed([{ ...table, tensor, indices }], left, backend);
+      const outputs = await backend.run(ROW_PRODUCTS, { left, right: backend.view(gradient, block) });
+      backend.free(left);
+      const { slopes } = await collect(backend, outputs);
+      this.addByRow(table.name, block, slopes);
+      for (const [row, index] of indices.entries()) totals[index] += slopes[row];
+    }
+  }
+
+  /** A norm over each head gives several values for a row. */
+  private addByRow(name: string, { start, end }: Span, values: Float32Array): void {
+    const totals = this.slopes.byDocument.get(name) as Float64Array;
+    const perRow = values.length / (end - start);
+    for (let index = 0; index < values.length; index++) {
+      totals[this.owners[start + Math.floor(index / perRow)]] += values[index];
+    }
+  }
+
+  private alongAxis(name: string, size: number): Float64Array {
+    const totals = this.slopes.alongAxis.get(name) ?? new Float64Array(size);
+    this.slopes.alongAxis.set(name, totals);
+    return totals;
+  }
+}

@@ -1,0 +1,93 @@
+import { join } from "node:path";
+import { z } from "zod";
+import { withBackend } from "../backend/open.js";
+import { backendSettings, noticePrecision } from "../backend/settings.js";
+import { attributionMeasurement } from "../measure/attribution.js";
+import { lossDocuments } from "../measure/documents.js";
+import { driftMeasurement } from "../measure/drift.js";
+import { measureOne } from "../measure/measurement.js";
+import { driftNotices, pathNotice } from "../measure/notices.js";
+import type { AttributionRecord } from "../measure/records.js";
+import { openPair } from "../model/hybrid.js";
+import { writeAttributionReport } from "../report/pages.js";
+import { type LanguageAttribution, residualNotice, scaleOf, summarize } from "../study/attribution/summary.js";
+import { ATTRIBUTION_BYTES, addBos, lossBytes, someTexts, windowSettings } from "../study/settings.js";
+import { writeAtomically } from "../support/files.js";
+import { checkOutputFolder, claimOutputFolder } from "../support/output-folder.js";
+import { recordNotices } from "../support/reporter.js";
+import { parseUserSettings } from "../support/settings.js";
+import { type CallOptions, source } from "./subject.js";
+
+export const attributeSchema = z.strictObject({
+  base: source,
+  model: source,
+  text: someTexts.describe("Held-out text in each language, as LANG=FILE."),
+  points: z
+    .int()
+    .min(1)
+    .max(256)
+    .optional()
+    .describe("Points on the path from the base to the model. Default: more, until the shares add up to within 2%."),
+  lossBytes: lossBytes.default(ATTRIBUTION_BYTES).describe("Bytes of each language's text to use."),
+  window: windowSettings.window,
+  out: source.optional().describe("A folder for the map, as a page with its figures and tables."),
+  addBos,
+  ...backendSettings,
+});
+
+export type AttributeSettings = z.input<typeof attributeSchema>;
+
+/** Losses and shares are in bits per byte. A positive share lowered the loss. */
+export interface AttributeResult {
+  formatVersion: 1;
+  /** With every unit's share: [layer][head], [layer][neuron], and by row of the embeddings. */
+  languages: Record<string, LanguageAttribution & Pick<AttributionRecord, "heads" | "neurons" | "tokens">>;
+  /** The page, where `out` was given. */
+  reportPath: string | null;
+  notices: string[];
+}
+
+/** Shares out each language's change in loss over the layers, matrices, heads, neurons and tokens. */
+export async function attribute(given: AttributeSettings, options: CallOptions = {}): Promise<AttributeResult> {
+  const settings = parseUserSettings(attributeSchema, given, "attribute");
+  const { points, window, precision, out } = settings;
+  const reporter = recordNotices(options.reporter);
+  noticePrecision(precision, reporter);
+  if (out !== undefined) await checkOutputFolder(out, "attribute");
+  const texts: [string, string[]][] = [];
+  for (const [name, file] of Object.entries(settings.text)) {
+    texts.push([name, await lossDocuments(file, settings.lossBytes, reporter)]);
+  }
+  const { base, model } = await openPair(settings, reporter);
+  if (out !== undefined) await claimOutputFolder(out, "attribute");
+
+  const languages: [string, AttributeResult["languages"][string]][] = [];
+  await withBackend(settings, reporter, async (backend) => {
+    // Quick, and it names a weight that is not finite or a model that is not related.
+    const drift = await measureOne(driftMeasurement(base), model, { backend, reporter });
+    for (const notice of driftNotices(base.name, model.name, drift)) reporter.notice(notice);
+    for (const [name, documents] of texts) {
+      const measurement = attributionMeasurement(base, documents, { points, window, label: `attribution (${name})` });
+      const record = await measureOne(measurement, model, { backend, reporter });
+      const [summary, scale] = [summarize(record), scaleOf(record)];
+      for (const notice of [pathNotice(base, model), residualNotice(name, summary, precision)]) {
+        if (notice) reporter.notice(notice);
+      }
+      const scaled = (shares: number[]): number[] => shares.map((share) => scale * share);
+      const units = {
+        heads: record.heads.map(scaled),
+        neurons: record.neurons.map(scaled),
+        tokens: scaled(record.tokens),
+      };
+      languages.push([name, { ...summary, ...units }]);
+    }
+  });
+
+  const { notices } = reporter;
+  const result = { formatVersion: 1, languages: Object.fromEntries(languages), reportPath: null, notices } as const;
+  if (out === undefined) return result;
+  const page = { baseName: base.name, modelName: model.name, languages, notices };
+  const written = { ...result, reportPath: await writeAttributionReport(page, out) };
+  await writeAtomically(join(out, "attribution.json"), `${JSON.stringify(written)}\n`);
+  return written;
+}

@@ -1,0 +1,160 @@
+// Shares out the change in a text's loss, from the base to a checkpoint, over the weights that changed. A weight's share
+// is minus its change times the loss's gradient, averaged along the straight path between the two models.
+import type { RunContext } from "../engine/forward.js";
+import { requireFinite } from "../engine/head.js";
+import { type Slopes, slopesCost, slopesOf } from "../engine/slopes.js";
+import { Path } from "../model/blend.js";
+import { embeddingsName, type Slot, storedName } from "../model/layout.js";
+import { type Model, weightsDigest } from "../model/model.js";
+import { gaussLegendre } from "../stats/quadrature.js";
+import { digestOf } from "../support/digest.js";
+import { range, sum } from "../support/lists.js";
+import { type LossOptions, lossMeasurement, lossRequests } from "./loss.js";
+import { defineMeasurement, type Measurement } from "./measurement.js";
+import type { AttributionRecord, LossRecord } from "./records.js";
+import type { Request } from "./scoring.js";
+
+/** Of the change in loss. */
+export const RESIDUAL_LIMIT = 0.02;
+/** Of the loss itself: what float32 leaves over, and more points would not remove. */
+const ROUNDING = 1e-6;
+/** Tried in turn. No rule shares a point with another. */
+const POINT_COUNTS = [3, 6, 12, 24];
+/** So many tokens at each end of the ranking go by name. */
+export const TOP_COUNT = 10;
+
+type Shares = Pick<AttributionRecord, "tensors" | "heads" | "neurons" | "tokens">;
+type DocumentRequests = readonly (Request & { document: number })[];
+
+/** Without `points`, more are taken until the shares add up. */
+export function attributionMeasurement(
+  base: Model,
+  documents: readonly string[],
+  { points, window, label = "attribution" }: Pick<LossOptions, "window"> & { points?: number; label?: string },
+): Measurement<AttributionRecord> {
+  const loss = lossMeasurement(documents, { window, base });
+  const counts = points === undefined ? POINT_COUNTS : [points];
+
+  const attribute = async (
+    model: Model,
+    requests: DocumentRequests,
+    context: RunContext,
+  ): Promise<AttributionRecord> => {
+    const path = new Path(base, model);
+    const ends: LossRecord[] = [];
+    await (await loss.prepare(model)).run(
+      [{ ...path.at(() => 1), name: base.name }, model],
+      context,
+      async (end, record) => {
+        ends[end] = record;
+      },
+    );
+    const [{ nats: baseNats, bytes }, { nats }] = ends;
+    for (let round = 0; ; round++) {
+      context.progress.advance(0, `${counts[round]} points`);
+      const shares = await sharesAlong(path, requests, documents.length, counts[round], context);
+      const record = { points: counts[round], bytes, baseNats, nats, ...shares };
+      if (addsUp(record) || round === counts.length - 1)
+        return { ...record, tokenNames: namesOfTop(model, record.tokens) };
+    }
+  };
+
+  return defineMeasurement({
+    label,
+    identity: async (model) =>
+      digestOf(["attribution", await weightsDigest(base), base.tokenizer.digest, await loss.identity(model), counts]),
+    async prepare(model) {
+      const requests = await lossRequests(documents, model, { window, base });
+      return {
+        cost(models, budget) {
+          const cost = slopesCost(model.architecture, requests, budget);
+          // Each end of the path costs a third of a point.
+          return { ...cost, flops: models.length * (counts[0] + 2 / 3) * cost.flops };
+        },
+        async run(models, context, deliver) {
+          for (const [index, own] of models.entries()) await deliver(index, await attribute(own, requests, context));
+        },
+      };
+    },
+  });
+}
+
+/** In nats: the fall in loss, less the sum of the shares. */
+export function residualOf({ baseNats, nats, tensors }: Omit<AttributionRecord, "tokenNames">): number {
+  return sum(baseNats) - sum(nats) - sum(tensors.map(({ shares }) => sum(shares)));
+}
+
+export function addsUp(record: Omit<AttributionRecord, "tokenNames">): boolean {
+  const [before, after] = [sum(record.baseNats), sum(record.nats)];
+  return Math.abs(residualOf(record)) <= Math.max(RESIDUAL_LIMIT * Math.abs(before - after), ROUNDING * after);
+}
+
+export async function sharesAlong(
+  path: Path,
+  requests: DocumentRequests,
+  documentCount: number,
+  points: number,
+  context: RunContext,
+): Promise<Shares> {
+  const { architecture } = path.model;
+  const zeros = (count: number): number[] => new Array(count).fill(0);
+  const shares: Shares = {
+    tensors: path.slots.map(({ name, layer, component, matrix }) => ({
+      ...{ name: storedName(architecture, name), layer, component, matrix },
+      shares: zeros(documentCount),
+    })),
+    heads: architecture.layers.map(() => zeros(architecture.heads)),
+    neurons: architecture.layers.map(() => zeros(architecture.ffnSize)),
+    tokens: zeros(architecture.vocabularySize),
+  };
+  for (const { at, weight } of gaussLegendre(points)) {
+    const slopes = await slopesOf(
+      path.at(() => 1 - at),
+      path.change,
+      requests,
+      context,
+    );
+    for (const [index, slot] of path.slots.entries()) {
+      const byRequest = requireFinite(path.model, slopes.byDocument.get(slot.name) ?? new Float64Array());
+      for (const [request, slope] of byRequest.entries()) {
+        shares.tensors[index].shares[requests[request].document] -= weight * slope;
+      }
+      addToUnits(
+        shares,
+        slot,
+        slopes,
+        -weight,
+        slot.component === "head" || slot.name === embeddingsName(architecture),
+      );
+    }
+  }
+  return shares;
+}
+
+/** The query heads that share a key-value head each get an equal part of it. */
+function addToUnits(
+  shares: Shares,
+  { name, layer, units }: Slot,
+  slopes: Slopes,
+  weight: number,
+  byToken: boolean,
+): void {
+  const along = slopes.alongAxis.get(name);
+  if (!along) return;
+  if (byToken) for (const [token, slope] of along.entries()) shares.tokens[token] += weight * slope;
+  for (const { kind, start, count, size } of units) {
+    const totals = (kind === "neuron" ? shares.neurons : shares.heads)[layer ?? 0];
+    const group = totals.length / count;
+    for (const unit of range(totals.length)) {
+      const first = start + Math.floor(unit / group) * size;
+      totals[unit] += (weight * sum(along.subarray(first, first + size))) / group;
+    }
+  }
+}
+
+function namesOfTop({ tokenizer }: Model, tokens: readonly number[]): AttributionRecord["tokenNames"] {
+  const ranked = range(tokens.length).sort((a, b) => tokens[b] - tokens[a]);
+  return Object.fromEntries(
+    [...ranked.slice(0, TOP_COUNT), ...ranked.slice(-TOP_COUNT)].map((id) => [id, tokenizer.token(id)]),
+  );
+}

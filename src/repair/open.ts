@@ -1,0 +1,86 @@
+// Everything about a repair that can be known before the long work.
+import { readdir } from "node:fs/promises";
+import { join } from "node:path";
+import { type Backend, BYTES_PER_ELEMENT } from "../backend/backend.js";
+import { slopesCost } from "../engine/slopes.js";
+import { lossRequests } from "../measure/loss.js";
+import { checkScoringMemory, requireMemory, sweepKey } from "../measure/measurement.js";
+import { openPair } from "../model/hybrid.js";
+import { type Model, weightsDigest } from "../model/model.js";
+import { Problems } from "../study/problems.js";
+import { digestOf } from "../support/digest.js";
+import { freeDiskBytes, kindOfPath, readJsonObject } from "../support/files.js";
+import { product, sum } from "../support/lists.js";
+import { checkOutputFolder } from "../support/output-folder.js";
+import type { Reporter } from "../support/reporter.js";
+import { formatBytes } from "../support/settings.js";
+import { type Check, loadChecks } from "./checks.js";
+import { type Language, readLanguages } from "./languages.js";
+import { blendOf, type Pair } from "./scores.js";
+import type { CheckedSettings } from "./settings.js";
+
+export const RESULTS_FILE = "repair.json";
+export const MODEL_FOLDER = "model";
+
+/** A repair whose input has passed every check. */
+export interface OpenRepair extends Pair {
+  settings: CheckedSettings;
+  languages: Language[];
+  checks: Check[];
+  /** Whether an earlier run of this very repair wrote its model. */
+  hasModel: boolean;
+}
+
+/** Reads the data and the models' headers. Throws one `InputError` that lists every problem. */
+export async function openRepair(settings: CheckedSettings, backend: Backend, reporter: Reporter): Promise<OpenRepair> {
+  const { out } = settings;
+  const problems = new Problems("repair");
+  await problems.attempt(() => checkOutputFolder(out, "repair"));
+  const languages = await problems.attempt(() => readLanguages(settings, reporter));
+  const checks = await loadChecks(settings, problems, reporter);
+  const pair = await problems.attempt(() => openPair(settings, reporter));
+  if (!languages || !pair) throw problems.toError();
+  const { base, model } = pair;
+  for (const { measurement } of checks) {
+    for (const own of [base, model]) await problems.attempt(() => checkScoringMemory(measurement, own, backend));
+  }
+  await problems.attempt(async () => {
+    const sample = await lossRequests(
+      languages.flatMap(({ choice }) => choice),
+      model,
+      { base },
+    );
+    requireMemory("a blend's slopes", slopesCost(model.architecture, sample, backend.budget), backend);
+  });
+
+  const folder = join(out, MODEL_FOLDER);
+  const kind = await kindOfPath(folder);
+  const hasModel = kind === "file" || (kind === "folder" && (await readdir(folder)).some((name) => name[0] !== "."));
+  const repair = { ...pair, settings, languages, checks, hasModel };
+  const earlier = hasModel && (await readJsonObject(join(out, RESULTS_FILE)).catch(() => undefined));
+  if (hasModel && (!earlier || earlier.identity !== (await identityOf(repair)))) {
+    problems.add(
+      `${folder} holds a model that these settings did not make, and no run writes over a model. Move it away, or ` +
+        `choose another --out. What ${out} has measured is used again.`,
+    );
+  }
+  const [needed, room] = [bytesOfModel(blendOf(pair, "all:0.5")), await freeDiskBytes(out)];
+  if (!hasModel && needed > room) {
+    problems.add(
+      `The model needs ${formatBytes(needed)} in ${out}, but that disk has ${formatBytes(room)} free. Make room.`,
+    );
+  }
+  if (problems.any) throw problems.toError();
+  return repair;
+}
+
+function bytesOfModel({ tensors }: Model): number {
+  return sum([...tensors.values()].map(({ shape, dtype }) => product(shape) * BYTES_PER_ELEMENT[dtype]));
+}
+
+export async function identityOf({ base, model, languages, settings }: OpenRepair): Promise<string> {
+  const { retain, steps, batchBytes, precision = "float32" } = settings;
+  const texts = languages.map(({ role, fit, choice }) => [role, fit, choice]);
+  const models = [base, model].map(async (own) => [await weightsDigest(own), sweepKey(own)]);
+  return digestOf([await Promise.all(models), texts, retain, steps, batchBytes, precision]);
+}

@@ -1,0 +1,159 @@
+// A repair from its checked input to its results: find what is at stake, trace the frontier, choose, and then score the
+// choice on text that had no part in it.
+import { join } from "node:path";
+import type { Backend } from "../backend/backend.js";
+import { driftMeasurement } from "../measure/drift.js";
+import { driftNotices } from "../measure/notices.js";
+import { slotsOf, storedName } from "../model/layout.js";
+import { mergekitCaveat, recipeOfBlend } from "../model/mergekit.js";
+import { selectShares } from "../model/selector.js";
+import { difference, intervalOf, type Sample } from "../stats/samples.js";
+import { scoreOf } from "../study/analysis/scorers.js";
+import { estimateText, figure } from "../study/analysis/wording.js";
+import { InputError } from "../support/errors.js";
+import { claimOutputFolder } from "../support/output-folder.js";
+import type { Reporter } from "../support/reporter.js";
+import { bestOf, overall, traceFrontier } from "./frontier.js";
+import { identityOf, type OpenRepair } from "./open.js";
+import { type BlendScore, findingsOf, harmsOf, type LanguageResult, type RepairResult } from "./results.js";
+import { blendOf, type Ends, isAtStake, Losses, type Pair, shareOf, stakeOf } from "./scores.js";
+import { type Complete, StagedWorkbench } from "./staged-workbench.js";
+
+export type Findings = Omit<RepairResult, "formatVersion" | "version" | "modelPath" | "reportPath" | "notices">;
+
+export async function runRepair(repair: OpenRepair, backend: Backend, reporter: Reporter): Promise<Findings> {
+  const { out } = repair.settings;
+  await claimOutputFolder(out, "repair");
+  const staged = new StagedWorkbench(join(out, "store"), backend, reporter);
+  return measureRepair(repair, staged, reporter).finally(() => staged.workbench.close());
+}
+
+async function measureRepair(repair: OpenRepair, workbench: StagedWorkbench, reporter: Reporter): Promise<Findings> {
+  const { base, model, settings, languages } = repair;
+  const losses = new Losses(repair, languages, "choice");
+  const { moved, ends } = await workbench.stage("Finding what was gained and forgotten", 3, async (complete) => ({
+    moved: await movedTensors(repair, complete, reporter),
+    ends: await losses.ends(complete),
+  }));
+  requireStakes(repair, ends, reporter);
+
+  const frontier = await traceFrontier({ pair: repair, moved, losses, ends, workbench, settings });
+  const { kind, take } = bestOf(frontier);
+  const uniformTake = bestOf(frontier.filter((point) => point.kind === "uniform")).take;
+  const blend = blendOf(repair, take);
+
+  const heldOut = new Losses(repair, languages, "heldOut");
+  const [finalEnds, own, rival] = await workbench.stage(
+    "Scoring on held-out text",
+    4,
+    async (complete) =>
+      [
+        await heldOut.ends(complete),
+        await heldOut.of(blend, complete),
+        await heldOut.of(blendOf(repair, uniformTake), complete),
+      ] as const,
+  );
+  const checks = await workbench.stage("Checking the blend", 1, async (complete) => {
+    const models = [base, model, blend];
+    const done = await complete(
+      repair.checks.map(({ measurement }) => ({ subject: model.name, measurement, models })),
+      1,
+    );
+    return Promise.all(repair.checks.map(({ judge }) => judge(done, [base, model, blend])));
+  });
+
+  const counts = ends.map(isAtStake);
+  const byLanguage = finalEnds.map((each, index) => [
+    each.language.name,
+    languageResult(each, counts[index], own[index], rival[index]),
+  ]);
+  const evidence = {
+    take,
+    ...overall(finalEnds, own, counts),
+    kind,
+    retain: settings.retain,
+    uniform: { take: uniformTake, ...overall(finalEnds, rival, counts) },
+    languages: Object.fromEntries(byLanguage),
+    checks,
+  };
+  const caveat = mergekitCaveat(model);
+  if (caveat) reporter.notice(caveat);
+  const harms = harmsOf(evidence);
+  const { architecture } = model;
+  const shares = new Map(selectShares(architecture, take).map(({ name, share = 1 }) => [name, share]));
+  return {
+    harms,
+    findings: [...harms, ...findingsOf(evidence)],
+    ...evidence,
+    frontier,
+    tensors: slotsOf(architecture).flatMap(({ name, layer, component, matrix }) =>
+      moved.has(name)
+        ? { name: storedName(architecture, name), layer, component, matrix, share: shares.get(name) ?? 0 }
+        : [],
+    ),
+    mergekitRecipe: recipeOfBlend(base, model, take, blend),
+    baseName: base.name,
+    modelName: model.name,
+    identity: await identityOf(repair),
+  };
+}
+
+/** Drift is quick, and it also names a weight that is not finite, or a model that is not related. */
+async function movedTensors({ base, model }: Pair, complete: Complete, reporter: Reporter): Promise<Set<string>> {
+  const measurement = driftMeasurement(base);
+  const drift = await (await complete([{ subject: model.name, measurement, models: [model] }], 1)).read(
+    measurement,
+    model,
+  );
+  for (const notice of driftNotices(base.name, model.name, drift)) reporter.notice(notice);
+  const { architecture } = model;
+  const slots = slotsOf(architecture).filter(({ name }) => drift.tensors[storedName(architecture, name)]?.meanAbs > 0);
+  if (slots.length > 0) return new Set(slots.map(({ name }) => name));
+  throw new InputError(
+    `${model.name} has the weights of ${base.name}, so there is nothing to repair. Check the two paths.`,
+  );
+}
+
+function requireStakes({ base, model }: Pair, ends: readonly Ends[], reporter: Reporter): void {
+  for (const role of ["keep", "restore"] as const) {
+    const own = ends.filter(({ language }) => language.role === role);
+    const unclear = own.filter((each) => !isAtStake(each));
+    const sentences = unclear.map(
+      (each) =>
+        `On ${each.language.source}, the loss of ${each.language.name} is ${figure(each.base.value)} bits per byte ` +
+        `for ${base.name} and ${figure(each.model.value)} for ${model.name}: a ${role === "keep" ? "fall" : "rise"} of ` +
+        `${estimateText(intervalOf(stakeOf(each)))}.`,
+    );
+    if (unclear.length < own.length) {
+      for (const sentence of sentences) reporter.notice(`${sentence} That is not clear, so the fit only guards it.`);
+      continue;
+    }
+    const [verdict, wayOut] =
+      role === "keep"
+        ? ["Nothing was clearly gained, so there is nothing to keep.", "On such text the base will do."]
+        : ["Nothing was clearly forgotten, so there is nothing to repair.", "Use the checkpoint as it is."];
+    const more = unclear.some((each) => stakeOf(each).value > 0)
+      ? " To tell a small change from noise, give more text and raise --loss-bytes."
+      : "";
+    throw new InputError(`${verdict} ${sentences.join(" ")} ${wayOut}${more}`);
+  }
+}
+
+function languageResult(ends: Ends, counts: boolean, blend: Sample, uniform: Sample): LanguageResult {
+  const { role, fit, choice, heldOut } = ends.language;
+  const lossOf = (sample: Sample): BlendScore["loss"] => scoreOf({ sample, details: {} });
+  const scored = (sample: Sample): BlendScore => {
+    const { value: share, interval } = shareOf(ends, sample);
+    return { loss: lossOf(sample), share, interval };
+  };
+  return {
+    role,
+    counts,
+    documents: { fit: fit.length, choice: choice.length, heldOut: heldOut.length },
+    base: lossOf(ends.base),
+    model: lossOf(ends.model),
+    blend: scored(blend),
+    uniform: scored(uniform),
+    overWorse: intervalOf(difference(blend, ends.base.value > ends.model.value ? ends.base : ends.model)),
+  };
+}

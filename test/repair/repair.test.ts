@@ -1,0 +1,195 @@
+import { cpSync, existsSync, readdirSync, readFileSync, rmSync, statSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { writeSafetensors } from "../../src/checkpoint/write.js";
+import { evaluate, repair, swap } from "../../src/index.js";
+import { openModel, weightsDigest } from "../../src/model/model.js";
+import { bestOf } from "../../src/repair/frontier.js";
+import { readLanguages } from "../../src/repair/languages.js";
+import { findingsOf, harmsOf } from "../../src/repair/results.js";
+import { repairSchema } from "../../src/repair/settings.js";
+import { silentReporter } from "../../src/support/reporter.js";
+import { randomTensor, writeFile } from "../checkpoint/layouts.js";
+import { run } from "../cli/command.js";
+import { BASE, data, FINAL, PARALLEL, readJson, TEXT } from "../fixtures.js";
+import { scratchFolder } from "../scratch.js";
+import { editedModel, extendedModel, storedFiles } from "../study/studies.js";
+
+const linesOf = (path) => readFileSync(path, "utf8").trimEnd().split("\n");
+const textFile = (lines) => writeFile(join(scratchFolder(), "text.txt"), lines.join("\n"));
+const digestOf = async (folder) => weightsDigest(await openModel(folder));
+const tiny = (changes = {}) => ({
+  ...{ base: BASE, model: FINAL, keep: { gle: TEXT.gle }, restore: { eng: TEXT.eng } },
+  ...{ retain: 0.8, steps: 2, batchBytes: 100, lossBytes: 700, threads: 1, out: join(scratchFolder(), "out") },
+  ...changes,
+});
+
+const checks = { tasks: [`sib200:${data("sib200")}`], shots: 1, limit: 4, parallel: PARALLEL, pairs: 16 };
+const settings = tiny({ steps: 8, batchBytes: 300, lossBytes: 1500, ...checks });
+const result = await repair(settings);
+
+function finishedCopy(changes = {}) {
+  const copy = { ...settings, out: join(scratchFolder(), "out"), ...changes };
+  cpSync(settings.out, copy.out, { recursive: true });
+  return copy;
+}
+
+test("the fitted blend undoes more than the uniform one, and is the best that keeps enough", () => {
+  expect(result.kind).toBe("fitted");
+  expect(result.forgettingUndone).toBeGreaterThan(result.uniform.forgettingUndone);
+  const able = result.frontier.filter(({ keepsEnough }) => keepsEnough);
+  expect(able.every(({ gainKept }) => gainKept >= 0.8)).toBe(true);
+  expect(able.length).toBeLessThan(result.frontier.length);
+  expect(able.find(({ take }) => take === result.take).forgettingUndone).toBe(
+    Math.max(...able.map((own) => own.forgettingUndone)),
+  );
+  expect(result.checks.map(({ id, n }) => [id, n])).toEqual([
+    ["sib200", 4],
+    ["retrieval", 16],
+  ]);
+  expect(readFileSync(result.reportPath, "utf8")).toMatch(
+    /Fitted blends.*Uniform blends|Uniform blends.*Fitted blends/s,
+  );
+  expect(readJson(settings.out, "repair.json")).toEqual(result);
+});
+
+test("the figures are those of the written model, on text that the fit and the choice never saw", async () => {
+  const languages = await readLanguages(repairSchema.parse(settings), silentReporter);
+  const all = languages.flatMap(({ fit, choice, heldOut }) => [...fit, ...choice, ...heldOut]);
+  expect(new Set(all).size).toBe(all.length);
+  const text = Object.fromEntries(languages.map(({ name, heldOut }) => [name, textFile(heldOut)]));
+  const [base, model, blend] = await Promise.all(
+    [BASE, FINAL, result.modelPath].map(async (own) => (await evaluate({ model: own, text, threads: 1 })).loss),
+  );
+  expect(result.gainKept).toBeCloseTo((base.gle.value - blend.gle.value) / (base.gle.value - model.gle.value), 5);
+  expect(result.forgettingUndone).toBeCloseTo(
+    (model.eng.value - blend.eng.value) / (model.eng.value - base.eng.value),
+    5,
+  );
+});
+
+test("the selector makes the very same model", async () => {
+  const take = readFileSync(join(settings.out, "take.txt"), "utf8").trim();
+  const { out } = await swap({ base: BASE, model: FINAL, take, out: scratchFolder() });
+  expect(await digestOf(out)).toBe(await digestOf(result.modelPath));
+});
+
+test("a repair that is stopped goes on where it was, to the same blend", async () => {
+  const again = finishedCopy();
+  rmSync(join(again.out, "model"), { recursive: true });
+  const byAge = storedFiles(settings.out).sort((a, b) => statSync(a).mtimeMs - statSync(b).mtimeMs);
+  const copies = byAge.map((file) => file.replace(settings.out, again.out));
+  for (const file of copies.slice(9)) rmSync(file);
+  const stamps = () => copies.slice(0, 9).map((file) => statSync(file).ino);
+  const before = stamps();
+  const labels = new Set();
+  const reporter = { ...silentReporter, progress: (label) => ({ advance: () => labels.add(label), finish() {} }) };
+  expect(await repair(again, { reporter })).toMatchObject({ take: result.take, frontier: result.frontier });
+  expect([stamps(), storedFiles(again.out)]).toEqual([before, copies.toSorted()]);
+  expect(labels).toContain("Fitting the blend");
+});
+
+test("no run writes over a model", async () => {
+  const same = finishedCopy();
+  const weights = join(same.out, "model/model.safetensors");
+  const { ino } = statSync(weights);
+  const flags = ["--retain", 0.8, "--steps", 8, "--batch-bytes", 300, "--loss-bytes", 1500, "--threads", 1];
+  const words = ["repair", BASE, FINAL, "--keep", `gle=${TEXT.gle}`, "--restore", `eng=${TEXT.eng}`, ...flags];
+  expect(await run([...words, "--out", same.out])).toMatchObject({
+    code: 0,
+    stdout: expect.stringMatching(/In eng, the blend undoes.*Only loss was checked/s),
+  });
+  for (const change of [{ retain: 0.5 }, { model: join(same.out, "model") }]) {
+    await expect(repair({ ...same, ...change })).rejects.toThrow(/no run writes over a model/);
+  }
+  expect(statSync(weights).ino).toBe(ino);
+  const own = await editedModel(FINAL, () => {});
+  const files = readdirSync(own);
+  await expect(repair(tiny({ model: own, out: own }))).rejects.toThrow(/did not make/);
+  expect(readdirSync(own)).toEqual(files);
+});
+
+test.each([
+  ["nothing forgotten", () => ({ restore: { gle2: data("gle.txt") } }), /Nothing was clearly forgotten/],
+  ["nothing gained", () => ({ keep: { eng: TEXT.eng }, restore: { gle: TEXT.gle } }), /Nothing was clearly gained/],
+  ["the base itself", () => ({ model: BASE }), /has the weights of base/],
+  [
+    "too little text",
+    () => ({ keep: { gle: textFile(["Tá", "Níl"].flatMap((own) => Array(40).fill(own))) } }),
+    /text\.txt has too little text: 2 distinct/,
+  ],
+  ["one text twice", () => ({ restore: { eng: TEXT.gle } }), /is also the text of gle/],
+  ["one language twice", () => ({ restore: { gle: TEXT.eng } }), /gle is in both/],
+  [
+    "a weight that is not finite",
+    async () => ({
+      model: await editedModel(
+        FINAL,
+        (name, values) => void (name === "embed_tokens.weight" && values.fill(Number.NaN, -1)),
+      ),
+    }),
+    /not finite in embed_tokens/,
+  ],
+])("%s gets a plain message, and no model", async (_, changes, message) => {
+  const given = tiny(await changes());
+  await expect(repair(given)).rejects.toMatchObject({ name: "InputError", message: expect.stringMatching(message) });
+  expect(existsSync(join(given.out, "model"))).toBe(false);
+});
+
+test("with more tokens and several languages, each is held to its own figure", async () => {
+  const model = await extendedModel(FINAL, ["ceart"]);
+  const [irish, english] = [TEXT.gle, TEXT.eng].map(linesOf);
+  const keep = { gle: TEXT.gle, short: data("gle.txt") };
+  const restore = { eng: textFile(english), unharmed: textFile(irish.map((line) => `${line.slice(0, 60)} …`)) };
+  const own = await repair(tiny({ model, keep, restore, retain: 0.5 }));
+  const { gle, short, eng, unharmed } = own.languages;
+  expect([own.gainKept, own.forgettingUndone]).toEqual([Math.min(gle.blend.share, short.blend.share), eng.blend.share]);
+  expect([unharmed.counts, own.notices.join()]).toEqual([
+    false,
+    expect.stringMatching(/loss of unharmed .* only guards it/),
+  ]);
+  expect(
+    (await evaluate({ model: own.modelPath, text: { gle: TEXT.gle }, lossBytes: 100 })).loss.gle.value,
+  ).toBeGreaterThan(0);
+  expect(own.mergekitRecipe).toContain("tokenizer:");
+});
+
+test("of an adapter, only what it changes is blended", async () => {
+  // The adapter replaces the head with the checkpoint's, and nudges one matrix.
+  const folder = scratchFolder();
+  const { architecture, tensors } = await openModel(FINAL);
+  const config = { peft_type: "LORA", r: 2, lora_alpha: 0.1, target_modules: ["q_proj"], modules_to_save: ["lm_head"] };
+  writeFile(join(folder, "adapter_config.json"), config);
+  const module = "base_model.model.model.layers.1.self_attn.q_proj";
+  const factors = new Map([
+    [`${module}.lora_A.weight`, randomTensor([2, architecture.hiddenSize])],
+    [`${module}.lora_B.weight`, randomTensor([architecture.hiddenSize, 2])],
+    ["base_model.model.lm_head.weight", tensors.get("lm_head.weight")],
+  ]);
+  await writeSafetensors(join(folder, "adapter_model.safetensors"), factors);
+  const own = await repair(tiny({ model: folder, retain: 0.5, lossBytes: 2000 }));
+  expect(own.tensors.map(({ name }) => name)).toEqual(["model.layers.1.self_attn.q_proj.weight", "lm_head.weight"]);
+  expect(own.forgettingUndone).toBeGreaterThan(0);
+  expect(readdirSync(own.modelPath)).toEqual(expect.arrayContaining(["model.safetensors", "generation_config.json"]));
+});
+
+test("the uniform blend wins where it is better, and the checkpoint where no blend keeps enough", () => {
+  const point = (kind, forgettingUndone, keepsEnough = true) => ({ kind, forgettingUndone, keepsEnough });
+  const points = [point("uniform", 0), point("uniform", 0.6), point("fitted", 0.5), point("fitted", 0.9, false)];
+  expect([bestOf(points), bestOf([points[0], points[3]])]).toEqual([points[1], points[0]]);
+  expect(findingsOf({ ...result, take: "" })).toEqual([expect.stringMatching(/the checkpoint itself/)]);
+});
+
+test("a clear drop on a task is a harm, and comes before a gain that falls short", () => {
+  const [check] = result.checks;
+  const dropped = (high, isGuessed = false) => [
+    { ...check, isGuessed, blend: { ...check.blend, change: { value: -0.2, low: -0.3, high } } },
+  ];
+  expect(harmsOf({ ...result, retain: 1, checks: dropped(-0.1) })).toEqual([
+    expect.stringMatching(/harms sib200/),
+    expect.stringMatching(/gle keeps .* short of the 100%/),
+  ]);
+  for (const checks of [dropped(0.1), dropped(-0.1, true)])
+    expect(harmsOf({ ...result, retain: 0.1, checks })).toEqual([]);
+  expect(result.findings.slice(0, result.harms.length)).toEqual(result.harms);
+});
