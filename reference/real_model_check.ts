@@ -2,11 +2,11 @@
 // Usage: npx tsx reference/real_model_check.ts MODEL REFERENCE.json SIB200_DIR
 import { readFile } from "node:fs/promises";
 import { OnnxBackend } from "../src/backend/onnx/backend.js";
-import { loadTask } from "../src/data/task.js";
 import { choiceMeasurement } from "../src/measure/choices.js";
 import { measureOne } from "../src/measure/measurement.js";
 import { type Model, openModel } from "../src/model/model.js";
 import { silentReporter } from "../src/support/reporter.js";
+import { loadTask } from "../src/tasks/task.js";
 import { pooledStates } from "./pooled-states.js";
 
 const STATE_TOLERANCE = 1e-4;

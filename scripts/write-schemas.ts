@@ -2,7 +2,7 @@
 import { writeFile } from "node:fs/promises";
 import { z } from "zod";
 import { experimentSchema } from "../src/experiment/settings.js";
-import { studySchema } from "../src/study/settings.js";
+import { studySchema } from "../src/study/input/settings.js";
 import { recipeSchema } from "../src/train/recipe.js";
 
 for (const [name, schema] of Object.entries({

@@ -1,7 +1,9 @@
 // The library. Everything exported here keeps working in later releases; nothing else is public.
-export { readExperimentFile } from "./experiment/experiment-file.js";
+
+export type { Comparison } from "./compare/comparison.js";
 export type { ExperimentResults } from "./experiment/results.js";
 export type { Experiment } from "./experiment/settings.js";
+export { readExperimentFile } from "./experiment/settings.js";
 export { type AttributeResult, type AttributeSettings, attribute } from "./library/attribute.js";
 export { type DoctorResult, type DoctorSettings, doctor } from "./library/doctor.js";
 export { type DriftResult, type DriftSettings, drift } from "./library/drift.js";
@@ -18,6 +20,7 @@ export { repair } from "./library/repair.js";
 export { type RetrieveResult, type RetrieveSettings, retrieve } from "./library/retrieve.js";
 export {
   check,
+  compare,
   measureShard,
   report,
   type StudyOptions,
@@ -30,15 +33,14 @@ export type { CallOptions } from "./library/subject.js";
 export { type SwapResult, type SwapSettings, swap } from "./library/swap.js";
 export type { RepairResult } from "./repair/results.js";
 export type { RepairSettings } from "./repair/settings.js";
-export { readResults } from "./report/read-results.js";
-export type { CheckResult } from "./study/check.js";
-export { type Comparison, compareStudies as compare } from "./study/compare/compare.js";
+export type { CheckResult } from "./study/input/check.js";
+export type { Study } from "./study/input/settings.js";
+export { readStudyFile } from "./study/input/study-file.js";
+export { readResults } from "./study/read-results.js";
 export type { StudyResults } from "./study/results.js";
-export type { Study } from "./study/settings.js";
 export type { Submission } from "./study/slurm/submit.js";
-export { readStudyFile } from "./study/study-file.js";
 export { InputError } from "./support/errors.js";
 export type { Progress, Reporter } from "./support/reporter.js";
 export type { Recipe } from "./train/recipe.js";
-export { readRecipe } from "./train/recipe-file.js";
-export { type TrainingResult, train } from "./train/train.js";
+export { readRecipe } from "./train/recipe.js";
+export { type TrainingOptions, type TrainingResult, train } from "./train/train.js";

@@ -1,4 +1,4 @@
-import { findPython } from "../src/train/torchrun/python.js";
+import { findPython } from "../src/cluster/torchrun/python.js";
 
 /** Whether to skip tests that need PyTorch and transformers, saying so. In CI they fail instead. */
 export async function lacksPython(tests) {

@@ -3,7 +3,7 @@ import { createReadStream } from "node:fs";
 import { readdir } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { finished } from "node:stream/promises";
-import { resolveModelFolder } from "../../dist/hub/models.js";
+import { resolveModelFolder } from "../../dist/huggingface/models.js";
 import { writeModel } from "../../dist/model/export.js";
 import { type Model, openModel, weightsDigest } from "../../dist/model/model.js";
 import { kindOfPath } from "../../dist/support/files.js";

@@ -2,14 +2,14 @@
 import { copyFile } from "node:fs/promises";
 import { join } from "node:path";
 import { stringify } from "csv-stringify/sync";
-import { loadTokenizer } from "../../dist/checkpoint/tokenizer/load.js";
-import type { Tokenizer } from "../../dist/checkpoint/tokenizer/tokenizer.js";
-import { trainTokenizer } from "../../dist/checkpoint/tokenizer/train.js";
 import { readParallel } from "../../dist/data/parallel.js";
 import { samplePositions } from "../../dist/data/sample.js";
 import { readTable } from "../../dist/data/table.js";
 import { InputError } from "../../dist/support/errors.js";
 import { kindOfPath, writeAtomically } from "../../dist/support/files.js";
+import { loadTokenizer } from "../../dist/tokenizer/load.js";
+import type { Tokenizer } from "../../dist/tokenizer/tokenizer.js";
+import { trainTokenizer } from "../../dist/tokenizer/train.js";
 import type { Bench } from "../case.js";
 
 const FLORES = { eng: "flores/eng_Latn.dev", gle: "flores/gle_Latn.dev", fra: "flores/fra_Latn.dev" };

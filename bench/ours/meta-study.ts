@@ -1,17 +1,18 @@
 // A whole study, from its check to its report, on a worker that only pretends to compute.
+
 import { join } from "node:path";
 import { TorchBackend } from "../../dist/backend/torch/backend.js";
 import { Worker } from "../../dist/backend/torch/worker.js";
 import type { Study } from "../../dist/index.js";
 import type { Neuron } from "../../dist/measure/records.js";
 import { parameterCount } from "../../dist/model/model.js";
-import { writeReport } from "../../dist/report/write.js";
-import { type FoundAnchor, guessAnchor } from "../../dist/study/anchor.js";
-import { openStudy } from "../../dist/study/check.js";
-import { studySchema } from "../../dist/study/settings.js";
-import { Store } from "../../dist/study/store.js";
-import { StudyRun } from "../../dist/study/study-run.js";
-import { Workbench } from "../../dist/study/workbench.js";
+import { Store } from "../../dist/store/store.js";
+import { Workbench } from "../../dist/store/workbench.js";
+import { guessHubsAndNeurons, type HubAndNeurons } from "../../dist/study/first-step.js";
+import { openStudy } from "../../dist/study/input/check.js";
+import { studySchema } from "../../dist/study/input/settings.js";
+import { writeReport } from "../../dist/study/page/write.js";
+import { StudyRun } from "../../dist/study/run.js";
 import { product, range, sum } from "../../dist/support/lists.js";
 import { type Reporter, recordNotices } from "../../dist/support/reporter.js";
 import type { Place, Timed } from "../child.js";
@@ -32,12 +33,12 @@ interface Tally {
 }
 
 /** Results of zero give no hub and no neurons, so the later half is the hub, and every other layer has its 1% of them. */
-class RunWithAnchor extends StudyRun {
-  protected override async anchor(): Promise<FoundAnchor> {
-    const [found, guessed] = [await super.anchor(), guessAnchor(this.study)];
+class RunWithHub extends StudyRun {
+  protected override async hubsAndNeurons(): Promise<HubAndNeurons[]> {
+    const [[found], [guessed]] = [await super.hubsAndNeurons(), guessHubsAndNeurons(this.study)];
     const units = range(Math.round(this.study.base.architecture.ffnSize / 100));
     const neurons = guessed.neurons.flatMap(([layer]) => units.map((unit): Neuron => [layer, unit]));
-    return { ...found, roles: { ...found.roles, ...guessed.roles }, neurons };
+    return [{ ...found, hub: guessed.hub, neurons }];
   }
 }
 
@@ -60,7 +61,7 @@ export async function metaStudy({ folder, ...job }: Place & Omit<Study, "out">):
       for (const [name, tensor] of model.tensors) tensor.digest = async () => `${model.name} ${name}`;
     // The check of the first layer against the CPU has read a few rows, as it must.
     const { shapesRead: checked } = await tally();
-    const run = new RunWithAnchor(
+    const run = new RunWithHub(
       study,
       found,
       new Workbench(new Store(join(settings.out, "store"), reporter), backend, reporter),

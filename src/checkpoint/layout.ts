@@ -1,7 +1,7 @@
 // Which files of a folder hold its weights, and what is wrong when none do.
 import { readdir } from "node:fs/promises";
 import { join } from "node:path";
-import { chooseWeights } from "../hub/model-files.js";
+import { chooseWeights } from "../huggingface/model-files.js";
 import { codeOf, InputError } from "../support/errors.js";
 import { isRecord, readJsonObject } from "../support/files.js";
 import { groupBy } from "../support/lists.js";

@@ -1,13 +1,13 @@
 import { basename, resolve } from "node:path";
-import { resolveModelFolder } from "../hub/models.js";
+import { resolveModelFolder } from "../huggingface/models.js";
 import { InputError } from "../support/errors.js";
 import { isRecord, kindOfPath } from "../support/files.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { applyAdapter, isLoraFactor } from "./adapter.js";
 import { type AdapterConfig, parseAdapterConfig } from "./adapter-config.js";
-import { displayName, repoOfCachePath } from "./display-name.js";
 import { readWeightFolder, type WeightFolder } from "./layout.js";
 import { canonicalWeights } from "./names.js";
+import { displayName, repoOfCachePath } from "./series-sources.js";
 import type { Tensor } from "./tensor.js";
 
 export interface Checkpoint {

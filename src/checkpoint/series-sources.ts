@@ -1,13 +1,11 @@
-// Turns one source of a series into the folders that it stands for.
 import { readdir, readFile } from "node:fs/promises";
 import { basename, join, resolve, sep } from "node:path";
-import { HubUnreachableError } from "../hub/errors.js";
-import { listRevisions, resolveModelFolder } from "../hub/models.js";
-import { COMMIT_PATTERN } from "../hub/repository.js";
+import { HubUnreachableError } from "../huggingface/errors.js";
+import { listRevisions, resolveModelFolder } from "../huggingface/models.js";
+import { COMMIT_PATTERN } from "../huggingface/repository.js";
 import { InputError } from "../support/errors.js";
 import { kindOfPath } from "../support/files.js";
 import type { Reporter } from "../support/reporter.js";
-import { displayName, repoOfCachePath } from "./display-name.js";
 import { ADAPTER_CONFIG, holdsWeights, listFolder, MODEL_CONFIG } from "./layout.js";
 import { TRAINER_STATE } from "./trainer-state.js";
 
@@ -128,4 +126,17 @@ async function expandCache(folder: string): Promise<Candidate[]> {
     return { ...candidate, isFinal: candidate.stepInName === undefined };
   });
   return snapshots.sort((a, b) => byNumbers(a.name, b.name));
+}
+
+/** `org/name` for a path inside the Hub cache's folder for that model. */
+export function repoOfCachePath(path: string): string | undefined {
+  return /[/\\]models--([^/\\]+)([/\\]snapshots([/\\][^/\\]+)?)?$/.exec(resolve(path))?.[1].replace("--", "/");
+}
+
+/** A Hub name as it was given, or a folder's own name. `directory` is where `source` led. */
+export function displayName(source: string, directory: string): string {
+  if (resolve(source) !== resolve(directory)) return source;
+  const repo = repoOfCachePath(directory);
+  const name = basename(resolve(directory));
+  return repo ? `${repo}@${COMMIT_PATTERN.test(name) ? name.slice(0, 7) : name}` : name;
 }

@@ -1,11 +1,12 @@
-import { realpath } from "node:fs/promises";
+import { readdir, realpath, stat } from "node:fs/promises";
+import { join } from "node:path";
 import { InputError } from "../support/errors.js";
 import { groupBy } from "../support/lists.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { readWeightFolder } from "./layout.js";
 import { type Candidate, expandSource } from "./series-sources.js";
+import type { TrainingLogEntry } from "./trainer-state.js";
 import { readTrainerState, type TrainerState } from "./trainer-state.js";
-import type { TrainingLogEntry } from "./training-log.js";
 
 export interface SeriesEntry {
   /** For `openCheckpoint`. */
@@ -161,4 +162,17 @@ function checkStages(ordered: Placed[]): void {
     `${staged[index - 1].name} has a lower step than ${staged[index].name} of an earlier stage, so steps start anew ` +
       "in each stage. Study one stage at a time.",
   );
+}
+
+const MODEL_FILE = /\.(safetensors|bin|json|model|txt)$/;
+
+/** The names, sizes and times of a model's files: a change shows here without reading any weights. */
+export async function stampOfFolder(directory: string): Promise<unknown[]> {
+  const stamp: unknown[] = [];
+  const names = await readdir(directory).catch(() => []);
+  for (const name of names.filter((entry) => MODEL_FILE.test(entry)).sort()) {
+    const file = await stat(join(directory, name)).catch(() => undefined);
+    stamp.push(name, file?.size, file?.mtimeMs);
+  }
+  return stamp;
 }

@@ -1,7 +1,18 @@
 import { join } from "node:path";
+import { z } from "zod";
 import { isRecord, kindOfPath, readJsonObject } from "../support/files.js";
 import { isCount } from "./stored-tensor.js";
-import type { TrainingLogEntry } from "./training-log.js";
+
+const logged = z.number().nullable();
+
+export const trainingLogEntry = z.object({
+  step: z.number(),
+  loss: logged,
+  learningRate: logged,
+  gradientNorm: logged,
+});
+
+export type TrainingLogEntry = z.infer<typeof trainingLogEntry>;
 
 export const TRAINER_STATE = "trainer_state.json";
 /** A million logged steps. */

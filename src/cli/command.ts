@@ -1,5 +1,7 @@
 // What all commands share: an example in the help, `--json`, and one way to print a result.
+
 import type { Command } from "commander";
+import { textTable } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 import { printable, terminalReporter } from "./terminal.js";
 
@@ -36,10 +38,6 @@ export function percent(share: number): string {
   return `${(100 * share).toFixed(1)}%`;
 }
 
-/** The first column is set left, and the others right. */
 export function table(rows: (string | number)[][]): string {
-  const widths = rows[0].map((_, column) => Math.max(...rows.map((row) => String(row[column]).length)));
-  const pad = (cell: string | number, column: number): string =>
-    column === 0 ? String(cell).padEnd(widths[0]) : String(cell).padStart(widths[column]);
-  return rows.map((row) => row.map(pad).join("  ").trimEnd()).join("\n");
+  return textTable(rows).join("\n");
 }

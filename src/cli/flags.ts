@@ -1,7 +1,9 @@
 // A command's flags are made from the schema of its settings, so the two cannot drift apart.
+
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { z } from "zod";
 import { InputError } from "../support/errors.js";
+import { flagOf } from "../support/settings.js";
 import { reporter } from "./command.js";
 
 type JsonSchema = z.core.JSONSchema.JSONSchema;
@@ -34,7 +36,7 @@ export function addFlags(command: Command, schema: z.ZodType, { omit = [], value
   const { properties = {} } = z.toJSONSchema(schema, { io: "input", unrepresentable: "any" });
   for (const [key, property] of Object.entries(properties) as [string, JsonSchema][]) {
     if (omit.includes(key) || key === "formatVersion") continue;
-    const flag = key.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`);
+    const flag = flagOf(key).slice(2);
     const hasDefault = property.default !== undefined && property.default !== false;
     const help = `${property.description ?? ""}${hasDefault ? ` Default: ${property.default}.` : ""}`;
     if (property.type === "boolean") {

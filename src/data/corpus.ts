@@ -2,7 +2,7 @@
 import { createHash } from "node:crypto";
 import { readdir } from "node:fs/promises";
 import { join } from "node:path";
-import { moscarFiles, wikipediaFiles } from "../hub/datasets.js";
+import { moscarFiles, wikipediaFiles } from "../huggingface/datasets.js";
 import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
 import { isRecord, kindOfPath } from "../support/files.js";

@@ -1,3 +1,4 @@
+// Languages by their codes: their names, and the paper's data for them.
 import { InputError } from "../support/errors.js";
 import { shown } from "./columns.js";
 import { isFloresCode } from "./named-source.js";
@@ -17,21 +18,35 @@ const BELEBELE_LANGUAGES = new Set(
   zsm_Latn zul_Latn`.split(/\s+/),
 );
 
-/** The sources, by name, of the paper's study of two languages given as FLORES codes. */
+/** The sources, by name, of the paper's study of these languages, given as FLORES codes. */
 export function paperInputs(
-  first: string,
-  target: string,
+  pivot: string,
+  ...targets: string[]
 ): { parallel: string[]; tasks: string[]; text: Record<string, string> } {
-  const malformed = [first, target].find((code) => !isFloresCode(code));
+  const codes = [pivot, ...targets];
+  const malformed = codes.find((code) => !isFloresCode(code));
   if (malformed !== undefined) {
     throw new InputError(`${shown(malformed)} is not a FLORES code. Give a language and its script, such as gle_Latn.`);
   }
-  if (first === target)
-    throw new InputError(`Both languages are ${first}. Name the base model's language, then the new one.`);
+  const repeated = codes.find((code, index) => codes.indexOf(code) < index);
+  if (repeated)
+    throw new InputError(`Both languages are ${repeated}. Name the base model's language, then the new one.`);
   return {
-    parallel: [`flores:${first}`, `flores:${target}`],
-    tasks: [`sib200:${target}`, ...(BELEBELE_LANGUAGES.has(target) ? [`belebele:${target}`] : [])],
+    parallel: codes.map((code) => `flores:${code}`),
+    tasks: targets.flatMap((code) => [`sib200:${code}`, ...(BELEBELE_LANGUAGES.has(code) ? [`belebele:${code}`] : [])]),
     // mOSCAR, because the paper trains on Wikipedia and finds its neurons on other text.
-    text: { [first]: `moscar:${first}`, [target]: `moscar:${target}` },
+    text: Object.fromEntries(codes.map((code) => [code, `moscar:${code}`])),
   };
+}
+
+const LANGUAGE_NAMES = new Intl.DisplayNames("en", { type: "language", fallback: "none" });
+/** Codes of languages, but far more often what a user calls a file. */
+const COMMON_WORDS = ["new", "src", "bin", "del", "mix", "mul", "und"];
+
+/** `Irish` for `ga`, `gle` or `gle_Latn`. Any other name stays as it is. */
+export function languageName(name: string): string {
+  const [, code, script] = /^([a-z]{2,3})(?:[_-]([A-Z][a-z]{3}))?$/.exec(name) ?? [];
+  if (!code || (!script && COMMON_WORDS.includes(code))) return name;
+  const isUsualScript = !script || new Intl.Locale(code).maximize().script === script;
+  return LANGUAGE_NAMES.of(isUsualScript ? code : `${code}-${script}`) ?? name;
 }

@@ -1,5 +1,5 @@
 // Each form of parallel text as one or two `Side`s, ready to be paired.
-import { fetchFloresPlus } from "../hub/datasets.js";
+import { fetchFloresPlus } from "../huggingface/datasets.js";
 import { InputError } from "../support/errors.js";
 import { isRecord } from "../support/files.js";
 import { groupBy } from "../support/lists.js";

@@ -1,30 +1,28 @@
 // Plans every arm and reads all the data, so that nothing is found wrong after hours of training. Writes nothing.
+
 import { join } from "node:path";
 import type { Backend } from "../backend/backend.js";
 import { withBackend } from "../backend/open.js";
 import type { BackendSettings } from "../backend/settings.js";
+import { findCluster } from "../cluster/torchrun/nodes.js";
 import { readParallel } from "../data/parallel.js";
-import type { Task } from "../data/task.js";
 import { withLongOnesCut } from "../measure/documents.js";
 import { checkScoringMemory } from "../measure/measurement.js";
 import { retrievalMeasurement } from "../measure/retrieval.js";
-import { taskMeasurement } from "../measure/tasks.js";
-import type { OutcomeInstruments } from "../study/outcomes.js";
-import { Problems } from "../study/problems.js";
-import { loadTasks } from "../study/study-data.js";
-import { InputError } from "../support/errors.js";
+import type { NamedTask } from "../measure/tasks.js";
+import { loadTasks, taskMeasurement } from "../measure/tasks.js";
+import type { OutcomeMeasurements } from "../store/outcomes.js";
+import { everyMeasurement } from "../store/outcomes.js";
+import { InputError, Problems } from "../support/errors.js";
 import { freeDiskBytes } from "../support/files.js";
 import { checkOutputFolder } from "../support/output-folder.js";
 import type { Reporter } from "../support/reporter.js";
 import { formatBytes, parseUserSettings } from "../support/settings.js";
-import { heldOutLosses } from "../train/held-out-loss.js";
-import { backendSettingsOf, planRun, type RunPlan } from "../train/plan.js";
-import { recipeSchema, type Settings } from "../train/recipe.js";
-import { readRecipe } from "../train/recipe-file.js";
+import { backendSettingsOf, heldOutLosses, planRun, type RunPlan } from "../train/plan.js";
+import { readRecipe, recipeSchema, type Settings } from "../train/recipe.js";
 import { diskNeeds, listCheckpoints } from "../train/run/checkpoints.js";
 import { identityOf, readRunRecord } from "../train/run/record.js";
 import { settlePlan } from "../train/step/plan.js";
-import { findCluster } from "../train/torchrun/nodes.js";
 import { checkTrial } from "./rate-search.js";
 import { type ExperimentSettings, WHOLE_MODEL } from "./settings.js";
 
@@ -39,8 +37,8 @@ export interface OpenExperiment {
   settings: ExperimentSettings;
   /** At least one. They differ only in their tensors and their folders. */
   arms: Arm[];
-  tasks: Task[];
-  instruments: OutcomeInstruments;
+  tasks: NamedTask[];
+  measurements: OutcomeMeasurements;
   /** For the scoring. */
   backendSettings: BackendSettings;
 }
@@ -69,8 +67,8 @@ export async function openExperiment(settings: ExperimentSettings, reporter: Rep
   await problems.attempt(() => checkTrial(arms[0], settings));
 
   const { plan } = arms[0];
-  const instruments: OutcomeInstruments = {
-    retrieval: retrievalMeasurement(parallel, settings),
+  const measurements: OutcomeMeasurements = {
+    retrieval: new Map([[parallel.names[1], retrievalMeasurement(parallel, settings)]]),
     tasks: new Map(tasks.map((task) => [task.name, taskMeasurement(task)])),
     // The intervals need many documents.
     loss: heldOutLosses(plan, withLongOnesCut),
@@ -79,13 +77,13 @@ export async function openExperiment(settings: ExperimentSettings, reporter: Rep
   // Closed again at once, since each arm's own process needs the device.
   const checkOn = async (backend: Backend): Promise<void> => {
     await problems.attempt(() => checkRoom(arms, out, backend));
-    for (const measurement of [instruments.retrieval, ...instruments.tasks.values(), ...instruments.loss.values()]) {
+    for (const measurement of everyMeasurement(measurements)) {
       await problems.attempt(() => checkScoringMemory(measurement, plan.start, backend));
     }
   };
   await problems.attempt(() => withBackend(backendSettings, reporter, checkOn));
   if (problems.any) throw problems.toError();
-  return { settings, arms, tasks, instruments, backendSettings };
+  return { settings, arms, tasks, measurements, backendSettings };
 }
 
 async function readSharedRecipe(settings: ExperimentSettings): Promise<Settings> {

@@ -1,8 +1,7 @@
 // An experiment's results in plain words.
 import { sideOfZero } from "../stats/estimate.js";
-import { beatsGuessing, guessingLevel } from "../study/analysis/scorers.js";
-import { changeText, nameOf, percent, scoreText } from "../study/analysis/wording.js";
-import type { Outcome } from "../study/results.js";
+import { beatsGuessing, guessingLevel, type Outcome } from "../store/scores.js";
+import { changeText, nameOf, percent, scoreText } from "../store/wording.js";
 import { listText } from "../support/lists.js";
 import type { ArmResult, ExperimentResults } from "./results.js";
 

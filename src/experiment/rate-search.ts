@@ -4,7 +4,7 @@
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import { leastBy } from "../stats/descriptive.js";
-import type { Store } from "../study/store.js";
+import type { Store } from "../store/store.js";
 import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
@@ -16,7 +16,7 @@ import type { Arm } from "./check.js";
 import type { Trial } from "./results.js";
 import type { ExperimentSettings } from "./settings.js";
 import { closingLoss } from "./training-loss.js";
-import { trainInProcess } from "./training-process.js";
+import { trainInChild } from "./training-process.js";
 
 const DEFAULT_SHARE_OF_STEPS = 1 / 20;
 
@@ -66,7 +66,7 @@ async function finalLoss(title: string, recipe: Settings, reporter: Reporter): P
   await discard();
   try {
     // Notices of a trial would be mistaken for those of the arm.
-    const { steps } = await trainInProcess(title, recipe, { ...reporter, notice: () => {} });
+    const { steps } = await trainInChild(title, recipe, { ...reporter, notice: () => {} });
     return closingLoss(steps);
   } catch (error) {
     if (error instanceof DivergenceError) return null;

@@ -1,5 +1,7 @@
 // The shape of `experiment.json`. Keys may be added; none may be removed or change meaning within a format version.
-import type { Estimate, Outcome, Score, SwapScore } from "../study/results.js";
+import type { Estimate } from "../stats/estimate.js";
+import type { SwapScore } from "../store/paired-scores.js";
+import type { Outcome, Score } from "../store/scores.js";
 
 export const EXPERIMENT_FORMAT_VERSION = 1;
 

@@ -1,19 +1,23 @@
 // An experiment from its checked input to its results: every search, then every arm, then the scores.
+
 import { basename, join, relative, resolve } from "node:path";
 import { withBackend } from "../backend/open.js";
 import { slotsOf } from "../model/layout.js";
 import { openModel, weightsDigest } from "../model/model.js";
-import { planOutcomes } from "../study/outcomes.js";
-import { Store } from "../study/store.js";
-import { Workbench } from "../study/workbench.js";
+import { type OutcomeRecords, planOutcomes } from "../store/outcomes.js";
+import { changeBetween, swapScoreOf } from "../store/paired-scores.js";
+import { type Outcome, scoreOf, scorersOf } from "../store/scores.js";
+import { Store } from "../store/store.js";
+import { Workbench } from "../store/workbench.js";
 import type { Reporter } from "../support/reporter.js";
 import { VERSION } from "../support/version.js";
 import { checkpointAt } from "../train/run/checkpoints.js";
-import { type Arm, checkArmFolder, type OpenExperiment } from "./check.js";
+import type { OpenExperiment } from "./check.js";
+import { type Arm, checkArmFolder } from "./check.js";
 import { findingsOf } from "./findings.js";
 import { bestRate, searchStepsOf, tryRates } from "./rate-search.js";
+import type { ArmResult, Scores } from "./results.js";
 import { EXPERIMENT_FORMAT_VERSION, type ExperimentResults, type Trial } from "./results.js";
-import { scoreArms } from "./scores.js";
 import { trainArm } from "./train-arm.js";
 import { closingLoss, disagreements } from "./training-loss.js";
 
@@ -61,7 +65,7 @@ export async function runExperiment(
 
   const { plan } = arms[0];
   const scoring = [plan.start, ...trained.map(({ model }) => model)].map((model) =>
-    planOutcomes(experiment.instruments, [{ model, withTasks: true }], findings),
+    planOutcomes(experiment.measurements, model, findings),
   );
   const requests = scoring.flatMap((work) => work.requests);
   const outcomes = await withBackend(backendSettings, reporter, async (backend) => {
@@ -69,7 +73,7 @@ export async function runExperiment(
     await workbench.complete("Scoring", requests).finally(() => workbench.close());
     await workbench.flush();
     const gathered = [];
-    for (const work of scoring) gathered.push(...(await work.gather(workbench)));
+    for (const work of scoring) gathered.push(await work.gather(workbench));
     return gathered;
   });
   const scored = scoreArms(experiment, outcomes[0], outcomes.slice(1));
@@ -99,4 +103,27 @@ function layersOf({ plan }: Arm): number[] {
   const names = new Set(plan.trained);
   const slots = slotsOf(plan.start.architecture).filter(({ name }) => names.has(name));
   return [...new Set(slots.flatMap(({ layer }) => layer ?? []))];
+}
+
+interface Scored {
+  outcomes: Outcome[];
+  base: Scores;
+  arms: Pick<ArmResult, "scores" | "gains">[];
+}
+
+/** An arm stands to the first arm as a swap does to its checkpoint, and is judged by the same statistics. */
+function scoreArms({ settings, tasks }: OpenExperiment, base: OutcomeRecords, arms: OutcomeRecords[]): Scored {
+  const scored: Scored = { outcomes: [], base: {}, arms: arms.map(() => ({ scores: {}, gains: {} })) };
+  for (const scorer of scorersOf({ base, tasks, targetLanguage: Object.keys(base.retrieval)[0], splitHalf: false })) {
+    const { id } = scorer.outcome;
+    const [before, ...after] = [base, ...arms].flatMap((model) => scorer.measure(model) ?? []);
+    const reference = { ...scorer, base: before, cpt: after[0] };
+    scored.outcomes.push(scorer.outcome);
+    scored.base[id] = swapScoreOf(before, reference, settings.margin);
+    for (const [index, own] of after.entries()) {
+      scored.arms[index].scores[id] = index === 0 ? scoreOf(own) : swapScoreOf(own, reference, settings.margin);
+      scored.arms[index].gains[id] = changeBetween(own.sample, before.sample);
+    }
+  }
+  return scored;
 }

@@ -1,7 +1,11 @@
 // What an experiment is told: the keys of an experiment file, which are also the flags of `experiment`.
+
 import { z } from "zod";
 import { backendSettings } from "../backend/settings.js";
-import { retrievalSettings, scoredData, taskSettings } from "../study/settings.js";
+import { withoutUndefined } from "../data/relative-sources.js";
+import { retrievalSettings, scoredData, taskSettings } from "../measure/settings.js";
+import { readLocatedSettings } from "../study/input/study-file.js";
+import { parseUserSettings } from "../support/settings.js";
 import { MAX_STEPS } from "../train/recipe.js";
 
 /** In place of a selector: every tensor. */
@@ -57,3 +61,9 @@ export type Experiment = z.input<typeof experimentSchema>;
 
 /** An experiment that has been checked, with its defaults filled in. */
 export type ExperimentSettings = z.output<typeof experimentSchema>;
+
+/** Paths in the file are relative to it. `overrides`, such as flags, replace its keys and are taken as they are. */
+export async function readExperimentFile(file: string, overrides: Partial<Experiment> = {}): Promise<Experiment> {
+  const values = await readLocatedSettings(file, { recipe: undefined, study: undefined });
+  return parseUserSettings(experimentSchema, { ...values, ...withoutUndefined(overrides) }, file);
+}

@@ -11,7 +11,7 @@ import type { Settings } from "../train/recipe.js";
 import type { TrainingResult } from "../train/train.js";
 import type { Arm } from "./check.js";
 import type { ArmCost } from "./results.js";
-import { trainInProcess } from "./training-process.js";
+import { trainInChild } from "./training-process.js";
 
 const FILE = "arm.json";
 
@@ -28,7 +28,7 @@ export async function trainArm(
   reporter: Reporter,
 ): Promise<{ training: TrainingResult; cost: ArmCost | null; notices: string[] }> {
   const { out } = plan.settings;
-  const training = await trainInProcess(name, { ...plan.settings, lr }, reporter).catch((error: unknown) => {
+  const training = await trainInChild(name, { ...plan.settings, lr }, reporter).catch((error: unknown) => {
     if (!(error instanceof DivergenceError)) throw error;
     throw new InputError(`${error.message} In an experiment, remove ${out} and give lower --rates.`);
   });

@@ -1,6 +1,6 @@
 // Training packs documents into windows, while a held-out document is scored alone, after a separator that seldom
 // starts a window. An arm can fit the first as well as another and still be worse at the second, so both are reported.
-import { percent } from "../study/analysis/wording.js";
+import { percent } from "../store/wording.js";
 import { mean } from "../support/lists.js";
 import type { ArmResult } from "./results.js";
 

@@ -21,7 +21,7 @@ export type WorkerMessage =
   | Ending;
 
 /** As `train`. `title` starts each progress line and each error. */
-export async function trainInProcess(title: string, recipe: Recipe, reporter: Reporter): Promise<TrainingResult> {
+export async function trainInChild(title: string, recipe: Recipe, reporter: Reporter): Promise<TrainingResult> {
   // The caller's options for Node, such as --eval or --inspect, are not meant for the worker.
   const worker = fork(WORKER, { execArgv: [], stdio: ["ignore", "ignore", "inherit", "ipc"] });
   const bars = new Map<number, Progress>();

@@ -8,14 +8,15 @@ import { driftMeasurement } from "../measure/drift.js";
 import { measureOne } from "../measure/measurement.js";
 import { driftNotices, pathNotice } from "../measure/notices.js";
 import type { AttributionRecord } from "../measure/records.js";
+import { ATTRIBUTION_BYTES, addBos, lossBytes, someTexts, windowSettings } from "../measure/settings.js";
 import { openPair } from "../model/hybrid.js";
-import { writeAttributionReport } from "../report/pages.js";
-import { type LanguageAttribution, residualNotice, scaleOf, summarize } from "../study/attribution/summary.js";
-import { ATTRIBUTION_BYTES, addBos, lossBytes, someTexts, windowSettings } from "../study/settings.js";
+import type { LanguageAttribution } from "../study/attribution/schema.js";
+import { residualNotice, scaleOf, summarize } from "../study/attribution/summary.js";
 import { writeAtomically } from "../support/files.js";
 import { checkOutputFolder, claimOutputFolder } from "../support/output-folder.js";
 import { recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
+import { writeAttributionReport } from "./pages.js";
 import { type CallOptions, source } from "./subject.js";
 
 export const attributeSchema = z.strictObject({

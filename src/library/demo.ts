@@ -1,30 +1,37 @@
-// A first run that needs nothing from its user: adapt a small model to Irish for a few steps, then study that.
+// A first run that needs nothing from its user: adapt a small model to Catalan for a few steps, study that, and repair it.
+// The model knows just enough Catalan to have a hub for it, and little enough to gain from one page.
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { z } from "zod";
 import { backendSettings } from "../backend/settings.js";
-import { trainTokenizer } from "../checkpoint/tokenizer/train.js";
 import { streamCorpus } from "../data/corpus.js";
-import { resolveModelFolder } from "../hub/models.js";
+import { resolveModelFolder } from "../huggingface/models.js";
 import { firstDocuments } from "../measure/documents.js";
-import type { Study } from "../study/settings.js";
+import type { RepairResult } from "../repair/results.js";
+import type { RepairSettings } from "../repair/settings.js";
+import type { Study } from "../study/input/settings.js";
 import { InputError } from "../support/errors.js";
 import { kindOfPath, readJsonObject } from "../support/files.js";
 import { claimOutputFolder, publishFolder } from "../support/output-folder.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
+import { trainTokenizer } from "../tokenizer/train.js";
 import type { Recipe } from "../train/recipe.js";
-import { type TrainingResult, train } from "../train/train.js";
+import { train } from "../train/train.js";
+import { repair } from "./repair.js";
 import { type StudyOutcome, study } from "./study.js";
 import type { CallOptions } from "./subject.js";
 
 const MODEL = "HuggingFaceTB/SmolLM2-135M";
 const ASSETS = fileURLToPath(new URL("../../assets/demo/", import.meta.url));
-const [IRISH, ENGLISH, TINY_CONFIG] = ["irish.txt", "english.txt", "tiny-llama.json"].map((name) => join(ASSETS, name));
-const DECLARATION = { eng: "udhr:eng", gle: "udhr:gle" };
+const [CATALAN, ENGLISH, TINY_CONFIG] = ["catalan.txt", "english.txt", "tiny-llama.json"].map((name) =>
+  join(ASSETS, name),
+);
+/** Not the Declaration in English, which the model knows by heart. */
+const HELD_OUT = { eng: ENGLISH, cat: "udhr:cat" };
 
 export const demoSchema = z.strictObject({
-  out: z.string().min(1).default("cptscope-demo").describe("The folder for the checkpoints and the study."),
+  out: z.string().min(1).default("cptscope-demo").describe("The folder for the checkpoints, the study and the repair."),
   offline: z.boolean().default(false).describe("Download nothing: train a tiny base model from scratch."),
   ...backendSettings,
 });
@@ -35,43 +42,60 @@ interface Scale {
   folder: string;
   recipe: Partial<Recipe>;
   study: Partial<Study>;
+  repair: Partial<RepairSettings>;
 }
 
 /** Sized to end within a few minutes on two cores. */
 const REAL: Scale = {
   folder: "smollm2",
-  recipe: { steps: 12, saveEvery: 6, batch: 4, window: 128, lr: 2e-4 },
-  study: { pairs: 16, draws: 2, lossBytes: 1200, attributionBytes: 800, tokens: 1024, window: 256 },
+  recipe: { steps: 12, saveEvery: 12, batch: 2, window: 128, lr: 3e-4 },
+  study: {
+    pairs: 24,
+    draws: 2,
+    lossBytes: 1500,
+    attributionBytes: 1000,
+    attributionPoints: 4,
+    tokens: 512,
+    window: 256,
+  },
+  repair: { steps: 5, batchBytes: 256, lossBytes: 1000 },
 };
 
 const TINY: Scale = {
   folder: "tiny",
   recipe: { steps: 60, saveEvery: 20, batch: 8, window: 64, lr: 2e-3 },
-  study: { lossBytes: 4096, attributionBytes: 2048, tokens: 4096, window: 128 },
+  study: { lossBytes: 3072, attributionBytes: 2048, tokens: 1024, window: 128 },
+  repair: { steps: 10, lossBytes: 1000 },
 };
 
 export async function demo(
   given: DemoSettings = {},
   { reporter = silentReporter }: CallOptions = {},
-): Promise<StudyOutcome & { training: TrainingResult }> {
+): Promise<StudyOutcome & { repaired: RepairResult }> {
   const { out, offline, ...backend } = parseUserSettings(demoSchema, given, "demo");
   await claimOutputFolder(out, "demo");
   const isReal = !offline && (await canDownload(reporter));
   const scale = isReal ? REAL : TINY;
-  const folder = join(out, scale.folder);
+  // Folders without the language hold the runs of a demo in Irish, which these settings could not resume.
+  const folder = join(out, `${scale.folder}-catalan`);
   const base = isReal ? MODEL : await trainTinyBase(folder, backend, reporter);
 
-  reporter.notice("The demo adapts the model on a page of model-written Irish. It shows the tool, and proves nothing.");
+  reporter.notice(
+    "The demo adapts the model on a page of model-written Catalan. It shows the tool, and proves nothing.",
+  );
   const run = join(folder, "run");
-  const texts = { text: { gle: IRISH }, heldOut: { gle: DECLARATION.gle }, heldOutBytes: 2048 };
-  const training = await train({ base, ...texts, ...scale.recipe, ...backend, out: run }, { reporter });
-  const data = {
-    parallel: Object.values(DECLARATION),
-    text: DECLARATION,
-    tasks: [{ task: `sib200:${join(ASSETS, "topics")}`, name: "topics", shots: 3, fixedShots: true }],
-  };
-  const settings = { name: "Irish demo", base, checkpoints: run, ...data, ...scale.study, ...backend };
-  return { training, ...(await study({ ...settings, out: join(folder, "study") }, { reporter })) };
+  const recipe = { base, text: { cat: CATALAN }, heldOutBytes: 0, ...scale.recipe, ...backend };
+  const { checkpoints } = await train({ ...recipe, out: run }, { reporter });
+  const data = { parallel: ["udhr:eng", "udhr:cat"], text: HELD_OUT };
+  const settings = { name: "Catalan demo", base, checkpoints: run, ...data, ...scale.study, ...backend };
+  const studied = await study({ ...settings, out: join(folder, "study") }, { reporter });
+  const model = checkpoints[checkpoints.length - 1].directory;
+  const texts = { keep: { cat: HELD_OUT.cat }, restore: { eng: HELD_OUT.eng } };
+  const repaired = await repair(
+    { base, model, ...texts, ...scale.repair, ...backend, out: join(folder, "repair") },
+    { reporter },
+  );
+  return { ...studied, repaired };
 }
 
 async function canDownload(reporter: Reporter): Promise<boolean> {
@@ -90,7 +114,7 @@ async function trainTinyBase(folder: string, backend: Partial<Recipe>, reporter:
   reporter.notice('A model this small is not expected to have a hub: "no hub found" is a correct result.');
   const tokenizer = join(folder, "tokenizer");
   if ((await kindOfPath(tokenizer)) === "missing") {
-    const texts = await Promise.all([ENGLISH, IRISH].map((file) => firstDocuments(streamCorpus(file), Infinity)));
+    const texts = await Promise.all([ENGLISH, CATALAN].map((file) => firstDocuments(streamCorpus(file), Infinity)));
     const size = Number((await readJsonObject(TINY_CONFIG)).vocab_size);
     await publishFolder(tokenizer, (temporary) => trainTokenizer(texts.flat(), size, temporary));
   }

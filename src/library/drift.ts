@@ -1,7 +1,6 @@
 import { z } from "zod";
 import { withBackend } from "../backend/open.js";
 import { backendSettings } from "../backend/settings.js";
-import { holdSameTokenizer } from "../checkpoint/tokenizer/folder.js";
 import { FLOPS_PER_PARAMETER, measureDrift } from "../measure/drift.js";
 import { driftNotices } from "../measure/notices.js";
 import type { DriftRecord } from "../measure/records.js";
@@ -14,6 +13,7 @@ import { DRIFT_WAYS, type DriftWay, groupDrift, orderVaries } from "../stats/dri
 import { range } from "../support/lists.js";
 import { type Reporter, recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
+import { holdSameTokenizer } from "../tokenizer/folder.js";
 import { type CallOptions, rolesIn, source, studyFolder } from "./subject.js";
 
 export const driftSchema = z.strictObject({

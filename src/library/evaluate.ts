@@ -1,20 +1,20 @@
 import { z } from "zod";
 import { withBackend } from "../backend/open.js";
-import { loadTask, type Task } from "../data/task.js";
 import { byteCount, lossDocuments } from "../measure/documents.js";
 import { lossMeasurement } from "../measure/loss.js";
 import { measureOne } from "../measure/measurement.js";
 import { taskNotices } from "../measure/notices.js";
 import type { ChoiceItemResult, GenerationRecord, TaskRecord } from "../measure/records.js";
+import { LOSS_BYTES, lossBytes, someTexts, taskSettings, windowSettings } from "../measure/settings.js";
 import { accuracyOf, taskMeasurement } from "../measure/tasks.js";
 import type { Model } from "../model/model.js";
 import type { Estimate } from "../stats/estimate.js";
 import { wilson } from "../stats/proportions.js";
-import { bitsPerByte, scoreOf } from "../study/analysis/scorers.js";
-import { LOSS_BYTES, lossBytes, someTexts, taskSettings, windowSettings } from "../study/settings.js";
+import { bitsPerByte, scoreOf } from "../store/scores.js";
 import { mean } from "../support/lists.js";
 import { recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
+import { loadTask, type Task } from "../tasks/task.js";
 import { type CallOptions, openSubject, source, subjectSettings } from "./subject.js";
 
 export const evaluateSchema = z

@@ -3,12 +3,12 @@ import { openExperiment } from "../experiment/check.js";
 import type { ExperimentResults } from "../experiment/results.js";
 import { runExperiment } from "../experiment/run.js";
 import { type Experiment, experimentSchema } from "../experiment/settings.js";
-import { writeExperimentReport } from "../report/pages.js";
 import { writeAtomically } from "../support/files.js";
 import { lockFolder } from "../support/lock.js";
 import { claimOutputFolder } from "../support/output-folder.js";
 import { recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
+import { writeExperimentReport } from "./pages.js";
 import type { CallOptions } from "./subject.js";
 
 export interface ExperimentOutcome {

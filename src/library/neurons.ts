@@ -5,8 +5,8 @@ import { type FiringRecord, firingMeasurement, requireDistinctTexts, tokenCount 
 import { inModelOrder, specificNeurons } from "../measure/lape.js";
 import { measureOne } from "../measure/measurement.js";
 import type { Neuron } from "../measure/records.js";
+import { languageTexts, windowSettings } from "../measure/settings.js";
 import { windowedText } from "../measure/windows.js";
-import { languageTexts, windowSettings } from "../study/settings.js";
 import { recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
 import { type CallOptions, openSubject, subjectSettings } from "./subject.js";

@@ -7,12 +7,12 @@ import { REPAIR_FORMAT_VERSION, type RepairResult } from "../repair/results.js";
 import { runRepair } from "../repair/run.js";
 import { blendOf } from "../repair/scores.js";
 import { type RepairSettings, repairSchema } from "../repair/settings.js";
-import { writeRepairReport } from "../report/pages.js";
 import { writeAtomically } from "../support/files.js";
 import { publishFolder } from "../support/output-folder.js";
 import { recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
 import { VERSION } from "../support/version.js";
+import { writeRepairReport } from "./pages.js";
 import type { CallOptions } from "./subject.js";
 
 /** Finds the blend of a base and a checkpoint that undoes most forgetting while it keeps the gain, and writes it. */

@@ -5,8 +5,8 @@ import { disputeText, findHubs, firstLayerText, HUB_RULES, type HubRule, type Hu
 import { measureOne } from "../measure/measurement.js";
 import { retrievalNotices } from "../measure/notices.js";
 import { retrievalMeasurement } from "../measure/retrieval.js";
+import { retrievalSettings } from "../measure/settings.js";
 import type { HubSplit } from "../stats/hub.js";
-import { retrievalSettings } from "../study/settings.js";
 import { mean } from "../support/lists.js";
 import { recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";

@@ -1,24 +1,31 @@
 import { randomUUID } from "node:crypto";
+import { rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { writeReport } from "../report/pages.js";
-import { readResults } from "../report/read-results.js";
-import type { CheckResult } from "../study/check.js";
+import { compareStudies } from "../compare/compare.js";
+import type { Comparison } from "../compare/comparison.js";
+import type { CheckResult } from "../study/input/check.js";
+import { lengthWarning } from "../study/input/check.js";
+import { type Study, type StudySettings, studySchema } from "../study/input/settings.js";
+import { readResults } from "../study/read-results.js";
 import type { StudyResults } from "../study/results.js";
-import { type Study, type StudySettings, studySchema } from "../study/settings.js";
+import { StudyRun } from "../study/run.js";
 import { runStep } from "../study/slurm/job.js";
 import { launchStudy, type Submission } from "../study/slurm/submit.js";
 import { waitForJobs } from "../study/slurm/wait.js";
-import { StudyRun } from "../study/study-run.js";
-import { watchCheckpoints } from "../study/watch.js";
+import { watchCheckpoints, withDeletedSteps } from "../study/watch.js";
 import { InputError } from "../support/errors.js";
 import { writeAtomically } from "../support/files.js";
 import { lockFolder } from "../support/lock.js";
+import { claimOutputFolder } from "../support/output-folder.js";
 import { type Reporter, recordNotices, silentReporter } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
+import { writeComparisonReport, writeEarlyReport, writeReport } from "./pages.js";
+import type { CallOptions } from "./subject.js";
 
 /** About two minutes, in which any other run will have written its report. */
 const PUBLISHING_ATTEMPTS = 1200;
+const EARLY_REPORT = "report-so-far.html";
 
 /** Measurements that this run computed, and those that it found in the store. */
 export interface WorkDone {
@@ -37,6 +44,8 @@ export interface StudyOptions {
   onChecked?(found: CheckResult): void;
   /** Called after each report, of which a watching study writes several. */
   onReport?(outcome: StudyOutcome): void;
+  /** Called after each page that a long study writes before it is done. */
+  onEarlyReport?(path: string): void;
   /** Called when Slurm has the jobs, before the wait for them. */
   onSubmitted?(submission: Submission): void;
   /** Ends the wait for new checkpoints, or for Slurm, whose jobs go on. */
@@ -52,8 +61,16 @@ export async function study(given: Study, options: StudyOptions = {}): Promise<S
   const once = (): Promise<StudyOutcome> =>
     StudyRun.with(settings, reporter, async (run) => {
       options.onChecked?.(run.found);
-      await run.measure();
-      const results = await run.results();
+      const warning = lengthWarning(run.found);
+      if (warning) reporter.notice(warning);
+      // A finished report stays until there is another.
+      const earlier = await readResults(settings.out).catch(() => undefined);
+      const earlyPath = join(settings.out, earlier ? EARLY_REPORT : "report.html");
+      await run.measureInTurn(async (soFar) => {
+        await writeEarlyReport(soFar, earlyPath);
+        options.onEarlyReport?.(earlyPath);
+      });
+      const results = withDeletedSteps(await run.results(), earlier, settings, reporter);
       const outcome = { results, reportPath: await publish(results, settings, reporter), ...run.workbench.counts };
       options.onReport?.(outcome);
       return outcome;
@@ -122,8 +139,20 @@ async function publish(results: StudyResults, { out }: StudySettings, reporter: 
   const lock = await lockFolder(out, reporter, PUBLISHING_ATTEMPTS);
   try {
     await writeAtomically(join(out, "results.json"), `${JSON.stringify(results)}\n`);
+    await rm(join(out, EARLY_REPORT), { force: true });
     return await writeReport(results, out);
   } finally {
     await lock.release();
   }
+}
+
+/** Sets finished studies side by side. With `out`, also writes a page there that plots gain against forgetting. */
+export async function compare(
+  directories: string[],
+  { out, reporter }: CallOptions & { out?: string } = {},
+): Promise<Comparison & { reportPath?: string }> {
+  const comparison = await compareStudies(directories, { reporter });
+  if (out === undefined) return comparison;
+  await claimOutputFolder(out, "comparison");
+  return { ...comparison, reportPath: await writeComparisonReport(comparison, out) };
 }

@@ -1,13 +1,13 @@
 // The model that a single measure looks at: a stored one, or a hybrid of it in memory.
 import { z } from "zod";
 import { backendSettings, noticePrecision } from "../backend/settings.js";
+import { addBos } from "../measure/settings.js";
 import { hybridOf, openPair } from "../model/hybrid.js";
 import { embeddingsName, headName } from "../model/layout.js";
 import { isTied, type Model, openModel } from "../model/model.js";
 import { type LayerRoles, selectShares, type TakenSlot } from "../model/selector.js";
 import { pairTokens, sameVocabulary } from "../model/vocabulary.js";
-import { addBos } from "../study/settings.js";
-import { readLayerRoles } from "../study/stored-hub.js";
+import { readLayerRoles } from "../store/stored-hub.js";
 import { InputError } from "../support/errors.js";
 import type { Reporter } from "../support/reporter.js";
 

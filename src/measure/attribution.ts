@@ -12,7 +12,7 @@ import { range, sum } from "../support/lists.js";
 import { type LossOptions, lossMeasurement, lossRequests } from "./loss.js";
 import { defineMeasurement, type Measurement } from "./measurement.js";
 import type { AttributionRecord, LossRecord } from "./records.js";
-import type { Request } from "./scoring.js";
+import type { Continuation } from "./scoring.js";
 
 /** Of the change in loss. */
 export const RESIDUAL_LIMIT = 0.02;
@@ -24,7 +24,7 @@ const POINT_COUNTS = [3, 6, 12, 24];
 export const TOP_COUNT = 10;
 
 type Shares = Pick<AttributionRecord, "tensors" | "heads" | "neurons" | "tokens">;
-type DocumentRequests = readonly (Request & { document: number })[];
+type DocumentRequests = readonly (Continuation & { document: number })[];
 
 /** Without `points`, more are taken until the shares add up. */
 export function attributionMeasurement(
@@ -69,7 +69,9 @@ export function attributionMeasurement(
         cost(models, budget) {
           const cost = slopesCost(model.architecture, requests, budget);
           // Each end of the path costs a third of a point.
-          return { ...cost, flops: models.length * (counts[0] + 2 / 3) * cost.flops };
+          const flops = models.length * (counts[0] + 2 / 3) * cost.flops;
+          // A point makes each weight three times, from two that it reads.
+          return { ...cost, flops, chunks: (2 + 6 * counts[0]) * cost.chunks };
         },
         async run(models, context, deliver) {
           for (const [index, own] of models.entries()) await deliver(index, await attribute(own, requests, context));

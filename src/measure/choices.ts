@@ -1,14 +1,15 @@
 // Multiple choice, tokenized and scored as lm-evaluation-harness does it.
-import { SPACES } from "../data/python-operations.js";
-import type { ChoiceTask } from "../data/task.js";
+
 import type { Model } from "../model/model.js";
 import { InputError } from "../support/errors.js";
+import { SPACES } from "../tasks/python-operations.js";
+import type { ChoiceTask } from "../tasks/task.js";
 import { defineMeasurement, type Measurement } from "./measurement.js";
 import type { ChoiceRecord } from "./records.js";
-import { prepareScoring, type Request, startToken } from "./scoring.js";
+import { type Continuation, prepareScoring, startToken } from "./scoring.js";
 
 interface EncodedItem {
-  requests: Request[];
+  requests: Continuation[];
   truncated: boolean;
   spanning: boolean;
 }

@@ -2,8 +2,6 @@
 // step together, as new rows of the same tree, so that a layer is read once per step and shots are held once.
 import type { Buffers } from "../backend/backend.js";
 import { spansOf } from "../backend/backend.js";
-import { matchesAnswer } from "../data/answers.js";
-import type { GenerationTask } from "../data/task.js";
 import { Blocks } from "../engine/blocks.js";
 import { blockRowsFor, stateWidth, sweepCost } from "../engine/cost.js";
 import { type Chunk, type ChunkObserver, forward, type RunContext } from "../engine/forward.js";
@@ -16,6 +14,8 @@ import type { Model } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { sum } from "../support/lists.js";
 import { silentReporter } from "../support/reporter.js";
+import type { GenerationTask } from "../tasks/task.js";
+import { matchesAnswer } from "../tasks/task.js";
 import { defineMeasurement, type Measurement } from "./measurement.js";
 import type { GenerationRecord } from "./records.js";
 import { startToken } from "./scoring.js";

@@ -1,6 +1,8 @@
 // The hub of a retrieval record, the hubs that other ways of pooling give, and what a reader must know about them.
 // `retrieve`, a study and `@hub` in a selector all take their caveats from here.
-import { findHub, type HubSplit } from "../stats/hub.js";
+
+import { z } from "zod";
+import { findHub, type HubSplit, hubSplit } from "../stats/hub.js";
 import { layersText, listText } from "../support/lists.js";
 import type { Pooling } from "./pooling.js";
 import type { Hits, RetrievalRecord } from "./records.js";
@@ -9,14 +11,16 @@ export const HUB_RULES = ["without-sinks", "mean", "centred"] as const;
 
 export type HubRule = (typeof HUB_RULES)[number];
 
-export interface Hubs {
+export const hubsByRule = z.object({
   /** The split under each rule. The other settings stay as they were given. */
-  rules: Record<HubRule, HubSplit>;
+  rules: z.record(z.enum(HUB_RULES), hubSplit),
   /** The rules whose hub clearly differs from the one in use. */
-  disputedBy: HubRule[];
+  disputedBy: z.array(z.enum(HUB_RULES)),
   /** Whether the hub in use comes from attention sinks: they dominate its pooling, and it moves without them. */
-  isArtefact: boolean;
-}
+  isArtefact: z.boolean(),
+});
+
+export type Hubs = z.infer<typeof hubsByRule>;
 
 /** A layer on the edge between the clusters falls on either side by luck, and is no disagreement. */
 const CLEAR_FREQUENCY_GAP = 0.5;

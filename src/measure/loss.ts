@@ -4,7 +4,7 @@ import { digestOf } from "../support/digest.js";
 import { range, sum } from "../support/lists.js";
 import { defineMeasurement, type Measurement } from "./measurement.js";
 import type { LossRecord } from "./records.js";
-import { prepareScoring, type Request, startToken } from "./scoring.js";
+import { type Continuation, prepareScoring, startToken } from "./scoring.js";
 import { DEFAULT_WINDOW } from "./windows.js";
 
 export interface LossOptions {
@@ -21,7 +21,7 @@ export async function lossRequests(
   documents: readonly string[],
   model: Model,
   { window = DEFAULT_WINDOW, base }: LossOptions,
-): Promise<(Request & { document: number })[]> {
+): Promise<(Continuation & { document: number })[]> {
   const width = Math.min(window, model.architecture.maxPositions);
   const start = startToken(model, base);
   return (await model.tokenizer.encode(documents, "plain")).flatMap((tokens, document) => {

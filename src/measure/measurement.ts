@@ -14,10 +14,13 @@ import { formatBytes } from "../support/settings.js";
 /** Takes each model's result as soon as it is finished. `model` is an index. */
 export type Deliver<Result> = (model: number, result: Result) => Promise<void>;
 
+/** By model: log-likelihoods by the digests of their continuations. A run skips those that all have, and adds the rest. */
+export type KnownScores = readonly Map<string, number>[];
+
 /** A measurement made ready for the models of one tokenizer and architecture. */
 export interface Prepared<Result> {
   cost(models: readonly Model[], budget: Budget): Cost;
-  run(models: readonly Model[], context: RunContext, deliver: Deliver<Result>): Promise<void>;
+  run(models: readonly Model[], context: RunContext, deliver: Deliver<Result>, known?: KnownScores): Promise<void>;
 }
 
 export interface Measurement<Result> {
@@ -71,9 +74,10 @@ export async function runMeasurement<Result>(
   models: readonly Model[],
   context: RunContext,
   deliver: Deliver<Result>,
+  known?: KnownScores,
 ): Promise<void> {
   await requireAgreement(models[0], context.backend, "forward");
-  await (await measurement.prepare(models[0])).run(models, context, deliver);
+  await (await measurement.prepare(models[0])).run(models, context, deliver, known);
 }
 
 export interface MeasureOptions extends Pick<RunContext, "backend" | "chunkRows" | "blockRows"> {

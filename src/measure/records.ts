@@ -1,4 +1,5 @@
 // What measurements give, item by item. These are stored as JSON, so they hold plain, finite numbers.
+import { z } from "zod";
 import type { Component } from "../model/sublayers/sublayer.js";
 import type { Pooling } from "./pooling.js";
 
@@ -58,24 +59,29 @@ export interface LossRecord {
   firstNats?: number[];
 }
 
+export const neuron = z.tuple([z.number(), z.number()]);
+
 /** [layer, index of the FFN unit] */
-export type Neuron = [layer: number, index: number];
+export type Neuron = z.infer<typeof neuron>;
 
-export interface TensorDrift {
-  meanAbs: number;
+export const tensorDrift = z.object({
+  meanAbs: z.number(),
   /** ‖ΔW‖ / ‖W‖, in Frobenius norms, with W from the base. */
-  relative: number;
-}
+  relative: z.number(),
+});
 
-export interface MatrixDrift extends TensorDrift {
-  layer: number;
-  component: "attention" | "ffn";
+export const matrixDrift = tensorDrift.extend({
+  layer: z.number(),
+  component: z.enum(["attention", "ffn"]),
   /** As the family spells it: `q_proj`, `c_attn`. */
-  matrix: string;
-  parameters: number;
+  matrix: z.string(),
+  parameters: z.number(),
   /** ‖W‖ of the base's matrix. */
-  baseNorm: number;
-}
+  baseNorm: z.number(),
+});
+
+export type TensorDrift = z.infer<typeof tensorDrift>;
+export type MatrixDrift = z.infer<typeof matrixDrift>;
 
 export interface DriftRecord {
   /** Every tensor, by its Hugging Face name. A tied head is not listed again. No `relative` where W is all zeros. */
@@ -100,11 +106,13 @@ export interface RoutingRecord {
   baseFfn: number[];
 }
 
-export interface NeuronTokens {
-  neuron: Neuron;
+export const neuronTokens = z.object({
+  neuron,
   /** The tokens with the highest mean activation, among those seen at least twice. */
-  tokens: { token: string; activation: number }[];
-}
+  tokens: z.array(z.object({ token: z.string(), activation: z.number() })),
+});
+
+export type NeuronTokens = z.infer<typeof neuronTokens>;
 
 /** In nats. A positive share lowered the loss. */
 export interface AttributionRecord {

@@ -1,16 +1,18 @@
 // Log-likelihoods of continuations, which multiple choice and loss are both made of.
+
 import { sweepCost } from "../engine/cost.js";
 import { forward } from "../engine/forward.js";
 import { logProbabilities } from "../engine/head.js";
 import { PromptTree, rowsOf } from "../engine/packed-text.js";
 import type { Model } from "../model/model.js";
 import { sharedToken } from "../model/vocabulary.js";
+import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
-import { sum } from "../support/lists.js";
-import type { Prepared } from "./measurement.js";
+import { range, sum } from "../support/lists.js";
+import type { Deliver, Prepared } from "./measurement.js";
 
 /** The last `scored` tokens of `ids` are scored, each given all before it. At least one token comes before them. */
-export interface Request {
+export interface Continuation {
   ids: Int32Array;
   scored: number;
 }
@@ -29,7 +31,29 @@ export function startToken(model: Model, base = model): number {
 
 /** `finish` turns one model's summed log-probabilities, one for each request, into its result. */
 export function prepareScoring<Result>(
-  requests: readonly Request[],
+  requests: readonly Continuation[],
+  finish: (logLikelihoods: Float64Array) => Result,
+): Prepared<Result> {
+  const whole = scoreAll(requests, finish);
+  return {
+    cost: whole.cost,
+    async run(models, context, deliver, known) {
+      if (!known) return whole.run(models, context, deliver);
+      const digests = requests.map(({ ids, scored }) => digestOf([scored, ids.join()]).slice(0, 32));
+      const lacking = range(requests.length).filter((index) => known.some((own) => !own.has(digests[index])));
+      const deliverAll: Deliver<Float64Array> = (model, values) => {
+        for (const [place, index] of lacking.entries()) known[model].set(digests[index], values[place]);
+        return deliver(model, finish(Float64Array.from(digests, (digest) => known[model].get(digest) as number)));
+      };
+      const rest = lacking.map((index) => requests[index]);
+      if (rest.length > 0) return scoreAll(rest, (values) => values).run(models, context, deliverAll);
+      for (const model of models.keys()) await deliverAll(model, new Float64Array());
+    },
+  };
+}
+
+function scoreAll<Result>(
+  requests: readonly Continuation[],
   finish: (logLikelihoods: Float64Array) => Result,
 ): Prepared<Result> {
   const prompts = new PromptTree(requests.map(({ ids }) => ids.subarray(0, -1)));

@@ -2,12 +2,12 @@
 import { dirname } from "node:path";
 import { type Checkpoint, openCheckpoint } from "../checkpoint/open.js";
 import type { Tensor } from "../checkpoint/tensor.js";
-import { loadTokenizer } from "../checkpoint/tokenizer/load.js";
-import type { Tokenizer } from "../checkpoint/tokenizer/tokenizer.js";
 import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
 import { product, sum } from "../support/lists.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
+import { loadTokenizer } from "../tokenizer/load.js";
+import type { Tokenizer } from "../tokenizer/tokenizer.js";
 import { type Architecture, architectureOf } from "./architecture.js";
 import { textConfigOf } from "./config.js";
 import { embeddingsName, headName, slotsOf, storedName } from "./layout.js";

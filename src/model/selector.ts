@@ -1,6 +1,7 @@
 // One language names parts of a model for swapping, blending, drift and training: `attention@0-14,23+embeddings:0.5`.
+
 import { InputError } from "../support/errors.js";
-import { formatRanges, groupBy, range } from "../support/lists.js";
+import { entryOf, formatRanges, groupBy, listText, range } from "../support/lists.js";
 import type { Architecture } from "./architecture.js";
 import { type Slot, slotsOf } from "./layout.js";
 
@@ -108,6 +109,7 @@ export function parseLayers(
     if (piece === "hub" || piece === "interface") {
       if (!roles) throw refuse(`@${piece} comes from a finished study, so pass --study DIR`);
       const studied = roles.hub.length + roles.interface.length;
+      if (studied === 0) throw refuse("the study had no parallel text, and so has no hub");
       if (studied !== layerCount) throw refuse(`the study has ${studied} layers, but this model has ${layerCount}`);
       if (roles[piece].length === 0) throw refuse(`the study has no ${piece} layers`);
       for (const layer of roles[piece]) layers.add(layer);
@@ -125,4 +127,30 @@ export function parseLayers(
 
 export function selectorOf(part: "layers" | "attention" | "ffn", layers: readonly number[]): string {
   return `${part}@${formatRanges(layers)}`;
+}
+
+const PART_NAMES: Record<string, string> = {
+  all: "everything",
+  embeddings: "the embeddings",
+  head: "the head",
+  "final-norm": "the final norm",
+  ffn: "the FFN",
+  norms: "the norms",
+};
+
+/** `attention in layers 0, 1 and 3` for `attention@0-1,3`. */
+export function selectorInWords(selector: string): string {
+  const parts = selector.split("+").map((part) => {
+    const [place, share] = part.split(":").map((piece) => piece.trim());
+    const [kind, where] = place.split("@").map((piece) => piece.trim());
+    const runs = where?.split(",").flatMap<string | number>((run) => {
+      const [first, last] = run.split("-").map(Number);
+      return last === first + 1 ? [first, last] : last > first ? `${first} to ${last}` : run.trim();
+    });
+    const layers = runs && `${/^\d+$/.test(where) ? "layer" : "layers"} ${listText(runs)}`;
+    const what = entryOf(PART_NAMES, kind) ?? kind;
+    const words = kind === "layers" ? (layers ?? "every layer") : layers ? `${what} in ${layers}` : what;
+    return share === undefined ? words : `${words} (${Number((100 * Number(share)).toFixed(1))}% of the way)`;
+  });
+  return parts.slice(0, -1).some((words) => words.includes(" and ")) ? parts.join("; ") : listText(parts);
 }

@@ -5,27 +5,26 @@ import { readParallel } from "../data/parallel.js";
 import type { Measurement } from "../measure/measurement.js";
 import { retrievalNotices, taskNotices } from "../measure/notices.js";
 import { retrievalMeasurement } from "../measure/retrieval.js";
-import { taskMeasurement } from "../measure/tasks.js";
+import { retrievalSettings } from "../measure/settings.js";
+import { loadTasks, taskMeasurement } from "../measure/tasks.js";
 import type { Model } from "../model/model.js";
 import type { Estimate } from "../stats/estimate.js";
+import { type SwapScore, swapScoreOf } from "../store/paired-scores.js";
 import {
   beatsGuessing,
   type Measured,
+  type Outcome,
   retrievalScorer,
   type Scorer,
   scoreOf,
   taskScorer,
-} from "../study/analysis/scorers.js";
-import { swapScoreOf } from "../study/analysis/swaps.js";
-import type { Problems } from "../study/problems.js";
-import type { Outcome, SwapScore } from "../study/results.js";
-import { retrievalSettings } from "../study/settings.js";
-import { loadTasks } from "../study/study-data.js";
-import type { Workbench } from "../study/workbench.js";
+} from "../store/scores.js";
+import type { Workbench } from "../store/workbench.js";
+import type { Problems } from "../support/errors.js";
 import type { Reporter } from "../support/reporter.js";
 import type { CheckedSettings } from "./settings.js";
 
-export interface CheckResult extends Outcome {
+export interface BlendCheck extends Outcome {
   base: Estimate;
   model: Estimate;
   /** Held against the checkpoint, item by item. */
@@ -38,7 +37,7 @@ type Models = [base: Model, model: Model, blend: Model];
 
 export interface Check {
   measurement: Measurement<unknown>;
-  judge(workbench: Workbench, models: Models): Promise<CheckResult>;
+  judge(workbench: Workbench, models: Models): Promise<BlendCheck>;
 }
 
 export async function loadChecks(settings: CheckedSettings, problems: Problems, reporter: Reporter): Promise<Check[]> {
@@ -60,13 +59,15 @@ export async function loadChecks(settings: CheckedSettings, problems: Problems, 
   const judge: Check["judge"] = async (workbench, models) => {
     const records = await Promise.all(models.map((model) => workbench.read(measurement, model)));
     for (const notice of retrievalNotices("the blend", records[2])) reporter.notice(notice);
-    const scorer = retrievalScorer(records[0], null);
-    return resultOf(scorer, records.map((retrieval) => scorer.measure({ retrieval })) as Measured[], margin);
+    const language = parallel.names[1];
+    const subjects = records.map((record) => ({ retrieval: { [language]: record } }));
+    const scorer = retrievalScorer(language, subjects[0]);
+    return resultOf(scorer, subjects.map(scorer.measure) as Measured[], margin);
   };
   return [...checks, { measurement, judge }];
 }
 
-function resultOf(scorer: Scorer, measured: Measured[], margin: number): CheckResult {
+function resultOf(scorer: Scorer, measured: Measured[], margin: number): BlendCheck {
   const [base, cpt, blend] = measured;
   return {
     ...scorer.outcome,

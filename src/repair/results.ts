@@ -1,9 +1,10 @@
 // The shape of `repair.json`, and what it says in words. Keys may be added; none may be removed or change meaning
 // within a format version.
+import { languageName } from "../data/languages.js";
 import { type Estimate, sideOfZero } from "../stats/estimate.js";
-import { changeText, figure, nameOf, percent } from "../study/analysis/wording.js";
+import { changeText, figure, nameOf, percent } from "../store/wording.js";
 import { listText } from "../support/lists.js";
-import type { CheckResult } from "./checks.js";
+import type { BlendCheck } from "./checks.js";
 import type { FrontierPoint } from "./frontier.js";
 
 export const REPAIR_FORMAT_VERSION = 1;
@@ -58,7 +59,7 @@ export interface RepairResult extends Standing {
   frontier: FrontierPoint[];
   /** How far each tensor went back to the base, by its Hugging Face name. */
   tensors: { name: string; layer: number | null; component: string; matrix: string | null; share: number }[];
-  checks: CheckResult[];
+  checks: BlendCheck[];
   /** What the blend made worse. `findings` starts with these. */
   harms: string[];
   findings: string[];
@@ -78,7 +79,8 @@ export function harmsOf({ checks, languages, retain }: Evidence): string[] {
         `The repair harms ${nameOf(check)}: ${percent(check.blend.value)} against the checkpoint's ` +
         `${percent(check.model.value)}, a change of ${changeText(check, check.blend.change)}. Raise --retain, or keep the checkpoint.`,
     );
-  const onLoss = Object.entries(languages).flatMap(([name, { role, counts, blend, overWorse }]) => {
+  const onLoss = Object.entries(languages).flatMap(([code, { role, counts, blend, overWorse }]) => {
+    const name = languageName(code);
     if (sideOfZero(overWorse) > 0) return `The repair leaves ${name} worse than both the base and the checkpoint.`;
     if (role !== "keep" || !counts || (blend.share ?? 1) >= retain) return [];
     return `On held-out text ${name} keeps ${shareText(blend)} of its gain, short of the ${percent(retain)} asked for. Raise --loss-bytes or --retain.`;
@@ -99,7 +101,8 @@ export function findingsOf({ take, kind, retain, uniform, languages, checks }: E
       `No blend undoes any forgetting while it keeps ${percent(retain)} of the gain, so the model is the checkpoint itself. Lower --retain.`,
     ];
   }
-  const ofLanguages = Object.entries(languages).map(([name, { role, counts, base, model, blend }]) => {
+  const ofLanguages = Object.entries(languages).map(([code, { role, counts, base, model, blend }]) => {
+    const name = languageName(code);
     const losses = `base ${figure(base.value)}, checkpoint ${figure(model.value)}, blend ${figure(blend.loss.value)} bits per byte`;
     const stake = role === "keep" ? "gain" : "forgetting";
     if (!counts || blend.share === null) return `${name} shows no clear ${stake}: ${losses}.`;
@@ -117,7 +120,7 @@ export function findingsOf({ take, kind, retain, uniform, languages, checks }: E
   return [...ofLanguages, rival, ...checkFindings(checks)];
 }
 
-function checkFindings(checks: CheckResult[]): string[] {
+function checkFindings(checks: BlendCheck[]): string[] {
   if (checks.length === 0) return ["Only loss was checked, which can hide harm to a task. Add --task or --parallel."];
   const guessed = checks.filter(({ isGuessed }) => isGuessed).map(nameOf);
   const judged = checks.filter(({ blend, isGuessed }) => !isGuessed && sideOfZero(blend.change) >= 0);

@@ -7,7 +7,7 @@ import type { Model, StoredModel } from "../model/model.js";
 import { selectShares } from "../model/selector.js";
 import { type Estimate, sideOfZero } from "../stats/estimate.js";
 import { difference, intervalOf, ratioInterval, type Sample } from "../stats/samples.js";
-import { bitsPerByte } from "../study/analysis/scorers.js";
+import { bitsPerByte } from "../store/scores.js";
 import type { Language } from "./languages.js";
 import type { Complete } from "./staged-workbench.js";
 

@@ -1,7 +1,7 @@
 // What a repair is told: the flags of `repair`.
 import { z } from "zod";
 import { backendSettings } from "../backend/settings.js";
-import { addBos, lossBytes, retrievalSettings, scoredData, someTexts, taskSettings } from "../study/settings.js";
+import { addBos, lossBytes, retrievalSettings, scoredData, someTexts, taskSettings } from "../measure/settings.js";
 
 const name = z.string().min(1);
 

@@ -1,8 +1,8 @@
 // A repair is many small jobs. Each goes through the store, so one that is started again walks through its finished
 // work without computing it. Together they move one progress bar for each stage.
 import type { Backend } from "../backend/backend.js";
-import { Store } from "../study/store.js";
-import { type Request, Workbench } from "../study/workbench.js";
+import { Store } from "../store/store.js";
+import { Workbench, type WorkRequest } from "../store/workbench.js";
 import { type Progress, type Reporter, silentReporter } from "../support/reporter.js";
 
 export class StagedWorkbench {
@@ -45,4 +45,4 @@ export class StagedWorkbench {
   }
 }
 
-export type Complete = (requests: Request[], units: number) => Promise<Workbench>;
+export type Complete = (requests: WorkRequest[], units: number) => Promise<Workbench>;

@@ -1,7 +1,8 @@
 // Plot options in, one self-contained SVG out: a white ground, the legend, and attributes in place of a style sheet.
+
 import * as Plot from "@observablehq/plot";
 import { parseHTML } from "linkedom";
-import { drawLegend, type LegendEntry } from "./legend.js";
+import { drawLegend, fittedText, type LegendEntry } from "./legend.js";
 import { html, type Markup } from "./markup.js";
 import { INK } from "./palette.js";
 
@@ -26,7 +27,7 @@ export function drawChart(chart: Chart, width: number, title: string): Markup {
   return html`<svg xmlns="http://www.w3.org/2000/svg" width="${width}" height="${height}" viewBox="0 0 ${width} ${height}" role="img" aria-label="${title}" font-family="Helvetica, Arial, sans-serif" font-size="12" color="${INK}" fill="${INK}">
 <path d="M0,0H${width}V${height}H0z" fill="#fff"/>
 <g transform="translate(${PADDING},${PADDING})">${legend.markup}</g>
-${chart.note && html`<text x="${PADDING}" y="${top - 7}" font-style="italic">${chart.note}</text>`}
+${chart.note && html`<g transform="translate(0,${top - 11})" font-style="italic">${fittedText(chart.note, PADDING)}</g>`}
 <g transform="translate(0,${top})" text-anchor="middle">${[...plot.childNodes].map(serialise)}</g>
 </svg>`;
 }

@@ -28,21 +28,23 @@ export interface Table extends Exhibit {
   rows: Cell[][];
   /** Closed until the reader opens it. */
   folded?: boolean;
+  /** Stands beside a figure. */
+  half?: boolean;
 }
 
-export type Block = Figure | Table | Markup;
+export type SectionItem = Figure | Table | Markup;
 
 export interface Section {
   id: string;
   title: string;
-  blocks: Block[];
+  content: SectionItem[];
 }
 
 export type Columns<Row> = Record<string, (row: Row) => Cell>;
 
 /** Columns with nothing in them are left out, and so is a table without rows. */
 export function tableOf<Row>(
-  about: Exhibit & Pick<Table, "folded">,
+  about: Exhibit & Pick<Table, "folded" | "half">,
   rows: readonly Row[],
   columns: Columns<Row>,
 ): Table[] {
@@ -61,19 +63,19 @@ export function hasIntervals(table: Table, column: number): boolean {
 }
 
 export function exhibitsOf(sections: Section[]): (Figure | Table)[] {
-  return sections.flatMap(({ blocks }) => blocks.filter((block) => "kind" in block));
+  return sections.flatMap(({ content }) => content.filter((item) => "kind" in item));
 }
 
 /** Gives each figure and table a file name that is safe everywhere, and distinct even where case is ignored. */
 export function withFileNames(sections: Section[]): Section[] {
   const taken = new Set<string>();
-  const rename = (block: Block): Block => {
-    if (!("kind" in block)) return block;
-    const stem = (block.name.toLowerCase().match(/[a-z0-9]+/g) ?? []).join("-").slice(0, 64);
+  const rename = (item: SectionItem): SectionItem => {
+    if (!("kind" in item)) return item;
+    const stem = (item.name.toLowerCase().match(/[a-z0-9]+/g) ?? []).join("-").slice(0, 64);
     let name = stem;
-    for (let copy = 2; taken.has(`${block.kind}/${name}`); copy++) name = `${stem}-${copy}`;
-    taken.add(`${block.kind}/${name}`);
-    return { ...block, name };
+    for (let copy = 2; taken.has(`${item.kind}/${name}`); copy++) name = `${stem}-${copy}`;
+    taken.add(`${item.kind}/${name}`);
+    return { ...item, name };
   };
-  return sections.map((section) => ({ ...section, blocks: section.blocks.map(rename) }));
+  return sections.map((section) => ({ ...section, content: section.content.map(rename) }));
 }

@@ -1,10 +1,9 @@
 // A heat map with a column for each layer and a row for each kind of weight.
+
 import * as Plot from "@observablehq/plot";
-import type { StudyResults } from "../study/results.js";
 import type { Chart } from "./chart.js";
-import { type LegendEntry, shorten, textWidth } from "./legend.js";
+import { type LegendEntry, labelMargin, shorten } from "./legend.js";
 import { layerAxis } from "./marks.js";
-import { STYLES } from "./palette.js";
 
 export interface MapCell {
   layer: number;
@@ -12,6 +11,15 @@ export interface MapCell {
   fill: string;
   /** Shown on hovering. */
   value: string;
+}
+
+interface LayerMap {
+  cells: MapCell[];
+  rows: string[];
+  layerCount: number;
+  /** Where rows are not labelled by their names. */
+  labelOf?(row: string): string;
+  rowHeight?: number;
 }
 
 const MAP_ROW_HEIGHT = 21;
@@ -22,18 +30,18 @@ export function matrixRow({ component, matrix }: { component: string; matrix: st
 }
 
 export function layerMap(
-  { cells, rows, layerCount }: { cells: MapCell[]; rows: string[]; layerCount: number },
+  { cells, rows, layerCount, labelOf = String, rowHeight = MAP_ROW_HEIGHT }: LayerMap,
   width: number,
   { legend, note, over }: { legend: LegendEntry[]; note?: string; over?: Plot.Markish },
 ): Chart {
-  const marginLeft = Math.ceil(Math.max(0, ...rows.map(textWidth))) + 12;
+  const marginLeft = labelMargin(rows.map(labelOf));
   return {
     plot: {
-      height: 52 + rows.length * MAP_ROW_HEIGHT,
+      height: 52 + rows.length * rowHeight,
       marginTop: 12,
       marginLeft,
       x: { ...layerAxis(layerCount, width - marginLeft / 2), line: false },
-      y: { type: "band", domain: rows, label: null, tickSize: 0, padding: 0.06 },
+      y: { type: "band", domain: rows, label: null, tickSize: 0, padding: 0.06, tickFormat: labelOf },
       color: { type: "identity" },
       marks: [
         Plot.barX(cells, {
@@ -51,18 +59,4 @@ export function layerMap(
     legend,
     note,
   };
-}
-
-/** A line over the hub's layers, for a map of so many rows. */
-export function hubLine({ hub }: StudyResults, rowCount: number): { over: Plot.Markish; legend: LegendEntry[] } {
-  const { colour } = STYLES.hub;
-  const over = Plot.ruleY(hub.hub, {
-    x1: (layer: number) => layer - 0.5,
-    x2: (layer: number) => layer + 0.5,
-    y: null,
-    dy: -5 - (rowCount * MAP_ROW_HEIGHT) / 2,
-    stroke: colour,
-    strokeWidth: 3,
-  });
-  return { over, legend: hub.hub.length > 0 ? [{ label: hub.hubFound ? "Hub" : "Higher cluster", colour }] : [] };
 }

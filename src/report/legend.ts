@@ -31,9 +31,20 @@ export function textWidth(text: string): number {
 
 function characterWidth(character: string): number {
   if (character > "\u2e7f") return 12;
-  if (/[ fijltrI.,:;()’|/·-]/.test(character)) return 3.3;
+  if (/[ijl’|]/.test(character)) return 2.7;
+  if (/[ ftrI.,:;()/·-]/.test(character)) return 3.6;
   if (/[mwMW%]/.test(character)) return 10;
   return /\p{Lu}/u.test(character) ? 8.4 : 6.6;
+}
+
+/** Set to its estimated width, so that a wider font than Helvetica cannot run into the next one. */
+export function fittedText(text: string, x: number): Markup {
+  return html`<text x="${Math.round(x)}" y="4" textLength="${Math.ceil(textWidth(text))}" lengthAdjust="spacingAndGlyphs">${text}</text>`;
+}
+
+/** Room for labels that are not fitted. DejaVu Sans, the usual stand-in, is about a sixth wider. */
+export function labelMargin(labels: string[]): number {
+  return Math.ceil(1.17 * Math.max(0, ...labels.map(textWidth))) + 10;
 }
 
 export function shorten(text: string, length: number): string {
@@ -64,12 +75,12 @@ function drawEntry(entry: LegendEntry): { markup: Markup; width: number } {
       return html`<path d="M${start + step * RAMP_STEP_WIDTH},-5h${RAMP_STEP_WIDTH + 1}v10h${-RAMP_STEP_WIDTH - 1}z" fill="${fill}"/>`;
     });
     return {
-      markup: html`<text y="4">${label}</text><text x="${start - 4}" y="4" text-anchor="end">${entry.from}</text>${ramp}<text x="${end}" y="4">${entry.to}</text>`,
+      markup: html`${fittedText(label, 0)}${fittedText(entry.from, start - 4 - textWidth(entry.from))}${ramp}${fittedText(entry.to, end)}`,
       width: end + textWidth(entry.to),
     };
   }
   const key = "fill" in entry ? html`<path d="M2,-6h18v12h-18z" fill="${entry.fill}"/>` : drawLineKey(entry);
-  return { markup: html`${key}<text x="${KEY_WIDTH}" y="4">${label}</text>`, width: KEY_WIDTH + textWidth(label) };
+  return { markup: html`${key}${fittedText(label, KEY_WIDTH)}`, width: KEY_WIDTH + textWidth(label) };
 }
 
 function drawLineKey({ colour, dashes, symbol, markOnly }: SeriesStyle): Markup {

@@ -1,12 +1,13 @@
 // The few marks and axes that the figures share.
+
 import * as Plot from "@observablehq/plot";
-import { HUB_DISPUTED } from "../measure/hubs.js";
-import type { Estimate, Outcome, StudyResults } from "../study/results.js";
+import type { Estimate } from "../stats/estimate.js";
+import type { Outcome } from "../store/scores.js";
 import { range } from "../support/lists.js";
 import type { Chart } from "./chart.js";
-import { type LegendEntry, shorten, textWidth } from "./legend.js";
+import { labelMargin, shorten, textWidth } from "./legend.js";
 import { quantity, SIGNIFICANT, type Unit } from "./numbers.js";
-import { HUB_SHADE, type SeriesStyle, STYLES } from "./palette.js";
+import type { SeriesStyle } from "./palette.js";
 
 export interface Point {
   x: number;
@@ -61,8 +62,8 @@ export function valueAxis(label: string, options: Plot.ScaleOptions = {}): Plot.
 }
 
 /** Names the outcome, since a saved figure has no caption to do it. */
-export function outcomeAxisLabel({ label }: Outcome, measure: string): string {
-  return `${shorten(label, 32)}: ${measure.toLowerCase()}`;
+export function outcomeAxisLabel({ label }: Outcome, measure: string, longest = 32): string {
+  return `${shorten(label, longest)}: ${measure.toLowerCase()}`;
 }
 
 /** All the ticks of an axis take one form, and a short one. */
@@ -106,31 +107,46 @@ export function layerAxis(layerCount: number, width: number, label = "Layer"): P
   return { ...BOTTOM_AXIS, label, type: "linear", domain: [-0.5, layerCount - 0.5], ticks, tickFormat: "d" };
 }
 
-export function hubShading({ hub }: StudyResults): { mark: Plot.Markish; legend: LegendEntry[] } {
-  const starts = hub.hub.filter((layer) => !hub.hub.includes(layer - 1));
-  const ends = hub.hub.filter((layer) => !hub.hub.includes(layer + 1));
-  const runs = starts.map((start, index) => ({ from: start - 0.5, to: ends[index] + 0.5 }));
-  if (runs.length === 0) return { mark: null, legend: [] };
-  return {
-    mark: Plot.rectX(runs, { x1: "from", x2: "to", fill: STYLES.hub.colour, fillOpacity: 0.12, facet: null }),
-    legend: [{ label: hub.hubFound ? "Hub" : "Higher cluster (no hub found)", fill: HUB_SHADE }],
-  };
-}
-
-/** For every figure that rests on the split into hub and interface. */
-export function hubNote({ hub, hubs }: StudyResults): string | undefined {
-  if (hub.hubFound) return hubs?.disputedBy.length ? HUB_DISPUTED : undefined;
-  return hub.hub.length > 0 ? "No hub found: “hub” is only the higher cluster of layers." : "No hub found.";
-}
-
+/** Series of one point make bars. */
 export function stepChart(series: Series[], y: Plot.ScaleOptions, under: Plot.Markish[] = []): Chart {
+  if (series.every(({ points }) => points.length === 1)) {
+    return barChart(
+      series.map(({ style, points }) => ({ ...style, ...points[0] })),
+      String(y.label),
+    );
+  }
   const { points } = series[0];
-  const hasBars = points[0].low !== undefined && points.length <= MOST_BARS;
-  const dodge = points.length === 1 ? 36 : hasBars ? 4 : 0;
+  const dodge = points[0].low !== undefined && points.length <= MOST_BARS ? 4 : 0;
   const lines = series.map((each, index) => seriesMarks(each, dodge * (index - (series.length - 1) / 2)));
   return {
     plot: { x: stepAxis(points.map(({ x }) => x)), y, marks: [under, lines] },
     legend: series.map(({ style }) => style),
+  };
+}
+
+/** Level bars from zero, with their intervals. */
+export function barChart(bars: (Pick<SeriesStyle, "label" | "colour"> & Omit<Point, "x">)[], label: string): Chart {
+  const labels = bars.map((bar) => shorten(bar.label, 24));
+  const rows = bars.map((bar, row) => ({ ...bar, row }));
+  const title = (bar: (typeof rows)[number]): string => `${bar.label}: ${quantity(bar.y, SIGNIFICANT).text}`;
+  return {
+    plot: {
+      height: 56 + 24 * bars.length,
+      marginTop: 12,
+      marginLeft: labelMargin(labels),
+      x: { ...valueAxis(label, { ticks: 3, zero: true }), ...BOTTOM_AXIS, labelAnchor: "right" },
+      y: { type: "band", label: null, tickSize: 0, padding: 0.25, tickFormat: (row: number) => labels[row] },
+      color: { type: "identity" },
+      marks: [
+        Plot.barX(rows, { x: "y", y: "row", fill: "colour", fillOpacity: 0.8, title }),
+        Plot.ruleY(
+          rows.filter(({ low }) => low !== undefined),
+          { x1: "low", x2: "high", y: "row" },
+        ),
+        Plot.ruleX([0]),
+      ],
+    },
+    legend: [],
   };
 }
 

@@ -31,3 +31,8 @@ export function printable(text: string): string {
 export function oneLine(text: string): string {
   return printable(text).replace(/[\t\n\u2028\u2029]+/g, " ");
 }
+
+/** Data for the page's script. With `<` escaped, no text in it can close the element. */
+export function embedJson(value: unknown): Markup {
+  return new Markup(`<script type="application/json">${JSON.stringify(value).replaceAll("<", "\\u003c")}</script>`);
+}

@@ -1,5 +1,6 @@
 // How numbers read. A quantity keeps its full value for CSV beside the rounded text for people.
-import type { Estimate, Outcome } from "../study/results.js";
+import type { Estimate } from "../stats/estimate.js";
+import type { Outcome } from "../store/scores.js";
 
 export interface Quantity {
   value: number;
@@ -27,6 +28,8 @@ export const PERCENT: Unit = unitOf(100, decimals(1));
 export const POINTS: Unit = unitOf(100, decimals(1, "exceptZero"));
 export const DECIMAL: Unit = unitOf(1, decimals(3));
 export const SIGNED: Unit = unitOf(1, decimals(4, "exceptZero"));
+export const SIGNED_DECIMAL: Unit = unitOf(1, decimals(3, "exceptZero"));
+export const WHOLE_PERCENT: Unit = { ...COUNT, scale: 100 };
 export const MINUTES: Unit = unitOf(1 / 60, decimals(1));
 export const GIGABYTES: Unit = unitOf(2 ** -30, decimals(2));
 

@@ -1,9 +1,9 @@
+import { z } from "zod";
+
+export const estimate = z.object({ value: z.number(), low: z.number(), high: z.number() });
+
 /** A value with its 95% interval. */
-export interface Estimate {
-  value: number;
-  low: number;
-  high: number;
-}
+export type Estimate = z.infer<typeof estimate>;
 
 /** The two-sided error rate of every interval and test. */
 export const ALPHA = 0.05;

@@ -1,31 +1,36 @@
 // 2-means splits any curve, and its gap is always positive. So a hub counts as found only if the best layer beats
 // chance and the split explains more than it does in curves of the same noise with the shape taken out.
+
+import { z } from "zod";
 import { mean, range, sum } from "../support/lists.js";
 import { Random } from "../support/random.js";
-import { ALPHA, clampEstimate, type Estimate } from "./estimate.js";
+import { ALPHA, clampEstimate, type Estimate, estimate } from "./estimate.js";
 import { binomialTail } from "./proportions.js";
 import { accuracySample, intervalOf } from "./samples.js";
-import { twoMeans } from "./two-means.js";
 
 const RESAMPLES = 999;
 /** A sentence adds at most two halves to a layer, and a byte holds 255. */
 const SENTENCES_PER_BYTE = 127;
 
-export interface HubSplit {
-  /** Layers of the higher cluster, ascending. Empty only where all layers score the same. */
-  hub: number[];
-  interface: number[];
-  hubFound: boolean;
+const layerList = z.array(z.int().nonnegative());
+
+export const hubSplit = z.object({
+  /** Layers of the higher cluster, ascending. Empty where all layers score the same. */
+  hub: layerList,
+  interface: layerList,
+  hubFound: z.boolean(),
   /** Why no hub was found; null if one was. */
-  reason: string | null;
+  reason: z.string().nullable(),
   /**
    * Mean accuracy of the hub minus that of the interface, with its 95% interval over sentences. The lower end also
    * allows for the split being the best of many.
    */
-  gap: Estimate;
+  gap: estimate,
   /** By layer: the share of bootstrap samples that put it in the hub. */
-  frequency: number[];
-}
+  frequency: z.array(z.number()),
+});
+
+export type HubSplit = z.infer<typeof hubSplit>;
 
 /** Hits in halves, so that all sums are exact integers. */
 class HitTable {
@@ -145,4 +150,30 @@ function reasonAgainst(table: HitTable, chance: number, random: Random): string 
     if ((asStrong + 1) / (RESAMPLES + 1) > ALPHA) return "the gap between the two groups of layers is within noise";
   }
   return null;
+}
+
+export interface TwoMeans {
+  /** Positions of the higher cluster, ascending. Empty where all values are equal. */
+  higher: number[];
+  /** The sum of squares between the clusters, which the split maximizes. */
+  explained: number;
+}
+
+/** Exact: in one dimension the best clusters lie on either side of a cut, so every cut is tried. */
+export function twoMeans(values: readonly number[]): TwoMeans {
+  const sorted = values.toSorted((a, b) => a - b);
+  const total = sum(sorted);
+  let best = { lowest: Number.POSITIVE_INFINITY, explained: 0 };
+  let below = 0;
+  for (let cut = 1; cut < sorted.length; cut++) {
+    below += sorted[cut - 1];
+    if (sorted[cut] === sorted[cut - 1]) continue;
+    const above = sorted.length - cut;
+    const explained = (((total - below) / above - below / cut) ** 2 * cut * above) / sorted.length;
+    if (explained > best.explained) best = { lowest: sorted[cut], explained };
+  }
+  return {
+    higher: values.map((_, index) => index).filter((index) => values[index] >= best.lowest),
+    explained: best.explained,
+  };
 }

@@ -1,79 +1,106 @@
 // Puts a study's stored results together with the facts of its models and data, for the analysis.
+
 import { basename, resolve } from "node:path";
 import { readRunSettings } from "../checkpoint/run-settings.js";
-import { tokenStatistics } from "../checkpoint/tokenizer/fertility.js";
-import type { TrainingLogEntry } from "../checkpoint/training-log.js";
+import type { TrainingLogEntry } from "../checkpoint/trainer-state.js";
 import { countParameters, layerSlots, slotsOf } from "../model/layout.js";
 import { isTied, type Model, parameterCount, type StoredModel } from "../model/model.js";
 import { sameVocabulary } from "../model/vocabulary.js";
+import type { Workbench } from "../store/workbench.js";
 import { digestOf } from "../support/digest.js";
-import type { FoundAnchor } from "./anchor.js";
-import { finalOf, type OpenStudy } from "./instruments.js";
-import type { CheckpointMeasurements, ParameterCounts, StudyMeasurements, TaskFacts } from "./measurements.js";
-import type { Plan } from "./plan.js";
-import { recordedSettings } from "./settings.js";
-import type { Workbench } from "./workbench.js";
+import { tokenStatistics } from "../tokenizer/fertility.js";
+import { splitsSentences } from "./first-step.js";
+import { finalOf, type OpenStudy } from "./input/open-study.js";
+import { recordedSettings } from "./input/settings.js";
+import type { CheckpointPlan, Plan } from "./plan.js";
+import { partsInTurn } from "./plan.js";
+import type { CheckpointRecords, StudyRecords } from "./records.js";
 
-/** `notices` is read last, since gathering adds to it. */
-export async function gatherMeasurements(
-  study: OpenStudy,
-  anchor: FoundAnchor,
-  plan: Plan,
+const NO_PAIRS: StudyRecords["parallel"] = { names: ["", ""], pairs: 0, digest: "" };
+
+/** By target. `partsDone` counts those of `partsInTurn`. `notices` is read last, since gathering adds to it. */
+export async function gatherRecords(
+  plans: Plan[],
   workbench: Workbench,
   notices: readonly string[],
-): Promise<StudyMeasurements> {
-  const { settings, parallel } = study;
-  const { model } = finalOf(study);
-  const checkpoints: CheckpointMeasurements[] = [];
-  for (const work of plan.checkpoints) checkpoints.push(await work.gather(workbench));
+  partsDone = Infinity,
+): Promise<StudyRecords[]> {
+  const hasSwaps = partsDone > 1;
+  const pending = partsInTurn(plans)
+    .slice(partsDone)
+    .map(({ name }) => name);
+  const shared = { ...(await factsOf(plans[0].study)), ...(pending.length > 0 && { pending }) };
+  const gatherCheckpoint = async ({ own, swaps }: CheckpointPlan): Promise<CheckpointRecords> => {
+    const records = await own.gather(workbench);
+    return { ...records, variants: [...records.variants, ...(hasSwaps ? await swaps.gather(workbench) : [])] };
+  };
+  const records = [];
+  for (const { study, base, earlier, final, once, controls } of plans) {
+    const { name, parallel, pairsLackTarget } = study.target;
+    const checkpoints = [await gatherCheckpoint(final)];
+    for (const plan of earlier.slice(0, Math.max(0, partsDone - 2)))
+      checkpoints.splice(-1, 0, await gatherCheckpoint(plan));
+    records.push({
+      ...shared,
+      targetLanguage: name,
+      parallel: parallel
+        ? { names: parallel.names, pairs: parallel.sentences[0].length, digest: parallel.digest }
+        : NO_PAIRS,
+      pairsLackTarget,
+      hub: study.hub,
+      hubs: study.hubs,
+      base: await base.gather(workbench),
+      checkpoints,
+      ...(await once.gather(workbench)),
+      ...(hasSwaps && (await controls.gather(workbench))),
+    });
+  }
+  return records.map((own) => ({ ...own, notices: [...notices] }) as StudyRecords);
+}
+
+type OfOneTarget =
+  "targetLanguage" | "parallel" | "pairsLackTarget" | "hub" | "base" | "checkpoints" | "notices" | "neurons";
+
+async function factsOf(study: OpenStudy): Promise<Omit<StudyRecords, OfOneTarget>> {
+  const { settings } = study;
+  const { model, numbered } = finalOf(study);
   return {
     name: settings.name ?? basename(resolve(settings.out)),
     settings: recordedSettings(settings),
     controls: settings.controls,
     margin: settings.margin,
+    splitHalf: splitsSentences(settings) && study.measurements.retrieval.size > 0,
+    architecture: model.architecture,
     family: model.architecture.modelType,
     layerCount: model.architecture.layers.length,
     parameters: parameterCountsOf(model),
     sameVocabulary: sameVocabulary(study.base, model),
     tiedHead: isTied(model),
     adapterComponents: adapterComponentsOf(model),
-    targetLanguage: study.target.name,
     languages: await describeLanguages(study, model),
-    parallel: { names: parallel.names, pairs: parallel.sentences[0].length, digest: parallel.digest },
-    tasks: study.tasks.map(
-      ({ name, kind, shots, digest, items }): TaskFacts => ({
-        ...{ name, kind, shots, digest },
-        items: items.map((item) => ({ text: item.text, choices: "choices" in item ? item.choices : item.answers })),
-      }),
-    ),
-    pairsLackTarget: study.pairsLackTarget,
-    hub: anchor.roles,
-    hubs: anchor.hubs,
-    testSentences: anchor.testSentences,
-    base: await plan.base.gather(workbench),
-    checkpoints,
+    tasks: study.tasks.map(({ name, label, kind, shots, digest, items }) => ({
+      ...{ name, label, kind, shots, digest },
+      items: items.map((item) => ({ text: item.text, choices: "choices" in item ? item.choices : item.answers })),
+    })),
     skipped: study.skipped,
-    neurons: { ...anchor.findings, ...(await plan.neuronTests.gather(workbench)) },
-    attribution: await plan.attribution.gather(workbench),
     run: await readRunSettings(model.checkpoint.directory),
-    hasSteps: !finalOf(study).numbered,
+    hasSteps: !numbered,
     trainingLog: trainingLogOf(study),
-    notices: [...notices],
   };
 }
 
 /** How the model's tokenizer takes each language. The digest covers the text for the loss and for the neurons. */
-export async function describeLanguages(study: OpenStudy, model: Model): Promise<StudyMeasurements["languages"]> {
+export async function describeLanguages(study: OpenStudy, model: Model): Promise<StudyRecords["languages"]> {
   const described = [];
   for (const { name, sample } of study.languages) {
-    const { loss, firing } = study.instruments;
+    const { loss, firing } = study.measurements;
     const digest = digestOf([await loss.get(name)?.identity(model), await firing.get(name)?.identity(model)]);
     described.push({ name, digest, ...(await tokenStatistics(model.tokenizer, sample)) });
   }
   return described;
 }
 
-function parameterCountsOf(model: Model): ParameterCounts {
+function parameterCountsOf(model: Model): StudyRecords["parameters"] {
   const layer = layerSlots(model.architecture, 0);
   return {
     total: parameterCount(model),
@@ -84,7 +111,7 @@ function parameterCountsOf(model: Model): ParameterCounts {
   };
 }
 
-function adapterComponentsOf({ checkpoint, architecture }: StoredModel): StudyMeasurements["adapterComponents"] {
+function adapterComponentsOf({ checkpoint, architecture }: StoredModel): StudyRecords["adapterComponents"] {
   if (!checkpoint.adapter) return null;
   const changed = new Set(checkpoint.adapter.changed);
   const slots = slotsOf(architecture).filter((slot) => changed.has(slot.name));

@@ -1,109 +1,141 @@
-// All that a study measures after its first step, in parts that can run anywhere: one for each checkpoint, and one
-// for the base, the tests of the neurons and attribution.
+// All that a study measures after its first step. It is cut into parts in one of two ways: so that each can run
+// anywhere, or so that a report can follow each.
 
-import { driftNotices } from "../measure/notices.js";
-import { type StoredModel, weightsDigest } from "../model/model.js";
+import type { StoredModel } from "../model/model.js";
+import { weightsDigest } from "../model/model.js";
+import { planOutcomes } from "../store/outcomes.js";
+import type { Work, WorkRequest } from "../store/workbench.js";
+import { merged } from "../store/workbench.js";
 import type { Reporter } from "../support/reporter.js";
-import { type Anchor, ffnLayersOf } from "./anchor.js";
-import { planAttribution } from "./attribution/analysis.js";
-import { finalOf, type OpenStudy } from "./instruments.js";
-import type { CheckpointMeasurements, ModelFacts, StudyMeasurements } from "./measurements.js";
-import { testNeurons, trackNeurons } from "./neuron-plan.js";
-import { planOutcomes } from "./outcomes.js";
-import type { StudyCheckpoint } from "./study-models.js";
-import { planVariants, runsTasks, type SwapChoices } from "./variants.js";
-import type { Request, Work } from "./workbench.js";
+import { ANALYSES } from "./analyses.js";
+import type { HubAndNeurons, TargetStudy } from "./first-step.js";
+import type { StudyCheckpoint } from "./input/models.js";
+import type { OpenStudy } from "./input/open-study.js";
+import { finalOf } from "./input/open-study.js";
+import type { CheckpointRecords, ModelRecords, StudyRecords, Variant } from "./records.js";
+import { isSweep } from "./swaps/schema.js";
+import { planVariants } from "./swaps/variants.js";
 
+export interface CheckpointPlan {
+  own: Work<CheckpointRecords>;
+  swaps: Work<CheckpointRecords["variants"]>;
+}
+
+/** For one target language. Only the first one's has earlier checkpoints. */
 export interface Plan {
-  base: Work<StudyMeasurements["base"]>;
-  neuronTests: ReturnType<typeof testNeurons>;
-  attribution: ReturnType<typeof planAttribution>;
-  checkpoints: Work<CheckpointMeasurements>[];
+  study: TargetStudy;
+  base: Work<StudyRecords["base"]>;
+  earlier: CheckpointPlan[];
+  final: CheckpointPlan;
+  once: Work<Partial<StudyRecords>>;
+  controls: Work<Partial<StudyRecords>>;
 }
 
 export interface Part {
   name: string;
-  requests: Request[];
+  requests: WorkRequest[];
 }
 
 /** Notices go to `reporter` as results are gathered. */
-export function planStudy(study: OpenStudy, anchor: Anchor, reporter: Reporter): Plan {
-  const { draws, seed } = study.settings;
-  const choices = { roles: anchor.roles, ffnLayers: ffnLayersOf(study, anchor), draws, seed };
-  return {
-    base: planBase(study, anchor, reporter),
-    neuronTests: testNeurons(study, anchor.neurons, reporter),
-    attribution: planAttribution(study, reporter),
-    checkpoints: study.checkpoints.map((checkpoint) => planCheckpoint(study, checkpoint, anchor, choices, reporter)),
-  };
+export function planStudy(open: OpenStudy, found: HubAndNeurons[], reporter: Reporter): Plan[] {
+  return open.targets.map((target, index) => {
+    const study = { ...open, target, ...found[index] };
+    const { base, checkpoints } = study;
+    const plan = (checkpoint: StudyCheckpoint): CheckpointPlan => planCheckpoint(study, checkpoint, reporter);
+    const [scores, records] = [planOutcomes(study.measurements, base, reporter), planModel(study, base, reporter)];
+    return {
+      study,
+      base: {
+        requests: [...scores.requests, ...records.requests],
+        gather: async (workbench) => ({ ...(await records.gather(workbench)), ...(await scores.gather(workbench)) }),
+      },
+      earlier: index === 0 ? checkpoints.slice(0, -1).map(plan) : [],
+      final: plan(finalOf(study)),
+      once: joined(ANALYSES.map((analysis) => analysis.planFinal?.(study, reporter))),
+      controls: joined(ANALYSES.map((analysis) => analysis.planControls?.(study, reporter))),
+    };
+  });
 }
 
 export function partNames({ base, checkpoints }: OpenStudy): string[] {
   return [...checkpoints.map(({ name }) => name), base.name];
 }
 
-export function partsOf(study: OpenStudy, plan: Plan): Part[] {
-  const requests = [
-    ...plan.checkpoints.map((own) => own.requests),
-    [...plan.base.requests, ...plan.neuronTests.requests, ...plan.attribution.requests],
+/** One for each checkpoint, and one for the base and what is measured only once. */
+export function partsOf(plans: Plan[]): Part[] {
+  const works = [
+    ...plans[0].earlier.map(({ own, swaps }) => [own, swaps]),
+    plans.flatMap(({ final }) => [final.own, final.swaps]),
+    plans.flatMap(({ base, once, controls }) => [base, once, controls]),
   ];
-  return partNames(study).map((name, index) => ({ name, requests: requests[index] }));
+  return partNames(plans[0].study).map((name, index) => ({ name, requests: requestsOf(works[index]) }));
 }
 
-function planBase(study: OpenStudy, anchor: Anchor, reporter: Reporter): Plan["base"] {
-  const { base } = study;
-  const outcomes = planOutcomes(study.instruments, [{ model: base, withTasks: true }], reporter);
-  const activations = trackNeurons(study, anchor.neurons, base);
-  return {
-    requests: [...outcomes.requests, ...activations.requests],
-    gather: async (workbench) => ({
-      ...(await factsOf(base)),
-      ...(await outcomes.gather(workbench))[0],
-      activations: await activations.gather(workbench),
-    }),
-  };
+/** The first is enough for a report. The second has the final checkpoint's swaps, and each other one a checkpoint. */
+export function partsInTurn(plans: Plan[]): Part[] {
+  return [
+    {
+      name: "the base and the final checkpoint",
+      requests: requestsOf(plans.flatMap(({ final, base, once }) => [final.own, base, once])),
+    },
+    { name: "the swaps", requests: requestsOf(plans.flatMap(({ final, controls }) => [final.swaps, controls])) },
+    ...partsOf(plans).slice(0, -2),
+  ];
 }
 
-function planCheckpoint(
-  study: OpenStudy,
-  checkpoint: StudyCheckpoint,
-  anchor: Anchor,
-  choices: SwapChoices,
-  reporter: Reporter,
-): Work<CheckpointMeasurements> {
-  const { model, name, step } = checkpoint;
-  const withControls = study.settings.controls === "full" && checkpoint === finalOf(study);
-  const variants = planVariants(study.base, model, choices, withControls);
-  const subjects = variants.map((variant) => ({ model: variant.model, withTasks: runsTasks(variant) }));
-  const outcomes = planOutcomes(study.instruments, subjects, reporter);
-  const activations = trackNeurons(study, anchor.neurons, model);
+function requestsOf(works: Work<unknown>[]): WorkRequest[] {
+  return merged(works.flatMap(({ requests }) => requests));
+}
+
+function joined<Records>(works: (Work<Partial<Records>> | undefined)[]): Work<Partial<Records>> {
   return {
-    requests: [
-      { subject: name, measurement: study.instruments.drift, models: [model] },
-      ...outcomes.requests,
-      ...activations.requests,
-    ],
+    requests: works.flatMap((work) => work?.requests ?? []),
     async gather(workbench) {
-      const drift = await workbench.read(study.instruments.drift, model);
-      for (const notice of driftNotices(study.base.name, name, drift)) reporter.notice(notice);
-      const measured = await outcomes.gather(workbench);
-      return {
-        ...(await factsOf(model)),
-        step,
-        drift,
-        variants: variants.map(({ model: _model, ...variant }, index) => ({ ...variant, ...measured[index] })),
-        activations: await activations.gather(workbench),
-      };
+      const records: Partial<Records> = {};
+      for (const work of works) Object.assign(records, await work?.gather(workbench));
+      return records;
     },
   };
 }
 
-async function factsOf(model: StoredModel): Promise<ModelFacts> {
+function planModel(study: TargetStudy, model: StoredModel, reporter: Reporter): Work<ModelRecords> {
+  const { requests, gather } = joined(ANALYSES.map((analysis) => analysis.planModel?.(study, model, reporter)));
   return {
-    name: model.name,
-    source: model.checkpoint.source,
-    weightsDigest: await weightsDigest(model),
-    tokenizerDigest: model.tokenizer.digest,
-    addsBos: model.tokenizer.addsBos,
+    requests,
+    gather: async (workbench) => ({
+      name: model.name,
+      source: model.checkpoint.source,
+      weightsDigest: await weightsDigest(model),
+      tokenizerDigest: model.tokenizer.digest,
+      addsBos: model.tokenizer.addsBos,
+      ...(await gather(workbench)),
+    }),
+  };
+}
+
+function planCheckpoint(study: TargetStudy, { model, step }: StudyCheckpoint, reporter: Reporter): CheckpointPlan {
+  const [records, scores] = [planModel(study, model, reporter), planOutcomes(study.measurements, model, reporter)];
+  const swaps = planVariants(study, model).map(({ model: hybrid, ...variant }) => ({
+    variant,
+    ...planOutcomes(study.measurements, hybrid, reporter, { withTasks: !isSweep(variant.kind) }),
+  }));
+  const itself: Variant = { kind: "cpt", take: "", layers: [], parameters: 0 };
+  return {
+    own: {
+      requests: [...records.requests, ...scores.requests],
+      gather: async (workbench) => ({
+        ...((await records.gather(workbench)) as CheckpointRecords),
+        step,
+        variants: [{ ...itself, ...(await scores.gather(workbench)) }],
+      }),
+    },
+    swaps: {
+      requests: swaps.flatMap(({ requests }) => requests),
+      async gather(workbench) {
+        const variants = [];
+        for (const { variant, gather } of swaps) variants.push({ ...variant, ...(await gather(workbench)) });
+        return variants;
+      },
+    },
   };
 }

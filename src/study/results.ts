@@ -1,210 +1,148 @@
-// The shape of `results.json`. Keys may be added; none may be removed or change meaning within a format version.
-// A number that cannot be computed is null, never NaN.
+// The shape of `results.json`, from which its types come. Each analysis gives its own keys. Keys may be added; none may
+// be removed or change meaning within a format version. A number that cannot be computed is null, never NaN.
 
-import type { TrainingLogEntry } from "../checkpoint/training-log.js";
-import type { Hubs } from "../measure/hubs.js";
-import type { MatrixDrift, Neuron, NeuronTokens, RetrievalView } from "../measure/records.js";
-import type { DriftWay } from "../stats/drift-groups.js";
-import type { Estimate } from "../stats/estimate.js";
-import type { HubSplit } from "../stats/hub.js";
-import type { StudyAttribution } from "./attribution/analysis.js";
-import type { ModelFacts, ParameterCounts, StudyMeasurements, TaskFacts, VariantKind } from "./measurements.js";
+import { z } from "zod";
+import { estimate } from "../stats/estimate.js";
+import { outcomeSchema, scoreSchema } from "../store/scores.js";
+import { adviceKeys } from "./advice/schema.js";
+import { attributionKeys } from "./attribution/schema.js";
+import { driftKeys } from "./drift/schema.js";
+import { hubKeys } from "./hub/schema.js";
+import { itemsKeys } from "./items/schema.js";
+import { neuronsKeys } from "./neurons/schema.js";
+import { swapsKeys } from "./swaps/schema.js";
+import { trainingKeys } from "./training/schema.js";
+import { verdictOn } from "./verdicts.js";
 
 export const RESULTS_FORMAT_VERSION = 1;
 
-export type { DriftWay, Estimate };
+/** In the order of `verdicts`. */
+export const CLAIMS = [
+  "hub-exists",
+  "hub-survives-swap",
+  "hub-beats-random",
+  "hub-beats-depth-matched",
+  "attention-drifts-more",
+  "attention-routes-neurons",
+  "attention-swap-hurts-more",
+] as const;
 
-/** Something that every model is scored on. */
-export interface Outcome {
-  /** `retrieval`, a task's name, or `loss:LANG`. */
-  id: string;
-  kind: "retrieval" | "choice" | "generation" | "loss";
-  label: string;
-  /** Sentences, items or documents. */
-  n: number;
-  chance: number | null;
-  majority: number | null;
-}
+const [text, number] = [z.string(), z.number()];
+const verdict = verdictOn(CLAIMS);
 
-/** One model on one outcome: an accuracy from 0 to 1 (retrieval's is the mean over layers), or bits per byte. */
-export interface Score extends Estimate {
-  /** Multiple choice only. */
-  normalizedAccuracy?: number;
-  macroF1?: number;
-  mostPredictedShare?: number;
-  /** Retrieval only: the accuracy after each language's mean vector is subtracted. */
-  centredAccuracy?: number;
-}
+const modelFacts = z.object({
+  name: text,
+  /** The folder or Hub name, as a command would take it. */
+  source: text,
+  weightsDigest: text,
+  tokenizerDigest: text,
+  addsBos: z.boolean(),
+});
 
-export interface SwapScore extends Score {
-  /** This score minus the checkpoint's own, paired by item. */
-  change: Estimate;
-  /** value / checkpoint's value - 1 */
-  relativeChange: number | null;
-  /** (swap - base) / (checkpoint - base); null where the gain from training is within noise. */
-  gainRetained: Estimate | null;
-  /** Whether the margin held. A clear improvement is `preserved` too. */
-  status: "preserved" | "harmed" | "inconclusive";
-}
+/** `scores` go by outcome id. */
+const model = modelFacts.extend({ scores: z.record(text, scoreSchema), ...hubKeys.atModel });
 
-export interface SwapResult {
-  variant: Exclude<VariantKind, "cpt">;
-  /** One selector, and its layers, for each draw. Only `random` has several, and its scores are their mean. */
-  draws: { take: string; layers: number[] }[];
-  parameters: number;
-  /** By outcome id. */
-  scores: Record<string, SwapScore>;
-  /** Of the tasks where the checkpoint beats guessing, retrieval included: the one with the lowest relative change. */
-  worstTask: string | null;
-}
-
-export interface RetrievalCurves {
-  /** By layer. */
-  accuracy: number[];
-  views: Partial<Record<RetrievalView, number[]>>;
-  unstableLayers: number[];
-}
-
-export type DriftGroup = "attention" | "ffn" | "interface" | "hub" | "interfaceAttention";
-
-export interface DriftSummary {
-  /** Null for a group without layers. */
-  groups: Record<DriftGroup, Record<DriftWay, number | null>>;
-  /** Whether attention leads FFN in some ways and trails it in others. */
-  orderDependsOnWay: boolean;
-  matrices: MatrixDrift[];
-  embeddings: { meanAbs: number; relative: number; pairedRows: number; newRows: number };
-  roundingDrift: number | null;
-}
-
-export interface CheckpointResult extends ModelFacts {
-  step: number;
-  scores: Record<string, Score>;
+const checkpoint = model.extend({
+  step: number,
   /** This score minus the base's, paired by item. */
-  gains: Record<string, Estimate>;
-  retrieval: RetrievalCurves;
-  /** `window` and `boundary` appear once for each position. */
-  swaps: SwapResult[];
-  drift: DriftSummary;
-  /** Δa: signed, for the random control, and the absolute difference of the two, as the paper's scripts report it. */
-  neurons: { activationChange: number; controlChange: number; controlledChange: number; gateDrift: number } | null;
-  flags: { kind: "retrieval-collapse" | "gradient-spike" | "duplicate" | "drift-jump" | "unchanged"; text: string }[];
-}
+  gains: z.record(text, estimate),
+  ...swapsKeys.atCheckpoint,
+  ...driftKeys.atCheckpoint,
+  ...neuronsKeys.atCheckpoint,
+  ...trainingKeys.atCheckpoint,
+});
 
-export interface Correlation {
-  table: 3 | 5;
-  /** As in `correlations.csv`: `interface_drift`, `hub_drift`, `attention_drift`, `lsn_drift`. */
-  x: string;
-  /** An outcome id, or `lsn_activation`. */
-  y: string;
-  n: number;
-  r: number | null;
-  /** Of `y` with the logarithm of the step: what any rising series would get. */
-  rLogStep: number | null;
-  rDifferences: number | null;
-}
-
-export type Claim =
-  | "hub-exists"
-  | "hub-survives-swap"
-  | "hub-beats-random"
-  | "hub-beats-depth-matched"
-  | "attention-drifts-more"
-  | "attention-routes-neurons"
-  | "attention-swap-hurts-more";
-
-export interface Verdict {
-  claim: Claim;
-  /** The claim, in a few words. */
-  title: string;
-  verdict: "supported" | "contradicted" | "inconclusive";
-  /** Null where nothing was measured for it. */
-  effect: (Estimate & { label: string }) | null;
-  /** One to three plain sentences with the figures. */
-  explanation: string;
-}
-
-export interface Recommendation {
-  /** Null where the run supports no narrower choice than training everything. */
-  selector: string | null;
-  parameters: number;
-  parameterShare: number;
-  explanation: string;
-  /** The ids of the outcomes that training clearly made worse. */
-  forgotten?: string[];
-  trainCommand: string;
-  /** YAML: the final checkpoint with the base's parts outside the selector. */
-  mergekitRecipe: string | null;
-}
-
-export interface NeuronResults {
-  neurons: Record<string, Neuron[]>;
-  /** By language, then layer. */
-  countsByLayer: Record<string, number[]>;
-  tokens: Record<string, number>;
-  /** Jaccard overlap of the neurons found on two halves of the text. */
-  halvesOverlap: Record<string, number | null>;
-  topTokens: NeuronTokens[];
-  /** Rise in bits per byte, by language. */
-  silencing: Record<string, { neurons: Estimate; random: Estimate; difference: Estimate }> | null;
-  routing: {
-    means: Record<string, number>;
-    /** The change in activation from base to checkpoint, and the two parts that add up to it. */
-    total: Estimate;
-    fromInput: Estimate;
-    fromGate: Estimate;
-    /** What is lost when the base's attention, or its FFN, makes the input. */
-    fromAttention: Estimate;
-    fromFfn: Estimate;
-  } | null;
-}
-
-/** The final checkpoint's answers, for the base and each kind of swap (`random` by its first draw). */
-export interface TaskDetails extends Omit<TaskFacts, "items"> {
-  /** By variant, `base` and `cpt` included: counts [true][predicted]. Null unless all items share their choices. */
-  confusion: { labels: string[]; counts: Record<string, number[][]> } | null;
-  items: {
-    text: string;
-    choices: string[];
-    gold: number | null;
-    /** By variant. `gap` is the best log-likelihood minus the second best. */
-    answers: Record<
-      string,
-      { correct: boolean; predicted?: number; logLikelihoods?: number[]; gap?: number; generated?: string }
-    >;
-  }[];
-}
-
-export interface StudyResults
-  extends Pick<
-    StudyMeasurements,
-    "name" | "settings" | "controls" | "margin" | "family" | "layerCount" | "targetLanguage" | "languages" | "parallel"
-  > {
-  formatVersion: typeof RESULTS_FORMAT_VERSION;
-  /** The release that wrote this. */
-  version: string;
-  parameters: ParameterCounts;
+/** What differs from one target language to the next. */
+export const targetResults = z.object({
+  targetLanguage: text,
+  /** Without parallel text, `pairs` is 0 and the rest is blank. */
+  parallel: z.object({ names: z.tuple([text, text]), pairs: number, digest: text }),
+  outcomes: z.array(outcomeSchema),
+  base: model,
+  checkpoints: z.array(checkpoint).min(1),
   /** What the run shows, in plain sentences, most important first. */
-  findings: string[];
+  findings: z.array(text),
   /** Empty where the final checkpoint equals the base. */
-  verdicts: Verdict[];
-  recommendation: Recommendation | null;
-  hub: HubSplit;
-  /** The hub under each way of pooling. Results from before sinks were left out lack this. */
-  hubs?: Hubs;
+  verdicts: z.array(verdict),
+  ...hubKeys.ofTarget,
+  ...swapsKeys.ofTarget,
+  ...neuronsKeys.ofTarget,
+  ...attributionKeys.ofTarget,
+});
+
+/** What is known without any analysis. */
+export const studyFacts = z.object({
+  name: text,
+  /** The study's settings, defaults included, in the form of a study file. */
+  settings: z.record(text, z.unknown()),
+  controls: z.enum(["basic", "full"]),
+  /** The largest loss, as a fraction of the checkpoint's own score, that still counts as "preserved". */
+  margin: number,
+  family: text,
+  layerCount: z.int().min(1),
+  /** A tied head counts once. `attention` and `ffn` are those of one layer. */
+  parameters: z.object({ total: number, embeddings: number, attention: number, ffn: number, layer: number }),
+  languages: z.array(
+    z.object({ name: text, digest: text, tokensPerWord: number, unknownRate: number, byteRate: number }),
+  ),
   /** Whether the hub was chosen on one half of the sentences, and the swaps judged on the other. */
-  splitHalf: boolean;
-  /** By outcome id: the hub's place among the contiguous windows of its size, 1 being the least harmful. */
-  hubRank: Record<string, { rank: number; of: number; p: number | null }> | null;
-  outcomes: Outcome[];
-  base: ModelFacts & { scores: Record<string, Score>; retrieval: RetrievalCurves };
-  checkpoints: CheckpointResult[];
-  skipped: { name: string; reason: string }[];
-  correlations: Correlation[];
-  neurons: NeuronResults;
-  /** Absent where it was not measured, or the final checkpoint equals the base. */
-  attribution?: StudyAttribution;
-  tasks: TaskDetails[];
-  training: { log: TrainingLogEntry[]; spikes: number[] };
-  notices: string[];
+  splitHalf: z.boolean(),
+  skipped: z.array(z.object({ name: text, reason: text })),
+  notices: z.array(text),
+  /** What is still being measured. Only early reports have this, and `results.json` never does. */
+  pending: z.array(text).optional(),
+  ...targetResults.pick({ targetLanguage: true, parallel: true }).shape,
+});
+
+/** The top level is that of the first target language, but its scores and swaps cover all of them. */
+export const resultsSchema = targetResults
+  .extend({
+    formatVersion: z.literal(RESULTS_FORMAT_VERSION),
+    /** The release that wrote this. */
+    version: text,
+    ...studyFacts.shape,
+    ...adviceKeys.ofStudy,
+    ...driftKeys.ofStudy,
+    ...itemsKeys.ofStudy,
+    ...trainingKeys.ofStudy,
+    /** Each further target language, at the final checkpoint. Its own retrieval is `retrieval` there. */
+    otherTargets: z.array(targetResults).optional(),
+  })
+  .superRefine((results, context) => {
+    for (const [place, own] of [results, ...(results.otherTargets ?? [])].entries()) {
+      const layers = own.parallel.pairs > 0 ? results.layerCount : 0;
+      for (const [index, { scores, retrieval }] of [own.base, ...own.checkpoints].entries()) {
+        const path = [
+          ...(place > 0 ? ["otherTargets", place - 1] : []),
+          ...(index > 0 ? ["checkpoints", index - 1] : ["base"]),
+        ];
+        const refuse = (message: string): void => context.addIssue({ code: "custom", path, message });
+        // zod leaves a key named `__proto__` out of its copy.
+        const unscored = own.outcomes.find(({ id }) => id !== "__proto__" && !Object.hasOwn(scores, id));
+        if (unscored) refuse(`no score for ${JSON.stringify(unscored.id)}`);
+        if (retrieval.accuracy.length !== layers)
+          refuse(`retrieval for ${retrieval.accuracy.length} layers, not ${layers}`);
+      }
+    }
+  });
+
+export type StudyResults = z.infer<typeof resultsSchema>;
+export type StudyFacts = z.infer<typeof studyFacts>;
+export type ModelFacts = z.infer<typeof modelFacts>;
+export type CheckpointResult = z.infer<typeof checkpoint>;
+export type Verdict = z.infer<typeof verdict>;
+
+export function finalCheckpoint({ checkpoints }: Pick<StudyResults, "checkpoints">): CheckpointResult {
+  return checkpoints[checkpoints.length - 1];
+}
+
+/** The results as each target language sees them, the first being `results` itself. */
+export function byTarget(results: StudyResults): StudyResults[] {
+  const blank = { hubs: undefined, attribution: undefined };
+  return [results, ...(results.otherTargets ?? []).map((own) => ({ ...results, ...blank, ...own }))];
+}
+
+/** False where the final checkpoint has the base's weights. */
+export function isTrained({ verdicts }: StudyResults): boolean {
+  return verdicts.length > 0;
 }

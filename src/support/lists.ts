@@ -54,3 +54,34 @@ export function layersText(layers: readonly number[]): string {
 export function addInto(totals: Float64Array, values: Float32Array): void {
   for (let index = 0; index < totals.length; index++) totals[index] += values[index];
 }
+
+/** Names come from users, and may be those of `Object`'s own members. */
+export function entryOf<Value>(record: Record<string, Value>, name: string): Value | undefined {
+  return Object.hasOwn(record, name) ? record[name] : undefined;
+}
+
+export function mapValues<Key extends string, From, To>(
+  record: Record<Key, From>,
+  convert: (value: From, key: string) => To,
+): Record<Key, To> {
+  const entries = Object.entries<From>(record).map(([key, value]) => [key, convert(value, key)]);
+  return Object.fromEntries(entries) as Record<Key, To>;
+}
+
+/** Lines for a terminal. Columns of numbers, under any header, are set flush right. */
+export function textTable(rows: readonly (string | number)[][]): string[] {
+  const cells = rows.map((row) => row.map(String));
+  const columns = (cells[0] ?? []).map((_, column) => ({
+    width: cells.reduce((widest, row) => Math.max(widest, row[column].length), 0),
+    isNumeric:
+      column > 0 &&
+      cells.length > 1 &&
+      cells.slice(1).every((row) => /^[+−-]?[\d.,]*(e[+−-]\d+|%)?$/.test(row[column])),
+  }));
+  return cells.map((row) =>
+    columns
+      .map(({ width, isNumeric }, column) => (isNumeric ? row[column].padStart(width) : row[column].padEnd(width)))
+      .join("  ")
+      .trimEnd(),
+  );
+}

@@ -1,5 +1,6 @@
 // Python's `random.Random`, draw for draw, because lm-evaluation-harness picks its shots with it.
 // Every other seeded draw in the project uses it too, so that there is one generator.
+import { digestOf } from "./digest.js";
 import { range } from "./lists.js";
 
 const STATE_WORDS = 624;
@@ -88,4 +89,9 @@ export class Random {
       [items[last], items[other]] = [items[other], items[last]];
     }
   }
+}
+
+/** One generator for each purpose, so that any part of a run can be drawn again without those before it. */
+export function randomFor(...purpose: (string | number)[]): Random {
+  return new Random(Number.parseInt(digestOf(purpose).slice(0, 8), 16));
 }

@@ -2,17 +2,17 @@
 import { dirname, join } from "node:path";
 import type { Tensor } from "../checkpoint/tensor.js";
 import { checkReadRange, digestOfTensor } from "../checkpoint/tensor-bytes.js";
-import { loadTokenizer } from "../checkpoint/tokenizer/load.js";
-import { resolveModelFolder } from "../hub/models.js";
+import { resolveModelFolder } from "../huggingface/models.js";
 import { type Architecture, architectureOf } from "../model/architecture.js";
 import { textConfigOf } from "../model/config.js";
 import { type Slot, slotsOf } from "../model/layout.js";
 import type { Model } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { kindOfPath, readJsonObject } from "../support/files.js";
+import { randomFor } from "../support/random.js";
 import type { Reporter } from "../support/reporter.js";
+import { loadTokenizer } from "../tokenizer/load.js";
 import { paddingRowOf } from "./padding.js";
-import { randomFor } from "./seeded.js";
 
 /** Each run of this many values has a generator of its own. */
 const BLOCK_ELEMENTS = 2 ** 16;

@@ -11,17 +11,26 @@ import { product } from "../support/lists.js";
 import type { Lock } from "../support/lock.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import type { Executor } from "./executor.js";
-import { heldOutLosses } from "./held-out-loss.js";
 import type { RunPlan } from "./plan.js";
-import { listCheckpoints, saveCheckpoint } from "./run/checkpoints.js";
-import type { RunLog } from "./run/log.js";
-import { learningRateAt } from "./schedule.js";
+import { heldOutLosses } from "./plan.js";
+import { learningRateAt } from "./recipe.js";
+import type { SavedCheckpoint } from "./run/checkpoints.js";
+import { checkpointAt, listCheckpoints, saveCheckpoint } from "./run/checkpoints.js";
+import type { RunLog, TrainingStep } from "./run/log.js";
 import type { TokenStream } from "./text/token-stream.js";
 
 /** The loss, a gradient or a weight is no longer finite. */
 export class DivergenceError extends InputError {}
 
-interface Run {
+/** Training waits for these, and stops if one throws. The checkpoints saved so far stay. */
+export interface TrainingCallbacks {
+  /** After each step that this call takes. */
+  onStep?(step: TrainingStep): unknown;
+  /** Once a checkpoint is whole on disk. `heldOut` is in bits per byte, by language. */
+  onCheckpoint?(checkpoint: SavedCheckpoint & { heldOut: Record<string, number> }): unknown;
+}
+
+interface Run extends TrainingCallbacks {
   plan: RunPlan;
   /** The model at the last step of `log`. */
   model: Model;
@@ -59,12 +68,17 @@ export async function runSteps(run: Run): Promise<number> {
       const speed = Math.round(((step - stepsBefore) * batch * plan.window) / seconds);
       detail = `step ${step}/${plan.steps}, loss ${loss.toFixed(3)}, ${speed} tokens/s`;
       progress.advance(0, detail);
+      await run.onStep?.({ ...log.steps[step - 1] });
 
       if (step % plan.saveEvery !== 0 && step !== plan.steps) continue;
       const model = await executor.currentModel();
       await checkWeights(plan, model, step);
       await scoreHeldOut(run, model);
       await saveCheckpoint(plan, { model, executor, log }, run.lock.confirm);
+      await run.onCheckpoint?.({
+        ...checkpointAt(plan.settings.out, step),
+        heldOut: { ...log.heldOut.at(-1)?.bitsPerByte },
+      });
     }
   } finally {
     progress.finish();

@@ -2,9 +2,12 @@
 
 import type { BackendSettings } from "../backend/settings.js";
 import { checkCorpus, corpusDigest } from "../data/corpus.js";
+import { lossMeasurement } from "../measure/loss.js";
+import type { Measurement } from "../measure/measurement.js";
+import type { LossRecord } from "../measure/records.js";
 import { heldName, isTied, type Model, openModel } from "../model/model.js";
 import { select } from "../model/selector.js";
-import { readLayerRoles } from "../study/stored-hub.js";
+import { readLayerRoles } from "../store/stored-hub.js";
 import { InputError } from "../support/errors.js";
 import { sum } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
@@ -125,4 +128,18 @@ function lengthOf(
     throw new InputError(`The tokens make ${steps} steps, past the limit of ${MAX_STEPS}. Raise --batch or --window.`);
   }
   return { steps, mixture: planMixture(phases, languages, steps * settings.batch) };
+}
+
+/** By language. A model from scratch has seen no position past its window, so it is scored in pieces of that length. */
+export function heldOutLosses(
+  { heldOut, settings, window }: RunPlan,
+  cut = (documents: string[]): string[] => documents,
+): Map<string, Measurement<LossRecord>> {
+  const pieces = settings.base ? {} : { window };
+  return new Map(
+    [...heldOut].map(([name, text]) => [
+      name,
+      lossMeasurement(cut(text), { ...pieces, label: `held-out loss (${name})` }),
+    ]),
+  );
 }

@@ -1,9 +1,13 @@
 // What a training run is told: the keys of a recipe file, which are also the flags of `train`.
 
+import { dirname } from "node:path";
 import { z } from "zod";
 import { backendSettings } from "../backend/settings.js";
 import { TRAINING_DEFAULTS } from "../checkpoint/run-settings.js";
-import { LANGUAGE_NAME } from "./text/languages.js";
+import { DATA_BY_NAME, HUB_MODEL, locate, mapStrings, withoutUndefined } from "../data/relative-sources.js";
+import { readYamlFile } from "../data/yaml-file.js";
+import { parseUserSettings } from "../support/settings.js";
+import { LANGUAGE_NAME, splitLanguage } from "./text/languages.js";
 
 const MAX_LANGUAGES = 256;
 const MAX_SOURCES = 4096;
@@ -131,3 +135,43 @@ export type Recipe = z.input<typeof recipeSchema>;
 
 /** A recipe that has been checked, with its defaults filled in. */
 export type Settings = z.output<typeof recipeSchema>;
+
+export interface Schedule {
+  steps: number;
+  lr: number;
+  /** The share of the steps. */
+  warmup: number;
+}
+
+/**
+ * The rate of `step`, from 1. After the warm-up it is that of transformers' cosine schedule. The warm-up runs one step
+ * ahead of theirs, whose first step has a rate of zero and would leave a checkpoint equal to the base.
+ */
+export function learningRateAt(step: number, { steps, lr, warmup }: Schedule): number {
+  // 0.07 × 100 is a little over 7 in floating point.
+  const warmupSteps = Math.ceil(steps * warmup - 1e-9);
+  if (step <= warmupSteps) return (lr * step) / warmupSteps;
+  return (lr * (1 + Math.cos((Math.PI * (step - 1 - warmupSteps)) / (steps - warmupSteps)))) / 2;
+}
+
+/** The keys that hold one path, and the names that each may hold in place of it. */
+const NAMES = { base: HUB_MODEL, config: HUB_MODEL, tokenizer: HUB_MODEL, out: undefined, study: undefined };
+
+/** Paths in the file are relative to it. `overrides`, such as flags, replace its keys and are taken as they are. */
+export async function readRecipe(file: string, overrides: Partial<Recipe> = {}): Promise<Recipe> {
+  const values = await readYamlFile(file);
+  const folder = dirname(file);
+  for (const [key, name] of Object.entries(NAMES)) {
+    if (key in values) values[key] = await mapStrings(values[key], (source) => locate(source, folder, name));
+  }
+  const corpus = async (text: string): Promise<string> => {
+    const { language, source } = await splitLanguage(text, folder);
+    return (language ? `${language}=` : "") + (await locate(source, folder, DATA_BY_NAME));
+  };
+  for (const key of ["text", "heldOut"]) if (key in values) values[key] = await mapStrings(values[key], corpus);
+
+  const given = withoutUndefined(overrides);
+  for (const key of ALTERNATIVES.filter((pair) => pair.some((one) => one in given)).flat()) delete values[key];
+  if ("base" in given) delete values.tokenizer;
+  return parseUserSettings(recipeSchema, { ...values, ...given }, file);
+}

@@ -28,9 +28,9 @@ export interface TrainingResult extends RunLog, Effort {
   notices: string[];
 }
 
-export type Outcome = RunLog & Effort & { text: TextUse[] };
+export type Trained = RunLog & Effort & { text: TextUse[] };
 
-export async function resultOf(plan: RunPlan, outcome: Outcome, notices: string[]): Promise<TrainingResult> {
+export async function resultOf(plan: RunPlan, outcome: Trained, notices: string[]): Promise<TrainingResult> {
   const { out, base = initialFolder(out) } = plan.settings;
   return {
     out,

@@ -2,6 +2,8 @@ import { isDeepStrictEqual } from "node:util";
 import type { Backend } from "../backend/backend.js";
 import { enginesFor, withBackend } from "../backend/open.js";
 import { noticePrecision } from "../backend/settings.js";
+import { launchWorkers } from "../cluster/torchrun/launch.js";
+import { type Cluster, findCluster } from "../cluster/torchrun/nodes.js";
 import { checkScoringMemory } from "../measure/measurement.js";
 import { codeOf, InputError, messageOf } from "../support/errors.js";
 import { cacheFolder } from "../support/files.js";
@@ -9,12 +11,12 @@ import { type Lock, lockFolder } from "../support/lock.js";
 import { checkOutputFolder, claimOutputFolder } from "../support/output-folder.js";
 import { type Reporter, recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
-import { heldOutLosses } from "./held-out-loss.js";
 import { startLocalExecutor } from "./local-executor.js";
+import type { TrainingCallbacks } from "./loop.js";
 import { runSteps } from "./loop.js";
-import { backendSettingsOf, planRun, type RunPlan } from "./plan.js";
+import { backendSettingsOf, heldOutLosses, planRun, type RunPlan } from "./plan.js";
 import { type Recipe, recipeSchema } from "./recipe.js";
-import { type Outcome, resultOf, type TrainingResult } from "./result.js";
+import { resultOf, type Trained, type TrainingResult } from "./result.js";
 import {
   checkDiskSpace,
   checkpointAt,
@@ -27,13 +29,15 @@ import {
 import { readLog } from "./run/log.js";
 import { anotherRun, identityOf, type RunIdentity, readRunRecord, writeRunRecord } from "./run/record.js";
 import { openTokenStream } from "./text/token-stream.js";
-import { startTorchrunExecutor } from "./torchrun/executor.js";
-import { launchWorkers } from "./torchrun/launch.js";
-import { type Cluster, findCluster } from "./torchrun/nodes.js";
+import { startTorchrunExecutor } from "./torchrun-executor.js";
 
 export type { TrainingResult };
 
-interface Context {
+export interface TrainingOptions extends TrainingCallbacks {
+  reporter?: Reporter;
+}
+
+interface Context extends TrainingCallbacks {
   plan: RunPlan;
   identity: RunIdentity;
   cluster: Cluster | undefined;
@@ -41,7 +45,7 @@ interface Context {
 }
 
 /** Trains as `recipe` says, into `recipe.out`. Called again, it resumes from the newest checkpoint there. */
-export async function train(recipe: Recipe, options: { reporter?: Reporter } = {}): Promise<TrainingResult> {
+export async function train(recipe: Recipe, options: TrainingOptions = {}): Promise<TrainingResult> {
   const settings = parseUserSettings(recipeSchema, recipe, "train");
   const reporter = recordNotices(options.reporter);
   try {
@@ -50,7 +54,7 @@ export async function train(recipe: Recipe, options: { reporter?: Reporter } = {
     enginesFor(backendSettingsOf(settings));
     noticePrecision(settings.precision, reporter);
     const plan = await planRun(settings, reporter);
-    const context = { plan, identity: await identityOf(plan), cluster, reporter };
+    const context = { ...options, plan, identity: await identityOf(plan), cluster, reporter };
     const outcome = cluster && cluster.nodeRank > 0 ? await follow(context, cluster) : await lead(context);
     return await resultOf(plan, outcome, reporter.notices);
   } catch (error) {
@@ -62,7 +66,7 @@ export async function train(recipe: Recipe, options: { reporter?: Reporter } = {
   }
 }
 
-async function lead(context: Context): Promise<Outcome> {
+async function lead(context: Context): Promise<Trained> {
   const { out } = context.plan.settings;
   await claimOutputFolder(out, "train");
   const lock = await lockFolder(out, context.reporter);
@@ -82,7 +86,7 @@ async function lead(context: Context): Promise<Outcome> {
 }
 
 /** Every node but the first only lends its processes, and reads the outcome from the folder that they share. */
-async function follow(context: Context, cluster: Cluster): Promise<Outcome> {
+async function follow(context: Context, cluster: Cluster): Promise<Trained> {
   const finished = await finishedRun(context);
   if (finished) return finished;
   await (await launchWorkers(cluster)).finished();
@@ -93,7 +97,7 @@ async function follow(context: Context, cluster: Cluster): Promise<Outcome> {
   );
 }
 
-async function finishedRun({ plan, identity }: Context): Promise<Outcome | undefined> {
+async function finishedRun({ plan, identity }: Context): Promise<Trained | undefined> {
   const { out } = plan.settings;
   const newest = (await listCheckpoints(out).catch(() => [])).at(-1);
   if (!newest) return undefined;
@@ -103,7 +107,7 @@ async function finishedRun({ plan, identity }: Context): Promise<Outcome | undef
   return { ...log, text, resumedFrom: plan.steps, trainingSeconds: 0, peakMemory: 0 };
 }
 
-async function trainToTheEnd(context: Context & { backend: Backend }, lock: Lock): Promise<Outcome> {
+async function trainToTheEnd(context: Context & { backend: Backend }, lock: Lock): Promise<Trained> {
   const { plan, identity, cluster, reporter } = context;
   const { out, base } = plan.settings;
   const newest = (await listCheckpoints(out)).at(-1);

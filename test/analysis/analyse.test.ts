@@ -1,9 +1,9 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { analyse } from "../../src/study/analysis/analyse.js";
-import { findSpikes } from "../../src/study/analysis/spikes.js";
+import { analyse } from "../../src/study/analyse.js";
+import { findSpikes } from "../../src/study/training/analysis.js";
 import { mean, range, sum } from "../../src/support/lists.js";
-import { syntheticMeasurements } from "./synthetic.js";
+import { syntheticRecords } from "./synthetic.js";
 
 const SMALL = { layerCount: 6, hub: [2, 3], sentences: 100, items: 100, documents: 10 };
 
@@ -19,14 +19,14 @@ function expectFinite(results) {
 }
 
 describe("a full study", () => {
-  const study = syntheticMeasurements(SMALL);
+  const study = syntheticRecords(SMALL);
   const results = analyse(study);
   const [measured, final] = [study.checkpoints.at(-1), results.checkpoints.at(-1)];
   const accuracyOf = ({ tasks }) => mean(tasks.topics.items.map((item) => Number(item.predicted === item.gold)));
 
   it("gives the same results again, and leaves its input alone", () => {
     expect(analyse(study)).toEqual(results);
-    expect(study).toEqual(syntheticMeasurements(SMALL));
+    expect(study).toEqual(syntheticRecords(SMALL));
   });
 
   it("lists the outcomes with their baselines", () => {
@@ -40,8 +40,8 @@ describe("a full study", () => {
   });
 
   it("judges retrieval on the test sentences alone", () => {
-    const { hits } = measured.variants[0].retrieval;
-    const expected = mean(hits.flatMap((layer) => study.testSentences.map((sentence) => layer[sentence])));
+    const { hits } = measured.variants[0].retrieval.gle;
+    const expected = mean(hits.flatMap((layer) => layer.filter((_, sentence) => sentence % 2 === 1)));
     expect(final.scores.retrieval.value).toBeCloseTo(expected, 12);
     expect(final.scores.retrieval.value).not.toBeCloseTo(mean(final.retrieval.accuracy), 4);
   });
@@ -64,7 +64,7 @@ describe("a full study", () => {
 
   it("ranks the hub among the windows, with a p only from 19 rivals", () => {
     expect(results.hubRank["loss:gle"]).toEqual({ rank: 1, of: 5, p: null });
-    const deep = analyse(syntheticMeasurements({ ...SMALL, layerCount: 21, steps: [10], sentences: 300 }));
+    const deep = analyse(syntheticRecords({ ...SMALL, layerCount: 21, steps: [10], sentences: 300 }));
     expect(deep.hubRank["loss:gle"]).toEqual({ rank: 1, of: 20, p: 0.05 });
   });
 
@@ -95,7 +95,7 @@ describe("a full study", () => {
 });
 
 it("gives no verdict on a checkpoint that equals its base", () => {
-  const study = syntheticMeasurements({ ...SMALL, steps: [10], gain: 0, noise: 0, drift: () => 0 });
+  const study = syntheticRecords({ ...SMALL, steps: [10], gain: 0, noise: 0, drift: () => 0 });
   const { drift } = study.checkpoints[0];
   for (const part of [drift.embeddings, ...Object.values(drift.tensors)])
     Object.assign(part, { meanAbs: 0, relative: 0 });
@@ -107,9 +107,9 @@ it("gives no verdict on a checkpoint that equals its base", () => {
 });
 
 it("flags a collapse, a spike, a duplicate and a jump, each where it is", () => {
-  const study = syntheticMeasurements({ ...SMALL, controls: "basic", steps: [100, 200, 300, 400, 500] });
+  const study = syntheticRecords({ ...SMALL, controls: "basic", steps: [100, 200, 300, 400, 500] });
   const [first, second, third, , fifth] = study.checkpoints;
-  second.variants[0].retrieval.hits = range(6).map(() => new Array(100).fill(0));
+  second.variants[0].retrieval.gle.hits = range(6).map(() => new Array(100).fill(0));
   study.trainingLog.find(({ step }) => step === 180).gradientNorm = 2.7;
   third.weightsDigest = first.weightsDigest;
   for (const row of fifth.drift.matrices) row.relative *= 10;
@@ -158,7 +158,7 @@ it("finds spikes within 50 steps, also in sparse logs and logs with gaps", () =>
 });
 
 it("takes any task name but that of another outcome", () => {
-  const named = (name) => analyse(syntheticMeasurements({ ...SMALL, steps: [10], tasks: [name] }));
+  const named = (name) => analyse(syntheticRecords({ ...SMALL, steps: [10], tasks: [name] }));
   expect(Object.keys(named("constructor").base.scores)).toContain("constructor");
   expect(() => named("retrieval")).toThrow('Two outcomes are named "retrieval"');
 });
@@ -184,7 +184,7 @@ it("stays finite on tiny studies with anything missing", () => {
   });
   fc.assert(
     fc.property(options, fc.subarray(kinds), (chosen, missing) => {
-      const study = syntheticMeasurements(chosen);
+      const study = syntheticRecords(chosen);
       for (const each of study.checkpoints) each.variants = each.variants.filter(({ kind }) => !missing.includes(kind));
       expectFinite(analyse(study));
     }),

@@ -1,12 +1,12 @@
 // Runs in which the listed claims are false, or only just. Everything else about them is as in a good run.
 import { expect, it } from "vitest";
-import { analyse } from "../../src/study/analysis/analyse.js";
+import { analyse } from "../../src/study/analyse.js";
 import { range } from "../../src/support/lists.js";
 import { Random } from "../../src/support/random.js";
-import { syntheticMeasurements } from "./synthetic.js";
+import { syntheticRecords } from "./synthetic.js";
 
 const SMALL = { layerCount: 6, hub: [2, 3], steps: [10], sentences: 100, items: 100, documents: 20, tasks: ["topics"] };
-const REAL_HUB = syntheticMeasurements(SMALL).hub;
+const REAL_HUB = syntheticRecords(SMALL).hub;
 const HUB_SWAP_CLAIMS = ["hub-survives-swap", "hub-beats-random", "hub-beats-depth-matched"];
 
 const NULLS = {
@@ -48,7 +48,7 @@ const NULLS = {
 /** By claim: in how many of 200 seeded runs it was supported. */
 function timesSupported({ claims, options }) {
   const supported = range(200).flatMap((seed) =>
-    analyse(syntheticMeasurements({ ...SMALL, seed, split: REAL_HUB, ...options(new Random(seed + 1000)) }))
+    analyse(syntheticRecords({ ...SMALL, seed, split: REAL_HUB, ...options(new Random(seed + 1000)) }))
       .verdicts.filter(({ verdict }) => verdict === "supported")
       .map(({ claim }) => claim),
   );

@@ -1,11 +1,11 @@
 import { execFileSync } from "node:child_process";
 import { expect, it } from "vitest";
 import { parse } from "yaml";
-import { analyse } from "../../src/study/analysis/analyse.js";
-import { syntheticMeasurements } from "./synthetic.js";
+import { analyse } from "../../src/study/analyse.js";
+import { syntheticRecords } from "./synthetic.js";
 
 function recommend(options, change = () => {}) {
-  const study = syntheticMeasurements({ layerCount: 6, hub: [2, 3], steps: [100], noise: 0.005, ...options });
+  const study = syntheticRecords({ layerCount: 6, hub: [2, 3], steps: [100], noise: 0.005, ...options });
   change(study);
   return { study, ...analyse(study).recommendation };
 }
@@ -114,7 +114,7 @@ it.each([
   expect(withHarm(0.33).selector).toBeNull();
   const slight = withHarm(0.02);
   expect(slight.selector).not.toBeNull();
-  expect(slight.explanation).toMatch(/It worsened [^.]*tha loss by \+0\.03/);
+  expect(slight.explanation).toMatch(/It worsened [^.]*Thai loss by \+0\.03/);
 });
 
 it.each([
@@ -123,14 +123,14 @@ it.each([
 ])("names what was forgotten, and replays it, beside %s", (_, options) => {
   const found = recommend(options);
   expect(found.forgotten).toEqual(["loss:eng"]);
-  expect(found.explanation).toMatch(/worsened eng loss from 1\.\d+ bits per byte to 1\.\d+ bits per byte/);
+  expect(found.explanation).toMatch(/worsened English loss from 1\.\d+ bits per byte to 1\.\d+ bits per byte/);
   expect(found.trainCommand).toContain("'gle=CORPUS' 'eng=CORPUS' --mix 'gle=5' 'eng=1'");
 });
 
 it("keeps the run's mix, and does not replay a language that the run had", () => {
   const found = recommend({}, (study) => Object.assign(study.run, { mix: { eng: 100, gle: 250 } }));
   expect(found.trainCommand).toContain("--mix 'eng=1' 'gle=2.5' ");
-  expect(found.explanation).toContain("The run did train on eng");
+  expect(found.explanation).toContain("The run did train on English");
 });
 
 it("invents no length or settings for a run that records none", () => {

@@ -1,7 +1,8 @@
 // Seeded, realistic measurements of a run that never happened, with effects planted through the options.
 // Each item has a difficulty that all models share, so that results pair up as real ones do.
+import { architectureOf } from "../../src/model/architecture.js";
 import { findHub } from "../../src/stats/hub.js";
-import type { StudyMeasurements } from "../../src/study/measurements.js";
+import type { StudyRecords } from "../../src/study/records.js";
 import { formatRanges, range, sum } from "../../src/support/lists.js";
 import { Random } from "../../src/support/random.js";
 
@@ -12,6 +13,10 @@ const MATRICES = [
 ];
 const LAYER = { attention: 4 * 4096, ffn: 3 * 16384, layers: 4 * 4096 + 3 * 16384 + 128 };
 const EMBEDDINGS = 64_000;
+const CONFIG = {
+  ...{ model_type: "llama", hidden_size: 64, intermediate_size: 256, num_attention_heads: 4, vocab_size: 1000 },
+  ...{ max_position_embeddings: 512, tie_word_embeddings: true },
+};
 
 /** The paper's story: the gain lies in the interface's attention. */
 function paperStory({ kind, part, layers }, hub) {
@@ -56,7 +61,7 @@ const DEFAULTS = {
   routing: { input: 0.4, gate: 0.05, attention: 0.3, ffn: 0.1 },
 };
 
-export function syntheticMeasurements(overrides = {}): StudyMeasurements {
+export function syntheticRecords(overrides = {}): StudyRecords {
   const options = { ...DEFAULTS, ...overrides };
   const { layerCount, steps, sentences } = options;
   const full = options.controls === "full";
@@ -69,7 +74,7 @@ export function syntheticMeasurements(overrides = {}): StudyMeasurements {
   const hub =
     options.split ??
     findHub(
-      finalOutcomes.retrieval.hits.map((layer) => choosing.map((sentence) => layer[sentence])),
+      finalOutcomes.retrieval.gle.hits.map((layer) => choosing.map((sentence) => layer[sentence])),
       { seed: options.seed, chance: 1 / sentences },
     );
   const neurons = range(options.targetNeurons).map((index) => [layerCount - 1 - (index % 2), index]);
@@ -84,7 +89,7 @@ export function syntheticMeasurements(overrides = {}): StudyMeasurements {
       const outcomes = options.harm
         ? simulate(progress, options.harm(swap, hub.hub))
         : simulate(progress * (1 - options.lost(swap, hub.hub)));
-      outcomes.retrieval.views = { centred: outcomes.retrieval.hits };
+      outcomes.retrieval.gle.views = { centred: outcomes.retrieval.gle.hits };
       if (kind === "window" || kind === "boundary") outcomes.tasks = {};
       const take = kind === "embeddings" ? "embeddings+head" : `${part}@${formatRanges(layers)}`;
       return {
@@ -115,6 +120,7 @@ export function syntheticMeasurements(overrides = {}): StudyMeasurements {
     controls: options.controls,
     margin: options.margin,
     family: "llama",
+    architecture: architectureOf({ ...CONFIG, num_hidden_layers: layerCount }, "synthetic"),
     layerCount,
     parameters: {
       total: layerCount * LAYER.layers + EMBEDDINGS + 64,
@@ -137,6 +143,7 @@ export function syntheticMeasurements(overrides = {}): StudyMeasurements {
     parallel: { names: ["eng.txt", "gle.txt"], pairs: sentences, digest: "digest-parallel" },
     tasks: options.tasks.map((name) => ({
       name,
+      label: name,
       kind: name === "questions" ? "generation" : "choice",
       shots: 5,
       digest: `digest-${name}`,
@@ -150,7 +157,7 @@ export function syntheticMeasurements(overrides = {}): StudyMeasurements {
     hubs: { rules: { "without-sinks": hub, mean: hub, centred: hub }, disputedBy: [], isArtefact: false },
     run: { settings: { batch: 4, window: 256, lr: 0.0005 }, mix: { gle: 1000 }, isFromLog: false },
     hasSteps: true,
-    testSentences: full ? range(sentences).filter((sentence) => sentence % 2 === 1) : null,
+    splitHalf: full,
     base: {
       ...factsOf("base", "models/base"),
       ...simulate(0),
@@ -158,7 +165,7 @@ export function syntheticMeasurements(overrides = {}): StudyMeasurements {
     },
     checkpoints,
     skipped: [],
-    neurons: neuronFindings(options, neurons, simulate, random),
+    ...neuronFindings(options, neurons, simulate, random),
     trainingLog: range(Math.floor(steps.at(-1) / 10)).map((index) => ({
       step: 10 * (index + 1),
       loss: 2 + 2 / Math.sqrt(index + 1),
@@ -252,7 +259,7 @@ function simulator(options, random) {
       ["cosine", "centred", "backward", "mexa", "last-token", "position-weighted"].map((view) => [view, hits]),
     );
     return {
-      retrieval: { hits, views, unstableLayers: [] },
+      retrieval: { gle: { hits, views, unstableLayers: [] } },
       tasks: Object.fromEntries(
         options.tasks.map((name, index) => [name, task(name, index, (0.35 + 0.5 * progress) * (1 - harmTo("tasks")))]),
       ),
@@ -288,7 +295,7 @@ function neuronFindings(options, neurons, simulate, random) {
   const windows = (added) => levels.map((level) => level + added + 0.02 * random.normal());
   const silenced = (lost) => ({ gle: simulate(options.gain - lost).loss.gle, eng: simulate(options.gain).loss.eng });
   const half = { first: neurons.length, second: neurons.length, shared: Math.round(0.8 * neurons.length) };
-  return {
+  const found = {
     neurons: { gle: neurons, eng: [[0, 3]] },
     tokens: { gle: 15360, eng: 15360 },
     halves: { gle: half, eng: { first: 1, second: 1, shared: 0 } },
@@ -296,16 +303,16 @@ function neuronFindings(options, neurons, simulate, random) {
       neuron,
       tokens: [" agus", " bhí", "aithe"].map((token, place) => ({ token, activation: 3 - place })),
     })),
-    silencing: tested ? { neurons: silenced(0.4), random: range(3).map(() => silenced(0.02)) } : null,
-    routing: tested
-      ? {
-          baseInputBaseGate: windows(0),
-          baseInputAdaptedGate: windows(gate),
-          adaptedInputBaseGate: windows(input),
-          adaptedInputAdaptedGate: windows(input + gate),
-          baseAttention: windows(input + gate - attention),
-          baseFfn: windows(input + gate - ffn),
-        }
-      : null,
   };
+  if (!tested) return { neurons: found };
+  const silencing = { neurons: silenced(0.4), random: range(3).map(() => silenced(0.02)) };
+  const routing = {
+    baseInputBaseGate: windows(0),
+    baseInputAdaptedGate: windows(gate),
+    adaptedInputBaseGate: windows(input),
+    adaptedInputAdaptedGate: windows(input + gate),
+    baseAttention: windows(input + gate - attention),
+    baseFfn: windows(input + gate - ffn),
+  };
+  return { neurons: found, neuronTests: { silencing, routing } };
 }

@@ -1,10 +1,10 @@
 import { describe, expect, it } from "vitest";
-import { analyse } from "../../src/study/analysis/analyse.js";
+import { analyse } from "../../src/study/analyse.js";
 import { mean } from "../../src/support/lists.js";
-import { syntheticMeasurements } from "./synthetic.js";
+import { syntheticRecords } from "./synthetic.js";
 
 function verdictsOf(options, change = () => {}) {
-  const study = syntheticMeasurements({ steps: [100], ...options });
+  const study = syntheticRecords({ steps: [100], ...options });
   change(study);
   return Object.fromEntries(analyse(study).verdicts.map((verdict) => [verdict.claim, verdict]));
 }
@@ -65,7 +65,7 @@ describe("the hub", () => {
       }
       study.base.loss.tha = study.base.loss.gle;
     });
-    expectVerdict(verdicts["hub-survives-swap"], "contradicted", "margin on tha loss");
+    expectVerdict(verdicts["hub-survives-swap"], "contradicted", "margin on Thai loss");
   });
 
   it("does not survive where there was nothing to lose", () => {
@@ -88,11 +88,11 @@ describe("the hub", () => {
 
   it("is not judged on a task where the checkpoint is at chance", () => {
     const verdicts = verdictsOf({}, (study) => {
-      const guessed = syntheticMeasurements({ steps: [100], controls: "basic", atChance: true }).base.tasks.topics;
+      const guessed = syntheticRecords({ steps: [100], controls: "basic", atChance: true }).base.tasks.topics;
       for (const variant of study.checkpoints[0].variants.slice(0, 2)) variant.tasks.topics = guessed;
       for (const item of study.base.tasks.topics.items) item.predicted = (item.gold + 1) % 4;
     });
-    expectVerdict(verdicts["hub-survives-swap"], "supported", "gained more: retrieval, questions and gle loss.");
+    expectVerdict(verdicts["hub-survives-swap"], "supported", "gained more: retrieval, questions and Irish loss.");
   });
 
   it("gets no credit for lying late", () => {
@@ -124,11 +124,14 @@ describe("attention", () => {
   });
 
   it.each([
-    ["agree on only 4.3%", ({ halves }) => Object.assign(halves.gle, { shared: 2 })],
-    ["silencing them does not", ({ silencing }) => Object.assign(silencing, { neurons: silencing.random[0] })],
-    ["no loss was measured", (neurons) => Object.assign(neurons, { silencing: null })],
+    ["agree on only 4.3%", ({ neurons }) => Object.assign(neurons.halves.gle, { shared: 2 })],
+    [
+      "silencing them does not",
+      ({ neuronTests: { silencing } }) => Object.assign(silencing, { neurons: silencing.random[0] }),
+    ],
+    ["no loss was measured", ({ neuronTests }) => Object.assign(neuronTests, { silencing: null })],
   ])("routing is not judged on neurons in doubt: %s", (words, change) => {
-    const verdicts = verdictsOf({}, (study) => change(study.neurons));
+    const verdicts = verdictsOf({}, change);
     expectVerdict(verdicts["attention-routes-neurons"], "inconclusive", words);
   });
 

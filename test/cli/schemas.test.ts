@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { z } from "zod";
 import { experimentSchema } from "../../src/experiment/settings.js";
-import { studySchema } from "../../src/study/settings.js";
+import { studySchema } from "../../src/study/input/settings.js";
 import { recipeSchema } from "../../src/train/recipe.js";
 import { readJson } from "../fixtures.js";
 

@@ -1,13 +1,13 @@
 import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
-import { formatCsv } from "../../src/report/table-files.js";
-import { analyse } from "../../src/study/analysis/analyse.js";
-import { paperTables } from "../../src/study/analysis/csv-tables.js";
-import { compareStudies } from "../../src/study/compare/compare.js";
-import { describeComparison } from "../../src/study/compare/describe.js";
+import { compareStudies } from "../../src/compare/compare.js";
+import { describeComparison } from "../../src/compare/describe.js";
+import { formatCsv } from "../../src/report/csv.js";
+import { analyse } from "../../src/study/analyse.js";
+import { paperTables } from "../../src/study/page/csv-tables.js";
 import { InputError } from "../../src/support/errors.js";
-import { syntheticMeasurements } from "../analysis/synthetic.js";
+import { syntheticRecords } from "../analysis/synthetic.js";
 import { scratchFolder } from "../scratch.js";
 
 const SWAPS = `model,task,step,variant,accuracy
@@ -72,7 +72,7 @@ it("keeps runs of one name apart, and tests their correlations", async () => {
 
 it.each(["=cmd()", "__proto__", 'a,"b"\u001b[2J'])("reads back the tables of a study named %j", async (name) => {
   const options = { layerCount: 4, hub: [1, 2], sentences: 100, items: 40, documents: 5 };
-  const results = analyse({ ...syntheticMeasurements(options), name });
+  const results = analyse({ ...syntheticRecords(options), name });
   const tables = Object.entries(paperTables(results)).map(([table, content]) => [table, formatCsv(content)]);
   const comparison = await compareStudies([folderOf(Object.fromEntries(tables))]);
   const [[runName, run]] = Object.entries(comparison.runs);

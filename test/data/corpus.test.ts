@@ -5,10 +5,10 @@ import { describe, expect, test } from "vitest";
 import { checkCorpus, corpusDigest, streamCorpus } from "../../src/data/corpus.js";
 import { paperInputs } from "../../src/data/languages.js";
 import { readParallel } from "../../src/data/parallel.js";
-import { loadTask } from "../../src/data/task.js";
 import { range } from "../../src/support/lists.js";
 import { recordNotices } from "../../src/support/reporter.js";
-import { startHub } from "../hub/server.js";
+import { loadTask } from "../../src/tasks/task.js";
+import { startHub } from "../huggingface/server.js";
 import { expectRefusal, fileOf, fixture, folderOf, jsonLines } from "./samples.js";
 
 const documents = ["Tá sé fuar, inniu.", "山\u2028水"];

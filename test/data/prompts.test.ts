@@ -1,8 +1,8 @@
 import { readFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
-import { loadTask } from "../../src/data/task.js";
-import { compileTemplate } from "../../src/data/template.js";
 import { InputError } from "../../src/support/errors.js";
+import { loadTask } from "../../src/tasks/task.js";
+import { compileTemplate } from "../../src/tasks/template.js";
 import { fixture } from "./samples.js";
 
 const reference = JSON.parse(readFileSync(fixture("prompts.json"), "utf8"));

@@ -2,11 +2,10 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { matchesAnswer } from "../../src/data/answers.js";
-import { parsePythonList, pythonText } from "../../src/data/python-literal.js";
-import { loadTask } from "../../src/data/task.js";
 import { range } from "../../src/support/lists.js";
 import { recordNotices } from "../../src/support/reporter.js";
+import { parsePythonList, pythonText } from "../../src/tasks/python-literal.js";
+import { loadTask, matchesAnswer } from "../../src/tasks/task.js";
 import { expectRefusal, fileOf, fixture, folderOf, jsonLines } from "./samples.js";
 
 const sib200 = `sib200:${fixture("sib200")}`;

@@ -74,10 +74,12 @@ describe("an experiment with a search", () => {
   test("it writes its results, its page, and the files that the page links to", () => {
     expect(readJson(settings.out, "experiment.json")).toEqual(JSON.parse(JSON.stringify(results)));
     const page = readFileSync(join(settings.out, "report.html"), "utf8");
-    const links = [...page.matchAll(/href="((?:figures|tables)\/[^"]+)"/g)].map(([, path]) => path);
+    const links = [...page.matchAll(/download="([^"]+)"/g)].map(
+      ([, name]) => `${name.endsWith(".svg") ? "figures" : "tables"}/${name}`,
+    );
     expect(links).toEqual(expect.arrayContaining(["figures/loss-gle-by-time.svg", "tables/rate-search.tex"]));
     expect(links.filter((path) => !existsSync(join(settings.out, path)))).toEqual([]);
-    expect(page).not.toMatch(/NaN|undefined/);
+    expect(page.replace(/"data:[^"]*"/g, "")).not.toMatch(/NaN|undefined/);
   });
 
   test("run again it gives the same results, times included, and a new arm leaves the others alone", async () => {

@@ -4,7 +4,6 @@ import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { streamCorpus } from "../../src/data/corpus.js";
 import { readParallel } from "../../src/data/parallel.js";
-import { loadTask } from "../../src/data/task.js";
 import { drift, evaluate, neurons, retrieve } from "../../src/index.js";
 import { generationMeasurement } from "../../src/measure/generation.js";
 import { unitsByLayer } from "../../src/measure/lape.js";
@@ -19,6 +18,7 @@ import { openModel } from "../../src/model/model.js";
 import { select } from "../../src/model/selector.js";
 import { mean, sum } from "../../src/support/lists.js";
 import { silentReporter } from "../../src/support/reporter.js";
+import { loadTask } from "../../src/tasks/task.js";
 import { BASE, backend, data, expectClose, FINAL, PARALLEL, RUN, reference, TEXT, where } from "../fixtures.js";
 
 const base = await openModel(BASE);

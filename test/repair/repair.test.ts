@@ -97,7 +97,7 @@ test("no run writes over a model", async () => {
   const words = ["repair", BASE, FINAL, "--keep", `gle=${TEXT.gle}`, "--restore", `eng=${TEXT.eng}`, ...flags];
   expect(await run([...words, "--out", same.out])).toMatchObject({
     code: 0,
-    stdout: expect.stringMatching(/In eng, the blend undoes.*Only loss was checked/s),
+    stdout: expect.stringMatching(/In English, the blend undoes.*Only loss was checked/s),
   });
   for (const change of [{ retain: 0.5 }, { model: join(same.out, "model") }]) {
     await expect(repair({ ...same, ...change })).rejects.toThrow(/no run writes over a model/);
@@ -186,8 +186,8 @@ test("a clear drop on a task is a harm, and comes before a gain that falls short
     { ...check, isGuessed, blend: { ...check.blend, change: { value: -0.2, low: -0.3, high } } },
   ];
   expect(harmsOf({ ...result, retain: 1, checks: dropped(-0.1) })).toEqual([
-    expect.stringMatching(/harms sib200/),
-    expect.stringMatching(/gle keeps .* short of the 100%/),
+    expect.stringMatching(/harms SIB-200/),
+    expect.stringMatching(/Irish keeps .* short of the 100%/),
   ]);
   for (const checks of [dropped(0.1), dropped(-0.1, true)])
     expect(harmsOf({ ...result, retain: 0.1, checks })).toEqual([]);

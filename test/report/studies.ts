@@ -1,14 +1,14 @@
-import { analyse } from "../../src/study/analysis/analyse.js";
-import { syntheticMeasurements } from "../analysis/synthetic.js";
+import { analyse } from "../../src/study/analyse.js";
+import { syntheticRecords } from "../analysis/synthetic.js";
 
 const SMALL = { layerCount: 6, hub: [3, 4], steps: [100, 200, 400], sentences: 200, items: 40, documents: 12 };
 
-export function smallMeasurements(options = {}) {
-  return syntheticMeasurements({ ...SMALL, ...options });
+export function smallRecords(options = {}) {
+  return syntheticRecords({ ...SMALL, ...options });
 }
 
 export function smallResults(options = {}) {
-  return analyse(smallMeasurements(options));
+  return analyse(smallRecords(options));
 }
 
 const INJECTION = `</script><script>window.injected=1</script><img src=x onerror="window.injected=1">`;
@@ -41,7 +41,7 @@ export function hostileResults() {
     "checkpoint-400": HOSTILE.model,
     "models/base": HOSTILE.model,
   };
-  let json = JSON.stringify(smallMeasurements());
+  let json = JSON.stringify(smallRecords());
   for (const [from, to] of Object.entries(renamed)) json = json.replaceAll(`"${from}"`, () => JSON.stringify(to));
   const skipped = [{ name: HOSTILE.model, reason: HOSTILE.notice }];
   return analyse({ ...JSON.parse(json), notices: [HOSTILE.notice], skipped });

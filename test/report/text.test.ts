@@ -2,11 +2,12 @@ import { parse } from "csv-parse/sync";
 import fc from "fast-check";
 import { parseHTML } from "linkedom";
 import { expect, it } from "vitest";
+import { formatCsv, tableAsCsv } from "../../src/report/csv.js";
 import { withFileNames } from "../../src/report/exhibits.js";
+import { tableAsLatex } from "../../src/report/latex.js";
 import { html, printable } from "../../src/report/markup.js";
 import { COUNT, POINTS, quantity, SIGNIFICANT, show } from "../../src/report/numbers.js";
-import { summarise } from "../../src/report/summary.js";
-import { formatCsv, tableAsCsv, tableAsLatex } from "../../src/report/table-files.js";
+import { summarise } from "../../src/study/page/summary.js";
 import { hostileResults, smallResults } from "./studies.js";
 
 const awkwardText = fc.string({
@@ -40,11 +41,11 @@ it("guards formulas in CSV text, and leaves numbers alone", () => {
 it("gives distinct, safe file names to any exhibits", () => {
   fc.assert(
     fc.property(fc.array(awkwardText), (names) => {
-      const [{ blocks }] = withFileNames([
-        { blocks: names.map((name) => ({ kind: "figure", name: `swaps-${name}` })) },
+      const [{ content }] = withFileNames([
+        { content: names.map((name) => ({ kind: "figure", name: `swaps-${name}` })) },
       ]);
-      expect(new Set(blocks.map(({ name }) => name)).size).toBe(names.length);
-      for (const { name } of blocks) expect(name).toMatch(/^[a-z0-9-]{1,70}$/);
+      expect(new Set(content.map(({ name }) => name)).size).toBe(names.length);
+      for (const { name } of content) expect(name).toMatch(/^[a-z0-9-]{1,70}$/);
     }),
     seeded,
   );
@@ -61,29 +62,28 @@ it("writes a table as CSV and as LaTeX", () => {
     ],
   };
   expect(tableAsCsv(table)).toBe("Model,Change (%),Change (%) low,Change (%) high\n[a_b] & ~$,-7,-12.34,2\nc,,,\n");
-  expect(tableAsLatex(table)).toBe(String.raw`% Title \input{x}. Caption.
-% Needs \usepackage{booktabs}.
-\begin{tabular}{lr}
-\toprule
-Model & Change (\%) \\
-\midrule
-{[}a\_b{]} \& \textasciitilde{}\$ & $-$7.0 {[}$-$12.3, +2.0{]} \\
-c & -- \\
-\bottomrule
-\end{tabular}
-`);
+  const lines = tableAsLatex(table).split("\n");
+  expect(lines[0]).toBe(String.raw`% Title \input{x}. Caption.`);
+  expect(lines.filter((line) => line.includes("tabularnewline"))).toEqual([
+    String.raw`\raggedright Model & \raggedleft Change (\%) \tabularnewline`,
+    String.raw`\raggedright {[}a\_b{]} \& \textasciitilde{}\$ & \raggedleft $-$7.0 {[}$-$12.3,~+2.0{]} \tabularnewline`,
+    String.raw`\raggedright c & \raggedleft -- \tabularnewline`,
+  ]);
 });
 
 it("shows no negative zero, and no small number as zero", () => {
   expect([show(-0.2, COUNT), show(-1e-5, POINTS), show(-0.0000123456, SIGNIFICANT)]).toEqual(["0", "0.0", "−1.23e−5"]);
 });
 
-it("summarises the findings, the verdicts and the recommendation", () => {
-  const results = smallResults();
+it("summarises a study in the order of its page", () => {
+  const results = smallResults({ documents: 60 });
   const summary = summarise(results);
-  for (const text of [...results.findings, results.recommendation.trainCommand]) expect(summary).toContain(text);
+  const order = ["Irish loss", "English loss", "Next step", "cptscope repair", "The paper's claims"];
+  const places = order.map((text) => summary.indexOf(text));
+  expect(places[0]).toBeGreaterThan(0);
+  expect(places).toEqual(places.toSorted((a, b) => a - b));
   for (const { verdict, title } of results.verdicts) expect(summary).toMatch(new RegExp(`${verdict} +${title}`));
-  expect(summarise({ ...results, findings: ["One."], verdicts: [], recommendation: null })).toBe("Findings\n  - One.");
+  expect(summarise({ ...results, verdicts: [] })).not.toContain("claims");
 });
 
 it("lets no control character reach the terminal", () => {

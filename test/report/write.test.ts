@@ -3,12 +3,13 @@ import { join } from "node:path";
 import { parse } from "csv-parse/sync";
 import { parseHTML } from "linkedom";
 import { afterEach, beforeAll, describe, expect, it, vi } from "vitest";
-import { writeReport } from "../../src/report/write.js";
-import { analyse } from "../../src/study/analysis/analyse.js";
+import { analyse } from "../../src/study/analyse.js";
+import { writeReport } from "../../src/study/page/write.js";
 import { InputError } from "../../src/support/errors.js";
 import { range } from "../../src/support/lists.js";
+import { expectClose } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
-import { HOSTILE, hostileResults, smallMeasurements, smallResults } from "./studies.js";
+import { HOSTILE, hostileResults, smallRecords, smallResults } from "./studies.js";
 
 async function written(results, folder = scratchFolder()) {
   const page = readFileSync(await writeReport(results, folder), "utf8");
@@ -36,24 +37,49 @@ describe("a full study", () => {
     report = await written(smallResults());
   });
 
-  it("opens with the findings, the verdicts and the recommendation", () => {
+  it("opens with the user's model, and then gives the paper's claims and the other findings", () => {
     const { findings, verdicts, recommendation } = report.results;
-    const opening = report.textOf("section");
-    const explanations = verdicts.map(({ explanation }) => explanation);
-    expect(explanations).toHaveLength(7);
-    for (const text of [...findings, ...explanations, recommendation.trainCommand]) expect(opening).toContain(text);
+    const sections = [...report.document.querySelectorAll("section")].map(({ id }) => id);
+    expect(sections.slice(0, 3)).toEqual(["overview", "claims", "findings"]);
+    expect(report.textOf("#next-step")).toContain("cptscope repair models/base run/checkpoint-400 --keep gle=");
+    expect(report.textOf("#advice")).toContain(recommendation.trainCommand);
+    const rows = report.rows("tables/verdicts.csv");
+    expect(rows.map(({ Claim, Verdict }) => [Claim, Verdict])).toEqual(
+      verdicts.map(({ title, verdict }) => [title, verdict]),
+    );
+    const reasons = rows.map(({ Reason }) => Reason).join(" ");
+    for (const sentence of verdicts.flatMap(({ explanation }) => explanation.split(/(?<=\.) (?=\p{Lu})/u)))
+      expect(reasons.split(sentence)).toHaveLength(2);
+    for (const text of findings) expect(report.textOf("#findings") + reasons).toContain(text);
+  });
+
+  it("gives every score in one long table", () => {
+    const { step, scores, swaps } = report.results.checkpoints.at(-1);
+    const rows = report.rows("scores.csv");
+    const final = rows.filter((row) => Number(row.step) === step && row.outcome === "loss:eng");
+    expect(final.map(({ variant }) => variant)).toEqual(["cpt", ...swaps.map(({ variant }) => variant)]);
+    const expected = [scores, ...swaps.map((swap) => swap.scores)].map((own) => own["loss:eng"]);
+    for (const column of ["value", "low", "high"])
+      expectClose(
+        final.map((row) => Number(row[column])),
+        expected.map((score) => score[column]),
+        1e-12,
+      );
+    expect(new Set(rows.map(({ step }) => step))).toEqual(new Set(["0", "100", "200", "400"]));
   });
 
   it("links every saved figure and table from a caption, and nothing else", () => {
-    const links = [...report.document.querySelectorAll("figcaption a, .caption a")].map((link) =>
-      link.getAttribute("href"),
-    );
+    const links = [...report.document.querySelectorAll("figcaption a, .caption a")].map((link) => {
+      const name = link.getAttribute("download");
+      return `${name.endsWith(".svg") ? "figures" : "tables"}/${name}`;
+    });
     const files = ["figures", "tables"].flatMap((folder) => report.list(folder).map((name) => `${folder}/${name}`));
     expect(links.sort()).toEqual(files);
     expect(report.list(".").filter((name) => name.endsWith(".csv"))).toEqual([
       "correlations.csv",
       "drift.csv",
       "layers.csv",
+      "scores.csv",
       "swaps.csv",
     ]);
   });
@@ -110,7 +136,7 @@ describe("a full study", () => {
     const { swaps } = report.results.checkpoints.at(-1);
     const cells = report
       .rows("tables/component-grid.csv")
-      .slice(0, 2)
+      .filter((row) => Object.values(row).some((cell) => /retrieval/i.test(cell)))
       .flatMap((row) => [row["Interface: change"], row["Hub: change"]]);
     for (const [index, kind] of ["attention", "attention-hub", "ffn-interface", "ffn-hub"].entries()) {
       expect(Number(cells[index])).toBeCloseTo(
@@ -139,7 +165,7 @@ describe("a full study", () => {
 
 describe("a study that lacks something", () => {
   function unchangedResults() {
-    const study = smallMeasurements({ ...BASIC, gain: 0, noise: 0, drift: () => 0, targetNeurons: 0 });
+    const study = smallRecords({ ...BASIC, gain: 0, noise: 0, drift: () => 0, targetNeurons: 0 });
     study.checkpoints[0].weightsDigest = study.base.weightsDigest;
     return analyse({ ...study, trainingLog: [] });
   }
@@ -150,7 +176,7 @@ describe("a study that lacks something", () => {
     ],
     "any change, neurons or log": [
       unchangedResults,
-      ["no verdicts", "No neuron is specific to gle", "trainer_state.json"],
+      ["no verdicts", "No neuron is specific to Irish", "trainer_state.json"],
     ],
     "a layer above the rest": [
       () => smallResults({ ...BASIC, controls: "full", gain: 2, hub: range(6) }),
@@ -212,7 +238,7 @@ it("keeps hostile text as text in every file, under safe and distinct names", as
     expect.arrayContaining([HOSTILE.task, HOSTILE.label, HOSTILE.language, HOSTILE.model].map((text) => `'${text}`)),
   );
   expect(cells.filter((cell) => /^[=+\-@]/.test(cell) && Number.isNaN(Number(cell)))).toEqual([]);
-  expect(read("tables/models.tex")).toContain("\\textbackslash{}input\\{x\\}\\%\\_");
+  expect(read("tables/models.tex").replaceAll("\\allowbreak{}", "")).toContain("\\textbackslash{}input\\{x\\}\\%\\_");
 });
 
 it("refuses a file where it needs a folder", async () => {

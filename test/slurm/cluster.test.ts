@@ -4,7 +4,7 @@ import { once } from "node:events";
 import { existsSync, readdirSync, readFileSync, renameSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
-import { startHub } from "../hub/server.js";
+import { startHub } from "../huggingface/server.js";
 import { AWKWARD, cptscope, PROGRAM, STUDY, studyFolder } from "./fixture.js";
 
 const hasSlurm = process.env.SLURM_CONF?.includes("cptscope-slurm.");

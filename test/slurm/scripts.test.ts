@@ -3,9 +3,9 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { studySchema } from "../../src/study/settings.js";
-import { jobBackend } from "../../src/study/slurm/resources.js";
-import { batchScript, checkFolderName } from "../../src/study/slurm/script.js";
+import { jobBackend } from "../../src/cluster/slurm/resources.js";
+import { batchScript, checkFolderName } from "../../src/cluster/slurm/script.js";
+import { studySchema } from "../../src/study/input/settings.js";
 import { parseUserSettings } from "../../src/support/settings.js";
 import { cptscope, STUDY, studyFolder } from "./fixture.js";
 

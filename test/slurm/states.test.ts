@@ -1,6 +1,6 @@
 import { describe, expect, it } from "vitest";
-import { describeFailure } from "../../src/study/slurm/failures.js";
-import { isAlive, parseQueue } from "../../src/study/slurm/queue.js";
+import { describeFailure } from "../../src/cluster/slurm/failures.js";
+import { isAlive, parseQueue } from "../../src/cluster/slurm/queue.js";
 import { chooseSteps } from "../../src/study/slurm/survey.js";
 
 const steps = ["hub", "one", "two", "report"].map((name) => ({ name, key: name }));

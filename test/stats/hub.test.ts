@@ -1,7 +1,6 @@
 import fc from "fast-check";
 import { expect, it } from "vitest";
-import { findHub } from "../../src/stats/hub.js";
-import { twoMeans } from "../../src/stats/two-means.js";
+import { findHub, twoMeans } from "../../src/stats/hub.js";
 import { mean, range, sum } from "../../src/support/lists.js";
 import { Random } from "../../src/support/random.js";
 

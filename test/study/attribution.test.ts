@@ -1,9 +1,10 @@
 // Attribution as users meet it: the command, and the section of a study.
+
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { attribute, drift, evaluate, readResults, study } from "../../src/index.js";
-import { attributionOf } from "../../src/study/attribution/analysis.js";
+import { attributionAnalysis } from "../../src/study/attribution/analysis.js";
 import { range, sum } from "../../src/support/lists.js";
 import { Random } from "../../src/support/random.js";
 import { run } from "../cli/command.js";
@@ -37,7 +38,7 @@ test("the command's shares go by drift's names, and add up to the change in eval
   expect(sum(Object.values(tensors)) + residual).toBeCloseTo(base - model, 9);
   expect(Math.abs(residual)).toBeLessThan(0.02 * (base - model));
   expect(top.neurons[0].share).toBe(Math.max(...neurons.flat()));
-  expect(readFileSync(join(out, "report.html"), "utf8")).toMatch(/by layer and component/);
+  expect(readFileSync(join(out, "report.html"), "utf8")).toMatch(/by layer and matrix/);
   expect(readFileSync(join(out, "report.html"), "utf8")).not.toContain("in <b>");
 });
 
@@ -102,7 +103,7 @@ test("a study holds the same shares, and shows them", async () => {
   expect(results.attribution.languages.gle).toEqual(alone);
   expect((await readResults(settings.out)).attribution).toEqual(results.attribution);
   expect(readFileSync(reportPath, "utf8")).toMatch(
-    /change in gle, by layer and component.*change in eng, by layer and component.*Attention learns more/s,
+    /Where the gain and the forgetting lie.*Attention learns more.*change in Irish, by layer.*change in English, by layer/s,
   );
   expect((await study(settings)).computed).toBe(0);
 });
@@ -132,7 +133,7 @@ function verdictsOf({ shareOf, neuronBoost = 0, missing = 0, seed = 0 }) {
     tokens: [],
     tokenNames: {},
   };
-  return attributionOf({
+  const study = {
     ...{ attribution: { gle: record }, targetLanguage: "gle", layerCount: 4, parameters: { attention: 1, layer: 4 } },
     ...{
       hub: { hub: [2, 3], hubFound: true },
@@ -146,7 +147,8 @@ function verdictsOf({ shareOf, neuronBoost = 0, missing = 0, seed = 0 }) {
         },
       },
     },
-  }).verdicts.map(({ verdict }) => verdict);
+  };
+  return attributionAnalysis.conclude({ study, isTrained: true }).attribution.verdicts.map(({ verdict }) => verdict);
 }
 
 test("the paper's claims go either way with the shares, and stay open without a gain or a sum", () => {

@@ -24,7 +24,7 @@ test("a book as one document gives the findings of its lines", async () => {
     [book, TEXT.gle].map(async (gle) => (await study(small({ text: { ...TEXT, gle }, lossBytes: 6000 }))).results),
   );
   expect(whole.outcomes.find(({ id }) => id === "loss:gle").n).toBeGreaterThanOrEqual(32);
-  expect(whole.findings.join()).toMatch(/Training improved[^.]*gle loss/);
+  expect(whole.findings.join()).toMatch(/Training improved[^.]*Irish loss/);
   const [own, other] = [whole, lines].map(({ checkpoints }) => checkpoints[0].gains["loss:gle"]);
   expect(own.value).toBeGreaterThan(other.low);
   expect(own.value).toBeLessThan(other.high);
@@ -36,13 +36,13 @@ test("a change that the first tokens make is told apart", async () => {
     if (name === "embed_tokens.weight") values.copyWithin(0, 32 * 100, 32 * 101);
   });
   const { findings } = (await study(small({ base: FINAL, checkpoints: [edited], lossBytes: 3000 }))).results;
-  expect(findings.join()).toMatch(/first tokens.* decide much of the change in gle loss/);
-  expect((await study(small({ lossBytes: 3000 }))).results.findings.join()).not.toMatch(/first tokens.* in gle loss/);
+  expect(findings.join()).toMatch(/first tokens.* decide much of the change in Irish loss/);
+  expect((await study(small({ lossBytes: 3000 }))).results.findings.join()).not.toMatch(/first tokens.* in Irish loss/);
 });
 
 test("a large change on a single short document is called unsettled, not absent", async () => {
   const { findings } = (await study(small({ text: { gle: TEXT.gle }, lossBytes: 40 }))).results;
-  expect(findings.join()).toMatch(/gle loss from .* too little text \(n = 1\)/);
+  expect(findings.join()).toMatch(/Irish loss from .* too little text \(n = 1\)/);
   expect(findings.join()).not.toContain("improved no outcome");
 });
 
@@ -108,7 +108,7 @@ test("it takes what a Trainer's log holds, and no length from a model without a 
 test("a task that the checkpoint only guesses is never the worst, and gets no status", async () => {
   const settings = tinyStudy({ checkpoints: [FINAL], pairs: 4 });
   const { results, reportPath } = await study(settings);
-  expect(results.findings.join()).toMatch(/On sib200, the checkpoint's [\d.]+% is no better than/);
+  expect(results.findings.join()).toMatch(/On SIB-200, the checkpoint's [\d.]+% is no better than/);
   expect(results.checkpoints[0].swaps.map(({ worstTask }) => worstTask)).not.toContain("sib200");
   expect(Object.values((await compare([settings.out])).runs.tiny.swaps).map((own) => own.worstTask)).not.toContain(
     "sib200",

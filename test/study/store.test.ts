@@ -157,3 +157,24 @@ test("watching takes in checkpoints as they are written, and ends at the last st
   ]);
   expect(last.results.verdicts).toEqual(clean.results.verdicts);
 });
+
+test("watching measures rewritten weights again, and keeps the steps that the trainer deleted", async () => {
+  const run = runWith([4]);
+  const weights = (step) => join(RUN, `checkpoint-${step}/model.safetensors`);
+  copyFileSync(weights(8), join(run, "checkpoint-4/model.safetensors"));
+  const losses = [];
+  const lossesOf = ({ checkpoints }) => checkpoints.map(({ step, scores }) => [step, scores["loss:gle"].value]);
+  const onReport = ({ results }) => {
+    losses.push(lossesOf(results));
+    if (losses.length === 1) return copyFileSync(weights(4), join(run, "checkpoint-4/model.safetensors"));
+    rmSync(join(run, "checkpoint-4"), { recursive: true, force: true });
+    runWith([12], run);
+  };
+  const settings = finishedCopy({ checkpoints: [run], watchInterval: 0.02 });
+  const { results } = await study({ ...settings, watch: true }, { onReport });
+  const [fourth, eighth, twelfth] = lossesOf(clean.results);
+  expect(losses).toEqual([[[4, eighth[1]]], [fourth], [fourth, twelfth]]);
+  expect(results.checkpoints[0].flags.map(({ kind }) => kind)).toContain("deleted");
+  expect(lossesOf((await study(settings)).results)).toEqual([fourth, twelfth]);
+  expect(lossesOf((await study({ ...settings, skip: [4] })).results)).toEqual([twelfth]);
+});

@@ -84,7 +84,16 @@ describe("a whole study with full controls", async () => {
     expect(readJson(settings.out, "results.json")).toEqual(JSON.parse(JSON.stringify(results)));
     expect(existsSync(reportPath)).toBe(true);
     const changes = ["retrieval", "sib200"].map((id) => swapOf("hub").scores[id].relativeChange);
-    expectClose((await compare([settings.out])).runs.tiny.finalChange.hub, sum(changes) / 2, 1e-3);
+    const comparison = await compare([settings.out], { out: join(scratchFolder(), "comparison") });
+    const { finalChange, scores, gain, forgetting } = comparison.runs.tiny;
+    expectClose(finalChange.hub, sum(changes) / 2, 1e-3);
+    expectClose([gain, forgetting], [-final.gains["loss:gle"].value, final.gains["loss:eng"].value], 1e-9);
+    expectClose(
+      [scores.sib200.base, scores.sib200.final],
+      [results.base, final].map((own) => own.scores.sib200.value),
+      1e-9,
+    );
+    expect(readFileSync(comparison.reportPath, "utf8")).toContain('id="figure-gain-against-forgetting"');
   });
 });
 

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { tokenStatistics } from "../../src/checkpoint/tokenizer/fertility.js";
-import { loadTokenizer } from "../../src/checkpoint/tokenizer/load.js";
+import { tokenStatistics } from "../../src/tokenizer/fertility.js";
+import { loadTokenizer } from "../../src/tokenizer/load.js";
 import { folderWith } from "./cases.js";
 
 function withLetters(options) {

@@ -2,9 +2,9 @@ import { mkdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { loadTokenizer } from "../../src/checkpoint/tokenizer/load.js";
 import { InputError } from "../../src/support/errors.js";
 import { recordNotices } from "../../src/support/reporter.js";
+import { loadTokenizer } from "../../src/tokenizer/load.js";
 import { scratchFolder } from "../scratch.js";
 import { fixture, folderWith, readCases } from "./cases.js";
 

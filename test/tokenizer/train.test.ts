@@ -1,9 +1,9 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { loadTokenizer } from "../../src/checkpoint/tokenizer/load.js";
-import { trainTokenizer } from "../../src/checkpoint/tokenizer/train.js";
 import { recordNotices } from "../../src/support/reporter.js";
+import { loadTokenizer } from "../../src/tokenizer/load.js";
+import { trainTokenizer } from "../../src/tokenizer/train.js";
 import { scratchFolder } from "../scratch.js";
 import { readCases } from "./cases.js";
 

@@ -3,9 +3,9 @@ import { join, resolve } from "node:path";
 import { Command } from "commander";
 import { expect, test, vi } from "vitest";
 import { addTrainCommand } from "../../src/cli/commands/train.js";
-import { readStudyFile } from "../../src/study/study-file.js";
+import { readStudyFile } from "../../src/study/input/study-file.js";
 import { sum } from "../../src/support/lists.js";
-import { readRecipe } from "../../src/train/recipe-file.js";
+import { readRecipe } from "../../src/train/recipe.js";
 import { scratchFolder } from "../scratch.js";
 import { BASE, ENGLISH, IRISH } from "./runs.js";
 

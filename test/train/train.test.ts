@@ -10,7 +10,7 @@ import { InputError } from "../../src/support/errors.js";
 import { product } from "../../src/support/lists.js";
 import { silentReporter } from "../../src/support/reporter.js";
 import { initialModel } from "../../src/train/initial-model.js";
-import { learningRateAt } from "../../src/train/schedule.js";
+import { learningRateAt } from "../../src/train/recipe.js";
 import { train } from "../../src/train/train.js";
 import { scratchFolder } from "../scratch.js";
 import { BASE, ENGLISH, IRISH, tinyRecipe } from "./runs.js";
@@ -169,4 +169,15 @@ test("text that is all held out is refused", async () => {
 test("the rate rises to its peak, then falls along a cosine", () => {
   const rates = [1, 7, 8, 39, 100].map((step) => learningRateAt(step, { steps: 100, lr: 7, warmup: 0.07 }));
   expect(rates).toEqual([1, 7, 7, expect.closeTo(5.25, 9), expect.closeTo(0.002, 4)]);
+});
+
+test("callbacks hear of each step, and of each checkpoint once it is whole", async () => {
+  const [steps, saved] = [[], []];
+  const onCheckpoint = async ({ step, directory, heldOut }) => {
+    await openModel(directory);
+    saved.push([step, steps.length, Object.keys(heldOut)]);
+  };
+  const result = await train(tinyRecipe(), { onStep: (step) => steps.push(step), onCheckpoint });
+  expect(steps).toEqual(result.steps);
+  expect(saved).toEqual([2, 4, 6].map((step) => [step, step, ["gle"]]));
 });

@@ -1,6 +1,7 @@
 import type { Command } from "commander";
 import { type AttributeResult, type AttributeSettings, attribute, attributeSchema } from "../../library/attribute.js";
-import { COMPONENT_NAMES, describeAttribution, type LanguageAttribution } from "../../study/attribution/summary.js";
+import type { LanguageAttribution } from "../../study/attribution/schema.js";
+import { COMPONENT_NAMES, describeAttribution } from "../../study/attribution/summary.js";
 import { addCommand, type Flags, printResult, reporter, table } from "../command.js";
 import { addFlags, textsByLanguage } from "../flags.js";
 

@@ -1,10 +1,9 @@
 import type { Command } from "commander";
-import { readExperimentFile } from "../../experiment/experiment-file.js";
 import type { ExperimentResults } from "../../experiment/results.js";
-import { type Experiment, experimentSchema, WHOLE_MODEL } from "../../experiment/settings.js";
+import { type Experiment, experimentSchema, readExperimentFile, WHOLE_MODEL } from "../../experiment/settings.js";
 import { experiment } from "../../library/experiment.js";
 import { show, unitsOf } from "../../report/numbers.js";
-import type { Score } from "../../study/results.js";
+import type { Score } from "../../store/scores.js";
 import { formatBytes } from "../../support/settings.js";
 import { addCommand, type Flags, percent, printResult, reporter, table } from "../command.js";
 import { addFlags, addTaskFlag, namedValues, parseNumber } from "../flags.js";

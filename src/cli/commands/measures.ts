@@ -10,7 +10,7 @@ import {
 import { type NeuronsResult, type NeuronsSettings, neurons, neuronsSchema } from "../../library/neurons.js";
 import { type RetrieveResult, type RetrieveSettings, retrieve, retrieveSchema } from "../../library/retrieve.js";
 import { firstLayerText, HUB_RULES, placeOf } from "../../measure/hubs.js";
-import { estimateText } from "../../study/analysis/wording.js";
+import { estimateText } from "../../store/wording.js";
 import { formatRanges } from "../../support/lists.js";
 import { addCommand, type Flags, percent, printResult, reporter, table } from "../command.js";
 import { addFlags, type FlagOptions, textsByLanguage } from "../flags.js";

@@ -30,6 +30,6 @@ export function addRepairCommand(program: Command): void {
   );
 }
 
-function describeRepair({ findings, modelPath, reportPath }: RepairResult): string {
+export function describeRepair({ findings, modelPath, reportPath }: RepairResult): string {
   return [...findings.map((finding) => `- ${finding}`), "", `Model: ${modelPath}`, `Report: ${reportPath}`].join("\n");
 }

@@ -1,16 +1,22 @@
 // The commands that read finished studies.
+
 import type { Command } from "commander";
-import { report } from "../../library/study.js";
-import { compareStudies } from "../../study/compare/compare.js";
-import { describeComparison } from "../../study/compare/describe.js";
+import { describeComparison } from "../../compare/describe.js";
+import { compare, report } from "../../library/study.js";
 import { addCommand, type Flags, printResult, reporter } from "../command.js";
 
 export function addCompareCommand(program: Command): void {
   addCommand(program, "compare <DIR...>", "Set studies side by side, with tests across runs.", [
-    "compare irish-study basque-study",
-  ]).action(async (directories: string[], { json }: Flags<object>) => {
-    printResult(json, await compareStudies(directories, { reporter }), describeComparison);
-  });
+    "compare irish-study basque-study --out compared",
+  ])
+    .option("--out <DIR>", "Also write a page that plots gain against forgetting.")
+    .action(async (directories: string[], { json, out }: Flags<{ out?: string }>) => {
+      printResult(
+        json,
+        await compare(directories, { out, reporter }),
+        (result) => describeComparison(result) + (result.reportPath ? `\n\nReport: ${result.reportPath}` : ""),
+      );
+    });
 }
 
 export function addReportCommand(program: Command): void {

@@ -1,4 +1,6 @@
 import type { Command } from "commander";
+import { STEP_DONE } from "../../cluster/slurm/failures.js";
+import { JOB_COMMAND } from "../../cluster/slurm/script.js";
 import {
   check,
   measureShard,
@@ -9,54 +11,76 @@ import {
   unusedFolder,
   type WorkDone,
 } from "../../library/study.js";
-import { summarise } from "../../report/summary.js";
-import type { CheckResult } from "../../study/check.js";
-import { type Study, studySchema } from "../../study/settings.js";
-import { STEP_DONE } from "../../study/slurm/failures.js";
-import { JOB_COMMAND } from "../../study/slurm/script.js";
+import type { CheckResult } from "../../study/input/check.js";
+import { lengthWarning } from "../../study/input/check.js";
+import { type Study, studySchema } from "../../study/input/settings.js";
+import { readStudyOver } from "../../study/input/study-file.js";
+import { summarise } from "../../study/page/summary.js";
 import type { Submission } from "../../study/slurm/submit.js";
-import { readStudyOver } from "../../study/study-file.js";
+import { kindOfPath } from "../../support/files.js";
 import { formatBytes } from "../../support/settings.js";
 import { addCommand, type Flags, percent, printAside, printResult, reporter, table } from "../command.js";
-import { addFlags, addTaskFlag, textsByLanguage } from "../flags.js";
+import { addFlags, addTaskFlag, namedValues, textsByLanguage } from "../flags.js";
 import { formatDuration } from "../terminal.js";
 
-type StudyFlags = Flags<Omit<Study, "text" | "tasks"> & { text?: string[]; task?: string[] }>;
+type StudyFlags = Flags<
+  Omit<Study, "text" | "tasks" | "target"> & Partial<Record<"text" | "task" | "variant" | "target", string[]>>
+>;
 
 const EXAMPLE = "--base base --checkpoints run --parallel eng.txt gle.txt --task sib200:sib200/gle_Latn";
 
 function addStudyFlags(command: Command): Command {
   addFlags(command, studySchema, {
-    omit: ["tasks"],
+    omit: ["tasks", "variants"],
     values: {
       checkpoints: "DIR|MODEL...",
       skip: "NAME...",
       languages: "CODE...",
       parallel: "FILE...",
       text: "LANG=FILE...",
-      target: "LANG",
+      target: "LANG...",
+      budget: "TIME",
       ffnLayers: "LAYERS",
       shard: "I/N",
       time: "TIME",
       gpus: "[TYPE:]N",
     },
   });
-  return addTaskFlag(command);
+  return addTaskFlag(command).option("--variant <NAME=SELECTOR...>", "Swaps or blends of your own to score.");
 }
 
 async function settingsOf(
-  file: string | undefined,
-  { json: _json, text, task, ...flags }: StudyFlags,
+  named: string | undefined,
+  { json: _json, text, task, variant, target, ...flags }: StudyFlags,
   defaults: Partial<Study> = {},
 ): Promise<Study> {
-  const given = { ...flags, text: textsByLanguage(text), tasks: task };
+  // In `study --target gle my-study.yaml`, the flag has taken the file for a language.
+  const hasFile =
+    named === undefined &&
+    target &&
+    target.length > 1 &&
+    (await kindOfPath(target[target.length - 1])) === "file" &&
+    !flags.base;
+  const [file, targets] = hasFile ? [target.at(-1), target.slice(0, -1)] : [named, target];
+  const variants = namedValues(variant, {
+    flag: "--variant",
+    form: "NAME=SELECTOR, such as late=ffn@20-29",
+    remedy: "Give each its own name.",
+  });
+  const given = {
+    ...flags,
+    text: textsByLanguage(text),
+    tasks: task,
+    variants,
+    target: targets?.length === 1 ? targets[0] : targets,
+  };
   return file === undefined ? given : readStudyOver(defaults, file, given);
 }
 
 export function addStudyCommand(program: Command): void {
   const command = addCommand(program, "study [FILE]", "Every analysis of a run, and its report. FILE is YAML.", [
     `study ${EXAMPLE} --text eng=english.txt gle=irish.txt --out my-study`,
-    "study my-study.yaml --controls full",
+    "study my-study.yaml --budget 20m --variant late=ffn@20-29",
     "study my-study.yaml --executor slurm --partition gpu --gpus 1 --memory 32GB --time 4:00:00",
   ]);
   addStudyFlags(command).action(async (file: string | undefined, flags: StudyFlags) => {
@@ -81,7 +105,8 @@ export function addStudyCommand(program: Command): void {
     }
     const onReport = (outcome: StudyOutcome): void =>
       printAside(`${describeWork(outcome)} Report: ${outcome.reportPath}`);
-    const { results, reportPath } = await study(settings, { ...options, onReport, onSubmitted });
+    const onEarlyReport = (path: string): void => printAside(`The report so far: ${path}`);
+    const { results, reportPath } = await study(settings, { ...options, onReport, onEarlyReport, onSubmitted });
     printResult(flags.json, results, () => `${summarise(results).trimEnd()}\n\nReport: ${reportPath}`);
   });
   program.command(`${JOB_COMMAND} <FOLDER> <STEP>`, { hidden: true }).action(async (folder: string, step: string) => {
@@ -111,7 +136,11 @@ export function addCheckCommand(program: Command): void {
   ]);
   addStudyFlags(command).action(async (file: string | undefined, flags: StudyFlags) => {
     const settings = await settingsOf(file, flags, { out: unusedFolder() });
-    printResult(flags.json, await check(settings, { reporter }), describeCheck);
+    printResult(
+      flags.json,
+      await check(settings, { reporter }),
+      (found) => `${describeCheck(found)}\n${lengthWarning(found) ?? ""}`,
+    );
   });
 }
 
@@ -119,9 +148,9 @@ function describeWork({ computed, reused }: WorkDone): string {
   return `Computed ${computed} measurements, and found ${reused} in the store.`;
 }
 
-function describeInput({ base, checkpoints, pairs, tasks, languages, targetLanguage }: CheckResult): string {
+function describeInput({ base, checkpoints, pairs, tasks, languages, targetLanguages }: CheckResult): string {
   const rows = languages.map((own) => [
-    own.name === targetLanguage ? `${own.name} (new)` : own.name,
+    targetLanguages.includes(own.name) ? `${own.name} (new)` : own.name,
     own.tokensPerWord.toFixed(2),
     own.base.tokensPerWord.toFixed(2),
     percent(own.unknownRate),

@@ -1,8 +1,7 @@
 import type { Command } from "commander";
 import { InputError } from "../../support/errors.js";
 import { formatBytes } from "../../support/settings.js";
-import { type Recipe, recipeSchema } from "../../train/recipe.js";
-import { readRecipe } from "../../train/recipe-file.js";
+import { type Recipe, readRecipe, recipeSchema } from "../../train/recipe.js";
 import { type TrainingResult, train } from "../../train/train.js";
 import { addCommand, type Flags, percent, printResult, reporter, table } from "../command.js";
 import { addFlags } from "../flags.js";
@@ -49,7 +48,7 @@ function countsIn(list: string): Record<string, string> {
   return Object.fromEntries(counts);
 }
 
-export function describeTraining(result: TrainingResult): string {
+function describeTraining(result: TrainingResult): string {
   const { steps, heldOut, trainedParameters, totalParameters } = result;
   const counted = (count: number): string => count.toLocaleString("en");
   const languages = Object.keys(heldOut[0]?.bitsPerByte ?? {});

@@ -1,43 +1,50 @@
 // Attribution in a study: each language's gain or loss at the final checkpoint, and the paper's claims held against it.
-import { z } from "zod";
+
+import { languageName } from "../../data/languages.js";
 import { unitsByLayer } from "../../measure/lape.js";
 import { pathNotice } from "../../measure/notices.js";
 import type { AttributionRecord } from "../../measure/records.js";
 import { quantile } from "../../stats/descriptive.js";
 import { sideOfZero } from "../../stats/estimate.js";
 import { combine, difference, intervalOf, ratioInterval } from "../../stats/samples.js";
-import { layersText, mean, range, sum } from "../../support/lists.js";
+import { estimateText, percent } from "../../store/wording.js";
+import type { Work } from "../../store/workbench.js";
+import { entryOf, layersText, mean, range, sum } from "../../support/lists.js";
 import { Random } from "../../support/random.js";
 import type { Reporter } from "../../support/reporter.js";
-import { inconclusive, type Judgement, NEURONS_NOT_SOUGHT, verdictOfSide } from "../analysis/evidence.js";
-import { entryOf } from "../analysis/scorers.js";
-import { estimateText, percent } from "../analysis/wording.js";
-import { finalOf, type OpenStudy } from "../instruments.js";
-import type { StudyMeasurements } from "../measurements.js";
-import type { Work } from "../workbench.js";
-import { estimate, languageAttribution, residualNotice, shareSample, summarize } from "./summary.js";
+import type { Analysis } from "../analysis.js";
+import type { TargetStudy } from "../first-step.js";
+import { finalOf } from "../input/open-study.js";
+import type { StudyRecords } from "../records.js";
+import { inconclusive, type Judgement, NEURONS_NOT_SOUGHT, verdictOfSide } from "../verdicts.js";
+import type { StudyAttribution } from "./schema.js";
+import { describeAttribution, residualNotice, shareSample, summarize } from "./summary.js";
 
 const RANDOM_DRAWS = 999;
 
-export const studyAttribution = z.object({
-  languages: z.record(z.string(), languageAttribution),
-  /** On the target language's gain. */
-  verdicts: z.array(
-    z.object({
-      claim: z.enum(["hub-learns-little", "attention-learns-more", "neurons-learn-more"]),
-      title: z.string(),
-      verdict: z.enum(["supported", "contradicted", "inconclusive"]),
-      effect: estimate.extend({ label: z.string() }).nullable(),
-      explanation: z.string(),
-    }),
-  ),
-});
+declare module "../records.js" {
+  interface StudyRecords {
+    /** By language, at the final checkpoint. */
+    attribution?: Record<string, AttributionRecord>;
+  }
+}
 
-export type StudyAttribution = z.infer<typeof studyAttribution>;
+export const attributionAnalysis: Analysis = {
+  planFinal: planAttribution,
+  conclude({ study, isTrained }) {
+    const attribution = isTrained && attributionOf(study);
+    if (!attribution) return {};
+    const findings = Object.entries(attribution.languages).flatMap(([language, own]) =>
+      sideOfZero(own.change) === 0 ? [] : `On the text for attribution: ${describeAttribution(language, own)}`,
+    );
+    return { attribution, findings };
+  },
+  page: () => import("./section.js"),
+};
 
-export function planAttribution(study: OpenStudy, reporter: Reporter): Work<Record<string, AttributionRecord>> {
+function planAttribution(study: TargetStudy, reporter: Reporter): Work<Pick<StudyRecords, "attribution">> {
   const { model } = finalOf(study);
-  const { attribution } = study.instruments;
+  const { attribution } = study.measurements;
   return {
     requests: [...attribution.values()].map((measurement) => ({ subject: model.name, measurement, models: [model] })),
     async gather(workbench) {
@@ -46,36 +53,38 @@ export function planAttribution(study: OpenStudy, reporter: Reporter): Work<Reco
         const residual = residualNotice(language, summarize(record), study.settings.precision);
         for (const notice of [pathNotice(study.base, model), residual]) if (notice) reporter.notice(notice);
       }
-      return records;
+      return { attribution: records };
     },
   };
 }
 
-type Judge = (record: AttributionRecord, study: StudyMeasurements) => Judgement;
+type Judge = (record: AttributionRecord, study: StudyRecords) => Judgement;
 
-const CLAIMS: (Pick<StudyAttribution["verdicts"][number], "claim" | "title"> & { judge: Judge })[] = [
+const SHARE_CLAIMS: (Pick<StudyAttribution["verdicts"][number], "claim" | "title"> & { judge: Judge })[] = [
   { claim: "hub-learns-little", title: "The hub learns less than its part", judge: hubLearnsLittle },
   { claim: "attention-learns-more", title: "Attention learns more than FFN", judge: attentionLearnsMore },
   { claim: "neurons-learn-more", title: "The language's neurons learn more than others", judge: neuronsLearnMore },
 ];
 
-export function attributionOf(study: StudyMeasurements): StudyAttribution | undefined {
+function attributionOf(study: StudyRecords): StudyAttribution | undefined {
   const { attribution = {}, targetLanguage } = study;
   const record = entryOf(attribution, targetLanguage);
   if (!record) return undefined;
   const languages = Object.fromEntries(Object.entries(attribution).map(([name, own]) => [name, summarize(own)]));
   const { change, addsUp } = languages[targetLanguage];
   const obstacle =
-    (sideOfZero(change) !== 1 && `There is no clear gain in ${targetLanguage} to share out.`) ||
+    (sideOfZero(change) !== 1 && `There is no clear gain in ${languageName(targetLanguage)} to share out.`) ||
     (!addsUp && "The shares do not add up to the gain.");
-  const verdicts = CLAIMS.map(({ judge, ...about }) => ({
-    ...about,
-    ...(obstacle ? inconclusive(obstacle) : judge(record, study)),
-  }));
+  const verdicts = SHARE_CLAIMS.filter(({ claim }) => study.hubs || claim !== "hub-learns-little").map(
+    ({ judge, ...about }) => ({
+      ...about,
+      ...(obstacle ? inconclusive(obstacle) : judge(record, study)),
+    }),
+  );
   return { languages, verdicts };
 }
 
-function hubLearnsLittle(record: AttributionRecord, { hub, hubs, layerCount }: StudyMeasurements): Judgement {
+function hubLearnsLittle(record: AttributionRecord, { hub, hubs, layerCount }: StudyRecords): Judgement {
   if (hub.hub.length === 0) return inconclusive("There is no hub.");
   const inLayers = record.tensors.filter(({ layer }) => layer !== null);
   const inHub = inLayers.filter(({ layer }) => hub.hub.includes(layer ?? -1));
@@ -85,11 +94,11 @@ function hubLearnsLittle(record: AttributionRecord, { hub, hubs, layerCount }: S
   const part = hub.hub.length / layerCount;
   const effect = { ...fraction, label: "The hub's fraction of the layers' gain" };
   const explanation = `The hub (${layersText(hub.hub)}) is ${percent(part)} of the layers, and has ${estimateText(fraction, "%")} of their gain.`;
-  if (!hub.hubFound || hubs.isArtefact) return inconclusive(`${explanation} But no hub was clearly found.`, effect);
+  if (!hub.hubFound || hubs?.isArtefact) return inconclusive(`${explanation} But no hub was clearly found.`, effect);
   return { verdict: verdictOfSide(sideOfZero(intervalOf(combine([part, all], [-1, own])))), effect, explanation };
 }
 
-function attentionLearnsMore(record: AttributionRecord, { parameters }: StudyMeasurements): Judgement {
+function attentionLearnsMore(record: AttributionRecord, { parameters }: StudyRecords): Judgement {
   const [attention, ffn] = ["attention", "ffn"].map((wanted) =>
     shareSample(
       record,
@@ -109,7 +118,7 @@ function attentionLearnsMore(record: AttributionRecord, { parameters }: StudyMea
 }
 
 /** The interval is over draws of as many neurons from the same layers, not over documents. */
-function neuronsLearnMore(record: AttributionRecord, study: StudyMeasurements): Judgement {
+function neuronsLearnMore(record: AttributionRecord, study: StudyRecords): Judgement {
   const neurons = entryOf(study.neurons.neurons, study.targetLanguage);
   if (!neurons) return inconclusive(NEURONS_NOT_SOUGHT);
   if (neurons.length === 0) return inconclusive("The language has no neurons of its own.");
@@ -127,7 +136,7 @@ function neuronsLearnMore(record: AttributionRecord, study: StudyMeasurements): 
     verdict: verdictOfSide(sideOfZero(lead)),
     effect: { ...lead, label: "The neurons' fraction of the gain, less that of random ones" },
     explanation:
-      `The ${neurons.length} neurons of ${study.targetLanguage} have ${percent(own)} of the gain. As many random ` +
+      `The ${neurons.length} neurons of ${languageName(study.targetLanguage)} have ${percent(own)} of the gain. As many random ` +
       `neurons of the same layers have ${percent(mean(draws))}, over ${RANDOM_DRAWS} draws.`,
   };
 }

@@ -1,49 +1,20 @@
-// What a language's attribution shows, in bits per byte and with intervals over documents. The schemas here are the one
-// description of that part of the results.
-import { z } from "zod";
+// What a language's attribution shows, in bits per byte and with intervals over documents.
+
+import { languageName } from "../../data/languages.js";
 import { addsUp, RESIDUAL_LIMIT, residualOf, TOP_COUNT } from "../../measure/attribution.js";
 import type { AttributionRecord } from "../../measure/records.js";
+import type { Component } from "../../model/sublayers/sublayer.js";
 import { sideOfZero } from "../../stats/estimate.js";
 import { intervalOf, ratioInterval, ratioSample, type Sample } from "../../stats/samples.js";
+import { estimateText, figure, percent } from "../../store/wording.js";
 import { groupBy, listText, range, sum } from "../../support/lists.js";
-import { estimateText, figure, percent } from "../analysis/wording.js";
+import { outcomesInOrder } from "../gains/changes.js";
+import type { StudyResults } from "../results.js";
+import type { LanguageAttribution } from "./schema.js";
 
-export const estimate = z.object({ value: z.number(), low: z.number(), high: z.number() });
-const component = z.enum(["embeddings", "attention", "ffn", "norms", "final-norm", "head"]);
-const unit = z.object({ layer: z.int(), index: z.int(), share: z.number() });
-
-export const languageAttribution = z.object({
-  /** The loss at the two ends of the path, and the first less the second. */
-  base: z.number(),
-  model: z.number(),
-  change: estimate,
-  /** The change less the sum of the shares. */
-  residual: z.number(),
-  addsUp: z.boolean(),
-  points: z.int(),
-  documents: z.int(),
-  bytes: z.int(),
-  /** By Hugging Face name. */
-  tensors: z.record(z.string(), z.number()),
-  /** `fraction` is of the change, and null where that is within noise. */
-  components: z.array(estimate.extend({ component, fraction: estimate.nullable() })),
-  layers: z.array(estimate),
-  /** Each layer's attention, FFN and norms. */
-  sublayers: z.array(estimate.extend({ layer: z.int(), component })),
-  /** A matrix counts with its bias. */
-  matrices: z.array(estimate.extend({ layer: z.int(), component, matrix: z.string() })),
-  /** Those that did most for the change, be it a gain or a loss. */
-  top: z.object({
-    heads: z.array(unit),
-    neurons: z.array(unit),
-    tokens: z.array(z.object({ token: z.string(), id: z.int(), share: z.number() })),
-  }),
-});
-
-export type LanguageAttribution = z.infer<typeof languageAttribution>;
 type Tensors = AttributionRecord["tensors"];
 
-export const COMPONENT_NAMES: Record<z.infer<typeof component>, string> = {
+export const COMPONENT_NAMES: Record<Component, string> = {
   embeddings: "embeddings",
   attention: "attention",
   ffn: "FFN",
@@ -133,7 +104,7 @@ export function describeAttribution(language: string, own: LanguageAttribution):
   const side = sideOfZero(own.change);
   if (side === 0) {
     const fall = estimateText(own.change);
-    return `The loss of ${language} went ${journey}, a fall of ${fall} that this text does not tell from noise. Its shares mostly cancel.`;
+    return `The loss of ${languageName(language)} went ${journey}, a fall of ${fall} that this text does not tell from noise. Its shares mostly cancel.`;
   }
   const parts = own.components
     .map(({ component: name, value }) => ({ name, fraction: value / own.change.value }))
@@ -146,7 +117,7 @@ export function describeAttribution(language: string, own: LanguageAttribution):
     .slice(0, 3)
     .map((layer) => `${layer} (${percent(own.layers[layer].value / own.change.value)})`);
   return (
-    `The loss of ${language} ${side > 0 ? "fell" : "rose"} ${journey}. Shares of that ${side > 0 ? "gain" : "forgetting"}: ` +
+    `The loss of ${languageName(language)} ${side > 0 ? "fell" : "rose"} ${journey}. Shares of that ${side > 0 ? "gain" : "forgetting"}: ` +
     `${listText(parts)}.${layers.length > 0 ? ` The layers with most are ${listText(layers)}.` : ""}` +
     (own.addsUp ? "" : " They do not add up, so take them as rough.")
   );
@@ -159,7 +130,16 @@ export function residualNotice(language: string, own: LanguageAttribution, preci
       ? "The change itself is within noise, so there is little to share out."
       : `Try ${precision === "float32" ? "" : "--precision float32, or "}"cptscope attribute" with --points ${2 * own.points}.`;
   return (
-    `With ${own.points} ${own.points === 1 ? "point" : "points"}, the shares of ${language} miss its change of ${figure(own.change.value)} bits per byte by ` +
+    `With ${own.points} ${own.points === 1 ? "point" : "points"}, the shares of ${languageName(language)} miss its change of ${figure(own.change.value)} bits per byte by ` +
     `${figure(own.residual)}, which is over ${percent(RESIDUAL_LIMIT)} of it. ${wayOut}`
   );
+}
+
+export type NamedAttribution = [language: string, attribution: LanguageAttribution];
+
+/** The new languages first. */
+export function languagesOf(results: StudyResults): NamedAttribution[] {
+  const order = outcomesInOrder(results).map(({ id }) => id);
+  const placeOf = ([language]: NamedAttribution): number => order.indexOf(`loss:${language}`);
+  return Object.entries(results.attribution?.languages ?? {}).sort((a, b) => placeOf(a) - placeOf(b));
 }

@@ -2,20 +2,19 @@
 import { join } from "node:path";
 import { withBackend } from "../../backend/open.js";
 import { readTrainerState } from "../../checkpoint/trainer-state.js";
-import { resolveModelFolder } from "../../hub/models.js";
+import { jobBackend } from "../../cluster/slurm/resources.js";
+import { resolveModelFolder } from "../../huggingface/models.js";
 import { openModel } from "../../model/model.js";
-import { InputError } from "../../support/errors.js";
+import { Workbench } from "../../store/workbench.js";
+import { InputError, Problems } from "../../support/errors.js";
 import { type Reporter, recordNotices, silentReporter } from "../../support/reporter.js";
-import { instrumentsFor, type OpenStudy } from "../instruments.js";
-import { Problems } from "../problems.js";
+import { readStudyData } from "../input/data.js";
+import { measurementsFor, type OpenStudy } from "../input/open-study.js";
+import type { StudySettings } from "../input/settings.js";
 import type { StudyResults } from "../results.js";
-import type { StudySettings } from "../settings.js";
-import { readStudyData } from "../study-data.js";
-import { StudyRun } from "../study-run.js";
-import { Workbench } from "../workbench.js";
+import { StudyRun } from "../run.js";
 import { type Manifest, readManifest } from "./manifest.js";
 import { RecordingStore, resultsDigest, withdrawReceipt, writeReceipt } from "./receipts.js";
-import { jobBackend } from "./resources.js";
 import { dataDigest, stageOf } from "./steps.js";
 
 type Publish = (results: StudyResults, settings: StudySettings, reporter: Reporter) => Promise<unknown>;
@@ -66,7 +65,7 @@ async function reopenStudy({ settings, found, sources, dataDigest: checked }: Ma
     checkpoints.push({ ...entry, source, log, model });
   }
   const models = { base, checkpoints, skipped: found.skipped };
-  const study = { ...models, ...data, settings, instruments: instrumentsFor(settings, models, data) };
+  const study = { ...models, ...data, settings, measurements: measurementsFor(settings, models, data) };
   if ((await dataDigest(study)) === checked) return study;
   throw new InputError("The study's text or tasks have changed since it was submitted. Submit it again.");
 }

@@ -1,13 +1,14 @@
 // Each submission has a folder in OUT/slurm, with its scripts, its logs and a manifest: the study as it was checked.
 // The jobs are named after the folder, so no job id has to be kept, and a submission may be cut off at any point.
+
 import { randomBytes } from "node:crypto";
 import { readdir } from "node:fs/promises";
 import { basename, join, resolve } from "node:path";
+import type { Step, Submitted } from "../../cluster/slurm/queue.js";
 import { InputError } from "../../support/errors.js";
 import { kindOfPath, readJsonObject, writeAtomically } from "../../support/files.js";
-import type { CheckResult } from "../check.js";
-import type { StudySettings } from "../settings.js";
-import type { Stage, Step } from "./steps.js";
+import type { CheckResult } from "../input/check.js";
+import type { StudySettings } from "../input/settings.js";
 
 const FORMAT_VERSION = 1;
 const MANIFEST = "manifest.json";
@@ -25,23 +26,8 @@ export interface Manifest {
   steps: Step[];
 }
 
-export interface Submitted {
-  /** An absolute path. */
-  folder: string;
-  steps: Step[];
-}
-
 export function slurmFolder(out: string): string {
   return resolve(out, "slurm");
-}
-
-export function jobName(folder: string, stage: Stage): string {
-  return `cptscope-${stage}-${basename(folder)}`;
-}
-
-/** `step` is a number, or Slurm's placeholder for one. */
-export function logPath(folder: string, step: number | "%a"): string {
-  return join(folder, `step-${step}.log`);
 }
 
 export function nextFolder(out: string, earlier: readonly Submitted[]): string {

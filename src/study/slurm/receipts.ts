@@ -2,12 +2,12 @@
 import { readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
+import type { Step } from "../../cluster/slurm/queue.js";
+import { Store } from "../../store/store.js";
 import { digestOf } from "../../support/digest.js";
 import { kindOfPath, readJsonObject, writeAtomically } from "../../support/files.js";
 import { silentReporter } from "../../support/reporter.js";
-import { Store } from "../store.js";
 import { slurmFolder } from "./manifest.js";
-import type { Step } from "./steps.js";
 
 const receiptSchema = z.object({
   formatVersion: z.literal(1),

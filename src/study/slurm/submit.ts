@@ -2,19 +2,20 @@
 import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
 import { enginesFor } from "../../backend/open.js";
+import { callSlurm, submitScript } from "../../cluster/slurm/commands.js";
+import type { Step, Task } from "../../cluster/slurm/queue.js";
+import { logPath, STAGES } from "../../cluster/slurm/queue.js";
+import { jobBackend, loginBackend } from "../../cluster/slurm/resources.js";
+import { batchScript, checkFolderName } from "../../cluster/slurm/script.js";
 import { writeAtomically } from "../../support/files.js";
 import { lockFolder } from "../../support/lock.js";
 import { claimOutputFolder } from "../../support/output-folder.js";
 import type { Reporter } from "../../support/reporter.js";
-import type { CheckResult } from "../check.js";
-import type { StudySettings } from "../settings.js";
-import { StudyRun } from "../study-run.js";
-import { callSlurm, submitScript } from "./commands.js";
-import { earlierSubmissions, logPath, type Manifest, nextFolder, slurmFolder, writeManifest } from "./manifest.js";
-import type { Task } from "./queue.js";
-import { jobBackend, loginBackend } from "./resources.js";
-import { batchScript, checkFolderName } from "./script.js";
-import { dataDigest, STAGES, type Step, stageOf, stepsOf } from "./steps.js";
+import type { CheckResult } from "../input/check.js";
+import type { StudySettings } from "../input/settings.js";
+import { StudyRun } from "../run.js";
+import { earlierSubmissions, type Manifest, nextFolder, slurmFolder, writeManifest } from "./manifest.js";
+import { dataDigest, stageOf, stepsOf } from "./steps.js";
 import { survey } from "./survey.js";
 
 /** What `study --executor slurm` gave to Slurm, or would in a dry run. */

@@ -1,11 +1,12 @@
 // Which steps are done, which are in Slurm's queue already, and which are missing.
+
+import { SlurmMissingError } from "../../cluster/slurm/commands.js";
+import { describeFailure, readLog, STEP_DONE } from "../../cluster/slurm/failures.js";
+import type { Step } from "../../cluster/slurm/queue.js";
+import { isAlive, type QueueEntry, readQueue, type Submitted } from "../../cluster/slurm/queue.js";
 import type { Reporter } from "../../support/reporter.js";
-import { SlurmMissingError } from "./commands.js";
-import { describeFailure, readLog, STEP_DONE } from "./failures.js";
-import type { Manifest, Submitted } from "./manifest.js";
-import { isAlive, type QueueEntry, readQueue } from "./queue.js";
+import type { Manifest } from "./manifest.js";
 import { readReceipt } from "./receipts.js";
-import type { Step } from "./steps.js";
 
 interface Choice {
   missing: number[];

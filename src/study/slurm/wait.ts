@@ -1,11 +1,11 @@
 // Follows a study's jobs until all have ended. Ending the wait leaves them running.
 import { setTimeout as sleep } from "node:timers/promises";
+import { describeFailure, readLog } from "../../cluster/slurm/failures.js";
+import { hasEnded, logPath, type QueueEntry, readQueue, type Task } from "../../cluster/slurm/queue.js";
 import { InputError, messageOf } from "../../support/errors.js";
 import { groupBy, sum } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
-import { describeFailure, readLog } from "./failures.js";
-import { earlierSubmissions, logPath } from "./manifest.js";
-import { hasEnded, type QueueEntry, readQueue, type Task } from "./queue.js";
+import { earlierSubmissions } from "./manifest.js";
 import { type Receipt, readReceipt } from "./receipts.js";
 import type { Launch } from "./submit.js";
 

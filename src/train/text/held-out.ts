@@ -3,8 +3,8 @@
 import { streamCorpus } from "../../data/corpus.js";
 import { firstDocuments } from "../../measure/documents.js";
 import { sum } from "../../support/lists.js";
+import { randomFor } from "../../support/random.js";
 import type { Reporter } from "../../support/reporter.js";
-import { randomFor } from "../seeded.js";
 
 /** A slice is drawn from this much of the start of a language's corpora. */
 const SAMPLED_BYTES = 2 ** 24;

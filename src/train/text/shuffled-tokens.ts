@@ -3,7 +3,7 @@
 // Each pass shuffles the blocks and deals them into pools, and each pool shuffles its documents. Only one pool is in
 // memory. A corpus that fits one pool, 8 million tokens, is shuffled uniformly.
 import { range, sum } from "../../support/lists.js";
-import { randomFor } from "../seeded.js";
+import { randomFor } from "../../support/random.js";
 import { type Block, DOCUMENT_END, readBlock } from "./token-cache.js";
 
 const POOL_BLOCKS = 256;

@@ -3,13 +3,13 @@
 import { open, rm, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
-import type { Tokenizer } from "../../checkpoint/tokenizer/tokenizer.js";
 import { corpusDigest, streamCorpus } from "../../data/corpus.js";
 import { digestOf } from "../../support/digest.js";
 import { InputError } from "../../support/errors.js";
 import { cacheFolder, kindOfPath, readJsonObject, writeAtomically } from "../../support/files.js";
 import { sum } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
+import type { Tokenizer } from "../../tokenizer/tokenizer.js";
 
 const FORMAT_VERSION = 1;
 /** Stands for the EOS that ends a document, since EOS may also occur inside one. */

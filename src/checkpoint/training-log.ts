@@ -1,6 +1,0 @@
-export interface TrainingLogEntry {
-  step: number;
-  loss: number | null;
-  learningRate: number | null;
-  gradientNorm: number | null;
-}

@@ -1,0 +1,244 @@
+// The page's only script. These functions run in the browser from their own source text, so they may use nothing
+// from outside this file, and each must be listed in PAGE_SCRIPT. Users' text goes in as text nodes, never as HTML.
+// None declares a named inner function, which some compilers would wrap in a helper that the page lacks.
+import type { Figure } from "./exhibits.js";
+
+/** `answer` is the index of a choice, or generated text. */
+type Answer = [correct: 0 | 1, answer: number | string, gap: number | null, logLikelihoods: number[]];
+
+interface BrowserItem {
+  text: string;
+  choices: string[];
+  gold: number | null;
+  /** In the order of the task's variants. */
+  answers: Answer[];
+}
+
+export interface BrowserTask {
+  variants: { id: string; label: string }[];
+  items: BrowserItem[];
+  /** The gap that fills a bar, the same for all items. */
+  fullGap: number;
+}
+
+interface BrowserState {
+  task: BrowserTask;
+  /** For each item, its text as the search sees it. */
+  searchable: string[];
+  matches: number[];
+  page: number;
+}
+
+function find<Found extends Element = HTMLElement>(selector: string, within: ParentNode = document): Found {
+  const found = within.querySelector<Found>(selector);
+  if (!found) throw new Error(`The page has no ${selector}.`);
+  return found;
+}
+
+function make(tag: string, className: string, ...children: (Node | string)[]): HTMLElement {
+  const element = document.createElement(tag);
+  if (className) element.className = className;
+  element.append(...children);
+  return element;
+}
+
+function dataIn<Data>(holder: ParentNode): Data {
+  return JSON.parse(find("script[type='application/json']", holder).textContent ?? "");
+}
+
+function startSlider(figure: Element): void {
+  const slider = find<HTMLInputElement>("input", figure);
+  const frames = dataIn<NonNullable<Figure["frames"]>>(figure);
+  slider.addEventListener("input", () => {
+    const { label, fills, values } = frames[slider.valueAsNumber];
+    find("output", figure).textContent = label;
+    slider.setAttribute("aria-valuetext", label);
+    for (const drawing of figure.querySelectorAll("svg")) {
+      drawing.querySelectorAll("rect").forEach((cell, index) => {
+        cell.setAttribute("fill", fills[index]);
+        const title = find("title", cell);
+        title.textContent = (title.textContent ?? "").replace(/[^:]*$/, ` ${values[index]}`);
+      });
+    }
+  });
+}
+
+function folded(text: string): string {
+  return text.normalize("NFD").replace(/\p{M}/gu, "").toLowerCase();
+}
+
+function signed(value: number): string {
+  return value.toFixed(2).replace("-", "−");
+}
+
+function answerRow(
+  label: string,
+  [correct, answer, gap, logLikelihoods]: Answer,
+  item: BrowserItem,
+  fullGap: number,
+): HTMLElement {
+  const given = typeof answer === "number" ? item.choices[answer] : answer;
+  const row = make(
+    "tr",
+    "",
+    make("td", "text", label),
+    make("td", "answer", make("span", correct ? "preserved" : "harmed", correct ? "✓ " : "✕ "), make("bdi", "", given)),
+  );
+  if (gap !== null) {
+    const bar = make("span", "bar");
+    bar.style.width = `${gap > 0 ? 100 * Math.min(1, gap / fullGap) : 0}%`;
+    row.append(make("td", "number", signed(gap)), make("td", "track", bar));
+    for (const [choice, value] of logLikelihoods.entries()) {
+      row.append(make("td", choice === answer ? "number chosen" : "number", signed(value)));
+    }
+  }
+  return row;
+}
+
+function itemCard({ variants, items, fullGap }: BrowserTask, index: number): HTMLElement {
+  const item = items[index];
+  const scored = item.answers.some(([, , gap]) => gap !== null);
+
+  const head = make("tr", "", make("th", "text", "Model"), make("th", "text", "Answer"));
+  if (scored) {
+    head.append(make("th", "number", "Gap"), make("th", ""));
+    head.append(...item.choices.map((_, choice) => make("th", "number", `log p(${choice + 1})`)));
+  }
+  const choices = item.choices.map((choice, position) => {
+    const right = item.gold === null || position === item.gold;
+    return make(
+      "li",
+      right ? "gold" : "",
+      scored ? `${position + 1}. ` : "",
+      make("bdi", "", choice),
+      right ? " ✓" : "",
+    );
+  });
+  const rows = item.answers.map((answer, variant) => answerRow(variants[variant].label, answer, item, fullGap));
+  const prompt = make("p", "prompt", item.text);
+  prompt.dir = "auto";
+  return make(
+    "article",
+    "item",
+    make("h4", "", `Item ${index + 1}`),
+    prompt,
+    make("ul", "choices", ...choices),
+    make("div", "scroller", make("table", "", make("thead", "", head), make("tbody", "", ...rows))),
+  );
+}
+
+function showPage(state: BrowserState, page: number): void {
+  const pageSize = 5;
+  const { task, matches } = state;
+  state.page = page;
+  const shown = matches.slice(page * pageSize, (page + 1) * pageSize);
+  const [first, last] = [page * pageSize + 1, page * pageSize + shown.length];
+  find("#item-count").textContent = shown.length > 0 ? `${first} to ${last} of ${matches.length}` : "No item matches.";
+  find<HTMLButtonElement>("#item-previous").disabled = page === 0;
+  find<HTMLButtonElement>("#item-next").disabled = last >= matches.length;
+  find("#item-list").replaceChildren(...shown.map((index) => itemCard(task, index)));
+}
+
+/** `filter` is `all`, `disagree`, `wrong` or `broke`; or a variant's position, alone or after `broke-`. */
+function passes({ answers }: BrowserItem, filter: string, { variants }: BrowserTask): boolean {
+  const [isRight, own] = answers[variants.findIndex(({ id }) => id === "cpt")];
+  if (filter === "all") return true;
+  if (filter === "disagree") return answers.some(([, answer]) => answer !== own);
+  if (filter === "wrong") return !isRight;
+  if (!filter.startsWith("broke")) return answers[Number(filter)][1] !== own;
+  const suspects = answers.filter((_, place) =>
+    filter === "broke" ? variants[place].id !== "base" : filter === `broke-${place}`,
+  );
+  return !!isRight && suspects.some(([correct]) => !correct);
+}
+
+function applyFilters(state: BrowserState, page = 0): void {
+  const filter = find<HTMLSelectElement>("#item-filter").value;
+  const query = folded(find<HTMLInputElement>("#item-search").value.trim());
+  state.matches = state.task.items.flatMap((item, index) =>
+    passes(item, filter, state.task) && state.searchable[index].includes(query) ? [index] : [],
+  );
+  showPage(state, page);
+}
+
+function chooseTask(state: BrowserState, task: BrowserTask, kept: string, page = 0): void {
+  state.task = task;
+  state.searchable = task.items.map(({ text, choices, answers }) => {
+    const generated = answers.map(([, answer]) => (typeof answer === "string" ? answer : ""));
+    return folded([text, ...choices, ...generated].join("\n"));
+  });
+  const others = task.variants.map((variant, place) => ({ ...variant, place })).filter(({ id }) => id !== "cpt");
+  const swaps = others.filter(({ id }) => id !== "base");
+  const filter = find<HTMLSelectElement>("#item-filter");
+  filter.replaceChildren(
+    new Option("All items", "all"),
+    new Option("Any two models disagree", "disagree"),
+    new Option("The checkpoint is wrong", "wrong"),
+    ...(swaps.length > 0 ? [new Option("Any swap broke it", "broke")] : []),
+    ...swaps.map(({ label, place }) => new Option(`${label} broke it`, `broke-${place}`)),
+    ...others.map(({ label, place }) => new Option(`${label} differs from the checkpoint`, `${place}`)),
+  );
+  filter.value = kept;
+  if (filter.selectedIndex < 0) filter.value = "all";
+  applyFilters(state, page);
+}
+
+function startBrowser(browser: Element): void {
+  const tasks = dataIn<BrowserTask[]>(browser);
+  const state: BrowserState = { task: tasks[0], searchable: [], matches: [], page: 0 };
+  const [taskChoice, filter] = ["#item-task", "#item-filter"].map((id) => find<HTMLSelectElement>(id));
+  const search = find<HTMLInputElement>("#item-search");
+  taskChoice.addEventListener("change", () => chooseTask(state, tasks[taskChoice.selectedIndex], filter.value));
+  filter.addEventListener("change", () => applyFilters(state));
+  search.addEventListener("input", () => applyFilters(state));
+  find("#item-previous").addEventListener("click", () => showPage(state, state.page - 1));
+  find("#item-next").addEventListener("click", () => showPage(state, state.page + 1));
+
+  // A browser refills some controls after Back, and fires no event. So that is turned off, and the history holds them.
+  for (const type of ["change", "input", "click", "hashchange"]) {
+    addEventListener(type, () =>
+      history.replaceState([taskChoice.selectedIndex, filter.value, search.value, state.page], ""),
+    );
+  }
+  const [task, kept, query, page] = history.state ?? [0, "all", "", 0];
+  taskChoice.selectedIndex = task < tasks.length ? task : 0;
+  search.value = query;
+  chooseTask(state, tasks[taskChoice.selectedIndex], kept, page);
+}
+
+function startCopying(button: HTMLElement): void {
+  const code = find("code", button.parentNode ?? document);
+  button.hidden = false;
+  button.addEventListener("click", async () => {
+    // Pages from plain HTTP have no clipboard, and the text stays selected for the reader to copy.
+    getSelection()?.selectAllChildren(code);
+    await navigator.clipboard.writeText(code.textContent ?? "");
+    button.textContent = "Copied";
+  });
+}
+
+function unfoldInPrint(): void {
+  let closed: HTMLDetailsElement[] = [];
+  addEventListener("beforeprint", () => {
+    closed = [...document.querySelectorAll<HTMLDetailsElement>("details:not([open])")];
+    for (const details of closed) details.open = true;
+  });
+  addEventListener("afterprint", () => {
+    for (const details of closed) details.open = false;
+  });
+}
+
+function startPage(): void {
+  for (const figure of document.querySelectorAll("figure")) if (figure.querySelector("input")) startSlider(figure);
+  for (const button of document.querySelectorAll<HTMLElement>("button.copy")) startCopying(button);
+  unfoldInPrint();
+  const browser = document.querySelector("#browser");
+  if (browser) startBrowser(browser);
+}
+
+export const PAGE_SCRIPT: string = [
+  '"use strict"; {',
+  ...[find, make, dataIn, startSlider, folded, signed, answerRow, itemCard, showPage, passes, applyFilters],
+  ...[chooseTask, startBrowser, startCopying, unfoldInPrint, startPage],
+  `${startPage.name}(); }`,
+].join("\n");

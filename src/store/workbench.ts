@@ -1,0 +1,223 @@
+// Computes what the store lacks. Resuming, adding a checkpoint and sharing a study between jobs are all this.
+//
+// A result's key needs the digests of its weights, and hashing a large model takes longer than a GPU needs for a
+// measure. So hashing goes on in the background. A store that was empty holds no result to look for, so there the
+// arithmetic starts at once, and each result is written when its key is known.
+
+import { dirname } from "node:path";
+import { awaitedLater, type Backend } from "../backend/backend.js";
+import type { Precision } from "../backend/settings.js";
+import type { RunContext } from "../engine/forward.js";
+import type { Deliver } from "../measure/measurement.js";
+import { type Measurement, runMeasurement, sweepKey } from "../measure/measurement.js";
+import type { Model } from "../model/model.js";
+import { digestOf } from "../support/digest.js";
+import { InputError } from "../support/errors.js";
+import { groupBy, sum } from "../support/lists.js";
+import type { Progress, Reporter } from "../support/reporter.js";
+import { ModelDigests } from "./model-digests.js";
+import type { Store } from "./store.js";
+
+/** Raise this when a change to the code changes what a measure gives for the same input. */
+const METHOD_VERSION = 1;
+
+export interface WorkRequest {
+  /** Whose measurements these are, for the progress bar. */
+  subject: string;
+  measurement: Measurement<unknown>;
+  models: readonly Model[];
+}
+
+/** Requests, and a way to read their results once they are complete. */
+export interface Work<Result> {
+  requests: WorkRequest[];
+  gather(workbench: Workbench): Promise<Result>;
+}
+
+/** One request for each measurement and subject, so that all its models share a sweep. */
+export function merged(requests: readonly WorkRequest[]): WorkRequest[] {
+  return [...groupBy(requests, ({ measurement }) => measurement).values()].flatMap((same) =>
+    [...groupBy(same, ({ subject }) => subject).values()].map((own) => ({
+      ...own[0],
+      models: [...new Set(own.flatMap(({ models }) => models))],
+    })),
+  );
+}
+
+export class Workbench {
+  /** Whether single log-likelihoods are stored too, for a later run on a larger sample. Stored ones are always used. */
+  keepsScores = false;
+  readonly digests = new ModelDigests();
+  private readonly computedKeys = new Set<string>();
+  private readonly reusedKeys = new Set<string>();
+  /** By `nameOf`: what this run has measured. A result stands here until it is in the store. */
+  private readonly measured = new Map<string, unknown>();
+  private readonly writes: Promise<void>[] = [];
+  private startedEmpty: Promise<boolean> | undefined;
+
+  /** `precision` is that of the results, where the backend is there only to read them. */
+  constructor(
+    private readonly store: Store,
+    private readonly backend: Backend,
+    private readonly reporter: Reporter,
+    private readonly precision: Precision = backend.precision,
+  ) {}
+
+  /** How many measurements were computed here, and how many were found in the store. Call `flush` first. */
+  get counts(): { computed: number; reused: number } {
+    return { computed: this.computedKeys.size, reused: this.reusedKeys.size };
+  }
+
+  async isComplete(requests: readonly WorkRequest[]): Promise<boolean> {
+    return (await this.missing(requests, true)).length === 0;
+  }
+
+  /** Afterwards `read` gives every result, though some may not be stored until `flush`. Says if any was lacking. */
+  async complete(label: string, requests: readonly WorkRequest[]): Promise<boolean> {
+    const { backend, digests } = this;
+    this.startedEmpty ??= this.store.isEmpty();
+    digests.start(requests.flatMap(({ models }) => models));
+    const hasKeys = !(await this.startedEmpty) || digests.isIdle;
+    const jobs = [];
+    for (const job of await this.missing(requests, hasKeys)) {
+      const { flops } = (await job.measurement.prepare(job.models[0])).cost(
+        digests.sharing(job.models),
+        backend.budget,
+      );
+      jobs.push({ ...job, flops });
+    }
+    if (jobs.length === 0) return false;
+    const whole = this.reporter.progress(label, sum(jobs.map(({ flops }) => flops)));
+    try {
+      for (const { flops, ...job } of jobs) {
+        const title = `${job.subject}: ${job.measurement.label}`;
+        const progress = shareOf(whole, flops, title);
+        const context = { backend, progress, scratchFolder: dirname(this.store.directory) };
+        // Once the keys are known, they may show that equal weights were measured already.
+        for (const own of !hasKeys && digests.isIdle ? await this.missing([job], true) : [job]) {
+          await this.measure(own, title, context);
+        }
+        progress.finish();
+      }
+    } finally {
+      whole.finish();
+    }
+    return true;
+  }
+
+  /** Waits until every result so far is in the store. */
+  async flush(): Promise<void> {
+    const progress = this.reporter.progress("Hashing weights", this.writes.length);
+    try {
+      for (const write of this.writes.splice(0)) progress.advance(await write.then(() => 1));
+    } finally {
+      progress.finish();
+    }
+  }
+
+  /** Stores what is measured, also after a failure, and ends the hashing. */
+  async close(): Promise<void> {
+    await Promise.allSettled(this.writes);
+    this.digests.stop();
+  }
+
+  /** A result that `complete` has seen to. */
+  async read<Result>(measurement: Measurement<Result>, model: Model): Promise<Result> {
+    const result =
+      this.measured.get(this.nameOf(measurement, model)) ??
+      (await this.store.read(await this.keyOf(measurement, model)));
+    if (result !== undefined) return result as Result;
+    throw new InputError(
+      `The stored ${measurement.label} of ${model.name} was removed or damaged while the study ran. Run it again.`,
+    );
+  }
+
+  async readEach<Result>(
+    measurements: ReadonlyMap<string, Measurement<Result>>,
+    model: Model,
+  ): Promise<Record<string, Result>> {
+    const entries = [...measurements].map(async ([name, measurement]) => [name, await this.read(measurement, model)]);
+    return Object.fromEntries(await Promise.all(entries));
+  }
+
+  private async measure({ measurement, models }: WorkRequest, title: string, context: RunContext): Promise<void> {
+    const scoresKey = (model: Model): Promise<string> =>
+      this.keyOf({ identity: () => ["log-likelihoods", measurement.label] }, model);
+    const subjects = [];
+    for (const model of models) {
+      const stored = (await this.startedEmpty) ? undefined : await this.store.read(await scoresKey(model));
+      subjects.push({ model, known: new Map(stored as [string, number][] | undefined) });
+    }
+    for (const own of groupBy(subjects, ({ known }) => known.size).values()) {
+      const deliver: Deliver<unknown> = async (index, result) => {
+        const { model, known } = own[index];
+        if (this.keepsScores && known.size > 0) {
+          const write = scoresKey(model).then((key) => this.store.write(key, `${title}, item by item`, [...known]));
+          this.writes.push(awaitedLater(write));
+        }
+        await this.keep(measurement, model, title, result);
+      };
+      const known = this.keepsScores || own[0].known.size > 0 ? own.map((subject) => subject.known) : undefined;
+      await runMeasurement(measurement, this.digests.sharing(own.map(({ model }) => model)), context, deliver, known);
+    }
+  }
+
+  private async keyOf(measurement: Pick<Measurement<unknown>, "identity">, model: Model): Promise<string> {
+    const digest = digestOf([sweepKey(model), await this.digests.of(model)]);
+    return digestOf([METHOD_VERSION, this.precision, digest, await measurement.identity(model)]);
+  }
+
+  /** Stands in for the key within this run. It goes by which objects are asked about, not by their content. */
+  private nameOf(measurement: Measurement<unknown>, model: Model): string {
+    const objects = [measurement, model.architecture, model.config, model.tokenizer, ...model.tensors.values()];
+    return digestOf([!!model.isHybrid, this.digests.numbersOf(objects)]);
+  }
+
+  private async keep(measurement: Measurement<unknown>, model: Model, title: string, result: unknown): Promise<void> {
+    const name = this.nameOf(measurement, model);
+    this.measured.set(name, result);
+    const write = this.keyOf(measurement, model).then(async (key) => {
+      await this.store.write(key, title, result);
+      this.computedKeys.add(key);
+      this.measured.set(name, undefined);
+    });
+    this.writes.push(awaitedLater(write));
+    if (this.digests.isIdle) await Promise.all(this.writes.splice(0));
+  }
+
+  /** Each job's models can share one sweep. Without `hasKeys`, the store is not asked. */
+  private async missing(requests: readonly WorkRequest[], hasKeys: boolean): Promise<WorkRequest[]> {
+    if (hasKeys) await this.flush();
+    const progress = this.reporter.progress("Hashing weights", sum(requests.map(({ models }) => models.length)));
+    const planned = new Set<string>();
+    const jobs: WorkRequest[] = [];
+    try {
+      for (const request of requests) {
+        const lacking: Model[] = [];
+        for (const model of request.models) {
+          const key = hasKeys ? await this.keyOf(request.measurement, model) : this.nameOf(request.measurement, model);
+          progress.advance(1, request.subject);
+          if ([planned, this.measured, this.computedKeys, this.reusedKeys].some((known) => known.has(key))) continue;
+          planned.add(key);
+          if (hasKeys && (await this.store.read(key)) !== undefined) this.reusedKeys.add(key);
+          else lacking.push(model);
+        }
+        for (const models of groupBy(lacking, sweepKey).values()) jobs.push({ ...request, models });
+      }
+    } finally {
+      progress.finish();
+    }
+    return jobs;
+  }
+}
+
+/** Moves `whole` by exactly `units` in the end, however far the work strays from its estimate. */
+function shareOf(whole: Progress, units: number, detail: string): Progress {
+  let left = units;
+  const advance = (wanted: number): void => {
+    const step = Math.min(left, wanted);
+    left -= step;
+    whole.advance(step, detail);
+  };
+  return { advance, finish: () => advance(left) };
+}

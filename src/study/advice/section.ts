@@ -1,0 +1,29 @@
+// The next step, on the first screen, and what to train next time.
+import type { Section, SectionItem } from "../../report/exhibits.js";
+import { html } from "../../report/markup.js";
+import { COUNT, PERCENT, show } from "../../report/numbers.js";
+import { listing } from "../../report/prose.js";
+import type { StudyResults } from "../results.js";
+import { nextStepOf } from "./next-step.js";
+
+export function overview(results: StudyResults): SectionItem[] {
+  const { action, reason, command } = nextStepOf(results);
+  return [
+    html`<div id="next-step"><h3>${action}</h3><p>${reason}</p>${command && listing("Next step", command)}</div>`,
+  ];
+}
+
+export function sections({ recommendation }: StudyResults): Section[] {
+  if (!recommendation) return [];
+  const { selector, parameters, parameterShare, explanation, trainCommand, mergekitRecipe } = recommendation;
+  const choice = selector === null ? "The whole model" : html`<code>${selector}</code>`;
+  const content = [
+    html`<div class="measure"><p>${explanation}</p><p class="effect">${choice}: <b>${show(parameters, COUNT)}</b> parameters, ${show(parameterShare, PERCENT)}% of the total</p></div>`,
+    listing("Command", trainCommand),
+  ];
+  if (mergekitRecipe) {
+    const recipe = listing("The final checkpoint, with the base’s parts outside the selector", mergekitRecipe);
+    content.push(html`<details><summary><b>The mergekit recipe</b></summary>${recipe}</details>`);
+  }
+  return [{ id: "advice", title: "Next time", content }];
+}

@@ -1,0 +1,169 @@
+// Reads the parallel text, the tasks and each language's text of a study.
+
+import { checkCorpus, streamCorpus } from "../../data/corpus.js";
+import { languageName, paperInputs } from "../../data/languages.js";
+import { type Parallel, readParallel } from "../../data/parallel.js";
+import { mayShareLanguage } from "../../data/same-language.js";
+import { firstDocuments, withLongOnesCut } from "../../measure/documents.js";
+import { ATTRIBUTION_BYTES } from "../../measure/settings.js";
+import type { NamedTask } from "../../measure/tasks.js";
+import { loadTasks } from "../../measure/tasks.js";
+import { type WindowsOf, windowedText } from "../../measure/windows.js";
+import type { Model } from "../../model/model.js";
+import type { Problems } from "../../support/errors.js";
+import { groupBy, listText } from "../../support/lists.js";
+import type { Reporter } from "../../support/reporter.js";
+import type { StudySettings } from "./settings.js";
+
+/** Enough text to count tokens per word, whatever is scored. */
+const SAMPLE_BYTES = 65_536;
+const ENGLISH = /(^|[^a-z])(en|eng|english)([^a-z]|$)/i;
+
+export interface Language {
+  name: string;
+  sample: string[];
+  /** Empty where no loss is wanted. */
+  lossDocuments: string[];
+  attributionDocuments: string[];
+  windows: WindowsOf;
+}
+
+/** A new language. */
+export interface Target extends Language {
+  /** The pivot's sentences, then its own. */
+  parallel: Parallel | undefined;
+  /** Whether neither side of those is in this language. */
+  pairsLackTarget: boolean;
+}
+
+export interface StudyData {
+  tasks: NamedTask[];
+  languages: Language[];
+  /** At least one. */
+  targets: Target[];
+}
+
+export async function readStudyData(
+  settings: StudySettings,
+  problems: Problems,
+  reporter: Reporter,
+  base: Model | undefined,
+): Promise<StudyData | undefined> {
+  const codes = settings.languages;
+  const paper = codes && (await problems.attempt(() => paperInputs(...codes)));
+  const sources = settings.parallel ?? paper?.parallel ?? [];
+  const { pairs: limit, seed } = settings;
+  const sidesOfEach = sources.length === 1 ? [sources] : sources.slice(1).map((side) => [sources[0], side]);
+  const parallels: Parallel[] = [];
+  for (const sides of sidesOfEach) {
+    await problems.attempt(async () => parallels.push(await readParallel(sides, { limit, seed, reporter })));
+  }
+  const tasks = await loadTasks(settings.tasks ?? paper?.tasks ?? [], settings, problems, reporter);
+
+  const languages: Language[] = [];
+  const addLanguage = async (name: string, documents: () => AsyncIterable<string[]> | string[][]): Promise<void> => {
+    languages.push({
+      name,
+      sample: await firstDocuments(documents(), SAMPLE_BYTES),
+      lossDocuments: withLongOnesCut(await firstDocuments(documents(), settings.lossBytes)),
+      attributionDocuments: withLongOnesCut(
+        await firstDocuments(documents(), Math.min(settings.lossBytes, settings.attributionBytes ?? ATTRIBUTION_BYTES)),
+      ),
+      windows: windowedText(name, documents, { ...settings, base }, reporter),
+    });
+  };
+  const texts = Object.entries(settings.text ?? paper?.text ?? {});
+  for (const [name, source] of texts) {
+    await problems.attempt(async () => {
+      await checkCorpus(source, { reporter });
+      await addLanguage(name, () => streamCorpus(source, { reporter }));
+    });
+  }
+  const lacksPairs = parallels.length < sidesOfEach.length;
+  if (texts.length === 0) {
+    if (lacksPairs) return undefined;
+    reporter.notice("No --text was given, so neurons and loss are measured on the parallel sentences.");
+    for (const [index, { names, sentences }] of parallels.entries()) {
+      for (const side of index === 0 ? [0, 1] : [1]) await addLanguage(names[side], () => [sentences[side]]);
+    }
+    for (const [name, same] of groupBy(languages, (language) => language.name)) {
+      if (same.length > 1) problems.add(`Two sides of --parallel are both called ${name}. Rename one, or give --text.`);
+    }
+  }
+  if (texts.length === 1) {
+    reporter.notice("Neurons and the FFN swap are left out, since they need --text in two or more languages.");
+  }
+
+  const known = texts.length > 0 ? texts.map(([name]) => name) : languages.map(({ name }) => name);
+  const given = settings.target ?? codes?.slice(1).filter((code) => known.includes(code)) ?? [];
+  const named = [...new Set([given].flat())];
+  for (const name of named.filter((own) => !known.includes(own))) {
+    problems.add(`--target is ${name}, but the languages are ${known.join(", ")}. Name one of them.`);
+  }
+  if (lacksPairs) return undefined;
+  const names = named.length > 0 ? named : guessTargets(known, parallels, reporter);
+  const chosen = names.flatMap((name) => languages.find((language) => language.name === name) ?? []);
+  if (chosen.length < names.length) return undefined;
+  if (parallels.length > chosen.length) {
+    problems.add(
+      `--parallel has ${parallels.length} sides after its pivot, but the new languages are only ${listText(names)}. ` +
+        "Give the pivot first and then one side for each --target.",
+    );
+  }
+  return { tasks, languages, targets: await withPairs(chosen, parallels, reporter) };
+}
+
+/** A side goes to the target of its name, else to the one whose text it resembles, else by its place in the list. */
+async function withPairs(languages: Language[], parallels: Parallel[], reporter: Reporter): Promise<Target[]> {
+  const targets: Target[] = languages.map((language) => ({ ...language, parallel: undefined, pairsLackTarget: false }));
+  const rules: ((parallel: Parallel, target: Target) => boolean | Promise<boolean>)[] = [
+    ({ names }, { name }) => names.map(languageName).includes(languageName(name)),
+    async (parallel, target) => !(await lacksLanguage(parallel, target)),
+    () => true,
+  ];
+  const free = new Set(parallels);
+  for (const fits of rules) {
+    for (const target of targets) {
+      for (const parallel of free) {
+        if (target.parallel || !(await fits(parallel, target))) continue;
+        free.delete(parallel);
+        Object.assign(target, { parallel, pairsLackTarget: await lacksLanguage(parallel, target) });
+      }
+    }
+  }
+  for (const { name, parallel, pairsLackTarget } of targets) {
+    if (parallel && pairsLackTarget) reporter.notice(otherPairsText(parallel.names, name));
+    if (!parallel) reporter.notice(noPairsText(name));
+  }
+  return targets;
+}
+
+export function noPairsText(target: string): string {
+  return `Retrieval, the hub and the claims about it are left out for ${languageName(target)}, since they need --parallel text.`;
+}
+
+export function otherPairsText(sides: readonly string[], target: string): string {
+  return (
+    `The target language is ${target}, but retrieval and the hub come from pairs of ${listText(sides)}, whose text ` +
+    `seems to be in other languages. They may not hold for ${target}: give --parallel with a side in it, or another --target.`
+  );
+}
+
+async function lacksLanguage({ names, sentences }: Parallel, { name, sample }: Language): Promise<boolean> {
+  if (names.includes(name)) return false;
+  return !(await mayShareLanguage(sample, sentences[0])) && !(await mayShareLanguage(sample, sentences[1]));
+}
+
+function guessTargets(names: string[], parallels: Parallel[], reporter: Reporter): string[] {
+  const others = names.filter((name) => !ENGLISH.test(name));
+  if (parallels.length > 1) {
+    const sides = parallels.map((parallel) => languageName(parallel.names[1]));
+    const withSide = sides.flatMap((side) => names.find((name) => languageName(name) === side) ?? []);
+    return withSide.length === sides.length ? withSide : others;
+  }
+  const guess = others.at(-1) ?? names[names.length - 1];
+  if (others.length !== 1 && names.length > 1) {
+    reporter.notice(`${guess} is taken as the new language. If it is another, or several are, pass --target.`);
+  }
+  return [guess];
+}

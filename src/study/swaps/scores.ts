@@ -1,0 +1,73 @@
+// A checkpoint's variants, scored against the checkpoint itself and against the base.
+
+import { leastBy } from "../../stats/descriptive.js";
+import { meanOfDraws, type Sample } from "../../stats/samples.js";
+import type { OutcomeRecords } from "../../store/outcomes.js";
+import type { Reference } from "../../store/paired-scores.js";
+import { swapScoreOf } from "../../store/paired-scores.js";
+import { beatsGuessing, type Measured, type Scorer, scoreOf } from "../../store/scores.js";
+import { groupBy, mean } from "../../support/lists.js";
+import type { CheckpointRecords, Variant } from "../records.js";
+import type { ScoredSwap, VariantKind } from "./schema.js";
+
+export interface Swap {
+  kind: Exclude<VariantKind, "cpt">;
+  /** Several only for `random`. */
+  draws: Variant[];
+  /** By outcome id. */
+  measured: Map<string, Measured>;
+}
+
+export function referencesOf(scorers: Scorer[], base: OutcomeRecords, checkpoint: CheckpointRecords): Reference[] {
+  return scorers.flatMap((scorer) => {
+    const [before, after] = [scorer.measure(base), scorer.measure(checkpoint.variants[0])];
+    return before && after ? [{ ...scorer, base: before, cpt: after }] : [];
+  });
+}
+
+export function swapsOf(scorers: Scorer[], checkpoint: CheckpointRecords): Swap[] {
+  const groups = groupBy(checkpoint.variants, (variant) => (variant.kind === "random" ? variant.kind : variant));
+  return [...groups.values()].flatMap((draws) => {
+    const { kind } = draws[0];
+    if (kind === "cpt") return [];
+    const measured = new Map<string, Measured>();
+    for (const scorer of scorers) {
+      const each = draws.flatMap((draw) => scorer.measure(draw) ?? []);
+      if (each.length > 0) measured.set(scorer.outcome.id, meanOfMeasured(each));
+    }
+    return [{ kind, draws, measured }];
+  });
+}
+
+function meanOfMeasured(each: Measured[]): Measured {
+  const details = groupBy(
+    each.flatMap((measured) => Object.entries(measured.details)),
+    ([key]) => key,
+  );
+  return {
+    sample: meanOfDraws(each.map((measured) => measured.sample)),
+    details: Object.fromEntries([...details].map(([key, entries]) => [key, mean(entries.map(([, value]) => value))])),
+  };
+}
+
+export function sampleOf(swap: Swap, { outcome }: Scorer): Sample | undefined {
+  return swap.measured.get(outcome.id)?.sample;
+}
+
+export function swapResultOf(swap: Swap, references: Reference[], margin: number): ScoredSwap {
+  const scored = references.flatMap((reference) => {
+    const measured = swap.measured.get(reference.outcome.id);
+    return measured ? [{ ...reference, score: swapScoreOf(measured, reference, margin) }] : [];
+  });
+  const { name, target } = swap.draws[0];
+  const tasks = scored.filter(({ outcome, cpt }) => outcome.kind !== "loss" && beatsGuessing(scoreOf(cpt), outcome));
+  return {
+    variant: swap.kind,
+    ...(name && { name }),
+    ...(target && { target }),
+    draws: swap.draws.map(({ take, layers }) => ({ take, layers })),
+    parameters: Math.round(mean(swap.draws.map((draw) => draw.parameters))),
+    scores: Object.fromEntries(scored.map(({ outcome, score }) => [outcome.id, score])),
+    worstTask: leastBy(tasks, ({ score }) => score.relativeChange ?? 0)?.outcome.id ?? null,
+  };
+}

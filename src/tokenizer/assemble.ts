@@ -1,0 +1,153 @@
+// Puts a folder's files together as transformers' AutoTokenizer does, and notes where they contradict each other.
+import { InputError } from "../support/errors.js";
+import { isRecord } from "../support/files.js";
+import { addedTokens, withDefaultRoles } from "./added-tokens.js";
+import { CLASSES, chooseClass, GENERIC_CLASS, type TokenizerClass } from "./classes.js";
+import { digestOfPipeline } from "./digest.js";
+import { Engine } from "./engine.js";
+import { readSource } from "./formats.js";
+import { isByteLevel, type Pipeline, type Source } from "./pipeline.js";
+import { type Surroundings, surroundingsOf } from "./post-processor.js";
+import { readSettings, type Settings } from "./settings.js";
+
+/** What config.json says that bears on the choice of class. */
+export interface ModelHints {
+  modelType?: string;
+  tokenizerClass?: string;
+}
+
+export interface Assembly extends Surroundings {
+  engine: Engine;
+  digest: string;
+  vocabulary: ReadonlyMap<string, number>;
+  size: number;
+  bosId?: number;
+  eosId?: number;
+  /** Each continues "The tokenizer in FOLDER". */
+  notices: string[];
+}
+
+/** Everyday text, on which two pipelines of the same tokenizer should agree. */
+const PROBES = [
+  "In 2024, the river's 1,375 bridges weren't repainted (yet).\nWhy not?",
+  "Tá na páistí ag súgradh cois farraige.",
+  "Gaur goizean liburutegira joan naiz.",
+  "今天早上，我们去了图书馆。",
+  "Сегодня тепло. आज मौसम अच्छा है। الطقس جميل",
+];
+
+export async function assemble(
+  directory: string,
+  files: ReadonlyMap<string, Buffer>,
+  hints: ModelHints,
+): Promise<Assembly> {
+  const notices: string[] = [];
+  const settings = await readSettings(directory, files);
+  const className = chooseClass(settings.tokenizer_class ?? hints.tokenizerClass, hints.modelType);
+  const source = await readSource(directory, files, settings, className);
+  const named = usableClass(className, source, notices);
+  const pipeline = named ? rebuild(source, named, settings) : source.pipeline;
+  const roles = withDefaultRoles(settings.roles, named?.roles ?? source.roles ?? {}, pipeline, settings);
+  const added = addedTokens(pipeline, { ...settings, roles }, named).filter(
+    // Gemma 3's text models keep the picture token of the larger ones, but have no row for it.
+    (token) => hints.modelType !== "gemma3_text" || token.content !== "<image_soft_token>",
+  );
+  if (!named && source.matchesAddedTokensRaw) for (const token of added) token.normalized = false;
+  const engine = new Engine({ ...pipeline, added_tokens: added }, source.path);
+  const digest = digestOfPipeline(engine.pipeline);
+  const vocabulary = engine.vocabulary();
+  let size = 0;
+  for (const id of vocabulary.values()) size = Math.max(size, id + 1);
+  if (size === 0) throw new InputError(`${source.path} holds no tokens. Copy it again from the model.`);
+
+  if (named && (await differsFromFile(engine, digest, source))) {
+    const wayOut =
+      chooseClass(GENERIC_CLASS, hints.modelType) === GENERIC_CLASS
+        ? `To follow the file, set "tokenizer_class" to "${GENERIC_CLASS}Fast" in tokenizer_config.json.`
+        : "Check that the model was trained on these ids.";
+    notices.push(
+      `is rebuilt as a ${className}, as transformers 5 does, and so gives other ids than its vocabulary file alone. ` +
+        wayOut,
+    );
+  }
+  // The first merge of any trained model has the score 0.
+  if ((source.unrankedPieces ?? 0) > 1) {
+    notices.push(
+      "has appended pieces of equal score. Its ids are those of transformers 5; SentencePiece itself splits some " +
+        "words differently. Check which of them the model was trained with.",
+    );
+  }
+  const moved = [...source.pipeline.added_tokens, ...settings.numbered].find(
+    ({ content, id }) => id !== undefined && (vocabulary.get(content) ?? id) !== id,
+  );
+  if (moved) {
+    notices.push(
+      `lists ${JSON.stringify(moved.content)} as id ${moved.id}, but it gets id ${vocabulary.get(moved.content)}, ` +
+        "as in transformers. Check that its files come from one model.",
+    );
+  }
+  notices.push(...ignoredSettings(settings));
+
+  const [bosId, eosId] = [roles.bos_token, roles.eos_token].map((token) => vocabulary.get(token?.content ?? ""));
+  const asked = {
+    before: settings.add_bos_token && bosId !== undefined ? [bosId] : [],
+    after: settings.add_eos_token && eosId !== undefined ? [eosId] : [],
+  };
+  const hasJson = files.has("tokenizer.json");
+  const around = hasJson ? surroundingsOf(pipeline.post_processor, size, source.path) : asked;
+  for (const [key, side] of [["add_bos_token", "before"] as const, ["add_eos_token", "after"] as const]) {
+    if (typeof settings[key] !== "boolean" || asked[side].length > 0 === around[side].length > 0) continue;
+    notices.push(
+      `has ${key}: ${settings[key]} in tokenizer_config.json and the opposite in tokenizer.json. ` +
+        "tokenizer.json is followed, as in transformers 5.",
+    );
+  }
+  if (!hasJson && source.roles?.bos_token && typeof settings.add_bos_token !== "boolean") {
+    notices.push(
+      "does not say whether text starts with BOS, so none is added, as in transformers 5. " +
+        'If the model was trained with it, set "add_bos_token": true in tokenizer_config.json.',
+    );
+  }
+  return { engine, digest, vocabulary, size, bosId, eosId, ...around, notices };
+}
+
+function usableClass(name: string, source: Source, notices: string[]): TokenizerClass | undefined {
+  const named = CLASSES.get(name);
+  const hasMerges = source.forClass !== undefined || source.pipeline.model.merges !== undefined;
+  if (named && hasMerges && named.byteLevel === isByteLevel(source.pipeline)) return named;
+  // transformers makes this one exception itself.
+  const isKnownMislabel = name === "LlamaTokenizer" && isByteLevel(source.pipeline);
+  if (name !== GENERIC_CLASS && !isKnownMislabel) {
+    const reason = named ? "does not suit its vocabulary" : "is not known here";
+    notices.push(`is read as its files stand, since the class ${name} ${reason}. transformers may give other ids.`);
+  }
+  return undefined;
+}
+
+function rebuild(source: Source, named: TokenizerClass, settings: Settings): Pipeline {
+  const { added_tokens, post_processor, model } = source.forClass?.() ?? source.pipeline;
+  return {
+    ...named.steps(settings),
+    added_tokens,
+    post_processor: named.ignoresPostProcessor ? null : post_processor,
+    model: { type: "BPE", vocab: model.vocab, merges: model.merges, ...named.modelOptions },
+  };
+}
+
+async function differsFromFile(engine: Engine, digest: string, source: Source): Promise<boolean> {
+  if (digestOfPipeline(source.pipeline) === digest) return false;
+  const stored = source.pipeline.added_tokens.filter((token) => token.id !== undefined);
+  const probes = [...PROBES, ...stored.map((token) => token.content)];
+  const own = await new Engine(source.pipeline, source.path).encode(probes);
+  return JSON.stringify(own) !== JSON.stringify(await engine.encode(probes));
+}
+
+function ignoredSettings(settings: Settings): string[] {
+  const hasCode = Array.isArray(settings.auto_map) || (isRecord(settings.auto_map) && settings.auto_map.AutoTokenizer);
+  return [
+    ...(hasCode ? ["comes with Python code (auto_map), which is not run. That code may give other ids."] : []),
+    ...(settings.split_special_tokens
+      ? ["sets split_special_tokens, which is ignored: a special token spelled out in a text stays one token."]
+      : []),
+  ];
+}

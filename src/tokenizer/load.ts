@@ -1,0 +1,150 @@
+import { dirname, join, resolve } from "node:path";
+import { digestOf } from "../support/digest.js";
+import { InputError } from "../support/errors.js";
+import { isRecord, kindOfPath, readJsonObject } from "../support/files.js";
+import type { Reporter } from "../support/reporter.js";
+import { type Assembly, assemble, type ModelHints } from "./assemble.js";
+import {
+  digestOfFiles,
+  holdsTokenizer,
+  readTokenizerFiles,
+  type TokenizerFiles,
+  writeTokenizerFiles,
+} from "./folder.js";
+import type { Tokenizer } from "./tokenizer.js";
+
+export interface TokenizerOptions {
+  /** The base model's tokenizer, for a checkpoint that was saved without one. */
+  fallback?: Tokenizer;
+  embeddingRows?: number;
+  /** The model's config.json; by default, the one in the folder. */
+  config?: Record<string, unknown>;
+  /** Overrides the tokenizer's own choice, for prompts and sentences alike. */
+  addBos?: boolean;
+  reporter?: Reporter;
+}
+
+const KEPT_ASSEMBLIES = 8;
+/** Models round their embeddings up by a few hundred rows at most. */
+const MAX_SPARE_ROWS = 1024;
+
+const assemblies = new Map<string, { assembly: Promise<Assembly>; files: TokenizerFiles; firstFolder: string }>();
+const rowsOfItsModel = new WeakMap<Tokenizer, number>();
+
+/** Looks in the folder, then in its parent, then takes `fallback`. */
+export async function loadTokenizer(directory: string, options: TokenizerOptions = {}): Promise<Tokenizer> {
+  if ((await kindOfPath(directory)) !== "folder") throw new InputError(`There is no such folder: ${directory}.`);
+  const configPath = join(directory, "config.json");
+  const config = options.config ?? ((await kindOfPath(configPath)) === "file" ? await readJsonObject(configPath) : {});
+  if (await holdsTokenizer(directory)) return openTokenizer(directory, config, options);
+
+  const parent = dirname(resolve(directory));
+  if (await holdsTokenizer(parent)) {
+    options.reporter?.notice(`A checkpoint without a tokenizer uses the one in its parent folder, ${parent}.`);
+    return openTokenizer(parent, config, options);
+  }
+  const { fallback, addBos } = options;
+  if (!fallback) {
+    throw new InputError(
+      `There is no tokenizer in ${directory} or its parent folder. Copy there the model's tokenizer.json, its ` +
+        "tokenizer.model, or its vocab.json and merges.txt, with tokenizer_config.json.",
+    );
+  }
+  checkFallbackFits(fallback, directory, options.embeddingRows);
+  options.reporter?.notice(`A checkpoint without a tokenizer uses the base model's, from ${fallback.directory}.`);
+  return (addBos ?? fallback.addsBos) === fallback.addsBos
+    ? fallback
+    : openTokenizer(fallback.directory, config, options);
+}
+
+/** More rows than the base has are the sign of an extended vocabulary, whose tokens the base's would never use. */
+function checkFallbackFits(fallback: Tokenizer, directory: string, rows: number | undefined): void {
+  const baseRows = rowsOfItsModel.get(fallback);
+  if (rows === undefined || (rows >= fallback.size && rows <= (baseRows ?? fallback.size + MAX_SPARE_ROWS))) return;
+  throw new InputError(
+    `${directory} has no tokenizer, and the base model's does not fit: it has ${fallback.size} tokens` +
+      `${baseRows === undefined ? "" : ` for ${baseRows} embedding rows`}, and this checkpoint has ${rows} rows. ` +
+      "Copy the tokenizer that it was trained with into its folder.",
+  );
+}
+
+async function openTokenizer(
+  directory: string,
+  config: Record<string, unknown>,
+  { addBos, embeddingRows, reporter }: TokenizerOptions,
+): Promise<Tokenizer> {
+  const text = (value: unknown): string | undefined => (typeof value === "string" ? value : undefined);
+  const hints = { modelType: text(config.model_type), tokenizerClass: text(config.tokenizer_class) };
+  const { assembly, files, firstFolder } = await assembleOnce(directory, hints);
+  const { engine, size, vocabulary, after } = assembly;
+  if (embeddingRows !== undefined && size > embeddingRows) {
+    throw new InputError(
+      `The tokenizer in ${directory} has ${size} tokens, but the model has only ${embeddingRows} embedding rows. ` +
+        "Use the tokenizer that the model was trained with, or save the model after resizing its embeddings.",
+    );
+  }
+  // Naming the first folder makes twenty checkpoints repeat one notice, not raise twenty.
+  for (const notice of assembly.notices) reporter?.notice(`The tokenizer in ${firstFolder} ${notice}`);
+
+  // Trainers rewrite these ids in config.json, so they count only where the tokenizer leaves a gap.
+  const configBos = addBos || assembly.eosId === undefined ? idInConfig(config, "bos_token_id", size) : null;
+  const bosId = assembly.before.at(0) ?? assembly.bosId ?? configBos;
+  const eosId = assembly.eosId ?? idInConfig(config, "eos_token_id", size);
+  const addsBos = addBos ?? assembly.before.length > 0;
+  if (addsBos && bosId === null) {
+    throw new InputError(
+      `BOS was asked for, but the tokenizer in ${directory} has none. Leave the option out, or name a "bos_token" in ` +
+        "tokenizer_config.json.",
+    );
+  }
+  const before = addsBos && bosId !== null ? [bosId, ...assembly.before.filter((id) => id !== bosId)] : [];
+  const { unk_id: unknownId, unk_token: unknownToken } = engine.pipeline.model;
+
+  const tokenizer: Tokenizer = {
+    directory,
+    digest: digestOf([assembly.digest, before, after, bosId, eosId]),
+    size,
+    bosId,
+    eosId,
+    unknownId: typeof unknownId === "number" ? unknownId : vocabulary.get(text(unknownToken) ?? ""),
+    addsBos,
+    async encode(texts, mode) {
+      const encoded = await engine.encode(texts);
+      if (mode === "plain") return encoded;
+      return encoded.map((ids) =>
+        before.concat(addsBos && ids[0] === bosId ? ids.slice(1) : ids, mode === "sentence" ? after : []),
+      );
+    },
+    decode: (ids, { skipSpecial = false } = {}) => engine.decode(ids, skipSpecial),
+    vocabulary: () => vocabulary,
+    token: (id) => engine.tokenOf(id) ?? `<row ${id}>`,
+    async saveTo(destination) {
+      if (resolve(destination) !== resolve(directory)) await writeTokenizerFiles(files, destination);
+    },
+  };
+  if (embeddingRows !== undefined) rowsOfItsModel.set(tokenizer, embeddingRows);
+  return tokenizer;
+}
+
+async function assembleOnce(
+  directory: string,
+  hints: ModelHints,
+): Promise<{ assembly: Assembly; files: TokenizerFiles; firstFolder: string }> {
+  const files = await readTokenizerFiles(directory);
+  const key = digestOf([digestOfFiles(files), hints]);
+  const kept = assemblies.get(key) ?? { assembly: assemble(directory, files, hints), files, firstFolder: directory };
+  assemblies.set(key, kept);
+  for (const old of [...assemblies.keys()].slice(0, -KEPT_ASSEMBLIES)) assemblies.delete(old);
+  try {
+    return { ...kept, assembly: await kept.assembly };
+  } catch (error) {
+    assemblies.delete(key);
+    throw error;
+  }
+}
+
+/** Chat models list several EOS ids; the first ends plain text. */
+function idInConfig(config: Record<string, unknown>, key: string, size: number): number | null {
+  const [id] = [config[key] ?? (isRecord(config.text_config) ? config.text_config[key] : null)].flat();
+  return typeof id === "number" && Number.isInteger(id) && id >= 0 && id < size ? id : null;
+}

@@ -1,0 +1,80 @@
+// PyTorch's FSDP behind the training loop. Weights pass to and from the workers as files in the run's folder.
+import { mkdir, readdir, rm } from "node:fs/promises";
+import { join, resolve } from "node:path";
+import { readSafetensors } from "../checkpoint/safetensors.js";
+import { launchWorkers } from "../cluster/torchrun/launch.js";
+import type { Cluster } from "../cluster/torchrun/nodes.js";
+import { writeModel } from "../model/export.js";
+import { headName, storedName } from "../model/layout.js";
+import { type Model, tensorOf } from "../model/model.js";
+import { temporaryNameFor } from "../support/files.js";
+import type { Executor, Resumption } from "./executor.js";
+import type { RunPlan } from "./plan.js";
+
+/** JSON has no NaN or infinity, so those come as null. */
+interface StepReply {
+  loss: number | null;
+  gradientNorm: number | null;
+  peakMemory: number;
+}
+
+export async function startTorchrunExecutor(
+  { settings, trained }: RunPlan,
+  model: Model,
+  resumption: Resumption | undefined,
+  cluster: Cluster,
+): Promise<Executor> {
+  const { architecture } = model;
+  const { beta1, beta2, epsilon, weightDecay, clip, microBatch = 1 } = settings;
+  const exchange = temporaryNameFor(resolve(settings.out, "exchange"));
+  const clearExchange = (): Promise<void> => rm(exchange, { recursive: true, force: true });
+  const workers = await launchWorkers(cluster);
+  const close = async (): Promise<void> => {
+    await workers.stop();
+    await clearExchange();
+  };
+  try {
+    // A copy, because the base may be an adapter, or in a form that transformers reads otherwise than we do.
+    if (!resumption) await writeModel(model, exchange);
+    await workers.ask({
+      model: resumption ? resolve(resumption.checkpoint) : exchange,
+      trained: trained.map((name) => storedName(architecture, name)),
+      head: headName(architecture),
+      layers: storedName(architecture, architecture.family.layers),
+      ...{ beta1, beta2, epsilon, weightDecay, clip, microBatch },
+    });
+    if (resumption) {
+      await workers.ask({ action: "restore_optimizer", folder: resolve(resumption.folder), step: resumption.step });
+    }
+  } catch (error) {
+    await close();
+    throw error;
+  }
+
+  let peakMemory = 0;
+  return {
+    async step(windows, learningRate, onWindows) {
+      await clearExchange();
+      const lists = windows.map((window) => Array.from(window));
+      const reply = await workers.ask<StepReply>({ action: "step", windows: lists, learningRate });
+      peakMemory = reply.peakMemory;
+      onWindows(windows.length);
+      return { loss: reply.loss ?? Number.NaN, gradientNorm: reply.gradientNorm ?? Number.NaN };
+    },
+    async currentModel(): Promise<Model> {
+      await mkdir(exchange);
+      await workers.ask({ action: "save_weights", folder: exchange });
+      const files = await Promise.all((await readdir(exchange)).map((name) => readSafetensors(join(exchange, name))));
+      const saved = { tensors: new Map(files.flatMap((file) => [...file])) };
+      const tensors = new Map(model.tensors);
+      for (const name of trained) tensors.set(name, tensorOf(saved, storedName(architecture, name)));
+      return { ...model, tensors };
+    },
+    async saveState(folder: string): Promise<null> {
+      await workers.ask({ action: "save_optimizer", folder: resolve(folder) });
+      return null;
+    },
+    peakMemory: async () => peakMemory,
+    close,
+  };
+}
