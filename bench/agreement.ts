@@ -44,6 +44,7 @@ const RULES: Record<string, { distance: Distance; limit: number; inBfloat16: num
   swapRetrieval: { distance: paired(absolute, mean), limit: 1e-3, inBfloat16: 0.02 },
   swapAccuracies: { distance: paired(absolute, mean), limit: 1e-2, inBfloat16: 0.1 },
   logLikelihoods: { distance: paired(absolute, largest), limit: 5e-3, inBfloat16: 1 },
+  texts: { distance: paired((a, b) => Number(a !== b), mean), limit: 0, inBfloat16: 1 },
   neurons: { distance: unshared, limit: 0.02, inBfloat16: 0.2 },
   activationChanges: { distance: paired(absolute, largest), limit: 1e-5, inBfloat16: 1e-2 },
   drift: { distance: paired(relative, largest), limit: 1e-4, inBfloat16: 1e-4 },

@@ -1,4 +1,5 @@
 // `npm run bench`: times cptscope against PyTorch and lm-evaluation-harness. See README.md beside this file.
+
 import { rmSync } from "node:fs";
 import { mkdir, mkdtemp } from "node:fs/promises";
 import { availableParallelism, cpus, loadavg, platform, tmpdir, totalmem } from "node:os";
@@ -21,12 +22,23 @@ import { scaling } from "./cases/scaling.js";
 import { sib200, sib200Fixed } from "./cases/sib200.js";
 import { study } from "./cases/study.js";
 import { train } from "./cases/train.js";
+import { translate } from "./cases/translate.js";
 import { runPeer } from "./child.js";
 import { LARGE_SHAPES } from "./inputs/shapes.js";
 import { checkData } from "./inputs/texts.js";
 import { describeCase } from "./tables.js";
 
-const WITH_PEERS = { retrieval, sib200, "sib200-fixed": sib200Fixed, study, neurons, drift, train, attribute };
+const WITH_PEERS = {
+  retrieval,
+  sib200,
+  "sib200-fixed": sib200Fixed,
+  translate,
+  study,
+  neurons,
+  drift,
+  train,
+  attribute,
+};
 const CASES: Record<string, Case> = { ...WITH_PEERS, scaling, backward, slopes, busy, large };
 
 type Flags = Omit<Bench, "sizes" | "temporary"> & Partial<Sizes> & { out?: string };

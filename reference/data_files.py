@@ -26,6 +26,14 @@ def main() -> None:
     paragraphs = [[{"idx": f"#{index}", "text": text} for index, text in enumerate(page)] for page in pages]
     write("moscar.parquet", [{"text": page, "metadata": {"node_order": "#0"}} for page in paragraphs], "gzip")
 
+    rows = [{"text": text, "size": 1.0} for text in sentences.values()]
+    write("floats.parquet", rows, "snappy")
+    table = pyarrow.Table.from_pylist(rows)
+    with pyarrow.ipc.new_stream(FOLDER.parent / "data-00000-of-00001.arrow", table.schema) as stream:
+        stream.write_table(table, max_chunksize=2)
+    with pyarrow.output_stream(FOLDER.parent / "sentences.txt.zst") as packed:
+        packed.write("\n".join(sentences.values()).encode())
+
 
 if __name__ == "__main__":
     main()

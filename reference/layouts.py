@@ -48,6 +48,10 @@ ADAPTERS: dict[str, tuple[str, int, dict[str, Any]]] = {
         {"target_modules": ["up_proj"], "modules_to_save": ["embed_tokens"], "ensure_weight_tying": True},
     ),
     "conv1d": ("gpt2", VOCABULARY, {"target_modules": ["c_attn", "c_proj", "lm_head"], "bias": "lora_only"}),
+    "dora": ("llama", VOCABULARY, {"target_modules": [*ALL_LINEAR, "embed_tokens"], "use_dora": True}),
+    "dora-conv1d": ("gpt2", VOCABULARY, {"target_modules": ["c_attn"], "use_dora": True}),
+    "tokens": ("llama", VOCABULARY, {"target_modules": ["up_proj"], "trainable_token_indices": [5, 2]}),
+    "tied-tokens": ("tied", VOCABULARY, {"target_modules": ["up_proj"], "trainable_token_indices": [5, 2]}),
 }
 
 

@@ -10,10 +10,10 @@ import math
 import os
 import resource
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import torch
 import torch.distributed as dist
@@ -22,7 +22,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
-from torch.distributed.tensor import DTensor, distribute_tensor
+from torch.distributed.tensor import DTensor
 
 Message = dict[str, Any]
 
@@ -35,18 +35,40 @@ COMMAND_TIMEOUT = timedelta(days=7)
 COLLECTIVE_TIMEOUT = timedelta(hours=1)
 
 
-def load_model(folder: str) -> Any:
-    """In float32 and with the built-in trainer's arithmetic, which has no dropout."""
+def empty_model(folder: str) -> Any:
+    """In float32 and with the built-in trainer's arithmetic, which has no dropout. Parameters take no memory yet."""
     config = transformers.AutoConfig.from_pretrained(folder)
     for key, value in config.to_dict().items():
         if key.endswith(("dropout", "pdrop")) and isinstance(value, float):
             setattr(config, key, 0.0)
     # Fused attention leaves out Gemma 2's cap on the scores.
     attention = "eager" if getattr(config, "attn_logit_softcapping", None) else "sdpa"
-    model = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, config=config, dtype=torch.float32, attn_implementation=attention
-    )
+
+    # Buffers, such as the rotary frequencies, are in no file, and so must be made for real.
+    def without_values(_module: Any, _name: str, value: Any) -> Any:
+        return value if value.is_meta else torch.nn.Parameter(value.to("meta"))
+
+    with torch.nn.modules.module.register_module_parameter_registration_hook(without_values):
+        model = transformers.AutoModelForCausalLM.from_config(
+            config, dtype=torch.float32, attn_implementation=attention
+        )
     return model.train()
+
+
+def read_shards(folder: str, targets: Mapping[str, DTensor]) -> None:
+    """The files hold whole tensors, so any number of ranks can read them. Each reads only its own rows."""
+    lacking = set(targets)
+    for path in Path(folder).glob("*.safetensors"):
+        for name in lacking.intersection(safe_open(path, "pt").keys()):
+            # Opened anew, since the pages of a mapped file stay in memory until it is closed.
+            with safe_open(path, "pt") as file, torch.no_grad():
+                own = targets[name].to_local()
+                first = dist.get_rank() * math.ceil(len(targets[name]) / dist.get_world_size())
+                if len(own):
+                    own.copy_(file.get_slice(name)[first : first + len(own)])
+            lacking.remove(name)
+    if lacking:
+        raise KeyError(f"{folder} lacks {min(lacking)}")
 
 
 class Worker:
@@ -54,7 +76,7 @@ class Worker:
         self.device = device
         self.clip: float = job["clip"]
         self.micro_batch: int = job["microBatch"]
-        self.model = load_model(job["model"])
+        self.model = empty_model(job["model"])
 
         def parameter(name: str) -> Any:
             # Versions of transformers differ in what they call GPT-NeoX's head.
@@ -71,6 +93,11 @@ class Worker:
         mesh = init_device_mesh(device.type, (dist.get_world_size(),))
         for module in [*self.model.get_submodule(job["layers"]), self.model]:
             fully_shard(module, mesh=mesh, mp_policy=precision)
+        buffers = dict(self.model.named_buffers())
+        self.model.to_empty(device=device)
+        for name, values in buffers.items():
+            self.model.get_buffer(name).copy_(values)
+        read_shards(job["model"], {name: parameter(name) for name in job["tensors"]})
 
         self.trained = {name: parameter(name) for name in job["trained"]}
         groups = [
@@ -116,14 +143,13 @@ class Worker:
         return {}
 
     def restore_optimizer(self, command: Message) -> Message:
-        """The files hold whole tensors, so any number of ranks can read them."""
-        files = [safe_open(path, "pt") for path in Path(command["folder"]).glob("*.safetensors")]
-        file_of = {key: file for file in files for key in file.keys()}
-        for name, value in self.trained.items():
-            self.optimizer.state[value]["step"] = torch.tensor(float(command["step"]))
-            for kind in MOMENTS:
-                moment = file_of[f"{name}.{kind}"].get_tensor(f"{name}.{kind}")
-                self.optimizer.state[value][kind] = distribute_tensor(moment, value.device_mesh, value.placements)
+        state = self.optimizer.state
+        for value in self.trained.values():
+            state[value] = {"step": torch.tensor(float(command["step"]))} | {
+                k: torch.zeros_like(value) for k in MOMENTS
+            }
+        moments = {f"{name}.{kind}": state[value][kind] for name, value in self.trained.items() for kind in MOMENTS}
+        read_shards(command["folder"], moments)
         return {}
 
     def peak_memory(self) -> int:
@@ -164,7 +190,18 @@ def write_gathered(tensors: Iterable[tuple[str, torch.Tensor]], folder: Path, st
         flush()
 
 
+def start_log(folder: Path) -> TextIO:
+    """NCCL warns on standard output, which torchrun would drop. Gives the stream for replies."""
+    replies = os.fdopen(os.dup(1), "w")
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / f"node-{os.environ['GROUP_RANK']}-worker-{os.environ['LOCAL_RANK']}.log").open("ab") as log:
+        for descriptor in (1, 2):
+            os.dup2(log.fileno(), descriptor)
+    return replies
+
+
 def main() -> None:
+    replies = start_log(Path(sys.argv[2]))
     transformers.logging.disable_progress_bar()
     on_gpu = sys.argv[1] == "cuda"
     device = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if on_gpu else "cpu")
@@ -182,7 +219,7 @@ def main() -> None:
         # The other side may remove the files that a command has read as soon as it is answered.
         dist.barrier(group=commands)
         if dist.get_rank() == 0:
-            print(f"\n{REPLY_MARK}{json.dumps(message)}", flush=True)
+            print(f"\n{REPLY_MARK}{json.dumps(message)}", file=replies, flush=True)
 
     if job := receive():
         worker = Worker(job, device)

@@ -1,4 +1,5 @@
 // One library call each. The tokenizer is loaded before, as the peers' is; reading weights and tokenizing are counted.
+import { crc32 } from "node:zlib";
 import * as cptscope from "../../dist/index.js";
 import { openModel } from "../../dist/model/model.js";
 import type { Place, Timed } from "../child.js";
@@ -23,6 +24,18 @@ export async function sib200(
   );
   const logLikelihoods = result.kind === "choice" ? result.items.flatMap((item) => item.logLikelihoods) : [];
   return { seconds, answer: { logLikelihoods } };
+}
+
+export async function translate(job: Place & { model: string; parallel: string[]; shots: number }): Promise<Timed> {
+  const { parallel, folder: _folder, ...settings } = job;
+  await openModel(job.model);
+  const { seconds, result } = await timed((options) =>
+    cptscope.evaluate({ ...settings, task: `translate:${parallel}` }, options),
+  );
+  return {
+    seconds,
+    answer: { texts: result.kind === "generation" ? result.items.map(({ generated }) => crc32(generated)) : [] },
+  };
 }
 
 export async function neurons({ folder: _folder, ...job }: Place & cptscope.NeuronsSettings): Promise<Timed> {

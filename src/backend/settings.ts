@@ -1,6 +1,7 @@
 // Where the arithmetic is done: the keys that every command which runs a model shares.
-import { totalmem } from "node:os";
+
 import { z } from "zod";
+import { memoryLimitBytes } from "../support/memory.js";
 import type { Reporter } from "../support/reporter.js";
 import { memorySize } from "../support/settings.js";
 
@@ -43,7 +44,7 @@ export const backendSettings = {
 export type BackendSettings = z.output<z.ZodObject<typeof backendSettings>>;
 
 export function hostMemoryOf({ memory }: BackendSettings): number {
-  return memory ?? Math.min(totalmem(), process.constrainedMemory() || Infinity) / 2;
+  return memory ?? memoryLimitBytes() / 2;
 }
 
 export function noticePrecision(precision: Precision | undefined, reporter: Reporter): void {

@@ -6,7 +6,6 @@ import { InputError, messageOf } from "../support/errors.js";
 const PATTERN_TIME_LIMIT_MS = 2000;
 
 const UNSUPPORTED_SETTINGS: Record<string, string> = {
-  use_dora: "DoRA",
   use_qalora: "QA-LoRA",
   use_bdlora: "block-diagonal LoRA",
   lora_bias: "LoRA with a bias of its own",
@@ -16,11 +15,12 @@ const UNSUPPORTED_SETTINGS: Record<string, string> = {
   monteclora_config: "MonteCLoRA",
   layer_replication: "layer replication",
   target_parameters: "LoRA on bare parameters",
-  trainable_token_indices: "trainable tokens",
 };
 
 /** The others (PiSSA, OLoRA, CorDA, LoftQ and so on) change the base's weights before training starts. */
 const PLAIN_INITIALISATIONS: unknown[] = [undefined, true, false, "gaussian", "eva", "orthogonal", "mica", "nora"];
+
+const tokenList = z.array(z.int().min(0));
 
 const adapterSchema = z.object({
   r: z.int().positive(),
@@ -28,6 +28,11 @@ const adapterSchema = z.object({
   use_rslora: z.boolean().nullish(),
   rank_pattern: z.record(z.string(), z.int().positive()).nullish(),
   alpha_pattern: z.record(z.string(), z.number()).nullish(),
+  use_dora: z.boolean().nullish(),
+  trainable_token_indices: z.union([tokenList, z.record(z.string(), tokenList)]).nullish(),
+  target_modules: z.union([z.string(), z.array(z.string())]).nullish(),
+  exclude_modules: z.unknown().optional(),
+  layers_to_transform: z.unknown().optional(),
   modules_to_save: z.array(z.string()).nullish(),
   ensure_weight_tying: z.boolean().nullish(),
   base_model_name_or_path: z.string().nullish(),
@@ -39,7 +44,7 @@ export type AdapterConfig = z.infer<typeof adapterSchema> & { file: string };
 export function parseAdapterConfig(raw: Record<string, unknown>, file: string): AdapterConfig {
   const refuse = (kind: string): never => {
     throw new InputError(
-      `${file} describes ${kind}; only LoRA and rsLoRA are merged on reading. ` +
+      `${file} describes ${kind}; only LoRA, rsLoRA and DoRA are merged on reading. ` +
         "Merge it with PEFT's merge_and_unload, and give the saved model instead.",
     );
   };

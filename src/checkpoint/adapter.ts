@@ -3,7 +3,8 @@ import { InputError } from "../support/errors.js";
 import { isRecord } from "../support/files.js";
 import type { Reporter } from "../support/reporter.js";
 import { type AdapterConfig, scalingOf } from "./adapter-config.js";
-import { loraTensor } from "./lora-tensor.js";
+import { splicedTensor } from "./derived-tensors.js";
+import { loraTensor, rescaledTensor } from "./lora-tensor.js";
 import { type NamedWeight, withoutTorchWrappers } from "./names.js";
 import type { Tensor } from "./tensor.js";
 
@@ -19,9 +20,13 @@ interface LoraPair {
   isEmbedding: boolean;
   A?: Tensor;
   B?: Tensor;
+  /** DoRA's length of each output's weights. */
+  magnitude?: Tensor;
 }
 
 const LORA_FACTOR = /\.lora_(embedding_)?([AB])(\.default)?(\.weight)?$/;
+const MAGNITUDE = /\.lora_magnitude_vector(\.default)?(\.weight)?$/;
+const TRAINED_TOKENS = /\.trainable_tokens_delta(\.default)?$/;
 const ATTENTION = /\.(self_attn|attn|attention)\./;
 const HEAD_OF_EMBEDDING = new Map([
   ["embed_tokens.weight", "lm_head.weight"],
@@ -40,15 +45,25 @@ export function applyAdapter(
   reporter: Reporter,
 ): Omit<Model, "source"> & { changed: string[] } {
   const base = withEmbeddings(given);
-  const { pairs, saved } = sortWeights(weights);
+  const { pairs, saved, tokens } = sortWeights(weights);
   const [embedding, head] = [...HEAD_OF_EMBEDDING].find(([name]) => base.tensors.has(name)) ?? ["", ""];
   const baseEmbedding = base.tensors.get(embedding);
   const isTied = baseEmbedding && (!base.tensors.has(head) || base.config.tie_word_embeddings === true);
   const tensors = new Map(base.tensors);
+  requireListedModules(settings, base, [...saved.keys()], [...pairs.keys()], isTied ? head : undefined);
+  if (tokens.size === 0 && Object.keys(settings.trainable_token_indices ?? {}).length > 0) {
+    throw new InputError(
+      `${settings.file} lists trainable tokens, but the adapter's weights lack them. Save the adapter again.`,
+    );
+  }
+  // Trained tokens keep a tie, unless the head has others of its own.
+  const sharesTokens = isTied && tokens.has(embedding) && !tokens.has(head);
+  if (sharesTokens && !isCopiedForTraining(head, settings)) saved.delete(head);
 
   // A tied head is given a tensor of its own: PEFT changes only the module that it wraps, not its twin.
-  const touchesVocabulary = [embedding, head].some((name) => pairs.has(name) || saved.has(name));
-  const staysTied = isTied && settings.ensure_weight_tying && !pairs.has(head) && !saved.has(head);
+  const touchesVocabulary = [embedding, head].some((name) => pairs.has(name) || saved.has(name) || tokens.has(name));
+  const staysTied =
+    isTied && (settings.ensure_weight_tying || sharesTokens) && ![pairs, saved, tokens].some((own) => own.has(head));
   if (isTied && touchesVocabulary) {
     const savedShared = isCopiedForTraining(embedding, settings) ? undefined : saved.get(embedding);
     if (staysTied) tensors.delete(head);
@@ -63,6 +78,8 @@ export function applyAdapter(
     }
     tensors.set(name, tensor);
   }
+  for (const [name, rows] of tokens)
+    tensors.set(name, withTrainedTokens(name, originalOf(name, rows, tensors, base), rows, settings));
   mergePairs(pairs, tensors, base, settings);
 
   const config = { ...base.config };
@@ -76,7 +93,7 @@ export function applyAdapter(
   if (rows !== baseEmbedding?.shape[0]) amend(config, "vocab_size", rows);
   if (isTied && touchesVocabulary && !staysTied) amend(config, "tie_word_embeddings", false);
 
-  const changed = [...new Set([...saved.keys(), ...pairs.keys()])].sort();
+  const changed = [...new Set([...saved.keys(), ...pairs.keys(), ...tokens.keys()])].sort();
   const trainedMatrices = changed.filter((name) => name !== embedding && name !== head && tensors.get(name)?.shape[1]);
   if (trainedMatrices.length > 0 && trainedMatrices.every((name) => ATTENTION.test(name))) {
     reporter.notice(
@@ -96,24 +113,79 @@ function withEmbeddings(base: Model): Model {
   return { ...base, tensors: new Map(renamed) };
 }
 
-/** Both maps are keyed by the canonical name of the weight that they change. */
-function sortWeights(weights: Map<string, NamedWeight>): { pairs: Map<string, LoraPair>; saved: Map<string, Tensor> } {
+/** The maps are keyed by the canonical name of the weight that they change. */
+function sortWeights(
+  weights: Map<string, NamedWeight>,
+): { pairs: Map<string, LoraPair> } & Record<"saved" | "tokens", Map<string, Tensor>> {
   const pairs = new Map<string, LoraPair>();
-  const saved = new Map<string, Tensor>();
-  for (const [name, { storedName, tensor }] of weights) {
-    const match = LORA_FACTOR.exec(name);
+  const [saved, tokens] = [new Map<string, Tensor>(), new Map<string, Tensor>()];
+  for (const [given, { storedName, tensor }] of weights) {
+    const name = given.replace(".token_adapter.", ".");
+    const match = LORA_FACTOR.exec(name) ?? MAGNITUDE.exec(name);
     if (match) {
       const target = `${name.slice(0, match.index)}.weight`;
-      const module = withoutTorchWrappers(storedName).replace("base_model.model.", "").replace(LORA_FACTOR, "");
-      const pair = pairs.get(target) ?? { module, isEmbedding: match[1] !== undefined };
-      pairs.set(target, { ...pair, [match[2]]: tensor });
+      const module = withoutTorchWrappers(storedName).replace("base_model.model.", "").slice(0, -match[0].length);
+      const part = MAGNITUDE.test(name)
+        ? { magnitude: tensor }
+        : { [match[2]]: tensor, isEmbedding: match[1] !== undefined };
+      pairs.set(target, { module, isEmbedding: false, ...pairs.get(target), ...part });
+    } else if (TRAINED_TOKENS.test(name)) {
+      tokens.set(name.replace(TRAINED_TOKENS, ".weight"), tensor);
     } else if (!name.includes(".original_module.")) {
       // `original_module` is the untrained twin of a module in modules_to_save, and `modules_to_save` its trained one.
       const target = name.replace(/\.(base_layer|modules_to_save(\.default)?)\./, ".");
       if (!saved.has(target) || name.includes(".modules_to_save.")) saved.set(target, tensor);
     }
   }
-  return { pairs, saved };
+  return { pairs, saved, tokens };
+}
+
+/** DeepSpeed and FSDP have both been known to save an adapter without some of its modules. */
+function requireListedModules(
+  settings: AdapterConfig,
+  base: Model,
+  saved: string[],
+  adapted: string[],
+  tiedHead?: string,
+): void {
+  const { modules_to_save: copied, target_modules: targets, exclude_modules, layers_to_transform } = settings;
+  const isNarrowed = [exclude_modules, layers_to_transform].some((own) => own !== null && own !== undefined);
+  const lists: [string, string[], string[]][] = [
+    ["modules_to_save", copied ?? [], saved],
+    ["target_modules", Array.isArray(targets) && !isNarrowed ? targets : [], [...adapted, ...saved]],
+  ];
+  for (const [key, modules, held] of lists) {
+    const lacking = modules.find((module) => {
+      const isOf = (name: string): boolean => `.${name}`.includes(`.${module}.`);
+      return !held.some(isOf) && [...base.tensors.keys()].some((name) => name !== tiedHead && isOf(name));
+    });
+    if (lacking === undefined) continue;
+    throw new InputError(
+      `${settings.file} lists ${lacking} in ${key}, but the adapter's weights lack it. Save the adapter again. If that ` +
+        "module was not trained, take it off the list.",
+    );
+  }
+}
+
+/** Despite its name, PEFT's delta holds the new rows themselves. */
+function withTrainedTokens(name: string, table: Tensor, rows: Tensor, settings: AdapterConfig): Tensor {
+  const listed = settings.trainable_token_indices ?? [];
+  const ids = Array.isArray(listed)
+    ? listed
+    : (Object.entries(listed).find(([module]) => name === `${module.split(".").at(-1)}.weight`)?.[1] ?? []);
+  // New tokens may follow the base's, but a row that neither has would be random in PEFT.
+  const end = table.shape[0] + new Set(ids.filter((id) => id >= table.shape[0])).size;
+  if (String(rows.shape) !== String([ids.length, table.shape[1]]) || ids.some((id) => id >= end)) {
+    throw wrongBase(
+      rows,
+      `its [${rows.shape}] trained tokens are not those that it lists, or not rows of ${name}, [${table.shape}]`,
+    );
+  }
+  return splicedTensor(
+    table,
+    rows,
+    ids.map((row, baseRow) => ({ baseRow, row, count: 1 })),
+  );
 }
 
 function mergePairs(
@@ -124,7 +196,7 @@ function mergePairs(
 ): void {
   const modules = [...pairs.values()].map(({ module }) => module);
   const scalings = scalingOf(settings, modules);
-  for (const [index, [name, { isEmbedding, A, B }]] of [...pairs].entries()) {
+  for (const [index, [name, { isEmbedding, A, B, magnitude }]] of [...pairs].entries()) {
     if (!A || !B) {
       throw new InputError(`The adapter of ${settings.file} lacks lora_${A ? "B" : "A"} of ${name}. Save it again.`);
     }
@@ -151,7 +223,13 @@ function mergePairs(
         `the update to ${name} has shape [${shape}], but the weight [${original.shape}] in ${base.source}`,
       );
     }
-    tensors.set(name, loraTensor(original, { rows, columns, rank, scale }));
+    if (String(magnitude?.shape) !== String(settings.use_dora ? outputShape : undefined)) {
+      throw new InputError(
+        `${settings.file} and its weights disagree on DoRA's magnitudes for ${name}. Save the adapter again.`,
+      );
+    }
+    const merged = loraTensor(original, { rows, columns, rank, scale });
+    tensors.set(name, magnitude ? rescaledTensor(merged, magnitude, isInputFirst ? 1 : 0) : merged);
   }
 }
 

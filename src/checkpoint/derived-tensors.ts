@@ -36,7 +36,7 @@ export function shiftedTensor(
   };
 }
 
-/** `table`, with each run of `count` rows from `row` on replaced by those of `source` from `baseRow` on. */
+/** `table`, with each run of `count` rows from `row` on replaced by those of `source` from `baseRow` on. Runs may lengthen it. */
 export function splicedTensor(
   table: Tensor,
   source: Tensor,
@@ -44,11 +44,15 @@ export function splicedTensor(
 ): Tensor {
   const width = product(table.shape.slice(1));
   return {
-    shape: table.shape,
+    shape: table.shape.with(
+      0,
+      runs.reduce((most, { row, count }) => Math.max(most, row + count), table.shape[0]),
+    ),
     dtype: typeHolding(table, source),
     file: source.file,
     async read(target, firstElement = 0) {
-      await table.read(target, firstElement);
+      const left = product(table.shape) - firstElement;
+      if (left > 0) await table.read(target.subarray(0, left), firstElement);
       for (const { baseRow, row, count } of runs) {
         const start = Math.max(firstElement, row * width);
         const end = Math.min(firstElement + target.length, (row + count) * width);

@@ -1,10 +1,10 @@
 // Which files of a folder hold its weights, and what is wrong when none do.
 import { readdir } from "node:fs/promises";
-import { join } from "node:path";
-import { chooseWeights } from "../huggingface/model-files.js";
+import { basename, join } from "node:path";
+import { chooseWeights, TRAINED_BESIDE_ADAPTER } from "../huggingface/model-files.js";
 import { codeOf, InputError } from "../support/errors.js";
 import { isRecord, readJsonObject } from "../support/files.js";
-import { groupBy } from "../support/lists.js";
+import { groupBy, listText } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 import { readSafetensorsEntries } from "./safetensors.js";
 import { inspectFile } from "./stored-file.js";
@@ -28,6 +28,7 @@ const OTHER_LAYOUTS: [sign: RegExp, explanation: string][] = [
     /^pytorch_model_fsdp_|\.distcp$/,
     'part of a sharded FSDP checkpoint. Gather the weights with "accelerate merge-weights"',
   ],
+  [/^mp_rank_\d+/, "part of a Megatron checkpoint. Convert it to Hugging Face's format with that trainer's script"],
   [/\.gguf$/, "a GGUF file. Use the Hugging Face checkpoint that it was made from"],
   [
     /\.(safetensors|pth|ckpt|h5|msgpack|onnx)$/,
@@ -35,12 +36,17 @@ const OTHER_LAYOUTS: [sign: RegExp, explanation: string][] = [
   ],
 ];
 
+/** Files that trainers save beside an adapter and that hold no weights of the model. */
+const TRAINERS_OWN = /^(optimizer|scheduler|scaler|rng_state|training_args|random_states|recipe_state|adapter_)/;
+const WEIGHT_FILE = /\.(safetensors|bin|pt|pth)$/;
+const STEP_FOLDER = /^(checkpoint|ckpt|(global_?)?step|iter|ba|epoch)[-_]?\d/i;
+
 export interface WeightFolder {
-  isAdapter: boolean;
-  /** The model's config.json, or the adapter's own settings. */
-  config: Record<string, unknown>;
-  configFile: string;
-  entries: StoredEntries;
+  /** The folder that was given, or the one below it that holds its weights. */
+  directory: string;
+  /** Without `config` where the folder has none. */
+  whole?: { config?: Record<string, unknown>; entries: StoredEntries };
+  adapter?: { config: Record<string, unknown>; entries: StoredEntries };
 }
 
 export async function listFolder(directory: string): Promise<string[]> {
@@ -62,33 +68,81 @@ function weightFilesAmong(names: readonly string[]): string[] {
   return chosen.length === 0 && names.includes(GATHERED_FILE) ? [GATHERED_FILE] : chosen;
 }
 
+/** Some trainers save a step's model one folder down, as in `checkpoint-900/pt_lora_model`. */
+export async function folderOfWeights(given: string): Promise<string> {
+  const names = await listFolder(given);
+  if (holdsWeights(names)) return given;
+  const below: string[] = [];
+  for (const name of names.filter((own) => !own.startsWith(".") && !STEP_FOLDER.test(own))) {
+    if (holdsWeights(await readdir(join(given, name)).catch(() => []))) below.push(name);
+  }
+  if (below.length < 2) return join(given, ...below);
+  throw new InputError(
+    `${given} has no weights of its own, but several models: ${listText(below.slice(0, 5))}. Name one of them.`,
+  );
+}
+
 /** Reads the settings and every header, so that a missing or cut file is found before any work. */
-export async function readWeightFolder(directory: string, reporter: Reporter): Promise<WeightFolder> {
+export async function readWeightFolder(given: string, reporter: Reporter): Promise<WeightFolder> {
+  const found = await folderOfWeights(given);
+  const directory = found === join(given) ? given : found;
+  if (directory !== given)
+    reporter.notice(`A folder without weights stands for the model in its ${basename(directory)}/.`);
   const names = await listFolder(directory);
   const weightFiles = weightFilesAmong(names);
   const adapterFile = weightFiles.find((name) => name.startsWith("adapter"));
-  const modelFile = weightFiles.find((name) => name !== adapterFile);
-  if (adapterFile && modelFile && names.includes(MODEL_CONFIG)) {
-    throw new InputError(
-      `${directory} holds both a whole model (${modelFile}) and an adapter (${adapterFile}), and nothing says ` +
-        "whether the adapter is already merged. Move one of them to a folder of its own.",
-    );
+  const hasConfig = names.includes(MODEL_CONFIG);
+  const modelFile = weightFiles.find((name) => name !== adapterFile && (hasConfig || !adapterFile));
+  if (!modelFile && !adapterFile) throw noWeights(directory, names);
+  const folder: WeightFolder = { directory };
+  if (modelFile) {
+    const config = hasConfig ? await readJsonObject(join(directory, MODEL_CONFIG)) : undefined;
+    folder.whole = { config, entries: await readWholeModel(directory, names, modelFile, reporter) };
   }
-  const weightFile = adapterFile ?? modelFile;
-  if (!weightFile) throw noWeights(directory, names);
-  const configFile = join(directory, adapterFile ? ADAPTER_CONFIG : MODEL_CONFIG);
-  const config = await readJsonObject(configFile);
-  const path = join(directory, weightFile);
-  const shards = weightFile.endsWith(".json") ? await readIndex(path) : undefined;
-  const entries = shards ? await readShards(directory, names, shards, reporter) : await readWeightFile(path);
+  if (adapterFile) {
+    const config = await readJsonObject(join(directory, ADAPTER_CONFIG));
+    const entries = await readWeightFile(join(directory, adapterFile));
+    const others = modelFile ? [] : names.filter((name) => WEIGHT_FILE.test(name) && !TRAINERS_OWN.test(name));
+    for (const name of others) {
+      const isKnown = TRAINED_BESIDE_ADAPTER.includes(name);
+      if (isKnown) for (const entry of await readWeightFile(join(directory, name))) entries.set(...entry);
+      const handling = isKnown
+        ? "is applied with it, which PEFT alone would not do"
+        : "is not read. If it holds trained weights, merge them into the model first";
+      reporter.notice(`The file ${name} beside an adapter ${handling}.`);
+    }
+    folder.adapter = { config, entries };
+  }
+  return folder;
+}
 
+async function readWholeModel(
+  directory: string,
+  names: string[],
+  best: string,
+  reporter: Reporter,
+): Promise<StoredEntries> {
+  const single = best.replace(".index.json", "");
+  const listed = best === single ? undefined : await readIndex(join(directory, best));
+  // save_pretrained leaves the old index behind when it saves one file over shards.
+  const isStale = names.includes(single) && ![...(listed?.keys() ?? [])].some((shard) => names.includes(shard));
+  const shards = isStale ? undefined : listed;
+  const weightFile = shards ? best : single;
+  const entries = shards
+    ? await readShards(directory, names, shards, reporter)
+    : await readWeightFile(join(directory, single));
   const isSameFormat = (name: string): boolean => name.includes(".safetensors") === weightFile.includes(".safetensors");
   const isUsed = (name: string): boolean => name === weightFile || shards?.has(name) === true;
-  const strays = names.filter((name) => holdsWeights([name]) && isSameFormat(name) && !isUsed(name));
+  const strays = names.filter(
+    (name) => holdsWeights([name]) && isSameFormat(name) && !isUsed(name) && !name.startsWith("adapter"),
+  );
   if (strays.length > 0) {
-    reporter.notice(`${directory}: the weights follow ${weightFile}; ignored as stray: ${strays.join(", ")}.`);
+    const warning = strays.includes(single) ? ` Transformers would load ${single}.` : "";
+    reporter.notice(
+      `${directory}: the weights follow ${weightFile}; ignored as stray: ${strays.join(", ")}.${warning}`,
+    );
   }
-  return { isAdapter: adapterFile !== undefined, config, configFile, entries };
+  return entries;
 }
 
 async function readWeightFile(path: string): Promise<StoredEntries> {
@@ -115,13 +169,9 @@ async function readShards(
 ): Promise<StoredEntries> {
   const missing = [...shards.keys()].filter((shard) => !names.includes(shard));
   if (missing.length > 0) {
-    const remedy =
-      missing.length === shards.size && names.includes("model.safetensors")
-        ? "If model.safetensors is the newer save, delete the index"
-        : "Wait until the checkpoint is written, or copy it again";
     throw new InputError(
       `${join(directory, missing[0])} is missing (${missing.length} of the index's ${shards.size} shards absent). ` +
-        `${remedy}.`,
+        "Wait until the checkpoint is written, or copy it again.",
     );
   }
   const entries: StoredEntries = new Map();

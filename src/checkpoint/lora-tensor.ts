@@ -62,6 +62,34 @@ export function loraTensor(base: Tensor, { rows, columns, rank, scale }: LowRank
   };
 }
 
+/** DoRA: each output's weights keep their direction, and get the length that `magnitude` gives. */
+export function rescaledTensor(matrix: Tensor, magnitude: Tensor, outputAxis: 0 | 1): Tensor {
+  const [height, width] = matrix.shape;
+  const outputAt = (element: number): number => (outputAxis === 0 ? Math.floor(element / width) : element % width);
+  const findFactors = async (): Promise<Float32Array> => {
+    const squares = new Float64Array(matrix.shape[outputAxis]);
+    for (let first = 0; first < height * width; first += CHUNK_ELEMENTS) {
+      const values = new Float32Array(Math.min(CHUNK_ELEMENTS, height * width - first));
+      await matrix.read(values, first);
+      for (let at = 0; at < values.length; at++) squares[outputAt(first + at)] += values[at] ** 2;
+    }
+    const lengths = new Float32Array(squares.length);
+    await magnitude.read(lengths);
+    return lengths.map((length, output) => length / Math.sqrt(squares[output]));
+  };
+  let found: Promise<Float32Array> | undefined;
+  return {
+    ...matrix,
+    async read(target, firstElement = 0) {
+      found ??= findFactors();
+      const factors = await found;
+      await matrix.read(target, firstElement);
+      for (let at = 0; at < target.length; at++) target[at] *= factors[outputAt(firstElement + at)];
+    },
+    digest: async () => digestOf(["dora", await matrix.digest(), await magnitude.digest(), outputAxis]),
+  };
+}
+
 function mergeProgram(leftIsRankFirst: boolean, rightIsRankFirst: boolean): Program {
   return {
     key: `lora ${leftIsRankFirst} ${rightIsRankFirst}`,

@@ -7,7 +7,7 @@ import type { Tensor } from "./tensor.js";
 const TORCH_WRAPPER = /(?<=^|\.)(_orig_mod|module|_checkpoint_wrapped_module|_fsdp_wrapped_module)\./g;
 const MODEL_WRAPPER = /(?<=^|\.)(language_model|base_model)\./g;
 const ROOT_PREFIXES = /^(?:(?:model|transformer|gpt_neox)\.){1,8}/;
-const BUFFER = /(^|\.)(inv_freq|rotary_emb\.\w+|masked_bias|(attn|attention)\.bias|position_ids)$/;
+const BUFFER = /(^|\.)(inv_freq|rotary_emb\.\w+|masked_bias|(attn|attention)\.bias|position_ids|_extra_state)$/;
 const VISION = /^(vision_tower|multi_modal_projector)\./;
 
 export function withoutTorchWrappers(storedName: string): string {
@@ -59,4 +59,13 @@ export function canonicalWeights(
   }
   if (weights.size === 0) throw new InputError(`${directory} holds weight files with no weights. Save it again.`);
   return weights;
+}
+
+/** Transformers 5.13 and later call GPT-NeoX's head what they call every other. */
+export function withFamilyNames<Value>(weights: Map<string, Value>, modelType: unknown): Map<string, Value> {
+  if (modelType !== "gpt_neox") return weights;
+  const isOld = [...weights.keys()].some((name) => name.startsWith("embed_out."));
+  return isOld
+    ? weights
+    : new Map([...weights].map(([name, value]) => [name.replace(/^lm_head\./, "embed_out."), value]));
 }

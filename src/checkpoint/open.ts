@@ -1,12 +1,15 @@
-import { basename, resolve } from "node:path";
-import { resolveModelFolder } from "../huggingface/models.js";
+import { basename, join, resolve } from "node:path";
+import { isDeepStrictEqual } from "node:util";
+import { cachedModelFolder, resolveModelFolder } from "../huggingface/models.js";
 import { InputError } from "../support/errors.js";
-import { isRecord, kindOfPath } from "../support/files.js";
+import { isRecord, kindOfPath, readJsonObject } from "../support/files.js";
+import { listText } from "../support/lists.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { applyAdapter, isLoraFactor } from "./adapter.js";
 import { type AdapterConfig, parseAdapterConfig } from "./adapter-config.js";
-import { readWeightFolder, type WeightFolder } from "./layout.js";
-import { canonicalWeights } from "./names.js";
+import { ADAPTER_CONFIG, MODEL_CONFIG, readWeightFolder, type WeightFolder } from "./layout.js";
+import { haveSameWeights, holdsMerged } from "./lineage.js";
+import { canonicalWeights, withFamilyNames } from "./names.js";
 import { displayName, repoOfCachePath } from "./series-sources.js";
 import type { Tensor } from "./tensor.js";
 
@@ -29,8 +32,10 @@ export interface Checkpoint {
 }
 
 const MAX_STACKED_ADAPTERS = 8;
+const BOOKKEEPING =
+  /^(_|transformers_version|(torch_)?dtype|use_cache|architectures|quantization_config|unsloth|pad_token)/;
 
-/** Opens a folder or Hub name, reading headers only. `base` is used only if it holds an adapter. */
+/** Opens a folder or Hub name, reading little but headers. `base` serves an adapter, and weights without a config. */
 export async function openCheckpoint(
   source: string,
   { base, reporter = silentReporter }: { base?: Checkpoint; reporter?: Reporter } = {},
@@ -44,29 +49,46 @@ async function openStacked(
   reporter: Reporter,
   depth: number,
 ): Promise<Checkpoint> {
-  const directory = await resolveModelFolder(source, { reporter });
-  const place = { name: displayName(source, directory), source, directory };
-  const folder = await readWeightFolder(directory, reporter);
-  if (!folder.isAdapter) {
-    const tensors = wholeWeights(folder, directory, reporter);
-    return { ...place, config: folder.config, configFile: folder.configFile, tensors, adapter: null };
-  }
+  const given = await resolveModelFolder(source, { reporter });
+  const { directory, whole, adapter } = await readWeightFolder(given, reporter);
+  const place = { name: displayName(source, given), source, directory };
+  const stored = whole && { ...place, ...wholeModel(whole, directory, givenBase, reporter), adapter: null };
+  if (!adapter) return stored as Checkpoint;
 
-  const settings = parseAdapterConfig(folder.config, folder.configFile);
-  const weights = canonicalWeights(folder.entries, directory, reporter);
+  const settings = parseAdapterConfig(adapter.config, join(directory, ADAPTER_CONFIG));
   if (depth === MAX_STACKED_ADAPTERS) {
     throw new InputError(
       `${settings.file} is in a chain of over ${MAX_STACKED_ADAPTERS} adapters, or is its own base. Name a base model.`,
     );
   }
-  if (givenBase) noteOtherBase(settings, givenBase, reporter);
-  const base = givenBase ?? (await openRecordedBase(settings, directory, reporter, depth + 1));
-  const { config, tensors, changed } = applyAdapter(base, weights, settings, reporter);
-  return { ...place, config, configFile: base.configFile, tensors, adapter: { changed } };
+  const weights = canonicalWeights(adapter.entries, directory, reporter);
+  const base = await baseOf(settings, directory, givenBase, reporter, depth + 1);
+  const { changed, ...merged } = applyAdapter(
+    base,
+    withFamilyNames(weights, base.config.model_type),
+    settings,
+    reporter,
+  );
+  if (stored && (await holdsMerged(stored, base, merged, changed))) {
+    reporter.notice("A model that lies beside its adapter already has it merged, and is read alone.");
+    return { ...stored, adapter: { changed } };
+  }
+  await noteOwnConfig(directory, merged.config, reporter);
+  return { ...place, ...merged, configFile: base.configFile, adapter: { changed } };
 }
 
-function wholeWeights(folder: WeightFolder, directory: string, reporter: Reporter): Map<string, Tensor> {
-  const { config, configFile, entries } = folder;
+function wholeModel(
+  { config: own, entries }: NonNullable<WeightFolder["whole"]>,
+  directory: string,
+  base: Checkpoint | undefined,
+  reporter: Reporter,
+): Pick<Checkpoint, "config" | "configFile" | "tensors"> {
+  const ownFile = join(directory, MODEL_CONFIG);
+  const described = own ? { config: own, configFile: ownFile } : base;
+  if (!described)
+    throw new InputError(`${ownFile} is missing. Copy the base model's there, or name that model with --base.`);
+  const { config, configFile } = described;
+  if (!own) reporter.notice(`A checkpoint without a config.json uses the base model's, ${configFile}.`);
   const quantization =
     config.quantization_config ?? (isRecord(config.text_config) && config.text_config.quantization_config);
   if (quantization) {
@@ -84,36 +106,62 @@ function wholeWeights(folder: WeightFolder, directory: string, reporter: Reporte
         "Save it with PEFT's save_pretrained, or after merge_and_unload.",
     );
   }
-  return new Map([...weights].map(([name, { tensor }]) => [name, tensor]));
+  const tensors = new Map([...weights].map(([name, { tensor }]) => [name, tensor]));
+  return { config, configFile, tensors: withFamilyNames(tensors, config.model_type) };
 }
 
-async function openRecordedBase(
+/** A second stage is trained on the first one's merged model. So a recorded base that is on disk counts above `given`. */
+async function baseOf(
   settings: AdapterConfig,
   directory: string,
+  given: Checkpoint | undefined,
   reporter: Reporter,
   depth: number,
 ): Promise<Checkpoint> {
   const recorded = settings.base_model_name_or_path;
-  if (!recorded) throw new InputError(`${settings.file} does not name its base model. Name it with --base.`);
-  let source = settings.revision ? `${recorded}@${settings.revision}` : recorded;
-  for (const folder of [resolve(directory, recorded), recorded]) {
-    if ((await kindOfPath(folder)) === "folder") source = folder;
+  if (!recorded) {
+    if (given) return given;
+    throw new InputError(`${settings.file} does not name its base model. Name it with --base.`);
   }
-  try {
-    return await openStacked(source, undefined, reporter, depth);
-  } catch (error) {
-    if (!(error instanceof InputError) || depth > 1) throw error;
-    throw new InputError(
-      `${settings.file} names ${recorded} as its base, which cannot be opened; name another with --base. ${error.message}`,
+  const name = settings.revision ? `${recorded}@${settings.revision}` : recorded;
+  let folder: string | undefined;
+  for (const place of [recorded, ...[".", "..", "../.."].map((above) => resolve(directory, above, recorded))]) {
+    if ((await kindOfPath(place)) === "folder") folder ??= place;
+  }
+  if (!given) {
+    return openStacked(folder ?? name, undefined, reporter, depth).catch((error) => {
+      if (!(error instanceof InputError) || depth > 1) throw error;
+      throw new InputError(
+        `${settings.file} names ${recorded} as its base, which cannot be opened; name another with --base. ${error.message}`,
+      );
+    });
+  }
+  const onDisk = folder ?? (await cachedModelFolder(name).catch(() => undefined));
+  const own = onDisk && (await openStacked(onDisk, undefined, silentReporter, depth).catch(() => undefined));
+  if (own && !(await haveSameWeights(own, given))) {
+    reporter.notice(
+      `An adapter is merged into its own base, ${recorded}, whose weights are not those of ${given.source}.`,
     );
+    return own;
   }
+  // Paths differ between machines, so only the last part is compared.
+  const lastPart = (path: string): string => basename(repoOfCachePath(path) ?? resolve(path)).toLowerCase();
+  if (!own && lastPart(recorded) !== lastPart(given.directory)) {
+    reporter.notice(`An adapter trained on ${recorded} is applied to ${given.source}. Check that they are one model.`);
+  }
+  return given;
 }
 
-/** Paths differ between machines, so only the last part is compared. */
-function noteOtherBase(settings: AdapterConfig, base: Checkpoint, reporter: Reporter): void {
-  const recorded = settings.base_model_name_or_path;
-  const lastPart = (path: string): string => basename(repoOfCachePath(path) ?? resolve(path)).toLowerCase();
-  if (recorded && lastPart(recorded) !== lastPart(base.directory)) {
-    reporter.notice(`An adapter trained on ${recorded} is applied to ${base.source}. Check that they are one model.`);
-  }
+/** Scripts that stretch the context save the changed config beside the adapter, where PEFT does not look. */
+async function noteOwnConfig(directory: string, used: Record<string, unknown>, reporter: Reporter): Promise<void> {
+  const file = join(directory, MODEL_CONFIG);
+  if ((await kindOfPath(file)) !== "file") return;
+  const others = Object.entries(await readJsonObject(file)).flatMap(([key, value]) =>
+    BOOKKEEPING.test(key) || isDeepStrictEqual(value ?? null, used[key] ?? null) ? [] : key,
+  );
+  if (others.length === 0) return;
+  reporter.notice(
+    `The config.json beside an adapter is not used, and differs from its base's in ${listText(others)}. If training ran ` +
+      "with it, give a copy of the base with that config as --base.",
+  );
 }

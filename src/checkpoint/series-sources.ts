@@ -23,18 +23,26 @@ export interface Candidate {
 }
 
 const STEP_IN_NAME =
-  /(?<![a-z])(?:(?:global)?steps?|checkpoint|ckpt|iter(?:ation)?)[-_=]?(?:(\d+(?:\.\d+)?)k(?![a-z])|(\d+)(?![\da-z]))/gi;
+  /(?<![a-z])(?:(?:global)?steps?|checkpoint|ckpt|iter(?:ation)?|ba(?:tch)?)[-_=]?(?:(\d+(?:\.\d+)?)k(?![a-z])|(\d+)(?![\da-z]))/gi;
 /** A folder so named is a checkpoint even while it is empty. DeepSpeed's `global_step` folders are parts of one. */
-const CHECKPOINT_FOLDER = /^(tmp-)?(checkpoint|ckpt|step)[-_]?\d+$/i;
+const CHECKPOINT_FOLDER = /^(tmp-)?(checkpoint|ckpt|step|global_step_|iter|ba)[-_]?\d+$/i;
+/** The whole name, since `llama-7B` is no count of tokens. */
+const TOKENS_AS_NAME = /(?:^|@)(?:(?:checkpoint|ckpt|tokens?)[-_=]?)?(\d+(?:\.\d+)?)([kmbt])(?:[-_]?tok(?:ens)?)?$/i;
 const FINAL_NAME = /(?<![a-z])(final|last|latest|best|main)(?![a-z])/i;
 
 const byNumbers = new Intl.Collator("en", { numeric: true }).compare;
 
-/** The last step that a name mentions: `checkpoint-900`, `stage1-step1000-tokens5B`, `step-50K`, `000300`. */
+/** The last step that a name mentions: `checkpoint-900`, `stage1-step1000-tokens5B`, `step-50K`, `ba500`, `000300`. `1.5B` gives its tokens. */
 function stepInName(name: string): number | undefined {
+  const [, count, unit] = TOKENS_AS_NAME.exec(name) ?? [];
+  if (count) return Math.round(Number(count) * 1000 ** (1 + "kmbt".indexOf(unit.toLowerCase())));
   const [, thousands, units] = [...name.matchAll(STEP_IN_NAME)].at(-1) ?? [];
   const step = thousands ? Math.round(Number(thousands) * 1000) : Number(units ?? /(?:^|@)(\d+)$/.exec(name)?.[1]);
   return Number.isSafeInteger(step) ? step : undefined;
+}
+
+export function isNamedByTokens(name: string): boolean {
+  return /[mbt]/i.test(TOKENS_AS_NAME.exec(name)?.[2] ?? "");
 }
 
 function candidateAt(source: string, directory: string, name = displayName(source, directory)): Candidate {
@@ -84,12 +92,15 @@ async function expandFolder(folder: string): Promise<Candidate[]> {
     const candidate = candidateAt(path, path);
     // A model's own folder may hold exports and variants of it, which are not steps of its training.
     const isStep = contents.includes(TRAINER_STATE) || candidate.stepInName !== undefined;
-    if (CHECKPOINT_FOLDER.test(name) || (isModelFolder(contents) && (isStep || !holdsWeights(names)))) {
+    const isCheckpoint = CHECKPOINT_FOLDER.test(name) || isNamedByTokens(name);
+    if (isCheckpoint || (isModelFolder(contents) && (isStep || !holdsWeights(names)))) {
       inside.push(candidate);
     }
   }
   const itself = candidateAt(folder, folder);
-  if (inside.length > 0) {
+  // A step's model may lie one folder down.
+  const isOneStep = CHECKPOINT_FOLDER.test(itself.name) && inside.every(({ stepInName }) => stepInName === undefined);
+  if (inside.length > 0 && !(isOneStep && !holdsWeights(names))) {
     return holdsWeights(names) ? [...inside, { ...itself, stepInName: undefined, isFinal: true }] : inside;
   }
   const isCheckpoint = isModelFolder(names) || CHECKPOINT_FOLDER.test(itself.name);

@@ -1,12 +1,13 @@
 import { readdir, realpath, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { InputError } from "../support/errors.js";
+import { kindOfPath } from "../support/files.js";
 import { groupBy } from "../support/lists.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
-import { readWeightFolder } from "./layout.js";
+import { folderOfWeights, readWeightFolder } from "./layout.js";
 import { type Candidate, expandSource } from "./series-sources.js";
 import type { TrainingLogEntry } from "./trainer-state.js";
-import { readTrainerState, type TrainerState } from "./trainer-state.js";
+import { readTrainerState, TRAINER_STATE, type TrainerState } from "./trainer-state.js";
 
 export interface SeriesEntry {
   /** For `openCheckpoint`. */
@@ -43,8 +44,9 @@ export async function listSeries(
     try {
       if (candidate.failure) throw candidate.failure;
       // Notices about the files are left to whoever opens the checkpoint.
-      await readWeightFolder(candidate.directory, silentReporter);
-      const state = await readTrainerState(candidate.directory);
+      const { directory } = await readWeightFolder(candidate.directory, silentReporter);
+      const isStateBelow = (await kindOfPath(join(directory, TRAINER_STATE))) === "file";
+      const state = await readTrainerState(isStateBelow ? directory : candidate.directory);
       const { name, stepInName } = candidate;
       if (state.step !== undefined && stepInName !== undefined && state.step !== stepInName) {
         reporter.notice(`${name} is taken as step ${state.step}, as its trainer_state.json says.`);
@@ -167,7 +169,8 @@ function checkStages(ordered: Placed[]): void {
 const MODEL_FILE = /\.(safetensors|bin|json|model|txt)$/;
 
 /** The names, sizes and times of a model's files: a change shows here without reading any weights. */
-export async function stampOfFolder(directory: string): Promise<unknown[]> {
+export async function stampOfFolder(given: string): Promise<unknown[]> {
+  const directory = await folderOfWeights(given).catch(() => given);
   const stamp: unknown[] = [];
   const names = await readdir(directory).catch(() => []);
   for (const name of names.filter((entry) => MODEL_FILE.test(entry)).sort()) {

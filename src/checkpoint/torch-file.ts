@@ -65,6 +65,7 @@ export async function readTorchEntries(file: StoredFile): Promise<StoredEntries>
   const entries: StoredEntries = new Map();
   for (const [name, view] of root) {
     if (typeof name !== "string") throw notWeights(file, "a key that is not text");
+    if (name.endsWith("_extra_state")) continue;
     if (!(view instanceof TensorView)) throw notWeights(file, `${JSON.stringify(name)}, which is not a tensor`);
     const { type, shape, strides, offset } = view;
     const storage = storageOf(view.storageKey);

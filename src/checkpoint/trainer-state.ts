@@ -1,6 +1,9 @@
+import { createReadStream } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
-import { isRecord, kindOfPath, readJsonObject } from "../support/files.js";
+import { InputError } from "../support/errors.js";
+import { isRecord, kindOfPath, parseJsonObject, parsePythonJson } from "../support/files.js";
+import { groupBy } from "../support/lists.js";
 import { isCount } from "./stored-tensor.js";
 
 const logged = z.number().nullable();
@@ -15,8 +18,11 @@ export const trainingLogEntry = z.object({
 export type TrainingLogEntry = z.infer<typeof trainingLogEntry>;
 
 export const TRAINER_STATE = "trainer_state.json";
-/** A million logged steps. */
-const MAX_STATE_BYTES = 256 * 2 ** 20;
+/** Of the file without its log, and of one entry. */
+const MAX_STATE_CHARACTERS = 2 ** 24;
+/** A longer log is thinned, but for its end: whether a checkpoint follows a spike is judged on every step there. */
+const [MOST_ENTRIES, WHOLE_AT_END] = [8192, 256];
+const LOG_START = /"log_history"\s*:\s*\[/;
 
 export interface TrainerState {
   step: number | undefined;
@@ -33,14 +39,28 @@ export interface TrainerState {
 /** A folder without the file gives no steps and an empty log. */
 export async function readTrainerState(directory: string): Promise<TrainerState> {
   const path = join(directory, TRAINER_STATE);
-  const state = (await kindOfPath(path)) === "file" ? await readJsonObject(path, MAX_STATE_BYTES) : {};
   // Keyed by step, because a resumed run may log a step twice.
-  const log = new Map<number, TrainingLogEntry>();
-  for (const entry of Array.isArray(state.log_history) ? state.log_history.filter(isRecord) : []) {
-    if (!isCount(entry.step) || !("loss" in entry || "grad_norm" in entry)) continue;
-    const [loss, learningRate, gradientNorm] = [entry.loss, entry.learning_rate, entry.grad_norm].map(finiteOrNull);
-    log.set(entry.step, { step: entry.step, loss, learningRate, gradientNorm });
-  }
+  let log = new Map<number, TrainingLogEntry>();
+  let stretch = 4;
+  const takeEntries = (entries: unknown): void => {
+    for (const entry of Array.isArray(entries) ? entries.filter(isRecord) : []) {
+      if (!isCount(entry.step) || !("loss" in entry || "grad_norm" in entry)) continue;
+      const [loss, learningRate, gradientNorm] = [entry.loss, entry.learning_rate, entry.grad_norm].map(finiteOrNull);
+      log.set(entry.step, { step: entry.step, loss, learningRate, gradientNorm });
+    }
+    while (log.size > MOST_ENTRIES) {
+      const all = [...log.values()];
+      log = new Map(
+        [...extremesOf(all.slice(0, -WHOLE_AT_END), stretch), ...all.slice(-WHOLE_AT_END)].map((entry) => [
+          entry.step,
+          entry,
+        ]),
+      );
+      if (log.size > 0.75 * MOST_ENTRIES) stretch *= 2;
+    }
+  };
+  const state = (await kindOfPath(path)) === "file" ? await readInPieces(path, takeEntries) : {};
+  takeEntries(state.log_history);
   return {
     step: isCount(state.global_step) ? state.global_step : undefined,
     finalStep: isCount(state.max_steps) ? state.max_steps : undefined,
@@ -49,6 +69,41 @@ export async function readTrainerState(directory: string): Promise<TrainerState>
     tokens: isCount(state.num_input_tokens_seen) ? state.num_input_tokens_seen : undefined,
     log: [...log.values()].sort((a, b) => a.step - b.step),
   };
+}
+
+/** Of each stretch of steps: the entries with the lowest and highest loss, and the highest rate and gradient norm. */
+function extremesOf(entries: TrainingLogEntry[], stretch: number): TrainingLogEntry[] {
+  return [...groupBy(entries, ({ step }) => Math.floor(step / stretch)).values()].flatMap((own) => {
+    const top = (key: keyof TrainingLogEntry, sign = 1): TrainingLogEntry =>
+      own.reduce((best, entry) =>
+        sign * (entry[key] ?? -sign * Infinity) > sign * (best[key] ?? -sign * Infinity) ? entry : best,
+      );
+    return [top("loss", -1), top("loss"), top("learningRate"), top("gradientNorm")];
+  });
+}
+
+/** A log may have millions of entries. Runs of them go to `onEntries`, and the last few stay in the result. */
+async function readInPieces(path: string, onEntries: (entries: unknown) => void): Promise<Record<string, unknown>> {
+  let [head, rest] = ["", ""];
+  for await (const piece of createReadStream(path, { encoding: "utf8", highWaterMark: 2 ** 18 })) {
+    const start = head ? null : LOG_START.exec(rest + piece);
+    rest += piece;
+    if (start) [head, rest] = [rest.slice(0, start.index + start[0].length), rest.slice(start.index + start[0].length)];
+    const end = head ? rest.lastIndexOf("},") + 1 : 0;
+    try {
+      // This parses only if the cut is between two entries.
+      if (end > 0) onEntries(parsePythonJson(`[${rest.slice(0, end)}]`));
+      if (end > 0) rest = rest.slice(end + 1);
+    } catch {
+      // The next piece brings another cut.
+    }
+    if (rest.length > MAX_STATE_CHARACTERS) {
+      throw new InputError(
+        `${path} is damaged, or has over ${MAX_STATE_CHARACTERS} characters beside its log. Remove it.`,
+      );
+    }
+  }
+  return parseJsonObject(head + rest, path);
 }
 
 function finiteOrNull(value: unknown): number | null {

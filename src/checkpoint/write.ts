@@ -1,7 +1,7 @@
 import { mkdir, open, readdir, rename, rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { BYTES_PER_ELEMENT } from "../backend/backend.js";
-import { temporaryNameFor, writeAtomically } from "../support/files.js";
+import { failureAt, temporaryNameFor, writeAtomically } from "../support/files.js";
 import { product, sum } from "../support/lists.js";
 import type { Progress } from "../support/reporter.js";
 import { LENGTH_BYTES } from "./safetensors.js";
@@ -79,7 +79,8 @@ function splitIntoShards(tensors: NamedTensor[], maxShardBytes: number): NamedTe
 async function writeFiles(files: Map<string, NamedTensor[]>, progress?: Progress): Promise<void> {
   const jobs = [...files].map(([path, tensors]) => ({ path, tensors, temporary: temporaryNameFor(path) }));
   try {
-    for (const { temporary, tensors } of jobs) await streamToFile(temporary, tensors, progress);
+    for (const { temporary, tensors, path } of jobs)
+      await streamToFile(temporary, tensors, progress).catch(failureAt(path));
     for (const { temporary, path } of jobs) await rename(temporary, path);
   } catch (error) {
     await Promise.allSettled(jobs.map(({ temporary }) => rm(temporary, { force: true })));

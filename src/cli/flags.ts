@@ -4,6 +4,7 @@ import { type Command, InvalidArgumentError, Option } from "commander";
 import { z } from "zod";
 import { InputError } from "../support/errors.js";
 import { flagOf } from "../support/settings.js";
+import { TASK_FORMS } from "../tasks/task-source.js";
 import { reporter } from "./command.js";
 
 type JsonSchema = z.core.JSONSchema.JSONSchema;
@@ -79,7 +80,7 @@ function watchRepeats(command: Command, flags: string[], isSetting: boolean): vo
 }
 
 export function addTaskFlag(command: Command): Command {
-  return command.option("--task <TASK...>", "sib200:DIR, belebele:FILE, irishqa:DIR, choices:FILE, or a YAML task.");
+  return command.option("--task <TASK...>", `Each is ${TASK_FORMS}.`);
 }
 
 /** Reads `NAME=VALUE` values. `remedy` is for a name that comes twice. */

@@ -46,7 +46,9 @@ const WAYS_OUT: Record<string, string> = {
 // Leaving through `exit` lets half-written folders be removed.
 process.once("SIGINT", () => process.exit(130));
 process.once("SIGTERM", () => process.exit(143));
-process.stdout.on("error", (error) => process.exit(codeOf(error) === "EPIPE" ? 0 : 1));
+// A reader that has seen enough, such as `head`, must not end the work.
+process.stdout.on("error", (error) => codeOf(error) === "EPIPE" || process.exit(1));
+process.stderr.on("error", () => {});
 
 const program = new Command("cptscope")
   .description("See what continued pre-training did to a language model. MODEL is a folder, or a Hub name.")

@@ -34,7 +34,7 @@ export interface RunSummary {
   interface: number[];
   hubFound: boolean | null;
   /** By outcome. Losses, in bits per byte, come from `results.json`; accuracies from `swaps.csv`. */
-  scores: Record<string, { label: string; base: number | null; final: number }>;
+  scores: Record<string, { label: string; base: number | null; final: number; metric?: string }>;
   /** In bits per byte: the mean fall of the new languages' losses, and the mean rise of the others'. */
   gain: number | null;
   forgetting: number | null;

@@ -61,9 +61,9 @@ export function describeComparison({ runs: byName, correlations, methods }: Comp
 }
 
 function scoreRows([name, { scores }]: Run): string[][] {
-  return Object.entries(scores).map(([id, { label, base, final }]) => {
+  return Object.entries(scores).map(([id, { label, base, final, metric }]) => {
     const text = (value: number): string =>
-      id.startsWith("loss:") ? value.toFixed(3) : `${(100 * value).toFixed(1)}%`;
+      id.startsWith("loss:") || metric ? value.toFixed(3) : `${(100 * value).toFixed(1)}%`;
     return [name, label, base === null ? NONE : text(base), text(final)];
   });
 }

@@ -14,12 +14,16 @@ import type { Comparison, RunSummary } from "./comparison.js";
 export function writeComparisonReport({ runs, notices }: Comparison, directory: string): Promise<string> {
   const named = Object.entries(runs);
   const rows = named.flatMap(([run, { scores }]) =>
-    Object.entries(scores).map(([id, score]) => ({ run, ...score, unit: id.startsWith("loss:") ? DECIMAL : PERCENT })),
+    Object.entries(scores).map(([id, score]) => ({
+      run,
+      ...score,
+      unit: id.startsWith("loss:") || score.metric ? DECIMAL : PERCENT,
+    })),
   );
   const about = {
     name: "scores",
     title: "Base against final",
-    caption: "Loss is in bits per byte, and all else in percent.",
+    caption: "Loss is in bits per byte, and accuracy in percent.",
   };
   const content = [
     ...(notices.length > 0 ? [bulletList("caution", notices)] : []),

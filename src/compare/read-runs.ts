@@ -5,9 +5,9 @@ import { join } from "node:path";
 import { z } from "zod";
 import { shown } from "../data/columns.js";
 import { readTable } from "../data/table.js";
-import { beatsGuessing } from "../store/scores.js";
+import { beatsGuessing, outcomeSchema } from "../store/scores.js";
 import { poolingCaveat, storedHub } from "../store/stored-hub.js";
-import { languageOf } from "../store/wording.js";
+import { languageOf, unitName } from "../store/wording.js";
 import { outcomesInOrder, targetsOf } from "../study/gains/changes.js";
 import { PAPER_COLUMNS, type PaperTableName } from "../study/page/csv-tables.js";
 import type { StudyResults } from "../study/results.js";
@@ -17,6 +17,7 @@ import { isRecord, kindOfPath, readJsonObject } from "../support/files.js";
 import { entryOf, groupBy } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 import { Cells } from "./cells.js";
+import type { Comparison } from "./comparison.js";
 
 const MAX_ROWS = 100_000;
 const MAX_DRIFT = 999;
@@ -32,6 +33,8 @@ export interface RunTables {
   /** From `results.json`. `text` is the same in two runs that scored the same text. */
   losses: { language: string; isTarget: boolean; base: number; final: number; text: string | undefined }[];
   labels: Map<string, string>;
+  /** From `results.json`: the tasks that are scored by no accuracy. */
+  metrics: Comparison["runs"][string]["scores"];
   swaps: { task: string; step: number; variant: string; accuracy: number | null }[];
   drift: { step: number; attention: number | null; ffn: number | null }[];
   layers: { layer: number; role: string }[];
@@ -81,18 +84,21 @@ async function readFolder(folder: string, reporter: Reporter): Promise<RunTables
     { r: cells.figure("r", -1, 1) },
   ]);
   const swapsPath = join(folder, "swaps.csv");
+  const extras = await readExtras(folder, reporter);
+  // A study may have measured no accuracy.
+  for (const [name, { losses, metrics }] of extras)
+    if (swaps.size === 0 && losses.length + Object.keys(metrics).length > 0) swaps.set(name, []);
   if (swaps.size === 0) throw new InputError(`${swapsPath} has no rows. Give the folder of a finished study.`);
   const models = [...new Set([swaps, drift, layers, correlations].flatMap((table) => [...table.keys()]))];
   refuseLookalikes(folder, "models", models);
-  const extras = await readExtras(folder, reporter);
   return models.map((name) => {
     const own = swaps.get(name) ?? [];
-    if (own.length === 0) reporter.notice(`${swapsPath} has no rows for ${shown(name)}, which other tables list.`);
+    if (!swaps.has(name)) reporter.notice(`${swapsPath} has no rows for ${shown(name)}, which other tables list.`);
     refuseLookalikes(swapsPath, "tasks", [...new Set(own.map((row) => row.task))]);
     return {
       name,
       folder,
-      ...(extras.get(name) ?? { hubFound: null, guessed: [], losses: [], labels: new Map() }),
+      ...(extras.get(name) ?? { hubFound: null, guessed: [], losses: [], labels: new Map(), metrics: {} }),
       swaps: own,
       drift: drift.get(name) ?? [],
       layers: layers.get(name) ?? [],
@@ -144,7 +150,7 @@ function refuseLookalikes(place: string, what: string, names: string[]): void {
 }
 
 const scoresSchema = z.object({
-  outcomes: z.array(z.object({ id: z.string(), chance: z.number().nullable(), majority: z.number().nullable() })),
+  outcomes: z.array(outcomeSchema.pick({ id: true, chance: true, majority: true, metric: true })),
   checkpoints: z.array(z.object({ scores: z.record(z.string(), z.object({ low: z.number() })) })),
 });
 
@@ -152,7 +158,7 @@ const scoresSchema = z.object({
 async function readExtras(
   folder: string,
   reporter: Reporter,
-): Promise<Map<string, Pick<RunTables, "hubFound" | "guessed" | "losses" | "labels">>> {
+): Promise<Map<string, Pick<RunTables, "hubFound" | "guessed" | "losses" | "labels" | "metrics">>> {
   const path = join(folder, "results.json");
   if ((await kindOfPath(path)) !== "file") return new Map();
   try {
@@ -172,7 +178,13 @@ async function readExtras(
     return new Map([
       [
         String(name).trim(),
-        { hubFound, guessed: guessed.map(({ id }) => id), losses: whole ? lossesOf(whole) : [], labels },
+        {
+          hubFound,
+          guessed: guessed.map(({ id }) => id),
+          losses: whole ? lossesOf(whole) : [],
+          labels,
+          metrics: whole ? metricsIn(whole) : {},
+        },
       ],
     ]);
   } catch (error) {
@@ -191,4 +203,17 @@ function lossesOf(results: StudyResults): RunTables["losses"] {
       const text = results.languages.find(({ name }) => name === language)?.digest;
       return { language, isTarget: targetsOf(results).includes(language), base, final, text };
     });
+}
+
+function metricsIn(results: StudyResults): RunTables["metrics"] {
+  const entries = results.outcomes
+    .filter(({ metric }) => metric?.isAccuracy === false)
+    .map((outcome) => {
+      const [base, final] = [results.base, finalCheckpoint(results)].map(({ scores }) => scores[outcome.id].value);
+      return [
+        outcome.id,
+        { label: `${outcome.label}, ${unitName(outcome)}`, base, final, metric: outcome.metric?.name },
+      ];
+    });
+  return Object.fromEntries(entries);
 }

@@ -64,6 +64,7 @@ export function summariseRun(run: RunTables, reporter: Reporter): RunSummary {
         task,
         { label: run.labels.get(task) ?? task, base: lastOf(seriesOf("base").get(task)), final: lastOf(steps) },
       ]),
+      ...Object.entries(run.metrics),
     ]),
     gain: meanOrNull(run.losses.flatMap(({ isTarget, base, final }) => (isTarget ? base - final : []))),
     forgetting: meanOrNull(run.losses.flatMap(({ isTarget, base, final }) => (isTarget ? [] : final - base))),

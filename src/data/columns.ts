@@ -31,10 +31,22 @@ export function missingColumns(path: string, wanted: readonly string[], found: r
 
 export const TEXT_COLUMNS = ["text", "sentence", "content", "document"];
 
-export function textColumnOf(path: string, columns: readonly string[]): string {
-  const column = findColumn(columns, TEXT_COLUMNS);
-  if (column === undefined) throw missingColumns(path, TEXT_COLUMNS, columns);
-  return column;
+/** `chosen` is the user's name for it, or its number from 1. */
+export function textColumnOf(path: string, columns: readonly string[], chosen?: string): string {
+  const column = chosen
+    ? (findColumn(columns, [chosen]) ?? columns[Number(chosen) - 1])
+    : findColumn(columns, TEXT_COLUMNS);
+  if (column !== undefined) return column;
+  const error = missingColumns(path, chosen ? [chosen] : TEXT_COLUMNS, columns);
+  error.message += " To choose a column, write FILE#COLUMN.";
+  throw error;
+}
+
+/** Column names are a word or three without sentence punctuation. Tatoeba's exports have none. */
+export function isLabelRow(cells: string[]): boolean {
+  return cells.every((cell) =>
+    /^(|#|Unnamed: 0|\p{L}[\p{L}\p{M}\p{N}_()-]{0,23}( [\p{L}\p{M}\p{N}_()-]+){0,2})$/u.test(cell.trim()),
+  );
 }
 
 /** `place` names the file and row. Spreadsheets store `1984` as a number, so numbers count as text. */

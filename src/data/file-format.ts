@@ -1,11 +1,13 @@
 import { basename, extname } from "node:path";
+import { InputError } from "../support/errors.js";
 
 import { streamBytes } from "./text-file.js";
 
-type FileFormat = "parquet" | "json" | "delimited" | "text";
+type FileFormat = "parquet" | "arrow" | "json" | "delimited" | "text";
 
 const FORMAT_OF_EXTENSION = new Map<string, FileFormat>([
   [".parquet", "parquet"],
+  [".arrow", "arrow"],
   [".json", "json"],
   [".jsonl", "json"],
   [".ndjson", "json"],
@@ -14,18 +16,21 @@ const FORMAT_OF_EXTENSION = new Map<string, FileFormat>([
   [".tab", "delimited"],
 ]);
 
-function withoutGzip(path: string): string {
-  return basename(path).replace(/\.gz$/i, "");
+const MARKUP = /^<(\?xml|!doctype|html|tmx|xliff|mediawiki|mteval|(?:src|ref|tst)set|seg)[\s>]/i;
+export const TAGGED_LINE = /^\s*<\/?[a-z][\w:-]*[\s>/].*(?<=>)\s*$/i;
+
+function withoutCompression(path: string): string {
+  return basename(path).replace(/\.(gz|zstd?)$/i, "");
 }
 
 /** `a/test.jsonl.gz` gives `test`. */
 export function stemOf(path: string): string {
-  return basename(withoutGzip(path), extname(withoutGzip(path)));
+  return basename(withoutCompression(path), extname(withoutCompression(path)));
 }
 
 /** `a/test.JSONL.gz` gives `.jsonl`. */
 export function extensionOf(path: string): string {
-  return extname(withoutGzip(path)).toLowerCase();
+  return extname(withoutCompression(path)).toLowerCase();
 }
 
 export function isNamedAsTable(path: string): boolean {
@@ -36,6 +41,13 @@ export function isNamedAsTable(path: string): boolean {
 export async function formatOf(path: string): Promise<FileFormat> {
   const head = await headOf(path);
   if (head.startsWith("PAR1\x15")) return "parquet";
+  const markup = MARKUP.exec(head)?.[1].toLowerCase();
+  if (markup) {
+    const kind = /<tmx\b/i.test(head) ? "TMX" : markup.endsWith("set") ? "an SGML test set" : "XML or HTML";
+    throw new InputError(
+      `${path} is ${kind}, whose markup would be read as language. Save its text alone, one sentence or document a line.`,
+    );
+  }
   const named = FORMAT_OF_EXTENSION.get(extensionOf(path));
   if (named) return named;
   if (/^(\[\s*)?\{\s*"[^"\n]*"\s*:/.test(head)) return "json";

@@ -1,4 +1,5 @@
 // Languages by their codes: their names, and the paper's data for them.
+import { floresCodes } from "../huggingface/language-codes.js";
 import { InputError } from "../support/errors.js";
 import { shown } from "./columns.js";
 import { isFloresCode } from "./named-source.js";
@@ -33,7 +34,10 @@ export function paperInputs(
     throw new InputError(`Both languages are ${repeated}. Name the base model's language, then the new one.`);
   return {
     parallel: codes.map((code) => `flores:${code}`),
-    tasks: targets.flatMap((code) => [`sib200:${code}`, ...(BELEBELE_LANGUAGES.has(code) ? [`belebele:${code}`] : [])]),
+    tasks: targets.flatMap((code) => [
+      `sib200:${code}`,
+      ...(floresCodes(code).some((name) => BELEBELE_LANGUAGES.has(name)) ? [`belebele:${code}`] : []),
+    ]),
     // mOSCAR, because the paper trains on Wikipedia and finds its neurons on other text.
     text: Object.fromEntries(codes.map((code) => [code, `moscar:${code}`])),
   };

@@ -14,3 +14,10 @@ export async function namedSource<Scheme extends string>(
 export function isFloresCode(name: string): boolean {
   return /^[a-z]{3}_[A-Z][a-z]{3}(_[a-z0-9]+)?$/.test(name);
 }
+
+/** Splits `pairs.tsv#en,ga` into the file and the columns chosen from it, unless a file has that very name. */
+export async function chosenColumns(source: string): Promise<{ path: string; columns: string[] }> {
+  const [, path, columns] = /^(.+)#([^#/\\]+)$/.exec(source) ?? [];
+  const isChoice = path && (await kindOfPath(source)) === "missing" && (await kindOfPath(path)) !== "missing";
+  return isChoice ? { path, columns: columns.split(",") } : { path: source, columns: [] };
+}

@@ -4,9 +4,9 @@ import { InputError } from "../support/errors.js";
 import { isRecord } from "../support/files.js";
 import { groupBy } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
-import { columnKey, findColumn, type Row, shown, textColumnOf, textIn } from "./columns.js";
+import { columnKey, findColumn, isLabelRow, type Row, shown, textColumnOf, textIn } from "./columns.js";
 import { formatOf, stemOf } from "./file-format.js";
-import { namedSource } from "./named-source.js";
+import { chosenColumns, namedSource } from "./named-source.js";
 import { readTable } from "./table.js";
 import { isBlank, readLines } from "./text-file.js";
 import { type Declaration, readDeclaration } from "./udhr.js";
@@ -41,9 +41,13 @@ export async function readSide(source: string, reporter?: Reporter): Promise<Sid
     }
     return { ...(await readSide(await fetchFloresPlus(name, split, { reporter }), reporter)), source, name, split };
   }
-  if ((await formatOf(source)) === "text") return { source, sentences: await readLines(source) };
-  const { columns, rows } = await readTable(source, { reporter, isHeader: isLabelRow, keepsBlankCells: true });
-  const sentences = sentencesIn(source, rows, columns.length === 1 ? columns[0] : textColumnOf(source, columns));
+  const {
+    path,
+    columns: [chosen],
+  } = await chosenColumns(source);
+  if ((await formatOf(path)) === "text" && !chosen) return { source, sentences: await readLines(source) };
+  const { columns, rows } = await readTable(path, { reporter, isHeader: isLabelRow, keepsBlankCells: true });
+  const sentences = sentencesIn(path, rows, columns.length === 1 ? columns[0] : textColumnOf(path, columns, chosen));
   const idColumn = findColumn(columns, ID_COLUMNS);
   if (idColumn === undefined) return { source, sentences };
   // FLORES+ counts from 0 again in each split.
@@ -58,16 +62,10 @@ export async function readSide(source: string, reporter?: Reporter): Promise<Sid
   return { source, sentences, ids, split: splitColumn && splits.size === 1 ? String(rows[0][splitColumn]) : undefined };
 }
 
-/** Column names are a word or three without sentence punctuation. Tatoeba's exports have none. */
-function isLabelRow(cells: string[]): boolean {
-  return cells.every((cell) =>
-    /^(|#|Unnamed: 0|\p{L}[\p{L}\p{M}\p{N}_()-]{0,23}( [\p{L}\p{M}\p{N}_()-]+){0,2})$/u.test(cell.trim()),
-  );
-}
-
-/** Both languages from one table. Columns of ids, numbers and licences are passed over. */
-export async function readBothSides(path: string, reporter?: Reporter): Promise<[Side, Side]> {
-  const twoSources = "Give two sources, one for each language, or one table with a column for each.";
+/** Both languages from one table. Columns of ids, numbers, licences and language codes are passed over. */
+export async function readBothSides(given: string, reporter?: Reporter): Promise<[Side, Side]> {
+  const { path, columns: chosen } = await chosenColumns(given);
+  const twoSources = "Give two sources, one for each language, or choose two columns as FILE#FIRST,SECOND.";
   if (await namedSource(path, ["udhr", "flores"])) throw new InputError(`${path} is one language. ${twoSources}`);
   const table = await readTable(path, { reporter, isHeader: isLabelRow });
   // Translation data sets on the Hub nest both languages under one key.
@@ -77,19 +75,25 @@ export async function readBothSides(path: string, reporter?: Reporter): Promise<
   const isNumbers = (column: string): boolean => rows.every((row) => /^[\d\s.]*$/.test(String(row[column] ?? "")));
   const idKeys = ID_COLUMNS.map(columnKey);
   const isLicence = (column: string): boolean => rows.every((row) => /^CC[- ]?(BY|0)/.test(String(row[column])));
-  const columns = (rows === nested ? Object.keys(rows[0]) : table.columns).filter(
-    // Beside one other column, `id` is Indonesian.
-    (column, _, all) =>
-      (all.length === 2 || !idKeys.includes(columnKey(column))) && !isNumbers(column) && !isLicence(column),
-  );
+  const all = rows === nested ? Object.keys(rows[0]) : table.columns;
+  const isCode = (column: string): boolean =>
+    all.length > 2 && rows.every((row) => /^[a-z]{2,3}([_-]\w{2,4})?$/.test(String(row[column])));
+  // Beside one other column, `id` is Indonesian.
+  const isId = (column: string): boolean => all.length > 2 && idKeys.includes(columnKey(column));
+  const columns =
+    chosen.length > 0
+      ? chosen.map((name) => textColumnOf(path, all, name))
+      : all.filter((column) => ![isId, isNumbers, isLicence, isCode].some((isPassedOver) => isPassedOver(column)));
   if (columns.length !== 2) {
     throw new InputError(`${path} has ${columns.length} columns of text (${shown(columns)}), not 2. ${twoSources}`);
   }
   const unnamed = columns.every((column) => /^\d+$/.test(column));
-  const fromFileName = /(?:^|[._ ])([a-z]{2,3})[-_]([a-z]{2,3})$/.exec(stemOf(path))?.slice(1) ?? ["first", "second"];
+  const codes = all.filter(isCode).map((column) => String(rows[0][column]));
+  const inFileName = /(?:^|[._ ])([a-z]{2,3})[-_]([a-z]{2,3})$/.exec(stemOf(path))?.slice(1);
+  const names = chosen.length > 0 ? undefined : codes.length === 2 ? codes : inFileName;
   const [first, second] = columns.map((column, index) => ({
     source: `${path}, column ${column}`,
-    name: unnamed ? fromFileName[index] : column,
+    name: unnamed ? (names ?? ["first", "second"])[index] : column,
     sentences: sentencesIn(path, rows, column),
   }));
   for (const { source, sentences } of [first, second]) {

@@ -1,10 +1,12 @@
 // Sentences and their translations, pair by pair. A pair is kept or dropped whole.
+
 import { resolve } from "node:path";
 import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
 import { groupBy } from "../support/lists.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { shown } from "./columns.js";
+import { TAGGED_LINE } from "./file-format.js";
 import { isFloresCode } from "./named-source.js";
 import { readBothSides, readSide, type Side } from "./parallel-sides.js";
 import { samplePositions } from "./sample.js";
@@ -29,6 +31,11 @@ const ODDITIES: { isOdd: (pair: Pair) => boolean; toleratedShare: number; effect
     isOdd: (pair) => pair.some((text) => text !== text.trim()),
     toleratedShare: 0.25,
     effect: "start or end with white space, which is kept and becomes tokens",
+  },
+  {
+    isOdd: (pair) => pair.some((text) => TAGGED_LINE.test(text)),
+    toleratedShare: 0.02,
+    effect: "are markup, such as <seg> or <doc>, which is read as language. Remove the tags",
   },
   {
     isOdd: (pair) => pair.some((text) => text.includes("\t")),
@@ -174,7 +181,7 @@ function namesOf(first: Side, second: Side): [string, string] {
   const wordsOf = ({ source }: Side): string[] =>
     resolve(source)
       .replace(/(\.(txt|tsv|csv|jsonl?|parquet|dev|devtest|gz))+$/i, "")
-      .split(/[\\/.]/)
+      .split(/[\\/.#]/)
       .filter((word) => word !== "")
       .reverse();
   const nameOf = (side: Side, other: Side): string => {

@@ -8,7 +8,7 @@ import { compressors } from "hyparquet-compressors";
 import { InputError, messageOf } from "../support/errors.js";
 import { sum } from "../support/lists.js";
 import type { Row } from "./columns.js";
-import { MEBI, streamBytes, streamStoredBytes } from "./text-file.js";
+import { MEBI, streamBytes, streamStoredBytes, unpackerFor } from "./text-file.js";
 
 const MAX_ROW_GROUP_BYTES = 1024 * MEBI;
 
@@ -18,12 +18,14 @@ interface ParquetOptions {
   /** Limits on the whole file, for callers that keep every row. */
   maxBytes?: number;
   maxRows?: number;
+  /** Gains the names of the fields that hold floats. */
+  floats?: Set<string>;
 }
 
 /** One row group at a time, which is what bounds the memory. */
 export async function* streamParquet(path: string, options: ParquetOptions = {}): AsyncGenerator<Row[]> {
-  // Parquet is read from its end, so a gzipped file has to be unpacked first.
-  const folder = (await isGzipped(path)) ? await mkdtemp(join(tmpdir(), "cptscope-")) : undefined;
+  // Parquet is read from its end, so a compressed file has to be unpacked first.
+  const folder = (await isCompressed(path)) ? await mkdtemp(join(tmpdir(), "cptscope-")) : undefined;
   try {
     const unpacked = folder ? join(folder, "unpacked.parquet") : path;
     if (folder) await pipeline(streamBytes(path), createWriteStream(unpacked));
@@ -33,8 +35,8 @@ export async function* streamParquet(path: string, options: ParquetOptions = {})
   }
 }
 
-async function isGzipped(path: string): Promise<boolean> {
-  for await (const head of streamStoredBytes(path)) return head[0] === 0x1f && head[1] === 0x8b;
+async function isCompressed(path: string): Promise<boolean> {
+  for await (const head of streamStoredBytes(path)) return !!unpackerFor(head);
   return false;
 }
 
@@ -44,6 +46,12 @@ async function* streamRowGroups(path: string, unpacked: string, options: Parquet
     const file = await asyncBufferFromFile(unpacked);
     const metadata = await parquetMetadataAsync(file);
     const columns = choose(parquetSchema(metadata).children.map((child) => child.element.name));
+    for (const { meta_data: chunk } of metadata.row_groups[0]?.columns ?? []) {
+      const name = chunk?.path_in_schema.findLast(
+        (part, depth) => depth === 0 || !["list", "element", "item"].includes(part),
+      );
+      if (name && (chunk?.type === "DOUBLE" || chunk?.type === "FLOAT")) options.floats?.add(name);
+    }
     const sizes = metadata.row_groups.map((group) =>
       sum(
         group.columns.map(({ meta_data: chunk }) =>

@@ -1,6 +1,8 @@
 // Paths in a study file or a recipe are relative to that file, but names on the Hub are not paths.
+
 import { resolve } from "node:path";
 import { isRecord, kindOfPath } from "../support/files.js";
+import { chosenColumns } from "./named-source.js";
 
 export const DATA_BY_NAME = /^[a-z]{2,}:/;
 export const HUB_MODEL = /^\w[\w.-]*\/[\w.-]+(@.+)?$/;
@@ -8,7 +10,7 @@ export const HUB_MODEL = /^\w[\w.-]*\/[\w.-]+(@.+)?$/;
 /** What has the form of a name stays one, unless the folder holds such a path. */
 export async function locate(source: string, folder: string, name?: Pick<RegExp, "test">): Promise<string> {
   const path = resolve(folder, source);
-  return name?.test(source) && (await kindOfPath(path)) === "missing" ? source : path;
+  return name?.test(source) && (await kindOfPath((await chosenColumns(path)).path)) === "missing" ? source : path;
 }
 
 /** Changes each string inside lists and maps. Values of the wrong shape pass through, for a schema to refuse. */

@@ -16,6 +16,11 @@ export async function mayShareLanguage(first: readonly string[], second: readonl
   return includes(one, other[0][0]) || includes(other, one[0][0]);
 }
 
+/** An ISO 639-3 code, or `und`. */
+export async function likeliestLanguage(documents: readonly string[]): Promise<string> {
+  return (await import("franc-all")).franc(excerptOf(documents));
+}
+
 /** From all through the text, since its start may be a preface in another language. */
 function excerptOf(documents: readonly string[]): string {
   const text = documents.join(" ");

@@ -1,20 +1,26 @@
-// A whole table in memory, from CSV, TSV, JSON, JSON Lines or Parquet.
+// A whole table in memory, from CSV, TSV, JSON, JSON Lines, Parquet or Arrow.
+import { stat } from "node:fs/promises";
+import { isTypedArray } from "node:util/types";
 import { InputError, messageOf } from "../support/errors.js";
-import { isRecord } from "../support/files.js";
+import { isRecord, parsePythonJson } from "../support/files.js";
+import { streamArrow } from "./arrow.js";
 import { columnKey, findColumn, missingColumns, type Row, shown } from "./columns.js";
 import { type GridOptions, parseGrid } from "./delimited.js";
 import { formatOf } from "./file-format.js";
 import { streamParquet } from "./parquet.js";
 import { isBlank, MEBI, readLines } from "./text-file.js";
 
-const MAX_PARQUET_BYTES = 128 * MEBI;
-const MAX_PARQUET_ROWS = 5_000_000;
+const WHOLE_FILE_LIMITS = { maxBytes: 128 * MEBI, maxRows: 5_000_000 };
 const MAX_DEPTH = 32;
+/** Each JSON string, and after a key, the start of a float or of a list that holds one. */
+const TEXT_BEFORE_FLOAT = /("[^"\\]*(?:\\.[^"\\]*)*")(\s*:[-\d\s,[]*\d[.eE])?/g;
 
 export interface Table {
   columns: string[];
   /** Cells of CSV and TSV files are strings, as written. */
   rows: Row[];
+  /** The fields, at any depth, that the file types as floats. JavaScript cannot tell 1.0 from 1. */
+  floats?: ReadonlySet<string>;
 }
 
 interface TableOptions extends GridOptions {
@@ -27,11 +33,18 @@ interface TableOptions extends GridOptions {
 export async function readTable(path: string, options: TableOptions = {}): Promise<Table> {
   const format = await formatOf(path);
   let table: Table;
-  if (format === "parquet") table = fromObjects(path, await readParquetRows(path));
-  else if (format === "json") table = fromObjects(path, parseJsonRows(path, await readLines(path)));
-  else table = fromGrid(path, parseGrid(path, await readLines(path), options), options);
+  const floats = new Set<string>();
+  if (format === "parquet" || format === "arrow") {
+    const batches =
+      format === "arrow" ? streamArrow(path, floats) : streamParquet(path, { ...WHOLE_FILE_LIMITS, floats });
+    table = fromObjects(path, await allRows(path, batches));
+  } else if (format === "json") {
+    const lines = await readLines(path);
+    table = fromObjects(path, parseJsonRows(path, lines));
+    for (const [, key, float] of lines.join("").matchAll(TEXT_BEFORE_FLOAT)) if (float) floats.add(JSON.parse(key));
+  } else table = fromGrid(path, parseGrid(path, await readLines(path), options), options);
   if (table.columns.length === 0) throw new InputError(`${path} is empty. Check that this is the right file.`);
-  return withColumns(path, table, options.columns ?? []);
+  return { ...withColumns(path, table, options.columns ?? []), ...(floats.size > 0 && { floats }) };
 }
 
 /** Gives the required columns the caller's spelling, in every row. */
@@ -73,8 +86,9 @@ function fromObjects(path: string, objects: Row[]): Table {
     if (depth > MAX_DEPTH) throw new InputError(`${path} nests more than ${MAX_DEPTH} levels deep, the limit.`);
     if (typeof value === "bigint") return Number.isSafeInteger(Number(value)) ? Number(value) : String(value);
     if (value instanceof Date) return value.toJSON();
-    if (Array.isArray(value)) return value.map((item) => plain(item, depth + 1));
-    return isRecord(value) && !ArrayBuffer.isView(value) ? plainRow(value, depth) : value;
+    if (Array.isArray(value) || isTypedArray(value))
+      return Array.from(value as unknown[], (item) => plain(item, depth + 1));
+    return isRecord(value) ? plainRow(value, depth) : value;
   };
   const plainRow = (row: Row, depth: number): Row =>
     Object.fromEntries(Object.entries(row).map(([key, value]) => [key, plain(value, depth + 1)]));
@@ -82,18 +96,19 @@ function fromObjects(path: string, objects: Row[]): Table {
   return { columns: [...columns], rows: objects.map((row) => plainRow(row, 0)) };
 }
 
-async function readParquetRows(path: string): Promise<Row[]> {
+async function allRows(path: string, batches: AsyncIterable<Row[]>): Promise<Row[]> {
+  const { maxBytes } = WHOLE_FILE_LIMITS;
+  if ((await stat(path)).size > maxBytes)
+    throw new InputError(`${path} is past the limit of ${maxBytes} bytes. Use a part of it.`);
   const groups: Row[][] = [];
-  for await (const rows of streamParquet(path, { maxBytes: MAX_PARQUET_BYTES, maxRows: MAX_PARQUET_ROWS })) {
-    groups.push(rows);
-  }
+  for await (const rows of batches) groups.push(rows);
   return groups.flat();
 }
 
 /** The object on a line, or why there is none. */
 export function objectOnLine(line: string): Row | string {
   try {
-    const value: unknown = JSON.parse(line);
+    const value: unknown = parsePythonJson(line);
     return isRecord(value) ? value : `it holds ${shown(value)}`;
   } catch (error) {
     return messageOf(error);
@@ -115,7 +130,7 @@ function parseJsonRows(path: string, lines: string[]): Row[] {
   }
   let value: unknown;
   try {
-    value = JSON.parse(lines.join("\n"));
+    value = parsePythonJson(lines.join("\n"));
   } catch (error) {
     throw new InputError(
       `${path} is neither JSON nor JSON Lines (${messageOf(error)}). Give an array of objects, or one object a line.`,

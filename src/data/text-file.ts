@@ -1,9 +1,12 @@
-// Bytes in, lines out: the one place that knows about gzip, encodings and line ends.
+// Bytes in, lines out: the one place that knows about compression, encodings and line ends.
 // Old 8-bit encodings are refused, not guessed: Windows-1252, Windows-1251 and GBK cannot be told apart safely.
+
 import { createReadStream } from "node:fs";
 import { stat } from "node:fs/promises";
 import { pipeline } from "node:stream";
 import { createGunzip } from "node:zlib";
+import { getBOMEncoding } from "@exodus/bytes/encoding-lite.js";
+import { Decompress } from "fzstd";
 import { codeOf, InputError, messageOf } from "../support/errors.js";
 import { LFS_POINTER } from "../support/files.js";
 
@@ -15,13 +18,16 @@ const SNIFFED_BYTES = 16 * 1024;
 const SAVE_AS_UTF8 = 'Save it as UTF-8 ("CSV UTF-8" in Excel), or convert it with "iconv -f ENCODING -t UTF-8".';
 
 /** CR CR LF is what Python's csv module writes on Windows. U+2028 and U+0085 are text, not line ends. */
-const LINE_END = /\r{0,2}\n|\r/;
+const LINE_END = /\r{0,2}\n/;
+/** Only where most lines end in a lone CR, as from old Macs. Elsewhere one is a stray, and would shift the lines after it. */
+const ANY_LINE_END = /\r{0,2}\n|\r/;
+/** Small, since each can unpack to thousands of times its size. */
+const ZSTD_PIECE_BYTES = 1024;
 
 /** First bytes, read as Latin-1, of files that are often mistaken for data we can read. */
 const FOREIGN_FORMATS: [signature: string, explanation: string][] = [
   ["PK\x03\x04", "a ZIP archive or a workbook. Unpack it, or save the sheet as CSV"],
   ["\xd0\xcf\x11\xe0", "an Office document. Save it as CSV or plain text"],
-  ["\x28\xb5\x2f\xfd", 'compressed with Zstandard. Unpack it with "zstd -d"'],
   ["\xfd7zXZ", 'compressed with xz. Unpack it with "xz -d"'],
   ["BZh91AY", 'compressed with bzip2. Unpack it with "bzip2 -d"'],
   ["%PDF-", "a PDF document. Save its text as plain text"],
@@ -40,8 +46,8 @@ async function requireFile(path: string): Promise<void> {
 
 function unreadable(path: string, error: unknown): InputError {
   return new InputError(
-    codeOf(error)?.startsWith("Z_")
-      ? `${path} is a damaged or unfinished gzip file (${messageOf(error)}). Copy or download it again.`
+    /^(Z_|\d+$)/.test(codeOf(error) ?? "")
+      ? `${path} is a damaged or unfinished gzip or zstd file (${messageOf(error)}). Copy or download it again.`
       : `${path} cannot be read (${messageOf(error)}). Check the file and its permissions.`,
   );
 }
@@ -76,15 +82,32 @@ async function peek(chunks: AsyncGenerator<Buffer>, count: number): Promise<[Buf
   return [head, whole()];
 }
 
-/** The file's bytes, unpacked if it is gzipped, whatever its name says. */
+async function* unpackZstd(chunks: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
+  const unpacked: Buffer[] = [];
+  const stream = new Decompress((bytes) => unpacked.push(Buffer.from(bytes)));
+  for await (const chunk of chunks) {
+    for (let at = 0; at < chunk.length; at += ZSTD_PIECE_BYTES) {
+      stream.push(chunk.subarray(at, at + ZSTD_PIECE_BYTES));
+      yield* unpacked.splice(0).filter(({ length }) => length > 0);
+    }
+  }
+  stream.push(new Uint8Array(), true);
+  yield* unpacked;
+}
+
+/** By a file's first bytes. A failure of the pipeline reaches us through the stream that we read. */
+export function unpackerFor(head: Buffer): ((chunks: AsyncIterable<Buffer>) => AsyncIterable<Buffer>) | undefined {
+  const start = head.toString("hex", 0, 4);
+  if (start.startsWith("1f8b")) return (chunks) => pipeline(chunks, createGunzip({ chunkSize: 65536 }), () => {});
+  return start === "28b52ffd" ? unpackZstd : undefined;
+}
+
+/** The file's bytes, unpacked if they are gzip or zstd, whatever its name says. */
 export async function* streamBytes(path: string): AsyncGenerator<Buffer> {
   const stored = streamStoredBytes(path);
   try {
-    const [head, chunks] = await peek(stored, 2);
-    // A failure of the pipeline reaches us through the stream that we read.
-    yield* head[0] === 0x1f && head[1] === 0x8b
-      ? pipeline(chunks, createGunzip({ chunkSize: 65536 }), () => {})
-      : chunks;
+    const [head, chunks] = await peek(stored, 4);
+    yield* unpackerFor(head)?.(chunks) ?? chunks;
   } catch (error) {
     throw error instanceof InputError ? error : unreadable(path, error);
   } finally {
@@ -92,28 +115,16 @@ export async function* streamBytes(path: string): AsyncGenerator<Buffer> {
   }
 }
 
-function detectEncoding(head: Buffer): string {
-  if (head[0] === 0xff && head[1] === 0xfe) return "utf-16le";
-  if (head[0] === 0xfe && head[1] === 0xff) return "utf-16be";
-  if (!head.includes(0)) return "utf-8";
-  const countUnits = (matches: (first: number, second: number) => boolean): number => {
-    let found = 0;
-    for (let at = 0; at + 1 < head.length; at += 2) if (matches(head[at], head[at + 1])) found++;
-    return found;
-  };
-  // A stray zero does not make UTF-16, which is full of control bytes or, if Chinese, far from valid UTF-8.
-  const controls = head.filter((byte) => byte < 0x09).length;
-  const isLower = (byte: number): boolean => byte >= 0x61 && byte <= 0x7a;
-  const isLatinText = countUnits((first, second) => isLower(first) && isLower(second)) > head.length / 5;
-  const isValidUtf8 = !new TextDecoder().decode(head, { stream: true }).includes("\uFFFD");
-  if (isLatinText || (isValidUtf8 && controls < head.length / 30)) return "utf-8";
-  // Spaces and line ends show the byte order, even where the text is all Chinese.
-  const isSpace = (byte: number): boolean => byte === 0x0a || byte === 0x0d || byte === 0x20;
-  const lean =
-    countUnits((first, second) => isSpace(first) && second === 0) -
-      countUnits((first, second) => first === 0 && isSpace(second)) ||
-    countUnits((_, second) => second === 0) - countUnits((first) => first === 0);
-  return lean >= 0 ? "utf-16le" : "utf-16be";
+/** UTF-16 without a byte order mark shows in its white space, which read as bytes has a zero beside it. */
+function encodingOf(head: Buffer): string {
+  const spacesAs = (encoding: string): number => new TextDecoder(encoding).decode(head).split(/[ \n]/).length - 1;
+  const wide = spacesAs("utf-16be") > spacesAs("utf-16le") ? "utf-16be" : "utf-16le";
+  return getBOMEncoding(head) ?? (4 * spacesAs(wide) > spacesAs("utf-8") ? wide : "utf-8");
+}
+
+function lineEndIn(text: string): RegExp | undefined {
+  const [all, feeds] = [ANY_LINE_END, LINE_END].map((end) => text.split(end).length - 1);
+  return all === 0 ? undefined : all > 2 * feeds ? ANY_LINE_END : LINE_END;
 }
 
 function refuseNonText(path: string, head: Buffer, encoding: string): void {
@@ -133,10 +144,11 @@ export async function* streamLines(path: string, maxLine = MAX_LINE_CHARACTERS):
   try {
     const [head, chunks] = await peek(bytes, SNIFFED_BYTES);
     const sniffed = head.subarray(0, SNIFFED_BYTES);
-    const encoding = detectEncoding(sniffed);
+    const encoding = encodingOf(sniffed);
     refuseNonText(path, sniffed, encoding);
     const decoder = new TextDecoder(encoding, { fatal: true });
     let linesRead = 0;
+    let lineEnd: RegExp | undefined;
     let unfinished = "";
     let heldBack = ""; // Carriage returns whose line feed may open the next chunk.
     const split = (chunk?: Buffer): string[] => {
@@ -146,14 +158,16 @@ export async function* streamLines(path: string, maxLine = MAX_LINE_CHARACTERS):
       } catch {
         const lossy = heldBack + new TextDecoder(encoding).decode(chunk);
         const before = lossy.slice(0, Math.max(0, lossy.indexOf("\uFFFD", linesRead > 0 ? 3 : 0)));
-        const line = linesRead + before.split(LINE_END).length;
+        const line = linesRead + before.split(lineEnd ?? lineEndIn(before) ?? LINE_END).length;
         throw new InputError(
           `${path}, line ${line}, is not valid ${encoding.toUpperCase()}: the file is cut short or has another ` +
             `encoding, such as Windows-1252. ${SAVE_AS_UTF8}`,
         );
       }
       heldBack = chunk ? (/\r{1,2}$/.exec(text.slice(-2))?.[0] ?? "") : "";
-      const lines = text.slice(0, text.length - heldBack.length).split(LINE_END);
+      text = text.slice(0, text.length - heldBack.length);
+      lineEnd ??= lineEndIn(text);
+      const lines = text.split(lineEnd ?? LINE_END);
       lines[0] = unfinished + lines[0];
       if (lines[0].length > maxLine) {
         throw new InputError(

@@ -1,10 +1,13 @@
 // The backward sweep. Documents go up through the layers, leaving each stage's input behind; then the stages are loaded
 // again from the top, one at a time, and their gradients go to a sink. Memory is one stage plus what was saved.
+
 import { type Buffers, COPY, type DeviceBuffer, type Inputs, spansOf } from "../backend/backend.js";
 import { type Differentiable, differentiate } from "../graph/differentiable.js";
 import { ANY_SIZE } from "../graph/gradient-rules.js";
+import { longTextLimit } from "../model/architecture.js";
 import { embeddingSlots } from "../model/layout.js";
 import type { Weights } from "../model/model.js";
+import { InputError } from "../support/errors.js";
 import { sum } from "../support/lists.js";
 import { Blocks, Rotations } from "./blocks.js";
 import { blockRowsFor, headFlops } from "./cost.js";
@@ -70,6 +73,12 @@ export async function backward(
   const { lossRows = LOSS_ROWS, vocabularyRows = backend.budget.vocabularyRows } = options;
   // A document's last token predicts nothing, so it is only a target and gets no row.
   const sequences = documents.map(({ ids }) => ids.subarray(0, -1));
+  const limit = longTextLimit(architecture);
+  if (new Set(sequences.map(({ length }) => length > limit)).size > 1) {
+    throw new InputError(
+      `${model.name} changes its rotary scaling at ${limit} tokens, and some texts are longer. Pass --window ${limit}.`,
+    );
+  }
   const { text, spans } = packApart(sequences, context.blockRows ?? blockRowsFor(architecture, backend.budget));
   const shape = [text.tokens.length, architecture.hiddenSize];
   const rotations = new Rotations(backend, 1 + text.positions.reduce((most, position) => Math.max(most, position)));

@@ -1,5 +1,7 @@
 // The forward sweep: all of a tree of prompts through all of a tree of variants, in chunks that fit the memory.
+
 import { type Backend, spansOf } from "../backend/backend.js";
+import { longTextLimit } from "../model/architecture.js";
 import type { Weights } from "../model/model.js";
 import type { Progress } from "../support/reporter.js";
 import { Blocks, Rotations } from "./blocks.js";
@@ -43,15 +45,18 @@ export async function forward(
   const visits = visitsOf(models);
   const chunkRows = context.chunkRows ?? chunkRowsFor(architecture, prompts, visits, backend.budget, needs);
   const blockRows = context.blockRows ?? blockRowsFor(architecture, backend.budget);
-  const rotations = new Rotations(backend, prompts.longest + (needs.extraPositions ?? 0));
   let sequencesLeft = prompts.sequences.length;
-  for (const text of prompts.chunks(chunkRows)) {
-    sequencesLeft -= text.sequences.length;
-    const observer = observe({ text, isLast: sequencesLeft === 0, rotations });
-    const blocks = new Blocks(text, spansOf(text.tokens.length, blockRows), !!observer.stateOf, rotations, backend);
-    await runLayers({ models, visits, backend, progress }, blocks, observer);
-    blocks.free();
-    await observer.finish?.();
+  for (const { tree, indices } of prompts.splitAt(longTextLimit(architecture))) {
+    const rotations = new Rotations(backend, tree.longest + (needs.extraPositions ?? 0));
+    for (const text of tree.chunks(chunkRows)) {
+      for (const sequence of text.sequences) sequence.index = indices[sequence.index];
+      sequencesLeft -= text.sequences.length;
+      const observer = observe({ text, isLast: sequencesLeft === 0, rotations });
+      const blocks = new Blocks(text, spansOf(text.tokens.length, blockRows), !!observer.stateOf, rotations, backend);
+      await runLayers({ models, visits, backend, progress }, blocks, observer);
+      blocks.free();
+      await observer.finish?.();
+    }
+    rotations.free();
   }
-  rotations.free();
 }

@@ -70,14 +70,16 @@ async function piecesOf(
   return Promise.all(pieces.map(async (piece) => ({ ...piece, result: await piece.result })));
 }
 
-/** One log-probability for each target. */
+/** One log-probability for each target. `isBest`, where given, gets 1 for each target that is its row's likeliest token. */
 export async function logProbabilities(
   model: Weights,
   normed: Normed,
   targets: readonly Target[],
   context: RunContext,
+  isBest?: Uint8Array,
 ): Promise<Float64Array> {
   const build = (graph: Graph, logits: Value): void => {
+    if (isBest) graph.output("highest", graph.reduce("ReduceMax", logits, 1));
     graph.output("logTotals", graph.apply("LogSumExp", [logits]));
     graph.output("picked", graph.gather(graph.reshape(logits, [-1]), graph.input("picks", "int32")));
   };
@@ -87,22 +89,32 @@ export async function logProbabilities(
     range(targets.length),
     (index) => placeIn(slices, targets[index].token) * blocks.length + placeIn(blocks, targets[index].row),
   );
-  const pieces = await piecesOf(model, normed, context, { key: "log-probabilities", build }, (slice, block) => {
-    const [tokens, rows] = [slices[slice], blocks[block]];
-    const picks = (byPiece.get(slice * blocks.length + block) ?? []).map(
-      (index) => (targets[index].row - rows.start) * (tokens.end - tokens.start) + targets[index].token - tokens.start,
-    );
-    return { picks: listOf(Int32Array.from([...picks, 0])) };
-  });
+  const pieces = await piecesOf(
+    model,
+    normed,
+    context,
+    { key: `log-probabilities ${!!isBest}`, build },
+    (slice, block) => {
+      const [tokens, rows] = [slices[slice], blocks[block]];
+      const picks = (byPiece.get(slice * blocks.length + block) ?? []).map(
+        (index) =>
+          (targets[index].row - rows.start) * (tokens.end - tokens.start) + targets[index].token - tokens.start,
+      );
+      return { picks: listOf(Int32Array.from([...picks, 0])) };
+    },
+  );
   const logTotals = new Float64Array(normed.rows).fill(-Infinity);
+  const highest = logTotals.slice();
   const logits = new Float64Array(targets.length);
   for (const [piece, { rows, result }] of pieces.entries()) {
     for (const [place, index] of (byPiece.get(piece) ?? []).entries()) logits[index] = result.picked[place];
     for (let row = rows.start; row < rows.end; row++) {
       const [before, added] = [logTotals[row], result.logTotals[row - rows.start]];
       logTotals[row] = Math.max(before, added) + Math.log1p(Math.exp(-Math.abs(before - added)));
+      if (isBest) highest[row] = Math.max(highest[row], result.highest[row - rows.start]);
     }
   }
+  isBest?.set(targets.map(({ row }, index) => Number(logits[index] >= highest[row])));
   return requireFinite(
     model,
     logits.map((logit, index) => logit - logTotals[targets[index].row]),

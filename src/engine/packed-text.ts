@@ -1,7 +1,7 @@
 // Prompts form a tree: a prefix that several share runs once. The tree is laid flat, depth first, one row per token,
 // so that linear layers see no padding.
 import type { Span } from "../backend/backend.js";
-import { range, sum } from "../support/lists.js";
+import { groupBy, range, sum } from "../support/lists.js";
 
 export type TokenIds = ArrayLike<number>;
 
@@ -43,6 +43,17 @@ export class PromptTree {
     );
     this.rowCount = sum(sequences.map((ids) => ids.length)) - sum(this.shared);
     this.longest = sequences.reduce((longest, ids) => Math.max(longest, ids.length), 0);
+  }
+
+  /** The sequences of up to `length` tokens, and the longer ones. `indices` are their places in this tree. */
+  splitAt(length: number): { tree: PromptTree; indices: number[] }[] {
+    const groups = [
+      ...groupBy(range(this.sequences.length), (index) => this.sequences[index].length > length).values(),
+    ];
+    return groups.map((indices) => ({
+      tree: groups.length === 1 ? this : new PromptTree(indices.map((index) => this.sequences[index])),
+      indices,
+    }));
   }
 
   /** Chunks of about equal size. None has more than `maxRows` rows, unless it is a single sequence. */

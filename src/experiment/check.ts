@@ -17,6 +17,7 @@ import { InputError, Problems } from "../support/errors.js";
 import { freeDiskBytes } from "../support/files.js";
 import { checkOutputFolder } from "../support/output-folder.js";
 import type { Reporter } from "../support/reporter.js";
+import { silentReporter } from "../support/reporter.js";
 import { formatBytes, parseUserSettings } from "../support/settings.js";
 import { backendSettingsOf, heldOutLosses, planRun, type RunPlan } from "../train/plan.js";
 import { readRecipe, recipeSchema, type Settings } from "../train/recipe.js";
@@ -49,12 +50,11 @@ export async function openExperiment(settings: ExperimentSettings, reporter: Rep
   const problems = new Problems("experiment");
   await problems.attempt(() => checkOutputFolder(out, "experiment"));
   const parallel = await problems.attempt(() => readParallel(settings.parallel, { limit, seed, reporter }));
-  const tasks = await loadTasks(settings.tasks ?? [], settings, problems, reporter);
   const recipe = await problems.attempt(() => readSharedRecipe(settings));
-  if (!recipe) throw problems.toError();
 
   const arms: Arm[] = [];
   for (const [name, selector] of Object.entries(settings.arms)) {
+    if (!recipe) break;
     await problems.attempt(async () => {
       const only = selector === WHOLE_MODEL ? undefined : selector;
       const plan = await planRun({ ...recipe, only, out: join(out, "arms", name) }, reporter);
@@ -63,7 +63,9 @@ export async function openExperiment(settings: ExperimentSettings, reporter: Rep
       arms.push({ name, selector, plan });
     });
   }
-  if (!parallel || arms.length === 0) throw problems.toError();
+  const starts = arms.slice(0, 1).map(({ plan }) => plan.start);
+  const tasks = await loadTasks(settings.tasks ?? [], settings, starts, problems, reporter);
+  if (!recipe || !parallel || arms.length === 0) throw problems.toError();
   await problems.attempt(() => checkTrial(arms[0], settings));
 
   const { plan } = arms[0];
@@ -93,7 +95,7 @@ async function readSharedRecipe(settings: ExperimentSettings): Promise<Settings>
   if (recipe.only !== undefined) {
     throw new InputError(`${file} has "only", but each arm chooses its own tensors. Move that selector to an arm.`);
   }
-  if (recipe.executor === "torchrun" && (await findCluster(recipe)).nodes > 1) {
+  if (recipe.executor === "torchrun" && (await findCluster(recipe, silentReporter)).nodes > 1) {
     throw new InputError(`An experiment runs on one machine, but ${file} would train on several. Use one node.`);
   }
   return recipe;

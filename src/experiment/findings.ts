@@ -1,6 +1,6 @@
 // An experiment's results in plain words.
 import { sideOfZero } from "../stats/estimate.js";
-import { beatsGuessing, guessingLevel, type Outcome } from "../store/scores.js";
+import { beatsGuessing, directionOf, guessingLevel, type Outcome } from "../store/scores.js";
 import { changeText, nameOf, percent, scoreText } from "../store/wording.js";
 import { listText } from "../support/lists.js";
 import type { ArmResult, ExperimentResults } from "./results.js";
@@ -54,7 +54,7 @@ function costText({ name, trainedParameters, cost }: ArmResult, { base, arms: [f
 function standing(arm: ArmResult, outcome: Outcome, { base, arms: [first], margin }: Evidence): string {
   const { change, gainRetained, status } = arm.scores[outcome.id];
   if (!change || !status) return "";
-  const better = outcome.kind === "loss" ? -1 : 1;
+  const better = directionOf(outcome);
   const byStatus = { preserved: "is not", harmed: "is", inconclusive: "may be" };
   const isBetter = sideOfZero(change) === better;
   const verdict = isBetter ? "is better" : `${byStatus[status]} worse by more than the ${percent(margin)} margin`;

@@ -45,7 +45,9 @@ export async function* wikipediaFiles(language: string, options: DatasetOptions 
   if (hasUnusualScript(language)) {
     options.reporter?.notice(`The Wikipedia "${code}" is used for ${language}, but may be mostly in another script.`);
   }
-  const folder = pick(snapshot, newestFirst, [code], `the Wikipedia "${code}"`, (name) => name.replace(/^\d+\./, ""));
+  const folder = pick(snapshot, newestFirst, [code], `the Wikipedia "${code}"`, {
+    shorten: (name) => name.replace(/^\d+\./, ""),
+  });
   yield* shardsIn(snapshot, folder, options);
 }
 
@@ -57,7 +59,8 @@ export async function* moscarFiles(language: string, options: DatasetOptions = {
   for (const { path } of folders.filter((folder) => !/^[a-z]{3}_[A-Z][a-z]{3}/.test(folder.path))) {
     folders.push(...(await foldersIn(snapshot, path)));
   }
-  yield* shardsIn(snapshot, pick(snapshot, folders, floresCodes(language), language), options);
+  const wayOut = `For other text, give --text for every language, such as ${language}=wikipedia:${language} or a file. `;
+  yield* shardsIn(snapshot, pick(snapshot, folders, floresCodes(language), language, { wayOut }), options);
 }
 
 function openDataset(name: string, { reporter = silentReporter }: DatasetOptions): Promise<Snapshot> {
@@ -78,7 +81,7 @@ function pick(
   entries: Entry[],
   names: string[],
   what: string,
-  shorten = (name: string): string => name,
+  { shorten = (name: string): string => name, wayOut = "" } = {},
 ): Entry {
   const offered = entries.map((entry) => shorten(posix.basename(entry.path)));
   for (const name of names) {
@@ -89,12 +92,14 @@ function pick(
   const beginningLike = (length: number): string[] =>
     distinct.filter((name) => name.toLowerCase().startsWith(names[0].toLowerCase().slice(0, length)));
   const nearest = [3, 2, 1, 0].map(beginningLike).find((found) => found.length > 0) ?? ["none"];
-  throw snapshot.lacks(what, `The nearest names there: ${nearest.slice(0, MAX_SUGGESTIONS).join(", ")}.`);
+  throw snapshot.lacks(what, `${wayOut}The nearest names there: ${nearest.slice(0, MAX_SUGGESTIONS).join(", ")}.`);
 }
 
 async function fetchLanguageFile(snapshot: Snapshot, folder: Entry, language: string, what: string): Promise<string> {
   const files = (await snapshot.list(folder.path)).filter((file) => DATA_FILE_ENDING.test(file.path)).sort(byPath);
-  const file = pick(snapshot, files, floresCodes(language), what, (name) => name.replace(DATA_FILE_ENDING, ""));
+  const file = pick(snapshot, files, floresCodes(language), what, {
+    shorten: (name) => name.replace(DATA_FILE_ENDING, ""),
+  });
   await snapshot.fetch([file]);
   return join(snapshot.folder, file.path);
 }

@@ -4,10 +4,11 @@ import { mkdir, open, rename, rm, stat } from "node:fs/promises";
 import { dirname } from "node:path";
 import { InputError } from "../support/errors.js";
 import { kindOfPath } from "../support/files.js";
+import { takeLock } from "../support/lock.js";
+import type { Reporter } from "../support/reporter.js";
 import { cachePath } from "./cache.js";
 import { accessToken, stallTimeout } from "./environment.js";
 import { gatedError, request, withRetries } from "./http.js";
-import { withLock } from "./lock.js";
 import { type Entry, pageAddress, type Repository } from "./repository.js";
 
 const HASH_PATTERN = /^([0-9a-f]{40}|[0-9a-f]{64})$/;
@@ -28,6 +29,7 @@ export async function downloadBlob(
   commit: string,
   { path, size, hash = "" }: Entry,
   onBytes: Transfer["onBytes"],
+  reporter: Reporter,
 ): Promise<string> {
   // The Hub stars out the hashes of a gated repository for those who may not read it.
   if (hash.startsWith("*")) throw gatedError(repository, (await accessToken()) !== undefined);
@@ -43,7 +45,7 @@ export async function downloadBlob(
   const fetchAndCheck = async (): Promise<void> => {
     // Twice, because the bytes that an earlier run left may be the damaged ones.
     for (let round = 0; round < 2 && !(await isDone()); round++) {
-      await completeFile({ repository, address, partial, size, onBytes });
+      await completeFile({ repository, address, partial, size, onBytes }, reporter);
       try {
         if ((await hashOf(partial, size, hash)) === hash) await rename(partial, blob);
         else await rm(partial);
@@ -59,17 +61,19 @@ export async function downloadBlob(
     );
   };
   await mkdir(dirname(blob), { recursive: true });
-  await withLock(`${blob}.cptscope.lock`, fetchAndCheck, async () => onBytes(await sizeOf(partial)));
+  // The lock only saves traffic: two writers put the same bytes at the same places.
+  const lock = await takeLock(`${blob}.cptscope-lock`, async () => onBytes(await sizeOf(partial)));
+  await fetchAndCheck().finally(lock.release);
   return blob;
 }
 
-async function completeFile(transfer: Transfer): Promise<void> {
+async function completeFile(transfer: Transfer, reporter: Reporter): Promise<void> {
   let held = 0;
   const onBytes = (count: number): void => {
     held = count;
     transfer.onBytes(count);
   };
-  await withRetries(() => fetchRest({ ...transfer, onBytes }), { attempts: 6, achieved: () => held });
+  await withRetries(() => fetchRest({ ...transfer, onBytes }), { attempts: 6, reporter, achieved: () => held });
 }
 
 async function fetchRest({ repository, address, partial, size, onBytes }: Transfer): Promise<void> {

@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { InputError } from "../support/errors.js";
 
 const PUBLIC_HUB = "https://huggingface.co";
+const SWITCHED_ON = /^(1|on|yes|true)$/i;
 
 function pathFrom(variable: string): string | undefined {
   return process.env[variable]?.replace(/^~(?=$|[\\/])/, () => homedir()) || undefined;
@@ -19,7 +20,7 @@ export function hubCacheFolder(): string {
 }
 
 export function isOffline(): boolean {
-  return /^(1|on|yes|true)$/i.test(process.env.HF_HUB_OFFLINE || process.env.TRANSFORMERS_OFFLINE || "");
+  return SWITCHED_ON.test(process.env.HF_HUB_OFFLINE || process.env.TRANSFORMERS_OFFLINE || "");
 }
 
 export function endpoint(): string {
@@ -31,6 +32,7 @@ export function endpoint(): string {
 }
 
 export async function accessToken(): Promise<string | undefined> {
+  if (SWITCHED_ON.test(process.env.HF_HUB_DISABLE_IMPLICIT_TOKEN ?? "")) return undefined;
   const path = pathFrom("HF_TOKEN_PATH") ?? join(homeFolder(), "token");
   const given = process.env.HF_TOKEN || process.env.HUGGING_FACE_HUB_TOKEN;
   const token = (given || (await readFile(path, "utf8").catch(() => ""))).trim();

@@ -1,11 +1,14 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import retry from "p-retry";
 import { codeOf, InputError, messageOf } from "../support/errors.js";
+import type { Reporter } from "../support/reporter.js";
 import { accessToken, endpoint, isOffline } from "./environment.js";
 import { HubRefusalError, HubUnreachableError } from "./errors.js";
 import { describe, pageAddress, type Repository } from "./repository.js";
 
 const MAX_REDIRECTS = 10;
-const MAX_PAUSE_MILLISECONDS = 300_000;
+/** The Hub counts requests in windows of five minutes. */
+const MAX_PAUSE_MILLISECONDS = 301_000;
 
 /** The server is overloaded or is limiting this user. */
 class BusyError extends Error {
@@ -57,6 +60,12 @@ function failureOf({ status, headers }: Response, repository: Repository, hasTok
       `${repository.name} has no branch, tag or commit "${repository.revision}". See ${pageAddress(repository)}.`,
     );
   }
+  if (status === 401 && hasToken && code !== "RepoNotFound") {
+    return new HubRefusalError(
+      `The Hub refused your token${reason ? ` (${reason})` : ""}, as it does even for public repositories. Run ` +
+        '"hf auth login" or renew HF_TOKEN, or set HF_HUB_DISABLE_IMPLICIT_TOKEN=1 to go without one.',
+    );
+  }
   if (code === "RepoNotFound" || status === 401 || (status === 404 && !code)) {
     const advice = hasToken ? "check that your token is valid and may read it" : "set HF_TOKEN";
     return new HubRefusalError(
@@ -84,30 +93,36 @@ function unreachableError(cause: string): HubUnreachableError {
 export interface RetryLimits {
   /** How many failures in a row end the work. */
   attempts: number;
-  /** No attempt starts after this has fired, and no pause outlasts it. */
+  /** No attempt starts after this has fired. */
   deadline?: AbortSignal;
-  /** Failures count anew whenever this has grown. */
+  /** Failures do not count while this grows. */
   achieved?(): number;
+  /** Hears of each pause that the server asks for. Without it, such a server counts as out of reach. */
+  reporter?: Reporter;
 }
 
 /** Tries again after faults of the network or the server, pausing longer each time. */
 export async function withRetries<Result>(attempt: () => Promise<Result>, limits: RetryLimits): Promise<Result> {
+  const { attempts, deadline, achieved = () => 0, reporter } = limits;
+  const isFinal = (error: unknown): boolean => error instanceof InputError || isDiskError(error);
   let best = 0;
-  for (let failures = 1; ; failures++) {
-    try {
-      return await attempt();
-    } catch (error) {
-      if (error instanceof InputError || isDiskError(error)) throw error;
-      const achieved = limits.achieved?.() ?? 0;
-      if (achieved > best) [best, failures] = [achieved, 1];
-      const failure = unreachableError(causeOf(error));
-      if (failures >= limits.attempts) throw failure;
-      const asked = error instanceof BusyError ? Math.min(error.pauseMilliseconds, MAX_PAUSE_MILLISECONDS) : 0;
-      await sleep(Math.max(asked, 100 * 3 ** (failures - 1)), undefined, { signal: limits.deadline }).catch(() => {
-        throw failure;
-      });
-    }
-  }
+  return retry(attempt, {
+    ...{ retries: attempts - 1, minTimeout: 100, factor: 3 },
+    shouldConsumeRetry() {
+      const before = best;
+      best = Math.max(best, achieved());
+      return best === before;
+    },
+    async onFailedAttempt({ error, retriesLeft }) {
+      const pause = error instanceof BusyError ? Math.min(error.pauseMilliseconds, MAX_PAUSE_MILLISECONDS) : 0;
+      if (isFinal(error) || (pause > 0 ? !reporter : deadline?.aborted)) throw error;
+      if (pause === 0 || retriesLeft === 0) return;
+      reporter?.notice(`The Hub limits requests, so the next one waits ${pause / 1000} s. HF_TOKEN raises the limit.`);
+      await sleep(pause);
+    },
+  }).catch((error) => {
+    throw isFinal(error) ? error : unreachableError(causeOf(error));
+  });
 }
 
 /** fetch wraps the system errors of its sockets, so one that arrives bare comes from a file. */

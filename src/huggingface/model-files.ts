@@ -24,6 +24,8 @@ const WEIGHT_FILES = [
   "pytorch_model.bin",
 ];
 const ADAPTER_FILES = ["adapter_model.safetensors", "adapter_model.bin"];
+/** Embeddings and norms that LongLoRA's and LLaVA's scripts train, and PEFT does not load. */
+export const TRAINED_BESIDE_ADAPTER = ["trainable_params.bin", "non_lora_trainables.bin"];
 
 /** The best form of the whole weights and of an adapter; a sharded set is named by its index. */
 export function chooseWeights(has: (name: string) => boolean): string[] {

@@ -3,9 +3,9 @@ import { InputError } from "../support/errors.js";
 import { isRecord, kindOfPath, readJsonObject } from "../support/files.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { branchesAndTags } from "./api.js";
-import { cachedRevisions } from "./cache.js";
+import { cachedCommit, cachedRevisions, cachePath } from "./cache.js";
 import { HubUnreachableError } from "./errors.js";
-import { CONFIG_FILES, chooseWeights, SMALL_FILES } from "./model-files.js";
+import { CONFIG_FILES, chooseWeights, SMALL_FILES, TRAINED_BESIDE_ADAPTER } from "./model-files.js";
 import { type Entry, parseModelName } from "./repository.js";
 import { notCached, openSnapshot, type Snapshot } from "./snapshot.js";
 
@@ -38,7 +38,7 @@ export async function resolveModelFolder(source: string, options: ModelFolderOpt
   if (options.weights !== false && weights.length === 0) {
     throw snapshot.lacks("the weights", "They must be model.safetensors or pytorch_model.bin, whole or in shards.");
   }
-  await snapshot.fetch(entriesOf([...SMALL_FILES, ...weights]));
+  await snapshot.fetch(entriesOf([...SMALL_FILES, ...weights, ...(weights.length > 0 ? TRAINED_BESIDE_ADAPTER : [])]));
   for (const index of weights.filter((name) => name.endsWith(".index.json"))) {
     await snapshot.fetch(await shardsOf(index, files, snapshot));
   }
@@ -49,7 +49,10 @@ async function shardsOf(index: string, files: ReadonlyMap<string, Entry>, snapsh
   const path = join(snapshot.folder, index);
   const { weight_map: shardByTensor } = await readJsonObject(path);
   if (!isRecord(shardByTensor)) throw new InputError(`${path} has no "weight_map". Try another revision.`);
-  return [...new Set(Object.values(shardByTensor).map(String))].sort().map((name) => {
+  const names = [...new Set(Object.values(shardByTensor).map(String))].sort();
+  const single = files.get(index.replace(".index.json", ""));
+  if (single && !names.some((name) => files.has(name))) return [single];
+  return names.map((name) => {
     const shard = files.get(name);
     if (!shard) throw snapshot.lacks(`the shard ${name}`, `${index} names it. Try another revision.`);
     return shard;
@@ -61,7 +64,7 @@ export async function listRevisions(repo: string, options: { reporter?: Reporter
   const repository = parseModelName(repo);
   if (!repository) throw new InputError(`${repo} is not the name of a Hub model, which has the form owner/name.`);
   try {
-    return await branchesAndTags(repository);
+    return await branchesAndTags(repository, options.reporter ?? silentReporter);
   } catch (error) {
     if (!(error instanceof HubUnreachableError)) throw error;
     const cached = await cachedRevisions(repository);
@@ -69,4 +72,11 @@ export async function listRevisions(repo: string, options: { reporter?: Reporter
     options.reporter?.notice(`${error.message} Only the cached revisions of ${repository.name} are used.`);
     return cached;
   }
+}
+
+/** The folder of a Hub model that has been downloaded. Asks nothing of the Hub. */
+export async function cachedModelFolder(source: string): Promise<string | undefined> {
+  const repository = parseModelName(source);
+  const commit = repository && (await cachedCommit(repository));
+  return commit ? cachePath(repository, "snapshots", commit) : undefined;
 }

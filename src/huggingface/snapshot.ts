@@ -24,11 +24,11 @@ export interface Snapshot {
 }
 
 export async function openSnapshot(repository: Repository, reporter: Reporter): Promise<Snapshot> {
+  const commit = await cachedCommit(repository);
   try {
-    return remoteSnapshot(repository, await commitOf(repository), reporter);
+    return remoteSnapshot(repository, await commitOf(repository, commit ? undefined : reporter), reporter);
   } catch (error) {
     if (!(error instanceof HubUnreachableError || error instanceof HubRefusalError)) throw error;
-    const commit = await cachedCommit(repository);
     if (!commit) throw notCached(error, `the ${describe(repository)}`);
     if (!isOffline()) reporter.notice(`${error.message} The cached ${describe(repository)} is used.`);
     const folder = cachePath(repository, "snapshots", commit);
@@ -54,7 +54,7 @@ function remoteSnapshot(repository: Repository, commit: string, reporter: Report
   return {
     folder,
     isPartial: false,
-    list: (path) => listRemoteFolder(repository, commit, path),
+    list: (path) => listRemoteFolder(repository, commit, path, reporter),
     async fetch(files) {
       const absent: Entry[] = [];
       for (const file of files) if ((await kindOfPath(join(folder, file.path))) !== "file") absent.push(file);
@@ -90,7 +90,7 @@ async function downloadFiles(
         shown += gained;
         progress.advance(gained, file.path);
       };
-      const blob = await downloadBlob(repository, commit, file, showBytes);
+      const blob = await downloadBlob(repository, commit, file, showBytes, reporter);
       await linkBlob(blob, cachePath(repository, "snapshots", commit, file.path));
       showBytes(file.size);
     }

@@ -8,7 +8,7 @@ import { driftMeasurement } from "../measure/drift.js";
 import { measureOne } from "../measure/measurement.js";
 import { driftNotices, pathNotice } from "../measure/notices.js";
 import type { AttributionRecord } from "../measure/records.js";
-import { ATTRIBUTION_BYTES, addBos, lossBytes, someTexts, windowSettings } from "../measure/settings.js";
+import { ATTRIBUTION_BYTES, addBos, firstTokens, lossBytes, someTexts, windowSettings } from "../measure/settings.js";
 import { openPair } from "../model/hybrid.js";
 import type { LanguageAttribution } from "../study/attribution/schema.js";
 import { residualNotice, scaleOf, summarize } from "../study/attribution/summary.js";
@@ -30,6 +30,7 @@ export const attributeSchema = z.strictObject({
     .optional()
     .describe("Points on the path from the base to the model. Default: more, until the shares add up to within 2%."),
   lossBytes: lossBytes.default(ATTRIBUTION_BYTES).describe("Bytes of each language's text to use."),
+  firstTokens,
   window: windowSettings.window,
   out: source.optional().describe("A folder for the map, as a page with its figures and tables."),
   addBos,
@@ -51,7 +52,7 @@ export interface AttributeResult {
 /** Shares out each language's change in loss over the layers, matrices, heads, neurons and tokens. */
 export async function attribute(given: AttributeSettings, options: CallOptions = {}): Promise<AttributeResult> {
   const settings = parseUserSettings(attributeSchema, given, "attribute");
-  const { points, window, precision, out } = settings;
+  const { precision, out } = settings;
   const reporter = recordNotices(options.reporter);
   noticePrecision(precision, reporter);
   if (out !== undefined) await checkOutputFolder(out, "attribute");
@@ -68,7 +69,7 @@ export async function attribute(given: AttributeSettings, options: CallOptions =
     const drift = await measureOne(driftMeasurement(base), model, { backend, reporter });
     for (const notice of driftNotices(base.name, model.name, drift)) reporter.notice(notice);
     for (const [name, documents] of texts) {
-      const measurement = attributionMeasurement(base, documents, { points, window, label: `attribution (${name})` });
+      const measurement = attributionMeasurement(base, documents, { ...settings, label: `attribution (${name})` });
       const record = await measureOne(measurement, model, { backend, reporter });
       const [summary, scale] = [summarize(record), scaleOf(record)];
       for (const notice of [pathNotice(base, model), residualNotice(name, summary, precision)]) {

@@ -27,8 +27,7 @@ const ASSETS = fileURLToPath(new URL("../../assets/demo/", import.meta.url));
 const [CATALAN, ENGLISH, TINY_CONFIG] = ["catalan.txt", "english.txt", "tiny-llama.json"].map((name) =>
   join(ASSETS, name),
 );
-/** Not the Declaration in English, which the model knows by heart. */
-const HELD_OUT = { eng: ENGLISH, cat: "udhr:cat" };
+const HELD_OUT = { eng: ENGLISH, cat: join(ASSETS, "catalan-held-out.txt") };
 
 export const demoSchema = z.strictObject({
   out: z.string().min(1).default("cptscope-demo").describe("The folder for the checkpoints, the study and the repair."),
@@ -48,17 +47,18 @@ interface Scale {
 /** Sized to end within a few minutes on two cores. */
 const REAL: Scale = {
   folder: "smollm2",
-  recipe: { steps: 12, saveEvery: 12, batch: 2, window: 128, lr: 3e-4 },
+  recipe: { steps: 12, saveEvery: 12, batch: 2, window: 128, lr: 7e-4 },
   study: {
     pairs: 24,
     draws: 2,
     lossBytes: 1500,
     attributionBytes: 1000,
-    attributionPoints: 4,
+    // Half way along the path, the loss of a first token is four times that at either end.
+    firstTokens: false,
     tokens: 512,
     window: 256,
   },
-  repair: { steps: 5, batchBytes: 256, lossBytes: 1000 },
+  repair: { steps: 5, batchBytes: 256, lossBytes: 1200 },
 };
 
 const TINY: Scale = {

@@ -4,22 +4,30 @@ import { byteCount, lossDocuments } from "../measure/documents.js";
 import { lossMeasurement } from "../measure/loss.js";
 import { measureOne } from "../measure/measurement.js";
 import { taskNotices } from "../measure/notices.js";
-import type { ChoiceItemResult, GenerationRecord, TaskRecord } from "../measure/records.js";
+import {
+  type ChoiceItemResult,
+  type GenerationRecord,
+  type GradedRecord,
+  metricsOf,
+  type TaskRecord,
+} from "../measure/records.js";
 import { LOSS_BYTES, lossBytes, someTexts, taskSettings, windowSettings } from "../measure/settings.js";
-import { accuracyOf, taskMeasurement } from "../measure/tasks.js";
+import { accuracyOf, foldersOf, taskMeasurement } from "../measure/tasks.js";
 import type { Model } from "../model/model.js";
 import type { Estimate } from "../stats/estimate.js";
+import { type Metric, metricSample, metricValue } from "../stats/metrics.js";
 import { wilson } from "../stats/proportions.js";
 import { bitsPerByte, scoreOf } from "../store/scores.js";
 import { mean } from "../support/lists.js";
 import { recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
 import { loadTask, type Task } from "../tasks/task.js";
+import { TASK_FORMS } from "../tasks/task-source.js";
 import { type CallOptions, openSubject, source, subjectSettings } from "./subject.js";
 
 export const evaluateSchema = z
   .strictObject({
-    task: source.optional().describe("sib200:DIR, belebele:FILE, irishqa:DIR, choices:FILE, or a YAML task."),
+    task: source.optional().describe(`One of ${TASK_FORMS}.`),
     ...taskSettings,
     text: someTexts.optional().describe("Text in each language, as LANG=FILE, for its loss in bits per byte."),
     lossBytes: lossBytes.default(LOSS_BYTES).describe("Bytes of each language's text to use."),
@@ -41,21 +49,30 @@ export interface LossResult {
 interface Evaluation {
   task: string;
   shots: number;
+  /** The share of right answers. Not a number for a task that has no right and wrong. */
   accuracy: number;
   /** Wilson's 95% interval. */
   interval: { low: number; high: number };
+  /** Named and scaled as in lm-evaluation-harness. The first is the task's score in a study. */
+  metrics: Record<string, number>;
+  /** At 95%, by metric. `isAccuracy` marks those that people read in percent. */
+  intervals: Record<string, { low: number; high: number; isAccuracy: boolean }>;
   /** Items whose prompt was cut from the left. */
   truncated: number;
   addsBos: boolean;
   notices: string[];
 }
 
-/** Items are in file order, and `row` counts from 0. */
+/** `row` counts from 0. `values` are the item's own scores, by metric. */
+type Numbered<Item> = Item & { row: number; values: Record<string, unknown> };
+
+/** Items are in file order. */
 export type EvaluateResult = Evaluation &
   Partial<LossResult> &
   (
-    | { kind: "choice"; normalizedAccuracy: number; spanning: number; items: (ChoiceItemResult & { row: number })[] }
-    | { kind: "generation"; items: (GenerationRecord["items"][number] & { row: number })[] }
+    | { kind: "choice"; normalizedAccuracy: number; spanning: number; items: Numbered<ChoiceItemResult>[] }
+    | { kind: "generation"; items: Numbered<GenerationRecord["items"][number]>[] }
+    | { kind: "graded"; spanning: number; items: Numbered<GradedRecord["items"][number]>[] }
   );
 
 /** Scores a task as lm-evaluation-harness does, or the loss on some text, or both. */
@@ -64,12 +81,16 @@ export function evaluate(given: LossSettings, options?: CallOptions): Promise<Lo
 export async function evaluate(given: AnySettings, options: CallOptions = {}): Promise<EvaluateResult | LossResult> {
   const settings = parseUserSettings(evaluateSchema, given, "eval");
   const reporter = recordNotices(options.reporter);
-  const task = settings.task === undefined ? undefined : await loadTask(settings.task, { ...settings, reporter });
+  // The data is read first, as it is quicker to refuse, unless it needs the model's template.
+  const opened = settings.chatTemplate ? await openSubject(settings, reporter) : undefined;
+  const templateFolders = foldersOf([opened ?? [], opened?.base ?? []].flat());
+  const task =
+    settings.task === undefined ? undefined : await loadTask(settings.task, { ...settings, templateFolders, reporter });
   const texts: [string, string[]][] = [];
   for (const [name, file] of Object.entries(settings.text ?? {})) {
     texts.push([name, await lossDocuments(file, settings.lossBytes, reporter)]);
   }
-  const model = await openSubject(settings, reporter);
+  const model = opened ?? (await openSubject(settings, reporter));
   return withBackend(settings, reporter, async (backend) => {
     const losses: [string, LossResult["loss"][string]][] = [];
     for (const [name, documents] of texts) {
@@ -92,12 +113,35 @@ export async function evaluate(given: AnySettings, options: CallOptions = {}): P
 
 function resultOf(task: Task, record: TaskRecord, model: Model, notices: string[]): EvaluateResult {
   const accuracy = accuracyOf(record);
-  const { low, high } = wilson(accuracy, task.items.length);
-  const { addsBos } = model.tokenizer;
-  const shared = { task: task.name, shots: task.shots, accuracy, interval: { low, high }, addsBos };
-  const numbered = <Item>(items: Item[]): (Item & { row: number })[] =>
-    items.map((item, index) => ({ row: task.items[index].row, ...item }));
-  if (record.kind === "generation") return { ...shared, ...record, items: numbered(record.items), notices };
+  const { low, high } = Number.isNaN(accuracy)
+    ? { low: accuracy, high: accuracy }
+    : wilson(accuracy, task.items.length);
+  const metrics = metricsOf(record);
+  const byMetric = <Value>(read: (metric: Metric) => Value): Record<string, Value> =>
+    Object.fromEntries(metrics.map((metric) => [metric.name, read(metric)]));
+  const shared = {
+    ...{
+      task: task.name,
+      shots: task.shots,
+      accuracy,
+      interval: { low, high },
+      metrics: byMetric((own) => metricValue(own)),
+    },
+    intervals: byMetric((metric) => {
+      const { low, high } = scoreOf({ sample: metricSample(metric), details: {} });
+      return { low, high, isAccuracy: metric.isAccuracy };
+    }),
+    ...{ addsBos: model.tokenizer.addsBos, truncated: record.truncated, notices },
+  };
+  const numbered = <Item extends object>(items: Item[]): Numbered<Item>[] =>
+    items.map((item, index) => ({
+      row: task.items[index].row,
+      values: record.kind === "graded" ? {} : byMetric((metric) => metricValue(metric, [index])),
+      ...item,
+    }));
+  if (record.kind === "generation") return { ...shared, kind: record.kind, items: numbered(record.items) };
+  const { spanning } = record;
+  if (record.kind === "graded") return { ...shared, kind: record.kind, spanning, items: numbered(record.items) };
   const normalizedAccuracy = mean(record.items.map((item) => Number(item.predictedNormalized === item.gold)));
-  return { ...shared, normalizedAccuracy, ...record, items: numbered(record.items), notices };
+  return { ...shared, kind: record.kind, normalizedAccuracy, spanning, items: numbered(record.items) };
 }

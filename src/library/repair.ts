@@ -37,7 +37,7 @@ export async function repair(given: RepairSettings, options: CallOptions = {}): 
   await writeAtomically(join(out, RESULTS_FILE), `${JSON.stringify(result, null, 2)}\n`);
   if (!opened.hasModel) {
     const blend = blendOf(opened, result.take);
-    await publishFolder(result.modelPath, (folder) => exportModel(blend, opened.model, folder, reporter));
+    await publishFolder(result.modelPath, (folder) => exportModel(blend, folder, reporter));
   }
   await writeRepairReport(result, out);
   return result;

@@ -42,7 +42,7 @@ export async function swap(given: SwapSettings, options: CallOptions = {}): Prom
   const third = add === undefined ? undefined : await openThird(add, base, model, reporter);
   const written = third ? withChangeAdded(hybrid, base, third) : hybrid;
   await publishFolder(out, async (folder) => {
-    await exportModel(written, model, folder, reporter);
+    await exportModel(written, folder, reporter);
     if (third) await lendChatTemplate(third, model, folder, reporter);
   });
   // An adapter shares the tensors that it leaves alone with its base, so the selector decides for those.

@@ -26,11 +26,18 @@ export const TOP_COUNT = 10;
 type Shares = Pick<AttributionRecord, "tensors" | "heads" | "neurons" | "tokens">;
 type DocumentRequests = readonly (Continuation & { document: number })[];
 
+interface AttributionOptions extends Pick<LossOptions, "window"> {
+  points?: number;
+  /** Whether the loss counts each document's first token. */
+  firstTokens?: boolean;
+  label?: string;
+}
+
 /** Without `points`, more are taken until the shares add up. */
 export function attributionMeasurement(
   base: Model,
   documents: readonly string[],
-  { points, window, label = "attribution" }: Pick<LossOptions, "window"> & { points?: number; label?: string },
+  { points, window, firstTokens = true, label = "attribution" }: AttributionOptions,
 ): Measurement<AttributionRecord> {
   const loss = lossMeasurement(documents, { window, base });
   const counts = points === undefined ? POINT_COUNTS : [points];
@@ -49,7 +56,10 @@ export function attributionMeasurement(
         ends[end] = record;
       },
     );
-    const [{ nats: baseNats, bytes }, { nats }] = ends;
+    const [{ bytes }] = ends;
+    const [baseNats, nats] = ends.map((end) =>
+      end.nats.map((own, at) => own - ((!firstTokens && end.firstNats?.[at]) || 0)),
+    );
     for (let round = 0; ; round++) {
       context.progress.advance(0, `${counts[round]} points`);
       const shares = await sharesAlong(path, requests, documents.length, counts[round], context);
@@ -62,9 +72,18 @@ export function attributionMeasurement(
   return defineMeasurement({
     label,
     identity: async (model) =>
-      digestOf(["attribution", await weightsDigest(base), base.tokenizer.digest, await loss.identity(model), counts]),
+      digestOf([
+        "attribution",
+        await weightsDigest(base),
+        base.tokenizer.digest,
+        await loss.identity(model),
+        counts,
+        ...(firstTokens ? [] : ["without first tokens"]),
+      ]),
     async prepare(model) {
-      const requests = await lossRequests(documents, model, { window, base });
+      const requests = (await lossRequests(documents, model, { window, base })).map((own, at, all) =>
+        firstTokens || all[at - 1]?.document === own.document ? own : { ...own, scored: own.scored - 1 },
+      );
       return {
         cost(models, budget) {
           const cost = slopesCost(model.architecture, requests, budget);

@@ -2,8 +2,9 @@
 
 import type { Model } from "../model/model.js";
 import { InputError } from "../support/errors.js";
-import { SPACES } from "../tasks/python-operations.js";
-import type { ChoiceTask } from "../tasks/task.js";
+import { SPACES } from "../support/python-text.js";
+import { bestChoice, CHOICE_METRICS, codePoints, grade } from "../tasks/grading.js";
+import type { ChoiceItem, ChoiceTask } from "../tasks/task.js";
 import { defineMeasurement, type Measurement } from "./measurement.js";
 import type { ChoiceRecord } from "./records.js";
 import { type Continuation, prepareScoring, startToken } from "./scoring.js";
@@ -14,12 +15,18 @@ interface EncodedItem {
   spanning: boolean;
 }
 
-async function encodeItem(model: Model, task: ChoiceTask, item: ChoiceTask["items"][number]): Promise<EncodedItem> {
+/** `placeOf` names a continuation in a message. */
+export async function encodeContinuations(
+  model: Model,
+  prompt: string,
+  continuations: string[],
+  placeOf: (index: number) => string,
+): Promise<EncodedItem> {
   const { tokenizer, architecture } = model;
-  let join = item.context.length;
-  while (join > 0 && SPACES.includes(item.context[join - 1])) join--;
-  const wholes = item.continuations.map((continuation) => item.context + continuation);
-  const [context, ...joints] = await tokenizer.encode([item.context.slice(0, join), ...wholes], "prompt");
+  let join = prompt.length;
+  while (join > 0 && SPACES.includes(prompt[join - 1])) join--;
+  const wholes = continuations.map((continuation) => prompt + continuation);
+  const [context, ...joints] = await tokenizer.encode([prompt.slice(0, join), ...wholes], "prompt");
   const encoded: EncodedItem = { requests: [], truncated: false, spanning: false };
   for (const [choice, joint] of joints.entries()) {
     const joinHolds = joint.length > context.length && context.every((id, position) => joint[position] === id);
@@ -28,8 +35,8 @@ async function encodeItem(model: Model, task: ChoiceTask, item: ChoiceTask["item
       : (await tokenizer.encode([wholes[choice].slice(join)], "plain"))[0];
     if (continuation.length === 0 || continuation.length > architecture.maxPositions) {
       throw new InputError(
-        `Choice ${choice + 1} in row ${item.row} of the task ${task.name} has ${continuation.length} tokens, but ` +
-          `${model.name} can score only 1 to ${architecture.maxPositions}. Change that choice, or remove the row.`,
+        `${placeOf(choice)} has ${continuation.length} tokens, but ` +
+          `${model.name} can score only 1 to ${architecture.maxPositions}. Change it, or remove the row.`,
       );
     }
     const ids = Int32Array.from((context.length > 0 ? context : [startToken(model)]).concat(continuation));
@@ -40,9 +47,21 @@ async function encodeItem(model: Model, task: ChoiceTask, item: ChoiceTask["item
   return encoded;
 }
 
-/** Ties go to the first. */
-function bestOf(scores: number[]): number {
-  return scores.indexOf(Math.max(...scores));
+async function encodeItem(
+  model: Model,
+  { name }: ChoiceTask,
+  { row, context, contexts, continuations }: ChoiceItem,
+): Promise<EncodedItem> {
+  const placeOf = (choice: number): string => `Choice ${choice + 1} in row ${row} of the task ${name}`;
+  if (!contexts) return encodeContinuations(model, context, continuations, placeOf);
+  const each = await Promise.all(
+    contexts.map((own, choice) => encodeContinuations(model, own, [continuations[choice]], () => placeOf(choice))),
+  );
+  return {
+    requests: each.flatMap(({ requests }) => requests),
+    truncated: each.some(({ truncated }) => truncated),
+    spanning: each.some(({ spanning }) => spanning),
+  };
 }
 
 export function choiceMeasurement(task: ChoiceTask): Measurement<ChoiceRecord> {
@@ -55,14 +74,20 @@ export function choiceMeasurement(task: ChoiceTask): Measurement<ChoiceRecord> {
       const requests = encoded.flatMap((item) => item.requests);
       return prepareScoring(requests, (all) => {
         let next = 0;
-        const items = task.items.map(({ choices, gold }) => {
-          const logLikelihoods = choices.map(() => all[next++]);
-          const perCodePoint = logLikelihoods.map((value, choice) => value / [...choices[choice]].length);
-          return { logLikelihoods, predicted: bestOf(logLikelihoods), predictedNormalized: bestOf(perCodePoint), gold };
-        });
+        const chosen = task.items.map(({ choices, gold }) => ({
+          choices,
+          gold,
+          logLikelihoods: choices.map(() => all[next++]),
+        }));
         return {
           kind: "choice",
-          items,
+          items: chosen.map((item) => ({
+            logLikelihoods: item.logLikelihoods,
+            predicted: bestChoice(item),
+            predictedNormalized: bestChoice(item, codePoints),
+            gold: item.gold,
+          })),
+          ...(task.metrics && { metrics: task.metrics.map((rule) => grade(CHOICE_METRICS, rule, chosen)) }),
           truncated: encoded.filter((item) => item.truncated).length,
           spanning: encoded.filter((item) => item.spanning).length,
         };

@@ -1,7 +1,9 @@
 // Bits per byte. Each document is scored on its own from a start token, so results pair up across tokenizers.
+
 import type { Model } from "../model/model.js";
 import { digestOf } from "../support/digest.js";
 import { range, sum } from "../support/lists.js";
+import type { EncodingMode } from "../tokenizer/tokenizer.js";
 import { defineMeasurement, type Measurement } from "./measurement.js";
 import type { LossRecord } from "./records.js";
 import { type Continuation, prepareScoring, startToken } from "./scoring.js";
@@ -11,6 +13,8 @@ export interface LossOptions {
   window?: number;
   /** Every model then starts from its first token: another one can move the loss as far as training did. */
   base?: Model;
+  /** The harness scores a document as a prompt, with any BOS that the tokenizer adds. */
+  mode?: EncodingMode;
 }
 
 /**
@@ -20,11 +24,11 @@ export interface LossOptions {
 export async function lossRequests(
   documents: readonly string[],
   model: Model,
-  { window = DEFAULT_WINDOW, base }: LossOptions,
+  { window = DEFAULT_WINDOW, base, mode = "plain" }: LossOptions,
 ): Promise<(Continuation & { document: number })[]> {
   const width = Math.min(window, model.architecture.maxPositions);
   const start = startToken(model, base);
-  return (await model.tokenizer.encode(documents, "plain")).flatMap((tokens, document) => {
+  return (await model.tokenizer.encode(documents, mode)).flatMap((tokens, document) => {
     const ids = Int32Array.from([start].concat(tokens));
     return range(Math.ceil(tokens.length / width)).map((piece) => {
       const end = Math.min((piece + 1) * width, tokens.length);

@@ -1,7 +1,7 @@
 // What a reader must know about a result. These come from records, so a result from the store says the same.
 import type { Model } from "../model/model.js";
 import { groupDrift } from "../stats/drift-groups.js";
-import { layersText } from "../support/lists.js";
+import { layersText, listText } from "../support/lists.js";
 import { sweepKey } from "./measurement.js";
 import type { DriftRecord, RetrievalRecord, TaskRecord } from "./records.js";
 
@@ -12,10 +12,16 @@ export function taskNotices(name: string, { items, truncated, ...record }: TaskR
   const share = (count: number): string => `${count} of ${items.length} items of ${name}`;
   const notices: string[] = [];
   if (truncated > 0) notices.push(`${share(truncated)} were too long for the model, and were cut from the left.`);
-  if (record.kind === "choice" && record.spanning > 0) {
+  if (record.kind !== "generation" && record.spanning > 0) {
     notices.push(
       `In ${share(record.spanning)}, a token spans the join of prompt and choice, so the choice was encoded alone. ` +
         "lm-evaluation-harness scores these differently.",
+    );
+  }
+  if (record.kind !== "choice" && record.steering?.length) {
+    notices.push(
+      `generation_config.json sets ${listText(record.steering)}, but ${name} always takes the likeliest token. ` +
+        "transformers and lm-evaluation-harness apply that file, and may write other text.",
     );
   }
   return notices;

@@ -1,6 +1,9 @@
 // What measurements give, item by item. These are stored as JSON, so they hold plain, finite numbers.
+
 import { z } from "zod";
 import type { Component } from "../model/sublayers/sublayer.js";
+import { accuracyMetric, type Metric } from "../stats/metrics.js";
+import type { Response } from "../tasks/task.js";
 import type { Pooling } from "./pooling.js";
 
 /** [layer][sentence]: 1 where the translation was found, else 0; 0.5 where one direction of two found it. */
@@ -40,15 +43,52 @@ export interface ChoiceRecord {
   truncated: number;
   /** Items where a token spanned the join of context and continuation. */
   spanning: number;
+  /** Absent where they are `acc` and `acc_norm`. */
+  metrics?: Metric[];
 }
 
 export interface GenerationRecord {
   kind: "generation";
   items: { generated: string; correct: boolean }[];
   truncated: number;
+  /** Absent where `correct` is all there is. */
+  metrics?: Metric[];
+  /** The model's settings for generation that were not applied. */
+  steering?: string[];
 }
 
-export type TaskRecord = ChoiceRecord | GenerationRecord;
+export interface GradedRecord extends Pick<ChoiceRecord, "truncated" | "spanning"> {
+  kind: "graded";
+  /** `values` go by metric, as the harness logs them. */
+  items: { responses: Response[]; values: Record<string, unknown> }[];
+  metrics: Metric[];
+  chance: number | null;
+  steering: string[];
+}
+
+export type TaskRecord = ChoiceRecord | GenerationRecord | GradedRecord;
+
+/** The first is the task's score. */
+export function metricsOf(record: TaskRecord): Metric[] {
+  if (record.kind === "graded" || record.metrics) return record.metrics ?? [];
+  if (record.kind === "generation")
+    return [
+      accuracyMetric(
+        "exact_match",
+        record.items.map(({ correct }) => correct),
+      ),
+    ];
+  return [
+    accuracyMetric(
+      "acc",
+      record.items.map(({ predicted, gold }) => predicted === gold),
+    ),
+    accuracyMetric(
+      "acc_norm",
+      record.items.map(({ predictedNormalized, gold }) => predictedNormalized === gold),
+    ),
+  ];
+}
 
 /** One entry for each document. Documents are the same for every tokenizer, so records pair up by position. */
 export interface LossRecord {

@@ -52,9 +52,11 @@ export function prepareScoring<Result>(
   };
 }
 
-function scoreAll<Result>(
+/** With `findsGreedy`, `finish` also learns of each request whether greedy decoding would have written it. */
+export function scoreAll<Result>(
   requests: readonly Continuation[],
-  finish: (logLikelihoods: Float64Array) => Result,
+  finish: (logLikelihoods: Float64Array, isGreedy: boolean[]) => Result,
+  findsGreedy = false,
 ): Prepared<Result> {
   const prompts = new PromptTree(requests.map(({ ids }) => ids.subarray(0, -1)));
   const scoredRows = Math.min(prompts.rowCount, sum(requests.map(({ scored }) => scored)));
@@ -62,6 +64,7 @@ function scoreAll<Result>(
     cost: (models, budget) => sweepCost(models, prompts, budget, { scoredRows }),
     run(models, context, deliver) {
       const totals = models.map(() => new Float64Array(requests.length));
+      const greedy = models.map(() => (findsGreedy ? requests.map(() => true) : []));
       return forward(models, prompts, context, ({ text, isLast }) => {
         const wanted = text.sequences.flatMap(({ index, lastRow }) => {
           const { ids, scored } = requests[index];
@@ -75,15 +78,20 @@ function scoreAll<Result>(
         return {
           outputRows: outputRows.length < text.tokens.length ? outputRows : undefined,
           async onOutput(members, buffer) {
+            const isBest = findsGreedy ? new Uint8Array(targets.length) : undefined;
             const values = await logProbabilities(
               models[members[0]],
               { buffer, rows: outputRows.length },
               targets,
               context,
+              isBest,
             );
             for (const member of members) {
-              for (const [target, { index }] of wanted.entries()) totals[member][index] += values[target];
-              if (isLast) await deliver(member, finish(totals[member]));
+              for (const [target, { index }] of wanted.entries()) {
+                totals[member][index] += values[target];
+                if (isBest?.[target] === 0) greedy[member][index] = false;
+              }
+              if (isLast) await deliver(member, finish(totals[member], greedy[member]));
             }
           },
         };

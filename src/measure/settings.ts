@@ -1,5 +1,7 @@
 // What the commands that measure models are told, in the same words for all of them.
+
 import { z } from "zod";
+import { TASK_FORMS } from "../tasks/task-source.js";
 import { DIRECTIONS, SCORES } from "./matching.js";
 import { POOLINGS } from "./pooling.js";
 
@@ -10,6 +12,7 @@ export const taskSettings = {
   shots: z.int().min(0).optional().describe("Examples before each item. Default: the task's own number."),
   limit: z.int().min(1).optional().describe("Score a seeded sample of this many items, drawn across the file."),
   fixedShots: z.boolean().optional().describe("Give every item the same shots, which is much faster."),
+  chatTemplate: z.boolean().optional().describe("Ask in the model's chat template, with each shot as a turn."),
 };
 
 export const retrievalSettings = {
@@ -46,6 +49,13 @@ export const lossBytes = z
   .min(4)
   .max(2 ** 28);
 
+export const firstTokens = z
+  .boolean()
+  .optional()
+  .describe(
+    "Whether attribution counts each document's first token, whose loss can jump on the path. Default: it does.",
+  );
+
 export const addBos = z
   .boolean()
   .optional()
@@ -59,6 +69,6 @@ const task = z.union([
 /** What models are scored on, and by how much they may differ. Experiments share these keys. */
 export const scoredData = {
   parallel: names.describe("Parallel text: two files, one table of two columns, or udhr:eng udhr:gle."),
-  tasks: z.array(task).max(100).optional().describe("sib200:DIR, belebele:FILE, irishqa:DIR, choices:FILE or YAML."),
+  tasks: z.array(task).max(100).optional().describe(`Each is ${TASK_FORMS}.`),
   margin: z.number().gt(0).lt(1).default(0.05).describe("The largest relative loss that counts as preserved."),
 };

@@ -4,6 +4,8 @@ import { basename } from "node:path";
 import type { z } from "zod";
 import { languageName } from "../data/languages.js";
 import { isFloresCode } from "../data/named-source.js";
+import type { Model } from "../model/model.js";
+import { metricValue } from "../stats/metrics.js";
 import type { Problems } from "../support/errors.js";
 import { mean } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
@@ -13,13 +15,20 @@ import { choiceMeasurement } from "./choices.js";
 import { generationMeasurement } from "./generation.js";
 import type { Measurement } from "./measurement.js";
 import type { TaskRecord } from "./records.js";
+import { gradedMeasurement } from "./requests.js";
 import type { scoredData } from "./settings.js";
 
 export function taskMeasurement(task: Task): Measurement<TaskRecord> {
+  if (task.kind === "graded") return gradedMeasurement(task);
   return task.kind === "choice" ? choiceMeasurement(task) : generationMeasurement(task);
 }
 
+/** Not a number for a task that has no right and wrong. */
 export function accuracyOf(record: TaskRecord): number {
+  if (record.kind === "graded") {
+    const metric = record.metrics.find(({ isAccuracy }) => isAccuracy);
+    return metric ? metricValue(metric) : Number.NaN;
+  }
   if (record.kind === "generation") return mean(record.items.map((item) => Number(item.correct)));
   return mean(record.items.map((item) => Number(item.predicted === item.gold)));
 }
@@ -29,16 +38,35 @@ const TITLES = new Map(Object.entries({ sib200: "SIB-200", belebele: "Belebele",
 /** `name` is a task's key in results, and `label` what readers see. */
 export type NamedTask = Task & { label: string };
 
+export function foldersOf(models: readonly Model[]): string[] {
+  return models.map(({ tokenizer }) => tokenizer.directory);
+}
+
+/** All models get the same prompts, in the chat template of the first of `models` that has one. */
 export async function loadTasks(
   entries: NonNullable<z.output<typeof scoredData.tasks>>,
-  { shots, limit, fixedShots, seed }: TaskOptions,
+  { shots, limit, fixedShots, chatTemplate, seed }: TaskOptions,
+  models: readonly Model[],
   problems: Problems,
   reporter: Reporter,
 ): Promise<NamedTask[]> {
   const tasks: NamedTask[] = [];
   for (const entry of entries) {
     const { task: spec, name, ...own } = typeof entry === "string" ? { task: entry, name: undefined } : entry;
-    const task = await problems.attempt(() => loadTask(spec, { shots, limit, fixedShots, ...own, seed, reporter }));
+    const options = {
+      shots,
+      limit,
+      fixedShots,
+      chatTemplate,
+      ...own,
+      seed,
+      templateFolders: foldersOf(models),
+      reporter,
+    };
+    // Without models there is already a problem to report, and no template.
+    const task = await problems.attempt(() =>
+      loadTask(spec, { ...options, chatTemplate: options.chatTemplate && models.length > 0 }),
+    );
     if (!task) continue;
     // Task names share one space with `retrieval`, `retrieval:LANG` and `loss:LANG`.
     const wanted = (name ?? task.name).replace(/^(loss|retrieval):/, "$1-");

@@ -64,7 +64,7 @@ async function firstTokens(
   const ids: number[] = [];
   for await (const batch of documents) {
     for (let start = 0; start < batch.length; start += DOCUMENTS_PER_CALL) {
-      for (const encoded of await tokenizer.encode(batch.slice(start, start + DOCUMENTS_PER_CALL), "plain")) {
+      for (const encoded of await tokenizer.encode(batch.slice(start, start + DOCUMENTS_PER_CALL), "plain", budget)) {
         for (const id of encoded) ids.push(id);
         if (separator !== null) ids.push(separator);
         if (ids.length >= budget) return Int32Array.from(ids.slice(0, budget));

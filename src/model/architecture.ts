@@ -105,15 +105,21 @@ function layerRope(config: Config, headSize: number, sliding: boolean, file: str
   // As in transformers, this key wins where it stands outside the rotary settings.
   const original = config.original_max_position_embeddings;
   const ropeType = given.rope_type ?? given.type ?? "default";
+  // Phi-3 once called its own scaling "su", and then "yarn".
+  const isLong = ["longrope", "su", "yarn"].includes(String(ropeType)) && "long_factor" in given;
   const settings = parseSettings(
     ropeSettings,
     {
       rope_theta: local ?? config.rope_theta,
       original_max_position_embeddings: config.max_position_embeddings,
+      ...(isLong && {
+        factor:
+          config.max_position_embeddings /
+          Number(original ?? given.original_max_position_embeddings ?? config.max_position_embeddings),
+      }),
       ...given,
       ...(original && !isRecord(ofType) && { original_max_position_embeddings: original }),
-      // Phi-3 once called its own scaling "yarn".
-      rope_type: ropeType === "yarn" && "long_factor" in given ? "longrope" : ropeType,
+      rope_type: isLong ? "longrope" : ropeType,
     },
     file,
   );
@@ -125,5 +131,14 @@ function layerRope(config: Config, headSize: number, sliding: boolean, file: str
         "model. An even number of each head's dimensions must rotate, and only Phi-3 and GPT-NeoX may leave some out.",
     );
   }
-  return ropeOf(settings, size);
+  const rope = ropeOf(settings, size);
+  if ([rope, rope.long].some((own) => own && own.frequencies.length !== size / 2)) {
+    throw new InputError(`${file} needs ${size / 2} numbers in each of short_factor and long_factor. Mend it.`);
+  }
+  return rope;
+}
+
+/** The length past which a text is rotated otherwise, so that it can share nothing with a shorter one. */
+export function longTextLimit({ layers }: Architecture): number {
+  return layers[0].rope?.long?.after ?? Infinity;
 }

@@ -15,12 +15,12 @@ export function withHead(model: Model): Map<string, Tensor> {
 
 /** `model` with these tensors. A head that is the embeddings is tied to them. */
 export function withTensors(model: Model, given: Tensors): Model {
-  const { name, config, architecture, tokenizer } = model;
+  const { name, config, architecture, tokenizer, generation } = model;
   const tensors = new Map(given);
   if (tensors.get(headName(architecture)) === tensors.get(embeddingsName(architecture))) {
     tensors.delete(headName(architecture));
   }
-  return { name, config, architecture, tokenizer, tensors, isHybrid: true };
+  return { name, config, architecture, tokenizer, generation, tensors, isHybrid: true };
 }
 
 /** The tensors of `source` in the shapes of `model`. Rows that it lacks come from `others`. */
@@ -76,8 +76,8 @@ export class Path {
       name,
       blendedTensor(...this.endsOf(name), shareOf(name), true),
     ]);
-    const { name, config, architecture, tokenizer } = this.model;
-    return { name, config, architecture, tokenizer, tensors: new Map(entries), isHybrid: true };
+    const { name, config, architecture, tokenizer, generation } = this.model;
+    return { name, config, architecture, tokenizer, generation, tensors: new Map(entries), isHybrid: true };
   }
 
   private endsOf(name: string): [base: Tensor, own: Tensor] {

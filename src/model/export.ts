@@ -1,18 +1,17 @@
 // Writes a model as a folder that transformers loads.
-import { readFile } from "node:fs/promises";
-import { dirname, join } from "node:path";
+
+import { join } from "node:path";
 import { typeHolding } from "../checkpoint/derived-tensors.js";
 import type { Tensor } from "../checkpoint/tensor.js";
 import { writeWeights } from "../checkpoint/write.js";
 import { InputError } from "../support/errors.js";
-import { kindOfPath, readJsonObject, writeAtomically } from "../support/files.js";
+import { writeAtomically } from "../support/files.js";
 import type { Progress, Reporter } from "../support/reporter.js";
+import { chatTemplateIn, TEMPLATE_FILE } from "../tokenizer/chat-template.js";
 import { storedName } from "./layout.js";
-import { isTied, type Model, parameterCount, type StoredModel } from "./model.js";
+import { GENERATION_FILE, isTied, type Model, parameterCount, type StoredModel } from "./model.js";
 import { sharedToken } from "./vocabulary.js";
 
-const GENERATION_FILE = "generation_config.json";
-const TEMPLATE_FILE = "chat_template.jinja";
 const TORCH_TYPES = { F32: "float32", F16: "float16", BF16: "bfloat16" } as const;
 
 /** JSON's `30.0` comes back as `30`, which transformers refuses where it expects a float. */
@@ -30,6 +29,7 @@ export async function writeModel(model: Model, directory: string, progress?: Pro
   const tensors = new Map([...model.tensors].map(([name, tensor]) => [storedName(architecture, name), tensor]));
   await writeWeights(directory, tensors, { progress });
   await model.tokenizer.saveTo(directory);
+  if (model.generation) await writeAtomically(join(directory, GENERATION_FILE), model.generation.text);
   const dtype = torchTypeOf(model);
   const config = {
     ...model.config,
@@ -42,18 +42,11 @@ export async function writeModel(model: Model, directory: string, progress?: Pro
   await writeAtomically(join(directory, "config.json"), jsonForPython(config));
 }
 
-/** For users: a model made from `origin`, with that one's settings for generation. It refuses weights that are not finite. */
-export async function exportModel(
-  model: Model,
-  origin: StoredModel,
-  directory: string,
-  reporter: Reporter,
-): Promise<void> {
-  const generation = await generationFileOf(origin);
+/** As `writeModel`, for users: it shows progress, and refuses weights that are not finite. */
+export async function exportModel(model: Model, directory: string, reporter: Reporter): Promise<void> {
   const tensors = new Map([...model.tensors].map(([name, tensor]) => [name, finiteTensor(name, tensor)]));
   const progress = reporter.progress("Writing the model", parameterCount(model));
   await writeModel({ ...model, tensors }, directory, progress).finally(() => progress.finish());
-  if (generation) await writeAtomically(join(directory, GENERATION_FILE), await readFile(generation));
 }
 
 function finiteTensor(name: string, tensor: Tensor): Tensor {
@@ -72,20 +65,6 @@ function finiteTensor(name: string, tensor: Tensor): Tensor {
   return { ...tensor, read };
 }
 
-/** An adapter that has none of its own goes by its base's. */
-async function generationFileOf({ checkpoint }: StoredModel): Promise<string | undefined> {
-  for (const folder of [checkpoint.directory, dirname(checkpoint.configFile)]) {
-    if ((await kindOfPath(join(folder, GENERATION_FILE))) === "file") return join(folder, GENERATION_FILE);
-  }
-  return undefined;
-}
-
-async function chatTemplateIn(directory: string): Promise<unknown> {
-  const [own, config] = [TEMPLATE_FILE, "tokenizer_config.json"].map((name) => join(directory, name));
-  if ((await kindOfPath(own)) === "file") return readFile(own, "utf8");
-  return (await kindOfPath(config)) === "file" ? (await readJsonObject(config)).chat_template : undefined;
-}
-
 /**
  * A chat vector is of little use without its model's template, and without the tokens that end its turns. This gives
  * both to the export of `origin` in `directory`, unless that has a template of its own.
@@ -96,20 +75,12 @@ export async function lendChatTemplate(
   directory: string,
   reporter: Reporter,
 ): Promise<void> {
-  const lent = await chatTemplateIn(lender.tokenizer.directory);
-  const template = Array.isArray(lent) ? lent.find((entry) => entry?.name === "default")?.template : lent;
-  if (typeof template !== "string" || (await chatTemplateIn(directory))) return;
-  const settingsOf = async (model: StoredModel): Promise<Record<string, unknown>> => {
-    const file = await generationFileOf(model);
-    return file ? readJsonObject(file) : {};
-  };
-  const endsOf = async (model: StoredModel): Promise<number[]> =>
-    [(await settingsOf(model)).eos_token_id ?? model.tokenizer.eosId].flat().filter((id) => typeof id === "number");
-  const lentEnds = (await endsOf(lender)).flatMap((id) => sharedToken(lender, origin, id) ?? []);
-  const settings = {
-    ...(await settingsOf(origin)),
-    eos_token_id: [...new Set([...(await endsOf(origin)), ...lentEnds])],
-  };
+  const template = await chatTemplateIn(lender.tokenizer.directory);
+  if (template === undefined || (await chatTemplateIn(directory))) return;
+  const endsOf = ({ generation, tokenizer }: StoredModel): number[] =>
+    [generation?.settings.eos_token_id ?? tokenizer.eosId].flat().filter((id) => typeof id === "number");
+  const lentEnds = endsOf(lender).flatMap((id) => sharedToken(lender, origin, id) ?? []);
+  const settings = { ...origin.generation?.settings, eos_token_id: [...new Set([...endsOf(origin), ...lentEnds])] };
   await writeAtomically(join(directory, TEMPLATE_FILE), template);
   await writeAtomically(join(directory, GENERATION_FILE), jsonForPython(settings));
   reporter.notice(

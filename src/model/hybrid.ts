@@ -34,9 +34,13 @@ const ARITHMETIC_SETTINGS: Record<string, (architecture: Architecture) => unknow
 export function checkArchitectures(base: Weights, model: Weights, reporter: Reporter): void {
   for (const [key, read] of Object.entries(SHAPE_SETTINGS)) {
     if (read(base.architecture) === read(model.architecture)) continue;
+    const wayOut =
+      key === "num_hidden_layers" && model.architecture.layers.length > base.architecture.layers.length
+        ? " If layers were added for training (block expansion), that is the expanded model before its first step."
+        : "";
     throw new InputError(
       `Cannot compare the two models: ${key} is ${read(base.architecture)} in ${base.name} but ` +
-        `${read(model.architecture)} in ${model.name}. Use the base model that this checkpoint was trained from.`,
+        `${read(model.architecture)} in ${model.name}. Use the base model that this checkpoint was trained from.${wayOut}`,
     );
   }
   for (const [label, read] of Object.entries(ARITHMETIC_SETTINGS)) {

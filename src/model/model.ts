@@ -1,9 +1,11 @@
 // A model is a lookup from tensor name to where its values lie, with the tokenizer and arithmetic that go with it.
-import { dirname } from "node:path";
+import { readFile } from "node:fs/promises";
+import { dirname, join } from "node:path";
 import { type Checkpoint, openCheckpoint } from "../checkpoint/open.js";
 import type { Tensor } from "../checkpoint/tensor.js";
 import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
+import { kindOfPath, readJsonObject } from "../support/files.js";
 import { product, sum } from "../support/lists.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { loadTokenizer } from "../tokenizer/load.js";
@@ -14,6 +16,7 @@ import { embeddingsName, headName, slotsOf, storedName } from "./layout.js";
 
 /** Enough tensors to keep the hashing threads busy while this one is blocked. */
 const HASHED_AT_ONCE = 16;
+export const GENERATION_FILE = "generation_config.json";
 
 export interface Weights {
   name: string;
@@ -26,6 +29,8 @@ export interface Weights {
 
 export interface Model extends Weights {
   tokenizer: Tokenizer;
+  /** generation_config.json, as it was written and as settings. */
+  generation?: { text: string; settings: Record<string, unknown> };
   /** Set where some of the tensors come from a base model. */
   isHybrid?: boolean;
 }
@@ -71,12 +76,24 @@ export async function withTokenizer(weights: StoredWeights, options: OpenOptions
     addBos,
     reporter,
   });
-  return { ...weights, tokenizer };
+  return { ...weights, tokenizer, generation: await generationOf(checkpoint) };
+}
+
+/** An adapter that has none of its own goes by its base's. */
+async function generationOf({ directory, configFile }: Checkpoint): Promise<Model["generation"]> {
+  for (const file of [directory, dirname(configFile)].map((folder) => join(folder, GENERATION_FILE))) {
+    if ((await kindOfPath(file)) === "file")
+      return { settings: await readJsonObject(file), text: await readFile(file, "utf8") };
+  }
+  return undefined;
 }
 
 async function adapterBaseTokenizer(checkpoint: Checkpoint, addBos?: boolean): Promise<Tokenizer | undefined> {
   if (!checkpoint.adapter) return undefined;
-  return loadTokenizer(dirname(checkpoint.configFile), { config: checkpoint.config, addBos }).catch(() => undefined);
+  const embeddingRows = Number(textConfigOf(await readJsonObject(checkpoint.configFile)).vocab_size) || undefined;
+  return loadTokenizer(dirname(checkpoint.configFile), { config: checkpoint.config, embeddingRows, addBos }).catch(
+    () => undefined,
+  );
 }
 
 /** As transformers 5 does, a stored head that differs from the embeddings wins over a config that ties them. */

@@ -8,6 +8,8 @@ export interface Rope {
   frequencies: number[];
   /** YaRN scales the cosines and sines. */
   amplitude: number;
+  /** LongRoPE: all of a text that has more than `after` tokens turns at these frequencies instead. */
+  long?: { after: number; frequencies: number[] };
 }
 
 const positive = z.number().positive();
@@ -16,7 +18,16 @@ const common = { rope_theta: positive, original_max_position_embeddings: positiv
 export const ropeSettings = z.discriminatedUnion(
   "rope_type",
   [
-    z.object({ ...common, rope_type: z.literal("default") }),
+    // Dynamic scaling starts only past the model's positions, and no text here is longer than those.
+    z.object({ ...common, rope_type: z.enum(["default", "dynamic"]) }),
+    z.object({
+      ...common,
+      rope_type: z.literal("longrope"),
+      factor: positive,
+      attention_factor: positive.nullish(),
+      short_factor: z.array(positive),
+      long_factor: z.array(positive),
+    }),
     z.object({ ...common, rope_type: z.literal("linear"), factor: positive }),
     z.object({
       ...common,
@@ -37,7 +48,7 @@ export const ropeSettings = z.discriminatedUnion(
       truncate: z.boolean().default(true),
     }),
   ],
-  { error: "only default, linear, llama3 and yarn rotary scaling are supported" },
+  { error: "only default, linear, dynamic, llama3, yarn and longrope rotary scaling are supported" },
 );
 
 type RopeSettings = z.infer<typeof ropeSettings>;
@@ -46,9 +57,18 @@ const clamp = (share: number): number => Math.min(1, Math.max(0, share));
 
 /** `size` is how many of a head's dimensions are rotated. */
 export function ropeOf(settings: RopeSettings, size: number): Rope {
+  const periodOf = (pair: number): number => Math.fround(settings.rope_theta ** Math.fround((2 * pair) / size));
+  if (settings.rope_type === "longrope") {
+    const { factor, attention_factor, original_max_position_embeddings: after } = settings;
+    const [frequencies, long] = [settings.short_factor, settings.long_factor].map((factors) =>
+      factors.map((own, pair) => Math.fround(1 / Math.fround(Math.fround(own) * periodOf(pair)))),
+    );
+    const amplitude = attention_factor ?? Math.sqrt(1 + Math.log(Math.max(1, factor)) / Math.log(after));
+    return { frequencies, amplitude, long: { after, frequencies: long } };
+  }
   const frequencies = range(size / 2).map((pair) => {
-    const plain = Math.fround(1 / Math.fround(settings.rope_theta ** Math.fround((2 * pair) / size)));
-    if (settings.rope_type === "default") return plain;
+    const plain = Math.fround(1 / periodOf(pair));
+    if (!("factor" in settings)) return plain;
     const slowed = slowedShare(settings, size, pair, plain);
     return Math.fround((slowed * plain) / settings.factor + (1 - slowed) * plain);
   });
@@ -78,14 +98,15 @@ function yarnAmplitude(settings: RopeSettings & { rope_type: "yarn" }): number {
   return settings.mscale && settings.mscale_all_dim ? grow(settings.mscale) / grow(settings.mscale_all_dim) : grow(1);
 }
 
-/** Both are [positions, pairs]. */
+/** Both are [positions, pairs], for texts of up to `positionCount` tokens. */
 export function rotationTables(rope: Rope, positionCount: number): { cos: Float32Array; sin: Float32Array } {
-  const pairs = rope.frequencies.length;
+  const { frequencies } = rope.long && positionCount > rope.long.after ? rope.long : rope;
+  const pairs = frequencies.length;
   const cos = new Float32Array(positionCount * pairs);
   const sin = new Float32Array(positionCount * pairs);
   for (let position = 0; position < positionCount; position++) {
     for (let pair = 0; pair < pairs; pair++) {
-      const angle = Math.fround(position * rope.frequencies[pair]);
+      const angle = Math.fround(position * frequencies[pair]);
       cos[position * pairs + pair] = Math.cos(angle) * rope.amplitude;
       sin[position * pairs + pair] = Math.sin(angle) * rope.amplitude;
     }

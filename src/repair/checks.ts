@@ -40,9 +40,14 @@ export interface Check {
   judge(workbench: Workbench, models: Models): Promise<BlendCheck>;
 }
 
-export async function loadChecks(settings: CheckedSettings, problems: Problems, reporter: Reporter): Promise<Check[]> {
+export async function loadChecks(
+  settings: CheckedSettings,
+  opened: Model[],
+  problems: Problems,
+  reporter: Reporter,
+): Promise<Check[]> {
   const { parallel: sources, pairs: limit, seed, margin } = settings;
-  const checks = (await loadTasks(settings.tasks ?? [], settings, problems, reporter)).map((task): Check => {
+  const checks = (await loadTasks(settings.tasks ?? [], settings, opened, problems, reporter)).map((task): Check => {
     const measurement = taskMeasurement(task);
     const judge: Check["judge"] = async (workbench, models) => {
       const records = await Promise.all(models.map((model) => workbench.read(measurement, model)));

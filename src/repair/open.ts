@@ -37,8 +37,8 @@ export async function openRepair(settings: CheckedSettings, backend: Backend, re
   const problems = new Problems("repair");
   await problems.attempt(() => checkOutputFolder(out, "repair"));
   const languages = await problems.attempt(() => readLanguages(settings, reporter));
-  const checks = await loadChecks(settings, problems, reporter);
   const pair = await problems.attempt(() => openPair(settings, reporter));
+  const checks = await loadChecks(settings, pair ? [pair.model, pair.base] : [], problems, reporter);
   if (!languages || !pair) throw problems.toError();
   const { base, model } = pair;
   for (const { measurement } of checks) {

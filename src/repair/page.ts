@@ -6,10 +6,11 @@ import { type Figure, type Section, type Table, tableOf } from "../report/exhibi
 import { writePage } from "../report/files.js";
 import { layerMap, matrixRow } from "../report/layer-map.js";
 import { BOTTOM_AXIS, baselineMark, colourRamp, type Point, seriesMarks, valueAxis } from "../report/marks.js";
-import { COUNT, DECIMAL, PERCENT, POINTS, quantity, show } from "../report/numbers.js";
+import { COUNT, DECIMAL, PERCENT, quantity, show, unitsOf } from "../report/numbers.js";
 import { INK, type SeriesStyle, STYLES } from "../report/palette.js";
 import { bulletList, listing, paragraph, subheading } from "../report/prose.js";
-import { statusText } from "../store/wording.js";
+import { isAccuracy } from "../store/scores.js";
+import { statusText, unitName } from "../store/wording.js";
 import { groupBy, mean } from "../support/lists.js";
 import type { FrontierPoint } from "./frontier.js";
 import type { RepairResult } from "./results.js";
@@ -123,15 +124,15 @@ function checkTable({ checks }: RepairResult): Table[] {
   const about = {
     name: "checks",
     title: "Beyond loss",
-    caption: "Accuracy in percent. The change is from the checkpoint, item by item, with its 95% interval.",
+    caption: "An accuracy is in percent. The change is from the checkpoint, item by item, with its 95% interval.",
   };
   return tableOf(about, checks, {
-    Check: ({ label }) => label,
+    Check: (check) => (isAccuracy(check) ? check.label : `${check.label}, ${unitName(check)}`),
     Items: ({ n }) => quantity(n, COUNT),
-    Base: ({ base }) => quantity(base.value, PERCENT),
-    Checkpoint: ({ model }) => quantity(model.value, PERCENT),
-    Blend: ({ blend }) => quantity(blend.value, PERCENT),
-    "Change (points)": ({ blend }) => quantity(blend.change, POINTS),
+    Base: (check) => quantity(check.base.value, unitsOf(check).score),
+    Checkpoint: (check) => quantity(check.model.value, unitsOf(check).score),
+    Blend: (check) => quantity(check.blend.value, unitsOf(check).score),
+    Change: (check) => quantity(check.blend.change, unitsOf(check).change),
     Status: (check) => (check.isGuessed ? "not judged" : statusText(check, check.blend)),
   });
 }

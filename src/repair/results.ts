@@ -2,7 +2,7 @@
 // within a format version.
 import { languageName } from "../data/languages.js";
 import { type Estimate, sideOfZero } from "../stats/estimate.js";
-import { changeText, figure, nameOf, percent } from "../store/wording.js";
+import { changeText, figure, nameOf, percent, scoreText } from "../store/wording.js";
 import { listText } from "../support/lists.js";
 import type { BlendCheck } from "./checks.js";
 import type { FrontierPoint } from "./frontier.js";
@@ -76,8 +76,8 @@ export function harmsOf({ checks, languages, retain }: Evidence): string[] {
     .filter(({ blend, isGuessed }) => !isGuessed && sideOfZero(blend.change) < 0)
     .map(
       (check) =>
-        `The repair harms ${nameOf(check)}: ${percent(check.blend.value)} against the checkpoint's ` +
-        `${percent(check.model.value)}, a change of ${changeText(check, check.blend.change)}. Raise --retain, or keep the checkpoint.`,
+        `The repair harms ${nameOf(check)}: ${scoreText(check, check.blend.value)} against the checkpoint's ` +
+        `${scoreText(check, check.model.value)}, a change of ${changeText(check, check.blend.change)}. Raise --retain, or keep the checkpoint.`,
     );
   const onLoss = Object.entries(languages).flatMap(([code, { role, counts, blend, overWorse }]) => {
     const name = languageName(code);

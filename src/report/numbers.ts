@@ -1,6 +1,8 @@
 // How numbers read. A quantity keeps its full value for CSV beside the rounded text for people.
+
 import type { Estimate } from "../stats/estimate.js";
-import type { Outcome } from "../store/scores.js";
+import { directionOf, isAccuracy, type Outcome } from "../store/scores.js";
+import { unitName } from "../store/wording.js";
 
 export interface Quantity {
   value: number;
@@ -44,6 +46,8 @@ export const SIGNIFICANT: Unit = {
   },
 };
 
+const SIGNED_SIGNIFICANT: Unit = { scale: 1, format: (value) => (value > 0 ? "+" : "") + SIGNIFICANT.format(value) };
+
 export function quantity(measured: number | Estimate, unit: Unit): Quantity;
 export function quantity(measured: number | Estimate | null | undefined, unit: Unit): Quantity | null;
 export function quantity(measured: number | Estimate | null | undefined, unit: Unit): Quantity | null {
@@ -78,7 +82,13 @@ interface OutcomeUnits {
   harm: string;
 }
 
-export function unitsOf({ kind }: Outcome): OutcomeUnits {
+export function unitsOf(outcome: Outcome): OutcomeUnits {
+  const { kind } = outcome;
+  if (kind !== "loss" && !isAccuracy(outcome)) {
+    const labels = { scoreLabel: unitName(outcome), changeLabel: `Change (${unitName(outcome)})` };
+    const harm = directionOf(outcome) > 0 ? "lower is worse" : "higher is worse";
+    return { score: SIGNIFICANT, change: SIGNED_SIGNIFICANT, ...labels, item: "item", harm };
+  }
   if (kind === "loss") {
     const labels = { scoreLabel: "Bits per byte", changeLabel: "Change (bits per byte)" };
     return { score: DECIMAL, change: SIGNED, ...labels, item: "document", harm: "higher is worse" };

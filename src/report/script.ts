@@ -3,8 +3,8 @@
 // None declares a named inner function, which some compilers would wrap in a helper that the page lacks.
 import type { Figure } from "./exhibits.js";
 
-/** `answer` is the index of a choice, or generated text. */
-type Answer = [correct: 0 | 1, answer: number | string, gap: number | null, logLikelihoods: number[]];
+/** `answer` is the index of a choice, or generated text. `score` is for a task without right and wrong. */
+type Answer = [correct: 0 | 1, answer: number | string, gap: number | null, logLikelihoods: number[], score?: string];
 
 interface BrowserItem {
   text: string;
@@ -73,17 +73,15 @@ function signed(value: number): string {
 
 function answerRow(
   label: string,
-  [correct, answer, gap, logLikelihoods]: Answer,
+  [correct, answer, gap, logLikelihoods, score]: Answer,
   item: BrowserItem,
   fullGap: number,
 ): HTMLElement {
   const given = typeof answer === "number" ? item.choices[answer] : answer;
-  const row = make(
-    "tr",
-    "",
-    make("td", "text", label),
-    make("td", "answer", make("span", correct ? "preserved" : "harmed", correct ? "✓ " : "✕ "), make("bdi", "", given)),
-  );
+  const mark = !score
+    ? make("span", correct ? "preserved" : "harmed", correct ? "✓ " : "✕ ")
+    : make("b", "", `${score} `);
+  const row = make("tr", "", make("td", "text", label), make("td", "answer", mark, make("bdi", "", given)));
   if (gap !== null) {
     const bar = make("span", "bar");
     bar.style.width = `${gap > 0 ? 100 * Math.min(1, gap / fullGap) : 0}%`;

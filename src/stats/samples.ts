@@ -1,5 +1,5 @@
-// Means over the same items, which can be added and subtracted while staying paired. Intervals have closed forms:
-// a study needs thousands, and a bootstrap of few disagreeing items would be both slow and too narrow.
+// Means over the same items, which can be added and subtracted while staying paired. Intervals of means have closed
+// forms: a study needs thousands, and a bootstrap of few disagreeing items would be both slow and too narrow.
 import jStat from "jstat";
 import { mean, sum } from "../support/lists.js";
 import { variance } from "./descriptive.js";
@@ -13,6 +13,8 @@ export interface Sample {
   accuracy: boolean;
   /** The size of the quantities that went in: the yardstick for rounding, and the error of a single item. */
   scale: number;
+  /** Where the value is no plain mean, as chrF is not: its values on resamples of the items. */
+  resamples?: Float64Array;
   /** Where the value is a mean of random draws: the variance that they add to it, and their number less one. */
   draws?: { variance: number; degreesOfFreedom: number };
 }
@@ -47,6 +49,11 @@ export function combine(...terms: [weight: number, sample: Sample][]): Sample {
     result.value += weight * sample.value;
     result.scale += Math.abs(weight) * sample.scale;
     if (sample.draws) result.draws = { ...sample.draws, variance: weight ** 2 * sample.draws.variance };
+  }
+  if (terms.every(([, { resamples }]) => resamples)) {
+    result.resamples = terms[0][1].resamples?.map((_, draw) =>
+      terms.reduce((total, [weight, { resamples }]) => total + weight * (resamples as Float64Array)[draw], 0),
+    );
   }
   // What rounding leaves of equal samples has no spread either, and would look significant.
   if (Math.abs(result.value) <= 1e-12 * result.scale) result.value = 0;
@@ -92,12 +99,19 @@ function uncertainty(sample: Sample): { variance: number; degreesOfFreedom: numb
   return { variance: total, degreesOfFreedom };
 }
 
-/** Student's t interval, widened by Bonferroni's rule where it is one of several `comparisons`. */
+/** Student's t interval or the bootstrap's, widened by Bonferroni's rule where it is one of several `comparisons`. */
 export function intervalOf(sample: Sample, comparisons = 1): Estimate {
-  const { value } = sample;
+  const { value, resamples, deviations } = sample;
   const spread = uncertainty(sample);
-  const reach = jStat.studentt.inv(1 - ALPHA / 2 / comparisons, spread.degreesOfFreedom) * Math.sqrt(spread.variance);
-  return { value, low: value - reach, high: value + reach };
+  const multiple = jStat.studentt.inv(1 - ALPHA / 2 / comparisons, spread.degreesOfFreedom);
+  if (!resamples || sample.draws?.variance || deviations.length < 2) {
+    const reach = multiple * Math.sqrt(spread.variance);
+    return { value, low: value - reach, high: value + reach };
+  }
+  // Plain percentiles are too narrow on few items. These are Hesterberg's expanded ones.
+  const tail = jStat.normal.cdf(-multiple * Math.sqrt(deviations.length / (deviations.length - 1)), 0, 1);
+  const [sorted, cut] = [resamples.toSorted(), Math.floor(tail * resamples.length)];
+  return { value, low: Math.min(value, sorted[cut]), high: Math.max(value, sorted[sorted.length - 1 - cut]) };
 }
 
 /** Fieller's interval for a ratio. Null where the denominator is within noise of zero, so that there is no bound. */

@@ -38,7 +38,7 @@ export function changeBetween(first: Sample, second: Sample): Estimate {
 
 /** How much better a model is than the worst score that the margin allows, which is a share of the checkpoint's. */
 export function headroom(model: Sample, { cpt, direction }: Reference, margin: number): Sample {
-  return combine([direction, model], [margin - direction, cpt.sample]);
+  return combine([direction, model], [(cpt.sample.value < 0 ? -margin : margin) - direction, cpt.sample]);
 }
 
 export function statusOf(model: Sample, reference: Reference, margin: number, comparisons = 1): SwapScore["status"] {

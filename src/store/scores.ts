@@ -2,9 +2,10 @@
 
 import { z } from "zod";
 import { languageName } from "../data/languages.js";
-import type { ChoiceItemResult, Hits, LossRecord } from "../measure/records.js";
+import { type ChoiceItemResult, type Hits, type LossRecord, metricsOf } from "../measure/records.js";
 import type { NamedTask } from "../measure/tasks.js";
 import { estimate } from "../stats/estimate.js";
+import { metricSample, metricValue } from "../stats/metrics.js";
 import { confusionMatrix, macroF1, wilson } from "../stats/proportions.js";
 import { accuracySample, intervalOf, ratioSample, type Sample } from "../stats/samples.js";
 import { InputError } from "../support/errors.js";
@@ -15,20 +16,24 @@ import type { OutcomeRecords } from "./outcomes.js";
 export const outcomeSchema = z.object({
   /** `retrieval`, `retrieval:LANG` for a further target language, a task's name, or `loss:LANG`. */
   id: z.string(),
-  kind: z.enum(["retrieval", "choice", "generation", "loss"]),
+  kind: z.enum(["retrieval", "choice", "generation", "graded", "loss"]),
   label: z.string(),
   /** Sentences, items or documents. */
   n: z.number(),
   chance: z.number().nullable(),
   majority: z.number().nullable(),
+  /** Of a task that names its own. One that is no accuracy has lm-evaluation-harness's scale. */
+  metric: z.object({ name: z.string(), isAccuracy: z.boolean(), higherIsBetter: z.boolean() }).optional(),
 });
 
-/** One model on one outcome: an accuracy from 0 to 1 (retrieval's is the mean over layers), or bits per byte. */
+/** One model on one outcome: an accuracy from 0 to 1 (retrieval's is the mean over layers), bits per byte, or a task's own metric. */
 export const scoreSchema = estimate.extend({
   /** Multiple choice only. */
   normalizedAccuracy: z.number().optional(),
   macroF1: z.number().optional(),
   mostPredictedShare: z.number().optional(),
+  /** By name: every metric of a task that names its own. */
+  metrics: z.record(z.string(), z.number()).optional(),
   /** Retrieval only: the accuracy after each language's mean vector is subtracted. */
   centredAccuracy: z.number().optional(),
 });
@@ -84,7 +89,18 @@ export function scorersOf({ base, tasks, targetLanguage, splitHalf }: Scored): S
 export function scoreOf({ sample, details }: Measured): Score {
   if (sample.accuracy) return { ...wilson(sample.value, sample.deviations.length), ...details };
   const interval = intervalOf(sample);
-  return { ...interval, low: Math.max(0, interval.low), ...details };
+  const mayBeNegative = sample.resamples?.some((value) => value < 0);
+  return { ...interval, low: mayBeNegative ? interval.low : Math.max(0, interval.low), ...details };
+}
+
+/** Whether its scores run from 0 to 1, and are read in percent. */
+export function isAccuracy({ kind, metric }: Pick<Outcome, "kind" | "metric">): boolean {
+  return metric?.isAccuracy ?? kind !== "loss";
+}
+
+/** 1 where a higher score is better, and -1 where a lower one is. */
+export function directionOf({ kind, metric }: Outcome): 1 | -1 {
+  return (metric?.higherIsBetter ?? kind !== "loss") ? 1 : -1;
 }
 
 /** The better of guessing at random and always giving the commonest answer. */
@@ -92,8 +108,12 @@ export function guessingLevel({ chance, majority }: Pick<Outcome, "chance" | "ma
   return Math.max(chance ?? 0, majority ?? 0);
 }
 
-export function beatsGuessing({ low }: Pick<Score, "low">, outcome: Pick<Outcome, "chance" | "majority">): boolean {
-  return low > guessingLevel(outcome);
+/** Only an accuracy can be guessed. */
+export function beatsGuessing(
+  { low }: Pick<Score, "low">,
+  outcome: Pick<Outcome, "chance" | "majority" | "metric">,
+): boolean {
+  return outcome.metric?.isAccuracy === false || low > guessingLevel(outcome);
 }
 
 export function bitsPerByte({ nats, bytes }: LossRecord): Sample {
@@ -137,34 +157,35 @@ export function taskScorer(
 ): Scorer<"tasks"> | null {
   const baseRecord = entryOf(base.tasks, name);
   if (!baseRecord || baseRecord.items.length === 0) return null;
+  const lead = baseRecord.metrics?.[0];
+  const metric = lead && { name: lead.name, isAccuracy: lead.isAccuracy, higherIsBetter: lead.higherIsBetter };
   const baselines =
-    baseRecord.kind === "choice"
+    baseRecord.kind === "choice" && metric?.isAccuracy !== false
       ? {
           chance: mean(baseRecord.items.map((item) => 1 / item.logLikelihoods.length)),
           majority: commonestShare(baseRecord.items.map((item) => item.gold)),
         }
-      : { chance: null, majority: null };
+      : { chance: baseRecord.kind === "graded" ? baseRecord.chance : null, majority: null };
+  const outcome = { id: name, kind, label, n: baseRecord.items.length, ...baselines, ...(metric && { metric }) };
   return {
-    outcome: { id: name, kind, label, n: baseRecord.items.length, ...baselines },
-    direction: 1,
+    outcome,
+    direction: directionOf(outcome),
     measure(model) {
       const record = entryOf(model.tasks, name);
       if (!record) return null;
-      if (record.kind === "choice") return measureChoices(record.items);
-      return { sample: accuracySample(record.items.map((item) => Number(item.correct))), details: {} };
+      const metrics = record.metrics && Object.fromEntries(record.metrics.map((own) => [own.name, metricValue(own)]));
+      const details = { ...(record.kind === "choice" && choiceDetails(record.items)), ...(metrics && { metrics }) };
+      return { sample: metricSample(metricsOf(record)[0]), details };
     },
   };
 }
 
-function measureChoices(items: ChoiceItemResult[]): Measured {
+function choiceDetails(items: ChoiceItemResult[]): ScoreDetails {
   const classes = items.reduce((most, item) => Math.max(most, item.logLikelihoods.length), 0);
   return {
-    sample: accuracySample(items.map((item) => Number(item.predicted === item.gold))),
-    details: {
-      normalizedAccuracy: mean(items.map((item) => Number(item.predictedNormalized === item.gold))),
-      macroF1: macroF1(confusionMatrix(items, classes)),
-      mostPredictedShare: commonestShare(items.map((item) => item.predicted)),
-    },
+    normalizedAccuracy: mean(items.map((item) => Number(item.predictedNormalized === item.gold))),
+    macroF1: macroF1(confusionMatrix(items, classes)),
+    mostPredictedShare: commonestShare(items.map((item) => item.predicted)),
   };
 }
 

@@ -2,7 +2,7 @@
 import { type Estimate, sideOfZero } from "../stats/estimate.js";
 import { listText } from "../support/lists.js";
 import type { Reference, SwapScore } from "./paired-scores.js";
-import type { Outcome, Score } from "./scores.js";
+import { directionOf, isAccuracy, type Outcome, type Score } from "./scores.js";
 
 /** Three significant digits, without trailing zeros. */
 export function figure(value: number): string {
@@ -20,21 +20,31 @@ export function percent(share: number): string {
 }
 
 /** `+1.2 points (95% interval -0.4 to +2.8)` */
-export function estimateText(
-  { value, low, high }: Estimate,
-  unit: "" | "%" | " points" | " bits per byte" = "",
-): string {
+export function estimateText({ value, low, high }: Estimate, unit = ""): string {
   const write = unit === "%" || unit === " points" ? hundredths : figure;
   const signed = (number: number): string => (number > 0 ? "+" : "") + write(number);
   return `${signed(value)}${unit} (95% interval ${signed(low)} to ${signed(high)})`;
 }
 
+const METRIC_TITLES = new Map(
+  Object.entries({ chrf: "chrF", "chrf++": "chrF++", bleu: "BLEU", acc: "Accuracy", acc_norm: "Normalised by length" }),
+);
+
+export function metricTitle(name: string): string {
+  return METRIC_TITLES.get(name) ?? name.replaceAll("_", " ").replace(",", ", ");
+}
+
+/** What an outcome that is no accuracy is measured in. */
+export function unitName({ metric }: Outcome): string {
+  return metric ? metricTitle(metric.name) : "bits per byte";
+}
+
 export function changeText(outcome: Outcome, change: Estimate): string {
-  return estimateText(change, outcome.kind === "loss" ? " bits per byte" : " points");
+  return estimateText(change, isAccuracy(outcome) ? " points" : ` ${unitName(outcome)}`);
 }
 
 export function scoreText(outcome: Outcome, value: number): string {
-  return outcome.kind === "loss" ? `${figure(value)} bits per byte` : percent(value);
+  return isAccuracy(outcome) ? percent(value) : `${figure(value)} ${unitName(outcome)}`;
 }
 
 export function languageOf(loss: Outcome): string {
@@ -64,7 +74,7 @@ export function journeysOf(references: readonly Reference[]): string {
 
 /** 1 where the change is clearly for the better, -1 where it is clearly for the worse, else 0. */
 export function benefitOf(outcome: Outcome, change: Estimate): number {
-  return (outcome.kind === "loss" ? -1 : 1) * sideOfZero(change);
+  return directionOf(outcome) * sideOfZero(change);
 }
 
 /** `status` says only whether the margin held, so it calls a clear improvement "preserved". */

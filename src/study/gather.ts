@@ -2,6 +2,7 @@
 
 import { basename, resolve } from "node:path";
 import { readRunSettings } from "../checkpoint/run-settings.js";
+import { isNamedByTokens } from "../checkpoint/series-sources.js";
 import type { TrainingLogEntry } from "../checkpoint/trainer-state.js";
 import { countParameters, layerSlots, slotsOf } from "../model/layout.js";
 import { isTied, type Model, parameterCount, type StoredModel } from "../model/model.js";
@@ -84,7 +85,7 @@ async function factsOf(study: OpenStudy): Promise<Omit<StudyRecords, OfOneTarget
     })),
     skipped: study.skipped,
     run: await readRunSettings(model.checkpoint.directory),
-    hasSteps: !numbered,
+    hasSteps: !numbered && !isNamedByTokens(model.name),
     trainingLog: trainingLogOf(study),
   };
 }

@@ -1,8 +1,12 @@
 import { randomBytes } from "node:crypto";
-import { mkdir, open, readFile, rename, rm, stat, statfs } from "node:fs/promises";
+import { mkdir, readFile, rename, rm, stat, statfs, writeFile } from "node:fs/promises";
 import { homedir } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
 import { codeOf, InputError, messageOf } from "./errors.js";
+
+// Node ignores this signal, so that a write past a limit on file size is an error. The library for locks would
+// end the process on it, unless another listener is there.
+process.on("SIGXFSZ", () => {});
 
 /** How the small file starts that Git leaves in place of a large one that it has not fetched. */
 export const LFS_POINTER = "version https://git-lfs";
@@ -12,23 +16,28 @@ export function temporaryNameFor(path: string): string {
   return join(dirname(path), `.${basename(path)}.${randomBytes(6).toString("hex")}.partial`);
 }
 
-/** Readers see the old file or the whole new one, even if this process or the machine dies. */
+/**
+ * Readers see the old file or the whole new one, even if this process or the machine dies. The packages for this
+ * (write-file-atomic, atomically) take a short write for a whole one, so on a full disk they put a cut file in place.
+ */
 export async function writeAtomically(path: string, content: string | Uint8Array): Promise<void> {
   await mkdir(dirname(path), { recursive: true });
   const temporary = temporaryNameFor(path);
   try {
-    const handle = await open(temporary, "wx");
-    try {
-      await handle.writeFile(content);
-      await handle.sync();
-    } finally {
-      await handle.close();
-    }
+    await writeFile(temporary, content, { flag: "wx", flush: true }).catch(failureAt(path));
     await rename(temporary, path);
   } catch (error) {
     await rm(temporary, { force: true });
     throw error;
   }
+}
+
+/** For `catch`. Node's errors on an open file, such as a full disk, do not say which file. */
+export function failureAt(path: string): (error: unknown) => never {
+  return (error) => {
+    if (error instanceof Error && "syscall" in error && !("path" in error)) error.message += ` '${path}'`;
+    throw error;
+  };
 }
 
 /** Follows links, so a broken one counts as missing. */
@@ -54,7 +63,11 @@ export async function readJsonObject(path: string, maxBytes = 64 * 2 ** 20): Pro
   if ((await kindOfPath(path)) !== "file") throw new InputError(`${path} is missing. Check the path.`);
   const { size } = await stat(path);
   if (size > maxBytes) throw new InputError(`${path} has ${size} bytes; the limit for this file is ${maxBytes}.`);
-  const text = (await readFile(path, "utf8")).replace(/^\uFEFF/, "");
+  return parseJsonObject(await readFile(path, "utf8"), path);
+}
+
+export function parseJsonObject(content: string, path: string): Record<string, unknown> {
+  const text = content.replace(/^\uFEFF/, "");
   if (text.startsWith(LFS_POINTER)) {
     throw new InputError(`${path} is a Git LFS pointer, not the file itself. Run "git lfs pull" in its folder.`);
   }
@@ -68,12 +81,13 @@ export async function readJsonObject(path: string, maxBytes = 64 * 2 ** 20): Pro
   return value;
 }
 
-function parsePythonJson(text: string): unknown {
+/** Python writes NaN and Infinity, which become null. */
+export function parsePythonJson(text: string): unknown {
   try {
     return JSON.parse(text);
   } catch {
     return JSON.parse(
-      text.replace(/"(?:[^"\\]|\\.)*"|NaN|-?Infinity/g, (found) => (found[0] === '"' ? found : "null")),
+      text.replace(/"[^"\\]*(?:\\.[^"\\]*)*"|NaN|-?Infinity/g, (found) => (found[0] === '"' ? found : "null")),
     );
   }
 }

@@ -1,14 +1,15 @@
 // No command writes into a folder that holds someone else's files.
 import { rmSync } from "node:fs";
-import { mkdir, readdir, readlink, rename } from "node:fs/promises";
-import { join, resolve } from "node:path";
-import { InputError } from "./errors.js";
+import { mkdir, mkdtemp, readdir, readlink, rename, rm, rmdir } from "node:fs/promises";
+import { basename, dirname, join, resolve } from "node:path";
+import { codeOf, InputError } from "./errors.js";
 import { kindOfPath, readJsonObject, temporaryNameFor, writeAtomically } from "./files.js";
+import { takeLock } from "./lock.js";
 
 const MARKER = ".cptscope.json";
 
 /** What file browsers and file systems leave behind, and what a run of ours is still writing. */
-const IGNORABLE = /^(\.DS_Store|Thumbs\.db|desktop\.ini|lost\+found|\.\.cptscope\.json\..*\.partial)$/;
+const IGNORABLE = /^(\.DS_Store|Thumbs\.db|desktop\.ini|lost\+found|\.?\.cptscope\.json\..*)$/;
 
 async function entriesOf(directory: string): Promise<string[]> {
   const kind = await kindOfPath(directory);
@@ -19,9 +20,19 @@ async function entriesOf(directory: string): Promise<string[]> {
   return kind === "missing" ? [] : (await readdir(directory)).filter((entry) => !IGNORABLE.test(entry));
 }
 
-/** Passes for a folder that is new, empty, or was made by the same command. Writes nothing. */
+/** By trying, since permissions do not show a read-only disk, a quota or a network's rules. */
+async function requireWritable(directory: string): Promise<void> {
+  let folder = resolve(directory);
+  while ((await kindOfPath(folder)) === "missing") folder = dirname(folder);
+  await mkdtemp(join(folder, `${MARKER}.`)).then(rmdir, (error) => {
+    throw new InputError(`${directory} cannot be written (${codeOf(error)} in ${folder}). Choose another --out.`);
+  });
+}
+
+/** Passes for a folder that can be written, and is new, empty, or was made by the same command. Leaves nothing. */
 export async function checkOutputFolder(directory: string, command: string): Promise<void> {
   const entries = await entriesOf(directory);
+  await requireWritable(directory);
   if (entries.length === 0) return;
   const maker = entries.includes(MARKER) ? (await readJsonObject(join(directory, MARKER))).command : undefined;
   if (maker === command) return;
@@ -45,11 +56,22 @@ export async function publishFolder(directory: string, fill: (temporary: string)
   if ((await entriesOf(directory)).length > 0) throw refusal;
   const target = resolve(directory);
   const exists = (await kindOfPath(target)) === "folder";
-  const temporary = temporaryNameFor(exists ? join(target, MARKER) : target);
-  await mkdir(temporary, { recursive: true });
+  const stem = exists ? join(target, MARKER) : target;
+  const temporary = temporaryNameFor(stem);
+  await requireWritable(directory);
+  await mkdir(dirname(stem), { recursive: true });
+  const lock = await takeLock(join(dirname(stem), `.${basename(stem)}.lock`), async (isHeldHere) => {
+    if (isHeldHere) throw new InputError(`Another run is writing ${directory}. Wait for it, or choose another --out.`);
+  });
+  // What a killed command left is as large as a model.
+  for (const name of await readdir(dirname(stem))) {
+    const isLeftover = name.replace(/\.[0-9a-f]{12}\.partial$/, "/") === `.${basename(stem)}/`;
+    if (isLeftover) await rm(join(dirname(stem), name), { recursive: true, force: true });
+  }
   const discard = (): void => rmSync(temporary, { recursive: true, force: true });
   process.once("exit", discard);
   try {
+    await mkdir(temporary);
     await fill(temporary);
     if ((await entriesOf(target)).length > 0) throw refusal;
     if (!exists) return await rename(temporary, target);
@@ -58,5 +80,6 @@ export async function publishFolder(directory: string, fill: (temporary: string)
   } finally {
     process.off("exit", discard);
     discard();
+    await lock.release();
   }
 }

@@ -9,8 +9,8 @@ import { isBlank, readLines } from "../data/text-file.js";
 import { fetchBelebele, fetchSib200 } from "../huggingface/datasets.js";
 import { InputError } from "../support/errors.js";
 import { kindOfPath } from "../support/files.js";
+import { pythonStrip } from "../support/python-text.js";
 import type { Reporter } from "../support/reporter.js";
-import { pythonStrip } from "./python-operations.js";
 import {
   choiceExample,
   choicesIn,

@@ -1,12 +1,14 @@
-// A task file in lm-evaluation-harness's form, on local data.
-import { dirname, resolve } from "node:path";
+// A task file in lm-evaluation-harness's form.
+
 import { findColumn, type Row, shown } from "../data/columns.js";
-import { formatOf, stemOf } from "../data/file-format.js";
-import { readTable, type Table } from "../data/table.js";
+import { stemOf } from "../data/file-format.js";
+import type { Table } from "../data/table.js";
+import { isBlank } from "../data/text-file.js";
 import { InputError } from "../support/errors.js";
-import { kindOfPath } from "../support/files.js";
+import { pythonFloat } from "../support/python-text.js";
 import type { Reporter } from "../support/reporter.js";
-import { type HarnessConfig, readHarnessConfig } from "./harness-config.js";
+import { type HarnessConfig, metricRulesOf, readHarnessConfig } from "./harness-config.js";
+import { filesOfSplit, readTypedTable } from "./harness-data.js";
 import { parsePythonList } from "./python-literal.js";
 import {
   choiceExample,
@@ -18,8 +20,16 @@ import {
 } from "./task-source.js";
 import { compileTemplate } from "./template.js";
 
-type Format = Pick<HarnessConfig, "doc_to_text" | "doc_to_target" | "doc_to_choice" | "description" | "output_type">;
+type Format = Pick<
+  HarnessConfig,
+  "doc_to_text" | "doc_to_target" | "doc_to_choice" | "gen_prefix" | "description" | "output_type"
+>;
 type Field = (row: Row, place: string) => unknown;
+
+const LIKELIHOODS = new Map<string, TaskSource["likelihood"]>([
+  ["loglikelihood", "continuation"],
+  ["loglikelihood_rolling", "document"],
+]);
 
 export async function readHarnessTask(path: string, reporter: Reporter): Promise<TaskSource> {
   const config = await readHarnessConfig(path);
@@ -30,7 +40,7 @@ export async function readHarnessTask(path: string, reporter: Reporter): Promise
     throw new InputError(`${path}: multiple_choice needs doc_to_choice.`);
   const split = config.test_split ?? config.validation_split;
   if (split === undefined) throw new InputError(`${path} does not say which rows to score. Set test_split.`);
-  noticeMetrics(path, config, reporter);
+  const metrics = metricRulesOf(path, config);
 
   let scoredColumns: string[] | undefined;
   const examplesIn = (file: string, table: Table, format: Format): Example[] => {
@@ -54,6 +64,7 @@ export async function readHarnessTask(path: string, reporter: Reporter): Promise
     doc_to_text: fewshot.doc_to_text ?? config.doc_to_text,
     doc_to_target: fewshot.doc_to_target ?? config.doc_to_target,
     doc_to_choice: fewshot.doc_to_choice ?? config.doc_to_choice,
+    gen_prefix: fewshot.gen_prefix ?? config.gen_prefix,
     description: "",
     // Shots with a target of their own may show any text, such as a worked answer.
     output_type: fewshot.doc_to_target === undefined ? config.output_type : "generate_until",
@@ -66,12 +77,29 @@ export async function readHarnessTask(path: string, reporter: Reporter): Promise
     return examplesIn(`${path}, fewshot_config.samples`, table, shotFormat);
   };
   const stop = [generating.until ?? delimiter].flat().filter((text) => text !== "");
+  const maxTokens = generating.max_gen_toks ?? generating.max_new_tokens ?? 256;
+  const items = await readSplit(split, config);
+  for (const { metric } of metrics ?? []) {
+    if (metric === "f1" && items.some(({ choices }) => choices.length > 2))
+      throw new InputError(`${path}: f1 needs items of two choices. Remove it from metric_list.`);
+    if (metric !== "exact_match" && items.some(({ answers }) => answers.length > 1))
+      throw new InputError(
+        `${path}: ${metric} needs one target for each item, but doc_to_target gives lists. Pick one of each.`,
+      );
+  }
+  const blank = items.findIndex(({ choices }) => choices.some(isBlank));
+  if (blank >= 0)
+    reporter.notice(
+      `${path}: some items have a blank choice, first row ${blank + 1}. It is scored, as in the harness.`,
+    );
   return {
     name: config.task ?? stemOf(path),
     path,
-    items: await readSplit(split, config),
+    items,
     targetDelimiter,
-    generation: isChoice ? undefined : { stop, maxTokens: generating.max_gen_toks ?? generating.max_new_tokens ?? 256 },
+    generation: config.output_type === "generate_until" ? { stop, maxTokens } : undefined,
+    likelihood: LIKELIHOODS.get(config.output_type),
+    metrics,
     shots: {
       count: config.num_fewshot,
       sampler: fewshot.sampler ?? "default",
@@ -83,62 +111,6 @@ export async function readHarnessTask(path: string, reporter: Reporter): Promise
   };
 }
 
-function noticeMetrics(path: string, { metric_list: metrics, output_type }: HarnessConfig, reporter: Reporter): void {
-  const computed = output_type === "multiple_choice" ? ["acc", "acc_norm"] : ["exact_match"];
-  const others = metrics.map(({ metric }) => metric).filter((metric) => !computed.includes(metric));
-  if (others.length > 0)
-    reporter.notice(`${path}: ${others.join(", ")} in metric_list will not be computed as written.`);
-  if (output_type === "generate_until" && !metrics.some((metric) => metric.ignore_case && metric.ignore_punctuation)) {
-    reporter.notice(
-      `${path}: answers are matched ignoring case, punctuation and spacing; the harness would be stricter.`,
-    );
-  }
-}
-
-/** Looks beside the task file, then in the working folder, which is where the harness looks. */
-async function filesOfSplit(path: string, config: HarnessConfig, split: string, reporter: Reporter): Promise<string[]> {
-  const given = config.dataset_kwargs.data_files;
-  const splits = new Map(
-    typeof given === "string" || Array.isArray(given) ? [["train", given]] : Object.entries(given),
-  );
-  const names = [splits.get(split) ?? []].flat();
-  if (names.length === 0) {
-    throw new InputError(
-      `${path}: data_files has no split ${shown(split)}, only ${shown([...splits.keys()])}. Add it.`,
-    );
-  }
-  const files: string[] = [];
-  for (const name of names) {
-    const places = [...new Set([resolve(dirname(path), name), resolve(name)])];
-    const kinds = await Promise.all(places.map(kindOfPath));
-    const found = places.filter((_, index) => kinds[index] === "file");
-    if (found.length === 0) {
-      throw new InputError(
-        `${path}: there is no file ${places.join(" or ")}. List each file in data_files, without wildcards.`,
-      );
-    }
-    if (found.length > 1) reporter.notice(`${path}: read ${found[0]}; the harness would read ${found[1]}.`);
-    files.push(found[0]);
-  }
-  return files;
-}
-
-/** As the `datasets` library loads it: absent values are null, and CSV columns of integers or booleans are typed. */
-async function readTypedTable(path: string, reporter: Reporter): Promise<Table> {
-  const { columns, rows } = await readTable(path, { reporter });
-  const isTyped = ["json", "parquet"].includes(await formatOf(path));
-  const converters = columns.map((column): ((cell: unknown) => unknown) => {
-    const allMatch = (pattern: RegExp): boolean => rows.every((row) => pattern.test(String(row[column])));
-    if (isTyped) return (cell) => cell ?? null;
-    if (allMatch(/^\s*[-+]?\d{1,15}\s*$/)) return Number;
-    if (allMatch(/^(true|false)$/i)) return (cell) => String(cell).toLowerCase() === "true";
-    return (cell) => cell || null;
-  });
-  const typed = (row: Row): Row =>
-    Object.fromEntries(columns.map((column, index) => [column, converters[index](row[column])]));
-  return { columns, rows: rows.map(typed) };
-}
-
 function formatRows(path: string, file: string, table: Table, format: Format, reporter: Reporter): Example[] {
   /** A setting names a column or is a template. `read` gives a template's output its type. */
   const field = (key: keyof Format, read: (text: string) => unknown = (text) => text): Field => {
@@ -146,15 +118,20 @@ function formatRows(path: string, file: string, table: Table, format: Format, re
     if (typeof setting !== "string") return () => setting;
     const isWord = /^[\p{L}_][\p{L}\p{N}_]*$/u.test(setting);
     const column = isWord || table.columns.includes(setting) ? findColumn(table.columns, [setting]) : undefined;
-    if (column !== undefined) return (row) => row[column];
+    if (column !== undefined) {
+      const isPrinted = table.floats?.has(column) && !hasChoices;
+      return ({ [column]: cell }) => (isPrinted && typeof cell === "number" ? pythonFloat(cell) : cell);
+    }
     const mayBeConstant =
-      key === "description" || (key === "doc_to_target" && format.output_type === "multiple_choice");
+      key === "description" ||
+      key === "gen_prefix" ||
+      (key === "doc_to_target" && format.output_type === "multiple_choice");
     if (isWord && !mayBeConstant) {
       throw new InputError(
         `${path}: ${key} is ${shown(setting)}, but ${file} has only the columns ${shown(table.columns)}.`,
       );
     }
-    const render = compileTemplate(setting, `${path}: ${key}`);
+    const render = compileTemplate(setting, `${path}: ${key}`, table.floats);
     return (row, place) => {
       const text = render(row, place);
       if (
@@ -174,23 +151,34 @@ function formatRows(path: string, file: string, table: Table, format: Format, re
     "doc_to_target",
     (text) => indexIn(text) ?? (/^\[.*\]$/s.test(text) ? parsePythonList(text) : undefined) ?? text,
   );
-  const [choicesOf, descriptionOf] = [field("doc_to_choice"), field("description")];
+  const [choicesOf, descriptionOf, prefixOf] = [field("doc_to_choice"), field("description"), field("gen_prefix")];
 
   const examples = examplesOf(file, table.rows, (row, place) => {
     const text = textOf(row, place);
-    if (typeof text !== "string") {
-      throw new InputError(
-        `${place}: doc_to_text gives ${shown(text)}, not text. One context for each choice is not supported.`,
-      );
-    }
     const choices = hasChoices ? choicesIn(choicesOf(row, place), "doc_to_choice", place) : [];
     const given = targetOf(row, place);
+    const around = { description: String(descriptionOf(row, place) ?? ""), prefix: String(prefixOf(row, place) ?? "") };
+    if (typeof text === "number" && hasChoices && typeof given === "string") {
+      return { ...choiceExample(row, place, choices[text], choices, text), ...around, ending: given };
+    }
+    if (typeof text !== "string") {
+      throw new InputError(
+        `${place}: doc_to_text gives ${shown(text)}, not text. It may give an index only where the choices are contexts and doc_to_target is text.`,
+      );
+    }
     const target = typeof given === "boolean" && hasChoices ? Number(given) : given;
     const example =
       format.output_type === "multiple_choice"
-        ? choiceExample(row, place, text, choices, Array.isArray(target) && target.length === 1 ? target[0] : target)
+        ? choiceExample(
+            row,
+            place,
+            text,
+            choices,
+            Array.isArray(target) && target.length === 1 ? target[0] : target,
+            true,
+          )
         : generationExample(row, place, text, hasChoices && typeof target === "number" ? choices[target] : target);
-    return { ...example, description: String(descriptionOf(row, place) ?? "") };
+    return { ...example, ...around };
   });
   const [first] = withNone;
   if (first)

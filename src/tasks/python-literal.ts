@@ -1,5 +1,7 @@
 // The harness passes lists through templates as Python source, and pandas writes them so into CSV cells.
+
 import { isRecord } from "../support/files.js";
+import { pythonFloat } from "../support/python-text.js";
 
 const ESCAPES: Record<string, string> = {
   "\n": "",
@@ -29,6 +31,7 @@ function pythonSource(value: unknown): string {
     const entries = Object.entries(value).map(([key, inner]) => `${pythonSource(key)}: ${pythonSource(inner)}`);
     return `{${entries.join(", ")}}`;
   }
+  if (typeof value === "number" && !Number.isInteger(value)) return pythonFloat(value);
   if (typeof value !== "string") return String(value);
   const quote = value.includes("'") && !value.includes('"') ? '"' : "'";
   const escaped = value.replace(/[\\'\p{C}\p{Z}]/gu, (character) => {

@@ -1,18 +1,15 @@
 // What templates do with values, where Python's answer differs from JavaScript's.
+
 import { isDeepStrictEqual } from "node:util";
 import { shown } from "../data/columns.js";
 import { MEBI } from "../data/text-file.js";
 import { isRecord } from "../support/files.js";
+import { pythonSplit, pythonStrip, SPACES, titleCase } from "../support/python-text.js";
 import { pythonText } from "./python-literal.js";
 
 export type PythonFunction = (...args: unknown[]) => unknown;
 
 const MAX_BUILT_CHARACTERS = 4 * MEBI;
-/** `str.isspace`: unlike JavaScript's `trim`, it has U+001C to U+001F and U+0085, and lacks U+FEFF. */
-export const SPACES = [
-  ..."\t\n\v\f\r\x1c\x1d\x1e\x1f \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000",
-  ..."\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a",
-].join("");
 
 function textOf(value: unknown): string {
   if (typeof value !== "string") throw new Error(`${shown(value)} is not text`);
@@ -24,13 +21,18 @@ function listOf(value: unknown): unknown[] {
   return Array.isArray(value) ? value : [...textOf(value)];
 }
 
-export function pythonStrip(text: unknown, characters?: unknown, ends: "both" | "start" | "end" = "both"): string {
-  const dropped = new Set(textOf(characters ?? SPACES));
-  const points = [...textOf(text)];
-  const isKept = (point: string): boolean => !dropped.has(point);
-  if (!points.some(isKept)) return "";
-  const start = ends === "end" ? 0 : points.findIndex(isKept);
-  return points.slice(start, ends === "start" ? undefined : points.findLastIndex(isKept) + 1).join("");
+function strip(ends: "both" | "start" | "end"): PythonFunction {
+  return (text, characters) => pythonStrip(textOf(text), textOf(characters ?? SPACES), ends);
+}
+
+function split(text: unknown, separator: unknown = null, most: unknown = -1): string[] {
+  const count = Number(most);
+  if (separator === null) return pythonSplit(textOf(text), count);
+  if (separator === "") throw new Error("the separator is empty");
+  const parts = textOf(text).split(textOf(separator));
+  return count < 0 || parts.length <= count
+    ? parts
+    : [...parts.slice(0, count), parts.slice(count).join(textOf(separator))];
 }
 
 function join(parts: string[], separator: string): string {
@@ -48,7 +50,7 @@ function replace(text: unknown, old: unknown, replacement: unknown, count: unkno
 
 function capitalize(text: unknown): string {
   const [first = "", ...rest] = textOf(text);
-  return first.toUpperCase() + rest.join("").toLowerCase();
+  return titleCase(first) + rest.join("").toLowerCase();
 }
 
 function isEqual(left: unknown, right: unknown): boolean {
@@ -70,9 +72,10 @@ function add(left: unknown, right: unknown): unknown {
 }
 
 export const PYTHON_METHODS = new Map<string, PythonFunction>([
-  ["strip", (text, characters) => pythonStrip(text, characters)],
-  ["lstrip", (text, characters) => pythonStrip(text, characters, "start")],
-  ["rstrip", (text, characters) => pythonStrip(text, characters, "end")],
+  ["strip", strip("both")],
+  ["lstrip", strip("start")],
+  ["rstrip", strip("end")],
+  ["split", split],
   ["join", (separator, parts) => join(listOf(parts).map(textOf), textOf(separator))],
   ["replace", replace],
   ["capitalize", capitalize],
@@ -80,7 +83,7 @@ export const PYTHON_METHODS = new Map<string, PythonFunction>([
 ]);
 
 export const PYTHON_FILTERS = new Map<string, PythonFunction>([
-  ["trim", (text, characters) => pythonStrip(pythonText(text), characters)],
+  ["trim", (text, characters) => strip("both")(pythonText(text), characters)],
   ["join", (parts, separator = "") => join(listOf(parts).map(pythonText), textOf(separator))],
   ["list", listOf],
   ["length", (value) => listOf(value).length],

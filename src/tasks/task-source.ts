@@ -3,7 +3,11 @@
 import { type Row, shown } from "../data/columns.js";
 import { isBlank } from "../data/text-file.js";
 import { InputError } from "../support/errors.js";
+import type { MetricRule } from "./grading.js";
 import { parsePythonList } from "./python-literal.js";
+
+export const TASK_FORMS =
+  "sib200:DIR, belebele:FILE, irishqa:DIR, choices:FILE, translate:SOURCE,REFERENCE, harness:NAME or a .yaml file";
 
 export interface Example {
   /** Equal for equal rows. The harness compares whole rows to keep an item out of its own shots. */
@@ -18,6 +22,10 @@ export interface Example {
   answers: string[];
   /** Index into `choices`; -1 in a generation task. */
   gold: number;
+  /** The start of the answer, which the model is given. */
+  prefix?: string;
+  /** Where the choices are contexts, as in Winograd schemas: the text that is scored after each. */
+  ending?: string;
 }
 
 export interface TaskSource {
@@ -26,8 +34,12 @@ export interface TaskSource {
   path: string;
   items: Example[];
   targetDelimiter: string;
-  /** Absent in a multiple-choice task. */
+  /** Present where the model writes its answers. */
   generation?: { stop: string[]; maxTokens: number };
+  /** Present where the likelihood of the answer is scored: after its prompt, or as a whole document. */
+  likelihood?: "continuation" | "document";
+  /** The first leads. Without them, a task has its kind's usual ones. */
+  metrics?: MetricRule[];
   shots: {
     count: number;
     sampler: "default" | "first_n";
@@ -56,8 +68,15 @@ export function choicesIn(value: unknown, name: string, place: string): string[]
 }
 
 /** `answer` is an index from 0, or the text of a choice. */
-export function choiceExample(row: Row, place: string, text: string, choices: string[], answer: unknown): Example {
-  if (choices.length < 2 || choices.some(isBlank)) {
+export function choiceExample(
+  row: Row,
+  place: string,
+  text: string,
+  choices: string[],
+  answer: unknown,
+  mayBeBlank = false,
+): Example {
+  if (choices.length < 2 || (!mayBeBlank && choices.some(isBlank))) {
     throw new InputError(`${place} needs two or more choices, none blank; it has ${shown(choices)}. Mend the row.`);
   }
   const gold = typeof answer === "string" ? choices.indexOf(answer) : answer;

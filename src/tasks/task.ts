@@ -5,14 +5,19 @@ import { extensionOf } from "../data/file-format.js";
 import { namedSource } from "../data/named-source.js";
 import { samplePositions } from "../data/sample.js";
 import { isBlank, MEBI } from "../data/text-file.js";
+import type { Metric } from "../stats/metrics.js";
 import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
-import { sum } from "../support/lists.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
+import { openChat } from "../tokenizer/chat-template.js";
 import { readBelebele, readChoices, readIrishQa, readSib200 } from "./builtin-tasks.js";
+import { CONTINUATION_METRICS, DOCUMENT_METRICS, grade, type MetricRule } from "./grading.js";
 import { readHarnessTask } from "./harness-task.js";
+import { loadInstalledTask } from "./installed-task.js";
+import { delimiterOf, promptOf } from "./prompt.js";
 import { drawShots } from "./shots.js";
-import type { TaskSource } from "./task-source.js";
+import { TASK_FORMS, type TaskSource } from "./task-source.js";
+import { readTranslation } from "./translation-task.js";
 
 interface Item {
   /** Position in the task's file, from 0. */
@@ -28,6 +33,8 @@ export interface ChoiceItem extends Item {
   continuations: string[];
   choices: string[];
   gold: number;
+  /** Where each choice has a whole prompt of its own. */
+  contexts?: string[];
 }
 
 export interface GenerationItem extends Item {
@@ -44,6 +51,7 @@ interface TaskBase {
 export interface ChoiceTask extends TaskBase {
   kind: "choice";
   items: ChoiceItem[];
+  metrics?: MetricRule[];
 }
 
 export interface GenerationTask extends TaskBase {
@@ -51,9 +59,36 @@ export interface GenerationTask extends TaskBase {
   items: GenerationItem[];
   stop: string[];
   maxTokens: number;
+  metrics?: MetricRule[];
 }
 
-export type Task = ChoiceTask | GenerationTask;
+/** What the harness can ask of a model. */
+export type Request =
+  | { type: "loglikelihood"; context: string; continuation: string }
+  | { type: "loglikelihood_rolling"; text: string }
+  | { type: "generate_until"; context: string; stop: string[]; maxTokens: number };
+
+/** For each type of request in turn: a log-likelihood and whether greedy decoding would give the text; a log-likelihood; a text. */
+export type Response = [number, boolean] | number | string;
+
+export interface Grades {
+  /** The first leads. */
+  metrics: Metric[];
+  /** By item and metric, as the harness logs them. */
+  values: Record<string, unknown>[];
+}
+
+/** Any requests, and a way of its own to grade the responses. */
+export interface GradedTask extends TaskBase {
+  kind: "graded";
+  items: (Omit<GenerationItem, "context"> & { requests: Request[] })[];
+  /** What guessing would score on an accuracy. */
+  chance: number | null;
+  /** `responses` is [item][request]. */
+  grade(responses: Response[][]): Promise<Grades>;
+}
+
+export type Task = ChoiceTask | GenerationTask | GradedTask;
 
 export interface TaskOptions {
   /** By default the task's own number. */
@@ -64,53 +99,95 @@ export interface TaskOptions {
   seed?: number;
   /** Gives every item the shots that the first would draw. */
   fixedShots?: boolean;
+  chatTemplate?: boolean;
+  /** The tokenizers' folders to take that template from, best first. */
+  templateFolders?: string[];
   reporter?: Reporter;
 }
 
-const READERS = { sib200: readSib200, belebele: readBelebele, irishqa: readIrishQa, choices: readChoices };
-export const TASK_KINDS = Object.keys(READERS) as (keyof typeof READERS)[];
+const READERS = {
+  sib200: readSib200,
+  belebele: readBelebele,
+  irishqa: readIrishQa,
+  choices: readChoices,
+  translate: readTranslation,
+};
+export const TASK_KINDS = [...(Object.keys(READERS) as (keyof typeof READERS)[]), "harness" as const];
 const MAX_SHOTS = 1000;
 const MAX_PROMPT_CHARACTERS = 512 * MEBI;
 
 export async function loadTask(spec: string, options: TaskOptions = {}): Promise<Task> {
-  const { limit, fixedShots = false, reporter = silentReporter } = options;
-  const source = await readSource(spec, reporter);
-  const shots = options.shots ?? source.shots.count;
-  if (!Number.isInteger(shots) || shots < 0 || shots > MAX_SHOTS) {
+  const { limit, fixedShots = false, templateFolders = [], reporter = silentReporter } = options;
+  const requireShots = (shots: number): number => {
+    if (Number.isInteger(shots) && shots >= 0 && shots <= MAX_SHOTS) return shots;
     throw new InputError(`${spec}: the number of shots must be a whole number from 0 to ${MAX_SHOTS}, not ${shots}.`);
+  };
+  requireShots(options.shots ?? 0);
+  const chat = options.chatTemplate ? await openChat(templateFolders, reporter) : undefined;
+  const named = await namedSource(spec, TASK_KINDS);
+  if (!named?.name && ![".yaml", ".yml"].includes(extensionOf(spec))) {
+    throw new InputError(`${shown(spec)} is not a task. Write ${TASK_FORMS}.`);
   }
-  const rows = samplePositions(source.items.length, limit, options.seed);
-  noticeEmptyPrompts(source, reporter);
+  if (named?.scheme === "harness") return loadInstalledTask(named.name, options, chat, reporter);
+  const source = await (named ? READERS[named.scheme](named.name, reporter) : readHarnessTask(spec, reporter));
+  const shots = source.likelihood === "document" ? 0 : requireShots(options.shots ?? source.shots.count);
+  if (source.likelihood !== "document") noticeEmptyPrompts(source, reporter);
   const drawn = await drawShots(source, shots, fixedShots, reporter);
-  const { name, targetDelimiter, generation } = source;
-  const prompts = rows.map((row): Item => {
-    const { description, text } = source.items[row];
-    let context = description;
-    for (const shot of drawn[row])
-      context += shot.text + source.shots.targetDelimiter + shot.answers[0] + source.shots.delimiter;
-    return { row, context: context + text, text };
-  });
-  if (sum(prompts.map(({ context }) => context.length)) > MAX_PROMPT_CHARACTERS) {
+  let characters = 0;
+  const promptFor = (row: number, context?: string): string => {
+    const prompt = promptOf(source, source.items[row], drawn[row], chat, context);
+    characters += prompt.length;
+    if (characters <= MAX_PROMPT_CHARACTERS) return prompt;
     throw new InputError(
       `${spec}: the prompts pass ${MAX_PROMPT_CHARACTERS} characters in all. Use fewer items or shots.`,
     );
-  }
-  if (generation) {
+  };
+  const rows = samplePositions(source.items.length, limit, options.seed);
+  const prompts = rows.map((row): Item => ({ row, context: promptFor(row), text: source.items[row].text }));
+  const { name, generation, likelihood, metrics } = source;
+  const digestOfAll = (items: Item[], ...settings: unknown[]): string =>
+    digestOf([shots, ...settings, items.map(digestOf), ...(metrics ? [metrics] : [])]);
+  if (generation || likelihood) {
     const items = prompts.map((prompt) => ({ ...prompt, answers: source.items[prompt.row].answers }));
-    return {
-      kind: "generation",
-      name,
-      shots,
-      items,
-      ...generation,
-      digest: digestOf([shots, generation, items.map(digestOf)]),
-    };
+    const shared = { name, shots, digest: digestOfAll(items, generation ?? likelihood) };
+    if (generation) return { kind: "generation", ...shared, items, ...generation, metrics };
+    return { ...shared, ...likelihoodTask(source, items) };
   }
-  const items = prompts.map((prompt) => {
-    const { choices, gold } = source.items[prompt.row];
-    return { ...prompt, continuations: choices.map((choice) => targetDelimiter + choice), choices: [...choices], gold };
+  const items = prompts.map((prompt): ChoiceItem => {
+    const example = source.items[prompt.row];
+    const { choices, gold, ending } = example;
+    const continuations = choices.map((choice) => delimiterOf(source, example, chat) + (ending ?? choice));
+    const item = { ...prompt, continuations, choices: [...choices], gold };
+    if (ending === undefined) return item;
+    return { ...item, text: `… ${ending}`, contexts: choices.map((choice) => promptFor(prompt.row, choice)) };
   });
-  return { kind: "choice", name, shots, items, digest: digestOf([shots, items.map(digestOf)]) };
+  return { kind: "choice", name, shots, items, metrics, digest: digestOfAll(items) };
+}
+
+function likelihoodTask(
+  { likelihood, metrics: rules = [] }: TaskSource,
+  items: GenerationItem[],
+): Omit<GradedTask, keyof TaskBase> {
+  const isWhole = likelihood === "document";
+  return {
+    kind: "graded",
+    chance: null,
+    items: items.map(({ context, ...item }) => {
+      const [text] = item.answers;
+      if (isWhole) return { ...item, text, answers: [], requests: [{ type: "loglikelihood_rolling", text }] };
+      return { ...item, requests: [{ type: "loglikelihood", context, continuation: text }] };
+    }),
+    async grade(responses) {
+      const scored = responses.map(([response], index) => {
+        const [logLikelihood, isGreedy] = Array.isArray(response) ? response : [Number(response), false];
+        return { text: items[index].answers[0], logLikelihood, isGreedy };
+      });
+      const metrics = rules.map((rule) => grade(isWhole ? DOCUMENT_METRICS : CONTINUATION_METRICS, rule, scored));
+      const valuesAt = (index: number): [string, unknown][] =>
+        metrics.map(({ name, counts }) => [name, isWhole ? counts[index] : counts[index][0]]);
+      return { metrics, values: items.map((_, index) => Object.fromEntries(valuesAt(index))) };
+    },
+  };
 }
 
 function noticeEmptyPrompts({ path, items }: TaskSource, reporter: Reporter): void {
@@ -120,31 +197,4 @@ function noticeEmptyPrompts({ path, items }: TaskSource, reporter: Reporter): vo
   } else if (blank >= 0) {
     reporter.notice(`${path}: some items have a blank prompt, first row ${blank + 1}.`);
   }
-}
-
-async function readSource(spec: string, reporter: Reporter): Promise<TaskSource> {
-  const named = await namedSource(spec, TASK_KINDS);
-  if (named?.name) return READERS[named.scheme](named.name, reporter);
-  if ([".yaml", ".yml"].includes(extensionOf(spec))) return readHarnessTask(spec, reporter);
-  throw new InputError(
-    `${shown(spec)} is not a task. Write sib200:DIR, belebele:FILE, irishqa:DIR, choices:FILE or the path of a .yaml file.`,
-  );
-}
-
-function normalized(text: string): string {
-  // The symbols are the rest of Python's `string.punctuation`.
-  return text
-    .normalize("NFC")
-    .toLowerCase()
-    .replace(/[\p{P}$+<=>^`|~]/gu, "")
-    .replace(/\s+/g, " ")
-    .trim();
-}
-
-/** Whether the text equals an accepted answer, ignoring case, punctuation and spacing. Accents count. */
-export function matchesAnswer(generated: string, answers: string[]): boolean {
-  const text = normalized(generated);
-  // An answer that is all punctuation must not be matched by silence.
-  if (text === "") return generated.trim() !== "" && answers.some((answer) => answer.trim() === generated.trim());
-  return answers.some((answer) => normalized(answer) === text);
 }

@@ -1,12 +1,14 @@
 // Jinja as lm-evaluation-harness sets it up: no trimming, unknown names are errors, values print as in Python.
 // The library is made for chat templates and differs from Python in silent ways, so only what is known to
 // agree is passed to it. The rest is done here or refused by name. Every step is charged to a budget.
+
 import { Environment, Interpreter, parse, tokenize } from "@huggingface/jinja";
 import { findColumn, type Row, shown } from "../data/columns.js";
 import { MEBI } from "../data/text-file.js";
 import { InputError, messageOf } from "../support/errors.js";
 import { isRecord } from "../support/files.js";
 import { range } from "../support/lists.js";
+import { pythonFloat } from "../support/python-text.js";
 import { pythonText } from "./python-literal.js";
 import {
   PRINTING_FUNCTIONS,
@@ -22,7 +24,7 @@ const MAX_WORK_PER_ROW = 4 * MEBI;
 const MAX_WORK_IN_ALL = 1024 * MEBI;
 const STEP_COST = 16;
 
-const LIBRARY_METHODS = ["upper", "lower", "split", "startswith", "endswith", "get", "items", "keys", "values"];
+const LIBRARY_METHODS = ["upper", "lower", "startswith", "endswith", "get", "items", "keys", "values"];
 const LIBRARY_FILTERS = ["upper", "lower", "first", "last", "default", "int", "float", "abs", "map", "safe"];
 const CONTROL_NODES = ["If", "For", "Set", "Comment"];
 const REFUSED_NODES = ["Macro", "CallStatement", "FilterStatement"];
@@ -136,6 +138,17 @@ class PythonInterpreter extends LibraryInterpreter {
     return value ?? null;
   }
 
+  /** JavaScript reads 1.0 as 1. `floats` names the fields, at any depth, whose numbers are floats. */
+  withFloats(name: string, given: Value, floats: ReadonlySet<string>, environment: Scope): Value {
+    const { type, value } = given;
+    if (type === "IntegerValue" && floats.has(name))
+      return super.evaluate({ type: "FloatLiteral", value }, environment);
+    if (Array.isArray(value)) given.value = value.map((inner) => this.withFloats(name, inner, floats, environment));
+    if (value instanceof Map)
+      for (const [key, inner] of value) value.set(key, this.withFloats(key, inner, floats, environment));
+    return given;
+  }
+
   override evaluate(node: unknown, environment: Scope): Value {
     if (!isNode(node)) return super.evaluate(node, environment);
     const evaluate = (inner: unknown): Value => this.evaluate(inner, environment);
@@ -148,7 +161,9 @@ class PythonInterpreter extends LibraryInterpreter {
       const inner = evaluate(node.inner);
       // Only `a if b` with no `else` gets here undefined, and it prints nothing.
       if (inner.type === "UndefinedValue") return inner;
-      result = wrap(inner.type === "FloatValue" ? inner.toString() : pythonText(this.unwrap(inner, true)));
+      result = wrap(
+        inner.type === "FloatValue" ? pythonFloat(Number(inner.value)) : pythonText(this.unwrap(inner, true)),
+      );
     } else if (node.type === "PythonCall") {
       const args = (node.args as unknown[]).map(evaluate);
       const run = node.run as PythonFunction;
@@ -175,7 +190,11 @@ function boundedRange(...bounds: number[]): number[] {
 }
 
 /** `label` names the file and key. The result renders one row; `place` names that row. */
-export function compileTemplate(source: string, label: string): (row: Row, place: string) => string {
+export function compileTemplate(
+  source: string,
+  label: string,
+  floats: ReadonlySet<string> = new Set(),
+): (row: Row, place: string) => string {
   if (source.length > MAX_TEMPLATE_CHARACTERS) {
     throw new InputError(`${label} has more than ${MAX_TEMPLATE_CHARACTERS} characters, the limit for a template.`);
   }
@@ -198,7 +217,8 @@ export function compileTemplate(source: string, label: string): (row: Row, place
     try {
       for (const name of names) {
         const column = findColumn(Object.keys(row), [name]);
-        if (column !== undefined) environment.setVariable(name, wrap(row[column]));
+        if (column === undefined) continue;
+        environment.setVariable(name, interpreter.withFloats(column, wrap(row[column]), floats, environment));
       }
       const text = String(interpreter.evaluate(program, environment).value);
       workInAll += interpreter.work;

@@ -1,4 +1,5 @@
 // Puts a folder's files together as transformers' AutoTokenizer does, and notes where they contradict each other.
+
 import { InputError } from "../support/errors.js";
 import { isRecord } from "../support/files.js";
 import { addedTokens, withDefaultRoles } from "./added-tokens.js";
@@ -8,6 +9,7 @@ import { Engine } from "./engine.js";
 import { readSource } from "./formats.js";
 import { isByteLevel, type Pipeline, type Source } from "./pipeline.js";
 import { type Surroundings, surroundingsOf } from "./post-processor.js";
+import { parseSentencePiece } from "./sentencepiece-file.js";
 import { readSettings, type Settings } from "./settings.js";
 
 /** What config.json says that bears on the choice of class. */
@@ -68,6 +70,13 @@ export async function assemble(
     notices.push(
       `is rebuilt as a ${className}, as transformers 5 does, and so gives other ids than its vocabulary file alone. ` +
         wayOut,
+    );
+  }
+  const pieces = files.has("tokenizer.json") ? piecesIn(files.get("tokenizer.model")) : 0;
+  if (pieces > size) {
+    notices.push(
+      `follows tokenizer.json, which has ${size} tokens, but its tokenizer.model has ${pieces} pieces. If those were ` +
+        "added later, remove tokenizer.json.",
     );
   }
   // The first merge of any trained model has the score 0.
@@ -150,4 +159,13 @@ function ignoredSettings(settings: Settings): string[] {
       ? ["sets split_special_tokens, which is ignored: a special token spelled out in a text stays one token."]
       : []),
   ];
+}
+
+/** 0 for a file that is not SentencePiece's, as Llama 3's of that name is not. */
+function piecesIn(bytes: Buffer | undefined): number {
+  try {
+    return bytes ? parseSentencePiece(bytes, "").pieces.length : 0;
+  } catch {
+    return 0;
+  }
 }

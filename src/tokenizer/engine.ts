@@ -1,11 +1,15 @@
 // Encodes and decodes with Hugging Face's Rust library.
+
 import { Tokenizer as RustTokenizer } from "tokenizers";
 import { InputError, messageOf } from "../support/errors.js";
+import { range } from "../support/lists.js";
 import { hazardIn } from "./hazards.js";
 import { modelTokens, type Pipeline } from "./pipeline.js";
 
-/** An encoding takes about a hundred bytes for each token, so long lists go in batches. */
-const BATCH_SIZE = 512;
+/** An encoding takes some hundred bytes for each token, so texts go in batches, and a very long one in pieces. */
+const [BATCH_SIZE, BATCH_CHARACTERS] = [512, 2 ** 18];
+/** How far the text on one side of a cut may bear on the tokens on the other. */
+const REACH = 256;
 
 export class Engine {
   private readonly rust: RustTokenizer;
@@ -32,19 +36,57 @@ export class Engine {
     this.pipeline = { ...pipeline, added_tokens: added.map((token) => ({ ...token, id: this.idOf(token.content) })) };
   }
 
-  async encode(texts: readonly string[]): Promise<number[][]> {
+  /** With `most`, a very long text is read only until it has given that many tokens. */
+  async encode(texts: readonly string[], most = Infinity): Promise<number[][]> {
     const ids: number[][] = [];
-    try {
-      for (let start = 0; start < texts.length; start += BATCH_SIZE) {
-        const encodings = await this.rust.encodeBatch(texts.slice(start, start + BATCH_SIZE), {
-          addSpecialTokens: false,
-        });
-        for (const encoding of encodings) ids.push(encoding.getIds());
+    while (ids.length < texts.length) {
+      let [end, characters] = [ids.length, 0];
+      while (
+        end < Math.min(texts.length, ids.length + BATCH_SIZE) &&
+        characters + texts[end].length <= BATCH_CHARACTERS
+      ) {
+        characters += texts[end++].length;
       }
+      if (end === ids.length) ids.push(await this.encodeInPieces(texts[end], most));
+      else ids.push(...(await this.encodeBatch(texts.slice(ids.length, end))));
+    }
+    return ids;
+  }
+
+  private async encodeBatch(texts: string[]): Promise<number[][]> {
+    try {
+      return (await this.rust.encodeBatch(texts, { addSpecialTokens: false })).map((encoding) => encoding.getIds());
     } catch (error) {
       throw this.failure(error);
     }
+  }
+
+  /** Each piece is encoded after the end of the one before, since many tokenizers treat the start of a text apart. */
+  private async encodeInPieces(text: string, most: number): Promise<number[]> {
+    const ids: number[] = [];
+    for (let [start, lead] = [0, ""]; start < text.length && ids.length < most; ) {
+      const [end, nextLead] = await this.cutNear(text, start + BATCH_CHARACTERS);
+      const [before, whole] = await this.encodeBatch([lead, lead + text.slice(start, end)]);
+      for (const id of whole.slice(before.length)) ids.push(id);
+      [start, lead] = [end, nextLead];
+    }
     return ids;
+  }
+
+  /** A place that no token spans, best before white space, and the text that leads up to it. */
+  private async cutNear(text: string, wanted: number): Promise<[number, string]> {
+    if (wanted + 2 * REACH >= text.length) return [text.length, ""];
+    const isWhole = (at: number): boolean => (text.codePointAt(at - 1) ?? 0) <= 0xffff;
+    const places = range(REACH)
+      .map((offset) => wanted + offset)
+      .filter(isWhole);
+    const first = isWhole(wanted - REACH) ? wanted - REACH : wanted - REACH + 1;
+    for (const at of [...places.filter((own) => /\S\s/.test(text.slice(own - 1, own + 1))), ...places]) {
+      const lead = text.slice(first, at);
+      const [before, whole] = await this.encodeBatch([lead, text.slice(first, at + REACH)]);
+      if (before.every((id, position) => id === whole[position])) return [at, lead];
+    }
+    return [places[0], ""];
   }
 
   /** The stretches within which the model merges. */

@@ -71,7 +71,7 @@ function checkFallbackFits(fallback: Tokenizer, directory: string, rows: number 
 async function openTokenizer(
   directory: string,
   config: Record<string, unknown>,
-  { addBos, embeddingRows, reporter }: TokenizerOptions,
+  { addBos, embeddingRows, fallback, reporter }: TokenizerOptions,
 ): Promise<Tokenizer> {
   const text = (value: unknown): string | undefined => (typeof value === "string" ? value : undefined);
   const hints = { modelType: text(config.model_type), tokenizerClass: text(config.tokenizer_class) };
@@ -81,6 +81,13 @@ async function openTokenizer(
     throw new InputError(
       `The tokenizer in ${directory} has ${size} tokens, but the model has only ${embeddingRows} embedding rows. ` +
         "Use the tokenizer that the model was trained with, or save the model after resizing its embeddings.",
+    );
+  }
+  const baseRows = fallback && size === fallback.size ? rowsOfItsModel.get(fallback) : undefined;
+  if (embeddingRows !== undefined && embeddingRows > (baseRows ?? size + MAX_SPARE_ROWS)) {
+    reporter?.notice(
+      `The tokenizer in ${directory} has ${size} tokens, but its model has ${embeddingRows} embedding rows` +
+        `${baseRows ? `, and the base ${baseRows}` : ""}. If training added tokens, this is the tokenizer from before: copy the new one there.`,
     );
   }
   // Naming the first folder makes twenty checkpoints repeat one notice, not raise twenty.
@@ -108,8 +115,14 @@ async function openTokenizer(
     eosId,
     unknownId: typeof unknownId === "number" ? unknownId : vocabulary.get(text(unknownToken) ?? ""),
     addsBos,
-    async encode(texts, mode) {
-      const encoded = await engine.encode(texts);
+    async encode(texts, mode, most) {
+      if (isDecomposed(texts) && !(await composes(engine))) {
+        reporter?.notice(
+          "Some of the text has decomposed accents (NFD), which this tokenizer does not join, so it gives other tokens " +
+            'than for the usual form. Unless the model was trained so, convert the text to NFC, as "uconv -x nfc" does.',
+        );
+      }
+      const encoded = await engine.encode(texts, most);
       if (mode === "plain") return encoded;
       return encoded.map((ids) =>
         before.concat(addsBos && ids[0] === bosId ? ids.slice(1) : ids, mode === "sentence" ? after : []),
@@ -124,6 +137,19 @@ async function openTokenizer(
   };
   if (embeddingRows !== undefined) rowsOfItsModel.set(tokenizer, embeddingRows);
   return tokenizer;
+}
+
+/** Judged on the start of the texts: over one character in two hundred would join with the one before. */
+function isDecomposed(texts: readonly string[]): boolean {
+  const start = texts
+    .slice(0, 32)
+    .map((text) => text.slice(0, 512))
+    .join(" ");
+  return start.length - start.normalize("NFC").length > Math.max(2, start.length / 200);
+}
+
+async function composes(engine: Assembly["engine"]): Promise<boolean> {
+  return new Set((await engine.encode(["caf\u00e9", "cafe\u0301"])).map(String)).size === 1;
 }
 
 async function assembleOnce(

@@ -19,7 +19,8 @@ export interface Tokenizer {
   /** The id that text outside the vocabulary becomes, if there is one. */
   unknownId?: number;
   addsBos: boolean;
-  encode(texts: readonly string[], mode: EncodingMode): Promise<number[][]>;
+  /** With `most`, a text may be cut short anywhere after that many tokens. */
+  encode(texts: readonly string[], mode: EncodingMode, most?: number): Promise<number[][]>;
   /** Leaves out spare embedding rows. */
   decode(ids: readonly number[], options?: { skipSpecial?: boolean }): Promise<string>;
   vocabulary(): ReadonlyMap<string, number>;

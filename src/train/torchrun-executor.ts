@@ -28,7 +28,7 @@ export async function startTorchrunExecutor(
   const { beta1, beta2, epsilon, weightDecay, clip, microBatch = 1 } = settings;
   const exchange = temporaryNameFor(resolve(settings.out, "exchange"));
   const clearExchange = (): Promise<void> => rm(exchange, { recursive: true, force: true });
-  const workers = await launchWorkers(cluster);
+  const workers = await launchWorkers(cluster, settings.out);
   const close = async (): Promise<void> => {
     await workers.stop();
     await clearExchange();
@@ -39,6 +39,7 @@ export async function startTorchrunExecutor(
     await workers.ask({
       model: resumption ? resolve(resumption.checkpoint) : exchange,
       trained: trained.map((name) => storedName(architecture, name)),
+      tensors: [...model.tensors.keys()].map((name) => storedName(architecture, name)),
       head: headName(architecture),
       layers: storedName(architecture, architecture.family.layers),
       ...{ beta1, beta2, epsilon, weightDecay, clip, microBatch },

@@ -50,7 +50,7 @@ export async function train(recipe: Recipe, options: TrainingOptions = {}): Prom
   const reporter = recordNotices(options.reporter);
   try {
     await checkOutputFolder(settings.out, "train");
-    const cluster = settings.executor === "torchrun" ? await findCluster(settings) : undefined;
+    const cluster = settings.executor === "torchrun" ? await findCluster(settings, reporter) : undefined;
     enginesFor(backendSettingsOf(settings));
     noticePrecision(settings.precision, reporter);
     const plan = await planRun(settings, reporter);
@@ -61,7 +61,8 @@ export async function train(recipe: Recipe, options: TrainingOptions = {}): Prom
     if (!["ENOSPC", "EDQUOT", "EFBIG", "EROFS", "EACCES"].includes(codeOf(error) ?? "")) throw error;
     throw new InputError(
       `Training has stopped (${messageOf(error)}). It writes to ${settings.out} and ${cacheFolder()}: check their free ` +
-        "space and permissions, then run the same command again. Finished checkpoints are safe.",
+        "space and permissions, or move the second with CPTSCOPE_CACHE. Then run the same command again: finished " +
+        "checkpoints are safe.",
     );
   }
 }
@@ -89,7 +90,7 @@ async function lead(context: Context): Promise<Trained> {
 async function follow(context: Context, cluster: Cluster): Promise<Trained> {
   const finished = await finishedRun(context);
   if (finished) return finished;
-  await (await launchWorkers(cluster)).finished();
+  await (await launchWorkers(cluster, context.plan.settings.out)).finished();
   const outcome = await finishedRun(context);
   if (outcome) return outcome;
   throw new InputError(

@@ -7,7 +7,8 @@ import { openCheckpoint } from "../../src/checkpoint/open.js";
 import { readSafetensors } from "../../src/checkpoint/safetensors.js";
 import { writeSafetensors } from "../../src/checkpoint/write.js";
 import { recordNotices } from "../../src/support/reporter.js";
-import { copyOfLayout, editJson, expectRefusal, layout, randomTensor, valuesOf } from "./layouts.js";
+import { scratchFolder } from "../scratch.js";
+import { copyOfLayout, editJson, expectRefusal, layout, randomTensor, valuesOf, writeFile } from "./layouts.js";
 
 const base = await openCheckpoint(layout("llama"));
 const openAdapter = (name, options) => openCheckpoint(layout(`adapters/${name}`), options);
@@ -29,7 +30,10 @@ async function expectMergedAsByPeft({ tensors, config }, name) {
   const merged = await readSafetensors(layout(`merged/${name}.safetensors`));
   expect(tensors.size).toBe(merged.size - (config.tie_word_embeddings ? 1 : 0));
   for (const [storedName, expected] of merged) {
-    const tensor = tensors.get(storedName.replace(/^(model|transformer)\./, ""));
+    const isTiedHead = storedName === "lm_head.weight" && config.tie_word_embeddings;
+    const tensor = isTiedHead
+      ? (tensors.get("embed_tokens.weight") ?? tensors.get("wte.weight"))
+      : tensors.get(storedName.replace(/^(model|transformer)\./, ""));
     expect(tensor.shape).toEqual(expected.shape);
     const [actual, wanted] = [await valuesOf(tensor), await valuesOf(expected)];
     const error = Math.max(...actual.map((value, index) => Math.abs(value - wanted[index])));
@@ -118,10 +122,11 @@ it("adds the product of the factors to any range, also of a weight that takes se
 
 describe("refuses", () => {
   it.each([
-    [{ use_dora: true }, /DoRA.*merge_and_unload/],
+    [{ use_dora: true }, /disagree on DoRA's magnitudes/],
     [{ peft_type: "IA3" }, /IA3/],
     [{ init_lora_weights: "pissa_niter_4" }, /pissa_niter_4/],
     [{ trainable_token_indices: [0] }, /trainable tokens/],
+    [{ modules_to_save: ["lm_head"] }, /lists lm_head in modules_to_save, but the adapter's weights lack it/],
     [{ r: "three" }, /bad value for r/],
     [{ r: 4 }, /rank 4, but its factors have shapes \[3,/],
     [{ alpha_pattern: { "q_proj\\Z": 1 } }, /alpha_pattern that cannot be used/],
@@ -156,11 +161,38 @@ describe("refuses", () => {
     await expectRefusal(openCheckpoint(folder, { base }), message);
   });
 
-  it("a folder with both a model and an adapter", async () => {
+  it("a folder with an adapter and a model that is neither its base nor its result", async () => {
     const folder = editedAdapter({});
     cpSync(layout("llama"), folder, { recursive: true });
-    await expectRefusal(openCheckpoint(folder), /both a whole model.*already merged/);
+    cpSync(layout("merged/dora.safetensors"), join(folder, "model.safetensors"));
+    await expectRefusal(openCheckpoint(folder, { base }), /both a whole model and an adapter/);
   });
+});
+
+it.each(["llama/model", "merged/lora"])("an adapter beside %s is merged just once", async (weights) => {
+  const folder = editedAdapter({});
+  cpSync(layout("llama/config.json"), join(folder, "config.json"));
+  cpSync(layout(`${weights}.safetensors`), join(folder, "model.safetensors"));
+  await expectMergedAsByPeft(await openCheckpoint(folder, { base }), "lora");
+});
+
+it("a second stage is merged into its own base, whatever --base is", async () => {
+  const first = copyOfLayout("llama");
+  cpSync(layout("merged/rslora.safetensors"), join(first, "model.safetensors"));
+  const reporter = recordNotices();
+  const folder = editedAdapter({ base_model_name_or_path: layout("llama") });
+  await expectMergedAsByPeft(await openCheckpoint(folder, { base: await openCheckpoint(first), reporter }), "lora");
+  expect(reporter.notices).toEqual([expect.stringContaining("merged into its own base")]);
+});
+
+it("finds an adapter one folder down, and names the other files beside it", async () => {
+  const step = scratchFolder();
+  const folder = copyOfLayout("adapters/lora", join(step, "pt_lora_model"));
+  cpSync(layout("merged/lora.safetensors"), join(folder, "extra.safetensors"));
+  writeFile(join(folder, "config.json"), { ...base.config, max_position_embeddings: 99_999 });
+  const reporter = recordNotices();
+  await expectMergedAsByPeft(await openCheckpoint(step, { base, reporter }), "lora");
+  expect(reporter.notices.join()).toMatch(/pt_lora_model.*extra.safetensors.*max_position_embeddings/);
 });
 
 it("leaves the embeddings alone where a tied base stores them under the head's name", async () => {

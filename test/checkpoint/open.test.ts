@@ -48,7 +48,9 @@ describe("shards", () => {
     writeFile(join(folder, "pytorch_model.bin"), "");
     const { contents, notices } = await opened(folder);
     expect(contents).toEqual(plain);
-    expect(notices).toEqual([expect.stringMatching(/stray: model-00001-of-00009.safetensors, model.safetensors\.$/)]);
+    expect(notices).toEqual([
+      expect.stringMatching(/stray: model-00001-of-00009.safetensors, model.safetensors\. Transformers would load/),
+    ]);
   });
 
   it("are read through the Hub cache's links", async () => {

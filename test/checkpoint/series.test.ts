@@ -2,6 +2,7 @@ import { mkdirSync, rmSync, symlinkSync, truncateSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it, vi } from "vitest";
 import { listSeries } from "../../src/checkpoint/series.js";
+import { readTrainerState } from "../../src/checkpoint/trainer-state.js";
 import { InputError } from "../../src/support/errors.js";
 import { recordNotices } from "../../src/support/reporter.js";
 import { scratchFolder } from "../scratch.js";
@@ -9,7 +10,7 @@ import { copyOfLayout, expectRefusal, layout, writeFile } from "./layouts.js";
 
 const REVISIONS = ["main", "step1000", "step900", "step0", "stepX"];
 
-vi.mock("../../src/hub/models.js", () => ({
+vi.mock("../../src/huggingface/models.js", () => ({
   listRevisions: async () => REVISIONS,
   resolveModelFolder: async (source) => {
     const name = ["llama", "tied", "gpt2", "sharded"][REVISIONS.indexOf(source.split("@")[1])];
@@ -112,21 +113,39 @@ describe("a Trainer's output folder", () => {
 
   it("has checkpoints that are still being written set apart", async () => {
     const folder = run({ step1: null, step2: null, step3: null, step4: '{"global_st' });
-    rmSync(join(folder, "step2/config.json"));
+    writeFile(join(folder, "step2/config.json"), "");
     truncateSync(join(folder, "step3/model.safetensors"), 1500);
     rmSync(join(copyOfLayout("sharded", join(folder, "step5")), "model-00002-of-00002.safetensors"));
     mkdirSync(join(folder, "step6"));
-    const reasons = [
-      /config.json is missing/,
-      /cut short/,
-      /not valid JSON/,
-      /00002.safetensors is missing/,
-      /no weights/,
-    ];
+    const reasons = [/config.json/, /cut short/, /not valid JSON/, /00002.safetensors is missing/, /no weights/];
     expect(await listed(folder)).toMatchObject({
       order: ["step1 1"],
       unfinished: reasons.map((reason, index) => ({ name: `step${index + 2}`, reason: expect.stringMatching(reason) })),
     });
+  });
+
+  it.each([
+    [
+      ["ba1000", "ba500"],
+      ["ba500 500", "ba1000 1000"],
+    ],
+    [
+      ["1B", "500M"],
+      ["500M 500000000", "1B 1000000000"],
+    ],
+  ])("may name its steps as in %j", async (names, order) => {
+    expect((await listed(run(Object.fromEntries(names.map((name) => [name, null]))))).order).toEqual(order);
+  });
+
+  it("keeps the extremes of a very long log, and little else", async () => {
+    const log_history = Array.from({ length: 100_000 }, (_, step) => ({
+      step,
+      loss: 2,
+      grad_norm: step === 777 ? 90 : 1,
+    }));
+    const { log } = await readTrainerState(join(run({ last: { log_history, global_step: 100_000 } }), "last"));
+    expect(log.length).toBeLessThanOrEqual(8192);
+    expect(log.find(({ step }) => step === 777).gradientNorm).toBe(90);
   });
 
   it("may be empty, or hold adapters", async () => {

@@ -1,11 +1,11 @@
-import { existsSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { study } from "../../src/index.js";
 import { range } from "../../src/support/lists.js";
 import { Random } from "../../src/support/random.js";
-import { readJson } from "../fixtures.js";
+import { BASE, FINAL, readJson } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
 import { portable, storedFiles, tinyStudy } from "../study/studies.js";
 import { run, start } from "./command.js";
@@ -55,4 +55,19 @@ test("a disk that fills up stops the study with a message, and loses nothing", a
   expect(stderr).toMatch(/Make room and run the command again/);
   expect(own.stored().length).toBeGreaterThan(0);
   await expectUnbrokenEnd(own);
+});
+
+test("a closed standard error does not stop a study", async () => {
+  const { child, ended } = start(["study", studyFile().file]);
+  child.stderr.destroy();
+  expect((await ended).code).toBe(0);
+});
+
+test("swap clears what a killed one left, and check refuses a folder that cannot be made", async () => {
+  const folder = scratchFolder();
+  mkdirSync(join(folder, ".out.0123456789ab.partial"));
+  expect((await run(["swap", BASE, FINAL, "--take", "ffn", "--out", join(folder, "out")])).code).toBe(0);
+  expect(readdirSync(folder)).toEqual(["out"]);
+  const { code, stderr } = await run(["check", studyFile().file, "--out", join(folder, "out/config.json/study")]);
+  expect([code, stderr]).toEqual([2, expect.stringMatching(/config\.json.*--out/)]);
 });

@@ -61,7 +61,7 @@ test("a folder is read in order, without its other files", async () => {
     "x.png": "No",
   });
   expect(await readAll(folder, { reporter })).toEqual(["First", ...documents]);
-  expect(reporter.notices).toEqual([expect.stringContaining("skipped 2 files")]);
+  expect(reporter.notices).toEqual([expect.stringContaining("skipped README.txt and x.png")]);
 });
 
 test("the Declaration is a corpus", async () => {

@@ -4,8 +4,9 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { range } from "../../src/support/lists.js";
 import { recordNotices } from "../../src/support/reporter.js";
+import { matchesAnswer } from "../../src/tasks/grading.js";
 import { parsePythonList, pythonText } from "../../src/tasks/python-literal.js";
-import { loadTask, matchesAnswer } from "../../src/tasks/task.js";
+import { loadTask } from "../../src/tasks/task.js";
 import { expectRefusal, fileOf, fixture, folderOf, jsonLines } from "./samples.js";
 
 const sib200 = `sib200:${fixture("sib200")}`;
@@ -153,16 +154,14 @@ describe("rows", () => {
 describe("YAML tasks", () => {
   test.each([
     ["process_docs: !function utils.clean", /line 2, uses !function/],
-    ["gen_prefix: So", /gen_prefix is not supported/],
     ["num_fewshots: 3", /num_fewshots is not supported/],
     ["fewshot_config: {fewshot_indices: [1]}", /fewshot_config.fewshot_indices is not supported/],
     ["generation_kwargs: {do_sample: true}", /do_sample: must be false/],
-    ["filter_list: [{name: a, filter: [{function: regex}]}]", /filter_list.*take_first/],
-    ["metric_list: [{metric: exact_match, regexes_to_ignore: [a]}]", /regexes_to_ignore is not supported/],
-    ["output_type: loglikelihood", /output_type/],
-    ["dataset_path: cais/mmlu", /dataset_path/],
+    ["filter_list: [{name: a, filter: [{function: regex}]}]", /filter_list applies only to generate_until/],
+    ["metric_list: [{metric: exact_match, regexes_to_ignore: [a]}]", /exact_match is not one of acc/],
+    ["dataset_path: cais/mmlu", /lacks the data set cais\/mmlu/],
     ["doc_to_text: contxt", /"contxt".*only the columns/],
-    ["doc_to_text: '{{answer}}'", /One context for each choice/],
+    ["doc_to_text: '{{answer}}'", /only where the choices are contexts/],
     ["doc_to_target: [a, b]", /not among the choices/],
     ["num_fewshot: 1\nfewshot_split: null\nfewshot_config: {doc_to_text: q, samples: [{q: a}]}", /"{{q}}"/],
     ["test_split: dev", /no split "dev"/],
@@ -172,11 +171,11 @@ describe("YAML tasks", () => {
   test("an include that comes round again", () =>
     expectRefusal(loadTask(yamlTask("", { "base.yaml": "include: mine.yaml" })), /included twice/));
 
-  test("scoring that differs from the file's, and empty fields, are reported", async () => {
+  test("empty fields are reported", async () => {
     const reporter = recordNotices();
     const settings = "output_type: generate_until\nmetric_list: [{metric: bleu}]\ndoc_to_text: 'Q: {{context}}'";
     await loadTask(yamlTask(settings, { "choices.jsonl": jsonLines([{ ...rows[0], context: null }]) }), { reporter });
-    expect(reporter.notices.join("\n")).toMatch(/bleu.*\n.*ignoring case.*\n.*"None"/);
+    expect(reporter.notices.join("\n")).toMatch(/"None"/);
   });
 
   test("any list of texts survives being printed and read as Python", () => {

@@ -1,5 +1,6 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { expect, test, vi } from "vitest";
+import { paperInputs } from "../../src/data/languages.js";
 import {
   fetchBelebele,
   fetchFloresPlus,
@@ -10,6 +11,8 @@ import {
 import { HubUnreachableError } from "../../src/huggingface/errors.js";
 import { hasUnusualScript, wikipediaCode } from "../../src/huggingface/language-codes.js";
 import { recordNotices } from "../../src/support/reporter.js";
+import { loadTask } from "../../src/tasks/task.js";
+import { fileOf } from "../data/samples.js";
 import { startHub } from "./server.js";
 
 /** Each file holds its own path. */
@@ -102,4 +105,27 @@ test.each(["", "data/"])('mOSCAR\'s shards are found under "%s", in numeric orde
   const shards = ["2.parquet", "10.parquet"].map((name) => `${prefix}gle_Latn/${name}`);
   await hubWith("oscar-corpus/mOSCAR", [...shards.toReversed(), `${prefix}eus_Latn/0.parquet`, "README.md"]);
   expect(await readAll(moscarFiles("gle_Latn"))).toEqual(shards);
+});
+
+test("a task file reads a data set by name, from the files that its card lists", async () => {
+  const hub = await startHub();
+  const card = "---\nconfigs:\n- config_name: ga\n  data_files:\n  - {split: test, path: ga/test-*}\n---\n";
+  const row = (q) => `${JSON.stringify({ q, a: "x" })}\n`;
+  const shards = { "ga/test-1.jsonl": row("two"), "ga/test-0.jsonl": row("one"), "eu/test-0.jsonl": row("bat") };
+  hub.publish("datasets/lab/quiz", { "README.md": card, ...shards });
+  const taskOf = (name) =>
+    loadTask(
+      fileOf(
+        "quiz.yaml",
+        `{dataset_path: lab/quiz, dataset_name: ${name}, test_split: test, doc_to_text: q, doc_to_target: a}`,
+      ),
+    );
+  expect((await taskOf("ga")).items.map(({ context }) => context)).toEqual(["one", "two"]);
+  await expect(taskOf("eu")).rejects.toThrow(/dataset_name must be one of.*"ga"/);
+});
+
+test("Belebele is found under a code that FLORES+ renamed", async () => {
+  await hubWith("facebook/belebele", ["data/zho_Hans.jsonl"]);
+  expect(paperInputs("eng_Latn", "cmn_Hans").tasks).toContain("belebele:cmn_Hans");
+  expect(read(await fetchBelebele("cmn_Hans"))).toBe("data/zho_Hans.jsonl");
 });

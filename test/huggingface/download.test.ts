@@ -1,11 +1,11 @@
 import { execFile, spawnSync } from "node:child_process";
 import { createHash } from "node:crypto";
 import { mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
-import { hostname } from "node:os";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { expect, test, vi } from "vitest";
 import { resolveModelFolder } from "../../src/huggingface/models.js";
+import { recordNotices } from "../../src/support/reporter.js";
 import { startHub } from "./server.js";
 
 const weights = Buffer.from(Array.from({ length: 100_000 }, (_, index) => index % 251));
@@ -71,7 +71,12 @@ test("the lock and the bytes of a process that died are taken over", async () =>
   const hub = await hubWith();
   mkdirSync(hub.blobs, { recursive: true });
   writeFileSync(join(hub.blobs, `${hash}.cptscope.incomplete`), weights.subarray(0, 500));
-  writeFileSync(join(hub.blobs, `${hash}.cptscope.lock`), `${hostname()}\n${spawnSync(process.execPath, ["-v"]).pid}`);
+  const [module, lock] = [
+    new URL("../../dist/support/lock.js", import.meta.url),
+    join(hub.blobs, `${hash}.cptscope-lock`),
+  ];
+  const script = `import("${module}").then((own) => own.takeLock(process.argv[1])).then(() => process.kill(process.pid, 9))`;
+  expect(spawnSync(process.execPath, ["--eval", script, lock]).signal).toBe("SIGKILL");
   await expectWholeWeights();
   expect(hub.ranges).toEqual(["bytes=500-"]);
 });
@@ -79,7 +84,7 @@ test("the lock and the bytes of a process that died are taken over", async () =>
 test("two processes download a file once", async () => {
   const held = [];
   const hub = await hubWith((response) => held.push(response));
-  const module = JSON.stringify(new URL("../../src/hub/models.ts", import.meta.url));
+  const module = JSON.stringify(new URL("../../src/huggingface/models.ts", import.meta.url));
   const script = `import(${module}).then((hub) => hub.resolveModelFolder("lab/tiny")).then(console.log)`;
   const other = promisify(execFile)(process.execPath, ["--import", "tsx", "--eval", script]);
   await vi.waitUntil(() => held.length > 0, { timeout: 60_000 });
@@ -95,4 +100,21 @@ test("a cache that cannot be written says so", async () => {
   const hub = await hubWith();
   writeFileSync(join(hub.home, "hub"), "a file in the way");
   await expect(resolveModelFolder("lab/tiny")).rejects.toThrow(/cannot be written .* set HF_HOME/);
+});
+
+test("a refused token gives the server's words, and can be left out", async () => {
+  const hub = await hubWith();
+  vi.stubEnv("HF_TOKEN", "hf_expired");
+  hub.intercept = ({ headers }, response) =>
+    !!headers.authorization && !!response.writeHead(401, { "x-error-message": "Token has expired" }).end();
+  await expect(resolveModelFolder("lab/tiny")).rejects.toThrow(/Token has expired.*HF_HUB_DISABLE_IMPLICIT_TOKEN/);
+  vi.stubEnv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1");
+  await expectWholeWeights();
+});
+
+test("a rate limit is waited out, as long as the server asks", async () => {
+  await hubWith((response) => response.writeHead(429, { ratelimit: '"resolvers";r=0;t=1' }).end());
+  const reporter = recordNotices();
+  await expectWholeWeights({ reporter });
+  expect(reporter.notices).toEqual([expect.stringContaining("waits 1 s")]);
 });

@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { memoryTensor } from "../../src/checkpoint/memory-tensor.js";
+import { attribute } from "../../src/index.js";
 import { addsUp, attributionMeasurement, residualOf, sharesAlong } from "../../src/measure/attribution.js";
 import { measureOne } from "../../src/measure/measurement.js";
 import { Path } from "../../src/model/blend.js";
@@ -8,7 +9,18 @@ import { openModel } from "../../src/model/model.js";
 import { summarize } from "../../src/study/attribution/summary.js";
 import { sum } from "../../src/support/lists.js";
 import { valuesOf } from "../checkpoint/layouts.js";
-import { BASE, backend, contextWith, expectClose, FAMILIES, FINAL, FIXTURES, readJson } from "../fixtures.js";
+import {
+  BASE,
+  backend,
+  contextWith,
+  expectClose,
+  FAMILIES,
+  FINAL,
+  FIXTURES,
+  readJson,
+  TEXT,
+  where,
+} from "../fixtures.js";
 import { movedFamily } from "../study/studies.js";
 
 const { points, families } = readJson(FIXTURES, "attribution.json");
@@ -76,4 +88,13 @@ test("more points are taken until the shares add up", async () => {
   const last = await measureOne(attributionMeasurement(base, DOCUMENTS, {}), far, { backend });
   expect([addsUp(first), addsUp(last), last.points > 3]).toEqual([false, true, true]);
   expect(Math.abs(residualOf(last))).toBeLessThan(Math.abs(residualOf(first)));
+});
+
+test("without first tokens, the shares add up to the change in the other tokens' loss", async () => {
+  const settings = { base: BASE, model: FINAL, text: { gle: TEXT.gle }, lossBytes: 400, points: 12, ...where };
+  const [all, rest] = await Promise.all(
+    [true, false].map(async (firstTokens) => (await attribute({ ...settings, firstTokens })).languages.gle),
+  );
+  expect(rest.base).toBeLessThan(all.base);
+  expect(Math.abs(rest.residual)).toBeLessThan(0.1 * Math.abs(all.change.value - rest.change.value));
 });

@@ -109,8 +109,8 @@ describe("a config is refused by name", () => {
   test.each([
     [{ model_type: "bert" }, /model_type "bert".*llama, mistral/],
     [{ model_type: "mixtral", num_local_experts: 8 }, /mixture of experts/],
-    [{ rope_parameters: { rope_type: "dynamic", factor: 2 } }, /rope_type is "dynamic"/],
-    [{ rope_scaling: { type: "longrope", long_factor: [1] } }, /rope_type is "longrope"/],
+    [{ rope_parameters: { rope_type: "other", factor: 2 } }, /rope_type is "other"/],
+    [{ rope_scaling: { type: "longrope", long_factor: [1] } }, /short_factor is missing/],
     [{ rope_scaling: { type: "linear" } }, /factor is missing/],
     [{ hidden_act: "mish" }, /hidden_act is "mish"/],
     [{ sliding_window: 16 }, /sets sliding_window to 16/],

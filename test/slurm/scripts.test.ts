@@ -6,7 +6,9 @@ import { describe, expect, it } from "vitest";
 import { jobBackend } from "../../src/cluster/slurm/resources.js";
 import { batchScript, checkFolderName } from "../../src/cluster/slurm/script.js";
 import { studySchema } from "../../src/study/input/settings.js";
+import { memoryLimitBytes } from "../../src/support/memory.js";
 import { parseUserSettings } from "../../src/support/settings.js";
+import { folderOf } from "../data/samples.js";
 import { cptscope, STUDY, studyFolder } from "./fixture.js";
 
 const GB = 2 ** 30;
@@ -37,11 +39,17 @@ describe("a batch script", () => {
     expect(text).toContain("\nexport HF_HUB_OFFLINE=1\n");
   });
 
-  it("asks for one core and no GPU for the report", () => {
+  it("asks for one core for the report, and for no GPU if that has its own partition", () => {
     const { text } = batchScript(settings, { folder: "/a", stage: "report", steps: [8], after: ["6", "4_2"] });
     expect(text).toContain("--cpus-per-task=1\n");
     expect(text).toContain("--dependency=afterok:6:4_2\n");
-    expect(text).not.toMatch(/--gres|--array/);
+    expect(text).toContain("--gres=gpu:a100:1\n");
+    const apart = batchScript(
+      { ...settings, reportPartition: "cpu" },
+      { folder: "/a", stage: "report", steps: [8], after: [] },
+    );
+    expect(apart.text).toContain("--partition=cpu\n");
+    expect(apart.text).not.toMatch(/--gres|--array/);
   });
 
   it("hands any folder to the job unchanged", () => {
@@ -104,4 +112,12 @@ describe("without Slurm", () => {
     expect(status).toBe(2);
     expect(stderr).toContain("sbatch is not on the PATH");
   });
+});
+
+it("a job plans for the least memory that it finds: its own, an inherited grant, or a parent group's limit", () => {
+  const memoryOf = (environment) => jobBackend(settingsWith({}), environment).memory;
+  const own = { SLURM_MEM_PER_CPU: "2048", SLURM_CPUS_ON_NODE: "4" };
+  expect(memoryOf({ ...own, SLURM_MEM_PER_NODE: "65536" })).toBe(memoryOf(own));
+  const groups = { "sys/fs/cgroup/job/memory.max": "1048576\n", "sys/fs/cgroup/job/task/memory.max": "max\n" };
+  expect(memoryLimitBytes(folderOf({ "proc/self/cgroup": "0::/job/task\n", ...groups }))).toBe(2 ** 20);
 });

@@ -27,7 +27,7 @@ test("a run that is killed twice and meets a full disk ends with the bytes of an
   const saved = filesUnder(join(recipe.out, "checkpoint-2"));
 
   const full = await trainInChild(recipe, { fileBlocks: 500 });
-  expect(full.output).toMatch(/EFBIG.*Finished checkpoints are safe/);
+  expect(full.output).toMatch(/EFBIG.*optimizer.safetensors.*finished checkpoints are safe/);
   expect(folders()).toEqual(["checkpoint-2"]);
   expect(filesUnder(join(recipe.out, "checkpoint-2"))).toEqual(saved);
 
@@ -108,11 +108,11 @@ test("runs that start together on one folder leave it as one run does", async ()
 
 test("a lock that another machine keeps touching is respected", async () => {
   const folder = scratchFolder();
-  const other = join(folder, ".lock-0123456789ab-1-1-abcd");
-  writeFileSync(other, "");
+  const other = join(folder, ".lock");
+  mkdirSync(other);
   const beat = setInterval(() => utimesSync(other, new Date(), new Date()), 20);
   await expect(lockFolder(folder, silentReporter).finally(() => clearInterval(beat))).rejects.toThrow("Another run");
-  expect(readdirSync(folder)).toEqual([".lock-0123456789ab-1-1-abcd"]);
+  expect(readdirSync(folder)).toEqual([".lock"]);
 });
 
 test("a run whose lock was taken over saves nothing more", async () => {
@@ -121,7 +121,7 @@ test("a run whose lock was taken over saves nothing more", async () => {
     rmSync(
       join(
         recipe.out,
-        readdirSync(recipe.out).find((name) => name.startsWith(".lock")),
+        readdirSync(recipe.out).find((name) => name.startsWith(".lock-")),
       ),
     );
   await expect(train(recipe, { reporter: afterStep(3, unlock) })).rejects.toThrow("Another run");

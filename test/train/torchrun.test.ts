@@ -32,7 +32,8 @@ async function expectSameAsBuiltIn(result, recipe) {
   const { checkpoints } = await listSeries([result.out]);
   expect(checkpoints.map(({ step }) => step)).toEqual([10, 20]);
   expect(checkpoints[1].log).toEqual(result.steps);
-  expect(readdirSync(result.out)).toEqual(readdirSync(builtIn.out));
+  expect(readdirSync(result.out)).toEqual([...readdirSync(builtIn.out), "logs"].sort());
+  expect(readdirSync(join(result.out, "logs"))).toHaveLength(2);
   return openModel(checkpoints[1].source);
 }
 

@@ -4,6 +4,7 @@ import { type Experiment, experimentSchema, readExperimentFile, WHOLE_MODEL } fr
 import { experiment } from "../../library/experiment.js";
 import { show, unitsOf } from "../../report/numbers.js";
 import type { Score } from "../../store/scores.js";
+import { isAccuracy } from "../../store/scores.js";
 import { formatBytes } from "../../support/settings.js";
 import { addCommand, type Flags, percent, printResult, reporter, table } from "../command.js";
 import { addFlags, addTaskFlag, namedValues, parseNumber } from "../flags.js";
@@ -38,7 +39,7 @@ export function addExperimentCommand(program: Command): void {
 
 function describeExperiment({ outcomes, base, arms, findings }: ExperimentResults): string {
   const scoresOf = (scores: Record<string, Score>): string[] =>
-    outcomes.map((own) => show(scores[own.id].value, unitsOf(own).score) + (own.kind === "loss" ? "" : "%"));
+    outcomes.map((own) => show(scores[own.id].value, unitsOf(own).score) + (isAccuracy(own) ? "%" : ""));
   const rows = arms.map(({ name, trainedParameters, lr, cost, scores }) => [
     name,
     percent(trainedParameters / base.parameters),

@@ -10,7 +10,7 @@ import {
 import { type NeuronsResult, type NeuronsSettings, neurons, neuronsSchema } from "../../library/neurons.js";
 import { type RetrieveResult, type RetrieveSettings, retrieve, retrieveSchema } from "../../library/retrieve.js";
 import { firstLayerText, HUB_RULES, placeOf } from "../../measure/hubs.js";
-import { estimateText } from "../../store/wording.js";
+import { estimateText, figure, metricTitle } from "../../store/wording.js";
 import { formatRanges } from "../../support/lists.js";
 import { addCommand, type Flags, percent, printResult, reporter, table } from "../command.js";
 import { addFlags, type FlagOptions, textsByLanguage } from "../flags.js";
@@ -55,6 +55,7 @@ function describeRetrieval(result: RetrieveResult): string {
 export function addEvalCommand(program: Command): void {
   const command = addCommand(program, "eval <MODEL>", "Score a task as lm-evaluation-harness does, or loss on text.", [
     "eval run/checkpoint-900 --task sib200:sib200/gle_Latn --limit 100",
+    "eval run/checkpoint-900 --task translate:english.txt,irish.txt --limit 100",
     "eval run/checkpoint-900 --text gle=irish.txt eng=english.txt --base base --take all:0.3",
   ]);
   type Given = Flags<Omit<EvaluateSettings, "text"> & { text?: string[] }>;
@@ -74,13 +75,16 @@ function describeLoss({ loss = {} }: Partial<LossResult>): string[] {
   );
 }
 
-function describeEvaluation(result: EvaluateResult): string {
-  const { task, accuracy, interval, items, shots } = result;
-  return (
-    `${task}: ${percent(accuracy)} (95% interval ${percent(interval.low)} to ${percent(interval.high)}) on ` +
-    `${items.length} items with ${shots} shots.` +
-    (result.kind === "choice" ? `\nNormalised by length: ${percent(result.normalizedAccuracy)}.` : "")
-  );
+function describeEvaluation({ task, metrics, intervals, items, shots }: EvaluateResult): string {
+  const lines = Object.entries(metrics).map(([name, value], index) => {
+    const { low, high, isAccuracy } = intervals[name];
+    const write = isAccuracy ? percent : figure;
+    const score = `${write(value)} (95% interval ${write(low)} to ${write(high)})`;
+    if (index > 0) return `${metricTitle(name)}: ${score}.`;
+    const title = ["acc", "exact_match"].includes(name) ? "" : `${metricTitle(name)} `;
+    return `${task}: ${title}${score} on ${items.length} items with ${shots} shots.`;
+  });
+  return lines.join("\n");
 }
 
 export function addNeuronsCommand(program: Command): void {

@@ -4,8 +4,8 @@ import { promisify } from "node:util";
 import { codeOf, InputError, messageOf } from "../../support/errors.js";
 import { isRecord } from "../../support/files.js";
 
-/** Variables that would hide jobs from us, make sbatch wait, or send jobs where squeue does not look. */
-const INTERFERING = /^(SQUEUE_.*|SCANCEL_.*|SBATCH_(WAIT|ARRAY_INX|CLUSTERS))$/;
+/** Variables that would hide jobs from us, make sbatch wait, send jobs where squeue does not look, or tell them of our memory. */
+const INTERFERING = /^(SQUEUE_.*|SCANCEL_.*|SLURM_MEM_PER_.*|SBATCH_(WAIT|ARRAY_INX|CLUSTERS))$/;
 
 export class SlurmMissingError extends InputError {}
 

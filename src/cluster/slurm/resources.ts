@@ -11,16 +11,18 @@ const WORK_SHARE = 0.5;
 export type SbatchOptions = Record<string, string | number | undefined>;
 
 export function resourceOptions(settings: JobSettings, measures: boolean): SbatchOptions {
-  const { partition, account, time, memory, threads, gpus } = settings;
+  const { partition, reportPartition, account, time, memory, threads, gpus } = settings;
+  // A GPU partition may reject a job that asks for no GPU, or leave it pending for good.
+  const isApart = !measures && reportPartition !== undefined;
   return {
-    partition,
+    partition: isApart ? reportPartition : partition,
     account,
     time,
     nodes: 1,
     ntasks: 1,
     "cpus-per-task": measures ? threads : 1,
     mem: memory && `${Math.ceil(memory / MEGABYTE)}M`,
-    gres: measures && gpus ? `gpu:${gpus}` : undefined,
+    gres: gpus && !isApart ? `gpu:${gpus}` : undefined,
   };
 }
 
@@ -34,7 +36,8 @@ export function jobBackend(settings: JobSettings, environment: NodeJS.ProcessEnv
   const granted = (name: string): number | undefined => Number(environment[`SLURM_${name}`]) || undefined;
   const cpus = granted("CPUS_ON_NODE");
   const perCpu = granted("MEM_PER_CPU");
-  const megabytes = granted("MEM_PER_NODE") ?? (perCpu && perCpu * (cpus ?? 1));
+  // Slurm sets one of the two. The other may be inherited from the job that submitted this one.
+  const megabytes = least(granted("MEM_PER_NODE"), perCpu && perCpu * (cpus ?? 1));
   const memory = least(settings.memory, megabytes && megabytes * MEGABYTE);
   return {
     device: settings.device ?? (settings.gpus ? "cuda" : "cpu"),

@@ -9,6 +9,9 @@ const textOrNumber = z.union([z.string(), z.int().transform(String)]);
 /** The keys of a study that only `executor: slurm` reads. */
 export const slurmSettings = {
   partition: slurmName.optional().describe("slurm: the jobs' partition."),
+  reportPartition: slurmName
+    .optional()
+    .describe("slurm: a partition without GPUs, for the job that writes the report."),
   account: textOrNumber.pipe(slurmName).optional().describe("slurm: the account to charge."),
   time: textOrNumber
     .pipe(z.string().regex(/^(\d{1,4}-)?\d{1,7}(:\d\d?){0,2}$/, "Give minutes, H:MM:SS or D-H:MM:SS"))

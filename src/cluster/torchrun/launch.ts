@@ -1,10 +1,16 @@
 // Runs torchrun on this node, and carries commands to its first worker. assets/torchrun/worker.py is the other end.
+
 import { spawn } from "node:child_process";
+import { createSocket } from "node:dgram";
 import { once } from "node:events";
+import { existsSync, readFileSync, statSync } from "node:fs";
 import { type AddressInfo, createServer } from "node:net";
+import { type NetworkInterfaceInfo, networkInterfaces } from "node:os";
+import { join, resolve } from "node:path";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 import { InputError } from "../../support/errors.js";
+import { range } from "../../support/lists.js";
 import type { Cluster } from "./nodes.js";
 
 const WORKER = fileURLToPath(new URL("../../../assets/torchrun/worker.py", import.meta.url));
@@ -15,6 +21,8 @@ const RENDEZVOUS_SECONDS = 3600;
 const STOPPING_MS = 30_000;
 const KEPT_CHARACTERS = 2 ** 16;
 const SHOWN_LINES = 12;
+const NETWORK_ADVICE =
+  "If the nodes could not connect, name their network in GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME. ";
 
 export interface Workers {
   ask<Reply>(command: Record<string, unknown>): Promise<Reply>;
@@ -23,7 +31,15 @@ export interface Workers {
   stop(): Promise<void>;
 }
 
-export async function launchWorkers(cluster: Cluster): Promise<Workers> {
+/** Each worker appends all that it prints to a file in `logs/` of the run's folder. */
+export async function launchWorkers(cluster: Cluster, out: string): Promise<Workers> {
+  const logFolder = resolve(out, "logs");
+  const logs = range(cluster.processes).map((own) => join(logFolder, `node-${cluster.nodeRank}-worker-${own}.log`));
+  const earlierBytes = logs.map((log) => statSync(log, { throwIfNoEntry: false })?.size ?? 0);
+  const logged = (): string[] =>
+    logs.map((log, own) =>
+      existsSync(log) ? readFileSync(log).subarray(earlierBytes[own]).subarray(-KEPT_CHARACTERS).toString() : "",
+    );
   const { host, port } = cluster.rendezvous ?? { host: LOOPBACK, port: await freePort() };
   const options = {
     nnodes: cluster.nodes,
@@ -34,9 +50,13 @@ export async function launchWorkers(cluster: Cluster): Promise<Workers> {
     "rdzv-conf": `timeout=${RENDEZVOUS_SECONDS}`,
   };
   const flags = Object.entries(options).map(([name, value]) => `--${name}=${value}`);
-  const loopback = host === LOOPBACK ? { GLOO_SOCKET_IFNAME: process.platform === "darwin" ? "lo0" : "lo" } : {};
-  const child = spawn(cluster.python, ["-m", "torch.distributed.run", ...flags, WORKER, cluster.device], {
-    env: { ...loopback, ...process.env, OMP_NUM_THREADS: String(cluster.threads), HF_HUB_OFFLINE: "1" },
+  const child = spawn(cluster.python, ["-m", "torch.distributed.run", ...flags, WORKER, cluster.device, logFolder], {
+    env: {
+      GLOO_SOCKET_IFNAME: await interfaceTo(host),
+      ...process.env,
+      OMP_NUM_THREADS: String(cluster.threads),
+      HF_HUB_OFFLINE: "1",
+    },
   });
   let output = "";
   child.stderr.setEncoding("utf8").on("data", (text: string) => {
@@ -46,16 +66,17 @@ export async function launchWorkers(cluster: Cluster): Promise<Workers> {
   child.stdin.on("error", () => {});
   // Were torchrun itself killed, its workers would live on and hold the pipes open.
   child.on("exit", () => child.stdin.destroy());
-  const ended = new Promise<number | null>((resolve) => {
-    child.on("close", resolve).on("error", (error) => {
+  const ended = new Promise<number | null>((settle) => {
+    child.on("close", settle).on("error", (error) => {
       output += error.message;
-      resolve(null);
+      settle(null);
     });
   });
   const failure = (): InputError =>
     new InputError(
       "A torchrun worker has stopped. Finished checkpoints are safe, and the same command resumes from the last. " +
-        `It reported:\n${causeIn(output)}`,
+        `Each worker's log is in ${logFolder}. ${cluster.nodes > 1 ? NETWORK_ADVICE : ""}` +
+        `It reported:\n${causeIn([...logged(), output].join("\n"))}`,
     );
 
   let onReply: (text: string | undefined) => void = () => {};
@@ -87,6 +108,22 @@ export async function launchWorkers(cluster: Cluster): Promise<Workers> {
       clearTimeout(deadline);
     },
   };
+}
+
+/** Gloo would take the address of this machine's name, which on some clusters the other nodes cannot reach. */
+export async function interfaceTo(host: string): Promise<string | undefined> {
+  const socket = createSocket("udp4");
+  // Connecting a UDP socket sends nothing, and shows the route.
+  socket.connect(9, host);
+  const address = await once(socket, "connect").then(
+    () => socket.address().address,
+    () => undefined,
+  );
+  socket.close();
+  // Node 0 may know its own name as a loopback address.
+  const isRight = (own: NetworkInterfaceInfo): boolean =>
+    own.address === address && (!own.internal || host === LOOPBACK);
+  return Object.entries(networkInterfaces()).find(([, addresses]) => addresses?.some(isRight))?.[0];
 }
 
 async function freePort(): Promise<number> {

@@ -1,6 +1,8 @@
 // Where the workers run: from the recipe, or else from the variables that srun sets.
+
 import { availableParallelism } from "node:os";
 import { InputError } from "../../support/errors.js";
+import type { Reporter } from "../../support/reporter.js";
 import { findPython } from "./python.js";
 
 export interface Nodes {
@@ -26,7 +28,7 @@ interface Settings extends Partial<Pick<Cluster, "nodes" | "nodeRank" | "process
   batch: number;
 }
 
-export async function findCluster(settings: Settings): Promise<Cluster> {
+export async function findCluster(settings: Settings, reporter: Reporter): Promise<Cluster> {
   const nodes = findNodes(settings, process.env);
   if (![undefined, "cpu", "cuda"].includes(settings.device)) {
     throw new InputError(`torchrun trains on cpu or cuda, not on ${settings.device}. Leave --device out.`);
@@ -42,6 +44,13 @@ export async function findCluster(settings: Settings): Promise<Cluster> {
     throw new InputError(
       `A batch of ${settings.batch} windows leaves some of ${nodes.nodes * processes} processes without work. ` +
         "Raise --batch or lower --processes.",
+    );
+  }
+  const granted = Number(process.env.SLURM_JOB_CPUS_PER_NODE?.match(/^\d+/)?.[0]);
+  if (process.env.SLURM_STEP_ID && granted >= 2 * availableParallelism()) {
+    reporter.notice(
+      `This step may use ${availableParallelism()} of the job's ${granted} CPUs. Slurm 22.05 to 23.02 does not pass ` +
+        "--cpus-per-task on to srun: give it there too.",
     );
   }
   const threads = Math.max(1, Math.floor((settings.threads ?? availableParallelism()) / processes));

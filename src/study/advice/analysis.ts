@@ -95,7 +95,7 @@ function recommendationOf(evidence: Evidence): Recommendation {
 function harmlessSwaps({ study, judged, gained, meaningful }: Evidence, taken: Map<Swap, ModelPart[]>): Swap[] {
   const { margin } = study;
   const candidates = [...taken.keys()];
-  const tasks = judged.filter(({ outcome }) => outcome.kind === "choice" || outcome.kind === "generation");
+  const tasks = judged.filter(({ outcome }) => outcome.kind !== "loss" && outcome.kind !== "retrieval");
   // Tasks are seldom large enough to rule harm out, so for them it is enough that none beyond the margin was seen.
   const failing = candidates.filter((swap) =>
     meaningful.some((reference) => {

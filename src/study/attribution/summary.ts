@@ -128,7 +128,7 @@ export function residualNotice(language: string, own: LanguageAttribution, preci
   const wayOut =
     sideOfZero(own.change) === 0
       ? "The change itself is within noise, so there is little to share out."
-      : `Try ${precision === "float32" ? "" : "--precision float32, or "}"cptscope attribute" with --points ${2 * own.points}.`;
+      : `Try ${precision === "float32" ? "" : "--precision float32, or "}--no-first-tokens, or "cptscope attribute" with --points ${2 * own.points}.`;
   return (
     `With ${own.points} ${own.points === 1 ? "point" : "points"}, the shares of ${languageName(language)} miss its change of ${figure(own.change.value)} bits per byte by ` +
     `${figure(own.residual)}, which is over ${percent(RESIDUAL_LIMIT)} of it. ${wayOut}`

@@ -3,8 +3,8 @@
 import type { Quantity } from "../../report/numbers.js";
 import { quantity, SIGNED_DECIMAL, unitsOf } from "../../report/numbers.js";
 import type { Outcome } from "../../store/scores.js";
-import { beatsGuessing, lossLabel } from "../../store/scores.js";
-import { benefitOf, languageOf, nameOf } from "../../store/wording.js";
+import { beatsGuessing, isAccuracy, lossLabel } from "../../store/scores.js";
+import { benefitOf, languageOf, nameOf, unitName } from "../../store/wording.js";
 import type { StudyResults } from "../results.js";
 import { byTarget, finalCheckpoint } from "../results.js";
 
@@ -52,7 +52,10 @@ export function changesOf(results: StudyResults): Change[] {
     const benefit = trainingBenefit(results, outcome);
     const unclear = isGuessedByBoth(results, outcome) ? "guessing" : "unclear";
     return {
-      label: outcome.kind === "loss" ? nameOf(outcome) : `${outcome.label}, %`,
+      label:
+        outcome.kind === "loss"
+          ? nameOf(outcome)
+          : `${outcome.label}, ${isAccuracy(outcome) ? "%" : unitName(outcome)}`,
       base: quantity(results.base.scores[outcome.id].value, units.score),
       final: quantity(final.scores[outcome.id].value, units.score),
       change: quantity(final.gains[outcome.id], outcome.kind === "loss" ? SIGNED_DECIMAL : units.change),

@@ -78,7 +78,7 @@ export async function openStudy(
   const shape = models?.base.architecture;
   const speed = shape && (await problems.attempt(() => speedAt(backend, shape.hiddenSize, shape.ffnSize)));
   const open = async (settings: StudySettings, found: Problems, listener: Reporter): Promise<Estimated | undefined> => {
-    const data = await readStudyData(settings, found, listener, models?.base);
+    const data = await readStudyData(settings, found, listener, models && { ...models, final: finalOf(models).model });
     if (!models || !data || !speed) return undefined;
     const study = { ...models, ...data, settings, measurements: measurementsFor(settings, models, data) };
     return { study, estimate: await estimateCost(study, backend, EFFICIENCY * speed, found) };

@@ -47,8 +47,9 @@ export async function readStudyData(
   settings: StudySettings,
   problems: Problems,
   reporter: Reporter,
-  base: Model | undefined,
+  models: { base: Model; final: Model } | undefined,
 ): Promise<StudyData | undefined> {
+  const base = models?.base;
   const codes = settings.languages;
   const paper = codes && (await problems.attempt(() => paperInputs(...codes)));
   const sources = settings.parallel ?? paper?.parallel ?? [];
@@ -58,7 +59,13 @@ export async function readStudyData(
   for (const sides of sidesOfEach) {
     await problems.attempt(async () => parallels.push(await readParallel(sides, { limit, seed, reporter })));
   }
-  const tasks = await loadTasks(settings.tasks ?? paper?.tasks ?? [], settings, problems, reporter);
+  const tasks = await loadTasks(
+    settings.tasks ?? paper?.tasks ?? [],
+    settings,
+    models ? [models.final, models.base] : [],
+    problems,
+    reporter,
+  );
 
   const languages: Language[] = [];
   const addLanguage = async (name: string, documents: () => AsyncIterable<string[]> | string[][]): Promise<void> => {

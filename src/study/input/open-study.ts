@@ -28,7 +28,7 @@ export interface OpenStudy extends StudyModels, StudyData {
 export function measurementsFor(settings: StudySettings, { base }: StudyModels, data: StudyData): Measurements {
   const scored = data.languages.filter(({ lossDocuments }) => lossDocuments.length > 0);
   const compared = data.languages.length > 1 ? data.languages : [];
-  const { window, attributionPoints: points } = settings;
+  const { window, firstTokens, attributionPoints: points } = settings;
   const views = RETRIEVAL_VIEWS.filter((view) => view !== settings.pooling);
   return {
     retrieval: new Map(
@@ -51,7 +51,12 @@ export function measurementsFor(settings: StudySettings, { base }: StudyModels, 
         .filter(({ attributionDocuments }) => attributionDocuments.length > 0)
         .map(({ name, attributionDocuments }) => [
           name,
-          attributionMeasurement(base, attributionDocuments, { points, window, label: `attribution (${name})` }),
+          attributionMeasurement(base, attributionDocuments, {
+            points,
+            window,
+            firstTokens,
+            label: `attribution (${name})`,
+          }),
         ]),
     ),
     firing: new Map(compared.map(({ name, windows }) => [name, firingMeasurement(name, windows)])),

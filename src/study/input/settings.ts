@@ -6,6 +6,7 @@ import { slurmSettings } from "../../cluster/slurm/settings.js";
 import {
   ATTRIBUTION_BYTES,
   addBos,
+  firstTokens,
   LOSS_BYTES,
   languageTexts,
   names,
@@ -84,6 +85,7 @@ const subject = {
     .max(256)
     .optional()
     .describe("Points on the path from the base, for that. Default: more, until the shares add up to within 2%."),
+  firstTokens,
   swapsAt: z.enum(["all", "final"]).optional().describe("The checkpoints at which swaps are run. Default: all."),
   ffnLayers: z
     .union([name, z.int().transform(String)])

@@ -1,10 +1,11 @@
-import { dirname } from "node:path";
+import { dirname, resolve } from "node:path";
 import { isFloresCode } from "../../data/named-source.js";
 import { DATA_BY_NAME, HUB_MODEL, locate, mapStrings, withoutUndefined } from "../../data/relative-sources.js";
 import { readYamlFile } from "../../data/yaml-file.js";
 import { isRecord } from "../../support/files.js";
 import { parseUserSettings } from "../../support/settings.js";
 import { TASK_KINDS } from "../../tasks/task.js";
+import { translationSides } from "../../tasks/translation-task.js";
 import { type Study, studySchema } from "./settings.js";
 
 const BUILT_IN_TASK = new RegExp(`^(${TASK_KINDS.join("|")}):(.*)$`, "s");
@@ -32,7 +33,10 @@ export async function readLocatedSettings(file: string, pathKeys: PathKeys): Pro
   }
   const task = async (spec: string): Promise<string> => {
     const [, kind, path] = BUILT_IN_TASK.exec(spec) ?? [];
-    return kind ? `${kind}:${await locate(path, folder, { test: isFloresCode })}` : locate(spec, folder);
+    if (!kind) return locate(spec, folder);
+    const sources = kind === "translate" ? await translationSides(path, (source) => resolve(folder, source)) : [path];
+    const name = { translate: DATA_BY_NAME, harness: /^(?!.*\.ya?ml$)/ }[kind] ?? { test: isFloresCode };
+    return `${kind}:${(await Promise.all(sources.map((source) => locate(source, folder, name)))).join(",")}`;
   };
   if (Array.isArray(values.tasks)) {
     const located = values.tasks.map(async (entry) =>

@@ -1,9 +1,11 @@
 // The paper's Appendix D: confusion matrices, and single items across variants.
 
 import type { TaskRecord } from "../../measure/records.js";
+import { metricValue } from "../../stats/metrics.js";
 import { confusionMatrix } from "../../stats/proportions.js";
 import type { OutcomeRecords } from "../../store/outcomes.js";
 import { entryOf, groupBy } from "../../support/lists.js";
+import type { Response } from "../../tasks/task.js";
 import type { Analysis } from "../analysis.js";
 import type { CheckpointRecords, StudyRecords, TaskFacts } from "../records.js";
 import type { TaskDetails } from "./schema.js";
@@ -47,8 +49,29 @@ function confusionOf(items: TaskFacts["items"], records: [string, TaskRecord][])
 }
 
 function answerOf(record: TaskRecord, index: number): Answer {
-  if (record.kind === "generation") return record.items[index];
-  const { predicted, gold, logLikelihoods } = record.items[index];
+  const lead = record.metrics?.[0];
+  const own = lead?.counts.length === record.items.length ? metricValue(lead, [index]) : undefined;
+  const graded = lead?.isAccuracy ? { correct: own === 1 } : Number.isFinite(own) && { score: own };
+  if (record.kind === "generation") return { ...record.items[index], ...graded };
+  if (record.kind === "graded")
+    return { correct: false, generated: responsesText(record.items[index].responses), ...graded };
+  const { gold, logLikelihoods, ...picks } = record.items[index];
+  const predicted = lead?.name === "acc_norm" ? picks.predictedNormalized : picks.predicted;
   const [best, second = best] = logLikelihoods.toSorted((a, b) => b - a);
-  return { correct: predicted === gold, predicted, logLikelihoods, gap: best - second };
+  return {
+    correct: predicted === gold,
+    predicted,
+    logLikelihoods,
+    gap: best - second,
+    ...(lead?.isAccuracy && graded),
+  };
+}
+
+/** The written text if there is one, and otherwise the likeliest choice or the one log-likelihood. */
+function responsesText(responses: Response[]): string {
+  const written = responses.find((response) => typeof response === "string");
+  const values = responses.map((response) => Number([response].flat()[0]));
+  return (
+    written ?? (values.length > 1 ? `choice ${values.indexOf(Math.max(...values))}` : `log p = ${values[0].toFixed(2)}`)
+  );
 }

@@ -10,13 +10,15 @@ const answer = z.object({
   logLikelihoods: z.array(number).optional(),
   gap: number.optional(),
   generated: text.optional(),
+  /** Where the task has no right and wrong: the item's own value of its metric. */
+  score: number.optional(),
 });
 
 /** The final checkpoint's answers. They go by variant: `base`, `cpt`, and each swap (`random` by its first draw). */
 const taskDetails = z
   .object({
     name: text,
-    kind: z.enum(["choice", "generation"]),
+    kind: z.enum(["choice", "generation", "graded"]),
     shots: number,
     digest: text,
     /** Counts are [true][predicted]. Null unless all items share their choices. */

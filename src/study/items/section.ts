@@ -2,16 +2,21 @@ import type { Section } from "../../report/exhibits.js";
 import { embedJson, html, type Markup, printable } from "../../report/markup.js";
 import { paragraph, subheading } from "../../report/prose.js";
 import type { BrowserTask } from "../../report/script.js";
+import { directionOf, type Outcome } from "../../store/scores.js";
+import { scoreText } from "../../store/wording.js";
 import { hubNote } from "../hub/marks.js";
 import type { StudyResults } from "../results.js";
 import { variantLabel } from "../swaps/labels.js";
 import { confusionContent } from "./confusion.js";
 import type { TaskDetails } from "./schema.js";
 
+type ShownTask = TaskDetails & { outcome?: Outcome };
+
 export function sections(results: StudyResults): Section[] {
   const tasks = results.tasks.map((task) => ({
     ...task,
     name: results.outcomes.find(({ id }) => id === task.name)?.label ?? task.name,
+    outcome: results.outcomes.find(({ id }) => id === task.name),
   }));
   const content = [
     paragraph(
@@ -21,7 +26,7 @@ export function sections(results: StudyResults): Section[] {
     subheading("Browse the items"),
     paragraph(
       "The gap is the log-likelihood of a model’s first choice minus that of its second: near 0, it was guessing. " +
-        "A swap broke an item if the checkpoint has it right and the swap has it wrong. Prompts are shown without their shots, and the random swap is its first draw.",
+        "A swap broke an item if the checkpoint has it right and the swap has it wrong, or, where answers have scores, if the swap’s is worse by a factor of two. Prompts are shown without their shots, and the random swap is its first draw.",
     ),
     browser(tasks),
   ];
@@ -29,7 +34,7 @@ export function sections(results: StudyResults): Section[] {
 }
 
 /** Rounded, and without repeated keys, since thousands of these go into the page. */
-function compact({ items }: TaskDetails): BrowserTask {
+function compact({ items, outcome }: ShownTask): BrowserTask {
   const variants = Object.keys(items[0]?.answers ?? {});
   const rounded = (value: number): number => Number(value.toFixed(3));
   const gaps = items
@@ -43,19 +48,22 @@ function compact({ items }: TaskDetails): BrowserTask {
       choices: choices.map(printable),
       gold,
       answers: variants.map((variant) => {
-        const { correct, predicted, generated, gap, logLikelihoods } = answers[variant];
-        return [
-          correct ? 1 : 0,
+        const { correct, predicted, generated, gap, logLikelihoods, score } = answers[variant];
+        const given = [
           predicted ?? printable(generated ?? ""),
           gap === undefined ? null : rounded(gap),
           logLikelihoods?.map(rounded) ?? [],
-        ];
+        ] satisfies [unknown, unknown, unknown];
+        if (score === undefined || !outcome) return [correct ? 1 : 0, ...given];
+        const own = answers.cpt.score ?? score;
+        const isBroken = directionOf(outcome) > 0 ? 2 * score < own : score > 2 * own;
+        return [isBroken ? 0 : 1, ...given, scoreText(outcome, score)];
       }),
     })),
   };
 }
 
-function browser(tasks: TaskDetails[]): Markup {
+function browser(tasks: ShownTask[]): Markup {
   return html`<div id="browser">
 <noscript><p class="absent">The browser needs JavaScript. The same items are in <code>results.json</code>.</p></noscript>
 <div class="controls">

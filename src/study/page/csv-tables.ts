@@ -1,6 +1,8 @@
 // A study's CSV files: the paper's four tables, which `compare` reads, and one long table of every score.
+
 import type { SwapScore } from "../../store/paired-scores.js";
 import type { Score } from "../../store/scores.js";
+import { isAccuracy } from "../../store/scores.js";
 import { entryOf } from "../../support/lists.js";
 import type { CheckpointResult, StudyResults } from "../results.js";
 import type { ScoredSwap } from "../swaps/schema.js";
@@ -77,14 +79,12 @@ function swapRows({ name, outcomes, base, checkpoints }: StudyResults): Cell[][]
         })),
     ]),
   ];
-  return outcomes
-    .filter(({ kind }) => kind !== "loss")
-    .flatMap(({ id }) =>
-      models.flatMap(({ step, variant, scores }) => {
-        const score = entryOf(scores, id);
-        return score ? [[name, id, step, variant, score.value]] : [];
-      }),
-    );
+  return outcomes.filter(isAccuracy).flatMap(({ id }) =>
+    models.flatMap(({ step, variant, scores }) => {
+      const score = entryOf(scores, id);
+      return score ? [[name, id, step, variant, score.value]] : [];
+    }),
+  );
 }
 
 /** A row for each model and outcome. A swap's change is from its checkpoint, and a checkpoint's from the base. */

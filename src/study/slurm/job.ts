@@ -1,4 +1,5 @@
 // One step on a compute node. It opens the checkpoints that the manifest names, not those that are there by now.
+
 import { join } from "node:path";
 import { withBackend } from "../../backend/open.js";
 import { readTrainerState } from "../../checkpoint/trainer-state.js";
@@ -9,7 +10,7 @@ import { Workbench } from "../../store/workbench.js";
 import { InputError, Problems } from "../../support/errors.js";
 import { type Reporter, recordNotices, silentReporter } from "../../support/reporter.js";
 import { readStudyData } from "../input/data.js";
-import { measurementsFor, type OpenStudy } from "../input/open-study.js";
+import { finalOf, measurementsFor, type OpenStudy } from "../input/open-study.js";
 import type { StudySettings } from "../input/settings.js";
 import type { StudyResults } from "../results.js";
 import { StudyRun } from "../run.js";
@@ -55,8 +56,6 @@ async function reopenStudy({ settings, found, sources, dataDigest: checked }: Ma
   const problems = new Problems("study");
   const { addBos } = settings;
   const base = await openModel(settings.base, { addBos });
-  const data = await readStudyData(settings, problems, silentReporter, base);
-  if (!data || problems.any) throw problems.toError();
   const checkpoints = [];
   for (const [index, entry] of found.checkpoints.entries()) {
     const source = sources[index];
@@ -65,6 +64,8 @@ async function reopenStudy({ settings, found, sources, dataDigest: checked }: Ma
     checkpoints.push({ ...entry, source, log, model });
   }
   const models = { base, checkpoints, skipped: found.skipped };
+  const data = await readStudyData(settings, problems, silentReporter, { base, final: finalOf(models).model });
+  if (!data || problems.any) throw problems.toError();
   const study = { ...models, ...data, settings, measurements: measurementsFor(settings, models, data) };
   if ((await dataDigest(study)) === checked) return study;
   throw new InputError("The study's text or tasks have changed since it was submitted. Submit it again.");

@@ -3,6 +3,7 @@
 import { meanOrNull } from "../../stats/descriptive.js";
 import type { Reference, SwapScore } from "../../store/paired-scores.js";
 import { swapScoreOf } from "../../store/paired-scores.js";
+import { isAccuracy } from "../../store/scores.js";
 import { changeText, nameOf, namesOf, percent, statusText } from "../../store/wording.js";
 import type { Analysis } from "../analysis.js";
 import type { Evidence } from "../evidence.js";
@@ -43,7 +44,7 @@ function hubSwapFindings(evidence: Evidence): string[] {
       ? [`Putting back the base's hub, ${share} of the parameters, changes ${changes.join("; ")}.`]
       : [];
 
-  const accuracies = judged.filter(({ outcome }) => outcome.kind !== "loss");
+  const accuracies = judged.filter(({ outcome }) => isAccuracy(outcome));
   const [hubMean, randomMean] = [hubSwap, random].map((swap) =>
     swap ? meanOrNull(scoresOf(swap, accuracies).flatMap((score) => score.relativeChange ?? [])) : null,
   );

@@ -1,10 +1,12 @@
 // "This swap does less harm than those", judged over several outcomes at once.
+
 import { leastBy } from "../../stats/descriptive.js";
 import { ALPHA, sideOfZero } from "../../stats/estimate.js";
 import { difference, intervalOf, type Sample } from "../../stats/samples.js";
 import { changeBetween, type Reference } from "../../store/paired-scores.js";
 import type { Outcome } from "../../store/scores.js";
-import { changeText, nameOf, namesOf } from "../../store/wording.js";
+import { isAccuracy } from "../../store/scores.js";
+import { changeText, nameOf, namesOf, unitName } from "../../store/wording.js";
 import type { Evidence } from "../evidence.js";
 import { inconclusive, type Judgement, NOTHING_TO_JUDGE, verdictOfSide } from "../verdicts.js";
 import { type Swap, sampleOf } from "./scores.js";
@@ -81,5 +83,5 @@ function outlastsUnseenDraws(own: Sample, rival: Sample, { cpt, direction }: Ref
 }
 
 export function effectUnit(outcome: Outcome): string {
-  return outcome.kind === "loss" ? `${outcome.label} in bits per byte` : `${outcome.label} accuracy`;
+  return isAccuracy(outcome) ? `${outcome.label} accuracy` : `${outcome.label} in ${unitName(outcome)}`;
 }

@@ -80,7 +80,7 @@ function gridTable(results: StudyResults): Table[] {
     name: "component-grid",
     title: "Attention and FFN, in the interface and in the hub",
     caption:
-      "Change from the checkpoint, in points of accuracy or in bits per byte. Compare attention with FFN down a " +
+      "Change from the checkpoint, in each measure’s own unit (points, for an accuracy). Compare attention with FFN down a " +
       "column, where the layers are the same, and mind how many parameters each one swaps.",
   };
   return tableOf(about, rows, {

@@ -39,14 +39,17 @@ export function swapsOf(scorers: Scorer[], checkpoint: CheckpointRecords): Swap[
   });
 }
 
+function meansByKey(records: Record<string, number>[]): Record<string, number> {
+  const byKey = groupBy(records.flatMap(Object.entries), ([key]) => key);
+  return Object.fromEntries([...byKey].map(([key, entries]) => [key, mean(entries.map(([, value]) => value))]));
+}
+
 function meanOfMeasured(each: Measured[]): Measured {
-  const details = groupBy(
-    each.flatMap((measured) => Object.entries(measured.details)),
-    ([key]) => key,
-  );
+  const metrics = each.flatMap(({ details }) => (details.metrics ? [details.metrics] : []));
+  const plain = meansByKey(each.map(({ details: { metrics: _metrics, ...rest } }) => rest));
   return {
     sample: meanOfDraws(each.map((measured) => measured.sample)),
-    details: Object.fromEntries([...details].map(([key, entries]) => [key, mean(entries.map(([, value]) => value))])),
+    details: { ...plain, ...(metrics.length > 0 && { metrics: meansByKey(metrics) }) },
   };
 }
 
@@ -68,6 +71,6 @@ export function swapResultOf(swap: Swap, references: Reference[], margin: number
     draws: swap.draws.map(({ take, layers }) => ({ take, layers })),
     parameters: Math.round(mean(swap.draws.map((draw) => draw.parameters))),
     scores: Object.fromEntries(scored.map(({ outcome, score }) => [outcome.id, score])),
-    worstTask: leastBy(tasks, ({ score }) => score.relativeChange ?? 0)?.outcome.id ?? null,
+    worstTask: leastBy(tasks, ({ score, direction }) => direction * (score.relativeChange ?? 0))?.outcome.id ?? null,
   };
 }

@@ -16,6 +16,7 @@ import {
   PERCENT,
   POINTS,
   quantity,
+  SIGNIFICANT,
   show,
   unitsOf,
   WHOLE_PERCENT,
@@ -24,7 +25,8 @@ import { type SeriesStyle, STYLES } from "../../report/palette.js";
 import { caution, notMeasured, paragraph, subheading } from "../../report/prose.js";
 import type { SwapScore } from "../../store/paired-scores.js";
 import type { Outcome, Score } from "../../store/scores.js";
-import { benefitOf } from "../../store/wording.js";
+import { isAccuracy } from "../../store/scores.js";
+import { benefitOf, metricTitle } from "../../store/wording.js";
 import { outcomesInOrder } from "../gains/changes.js";
 import { hubNote } from "../hub/marks.js";
 import { finalCheckpoint, type StudyResults } from "../results.js";
@@ -106,8 +108,9 @@ function definitionsTable(results: StudyResults, swaps: ScoredSwap[]): Table[] {
   });
 }
 
-function paperFigureFor({ id, kind }: Outcome): string {
-  if (kind === "loss") return "The paper has no such figure.";
+function paperFigureFor(outcome: Outcome): string {
+  const { id, kind } = outcome;
+  if (!isAccuracy(outcome)) return "The paper has no such figure.";
   if (kind === "retrieval") return "Counterpart of the paper’s Figure 1.";
   const position = [/belebele/i, /irishqa/i, /sib-?200/i].findIndex((pattern) => pattern.test(id));
   return `Counterpart of the paper’s ${position < 0 ? "Figures 2 to 4" : `Figure ${position + 2}`}.`;
@@ -210,8 +213,7 @@ function finalTable(results: StudyResults, outcome: Outcome, swaps: ScoredSwap[]
   const caption = [
     outcome.kind === "retrieval" && "Accuracy is the mean over layers.",
     `Change is from the checkpoint, paired by ${units.item}.`,
-    gain &&
-      `Training itself moved the score by ${show(gain, units.change)}${outcome.kind === "loss" ? "" : " points"}.`,
+    gain && `Training itself moved the score by ${show(gain, units.change)}${isAccuracy(outcome) ? " points" : ""}.`,
     withheld
       ? `That is ${gain && benefitOf(outcome, gain) < 0 ? "a clear worsening" : "no clear gain"}, so no share of a gain is given.`
       : "Gain retained is 100% at the checkpoint’s score and 0% at the base model’s.",
@@ -235,6 +237,14 @@ function finalTable(results: StudyResults, outcome: Outcome, swaps: ScoredSwap[]
     "Parameters swapped": ({ parameters }) => quantity(parameters, COUNT),
     "Normalised accuracy (%)": ({ score }) => quantity(score.normalizedAccuracy, PERCENT),
     "Centred accuracy (%)": ({ score }) => quantity(score.centredAccuracy, PERCENT),
+    ...Object.fromEntries(
+      Object.keys(final.scores[outcome.id].metrics ?? {})
+        .slice(1)
+        .map((name) => [
+          metricTitle(name),
+          ({ score }: (typeof rows)[number]) => quantity(score.metrics?.[name], SIGNIFICANT),
+        ]),
+    ),
     "Macro-F1": ({ score }) => quantity(score.macroF1, DECIMAL),
     "Top choice (%)": ({ score }) => quantity(score.mostPredictedShare, PERCENT),
     n: () => quantity(outcome.n, COUNT),

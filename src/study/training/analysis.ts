@@ -34,12 +34,25 @@ function flagsOf({ study, checkpoint, references, isTrained }: Evidence, earlier
   const twin = earlier.find((other) => other.weightsDigest === checkpoint.weightsDigest);
   const texts: [Flag["kind"], string | null][] = [
     ["unchanged", isTrained ? null : "Its weights are the base's."],
-    ["duplicate", twin ? `Its weights are those of step ${twin.step}.` : null],
+    ["duplicate", twin ? `Its weights are those of step ${twin.step}.` : sharedPartText(checkpoint, study.checkpoints)],
     ["drift-jump", driftJumpText(checkpoint, earlier.at(-1))],
     ["retrieval-collapse", retrieval ? collapseText(scoreOf(retrieval.cpt), before) : null],
     ["gradient-spike", spikeText(checkpoint.step, spikes)],
   ];
   return texts.flatMap(([kind, text]) => (text === null ? [] : [{ kind, text }]));
+}
+
+/** Tensors that moved exactly as far as another step's are that step's, as when a shard is overwritten by a later save. */
+function sharedPartText(checkpoint: CheckpointRecords, all: CheckpointRecords[]): string | null {
+  const movesOf = ({ drift }: CheckpointRecords): number[] =>
+    [drift.embeddings, ...drift.matrices].map(({ meanAbs }) => meanAbs);
+  const own = movesOf(checkpoint);
+  for (const other of all.filter(({ weightsDigest }) => weightsDigest !== checkpoint.weightsDigest)) {
+    const count = movesOf(other).filter((move, place) => move > 0 && move === own[place]).length;
+    if (count === 0) continue;
+    return `${count} of its trained matrices are the same as at step ${other.step}. Unless they were frozen meanwhile, a shard is from the wrong save.`;
+  }
+  return null;
 }
 
 function driftJumpText(checkpoint: CheckpointRecords, previous?: CheckpointResult): string | null {

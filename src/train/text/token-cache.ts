@@ -3,7 +3,7 @@
 import { open, rm, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
-import { corpusDigest, streamCorpus } from "../../data/corpus.js";
+import { corpusDigest, READER_VERSION, streamCorpus } from "../../data/corpus.js";
 import { digestOf } from "../../support/digest.js";
 import { InputError } from "../../support/errors.js";
 import { cacheFolder, kindOfPath, readJsonObject, writeAtomically } from "../../support/files.js";
@@ -58,7 +58,7 @@ export async function tokenizeCorpus(
   reporter: Reporter,
   sizes = SIZES,
 ): Promise<TokenizedCorpus> {
-  const key = digestOf([corpus.digest, tokenizer.digest, [...corpus.excluded].sort(), sizes]);
+  const key = digestOf([corpus.digest, READER_VERSION, tokenizer.digest, [...corpus.excluded].sort(), sizes]);
   const folder = join(cacheFolder(), `tokens-v${FORMAT_VERSION}`, key);
   const segments: Segment[] = [];
   const tokens = (): number => sum(segments.flatMap((segment) => segment.blocks));

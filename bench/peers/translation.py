@@ -1,0 +1,51 @@
+"""Few-shot translation through lm-evaluation-harness, with the prompt of its FLORES tasks."""
+
+import zlib
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import harness
+from contender import Job, Outcome, contend, timed
+from fixture_files import read_lines
+from lm_eval import simple_evaluate
+from lm_eval.models.huggingface import HFLM
+from lm_eval.tasks import TaskManager
+from loading import load
+
+SETTINGS = {
+    "doc_to_text": "English sentence: {{source}}\nIrish sentence:",
+    "doc_to_target": "reference",
+    "fewshot_config": {"sampler": "first_n"},
+    "generation_kwargs": {"until": ["\n"]},
+    "metric_list": [{"metric": "chrf"}, {"metric": "bleu"}],
+}
+
+
+def score(model: Any, tokenizer: Any, task: harness.Task, batch_size: int, limit: int | None = None) -> dict[str, Any]:
+    """Without the harness's bootstrap and its survey of the installed software, which take seconds."""
+    with patch("lm_eval.evaluator.add_env_info"):
+        results = simple_evaluate(
+            HFLM(model, tokenizer=tokenizer, batch_size=batch_size),
+            tasks=[dict(task)],
+            task_manager=TaskManager(include_defaults=False),
+            limit=limit,
+            bootstrap_iters=0,
+        )
+    samples = sorted(results["samples"]["translation"], key=lambda sample: sample["doc_id"])
+    return {"texts": [zlib.crc32(sample["filtered_resps"][0].encode()) for sample in samples]}
+
+
+def evaluate(job: Job) -> Outcome:
+    model, tokenizer = load(job["model"], job)
+    sources, references = (read_lines(Path(file)) for file in job["parallel"])
+    rows = [{"source": source, "reference": reference} for source, reference in zip(sources, references, strict=True)]
+    task = harness.task("translation", job["shots"], {"test": rows}, SETTINGS)
+    score(model, tokenizer, task | {"num_fewshot": 0, "generation_kwargs": {"max_gen_toks": 2}}, 1, limit=1)
+    runs = [timed(score, model, tokenizer, task, size) for size in job["batchSizes"]]
+    seconds, answer = min(runs, key=lambda run: run[0])
+    return {"seconds": seconds, "answer": answer, "details": [run[0] for run in runs]}
+
+
+if __name__ == "__main__":
+    contend(evaluate)

@@ -1,0 +1,62 @@
+// Translation from any parallel text, with the prompt of the harness's FLORES tasks.
+import { languageName } from "../data/languages.js";
+import { chosenColumns } from "../data/named-source.js";
+import { readParallel } from "../data/parallel.js";
+import { DATA_BY_NAME } from "../data/relative-sources.js";
+import { likeliestLanguage } from "../data/same-language.js";
+import { kindOfPath } from "../support/files.js";
+import type { Reporter } from "../support/reporter.js";
+import { generationExample, type TaskSource } from "./task-source.js";
+
+const SHOTS = 5;
+/** Scripts without spaces between words, for which we have no rule that finds them. */
+const UNSPACED = /[\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}\p{sc=Lao}\p{sc=Khmer}\p{sc=Myanmar}\p{sc=Tibetan}]/gu;
+
+/** One table, or two sides. A comma may also be part of a file's name, or stand between two columns. */
+export async function translationSides(given: string, pathOf = (source: string): string => source): Promise<string[]> {
+  const exists = async (source: string): Promise<boolean> =>
+    (await kindOfPath((await chosenColumns(pathOf(source))).path)) !== "missing";
+  const partings = [...given.matchAll(/,/g)].map(({ index }) => [given.slice(0, index), given.slice(index + 1)]);
+  for (const sides of [...partings, [given]]) {
+    const found = await Promise.all(sides.map(async (side) => DATA_BY_NAME.test(side) || exists(side)));
+    if (found.every(Boolean)) return sides;
+  }
+  return partings[0] ?? [given];
+}
+
+/** By the code in the side's name if it has one, and otherwise by its text. */
+async function languageOf(name: string, sentences: string[]): Promise<string> {
+  const code = /^([a-z]{2,3})(?:_[A-Z][a-z]{3}|-[A-Z]{2})?$/.exec(name)?.[1];
+  return code && languageName(code) !== code ? languageName(code) : languageName(await likeliestLanguage(sentences));
+}
+
+export async function readTranslation(given: string, reporter: Reporter): Promise<TaskSource> {
+  const { names, sentences } = await readParallel(await translationSides(given), { reporter });
+  const [from, to] = await Promise.all(names.map((name, side) => languageOf(name, sentences[side])));
+  const items = sentences[0].map((source, index) => {
+    const reference = sentences[1][index];
+    return generationExample({ source, reference }, given, `${from} sentence: ${source}\n${to} sentence:`, reference);
+  });
+  const letters = sentences[1].slice(0, 200).join("").replace(/\P{L}/gu, "");
+  const shareOf = (script: RegExp): number => (letters.match(script)?.length ?? 0) / letters.length;
+  const isUnspaced = shareOf(UNSPACED) > 0.2;
+  if (isUnspaced) reporter.notice(`${to} has no spaces between words, so its BLEU and chrF++ say little. Go by chrF.`);
+  const wordRule = !isUnspaced && shareOf(/\p{sc=Han}/gu) > 0.5 ? "zh" : "13a";
+  return {
+    name: `${from} to ${to}`,
+    path: given,
+    items,
+    targetDelimiter: " ",
+    generation: { stop: ["\n"], maxTokens: 256 },
+    metrics: ["chrf", "chrf++", "bleu"].map((metric) => ({ name: metric, metric, wordRule })),
+    // The first pairs, so that all items share one pass over them.
+    shots: {
+      count: SHOTS,
+      sampler: "first_n",
+      excludesItem: true,
+      targetDelimiter: " ",
+      delimiter: "\n\n",
+      readPool: async () => items,
+    },
+  };
+}

@@ -1,0 +1,95 @@
+// A tokenizer's chat template, read and applied as transformers does it.
+
+import { readFile } from "node:fs/promises";
+import { join } from "node:path";
+import { MEBI } from "../data/text-file.js";
+import { InputError, messageOf } from "../support/errors.js";
+import { isRecord, kindOfPath, readJsonObject } from "../support/files.js";
+import { pythonStrip } from "../support/python-text.js";
+import type { Reporter } from "../support/reporter.js";
+
+export const TEMPLATE_FILE = "chat_template.jinja";
+/** Marks where an unfinished answer ends. Its last space shows whether the template trims what it is given. */
+const ANSWER_END = "\u{10FFFD}end ";
+
+export interface Message {
+  role: string;
+  content: string;
+}
+
+/** The prompt for the assistant's next turn, or for the rest of its last one if that ends the conversation. */
+export type Chat = (messages: Message[]) => string;
+
+async function settingsIn(directory: string, name: string): Promise<Record<string, unknown>> {
+  const file = join(directory, name);
+  return (await kindOfPath(file)) === "file" ? readJsonObject(file) : {};
+}
+
+export async function chatTemplateIn(directory: string): Promise<string | undefined> {
+  const own = join(directory, TEMPLATE_FILE);
+  if ((await kindOfPath(own)) === "file") return (await readFile(own, "utf8")).replaceAll("\r\n", "\n");
+  const given = (await settingsIn(directory, "tokenizer_config.json")).chat_template;
+  const template = Array.isArray(given) ? given.find((entry) => entry?.name === "default")?.template : given;
+  return typeof template === "string" ? template : undefined;
+}
+
+/** That of the first of these tokenizers' folders that has one. */
+export async function openChat(directories: string[], reporter: Reporter): Promise<Chat> {
+  for (const directory of directories) {
+    const source = await chatTemplateIn(directory);
+    if (source === undefined) continue;
+    if (source.length > MEBI)
+      throw new InputError(`The chat template in ${directory} has over ${MEBI} characters, the limit.`);
+    if (directory !== directories[0])
+      reporter.notice(`${directories[0]} has no chat template, so that of ${directory} is used.`);
+    return chatOf(source, directory, reporter);
+  }
+  throw new InputError(
+    `There is no chat template in ${[...new Set(directories)].join(" or ")}. Leave out --chat-template, or save one there as ${TEMPLATE_FILE}.`,
+  );
+}
+
+async function chatOf(source: string, directory: string, reporter: Reporter): Promise<Chat> {
+  const { Template } = await import("@huggingface/jinja");
+  const settings = {
+    ...(await settingsIn(directory, "special_tokens_map.json")),
+    ...(await settingsIn(directory, "tokenizer_config.json")),
+  };
+  const tokens = Object.entries(settings)
+    .map(([key, value]) => [key, isRecord(value) ? value.content : value] as const)
+    .filter(([key, text]) => key.endsWith("_token") && typeof text === "string");
+  let template: InstanceType<typeof Template> | undefined;
+  const render = (messages: Message[]): string => {
+    template ??= new Template(source);
+    const last = messages[messages.length - 1];
+    const isBegun = last.role === "assistant";
+    const text = template.render({
+      ...Object.fromEntries(tokens),
+      messages: isBegun ? messages.with(-1, { ...last, content: last.content + ANSWER_END }) : messages,
+      add_generation_prompt: !isBegun,
+      tools: null,
+      documents: null,
+    });
+    if (!isBegun) return text;
+    const end = text.lastIndexOf(ANSWER_END.trim());
+    if (end < 0) throw new Error("it drops the start of the answer");
+    return text.startsWith(ANSWER_END, end) ? text.slice(0, end) : pythonStrip(text.slice(0, end), undefined, "end");
+  };
+  const chat: Chat = (messages) => {
+    try {
+      return render(messages);
+    } catch (error) {
+      if (messages[0].role !== "system") {
+        throw new InputError(
+          `The chat template in ${directory} failed (${messageOf(error)}). Mend it, or leave out --chat-template.`,
+        );
+      }
+      const text = chat(messages.slice(1));
+      reporter.notice(
+        `The chat template in ${directory} takes no system message, so the task's description is left out, as in the harness.`,
+      );
+      return text;
+    }
+  };
+  return chat;
+}
