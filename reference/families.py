@@ -1,8 +1,12 @@
-"""Writes test/fixtures/families: one tiny random checkpoint per family, with transformers' outputs and gradients."""
+"""Writes test/fixtures/families: one tiny random checkpoint per family, with transformers' outputs and gradients.
+
+With names as arguments, it writes only those.
+"""
 
 import copy
 import json
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -86,10 +90,13 @@ def write_version_4_config(folder: Path, family: Family, ids: Tensor) -> None:
 
 
 def main() -> None:
-    shutil.rmtree(OUT, ignore_errors=True)
+    wanted = sys.argv[1:] or FAMILIES
     lines = [line for language in ("eng", "gle") for article in declaration_articles(language) for line in article]
     train_tokenizer(lines, VOCABULARY).save_pretrained(OUT)
     for seed, (name, family) in enumerate(FAMILIES.items()):
+        if name not in wanted:
+            continue
+        shutil.rmtree(OUT / name, ignore_errors=True)
         torch.manual_seed(seed)
         random_model(family).save_pretrained(OUT / name)
         (OUT / name / "generation_config.json").unlink()

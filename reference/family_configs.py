@@ -38,6 +38,7 @@ LLAMA3_SCALING = {
     "original_max_position_embeddings": 64,
 }
 YARN_SCALING = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+LONG_SCALING = {"type": "longrope", "short_factor": [1.1, 1.5, 2.0], "long_factor": [2.0, 5.0, 9.0]}
 # Published Qwen configs name a window that is switched off.
 QWEN = LLAMA | {"use_sliding_window": False, "sliding_window": 8, "max_window_layers": 1}
 GEMMA = LLAMA | {"head_dim": 8, "query_pre_attn_scalar": 14, "sliding_window": 8}
@@ -84,4 +85,9 @@ FAMILIES = {
     "gpt-neox": Family("gpt_neox", "float16", NEOX),
     "gpt-neox-serial": Family("gpt_neox", "bfloat16", NEOX | {"use_parallel_residual": False, "rotary_pct": 1.0}),
     "gpt2": Family("gpt2", "float32", GPT2 | {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0}),
+    # The texts of 40 tokens are past the original positions, and the greedy ones, of 32, are not.
+    "phi3-longrope": Family(
+        "phi3", "bfloat16", LLAMA | {"original_max_position_embeddings": 32, "rope_scaling": LONG_SCALING}
+    ),
+    "llama-dynamic": Family("llama", "bfloat16", LLAMA | {"rope_scaling": {"type": "dynamic", "factor": 4.0}}),
 }

@@ -80,7 +80,7 @@ def write_datasets(folder: Path) -> None:
 
 
 def own_tasks() -> dict[str, Row]:
-    choice = {"output_type": "multiple_choice", "doc_to_text": "{{en}}\nGaeilge:", "doc_to_choice": "options"}
+    choice: Row = {"output_type": "multiple_choice", "doc_to_text": "{{en}}\nGaeilge:", "doc_to_choice": "options"}
     choice |= {"doc_to_target": "label", "num_fewshot": 2}
     writing = {"doc_to_text": "English sentence: {{en}}\nIrish sentence:", "doc_to_target": "ga", "num_fewshot": 2}
     writing |= {"generation_kwargs": {"until": ["\n"], "max_gen_toks": 24}}

@@ -1,15 +1,18 @@
-// Stores what this release writes, so that the tests of every later one open it. Run it once for a new format version,
-// in a new folder of test/fixtures/releases that holds study.yaml, recipe.yaml and experiment.yaml. Never
+// Stores what this release writes, so that the tests of every later one open it. Run it once for new formats, in a new
+// folder of test/fixtures/releases that holds any of study.yaml, repair.yaml, recipe.yaml and experiment.yaml. Never
 // run it on an old one.
-import { mkdtemp, rm, writeFile } from "node:fs/promises";
+
+import { mkdtemp, readdir, readFile, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { parse } from "yaml";
 import {
   experiment,
   type Reporter,
   readExperimentFile,
   readRecipe,
   readStudyFile,
+  repair,
   study,
   train,
 } from "../src/index.js";
@@ -22,26 +25,53 @@ function portable<Settings>(settings: Settings): Settings {
   return JSON.parse(JSON.stringify(settings).replaceAll(`${process.cwd()}/`, ""));
 }
 
-await study(portable(await readStudyFile(join(folder, "study.yaml"))));
-const { results } = await experiment(await readExperimentFile(join(folder, "experiment.yaml")));
-for (const { name } of results.arms) {
-  const path = join(folder, "experiment", "arms", name, "arm.json");
-  await writeFile(path, `${JSON.stringify(portable(await readJsonObject(path)), null, 2)}\n`);
+/** No release reads these back. */
+async function removeDrawn(name: string, ...others: string[]): Promise<void> {
+  for (const drawn of ["figures", "tables", "report.html", ...others]) {
+    await rm(join(folder, name, drawn), { recursive: true, force: true });
+  }
 }
 
-// No release reads these back.
-const drawn = ["figures", "tables", "report.html"].flatMap((name) => [`study/${name}`, `experiment/${name}`]);
-for (const path of [...drawn, "experiment/experiment.json"]) await rm(join(folder, path), { recursive: true });
+async function writeStudy(file: string): Promise<void> {
+  await study(portable(await readStudyFile(file)));
+  await removeDrawn("study");
+}
 
-const recipe = portable(await readRecipe(join(folder, "recipe.yaml")));
-const { steps } = await train({ ...recipe, out: join(await mkdtemp(join(tmpdir(), "cptscope-")), "run") });
-await writeFile(join(folder, "unbroken-steps.json"), `${JSON.stringify(steps)}\n`);
+/** The file has the settings of `repair`, with paths from the repository's root. */
+async function writeRepair(file: string): Promise<void> {
+  await repair(parse(await readFile(file, "utf8")));
+  await removeDrawn("repair", "model");
+}
 
-const stop = new Error("Stopped after the first checkpoint, as a killed run would be.");
-const advance = (_units: number, detail?: string): void => {
-  if (detail?.startsWith("step 3/")) throw stop;
+async function writeExperiment(file: string): Promise<void> {
+  const { results } = await experiment(await readExperimentFile(file));
+  for (const { name } of results.arms) {
+    const path = join(folder, "experiment", "arms", name, "arm.json");
+    await writeFile(path, `${JSON.stringify(portable(await readJsonObject(path)), null, 2)}\n`);
+  }
+  await removeDrawn("experiment", "experiment.json");
+}
+
+async function writeStoppedRun(file: string): Promise<void> {
+  const recipe = portable(await readRecipe(file));
+  const { steps } = await train({ ...recipe, out: join(await mkdtemp(join(tmpdir(), "cptscope-")), "run") });
+  await writeFile(join(folder, "unbroken-steps.json"), `${JSON.stringify(steps)}\n`);
+
+  const stop = new Error("Stopped after the first checkpoint, as a killed run would be.");
+  const advance = (_units: number, detail?: string): void => {
+    if (detail?.startsWith("step 3/")) throw stop;
+  };
+  const reporter: Reporter = { notice: () => {}, progress: () => ({ advance, finish: () => {} }) };
+  await train(recipe, { reporter }).catch((error: unknown) => {
+    if (error !== stop) throw error;
+  });
+}
+
+const WRITERS = {
+  "study.yaml": writeStudy,
+  "repair.yaml": writeRepair,
+  "experiment.yaml": writeExperiment,
+  "recipe.yaml": writeStoppedRun,
 };
-const reporter: Reporter = { notice: () => {}, progress: () => ({ advance, finish: () => {} }) };
-await train(recipe, { reporter }).catch((error: unknown) => {
-  if (error !== stop) throw error;
-});
+const present = await readdir(folder);
+for (const [name, write] of Object.entries(WRITERS)) if (present.includes(name)) await write(join(folder, name));

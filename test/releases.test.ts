@@ -1,7 +1,9 @@
 // What users stored with any release opens whole in this one.
-import { cpSync, existsSync, readdirSync, readFileSync } from "node:fs";
+
+import { cpSync, existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
+import { parse } from "yaml";
 import {
   compare,
   drift,
@@ -10,6 +12,7 @@ import {
   readRecipe,
   readResults,
   readStudyFile,
+  repair,
   report,
   study,
   train,
@@ -18,13 +21,18 @@ import { BASE, expectClose, FINAL, FIXTURES, readJson } from "./fixtures.js";
 import { scratchFolder } from "./scratch.js";
 import { storedFiles } from "./study/studies.js";
 
-describe.each(readdirSync(join(FIXTURES, "releases")))("the files of %s", (version) => {
-  const folder = join(FIXTURES, "releases", version);
-  const copyOf = (name) => {
+function release(name) {
+  const folder = join(FIXTURES, "releases", name);
+  const copyOf = (part) => {
     const copy = scratchFolder();
-    cpSync(join(folder, name), copy, { recursive: true });
+    cpSync(join(folder, part), copy, { recursive: true });
     return copy;
   };
+  return { folder, copyOf };
+}
+
+describe("the files of v1", () => {
+  const { folder, copyOf } = release("v1");
 
   test("results give a report, a comparison and the layers for a selector", async () => {
     const out = copyOf("study");
@@ -78,5 +86,28 @@ describe.each(readdirSync(join(FIXTURES, "releases")))("the files of %s", (versi
       readJson(folder, "unbroken-steps.json").map(({ loss }) => loss),
       1e-4,
     );
+  });
+});
+
+describe("the files of v1-repair", () => {
+  const { folder, copyOf } = release("v1-repair");
+
+  test("a study with a budget, attribution and translation opens, and measures nothing again", async () => {
+    const out = copyOf("study");
+    const stored = readJson(out, "results.json");
+    expect(await readResults(out)).toMatchObject(stored);
+    expect(readFileSync(await report(out), "utf8")).toContain("chrF");
+    const { results, computed } = await study(await readStudyFile(join(folder, "study.yaml"), { out }));
+    expect(computed).toBe(0);
+    expect(results.base.scores).toEqual(stored.base.scores);
+    expect(results.attribution.languages).toMatchObject(stored.attribution.languages);
+  });
+
+  test("a repair takes no step again, and ends with the same blend", async () => {
+    const out = copyOf("repair");
+    const [before, stored] = [storedFiles(out), readJson(out, "repair.json")];
+    const { take, languages } = await repair({ ...parse(readFileSync(join(folder, "repair.yaml"), "utf8")), out });
+    expect(storedFiles(out)).toEqual(before);
+    expect({ take, languages }).toMatchObject({ take: stored.take, languages: stored.languages });
   });
 });

@@ -57,7 +57,7 @@ def attribute(model: Any, tokenizer: Any, job: Job) -> dict[str, list[float]]:
         model.zero_grad()
     scale = 1 / np.log(2) / sum(len(line.encode()) for line in lines)
     neurons = [
-        sum(own for name, own in along.items() if f".{layer}.mlp." in name)
+        torch.stack([own for name, own in along.items() if f".{layer}.mlp." in name]).sum(0)
         for layer in range(model.config.num_hidden_layers)
     ]
     return {
