@@ -11,7 +11,7 @@ import type { Reporter } from "../support/reporter.js";
 import { streamArrow } from "./arrow.js";
 import { isLabelRow, type Row, shown, textColumnOf, textIn } from "./columns.js";
 import { isLeipzigSentences, localFiles } from "./corpus-folder.js";
-import { formatOf, headOf, TAGGED_LINE } from "./file-format.js";
+import { formatOf, openingOf, TAGGED_LINE } from "./file-format.js";
 import { chosenColumns, namedSource } from "./named-source.js";
 import { streamParquet } from "./parquet.js";
 import { objectOnLine, parseJsonLine, readTable } from "./table.js";
@@ -149,7 +149,7 @@ async function* parquetDocuments(path: string, column?: string): AsyncGenerator<
 
 async function isJsonLines(path: string): Promise<boolean> {
   // An array is often one line, longer than any that is streamed.
-  if ((await headOf(path)).startsWith("[")) return false;
+  if ((await openingOf(path)).startsWith("[")) return false;
   const filled: string[] = [];
   for await (const lines of streamLines(path)) {
     filled.push(...lines.filter((line) => !isBlank(line)).slice(0, 2));

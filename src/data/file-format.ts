@@ -39,7 +39,7 @@ export function isNamedAsTable(path: string): boolean {
 
 /** Looks inside too, because a table read as plain text would give its markup as sentences. */
 export async function formatOf(path: string): Promise<FileFormat> {
-  const head = await headOf(path);
+  const head = await openingOf(path);
   if (head.startsWith("PAR1\x15")) return "parquet";
   const markup = MARKUP.exec(head)?.[1].toLowerCase();
   if (markup) {
@@ -57,7 +57,7 @@ export async function formatOf(path: string): Promise<FileFormat> {
 }
 
 /** A file's start, after any byte order mark and white space. Dropping zero bytes reads ASCII from UTF-16 as well. */
-export async function headOf(path: string): Promise<string> {
+export async function openingOf(path: string): Promise<string> {
   for await (const chunk of streamBytes(path)) {
     return chunk
       .toString("latin1")

@@ -11,7 +11,7 @@ import { InputError } from "../support/errors.js";
 import { sum } from "../support/lists.js";
 import { Blocks, Rotations } from "./blocks.js";
 import { blockRowsFor, headFlops } from "./cost.js";
-import { tablesOf } from "./embed.js";
+import { lookupsOf } from "./embed.js";
 import type { RunContext } from "./forward.js";
 import type { GradientSink, WantedWeight } from "./gradient-sink.js";
 import { backwardThroughHead } from "./head-loss.js";
@@ -150,7 +150,7 @@ export async function backward(
     [gradient, spare] = [spare, gradient];
     await open.close();
   }
-  for (const table of tablesOf(model, text.tokens, text.positions)) {
+  for (const table of lookupsOf(model, text.tokens, text.positions)) {
     if (sink.names.has(table.name)) await sink.takeLookup(table, gradient);
   }
   backend.free(gradient, spare);

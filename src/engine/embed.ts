@@ -10,7 +10,7 @@ const [GAP_ELEMENTS, READ_ELEMENTS] = [2 ** 13, 2 ** 18];
 /** Several blocks at a time, since most of a block's tokens come again in the next. */
 const BLOCKS_AT_ONCE = 4;
 
-export interface Table {
+export interface Lookup {
   name: string;
   tensor: Tensor;
   /** By row of the text. */
@@ -20,7 +20,7 @@ export interface Table {
   holdsTokens: boolean;
 }
 
-export function tablesOf(model: Weights, tokens: Int32Array, positions: Int32Array): Table[] {
+export function lookupsOf(model: Weights, tokens: Int32Array, positions: Int32Array): Lookup[] {
   const { family, hiddenSize } = model.architecture;
   return embeddingSlots(model.architecture).map(({ name }, index) => ({
     name,
@@ -32,7 +32,7 @@ export function tablesOf(model: Weights, tokens: Int32Array, positions: Int32Arr
 }
 
 /** Writes the sum of the tables' rows into `output`, [T, D]. */
-export async function embed(tables: readonly Table[], output: DeviceBuffer, backend: Backend): Promise<void> {
+export async function embed(tables: readonly Lookup[], output: DeviceBuffer, backend: Backend): Promise<void> {
   const program: Program = {
     key: `embed ${tables.map(({ scale }) => scale)}`,
     build(graph) {

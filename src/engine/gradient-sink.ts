@@ -2,7 +2,7 @@
 // Attribution and repair want only their product with a change in the weights (slopes.ts).
 import type { Buffers, DeviceBuffer, Span } from "../backend/backend.js";
 import type { Definition } from "../graph/differentiable.js";
-import type { Table } from "./embed.js";
+import type { Lookup } from "./embed.js";
 
 /** A tensor that one program takes as its input `localName`. */
 export interface WantedWeight {
@@ -30,5 +30,5 @@ export interface GradientSink {
   formOf(weights: readonly WantedWeight[]): Pick<Definition, "summed" | "sloped">;
   open(weights: readonly WantedWeight[]): Promise<OpenWeights>;
   /** `gradient` is that of the embeddings' output, [T, D]. */
-  takeLookup(table: Table, gradient: DeviceBuffer): Promise<void>;
+  takeLookup(table: Lookup, gradient: DeviceBuffer): Promise<void>;
 }

@@ -2,7 +2,7 @@
 import { type Backend, type DeviceBuffer, listOf, type Span } from "../backend/backend.js";
 import type { Program } from "../graph/graph.js";
 import { groupBy, range } from "../support/lists.js";
-import type { Table } from "./embed.js";
+import type { Lookup } from "./embed.js";
 import type { GradientSink, OpenWeights, WantedWeight } from "./gradient-sink.js";
 
 /** Some rows of a tensor's gradient. The head and the embeddings come in many pieces, and those add up. */
@@ -44,7 +44,7 @@ export class GradientSums implements GradientSink {
     return { inputs: under("sum"), into: under("gradient"), take: () => {}, close: () => this.close(pieces) };
   }
 
-  async takeLookup({ name, tensor, indices, scale, holdsTokens }: Table, gradient: DeviceBuffer): Promise<void> {
+  async takeLookup({ name, tensor, indices, scale, holdsTokens }: Lookup, gradient: DeviceBuffer): Promise<void> {
     const { vocabularyRows } = this.backend.budget;
     const program: Program = {
       key: `gradient of embeddings ${scale}`,

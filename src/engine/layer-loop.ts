@@ -17,7 +17,7 @@ import { tensorOf, type Weights } from "../model/model.js";
 import { range } from "../support/lists.js";
 import type { Progress } from "../support/reporter.js";
 import type { Blocks } from "./blocks.js";
-import { embed, tablesOf } from "./embed.js";
+import { embed, lookupsOf } from "./embed.js";
 import { type Stage, type StageForm, stageProgram } from "./stages.js";
 import { copiesNeeded, type Visit } from "./variant-tree.js";
 
@@ -88,7 +88,7 @@ export async function runLayers(sweep: Sweep, blocks: Blocks, observer: Observer
       const [tokens, positions] = [blocks.text.tokens, blocks.text.positions].map((all) =>
         all.subarray(whole.start, whole.end),
       );
-      await embed(tablesOf(models[members[0]], tokens, positions), copies[to], backend);
+      await embed(lookupsOf(models[members[0]], tokens, positions), copies[to], backend);
       continue;
     }
     await observer.beforeStage?.(stage, copies[from]);

@@ -18,7 +18,7 @@ import { range, sum } from "../support/lists.js";
 import { requireAgreement } from "./agreement.js";
 import { backward, type Document } from "./backward.js";
 import { blockRowsFor, type Cost, headFlops, mostInALayer, PROCESS_BYTES, workBytes } from "./cost.js";
-import { embed, type Table } from "./embed.js";
+import { embed, type Lookup } from "./embed.js";
 import type { RunContext } from "./forward.js";
 import type { GradientSink, OpenWeights, WantedWeight } from "./gradient-sink.js";
 import { stagesOf } from "./stages.js";
@@ -169,7 +169,7 @@ class SlopeSink implements GradientSink {
     };
   }
 
-  async takeLookup(table: Table, gradient: DeviceBuffer): Promise<void> {
+  async takeLookup(table: Lookup, gradient: DeviceBuffer): Promise<void> {
     const { backend } = this;
     const tensor = tensorOf({ tensors: this.change }, table.name);
     const totals = this.alongAxis(table.name, tensor.shape[0]);

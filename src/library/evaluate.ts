@@ -17,7 +17,7 @@ import type { Model } from "../model/model.js";
 import type { Estimate } from "../stats/estimate.js";
 import { type Metric, metricSample, metricValue } from "../stats/metrics.js";
 import { wilson } from "../stats/proportions.js";
-import { bitsPerByte, scoreOf } from "../store/scores.js";
+import { lossSample, scoreOf } from "../store/scores.js";
 import { mean } from "../support/lists.js";
 import { recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
@@ -101,7 +101,7 @@ export async function evaluate(given: AnySettings, options: CallOptions = {}): P
       });
       const record = await measureOne(measurement, model, { backend, reporter });
       const sizes = { documents: documents.length, bytes: byteCount(documents), tokens: record.tokens };
-      losses.push([name, { ...scoreOf({ sample: bitsPerByte(record), details: {} }), ...sizes }]);
+      losses.push([name, { ...scoreOf({ sample: lossSample(record), details: {} }), ...sizes }]);
     }
     const loss = Object.fromEntries(losses);
     if (!task) return { loss, notices: reporter.notices };

@@ -7,7 +7,7 @@ import type { Model, StoredModel } from "../model/model.js";
 import { selectShares } from "../model/selector.js";
 import { type Estimate, sideOfZero } from "../stats/estimate.js";
 import { difference, intervalOf, ratioInterval, type Sample } from "../stats/samples.js";
-import { bitsPerByte } from "../store/scores.js";
+import { lossSample } from "../store/scores.js";
 import type { Language } from "./languages.js";
 import type { Complete } from "./staged-workbench.js";
 
@@ -64,7 +64,7 @@ export class Losses {
       this.measurements.map((measurement) => ({ subject: model.name, measurement, models: [model] })),
       1,
     );
-    return Promise.all(this.measurements.map(async (own) => bitsPerByte(await workbench.read(own, model))));
+    return Promise.all(this.measurements.map(async (own) => lossSample(await workbench.read(own, model))));
   }
 
   /** It completes two units. */

@@ -116,7 +116,7 @@ export function beatsGuessing(
   return outcome.metric?.isAccuracy === false || low > guessingLevel(outcome);
 }
 
-export function bitsPerByte({ nats, bytes }: LossRecord): Sample {
+export function lossSample({ nats, bytes }: LossRecord): Sample {
   return ratioSample(
     nats.map((value) => value / Math.LN2),
     bytes,
@@ -201,7 +201,7 @@ function lossScorer(language: string, baseRecord: LossRecord): Scorer | null {
     direction: -1,
     measure(model) {
       const record = entryOf(model.loss, language);
-      return record ? { sample: bitsPerByte(record), details: {} } : null;
+      return record ? { sample: lossSample(record), details: {} } : null;
     },
   };
 }

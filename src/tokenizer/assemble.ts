@@ -5,7 +5,7 @@ import { isRecord } from "../support/files.js";
 import { addedTokens, withDefaultRoles } from "./added-tokens.js";
 import { CLASSES, chooseClass, GENERIC_CLASS, type TokenizerClass } from "./classes.js";
 import { digestOfPipeline } from "./digest.js";
-import { Engine } from "./engine.js";
+import { Encoder } from "./encoder.js";
 import { readSource } from "./formats.js";
 import { isByteLevel, type Pipeline, type Source } from "./pipeline.js";
 import { type Surroundings, surroundingsOf } from "./post-processor.js";
@@ -19,7 +19,7 @@ export interface ModelHints {
 }
 
 export interface Assembly extends Surroundings {
-  engine: Engine;
+  encoder: Encoder;
   digest: string;
   vocabulary: ReadonlyMap<string, number>;
   size: number;
@@ -55,14 +55,14 @@ export async function assemble(
     (token) => hints.modelType !== "gemma3_text" || token.content !== "<image_soft_token>",
   );
   if (!named && source.matchesAddedTokensRaw) for (const token of added) token.normalized = false;
-  const engine = new Engine({ ...pipeline, added_tokens: added }, source.path);
-  const digest = digestOfPipeline(engine.pipeline);
-  const vocabulary = engine.vocabulary();
+  const encoder = new Encoder({ ...pipeline, added_tokens: added }, source.path);
+  const digest = digestOfPipeline(encoder.pipeline);
+  const vocabulary = encoder.vocabulary();
   let size = 0;
   for (const id of vocabulary.values()) size = Math.max(size, id + 1);
   if (size === 0) throw new InputError(`${source.path} holds no tokens. Copy it again from the model.`);
 
-  if (named && (await differsFromFile(engine, digest, source))) {
+  if (named && (await differsFromFile(encoder, digest, source))) {
     const wayOut =
       chooseClass(GENERIC_CLASS, hints.modelType) === GENERIC_CLASS
         ? `To follow the file, set "tokenizer_class" to "${GENERIC_CLASS}Fast" in tokenizer_config.json.`
@@ -117,7 +117,7 @@ export async function assemble(
         'If the model was trained with it, set "add_bos_token": true in tokenizer_config.json.',
     );
   }
-  return { engine, digest, vocabulary, size, bosId, eosId, ...around, notices };
+  return { encoder, digest, vocabulary, size, bosId, eosId, ...around, notices };
 }
 
 function usableClass(name: string, source: Source, notices: string[]): TokenizerClass | undefined {
@@ -143,12 +143,12 @@ function rebuild(source: Source, named: TokenizerClass, settings: Settings): Pip
   };
 }
 
-async function differsFromFile(engine: Engine, digest: string, source: Source): Promise<boolean> {
+async function differsFromFile(encoder: Encoder, digest: string, source: Source): Promise<boolean> {
   if (digestOfPipeline(source.pipeline) === digest) return false;
   const stored = source.pipeline.added_tokens.filter((token) => token.id !== undefined);
   const probes = [...PROBES, ...stored.map((token) => token.content)];
-  const own = await new Engine(source.pipeline, source.path).encode(probes);
-  return JSON.stringify(own) !== JSON.stringify(await engine.encode(probes));
+  const own = await new Encoder(source.pipeline, source.path).encode(probes);
+  return JSON.stringify(own) !== JSON.stringify(await encoder.encode(probes));
 }
 
 function ignoredSettings(settings: Settings): string[] {

@@ -76,7 +76,7 @@ async function openTokenizer(
   const text = (value: unknown): string | undefined => (typeof value === "string" ? value : undefined);
   const hints = { modelType: text(config.model_type), tokenizerClass: text(config.tokenizer_class) };
   const { assembly, files, firstFolder } = await assembleOnce(directory, hints);
-  const { engine, size, vocabulary, after } = assembly;
+  const { encoder, size, vocabulary, after } = assembly;
   if (embeddingRows !== undefined && size > embeddingRows) {
     throw new InputError(
       `The tokenizer in ${directory} has ${size} tokens, but the model has only ${embeddingRows} embedding rows. ` +
@@ -105,7 +105,7 @@ async function openTokenizer(
     );
   }
   const before = addsBos && bosId !== null ? [bosId, ...assembly.before.filter((id) => id !== bosId)] : [];
-  const { unk_id: unknownId, unk_token: unknownToken } = engine.pipeline.model;
+  const { unk_id: unknownId, unk_token: unknownToken } = encoder.pipeline.model;
 
   const tokenizer: Tokenizer = {
     directory,
@@ -116,21 +116,21 @@ async function openTokenizer(
     unknownId: typeof unknownId === "number" ? unknownId : vocabulary.get(text(unknownToken) ?? ""),
     addsBos,
     async encode(texts, mode, most) {
-      if (isDecomposed(texts) && !(await composes(engine))) {
+      if (isDecomposed(texts) && !(await composes(encoder))) {
         reporter?.notice(
           "Some of the text has decomposed accents (NFD), which this tokenizer does not join, so it gives other tokens " +
             'than for the usual form. Unless the model was trained so, convert the text to NFC, as "uconv -x nfc" does.',
         );
       }
-      const encoded = await engine.encode(texts, most);
+      const encoded = await encoder.encode(texts, most);
       if (mode === "plain") return encoded;
       return encoded.map((ids) =>
         before.concat(addsBos && ids[0] === bosId ? ids.slice(1) : ids, mode === "sentence" ? after : []),
       );
     },
-    decode: (ids, { skipSpecial = false } = {}) => engine.decode(ids, skipSpecial),
+    decode: (ids, { skipSpecial = false } = {}) => encoder.decode(ids, skipSpecial),
     vocabulary: () => vocabulary,
-    token: (id) => engine.tokenOf(id) ?? `<row ${id}>`,
+    token: (id) => encoder.tokenOf(id) ?? `<row ${id}>`,
     async saveTo(destination) {
       if (resolve(destination) !== resolve(directory)) await writeTokenizerFiles(files, destination);
     },
@@ -148,8 +148,8 @@ function isDecomposed(texts: readonly string[]): boolean {
   return start.length - start.normalize("NFC").length > Math.max(2, start.length / 200);
 }
 
-async function composes(engine: Assembly["engine"]): Promise<boolean> {
-  return new Set((await engine.encode(["caf\u00e9", "cafe\u0301"])).map(String)).size === 1;
+async function composes(encoder: Assembly["encoder"]): Promise<boolean> {
+  return new Set((await encoder.encode(["caf\u00e9", "cafe\u0301"])).map(String)).size === 1;
 }
 
 async function assembleOnce(

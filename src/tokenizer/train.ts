@@ -2,7 +2,7 @@
 import { byteLevelAlphabet } from "tokenizers";
 import { InputError } from "../support/errors.js";
 import { qwen2 } from "./classes.js";
-import { Engine } from "./engine.js";
+import { Encoder } from "./encoder.js";
 import { writeTokenizerFiles } from "./folder.js";
 import type { Merge, Pipeline } from "./pipeline.js";
 import { specialToken } from "./settings.js";
@@ -32,7 +32,7 @@ export async function trainTokenizer(texts: string[], size: number, directory: s
     model: { type: "BPE", vocab: Object.fromEntries([...tokens].map((token, id) => [token, id])), merges },
   });
 
-  const splitter = new Engine(pipelineWith([]), directory);
+  const splitter = new Encoder(pipelineWith([]), directory);
   const words = new Map<string, Word>();
   for (const text of texts) {
     for (const spelling of splitter.splitIntoWords(text)) {

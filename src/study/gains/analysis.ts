@@ -6,7 +6,7 @@ import type { LossRecord } from "../../measure/records.js";
 import type { Estimate } from "../../stats/estimate.js";
 import { sideOfZero } from "../../stats/estimate.js";
 import { changeBetween } from "../../store/paired-scores.js";
-import { beatsGuessing, bitsPerByte, guessingLevel, scoreOf } from "../../store/scores.js";
+import { beatsGuessing, guessingLevel, lossSample, scoreOf } from "../../store/scores.js";
 import { estimateText, figure, journeysOf, nameOf, percent } from "../../store/wording.js";
 import { entryOf } from "../../support/lists.js";
 import type { Analysis } from "../analysis.js";
@@ -57,7 +57,7 @@ function firstTokenFindings({ study, checkpoint }: Evidence): string[] {
     const before = entryOf(study.base.loss, language);
     if (!before?.firstNats || !after.firstNats) return [];
     const changeIn = (nats: (record: LossRecord) => number[]): Estimate =>
-      changeBetween(bitsPerByte({ ...after, nats: nats(after) }), bitsPerByte({ ...before, nats: nats(before) }));
+      changeBetween(lossSample({ ...after, nats: nats(after) }), lossSample({ ...before, nats: nats(before) }));
     const whole = changeIn(({ nats }) => nats);
     const first = changeIn(({ firstNats = [] }) => firstNats);
     if (sideOfZero(first) === 0 || Math.abs(first.value) < Math.abs(whole.value) / 2) return [];

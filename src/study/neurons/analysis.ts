@@ -5,7 +5,7 @@ import type { LossRecord, RoutingRecord } from "../../measure/records.js";
 import { leastBy } from "../../stats/descriptive.js";
 import { sideOfZero } from "../../stats/estimate.js";
 import { combine, difference, intervalOf, meanOfDraws, meanSample, type Sample } from "../../stats/samples.js";
-import { bitsPerByte } from "../../store/scores.js";
+import { lossSample } from "../../store/scores.js";
 import { estimateText, figure, percent } from "../../store/wording.js";
 import { entryOf, listText, mapValues, mean, sum } from "../../support/lists.js";
 import type { Analysis } from "../analysis.js";
@@ -110,7 +110,7 @@ function silencingOf(
       const intact = entryOf(intactLoss, language);
       const draws = silencing.random.flatMap((draw) => entryOf(draw, language) ?? []);
       if (!intact || draws.length === 0 || sum(record.bytes) === 0) return [];
-      const [before, neurons, random] = [bitsPerByte(intact), bitsPerByte(record), meanOfDraws(draws.map(bitsPerByte))];
+      const [before, neurons, random] = [lossSample(intact), lossSample(record), meanOfDraws(draws.map(lossSample))];
       const rises = {
         neurons: intervalOf(difference(neurons, before)),
         random: intervalOf(difference(random, before)),

@@ -11,7 +11,7 @@ const [BATCH_SIZE, BATCH_CHARACTERS] = [512, 2 ** 18];
 /** How far the text on one side of a cut may bear on the tokens on the other. */
 const REACH = 256;
 
-export class Engine {
+export class Encoder {
   private readonly rust: RustTokenizer;
   /** With the ids that the library gave to added tokens: the next free ones, whatever the file says. */
   readonly pipeline: Pipeline;
