@@ -22,9 +22,9 @@ export default defineConfig({
     ],
     // Child processes, because ONNX Runtime is not safe in worker threads.
     pool: "forks",
-    // The default spares a core, which is half of a small machine.
-    maxWorkers: availableParallelism(),
-    testTimeout: 120_000,
+    // The default spares a core, which is half of a small machine. One more works while others wait for Slurm or a child.
+    maxWorkers: availableParallelism() + 1,
+    testTimeout: 300_000,
     setupFiles: ["test/setup.ts"],
   },
 });

@@ -1,7 +1,8 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { afterAll, expect } from "vitest";
+import { afterAll, expect, vi } from "vitest";
 import { openBackend } from "../src/backend/open.js";
+import { TorchBackend } from "../src/backend/torch/backend.js";
 import { prepareScoring } from "../src/measure/scoring.js";
 import { silentReporter } from "../src/support/reporter.js";
 
@@ -24,7 +25,18 @@ export const where = {
   device: process.env.CPTSCOPE_TEST_ENGINE && process.env.CPTSCOPE_TEST_DEVICE,
 };
 export const backend = await openBackend(where, silentReporter);
-afterAll(() => backend.close());
+afterAll(backend.close.bind(backend));
+
+// Importing PyTorch takes longer than most of these tests, so the library's calls share this file's worker.
+if (where.engine === "torch") {
+  const start = TorchBackend.start;
+  backend.close = async () => {};
+  vi.spyOn(TorchBackend, "start").mockImplementation(async (settings, ...rest) =>
+    settings.memory || settings.deviceMemory || (settings.precision ?? "float32") !== "float32"
+      ? start(settings, ...rest)
+      : backend,
+  );
+}
 
 export const BLOCK_ROWS = 1024;
 export const contextWith = (chunkRows?) => ({
@@ -55,7 +67,10 @@ export async function score(models, requests, chunkRows?) {
   return results;
 }
 
-/** Of each token after the first. */
+/** LongRoPE rotates a short prefix otherwise than the whole text. From this token on, the two agree. */
+export const firstLikeWhole = (model) => model.architecture.layers[0].rope?.long?.after ?? 0;
+
+/** Of each token after the first, scored with its prefix alone. */
 export async function tokenLogProbabilities(model, ids) {
   return (
     await score(

@@ -4,12 +4,14 @@ import { describe, expect, test, vi } from "vitest";
 import { OnnxBackend } from "../../src/backend/onnx/backend.js";
 import { Session } from "../../src/backend/onnx/sessions.js";
 import { openBackend } from "../../src/backend/open.js";
-import { evaluate, study, train } from "../../src/index.js";
+import { evaluate, retrieve, study, train } from "../../src/index.js";
+import { firingMeasurement } from "../../src/measure/firing.js";
 import { lossMeasurement } from "../../src/measure/loss.js";
 import { measureAll } from "../../src/measure/measurement.js";
 import { openModel } from "../../src/model/model.js";
+import { range } from "../../src/support/lists.js";
 import { recordNotices } from "../../src/support/reporter.js";
-import { backend, data, expectClose, FAMILIES, FINAL } from "../fixtures.js";
+import { BASE, backend, data, expectClose, FAMILIES, FINAL, PARALLEL } from "../fixtures.js";
 import { tinyStudy } from "../study/studies.js";
 import { tinyRecipe } from "../train/runs.js";
 
@@ -48,12 +50,13 @@ describe.skipIf(isSkipped)("WebGPU gives the CPU's results", () => {
     refusing.mockRestore();
   });
 
-  test("in a study", async () => {
-    const small = { checkpoints: [FINAL], pairs: 4, tokens: 64, lossBytes: 40, draws: 1, tasks: [] };
+  test("in a hybrid's retrieval, and its neurons' activations", async () => {
+    const hybrid = { model: FINAL, base: BASE, take: "ffn@1", parallel: PARALLEL, pairs: 4 };
+    const firing = firingMeasurement("any", async () => [Int32Array.from(range(20))]);
     const figuresOn = async (device) => {
-      const { results } = await study(tinyStudy({ ...small, device }));
-      const [{ retrieval, swaps, neurons }] = results.checkpoints;
-      return [retrieval.accuracy, swaps.map(({ scores }) => scores["loss:gle"].value), neurons.activationChange];
+      const options = { backend: new OnnxBackend({ device, threads: 1 }) };
+      const [{ meanActivation }] = await measureAll(firing, [await openModel(FINAL)], options);
+      return [(await retrieve({ ...hybrid, device })).accuracy, meanActivation];
     };
     expectClose(await figuresOn("webgpu"), await figuresOn("cpu"), 1e-4);
   });
@@ -75,7 +78,7 @@ test("half precision rounds a little, says so, and shares no stored result with 
   expect(() => expectClose(scores(half), scores(full), 1e-4)).toThrow();
   expect(half.notices.join()).toMatch(/float16/);
 
-  const small = tinyStudy({ checkpoints: [FINAL], tasks: [], draws: 1 });
+  const small = tinyStudy({ checkpoints: [FINAL], tasks: [], draws: 1, pairs: 4, tokens: 64, lossBytes: 40 });
   await study(small);
   expect((await study({ ...small, precision: "float16" })).reused).toBe(0);
 });

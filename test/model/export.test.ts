@@ -6,7 +6,7 @@ import { swap } from "../../src/index.js";
 import { hybridOf } from "../../src/model/hybrid.js";
 import { openModel } from "../../src/model/model.js";
 import { selectShares } from "../../src/model/selector.js";
-import { expectClose, FAMILIES, readJson, tokenLogProbabilities } from "../fixtures.js";
+import { expectClose, FAMILIES, firstLikeWhole, readJson, tokenLogProbabilities } from "../fixtures.js";
 import { lacksPython } from "../python.js";
 import { scratchFolder } from "../scratch.js";
 import { editedModel } from "../study/studies.js";
@@ -17,7 +17,7 @@ test.skipIf(isSkipped)("in every family, a blend in memory equals its export loa
   const take = "all:0.3+attention@0+ffn@1:0.75+final-norm:0";
   const [ids] = readJson(FAMILIES, "llama/reference.json").ids;
   const bases = readdirSync(FAMILIES).map((name) => join(FAMILIES, name));
-  const [exports, expected] = [[], []];
+  const [exports, expected, firsts] = [[], [], []];
   for (const base of bases.filter((folder) => existsSync(join(folder, "config.json")))) {
     // Another type than the base's, so that the export holds a mix.
     const model = await editedModel(base, (_name, values) => ({
@@ -26,9 +26,9 @@ test.skipIf(isSkipped)("in every family, a blend in memory equals its export loa
     }));
     exports.push((await swap({ base, model, take, out: scratchFolder() })).out);
     const own = await openModel(model);
-    expected.push(
-      await tokenLogProbabilities(hybridOf(await openModel(base), own, selectShares(own.architecture, take)), ids),
-    );
+    const blend = hybridOf(await openModel(base), own, selectShares(own.architecture, take));
+    firsts.push(firstLikeWhole(own));
+    expected.push((await tokenLogProbabilities(blend, ids)).slice(firstLikeWhole(own)));
   }
   const script = join(import.meta.dirname, "../../reference/load_export.py");
   const lines = execFileSync(process.env.CPTSCOPE_PYTHON ?? "python3", [script, ...exports, String(ids)], {
@@ -40,7 +40,7 @@ test.skipIf(isSkipped)("in every family, a blend in memory equals its export loa
     lines
       .trim()
       .split("\n")
-      .map((line) => JSON.parse(line)),
+      .map((line, index) => JSON.parse(line).slice(firsts[index])),
     expected,
     1e-4,
   );

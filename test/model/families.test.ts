@@ -12,7 +12,15 @@ import { FAMILIES as supported } from "../../src/model/families.js";
 import { silenced } from "../../src/model/gates.js";
 import { openModel, weightsDigest } from "../../src/model/model.js";
 import { range } from "../../src/support/lists.js";
-import { backend, contextWith, expectClose, FAMILIES, readJson, tokenLogProbabilities } from "../fixtures.js";
+import {
+  backend,
+  contextWith,
+  expectClose,
+  FAMILIES,
+  firstLikeWhole,
+  readJson,
+  tokenLogProbabilities,
+} from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
 
 const names = readdirSync(FAMILIES).filter((name) => existsSync(join(FAMILIES, name, "reference.json")));
@@ -29,8 +37,7 @@ describe.each(names)("%s", async (name) => {
   const windows = async () => expected.ids.map((ids) => Int32Array.from(ids));
 
   test("log-probabilities match transformers", async () => {
-    // Each token is scored with its prefix alone, and LongRoPE rotates a short prefix otherwise than the whole text.
-    const first = model.architecture.layers[0].rope?.long?.after ?? 0;
+    const first = firstLikeWhole(model);
     for (const [index, ids] of expected.ids.entries()) {
       const ours = await tokenLogProbabilities(model, ids);
       expectClose(ours.slice(first), expected.logProbabilities[index].slice(first), 1e-4);

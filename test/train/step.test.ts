@@ -12,7 +12,7 @@ import { InputError } from "../../src/support/errors.js";
 import { product } from "../../src/support/lists.js";
 import { peakBytes, settlePlan } from "../../src/train/step/plan.js";
 import { Trainer } from "../../src/train/step/trainer.js";
-import { backend } from "../fixtures.js";
+import { backend, where } from "../fixtures.js";
 
 const FAMILIES = join(import.meta.dirname, "../fixtures/families");
 const families = readdirSync(FAMILIES).filter((name) => !name.endsWith(".json"));
@@ -76,12 +76,14 @@ describe("gradients equal PyTorch's", () => {
   });
 });
 
-describe("50 steps follow PyTorch's", () => {
+describe("steps follow PyTorch's", () => {
+  // A step of a tiny model is all overhead, and more of it through Python.
+  const count = where.engine === "torch" ? 12 : 50;
   const runs = steps.runs.map((run) => [run.family, run.selector ?? "all", JSON.stringify(run.config), run]);
   test.each(runs)("%s, training %s, with %s", async (family, _part, _config, { selector, config, losses, norms }) => {
     const model = await open(family);
     const trainer = await trainerOf({ ...model, config: { ...model.config, ...config } }, selector);
-    for (const [step, { loss, gradientNorm }] of (await train(trainer, 0, 50)).entries()) {
+    for (const [step, { loss, gradientNorm }] of (await train(trainer, 0, count)).entries()) {
       expect(Math.abs(loss - losses[step]), `loss ${step}`).toBeLessThan(1e-4);
       expect(Math.abs(gradientNorm / norms[step] - 1), `norm ${step}`).toBeLessThan(1e-3);
     }
