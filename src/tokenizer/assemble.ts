@@ -1,5 +1,6 @@
 // Puts a folder's files together as transformers' AutoTokenizer does, and notes where they contradict each other.
 
+import { setImmediate as pause } from "node:timers/promises";
 import { InputError } from "../support/errors.js";
 import { isRecord } from "../support/files.js";
 import { addedTokens, withDefaultRoles } from "./added-tokens.js";
@@ -47,6 +48,8 @@ export async function assemble(
   const settings = await readSettings(directory, files);
   const className = chooseClass(settings.tokenizer_class ?? hints.tokenizerClass, hints.modelType);
   const source = await readSource(directory, files, settings, className);
+  // Each step over a large vocabulary takes a good part of a second. Ctrl-C acts in the pauses.
+  await pause();
   const named = usableClass(className, source, notices);
   const pipeline = named ? rebuild(source, named, settings) : source.pipeline;
   const roles = withDefaultRoles(settings.roles, named?.roles ?? source.roles ?? {}, pipeline, settings);
@@ -55,8 +58,11 @@ export async function assemble(
     (token) => hints.modelType !== "gemma3_text" || token.content !== "<image_soft_token>",
   );
   if (!named && source.matchesAddedTokensRaw) for (const token of added) token.normalized = false;
+  await pause();
   const encoder = new Encoder({ ...pipeline, added_tokens: added }, source.path);
+  await pause();
   const digest = digestOfPipeline(encoder.pipeline);
+  await pause();
   const vocabulary = encoder.vocabulary();
   let size = 0;
   for (const id of vocabulary.values()) size = Math.max(size, id + 1);

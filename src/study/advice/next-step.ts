@@ -60,7 +60,7 @@ export function nextStepOf(results: StudyResults): NextStep {
     const cost = worse.length > 0 ? `, and it worsened ${namesIn(worse)}` : "";
     return {
       kind: "train",
-      action: `For ${targets}, keep the base: train again for longer, or on text more like this study's.`,
+      action: `For ${targets}, keep the base: train again on text more like this study's, or with more steps.`,
       reason: `Training shows no clear gain on this data${cost}. A small gain may need more text to be seen.`,
       command,
     };
