@@ -32,7 +32,7 @@ export const READER_VERSION = 2;
 /** A row group of Parquet is decoded whole, and a study reads the start of its text many times. So that is kept. */
 const [KEPT_CHARACTERS, KEPT_STARTS] = [2 * MEBI, 40];
 const keptStarts = new Map<string, string[]>();
-const WIKI_TAG = /^<(doc id=.*|\/doc)>$/;
+const WIKI_TAG = /^<(doc id=.*|\/doc)>\s*$/;
 
 /** Batches of non-blank documents: the lines of a text file, or the text field of each row. */
 export async function* streamCorpus(source: string, options: CorpusOptions = {}): AsyncGenerator<string[]> {

@@ -53,6 +53,8 @@ const REAL: Scale = {
     draws: 2,
     lossBytes: 1500,
     attributionBytes: 1000,
+    // These add up. Adding points as needed would take twice as long.
+    attributionPoints: 8,
     // Half way along the path, the loss of a first token is four times that at either end.
     firstTokens: false,
     tokens: 512,

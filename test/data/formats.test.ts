@@ -43,7 +43,7 @@ test.each([
     () =>
       fileOf(
         "wiki_00",
-        each((text) => `<doc id="1" title="A">\n${text}\n</doc>`),
+        each((text) => `<doc id="1" title="A"> \n${text}\n</doc>`),
       ),
   ],
   [

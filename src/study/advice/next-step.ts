@@ -58,10 +58,11 @@ export function nextStepOf(results: StudyResults): NextStep {
   if (better.length === 0) {
     const targets = listText(targetsOf(results).map(languageName));
     const cost = worse.length > 0 ? `, and it worsened ${namesIn(worse)}` : "";
+    const mayBeSmall = targetsOf(results).some((target) => !forgotten.includes(target));
     return {
       kind: "train",
       action: `For ${targets}, keep the base: train again on text more like this study's, or with more steps.`,
-      reason: `Training shows no clear gain on this data${cost}. A small gain may need more text to be seen.`,
+      reason: `Training shows no clear gain on this data${cost}.${mayBeSmall ? " A small gain may need more text to be seen." : ""}`,
       command,
     };
   }

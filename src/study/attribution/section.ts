@@ -102,7 +102,7 @@ function overviewMap(all: NamedAttribution[], study?: StudyResults): Figure {
       const shares = own.components.filter(({ component }) => components.includes(component));
       return side === 0 ? "" : ` ${show(sum(shares.map(({ value }) => value)) / own.change.value, WHOLE_PERCENT)}%`;
     };
-    const change = ["forgetting", "no clear change", "gain"][side + 1];
+    const change = ["forgetting", "too small a change for this sample", "gain"][side + 1];
     const outside = side === 0 ? "" : `, with${partOf("embeddings", "head")} in the embeddings`;
     titles.push({ row: name, text: `${shorten(languageName(name), 16)}: ${change}${outside}` });
     labels.set(name, "");
