@@ -22,8 +22,8 @@ export default defineConfig({
     ],
     // Child processes, because ONNX Runtime is not safe in worker threads.
     pool: "forks",
-    // The default spares a core, which is half of a small machine. One more works while others wait for Slurm or a child.
-    maxWorkers: availableParallelism() + 1,
+    // The default spares a core, which is half of a small machine.
+    maxWorkers: availableParallelism(),
     testTimeout: 300_000,
     setupFiles: ["test/setup.ts"],
   },

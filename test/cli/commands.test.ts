@@ -1,6 +1,7 @@
 // The command line and the JSON keys that other people's scripts rely on.
 import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { Command } from "commander";
 import { expect, test } from "vitest";
 import { BASE, data, FAMILIES, FINAL, PARALLEL, RUN, readJson, reference, TEXT } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
@@ -120,8 +121,14 @@ test.each([
 test("every command's help has an example", async () => {
   const commands = [...(await text("--help")).matchAll(/^ {2}(\w+) \[options\]/gm)].map(([, name]) => name);
   expect(commands).toHaveLength(15);
-  for (const name of commands)
-    expect(await text(name, "--help")).toMatch(new RegExp(`Examples?:\\n  cptscope ${name}`));
+  // In this process, since starting one for each command takes long.
+  let help = "";
+  const program = new Command("cptscope").configureOutput({ writeOut: (written) => (help += written) });
+  for (const module of Object.values(import.meta.glob("../../src/cli/commands/*.ts", { eager: true }))) {
+    for (const [name, add] of Object.entries(module)) if (/^add\w+Command$/.test(name)) add(program);
+  }
+  for (const command of program.commands) command.outputHelp();
+  for (const name of commands) expect(help).toMatch(new RegExp(`Examples?:\\n  cptscope ${name}`));
 });
 
 test("check takes a study file that names no out", async () => {

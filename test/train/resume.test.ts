@@ -21,7 +21,8 @@ async function stoppedAfterStep3(changes = {}) {
 
 test("a run that is killed twice and meets a full disk ends with the bytes of an unbroken one", async () => {
   const recipe = tinyRecipe();
-  const folders = () => readdirSync(recipe.out).filter((name) => name.includes("checkpoint"));
+  const folders = () =>
+    readdirSync(recipe.out).filter((name) => name.includes("checkpoint") && !name.includes(".lock"));
   expect((await trainInChild(recipe, { killAt: 3 })).signal).toBe("SIGKILL");
   expect(folders()).toEqual(["checkpoint-2"]);
   const saved = filesUnder(join(recipe.out, "checkpoint-2"));
