@@ -24,7 +24,7 @@ export default defineConfig({
     pool: "forks",
     // The default spares a core, which is half of a small machine.
     maxWorkers: availableParallelism(),
-    testTimeout: 300_000,
+    testTimeout: 120_000,
     setupFiles: ["test/setup.ts"],
   },
 });

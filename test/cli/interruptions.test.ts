@@ -32,7 +32,7 @@ async function expectUnbrokenEnd({ file, out, stored }) {
   expect(readFileSync(join(out, "swaps.csv"))).toEqual(readFileSync(join(unbroken.results.settings.out, "swaps.csv")));
 }
 
-test("a study killed at 20 random moments ends as an unbroken one", async () => {
+test("a study killed at 20 random moments ends as an unbroken one", { timeout: 300_000 }, async () => {
   const own = studyFile();
   const random = new Random(7);
   // Moments are counted in stored results, so that they spread over the whole study on a machine of any speed.

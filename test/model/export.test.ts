@@ -27,8 +27,9 @@ test.skipIf(isSkipped)("in every family, a blend in memory equals its export loa
     exports.push((await swap({ base, model, take, out: scratchFolder() })).out);
     const own = await openModel(model);
     const blend = hybridOf(await openModel(base), own, selectShares(own.architecture, take));
-    firsts.push(firstLikeWhole(own));
-    expected.push((await tokenLogProbabilities(blend, ids)).slice(firstLikeWhole(own)));
+    const first = firstLikeWhole(own);
+    firsts.push(first);
+    expected.push((await tokenLogProbabilities(blend, ids)).slice(first));
   }
   const script = join(import.meta.dirname, "../../reference/load_export.py");
   const lines = execFileSync(process.env.CPTSCOPE_PYTHON ?? "python3", [script, ...exports, String(ids)], {

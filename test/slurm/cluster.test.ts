@@ -52,7 +52,7 @@ function growingStudy() {
   return folder;
 }
 
-describe.runIf(hasSlurm)("on a real Slurm", () => {
+describe.runIf(hasSlurm)("on a real Slurm", { timeout: 300_000 }, () => {
   let local = "";
   beforeAll(() => {
     const folder = growingStudy();

@@ -36,5 +36,5 @@ export function studyFolder(name = AWKWARD) {
 
 export function cptscope(cwd, flags, environment = {}) {
   const env = { ...process.env, ...environment };
-  return spawnSync(process.execPath, [PROGRAM, ...flags], { cwd, env, encoding: "utf8", timeout: 280_000 });
+  return spawnSync(process.execPath, [PROGRAM, ...flags], { cwd, env, encoding: "utf8", timeout: 110_000 });
 }

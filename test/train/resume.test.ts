@@ -21,8 +21,7 @@ async function stoppedAfterStep3(changes = {}) {
 
 test("a run that is killed twice and meets a full disk ends with the bytes of an unbroken one", async () => {
   const recipe = tinyRecipe();
-  const folders = () =>
-    readdirSync(recipe.out).filter((name) => name.includes("checkpoint") && !name.includes(".lock"));
+  const folders = () => readdirSync(recipe.out).filter((name) => name.includes("checkpoint"));
   expect((await trainInChild(recipe, { killAt: 3 })).signal).toBe("SIGKILL");
   expect(folders()).toEqual(["checkpoint-2"]);
   const saved = filesUnder(join(recipe.out, "checkpoint-2"));
@@ -33,7 +32,8 @@ test("a run that is killed twice and meets a full disk ends with the bytes of an
   expect(filesUnder(join(recipe.out, "checkpoint-2"))).toEqual(saved);
 
   expect((await trainInChild(recipe, { killAt: "checkpoint-6" })).signal).toBe("SIGKILL");
-  expect(folders()).toEqual([expect.stringMatching(/^\.checkpoint-6.*partial$/), "checkpoint-2", "checkpoint-4"]);
+  const left = folders().filter((name) => !name.startsWith(".checkpoint-6.lock"));
+  expect(left).toEqual([expect.stringMatching(/^\.checkpoint-6.*partial$/), "checkpoint-2", "checkpoint-4"]);
 
   const resumed = await train(recipe);
   expect(resumed).toMatchObject({ resumedFrom: 4, steps: result.steps, heldOut: result.heldOut });

@@ -43,7 +43,7 @@ function childrenOf(id) {
   return own.filter((row) => row.some((word) => word.endsWith("worker.py"))).map(([child]) => Number(child));
 }
 
-describe.skipIf(isSkipped)("two processes on the CPU", () => {
+describe.skipIf(isSkipped)("two processes on the CPU", { timeout: 300_000 }, () => {
   test("give the built-in trainer's losses, also when a worker is killed on the way", async () => {
     const recipe = tinyRecipe({ ...TWENTY_STEPS, ...ON_CPU, processes: 2 });
     const killWorker = () => process.kill(childrenOf(childrenOf(process.pid)[0])[1], "SIGKILL");
