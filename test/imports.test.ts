@@ -18,7 +18,7 @@ const LEVELS = [
   "tokenizer data",
   "huggingface",
   "backend",
-  "graph stats",
+  "families graph stats",
   "support",
 ];
 const levelOf = (path) => LEVELS.findIndex((folders) => folders.split(" ").includes(path.split(sep)[0]));

@@ -52,13 +52,28 @@ def gemm(attributes: Attributes, rows: Tensor, weight: Tensor, bias: Tensor | No
 
 
 def rotate(attributes: Attributes, rows: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """[1, T, heads·d], with cosines and sines [1, T, pairs]. Dimension i of a head is paired with i + pairs."""
+    """[1, T, heads·d], with cosines and sines [1, T, pairs]. Dimension i of a head pairs with i + pairs, or its neighbour."""
     heads = rows.reshape(rows.shape[1], attributes["num_heads"], -1)
-    pairs = cos.shape[2]
+    pairs, is_interleaved = cos.shape[2], attributes.get("interleaved")
     cos, sin = cos.view(-1, 1, pairs), sin.view(-1, 1, pairs)
-    first, second, rest = heads.split([pairs, pairs, heads.shape[2] - 2 * pairs], 2)
-    turned = (first * cos).addcmul_(second, sin, value=-1), (second * cos).addcmul_(first, sin)
-    return torch.cat([*turned, rest], 2).view(rows.shape)
+    turning, rest = heads.split([2 * pairs, heads.shape[2] - 2 * pairs], 2)
+    first, second = turning.unflatten(2, (pairs, 2)).unbind(3) if is_interleaved else turning.chunk(2, 2)
+    turned = [(first * cos).addcmul_(second, sin, value=-1), (second * cos).addcmul_(first, sin)]
+    return torch.cat([*([torch.stack(turned, 3).flatten(2)] if is_interleaved else turned), rest], 2).view(rows.shape)
+
+
+def normalization(function: Operator) -> Operator:
+    """A gain that is a constant is all ones."""
+
+    def normalize(attributes: Attributes, value: Tensor, *weights: Any) -> Tensor:
+        own = [weight.float() for weight in weights if isinstance(weight, Tensor)]
+        return function(value.float(), value.shape[-1:], *own, eps=attributes["epsilon"])
+
+    return normalize
+
+
+def sums_before(value: Tensor) -> Tensor:
+    return functional.pad(value[..., :-1], (1, 0)).cumsum(-1)
 
 
 def attend(attributes: Attributes, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -125,6 +140,11 @@ def operators(precision: torch.dtype) -> dict[str, Operator]:
         "Erf": torch.erf,
         "Tanh": torch.tanh,
         "Sigmoid": torch.sigmoid,
+        "Softplus": functional.softplus,
+        "Softmax": lambda value: value.softmax(-1),
+        "Max": torch.clamp_min,
+        "SumsBefore": sums_before,
+        "SumsAfter": lambda value: sums_before(value.flip(-1)).flip(-1),
         "LogSumExp": lambda value: value.logsumexp(-1, keepdim=True),
     }
     return {name: in_float32(function) for name, function in plain.items()} | {
@@ -138,12 +158,8 @@ def operators(precision: torch.dtype) -> dict[str, Operator]:
         "Silu": lambda _, value: functional.silu(value),
         "SiluGradient": lambda _, gradient, value: torch.ops.aten.silu_backward(gradient.to(value.dtype), value),
         "Gelu": lambda attributes, value: functional.gelu(value, approximate=attributes.get("approximate", "none")),
-        "RMSNormalization": lambda attributes, value, gain: functional.rms_norm(
-            value.float(), gain.shape, gain.float(), attributes["epsilon"]
-        ),
-        "LayerNormalization": lambda attributes, value, gain, bias: functional.layer_norm(
-            value.float(), gain.shape, gain.float(), bias.float(), attributes["epsilon"]
-        ),
+        "RMSNormalization": normalization(functional.rms_norm),
+        "LayerNormalization": normalization(functional.layer_norm),
         "RotaryEmbedding": rotate,
         "Attention": attend,
         "AttentionGradient": attention_gradient,

@@ -51,6 +51,8 @@ export interface Loadable {
   };
   /** Only for one whose values are `start` + `factor` · (`to` − `from`), rounded to `dtype`. A backend works them out. */
   readonly shift?: { start: Loadable | null; factor: number; to: Loadable; from: Loadable };
+  /** Only for one that is stored as several of equal shape, one after another, as experts may be. */
+  readonly parts?: readonly Loadable[];
   /** Only for a tensor that lives on a backend, as one in training does. */
   readonly resident?: { backend: Backend; buffer: DeviceBuffer };
 }
@@ -118,6 +120,15 @@ export interface Backend {
   /** The most that any process of this backend has held in main memory, added up. */
   peakMemory(): Promise<number>;
   close(): Promise<void>;
+}
+
+/** The one part of a tensor that holds all these rows, if there is one, and the rows within it. */
+export function partHolding({ parts }: Loadable, { start, end }: Span): [part: Loadable, rows: Span] | undefined {
+  if (!parts) return undefined;
+  const [height] = parts[0].shape;
+  const index = Math.floor(start / height);
+  const rows = { start: start - index * height, end: end - index * height };
+  return rows.end <= height ? [parts[index], rows] : undefined;
 }
 
 export function listOf(values: HostArray["values"]): HostArray {

@@ -1,4 +1,5 @@
 // A base model with a PEFT adapter applied: the model as it ran in training.
+import { familyOf } from "../families/families.js";
 import { InputError } from "../support/errors.js";
 import { isRecord } from "../support/files.js";
 import type { Reporter } from "../support/reporter.js";
@@ -27,12 +28,7 @@ interface LoraPair {
 const LORA_FACTOR = /\.lora_(embedding_)?([AB])(\.default)?(\.weight)?$/;
 const MAGNITUDE = /\.lora_magnitude_vector(\.default)?(\.weight)?$/;
 const TRAINED_TOKENS = /\.trainable_tokens_delta(\.default)?$/;
-const ATTENTION = /\.(self_attn|attn|attention)\./;
-const HEAD_OF_EMBEDDING = new Map([
-  ["embed_tokens.weight", "lm_head.weight"],
-  ["wte.weight", "lm_head.weight"],
-  ["embed_in.weight", "embed_out.weight"],
-]);
+const ATTENTION = /\.(self_attn|linear_attn|attn|attention)\./;
 
 export function isLoraFactor(name: string): boolean {
   return LORA_FACTOR.test(name);
@@ -44,9 +40,10 @@ export function applyAdapter(
   settings: AdapterConfig,
   reporter: Reporter,
 ): Omit<Model, "source"> & { changed: string[] } {
-  const base = withEmbeddings(given);
+  const family = familyOf(given.config);
+  const [embedding, head] = [`${family?.embeddings}.weight`, `${family?.head}.weight`];
+  const base = withEmbeddings(given, embedding, head);
   const { pairs, saved, tokens } = sortWeights(weights);
-  const [embedding, head] = [...HEAD_OF_EMBEDDING].find(([name]) => base.tensors.has(name)) ?? ["", ""];
   const baseEmbedding = base.tensors.get(embedding);
   const isTied = baseEmbedding && (!base.tensors.has(head) || base.config.tie_word_embeddings === true);
   const tensors = new Map(base.tensors);
@@ -104,11 +101,9 @@ export function applyAdapter(
 }
 
 /** A tied model may store its one matrix under the head's name alone, which an adapter of the head would then replace. */
-function withEmbeddings(base: Model): Model {
+function withEmbeddings(base: Model, embedding: string, head: string): Model {
   const { tensors } = base;
-  const names = [...HEAD_OF_EMBEDDING].filter(([, head]) => tensors.has(head));
-  if (names.length === 0 || names.some(([embedding]) => tensors.has(embedding))) return base;
-  const [embedding, head] = names[base.config.model_type === "gpt2" ? 1 : 0];
+  if (tensors.has(embedding)) return base;
   const renamed = [...tensors].map(([name, tensor]) => [name === head ? embedding : name, tensor] as const);
   return { ...base, tensors: new Map(renamed) };
 }
@@ -194,6 +189,7 @@ function mergePairs(
   base: Model,
   settings: AdapterConfig,
 ): void {
+  const family = familyOf(base.config);
   const modules = [...pairs.values()].map(({ module }) => module);
   const scalings = scalingOf(settings, modules);
   for (const [index, [name, { isEmbedding, A, B, magnitude }]] of [...pairs].entries()) {
@@ -208,7 +204,7 @@ function mergePairs(
       );
     }
     // Like PEFT, go by the kind of layer and not by fan_in_fan_out, which cannot be right for a mix of kinds.
-    const isInputFirst = isEmbedding || (base.config.model_type === "gpt2" && name.startsWith("h."));
+    const isInputFirst = isEmbedding || (!!family?.transposed && name.startsWith(`${family.layers}.`));
     const [inputs, outputs] = [
       { tensor: A, rankFirst: true },
       { tensor: B, rankFirst: false },

@@ -1,9 +1,11 @@
-// Tensors whose values are worked out from others as they are read: blends, and tables with rows from two sources.
-import type { Loadable } from "../backend/backend.js";
+// Tensors whose values are worked out from others as they are read: blends, tables with rows from two sources, and
+// other cuts of the same values.
+import type { Loadable, Span } from "../backend/backend.js";
 import { digestOf } from "../support/digest.js";
 import { product } from "../support/lists.js";
 import { roundTo } from "./dtypes.js";
 import type { Dtype, Tensor } from "./tensor.js";
+import { digestOfTensor } from "./tensor-bytes.js";
 
 /** Their common type, or float32, which holds them all. */
 export function typeHolding(...tensors: Tensor[]): Dtype {
@@ -62,4 +64,45 @@ export function splicedTensor(
     },
     digest: async () => digestOf(["spliced", await table.digest(), await source.digest(), runs]),
   };
+}
+
+/** The same values in the same order. */
+export function reshapedTensor(tensor: Tensor, shape: readonly number[]): Tensor {
+  const { dtype, file, read, stored, digest } = tensor;
+  return { shape, dtype, file, read, stored, digest };
+}
+
+/** Matrices of one shape, one below the other. */
+export function stackedTensor(parts: readonly Tensor[]): Tensor {
+  const size = product(parts[0].shape);
+  return {
+    shape: parts[0].shape.with(0, parts.length * parts[0].shape[0]),
+    dtype: typeHolding(...parts),
+    file: parts[0].file,
+    parts,
+    async read(target, firstElement = 0) {
+      for (let done = 0; done < target.length; ) {
+        const offset = (firstElement + done) % size;
+        const piece = target.subarray(done, done + size - offset);
+        await parts[Math.floor((firstElement + done) / size)].read(piece, offset);
+        done += piece.length;
+      }
+    },
+    async digest() {
+      const digests: string[] = [];
+      for (const part of parts) digests.push(await part.digest());
+      return digestOf(["stacked", ...digests]);
+    },
+  };
+}
+
+export function rowsOfTensor(tensor: Tensor, { start, end }: Span): Tensor {
+  const rows: Tensor = {
+    shape: tensor.shape.with(0, end - start),
+    dtype: tensor.dtype,
+    file: tensor.file,
+    read: (target, firstElement = 0) => tensor.read(target, start * product(tensor.shape.slice(1)) + firstElement),
+    digest: () => digestOfTensor(rows),
+  };
+  return rows;
 }

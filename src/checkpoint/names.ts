@@ -1,4 +1,5 @@
 // Trainers and wrappers each leave their mark on tensor names. They are removed here, once.
+import { familyOf } from "../families/families.js";
 import { InputError } from "../support/errors.js";
 import type { Reporter } from "../support/reporter.js";
 import { requireFloats, type StoredEntries } from "./stored-tensor.js";
@@ -8,7 +9,9 @@ const TORCH_WRAPPER = /(?<=^|\.)(_orig_mod|module|_checkpoint_wrapped_module|_fs
 const MODEL_WRAPPER = /(?<=^|\.)(language_model|base_model)\./g;
 const ROOT_PREFIXES = /^(?:(?:model|transformer|gpt_neox)\.){1,8}/;
 const BUFFER = /(^|\.)(inv_freq|rotary_emb\.\w+|masked_bias|(attn|attention)\.bias|position_ids|_extra_state)$/;
-const VISION = /^(vision_tower|multi_modal_projector)\./;
+const OTHER_SENSES = /^((vision|audio)_tower|multi_modal_projector|visual|embed_(vision|audio))\./;
+/** Layers that draft further tokens when a model is served. Transformers does not load them either. */
+const DRAFTING = /^mtp\./;
 
 export function withoutTorchWrappers(storedName: string): string {
   return storedName.replace(TORCH_WRAPPER, "");
@@ -30,12 +33,12 @@ export function canonicalWeights(
   reporter: Reporter,
 ): Map<string, NamedWeight> {
   const weights = new Map<string, NamedWeight>();
-  let visionCount = 0;
+  let otherCount = 0;
   for (const [storedName, entry] of entries) {
     const name = canonicalName(storedName);
-    if (BUFFER.test(name)) continue;
-    if (VISION.test(name)) {
-      visionCount++;
+    if (BUFFER.test(name) || DRAFTING.test(name)) continue;
+    if (OTHER_SENSES.test(name)) {
+      otherCount++;
       continue;
     }
     const other = weights.get(name);
@@ -54,18 +57,16 @@ export function canonicalWeights(
     }
     weights.set(name, { storedName, tensor });
   }
-  if (visionCount > 0) {
-    reporter.notice(`${directory}: only the language model is used; ${visionCount} vision tensors are left out.`);
+  if (otherCount > 0) {
+    reporter.notice(`${directory}: only the language model is used; ${otherCount} vision or audio tensors are left out.`);
   }
   if (weights.size === 0) throw new InputError(`${directory} holds weight files with no weights. Save it again.`);
   return weights;
 }
 
-/** Transformers 5.13 and later call GPT-NeoX's head what they call every other. */
-export function withFamilyNames<Value>(weights: Map<string, Value>, modelType: unknown): Map<string, Value> {
-  if (modelType !== "gpt_neox") return weights;
-  const isOld = [...weights.keys()].some((name) => name.startsWith("embed_out."));
-  return isOld
-    ? weights
-    : new Map([...weights].map(([name, value]) => [name.replace(/^lm_head\./, "embed_out."), value]));
+/** With the head under its family's own name. */
+export function withFamilyNames<Value>(weights: Map<string, Value>, config: Record<string, unknown>): Map<string, Value> {
+  const { head, headAlias } = familyOf(config) ?? {};
+  if (!headAlias || [...weights.keys()].some((name) => name.startsWith(`${head}.`))) return weights;
+  return new Map([...weights].map(([name, value]) => [name.startsWith(`${headAlias}.`) ? head + name.slice(headAlias.length) : name, value]));
 }

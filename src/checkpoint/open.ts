@@ -65,7 +65,7 @@ async function openStacked(
   const base = await baseOf(settings, directory, givenBase, reporter, depth + 1);
   const { changed, ...merged } = applyAdapter(
     base,
-    withFamilyNames(weights, base.config.model_type),
+    withFamilyNames(weights, base.config),
     settings,
     reporter,
   );
@@ -107,7 +107,7 @@ function wholeModel(
     );
   }
   const tensors = new Map([...weights].map(([name, { tensor }]) => [name, tensor]));
-  return { config, configFile, tensors: withFamilyNames(tensors, config.model_type) };
+  return { config, configFile, tensors: withFamilyNames(tensors, config) };
 }
 
 /** A second stage is trained on the first one's merged model. So a recorded base that is on disk counts above `given`. */

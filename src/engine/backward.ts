@@ -15,9 +15,13 @@ import { lookupsOf } from "./embed.js";
 import type { RunContext } from "./forward.js";
 import type { GradientSink, WantedWeight } from "./gradient-sink.js";
 import { backwardThroughHead } from "./head-loss.js";
-import { loadInTurn, runLayers } from "./layer-loop.js";
+import { runLayers } from "./layer-loop.js";
+import { loadInTurn, weightsOf } from "./loading.js";
+import { Loans } from "./loans.js";
+import { runStage } from "./stage-run.js";
+import type { Loan } from "../model/sublayers/sublayer.js";
 import { packApart } from "./packed-text.js";
-import { buildStage, type Stage, stageShapes, stagesOf } from "./stages.js";
+import { buildWithSeeds, type Stage, stageShapes, stagesOf } from "./stages.js";
 import { visitsOf } from "./variant-tree.js";
 
 /** Every token but the first is predicted, so it needs two. Its nats count `weight` times, a positive number. */
@@ -44,6 +48,10 @@ interface Step {
   stage: Stage;
   wanted: WantedWeight[];
   programs: Differentiable;
+  /** Whether it works out its input's gradient. */
+  passesOn: boolean;
+  /** What it borrows from a stage or a table that wants the gradient. */
+  repaid: Record<string, Loan>;
   input?: DeviceBuffer;
   /** By the first row of a block. */
   products: Map<number, Buffers>;
@@ -122,8 +130,9 @@ export async function backward(
     },
   });
 
+  const loanGradients = new Loans(blocks.whole, backend);
   const downwards = [...steps.values()].reverse();
-  for await (const [step, loaded] of loadInTurn(downwards, ({ stage }) => [model, stage], {
+  for await (const [step, loaded] of loadInTurn(downwards, ({ stage }) => weightsOf(model, stage), {
     backend,
     runs: spans.length,
   })) {
@@ -135,14 +144,20 @@ export async function backward(
         ...loaded,
         ...open.inputs,
         ...products.get(block.start),
-        ...(stage.mixes && (await blocks.mixerInputs(block, architecture.layers[stage.layer ?? 0]))),
+        ...(stage.mixes && (await blocks.mixerInputs(block, architecture, stage.layer ?? 0))),
+        ...blocks.loans.named(stage.borrows, block),
+        ...loanGradients.named(stage.lends, block, "seed of "),
+        ...loanGradients.named(step.repaid, block, "sum of "),
         input: rowsOf(step.input),
         seed: rowsOf(gradient),
       };
-      // Not over the seed, which the weights' gradients may still have to read.
-      const passesOn = reachesEmbeddings || step !== downwards.at(-1);
-      const into = { ...open.into, ...(passesOn && { "gradient of input": rowsOf(spare) }) };
-      open.take(block, await backend.run(programs.backward, inputs, into));
+      const into = {
+        ...open.into,
+        ...loanGradients.named(step.repaid, block, "gradient of "),
+        // Not over the seed, which the weights' gradients may still have to read.
+        ...(step.passesOn && { "gradient of input": rowsOf(spare) }),
+      };
+      open.take(block, await runStage(programs.backward, { model, stage, blocks, block, inputs, into, sink }));
       backend.free(...Object.values(products.get(block.start) ?? {}));
       progress.advance(2 * (block.end - block.start) * stage.cost.flops);
     }
@@ -151,9 +166,10 @@ export async function backward(
     await open.close();
   }
   for (const table of lookupsOf(model, text.tokens, text.positions)) {
-    if (sink.names.has(table.name)) await sink.takeLookup(table, gradient);
+    if (sink.names.has(table.name)) await sink.takeLookup(table, table.loan ? loanGradients.rowsOf(table.loan) : gradient);
   }
   backend.free(gradient, spare);
+  loanGradients.free();
   blocks.free();
   rotations.free();
 
@@ -168,19 +184,26 @@ function stepsOf(
   { firstSavingLayer = Infinity }: BackwardOptions,
 ): Map<Stage, Step> {
   const { architecture } = model;
-  const steps = stagesGoingBack(model, sink.names).map((stage, index): [Stage, Step] => {
-    const wanted = stage.slots.flatMap(({ name, localName, shape, units }) =>
+  const stages = stagesGoingBack(model, sink.names);
+  const lent = new Set(stages.flatMap(({ lends }) => Object.values(lends).map(({ name }) => name)));
+  const steps = stages.map((stage, index): [Stage, Step] => {
+    const wanted = stage.loaded.flatMap(({ name, localName, shape, units }) =>
       sink.names.has(name) ? { name, localName, shape, axis: units[0]?.axis ?? null } : [],
     );
+    // The experts' gradients are found on the way to their input's.
+    const passesOn = reachesEmbeddings || index > 0 || stage.slots.some(({ ofExperts }) => ofExperts);
+    const repaid = Object.fromEntries(Object.entries(stage.borrows).filter(([, { name }]) => reachesEmbeddings || lent.has(name)));
+    const form = sink.formOf(wanted);
     const programs = differentiate({
       key: stage.key,
       shapes: stageShapes(architecture, stage, ANY_SIZE),
-      returned: reachesEmbeddings || index > 0 ? ["input"] : [],
-      ...sink.formOf(wanted),
+      returned: passesOn ? ["input"] : [],
+      ...form,
+      summed: [...form.summed, ...Object.keys(repaid)],
       savesProducts: (stage.layer ?? -1) >= firstSavingLayer,
-      build: (graph) => ({ result: buildStage(graph, architecture, stage), seed: graph.input("seed") }),
+      build: (graph) => buildWithSeeds(graph, architecture, stage),
     });
-    return [stage, { stage, wanted, programs, products: new Map() }];
+    return [stage, { stage, wanted, programs, passesOn, repaid, products: new Map() }];
   });
   return new Map(steps);
 }

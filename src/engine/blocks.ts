@@ -1,19 +1,31 @@
 // A chunk of text in blocks, which a stage runs one at a time, and what a mixer needs to know of each: its rows'
 // rotations and who sees whom. Those are put on the device once, for all layers and variants.
-import { type Backend, type Buffers, type Inputs, listOf, rowsOfWidth, type Span } from "../backend/backend.js";
+import {
+  type Backend,
+  type Buffers,
+  type Inputs,
+  listOf,
+  rowsOfWidth,
+  type Span,
+  type Visibility,
+} from "../backend/backend.js";
+import { eachKeyOf } from "../backend/tiles.js";
 import type { Program } from "../graph/graph.js";
-import type { LayerSettings } from "../model/architecture.js";
+import type { Architecture, DeltaSettings } from "../model/architecture.js";
 import { type Rope, rotationTables } from "../model/rope.js";
 import { range } from "../support/lists.js";
+import { type Chains, chainsOf } from "./chains.js";
+import { Loans } from "./loans.js";
 import type { Rows } from "./packed-text.js";
 
-const ROTATION: Program = {
-  key: "rotation",
-  build(graph) {
-    for (const name of ["cos", "sin"])
-      graph.output(name, graph.gather(graph.input(`all ${name}`), graph.input("positions", "int32")));
-  },
-};
+function rotationProgram(names: string[]): Program {
+  return {
+    key: `rotation ${names}`,
+    build(graph) {
+      for (const name of names) graph.output(name, graph.gather(graph.input(`all ${name}`), graph.input("positions", "int32")));
+    },
+  };
+}
 
 /** Rotary tables on the device, for all the chunks of a sweep. */
 export class Rotations {
@@ -32,18 +44,19 @@ export class Rotations {
     return this.keys.get(rope) as string;
   }
 
-  /** `cos` and `sin`, both [1, T, pairs]. */
+  /** `cos` and `sin`, both [1, T, pairs], and any `growth`, [1, T, 1]. */
   at(rope: Rope, positions: Int32Array): Promise<Buffers> {
     let tables = this.tables.get(this.keyOf(rope));
     if (!tables) {
       const uploaded = Object.entries(rotationTables(rope, this.longest)).map(([name, values]) => [
         `all ${name}`,
-        this.backend.upload(rowsOfWidth(values, rope.frequencies.length)),
+        this.backend.upload(rowsOfWidth(values, values.length / this.longest)),
       ]);
       tables = Object.fromEntries(uploaded) as Buffers;
       this.tables.set(this.keyOf(rope), tables);
     }
-    return this.backend.run(ROTATION, { ...tables, positions: rowsOfWidth(positions, positions.length) });
+    const program = rotationProgram(["cos", "sin", ...(rope.growth ? ["growth"] : [])]);
+    return this.backend.run(program, { ...tables, positions: rowsOfWidth(positions, positions.length) });
   }
 
   free(): void {
@@ -52,7 +65,11 @@ export class Rotations {
 }
 
 export class Blocks {
+  /** From the first block's start to the last one's end. */
+  readonly whole: Span;
+  readonly loans: Loans;
   private readonly uploaded = new Map<string, Buffers>();
+  private readonly chainsByStart = new Map<number, Chains>();
 
   /**
    * In depth-first order, every ancestor that a row has in an earlier block is also an ancestor of its own block's
@@ -64,8 +81,11 @@ export class Blocks {
     readonly spans: Span[],
     readonly keepsAllState: boolean,
     private readonly rotations: Rotations,
-    private readonly backend: Backend,
-  ) {}
+    readonly backend: Backend,
+  ) {
+    this.whole = { start: spans[0].start, end: spans[spans.length - 1].end };
+    this.loans = new Loans(this.whole, backend);
+  }
 
   /** How many rows of state lie before the block. */
   pastCount({ start }: Span): number {
@@ -81,18 +101,16 @@ export class Blocks {
   }
 
   /** `keptRows` are the only queries, and must be the same whenever they are given. */
-  async mixerInputs(block: Span, { rope, window }: LayerSettings, keptRows?: Int32Array): Promise<Inputs> {
+  async mixerInputs(block: Span, { layers, delta }: Architecture, layer: number, keptRows?: Int32Array): Promise<Inputs> {
     const { backend, rotations } = this;
-    const { parents, positions } = this.text;
-    const layout = await this.once(`${block.start} ${window} ${!!keptRows}`, async () => {
-      const queries = keptRows ?? Int32Array.from(range(block.end - block.start));
-      const places = this.keepsAllState ? Int32Array.from(range(block.start)) : positions;
-      const past = { count: this.pastCount(block), places };
-      return {
-        layout: backend.layOut({ parents, positions, block, queries, past, window }),
-        ...(keptRows && { keptRows: backend.upload(listOf(keptRows)) }),
-      };
-    });
+    const { positions } = this.text;
+    const { rope, window, mixer } = layers[layer];
+    const layout = await this.once(`${block.start} ${mixer} ${window} ${!!keptRows}`, async () => ({
+      ...(mixer && delta
+        ? this.recentRows(block, delta.taps)
+        : { layout: backend.layOut(this.visibility(block, window, keptRows)) }),
+      ...(keptRows && { keptRows: backend.upload(listOf(keptRows)) }),
+    }));
     if (!rope) return layout;
     const own = positions.subarray(block.start, block.end);
     return {
@@ -101,8 +119,39 @@ export class Blocks {
     };
   }
 
+  chains(block: Span, { valueHeads, valueSize }: DeltaSettings): Chains {
+    const mostPlaces = (4 * this.backend.budget.pieceElements) / (valueHeads * valueSize);
+    const chains = this.chainsByStart.get(block.start) ?? chainsOf(this.visibility(block, null), mostPlaces);
+    this.chainsByStart.set(block.start, chains);
+    return chains;
+  }
+
   free(): void {
     for (const buffers of this.uploaded.values()) this.backend.free(...Object.values(buffers));
+    this.loans.free();
+  }
+
+  private visibility(block: Span, window: number | null, keptRows?: Int32Array): Visibility {
+    const { parents, positions } = this.text;
+    const queries = keptRows ?? Int32Array.from(range(block.end - block.start));
+    const places = this.keepsAllState ? Int32Array.from(range(block.start)) : positions;
+    return { parents, positions, block, queries, past: { count: this.pastCount(block), places }, window };
+  }
+
+  /** For each row, the places of the `count` rows that end with it. */
+  private recentRows(block: Span, count: number): Buffers {
+    const visibility = this.visibility(block, count);
+    const places = new Int32Array(visibility.queries.length * count);
+    const exist = new Float32Array(places.length);
+    for (const row of visibility.queries) {
+      let at = (row + 1) * count;
+      eachKeyOf(visibility, row, (place) => {
+        places[--at] = place;
+        exist[at] = 1;
+        return true;
+      });
+    }
+    return { recentRows: this.backend.upload(listOf(places)), recentExist: this.backend.upload(rowsOfWidth(exist, 1)) };
   }
 
   private async once(key: string, upload: () => Promise<Buffers>): Promise<Buffers> {

@@ -2,7 +2,6 @@
 // come from here.
 import type { Budget } from "../backend/backend.js";
 import type { Architecture } from "../model/architecture.js";
-import { countParameters } from "../model/layout.js";
 import type { Weights } from "../model/model.js";
 import { sum } from "../support/lists.js";
 import type { PromptTree } from "./packed-text.js";
@@ -19,6 +18,9 @@ const CHUNK_SHARE = 0.6;
 
 /** Blocks shrink to leave most of the memory to the chunks, but not to where products slow down. */
 const [BLOCK_SHARE, LEAST_BLOCK_ROWS] = [0.4, 1024];
+
+/** Each block reads the experts anew, and each of them gets only a small share of its rows. */
+const EXPERTS_BLOCK_ROWS = 4096;
 
 export interface Cost {
   flops: number;
@@ -64,9 +66,16 @@ export function stateWidth({ state }: Stage): number {
   return sum(Object.values(state));
 }
 
+/** For one row. */
+export function loanWidth(architecture: Architecture): number {
+  const loans = stagesOf(architecture).flatMap(({ borrows }) => Object.values(borrows));
+  return sum([...new Map(loans.map(({ name, width }) => [name, width])).values()]);
+}
+
 export function blockRowsFor(architecture: Architecture, budget: Budget): number {
   const fitting = (BLOCK_SHARE * workBytes(budget)) / (4 * mostInALayer(architecture, ({ cost }) => cost.workWidth));
-  return Math.min(budget.blockRows, Math.max(LEAST_BLOCK_ROWS, 2 ** Math.floor(Math.log2(fitting))));
+  const most = Math.max(budget.blockRows, architecture.experts ? EXPERTS_BLOCK_ROWS : 0);
+  return Math.min(most, Math.max(LEAST_BLOCK_ROWS, 2 ** Math.floor(Math.log2(fitting))));
 }
 
 /** One layer's weights, and what the graphs hold while they run one block. */
@@ -75,17 +84,18 @@ function fixedBytes(architecture: Architecture, prompts: PromptTree, budget: Bud
   const values = mostInALayer(
     architecture,
     (stage) =>
-      countParameters(stage.slots) +
+      stage.heldParameters +
       rows * stage.cost.workWidth +
       prompts.longest * (3 * stateWidth(stage) + (stage.mixes ? 256 * architecture.heads : 0)),
   );
   return PROCESS_BYTES + 4 * values;
 }
 
-/** Activations, and for each kind of window a mask and the rotation. */
-function rowBytes({ layers, hiddenSize, headSize }: Architecture, prompts: PromptTree, visits: Visit[]): number {
+/** Activations and loans, and for each kind of window a mask and the rotation. */
+function rowBytes(architecture: Architecture, prompts: PromptTree, visits: Visit[]): number {
+  const { layers, hiddenSize, headSize } = architecture;
   const windows = new Set(layers.map((layer) => layer.window)).size;
-  return 4 * hiddenSize * copiesNeeded(visits) + windows * (prompts.longest + 256 + 4 * headSize);
+  return 4 * (hiddenSize * copiesNeeded(visits) + loanWidth(architecture)) + windows * (prompts.longest + 256 + 4 * headSize);
 }
 
 /** What is left beside one layer and the measure's own tables. */
@@ -102,7 +112,7 @@ export function chunkRowsFor(
 ): number {
   const room = CHUNK_SHARE * freeBytes(architecture, prompts, budget, needs);
   const bytesPerRow = rowBytes(architecture, prompts, visits) + (needs.bytesPerRow ?? 0);
-  const fitting = Math.floor(Math.min(room / bytesPerRow, MAX_ARRAY_LENGTH / architecture.hiddenSize));
+  const fitting = Math.floor(Math.min(room / bytesPerRow, MAX_ARRAY_LENGTH / Math.max(architecture.hiddenSize, loanWidth(architecture))));
   if (needs.prefersOneChunk && prompts.rowCount <= fitting) return prompts.rowCount;
   return Math.max(1, Math.min(budget.chunkRows, fitting));
 }

@@ -2,8 +2,10 @@
 import { type Backend, type DeviceBuffer, type Inputs, listOf, rowsOfWidth, spansOf } from "../backend/backend.js";
 import type { Tensor } from "../checkpoint/tensor.js";
 import type { Program } from "../graph/graph.js";
-import { embeddingSlots } from "../model/layout.js";
+import { embeddingSlots, holdsTokens } from "../model/layout.js";
 import { tensorOf, type Weights } from "../model/model.js";
+import { lookedUp, SECOND_TABLE } from "../model/sublayers/layer-inputs.js";
+import type { Loan } from "../model/sublayers/sublayer.js";
 
 /** Rows that lie this close are fetched in one read, of at most so many elements. */
 const [GAP_ELEMENTS, READ_ELEMENTS] = [2 ** 13, 2 ** 18];
@@ -18,17 +20,24 @@ export interface Lookup {
   scale: number;
   /** Otherwise it holds positions. */
   holdsTokens: boolean;
+  /** Where its rows go, if not to the residual stream. */
+  loan?: Loan;
 }
 
 export function lookupsOf(model: Weights, tokens: Int32Array, positions: Int32Array): Lookup[] {
-  const { family, hiddenSize } = model.architecture;
-  return embeddingSlots(model.architecture).map(({ name }, index) => ({
-    name,
-    tensor: tensorOf(model, name),
-    indices: index === 0 ? tokens : positions,
-    scale: index === 0 && family.scalesEmbeddings ? Math.fround(Math.sqrt(hiddenSize)) : 1,
-    holdsTokens: index === 0,
-  }));
+  const { architecture } = model;
+  return embeddingSlots(architecture).map(({ name }) => {
+    const [isOfTokens, isSecond] = [holdsTokens(architecture, name), name === SECOND_TABLE];
+    const width = (isSecond && architecture.layerInputs?.size) || architecture.hiddenSize;
+    return {
+      name,
+      tensor: tensorOf(model, name),
+      indices: isOfTokens ? tokens : positions,
+      scale: isOfTokens && architecture.family.scalesEmbeddings ? Math.fround(Math.sqrt(width)) : 1,
+      holdsTokens: isOfTokens,
+      loan: isSecond ? lookedUp(architecture) : undefined,
+    };
+  });
 }
 
 /** Writes the sum of the tables' rows into `output`, [T, D]. */

@@ -11,7 +11,7 @@ export interface WantedWeight {
   shape: readonly number[];
   /** The one along which it holds its heads, neurons or tokens, if any. */
   axis: number | null;
-  /** Set for a slice of the head. */
+  /** Set for a slice of the head, and for an expert. */
   rows?: Span;
 }
 
@@ -20,7 +20,7 @@ export interface OpenWeights {
   inputs: Buffers;
   into: Buffers;
   /** Gets the other outputs of the run over these rows of the text, and frees them. */
-  take(block: Span, outputs: Buffers): void;
+  take(block: Span | Int32Array, outputs: Buffers): void;
   close(): Promise<void>;
 }
 
@@ -29,6 +29,6 @@ export interface GradientSink {
   readonly names: ReadonlySet<string>;
   formOf(weights: readonly WantedWeight[]): Pick<Definition, "summed" | "sloped">;
   open(weights: readonly WantedWeight[]): Promise<OpenWeights>;
-  /** `gradient` is that of the embeddings' output, [T, D]. */
+  /** `gradient` is that of the rows that were looked up. */
   takeLookup(table: Lookup, gradient: DeviceBuffer): Promise<void>;
 }

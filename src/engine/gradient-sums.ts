@@ -5,7 +5,7 @@ import { groupBy, range } from "../support/lists.js";
 import type { Lookup } from "./embed.js";
 import type { GradientSink, OpenWeights, WantedWeight } from "./gradient-sink.js";
 
-/** Some rows of a tensor's gradient. The head and the embeddings come in many pieces, and those add up. */
+/** Some rows of a tensor's gradient. The head, the embeddings and the experts come in many pieces, and those add up. */
 export interface GradientPiece {
   name: string;
   rows: Span;
@@ -19,7 +19,7 @@ export interface GradientObserver {
   sums?: ReadonlyMap<string, DeviceBuffer>;
   /** A token whose embedding gets no gradient from the lookup. */
   frozenToken?: unknown;
-  /** From the head down, once for each stage and each slice of a table. The buffers are valid only during the call. */
+  /** From the head down, once for each stage, each slice of a table and each run of an expert. The buffers are valid only during the call. */
   onGradients?(pieces: GradientPiece[]): Promise<void>;
 }
 

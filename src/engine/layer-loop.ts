@@ -1,7 +1,6 @@
 // The one loop over a model's layers: load a stage, pass the blocks of a chunk through it, go on to the next, down the
 // tree of variants. Measures, generation and the first half of the backward sweep all run it, as its observers.
 import {
-  awaitedLater,
   type Backend,
   type Buffers,
   COPY,
@@ -13,11 +12,13 @@ import {
   spansOf,
 } from "../backend/backend.js";
 import type { Program } from "../graph/graph.js";
-import { tensorOf, type Weights } from "../model/model.js";
-import { range } from "../support/lists.js";
+import type { Weights } from "../model/model.js";
+import { groupBy, range } from "../support/lists.js";
 import type { Progress } from "../support/reporter.js";
 import type { Blocks } from "./blocks.js";
 import { embed, lookupsOf } from "./embed.js";
+import { loadInTurn, type Wanted, weightsOf } from "./loading.js";
+import { runStage } from "./stage-run.js";
 import { type Stage, type StageForm, stageProgram } from "./stages.js";
 import { copiesNeeded, type Visit } from "./variant-tree.js";
 
@@ -51,44 +52,23 @@ export interface Sweep {
   progress: Progress;
 }
 
-/** Gives each stage's weights in turn, and reads the next one's while the caller runs this one. */
-export async function* loadInTurn<Step>(
-  steps: readonly Step[],
-  stageOf: (step: Step) => [Weights, Stage | null],
-  { backend, runs }: { backend: Backend; runs: number },
-): AsyncGenerator<[Step, Buffers]> {
-  const load = (step: Step): Promise<Buffers> => {
-    const [model, stage] = stageOf(step);
-    const entries = (stage?.slots ?? []).map(async ({ name, localName }) => [
-      localName,
-      await backend.load(tensorOf(model, name), { runs }),
-    ]);
-    return awaitedLater(Promise.all(entries).then(Object.fromEntries));
-  };
-  let next: Promise<Buffers> | undefined;
-  for (const [index, step] of steps.entries()) {
-    const weights = await (next ?? load(step));
-    next = index + 1 < steps.length ? load(steps[index + 1]) : undefined;
-    yield [step, weights];
-    backend.free(...Object.values(weights));
-  }
-}
-
 /** The activations hold the rows of the text from its first block on. */
 export async function runLayers(sweep: Sweep, blocks: Blocks, observer: Observer): Promise<void> {
   const { models, visits, backend } = sweep;
   const { hiddenSize, layers } = models[0].architecture;
-  const whole = { start: blocks.spans[0].start, end: blocks.spans[blocks.spans.length - 1].end };
+  const { whole } = blocks;
   const copies = range(copiesNeeded(visits)).map(() => backend.zeros([whole.end - whole.start, hiddenSize]));
   const runner = new StageRunner(sweep, blocks, observer);
-  const stageOf = ({ members, stage }: Visit): [Weights, Stage | null] => [models[members[0]], stage];
-  for await (const [visit, weights] of loadInTurn(visits, stageOf, { backend, runs: blocks.spans.length })) {
+  const wantedBy = ({ members, stage }: Visit): Wanted[] => weightsOf(models[members[0]], stage);
+  for await (const [visit, weights] of loadInTurn(visits, wantedBy, { backend, runs: blocks.spans.length })) {
     const { stage, members, from, to } = visit;
     if (!stage) {
       const [tokens, positions] = [blocks.text.tokens, blocks.text.positions].map((all) =>
         all.subarray(whole.start, whole.end),
       );
-      await embed(lookupsOf(models[members[0]], tokens, positions), copies[to], backend);
+      for (const [loan, tables] of groupBy(lookupsOf(models[members[0]], tokens, positions), (table) => table.loan)) {
+        await embed(tables, loan ? blocks.loans.rowsOf(loan) : copies[to], backend);
+      }
       continue;
     }
     await observer.beforeStage?.(stage, copies[from]);
@@ -124,9 +104,10 @@ class StageRunner {
     const { backend, models, progress } = this.sweep;
     const { architecture } = models[0];
     const lastLayer = architecture.layers.length - 1;
-    const wanted = (stage.layer ?? lastLayer) === lastLayer ? observer.outputRows : undefined;
+    const isLate = (stage.layer ?? lastLayer) === lastLayer && stage.sublayers[0]?.role !== "prelude";
+    const wanted = isLate ? observer.outputRows : undefined;
     const given = observer.programOf?.(stage);
-    const tap = stage.endsLayer ? observer.tapOf?.(stage.layer ?? 0) : undefined;
+    const tap = stage.hasFfn ? observer.tapOf?.(stage.layer ?? 0) : undefined;
     const form: StageForm = {
       carriesState: stage.mixes && !given,
       keepsRows: stage.mixes && !!wanted,
@@ -142,8 +123,10 @@ class StageRunner {
       const kept = form.keepsRows
         ? wanted?.filter((row) => row >= start && row < end).map((row) => row - start)
         : undefined;
+      const borrowed = await this.borrowed(stage, block, stage.mixes ? undefined : wanted);
       const inputs: Inputs = {
         ...weights,
+        ...borrowed,
         ...tap?.inputs(block),
         input: backend.view(input, { start: start - first, end: end - first }),
       };
@@ -151,16 +134,18 @@ class StageRunner {
       const place = backend.view(output, { start: written, end: written + rows });
       // Where an FFN has no norm before it, a probe reads the input itself, and perhaps after `hidden` is written.
       const into: Buffers = rows > 0 && !form.probesGates ? { hidden: place } : {};
+      Object.assign(into, blocks.loans.named(stage.lends, block));
       // A block with no wanted row still has state to hand on, and its graph needs one query.
       const queries = kept?.length === 0 ? Int32Array.of(0) : kept;
       if (stage.mixes)
-        Object.assign(inputs, await blocks.mixerInputs(block, architecture.layers[stage.layer ?? 0], queries));
+        Object.assign(inputs, await blocks.mixerInputs(block, architecture, stage.layer ?? 0, queries));
       const state = form.carriesState ? this.stateOf(stage) : {};
       for (const [name, all] of Object.entries(state)) {
         inputs[`past ${name}`] = backend.view(all, { start: 0, end: blocks.pastCount(block) });
         if (blocks.keepsAllState) into[`state ${name}`] = backend.view(all, block);
       }
-      const { hidden: apart, ...outputs } = await backend.run(program, inputs, into);
+      const { hidden: apart, ...outputs } = await runStage(program, { model: models[members[0]], stage, blocks, block, inputs, into });
+      backend.free(...Object.values(borrowed));
       if (apart && rows > 0) await backend.run(COPY, { values: apart }, { copy: place });
       if (apart) backend.free(apart);
       if (!blocks.keepsAllState) await this.handOn(block, state, outputs);
@@ -173,6 +158,18 @@ class StageRunner {
 
   free(): void {
     this.sweep.backend.free(...this.stacks.values());
+  }
+
+  /** With `wanted`, the block is a span of those rows. */
+  private async borrowed({ borrows }: Stage, block: Span, wanted?: Int32Array): Promise<Buffers> {
+    const { loans, backend } = this.blocks;
+    if (!wanted) return loans.named(borrows, block);
+    const rows = listOf(wanted.subarray(block.start, block.end));
+    const buffers: Buffers = {};
+    for (const [name, loan] of Object.entries(borrows)) {
+      buffers[name] = (await backend.run(GATHER, { values: loans.rowsOf(loan), rows })).picked;
+    }
+    return buffers;
   }
 
   private stateOf(stage: Stage): Buffers {

@@ -12,12 +12,11 @@ import {
 import type { Tensor } from "../checkpoint/tensor.js";
 import type { Program } from "../graph/graph.js";
 import type { Architecture } from "../model/architecture.js";
-import { countParameters } from "../model/layout.js";
 import { tensorOf, type Weights } from "../model/model.js";
 import { range, sum } from "../support/lists.js";
 import { requireAgreement } from "./agreement.js";
 import { backward, type Document } from "./backward.js";
-import { blockRowsFor, type Cost, headFlops, mostInALayer, PROCESS_BYTES, workBytes } from "./cost.js";
+import { blockRowsFor, type Cost, headFlops, loanWidth, mostInALayer, PROCESS_BYTES, workBytes } from "./cost.js";
 import { embed, type Lookup } from "./embed.js";
 import type { RunContext } from "./forward.js";
 import type { GradientSink, OpenWeights, WantedWeight } from "./gradient-sink.js";
@@ -41,7 +40,7 @@ export interface Slopes {
   /** By document: its loss. */
   nats: number[];
   byDocument: Map<string, Float64Array>;
-  /** Along the axis on which a tensor holds its heads, neurons or tokens. Only for those that have one. */
+  /** Along the axis on which a tensor holds its heads, neurons, experts or tokens. Only for those that have one. */
   alongAxis: Map<string, Float64Array>;
 }
 
@@ -93,14 +92,14 @@ function rowCount(documents: readonly Text[]): number {
 function fixedBytes(architecture: Architecture, blockRows: number): number {
   const layer = mostInALayer(
     architecture,
-    ({ slots, cost }) => 2 * countParameters(slots) + 2 * blockRows * cost.workWidth,
+    ({ heldParameters, cost }) => 2 * heldParameters + 2 * blockRows * cost.workWidth,
   );
   return PROCESS_BYTES + 4 * (layer + Math.min(blockRows, MOST_LOSS_ROWS) * architecture.vocabularySize);
 }
 
-/** Each stage's saved input, the residual stream and two gradients. */
+/** Each stage's saved input, the residual stream, two gradients, and the loans with theirs. */
 function rowBytes(architecture: Architecture): number {
-  return 4 * architecture.hiddenSize * (stagesOf(architecture).length + 3);
+  return 4 * (architecture.hiddenSize * (stagesOf(architecture).length + 3) + 2 * loanWidth(architecture));
 }
 
 function chunkRowsFor(architecture: Architecture, budget: Budget): number {
@@ -151,7 +150,7 @@ class SlopeSink implements GradientSink {
       await backend.load(tensorOf({ tensors: this.change }, name), { rows }),
     ]);
     const inputs: OpenWeights["inputs"] = Object.fromEntries(await Promise.all(entries));
-    const add = (block: Span, values: Record<string, Float32Array>): void => {
+    const add = (block: Span | Int32Array, values: Record<string, Float32Array>): void => {
       for (const { name, localName, shape, axis, rows } of weights) {
         this.addByRow(name, block, values[`row slopes of ${localName}`]);
         if (axis === null) continue;
@@ -186,12 +185,11 @@ class SlopeSink implements GradientSink {
   }
 
   /** A norm over each head gives several values for a row. */
-  private addByRow(name: string, { start, end }: Span, values: Float32Array): void {
+  private addByRow(name: string, rows: Span | Int32Array, values: Float32Array): void {
     const totals = this.slopes.byDocument.get(name) as Float64Array;
-    const perRow = values.length / (end - start);
-    for (let index = 0; index < values.length; index++) {
-      totals[this.owners[start + Math.floor(index / perRow)]] += values[index];
-    }
+    const owners = "start" in rows ? this.owners.slice(rows.start, rows.end) : rows.map((row) => this.owners[row]);
+    const perRow = values.length / owners.length;
+    for (let index = 0; index < values.length; index++) totals[owners[Math.floor(index / perRow)]] += values[index];
   }
 
   private alongAxis(name: string, size: number): Float64Array {

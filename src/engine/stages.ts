@@ -1,11 +1,21 @@
 // A stage is what a sweep loads and runs in one go, from the residual stream back to it: a sublayer, or the final norm.
 // Where attention and FFN both read the layer's input, the two are one stage.
 import type { Shape } from "../graph/gradient-rules.js";
+import type { GradientRequest } from "../graph/gradients.js";
 import type { Graph, Program, Value } from "../graph/graph.js";
 import type { Architecture } from "../model/architecture.js";
-import { finalNormSlots, type Slot, sublayerSlots, sublayersOf } from "../model/layout.js";
+import {
+  countParameters,
+  finalNormSlots,
+  LAYER_SCALAR,
+  preludeSlots,
+  type Slot,
+  sublayerSlots,
+  sublayersOf,
+} from "../model/layout.js";
+import { prelude } from "../model/sublayers/layer-inputs.js";
 import { Modules } from "../model/sublayers/modules.js";
-import type { Sublayer, Wiring } from "../model/sublayers/sublayer.js";
+import type { Loan, Sublayer, Wiring } from "../model/sublayers/sublayer.js";
 import { digestOf } from "../support/digest.js";
 import { sum } from "../support/lists.js";
 
@@ -16,9 +26,17 @@ export interface Stage {
   layer: number | null;
   sublayers: Sublayer[];
   slots: Slot[];
+  /** Those that are loaded before it runs: all but the experts. */
+  loaded: Slot[];
+  /** In memory at one time: those, an expert that runs and one that is read. */
+  heldParameters: number;
   mixes: boolean;
+  hasFfn: boolean;
   endsLayer: boolean;
   state: Record<string, number>;
+  /** By the names of its inputs, and of its outputs. */
+  borrows: Record<string, Loan>;
+  lends: Record<string, Loan>;
   cost: ReturnType<Sublayer["cost"]>;
 }
 
@@ -28,7 +46,7 @@ export interface StageForm {
   carriesState?: boolean;
   /** Its output has only the rows `keptRows`, which must be the layout's queries. */
   keepsRows?: boolean;
-  /** It takes `rowWeights`, [groups, T], and gives `positiveCounts` and `activationSums`, both [groups, F]. */
+  /** It takes `rowWeights`, [groups, T], and gives `positiveCounts` and `activationSums`, both [groups, F or E]. */
   sumsNeurons?: boolean;
   /**
    * It also runs the FFN's input through other gates, `gateWeights` [units, D] and `gateBiases`. The activations of
@@ -49,26 +67,44 @@ export function stagesOf(architecture: Architecture): Stage[] {
   const known = stagesByArchitecture.get(architecture);
   if (known) return known;
   const graphKey = graphKeyOf(architecture);
-  const stageOf = (layer: number | null, sublayers: Sublayer[], slots: Slot[]): Stage => {
-    const total = (key: keyof Stage["cost"]): number => sum(sublayers.map((own) => own.cost(architecture)[key]));
-    const forms = sublayers.map((own) => [own.role, own.form(architecture, layer ?? 0)]);
+  const stageOf = (layer: number | null, sublayers: Sublayer[], slots: Slot[], endsLayer = false): Stage => {
+    const at = layer ?? 0;
+    const total = (key: keyof Stage["cost"]): number => sum(sublayers.map((own) => own.cost(architecture, at)[key]));
+    const loans = (kind: "borrows" | "lends", word: string): Record<string, Loan> => {
+      const entries = sublayers.flatMap((own) => Object.entries(own[kind]?.(architecture, at) ?? {}));
+      return Object.fromEntries(entries.map(([name, loan]) => [`${word} ${name}`, loan]));
+    };
+    const forms = sublayers.map((own) => [own.role, own.form(architecture, at)]);
+    const loaded = slots.filter(({ ofExperts }) => !ofExperts);
+    const ofExperts = countParameters(slots) - countParameters(loaded);
     return {
       key: `stage ${graphKey} ${JSON.stringify(forms)}`,
       layer,
       sublayers,
       slots,
+      loaded,
+      heldParameters: countParameters(loaded) + (2 * ofExperts) / (architecture.experts?.count ?? 1),
       mixes: sublayers.some(({ role }) => role === "mixer"),
-      endsLayer: sublayers.some(({ role }) => role === "ffn"),
-      state: Object.assign({}, ...sublayers.map((own) => own.state(architecture))),
+      hasFfn: sublayers.some(({ role }) => role === "ffn"),
+      endsLayer,
+      state: Object.assign({}, ...sublayers.map((own) => own.state?.(architecture, at))),
+      borrows: loans("borrows", "borrowed"),
+      lends: loans("lends", "lent"),
       cost: { flops: total("flops"), workWidth: total("workWidth"), savedWidth: total("savedWidth") },
     };
   };
   const ofLayers = architecture.layers.flatMap((_, layer) => {
     const sublayers = sublayersOf(architecture, layer);
     const groups = architecture.parallelResidual ? [sublayers] : sublayers.map((own) => [own]);
-    return groups.map((group) => stageOf(layer, group, sublayerSlots(architecture, layer, group)));
+    return groups.map((group) =>
+      stageOf(layer, group, sublayerSlots(architecture, layer, group), group === groups.at(-1)),
+    );
   });
-  const stages = [...ofLayers, stageOf(null, [], finalNormSlots(architecture))];
+  const stages = [
+    ...(architecture.layerInputs ? [stageOf(0, [prelude], preludeSlots(architecture))] : []),
+    ...ofLayers,
+    stageOf(null, [], finalNormSlots(architecture)),
+  ];
   stagesByArchitecture.set(architecture, stages);
   return stages;
 }
@@ -80,26 +116,28 @@ export function stageProgram(architecture: Architecture, stage: Stage, form: Sta
   };
 }
 
-/** From `input`, [T, D], to `hidden`, which it returns too. */
-export function buildStage(graph: Graph, architecture: Architecture, stage: Stage, form: StageForm = {}): Value {
+/** From `input`, [T, D], to `hidden`, which is the `result`. */
+function buildStage(
+  graph: Graph,
+  architecture: Architecture,
+  stage: Stage,
+  form: StageForm = {},
+): { result: Value; lent: Record<string, Value> } {
   const modules = new Modules(graph, architecture);
-  const wiring: Wiring = {
-    rotation: () => [graph.input("cos"), graph.input("sin")],
-    layout: () => graph.input("layout", "layout"),
-    withPast(name, rows) {
-      if (!form.carriesState) return rows;
-      graph.output(`state ${name}`, rows);
-      return graph.concat([graph.input(`past ${name}`), rows]);
-    },
-  };
+  const lent: Record<string, Value> = {};
+  const wiring = wiringOf(graph, form, lent);
   const input = graph.input("input");
-  const kept = form.keepsRows ? graph.gather(input, graph.input("keptRows", "int32")) : input;
+  const kept = wiring.kept(input);
   let hidden = stage.layer === null ? modules.norm(input, architecture.family.finalNorm) : kept;
+  // A norm that two sublayers share is applied once.
+  const normedInputs = new Map<string | undefined, Value>();
   for (const sublayer of stage.sublayers) {
     const [before, after] = sublayer.norms(architecture);
-    const normed = modules.norm(sublayer.role === "mixer" ? input : kept, before);
+    const whole = normedInputs.get(before) ?? modules.norm(input, before);
+    normedInputs.set(before, whole);
+    const normed = sublayer.role === "mixer" ? whole : wiring.kept(whole);
     const { update, neurons } = sublayer.build(modules, stage.layer ?? 0, normed, wiring);
-    hidden = graph.add(hidden, modules.norm(update, after));
+    if (update) hidden = graph.add(hidden, modules.norm(update, after));
     if (neurons && form.probesGates) {
       const gates = graph.add(graph.linear(normed, graph.input("gateWeights"), true), graph.input("gateBiases"));
       const rows = graph.gather(modules.activate(gates), graph.input("probedRows", "int32"));
@@ -114,13 +152,55 @@ export function buildStage(graph: Graph, architecture: Architecture, stage: Stag
       graph.output("activationSums", graph.apply("MatMul", [graph.input("rowWeights"), neurons.activation]));
     }
   }
+  if (stage.endsLayer && architecture.family.scalesLayers) hidden = graph.multiply(hidden, graph.input(LAYER_SCALAR));
   graph.output("hidden", hidden);
-  return hidden;
+  return { result: hidden, lent };
+}
+
+function wiringOf(graph: Graph, { carriesState, keepsRows }: StageForm, lent: Record<string, Value>): Wiring {
+  const wiring: Wiring = {
+    rotation: () => ({ cos: graph.input("cos"), sin: graph.input("sin"), growth: () => graph.input("growth") }),
+    layout: () => graph.input("layout", "layout"),
+    recentRows: () => ({ places: graph.input("recentRows", "int32"), exist: graph.input("recentExist") }),
+    past: (name) => (carriesState ? [graph.input(`past ${name}`)] : []),
+    handOn(name, rows) {
+      if (carriesState) graph.output(`state ${name}`, rows);
+    },
+    withPast(name, rows) {
+      wiring.handOn(name, rows);
+      return carriesState ? graph.concat([...wiring.past(name), rows]) : rows;
+    },
+    kept: (rows) => (keepsRows ? graph.gather(rows, graph.input("keptRows", "int32")) : rows),
+    borrow: (name) => graph.input(`borrowed ${name}`),
+    lend(name, rows) {
+      lent[`lent ${name}`] = rows;
+      graph.output(`lent ${name}`, rows);
+    },
+  };
+  return wiring;
+}
+
+/** The stage in its plain form, with the gradients that come in: `seed`, and `seed of NAME` for each output that it lends. */
+export function buildWithSeeds(
+  graph: Graph,
+  architecture: Architecture,
+  stage: Stage,
+): Pick<GradientRequest, "result" | "seed" | "moreSeeds"> {
+  const { result, lent } = buildStage(graph, architecture, stage);
+  const moreSeeds = Object.entries(lent).map(([name, rows]): [Value, Value] => [rows, graph.input(`seed of ${name}`)]);
+  return { result, seed: graph.input("seed"), moreSeeds };
 }
 
 /** Of the inputs of a stage in its plain form. */
-export function stageShapes({ hiddenSize }: Architecture, { slots }: Stage, rows: number): Record<string, Shape> {
-  const weights = Object.fromEntries(slots.map(({ localName, shape }) => [localName, shape]));
-  // No gradient rule reads the shapes of the last three.
-  return { input: [rows, hiddenSize], ...weights, cos: [], sin: [], layout: [] };
+export function stageShapes({ hiddenSize }: Architecture, stage: Stage, rows: number): Record<string, Shape> {
+  return {
+    input: [rows, hiddenSize],
+    ...Object.fromEntries(stage.loaded.map(({ localName, shape }) => [localName, shape])),
+    ...Object.fromEntries(Object.entries(stage.borrows).map(([name, { width }]) => [name, [rows, width]])),
+    growth: [1, rows, 1],
+    recentRows: [rows],
+    recentExist: [rows, 1],
+    // No gradient rule reads the shapes of these.
+    ...{ cos: [], sin: [], layout: [] },
+  };
 }

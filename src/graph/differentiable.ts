@@ -1,7 +1,7 @@
 // A piece of a model as a pair of programs. The forward one may hand out the results of its products; the backward one
 // takes them in again, or works them out anew, and recomputes the cheap values between them in either case.
 import type { Shape } from "./gradient-rules.js";
-import { addGradients, pruneGraph, slopeTerms } from "./gradients.js";
+import { addGradients, type GradientRequest, pruneGraph, slopeTerms } from "./gradients.js";
 import { Graph, type Program, type Value } from "./graph.js";
 
 export interface Definition {
@@ -21,7 +21,7 @@ export interface Definition {
   /** Whether the backward program takes the forward one's products. */
   savesProducts: boolean;
   /** The outputs that it declares are the forward program's. `seed` is the loss's gradient with respect to `result`. */
-  build(graph: Graph): { result: Value; seed: Value };
+  build(graph: Graph): Pick<GradientRequest, "result" | "seed" | "moreSeeds">;
 }
 
 export interface Differentiable {
@@ -31,7 +31,8 @@ export interface Differentiable {
   saved: Value[];
 }
 
-const COSTLY_OPERATORS = ["Gemm", "TreeAttention"];
+/** Whose results are worth keeping. All others are cheap to work out again. */
+export const COSTLY_OPERATORS = ["Gemm", "TreeAttention", "DeltaRule"];
 
 const known = new Map<string, Differentiable>();
 
@@ -60,13 +61,13 @@ export function differentiate(definition: Definition): Differentiable {
 function buildBackward(graph: Graph, definition: Definition): Value[] {
   const { shapes, returned, summed, sloped = [], savesProducts } = definition;
   const wanted = [...returned, ...summed];
-  const { result, seed } = definition.build(graph);
+  const seeds = definition.build(graph);
   const offered = graph.nodes.flatMap((node) =>
     savesProducts && COSTLY_OPERATORS.includes(node.operator) ? node.outputs : [],
   );
   graph.outputs.length = 0;
   const inputs = [...wanted, ...sloped.map(([name]) => name)].map((name) => graph.input(name));
-  const gradients = addGradients(graph, { result, seed, shapes, wanted: inputs });
+  const gradients = addGradients(graph, { ...seeds, shapes, wanted: inputs });
   for (const [index, [name, axis]] of sloped.entries()) {
     const terms = slopeTerms(graph, gradients[wanted.length + index], graph.input(`direction of ${name}`), axis ?? 0);
     graph.output(`row slopes of ${name}`, graph.reduce("ReduceSum", terms, 1));

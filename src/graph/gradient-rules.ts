@@ -103,7 +103,7 @@ function gemmShape({ shapes: [rows, weight], attributes }: Site): Shape {
   return [rows[0], weight[attributes.transB ? 0 : 1]];
 }
 
-/** Each covers its operator as this project uses it: Gemm has no `transA`, and attention no past. */
+/** Each covers its operator as this project uses it: Gemm has no `transA`, a mixer no past, and Transpose two axes. */
 export const RULES: Readonly<Record<string, Rule | undefined>> = {
   Relu: elementwise((graph, gradient, _input, output) => graph.multiply(gradient, graph.apply("Sign", [output]))),
   Silu: elementwise((graph, gradient, input) => graph.apply("SiluGradient", [gradient, input])),
@@ -113,6 +113,27 @@ export const RULES: Readonly<Record<string, Rule | undefined>> = {
   Gelu: elementwise((graph, gradient, input, _output, { attributes }) =>
     graph.multiply(gradient, geluSlope(graph, input, attributes.approximate === "tanh")),
   ),
+  Cast: elementwise((_graph, gradient) => gradient),
+  Exp: elementwise((graph, gradient, _input, output) => graph.multiply(gradient, output)),
+  Softplus: elementwise((graph, gradient, input) => graph.multiply(gradient, graph.apply("Sigmoid", [input]))),
+  Sigmoid: elementwise((graph, gradient, _input, output) =>
+    graph.multiply(gradient, graph.multiply(output, graph.subtract(graph.scalar(1), output))),
+  ),
+  Softmax: elementwise((graph, gradient, _input, output) =>
+    graph.multiply(output, graph.subtract(gradient, graph.reduce("ReduceSum", graph.multiply(gradient, output), -1))),
+  ),
+  DeltaRule: {
+    shapes: ({ shapes }) => [shapes[2], shapes[2]],
+    backward: ({ graph, inputs, outputs }, [gradient]) =>
+      graph.applyMany("DeltaRuleGradient", [...inputs, outputs[1], gradient], 5).map((own) => () => own),
+  },
+  TopK: { shapes: (site) => range(2).map(() => site.shapes[0].with(-1, integersAt(site, 1)[0])), backward: () => [] },
+  Experts: {
+    backward({ graph, inputs }, [gradient]) {
+      const [ofRows, ofShares] = graph.applyMany("ExpertsGradient", [...inputs, gradient], 2);
+      return [() => ofRows, () => graph.scale(inputs[1], 0), () => ofShares];
+    },
+  },
   TreeAttention: {
     backward({ graph, inputs, attributes }, [gradient]) {
       const gradients = graph.applyMany("TreeAttentionGradient", [...inputs, gradient], 3, attributes);
@@ -127,6 +148,11 @@ export const RULES: Readonly<Record<string, Rule | undefined>> = {
   Add: {
     shapes: broadcast,
     backward: (site, [gradient]) => [0, 1].map((index) => () => sumToInput(site, index, gradient, broadcast(site)[0])),
+  },
+  Sub: {
+    shapes: broadcast,
+    backward: (site, [gradient]) =>
+      [1, -1].map((sign, index) => () => sumToInput(site, index, site.graph.scale(gradient, sign), broadcast(site)[0])),
   },
   Mul: {
     shapes: broadcast,
@@ -156,6 +182,33 @@ export const RULES: Readonly<Record<string, Rule | undefined>> = {
       return [sizes.map((size) => (size === -1 ? product(shape) / -product(sizes) : size))];
     },
     backward: ({ graph, shapes }, [gradient]) => [() => reshapeTo(graph, gradient, shapes[0])],
+  },
+  Transpose: {
+    shapes: ({ shapes }) => [shapes[0].toReversed()],
+    backward: ({ graph }, [gradient]) => [() => graph.transpose(gradient, [1, 0])],
+  },
+  ReduceSum: {
+    shapes: (site) => [site.shapes[0].with(integersAt(site, 1)[0], 1)],
+    backward(site, [gradient]) {
+      const [axis] = integersAt(site, 1);
+      return [() => site.graph.concat(range(site.shapes[0].at(axis) ?? 0).map(() => gradient), axis)];
+    },
+  },
+  Gather: {
+    shapes: ({ shapes: [table, indices] }) => [[...indices, ...table.slice(1)]],
+    backward: ({ graph, inputs: [table, indices] }, [gradient]) => [
+      () => graph.apply("AddRows", [graph.apply("ZerosLike", [table]), indices, gradient]),
+    ],
+  },
+  GatherElements: {
+    shapes: ({ shapes }) => [shapes[1]],
+    backward: ({ graph, inputs: [table, indices], attributes }, [gradient]) => [
+      () =>
+        graph.apply("ScatterElements", [graph.apply("ZerosLike", [table]), indices, gradient], {
+          ...attributes,
+          reduction: "add",
+        }),
+    ],
   },
   Split: {
     shapes: (site) => integersAt(site, 1).map((size) => site.shapes[0].with(Number(site.attributes.axis), size)),

@@ -6,6 +6,8 @@ export interface GradientRequest {
   result: Value;
   /** The gradient of the loss with respect to `result`. */
   seed: Value;
+  /** Other values that the loss depends on, each with its gradient. */
+  moreSeeds?: readonly [Value, Value][];
   /** The inputs whose gradients are wanted. */
   wanted: readonly Value[];
   /** Of every input that `result` depends on. */
@@ -13,15 +15,16 @@ export interface GradientRequest {
 }
 
 /** One gradient for each wanted input. Only values on a path from one of those to the result get gradient nodes. */
-export function addGradients(graph: Graph, { result, seed, wanted, shapes }: GradientRequest): Value[] {
+export function addGradients(graph: Graph, request: GradientRequest): Value[] {
+  const { result, seed, moreSeeds = [], wanted, shapes } = request;
   const varying = new Set(wanted);
   const sites = sitesOf(graph, shapes).filter(({ inputs, outputs }) => {
     if (!inputs.some((input) => varying.has(input))) return false;
-    for (const output of outputs) varying.add(output);
+    for (const output of outputs) if (!graph.detached.has(output)) varying.add(output);
     return true;
   });
 
-  const gradients = new Map([[result, seed]]);
+  const gradients = new Map([[result, seed], ...moreSeeds]);
   const gradientOf = (value: Value): Value => {
     const gradient = gradients.get(value);
     if (!gradient) throw new Error(`The result does not depend on ${value}, so it has no gradient.`);
@@ -29,7 +32,8 @@ export function addGradients(graph: Graph, { result, seed, wanted, shapes }: Gra
   };
   for (const site of sites.reverse()) {
     if (!site.outputs.some((output) => gradients.has(output))) continue;
-    const makers = RULES[site.operator]?.backward(site, site.outputs.map(gradientOf)) ?? [];
+    const outputs = site.outputs.filter((output) => !graph.detached.has(output));
+    const makers = RULES[site.operator]?.backward(site, outputs.map(gradientOf)) ?? [];
     site.inputs.forEach((input, index) => {
       if (!varying.has(input)) return;
       if (!makers[index]) throw new Error(`There is no gradient rule for input ${index} of ${site.operator}.`);
@@ -55,6 +59,8 @@ export function slopeTerms(graph: Graph, gradient: Value, direction: Value, axis
     }
     case "Reshape":
       return slopeTerms(graph, left, direction, axis);
+    case "Transpose":
+      return slopeTerms(graph, left, graph.reshape(graph.transpose(direction, [1, 0]), [-1]), axis);
     case "ReduceSum":
       return graph.multiply(graph.toFloat(left), direction);
     default:
@@ -78,8 +84,8 @@ function sitesOf(graph: Graph, inputShapes: Readonly<Record<string, Shape>>): Si
       },
     };
     const rule = RULES[node.operator];
-    if (rule && complete) {
-      for (const [index, shape] of (rule.shapes?.(site) ?? [shapes[0]]).entries())
+    if ((rule || node.operator === "Sign") && complete) {
+      for (const [index, shape] of (rule?.shapes?.(site) ?? [shapes[0]]).entries())
         known.set(node.outputs[index], shape);
     }
     return site;

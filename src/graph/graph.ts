@@ -6,7 +6,13 @@
 //   ProductOverRows        [T, m], [T, n] -> [m, n]
 //   LogSumExp              [T, n] -> [T, 1]
 //   AddRows                a table, indices, and a row for each -> the table with those rows added
-//   Silu, SiluGradient, RoundTo, and Sort along the last axis
+//   SumsBefore, SumsAfter  along the last axis, the sum of the values before each, or after it
+//   Silu, SiluGradient, RoundTo, ZerosLike, and Sort along the last axis
+// No backend knows the composite operators, which the engine makes of many runs (engine/composite.ts):
+//   DeltaRule              queries, keys, values, strengths, log-decays, any earlier corrections -> results, corrections
+//   DeltaRuleGradient      the first five, the corrections and the results' gradient -> the gradients of those five
+//   Experts                rows [T, D], their picks and their shares, both [T, k] -> [T, D]
+//   ExpertsGradient        the same and the result's gradient -> those of the rows and the shares
 // Only attention, Gemm and ProductOverRows follow a run's precision, and a Gemm with `isWide` does not.
 
 /** A `layout` is a buffer from a backend's `layOut`. */
@@ -60,6 +66,8 @@ export class Graph {
   readonly constants = new Map<Value, Constant>();
   /** In an order in which they can run. */
   readonly nodes: GraphNode[] = [];
+  /** No gradient passes through these. */
+  readonly detached = new Set<Value>();
   private valueCount = 0;
 
   /** Asking for the same name again gives the same input. */
@@ -75,6 +83,16 @@ export class Graph {
 
   scalar(value: number): Value {
     return this.constant({ shape: [], values: Float32Array.of(value) });
+  }
+
+  /** The gain of a norm that has none. */
+  ones(count: number): Value {
+    return this.constant({ shape: [count], values: new Float32Array(count).fill(1) });
+  }
+
+  detach(value: Value): Value {
+    this.detached.add(value);
+    return value;
   }
 
   /** A list of integers, as operators take shapes and axes. */

@@ -8,7 +8,7 @@ import { InputError } from "../support/errors.js";
 import { writeAtomically } from "../support/files.js";
 import type { Progress, Reporter } from "../support/reporter.js";
 import { chatTemplateIn, TEMPLATE_FILE } from "../tokenizer/chat-template.js";
-import { storedName } from "./layout.js";
+import { tensorsOfFiles } from "./stored-layout.js";
 import { GENERATION_FILE, isTied, type Model, parameterCount, type StoredModel } from "./model.js";
 import { sharedToken } from "./vocabulary.js";
 
@@ -16,7 +16,7 @@ const TORCH_TYPES = { F32: "float32", F16: "float16", BF16: "bfloat16" } as cons
 
 /** JSON's `30.0` comes back as `30`, which transformers refuses where it expects a float. */
 const WHOLE_FLOAT =
-  /("(?:\w+_(?:softcapping|eps|epsilon|dropout|pdrop|theta|factor|range|penalty)|factor|temperature|top_p|beta_fast|beta_slow)": \d+)(?=,?\n)/g;
+  /("(?:\w+_(?:softcapping|eps|epsilon|dropout|pdrop|theta|factor|range|penalty|coef|noise|beta)|factor|temperature|top_p|beta_fast|beta_slow|logit_scale|mscale\w*)": \d+)(?=,?\n)/g;
 
 /** Transformers casts every tensor to the config's type, and only float32 holds a mix without rounding. */
 export function torchTypeOf({ tensors }: Model): string {
@@ -24,10 +24,9 @@ export function torchTypeOf({ tensors }: Model): string {
 }
 
 /** Fills a folder with what transformers needs to load the model. Progress counts parameters. */
-export async function writeModel(model: Model, directory: string, progress?: Progress): Promise<void> {
+export async function writeModel(model: Model, directory: string, { progress, fusesExperts }: { progress?: Progress; fusesExperts?: boolean } = {}): Promise<void> {
   const { architecture } = model;
-  const tensors = new Map([...model.tensors].map(([name, tensor]) => [storedName(architecture, name), tensor]));
-  await writeWeights(directory, tensors, { progress });
+  await writeWeights(directory, tensorsOfFiles(architecture, model.tensors, fusesExperts), { progress });
   await model.tokenizer.saveTo(directory);
   if (model.generation) await writeAtomically(join(directory, GENERATION_FILE), model.generation.text);
   const dtype = torchTypeOf(model);
@@ -46,7 +45,7 @@ export async function writeModel(model: Model, directory: string, progress?: Pro
 export async function exportModel(model: Model, directory: string, reporter: Reporter): Promise<void> {
   const tensors = new Map([...model.tensors].map(([name, tensor]) => [name, finiteTensor(name, tensor)]));
   const progress = reporter.progress("Writing the model", parameterCount(model));
-  await writeModel({ ...model, tensors }, directory, progress).finally(() => progress.finish());
+  await writeModel({ ...model, tensors }, directory, { progress }).finally(() => progress.finish());
 }
 
 function finiteTensor(name: string, tensor: Tensor): Tensor {

@@ -3,8 +3,11 @@ import { product, range, sum } from "../support/lists.js";
 import type { Architecture } from "./architecture.js";
 import { attention } from "./sublayers/attention.js";
 import { denseFfn } from "./sublayers/dense-ffn.js";
-import { normSlots } from "./sublayers/modules.js";
-import type { Component, LocalSlot, Sublayer } from "./sublayers/sublayer.js";
+import { experts } from "./sublayers/experts.js";
+import { layerInput, lookedUp, prelude, SECOND_TABLE } from "./sublayers/layer-inputs.js";
+import { linearAttention } from "./sublayers/linear-attention.js";
+import { normSlots, vectorSlot } from "./sublayers/modules.js";
+import type { Component, LocalSlot, Sublayer, Units } from "./sublayers/sublayer.js";
 
 export interface Slot extends LocalSlot {
   /** Hugging Face's name without the root prefix: `layers.0.mlp.up_proj.weight`. */
@@ -25,7 +28,7 @@ export function storedName(architecture: Architecture, name: string): string {
   return name === headName(architecture) ? name : architecture.family.root + name;
 }
 
-function layerPrefix(architecture: Architecture, layer: number): string {
+export function layerPrefix(architecture: Architecture, layer: number): string {
   return `${architecture.family.layers}.${layer}.`;
 }
 
@@ -33,17 +36,32 @@ function layerPrefix(architecture: Architecture, layer: number): string {
 export function slotsOf(architecture: Architecture): Slot[] {
   return [
     ...embeddingSlots(architecture),
+    ...preludeSlots(architecture),
     ...range(architecture.layers.length).flatMap((layer) => layerSlots(architecture, layer)),
     ...finalNormSlots(architecture),
     outerSlot(headName(architecture), [architecture.vocabularySize, architecture.hiddenSize], "head"),
   ];
 }
 
+/** The tables in which tokens and positions are looked up. */
 export function embeddingSlots(architecture: Architecture): Slot[] {
   const { family, vocabularySize, maxPositions, hiddenSize } = architecture;
   const slots = [outerSlot(embeddingsName(architecture), [vocabularySize, hiddenSize], "embeddings")];
   if (family.positions) slots.push(outerSlot(`${family.positions}.weight`, [maxPositions, hiddenSize], "embeddings"));
+  if (architecture.layerInputs) {
+    slots.push(outerSlot(SECOND_TABLE, [vocabularySize, lookedUp(architecture).width], "embeddings"));
+  }
   return slots;
+}
+
+/** Whether a tensor has a row for each token. */
+export function holdsTokens(architecture: Architecture, name: string): boolean {
+  return [embeddingsName(architecture), headName(architecture), SECOND_TABLE].includes(name);
+}
+
+export function preludeSlots(architecture: Architecture): Slot[] {
+  const slots = architecture.layerInputs ? prelude.slots(architecture, 0) : [];
+  return slots.map((slot) => outerSlot(slot.localName, slot.shape, slot.component));
 }
 
 export function finalNormSlots(architecture: Architecture): Slot[] {
@@ -52,9 +70,19 @@ export function finalNormSlots(architecture: Architecture): Slot[] {
   );
 }
 
-/** The layer's mixer, then its FFN. Every family so far has one kind of each. */
-export function sublayersOf(_architecture: Architecture, _layer: number): Sublayer[] {
-  return [attention, denseFfn];
+/** The layer's mixer, then its FFN, then any input of its own. */
+export function sublayersOf({ layers, layerInputs }: Architecture, layer: number): Sublayer[] {
+  const { mixer, ffn } = layers[layer];
+  return [mixer ? linearAttention : attention, ffn ? experts : denseFfn, ...(layerInputs ? [layerInput] : [])];
+}
+
+export const LAYER_SCALAR = "layer_scalar";
+
+/** How many units of each kind a layer has. The query heads that share a key-value head each count. */
+export function unitCounts(architecture: Architecture, layer: number): Record<"head" | "neuron" | "expert", number> {
+  const units = layerSlots(architecture, layer).flatMap((slot) => slot.units);
+  const countOf = (wanted: Units["kind"]): number => units.find(({ kind }) => kind === wanted)?.count ?? 0;
+  return { head: countOf("head"), neuron: countOf("neuron"), expert: countOf("expert") };
 }
 
 export function layerSlots(architecture: Architecture, layer: number): Slot[] {
@@ -63,10 +91,12 @@ export function layerSlots(architecture: Architecture, layer: number): Slot[] {
 
 /** With their norms, which come last. Digests of whole models depend on this order. */
 export function sublayerSlots(architecture: Architecture, layer: number, sublayers: Sublayer[]): Slot[] {
-  const norms = sublayers.flatMap((sublayer) => sublayer.norms(architecture));
+  const norms = new Set(sublayers.flatMap((sublayer) => sublayer.norms(architecture)));
+  const isScaled = architecture.family.scalesLayers && sublayers.at(-1) === sublayersOf(architecture, layer).at(-1);
   const slots = [
-    ...sublayers.flatMap((sublayer) => sublayer.slots(architecture)),
-    ...norms.flatMap((module) => normSlots(architecture, module, architecture.hiddenSize, "norms")),
+    ...sublayers.flatMap((sublayer) => sublayer.slots(architecture, layer)),
+    ...[...norms].flatMap((module) => normSlots(architecture, module, architecture.hiddenSize, "norms")),
+    ...(isScaled ? [vectorSlot(LAYER_SCALAR, 1, "norms", { isFixed: true })] : []),
   ];
   return slots.map((slot) => ({ ...slot, name: layerPrefix(architecture, layer) + slot.localName, layer }));
 }

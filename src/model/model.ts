@@ -4,15 +4,15 @@ import { dirname, join } from "node:path";
 import { type Checkpoint, openCheckpoint } from "../checkpoint/open.js";
 import type { Tensor } from "../checkpoint/tensor.js";
 import { digestOf } from "../support/digest.js";
-import { InputError } from "../support/errors.js";
 import { kindOfPath, readJsonObject } from "../support/files.js";
 import { product, sum } from "../support/lists.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { loadTokenizer } from "../tokenizer/load.js";
 import type { Tokenizer } from "../tokenizer/tokenizer.js";
 import { type Architecture, architectureOf } from "./architecture.js";
-import { textConfigOf } from "./config.js";
-import { embeddingsName, headName, slotsOf, storedName } from "./layout.js";
+import { textConfigOf } from "../families/families.js";
+import { embeddingsName, headName } from "./layout.js";
+import { tensorsOfSlots } from "./stored-layout.js";
 
 /** Enough tensors to keep the hashing threads busy while this one is blocked. */
 const HASHED_AT_ONCE = 16;
@@ -62,7 +62,7 @@ export async function openWeights(
   const config = textConfigOf(checkpoint.config);
   const { tied, ...architecture } = architectureOf(config, checkpoint.configFile);
   const stored = await settleTying(checkpoint, architecture, tied, reporter);
-  const tensors = checkTensors(checkpoint, architecture, stored, tied);
+  const tensors = tensorsOfSlots(checkpoint, architecture, stored, tied);
   return { name: checkpoint.name, config, architecture, tensors, checkpoint };
 }
 
@@ -113,40 +113,6 @@ async function settleTying(
     reporter.notice(
       `${checkpoint.configFile} ties the head to the embeddings, yet a different ${headName(architecture)} is stored. ` +
         "The stored head is used.",
-    );
-  }
-  return tensors;
-}
-
-function checkTensors(
-  checkpoint: Checkpoint,
-  architecture: Architecture,
-  stored: Map<string, Tensor>,
-  tied: boolean,
-): Map<string, Tensor> {
-  const tensors = new Map<string, Tensor>();
-  for (const { name, shape, component } of slotsOf(architecture)) {
-    const tensor = stored.get(name);
-    if (!tensor && tied && component === "head") continue;
-    if (!tensor) {
-      throw new InputError(
-        `${checkpoint.directory} lacks the tensor ${storedName(architecture, name)}, which its config calls for. ` +
-          "Save the whole causal language model again with save_pretrained, or use the config that belongs to it.",
-      );
-    }
-    if (String(tensor.shape) !== String(shape)) {
-      throw new InputError(
-        `${tensor.file} holds ${storedName(architecture, name)} with shape [${tensor.shape.join(", ")}], but ` +
-          `${checkpoint.configFile} calls for [${shape.join(", ")}]. Use the config that belongs to these weights.`,
-      );
-    }
-    tensors.set(name, tensor);
-  }
-  const extra = [...stored].find(([name]) => !tensors.has(name));
-  if (extra) {
-    throw new InputError(
-      `${extra[1].file} holds the tensor ${extra[0]}, for which ${checkpoint.configFile} has no place. Leaving it out ` +
-        "could change the results: use the config that belongs to these weights, or save the model without it.",
     );
   }
   return tensors;

@@ -10,6 +10,8 @@ export interface Rope {
   amplitude: number;
   /** LongRoPE: all of a text that has more than `after` tokens turns at these frequencies instead. */
   long?: { after: number; frequencies: number[] };
+  /** Queries are multiplied by 1 + `rate` · ln(1 + ⌊position / `every`⌋). */
+  growth?: { rate: number; every: number };
 }
 
 const positive = z.number().positive();
@@ -31,6 +33,12 @@ export const ropeSettings = z.discriminatedUnion(
     z.object({ ...common, rope_type: z.literal("linear"), factor: positive }),
     z.object({
       ...common,
+      rope_type: z.literal("proportional"),
+      factor: positive.default(1),
+      partial_rotary_factor: positive.max(1).default(1),
+    }),
+    z.object({
+      ...common,
       rope_type: z.literal("llama3"),
       factor: positive,
       low_freq_factor: positive,
@@ -48,7 +56,7 @@ export const ropeSettings = z.discriminatedUnion(
       truncate: z.boolean().default(true),
     }),
   ],
-  { error: "only default, linear, dynamic, llama3, yarn and longrope rotary scaling are supported" },
+  { error: "only default, linear, dynamic, llama3, yarn, longrope and proportional rotary scaling are supported" },
 );
 
 type RopeSettings = z.infer<typeof ropeSettings>;
@@ -67,6 +75,7 @@ export function ropeOf(settings: RopeSettings, size: number): Rope {
     return { frequencies, amplitude, long: { after, frequencies: long } };
   }
   const frequencies = range(size / 2).map((pair) => {
+    if (settings.rope_type === "proportional" && pair + 1 > (settings.partial_rotary_factor * size) / 2) return 0;
     const plain = Math.fround(1 / periodOf(pair));
     if (!("factor" in settings)) return plain;
     const slowed = slowedShare(settings, size, pair, plain);
@@ -98,8 +107,8 @@ function yarnAmplitude(settings: RopeSettings & { rope_type: "yarn" }): number {
   return settings.mscale && settings.mscale_all_dim ? grow(settings.mscale) / grow(settings.mscale_all_dim) : grow(1);
 }
 
-/** Both are [positions, pairs], for texts of up to `positionCount` tokens. */
-export function rotationTables(rope: Rope, positionCount: number): { cos: Float32Array; sin: Float32Array } {
+/** For texts of up to `positionCount` tokens: `cos` and `sin`, [positions, pairs], and any `growth`, [positions, 1]. */
+export function rotationTables(rope: Rope, positionCount: number): Record<string, Float32Array> {
   const { frequencies } = rope.long && positionCount > rope.long.after ? rope.long : rope;
   const pairs = frequencies.length;
   const cos = new Float32Array(positionCount * pairs);
@@ -111,5 +120,7 @@ export function rotationTables(rope: Rope, positionCount: number): { cos: Float3
       sin[position * pairs + pair] = Math.sin(angle) * rope.amplitude;
     }
   }
-  return { cos, sin };
+  if (!rope.growth) return { cos, sin };
+  const { rate, every } = rope.growth;
+  return { cos, sin, growth: Float32Array.from(range(positionCount), (at) => 1 + rate * Math.log1p(Math.floor(at / every))) };
 }

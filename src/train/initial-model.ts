@@ -4,15 +4,14 @@ import type { Tensor } from "../checkpoint/tensor.js";
 import { checkReadRange, digestOfTensor } from "../checkpoint/tensor-bytes.js";
 import { resolveModelFolder } from "../huggingface/models.js";
 import { type Architecture, architectureOf } from "../model/architecture.js";
-import { textConfigOf } from "../model/config.js";
-import { type Slot, slotsOf } from "../model/layout.js";
+import { familyOf, paddingRowOf, textConfigOf } from "../families/families.js";
+import { holdsTokens, type Slot, slotsOf } from "../model/layout.js";
 import type { Model } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { kindOfPath, readJsonObject } from "../support/files.js";
 import { randomFor } from "../support/random.js";
 import type { Reporter } from "../support/reporter.js";
 import { loadTokenizer } from "../tokenizer/load.js";
-import { paddingRowOf } from "./padding.js";
 
 /** Each run of this many values has a generator of its own. */
 const BLOCK_ELEMENTS = 2 ** 16;
@@ -39,31 +38,33 @@ export async function initialModel(scratch: Scratch, reporter: Reporter): Promis
     embeddingRows: architecture.vocabularySize,
     reporter,
   });
-  const paddingId = paddingRowOf({ architecture, config });
   const tensors = slotsOf(architecture)
     .filter((slot) => !(tied && slot.component === "head"))
     .map(
-      (slot) => [slot.name, initialTensor(slot, architecture, { deviation, paddingId, seed: scratch.seed })] as const,
+      (slot) => [slot.name, initialTensor(slot, architecture, { deviation, config, seed: scratch.seed })] as const,
     );
   return { name: "initial", config, architecture, tensors: new Map(tensors), tokenizer };
 }
 
 function initialTensor(
-  { name, shape, matrix }: Slot,
-  { family, modelType, layers }: Architecture,
-  { deviation, paddingId, seed }: { deviation: number; paddingId: unknown; seed: number },
+  { name, shape, matrix, component, initial }: Slot,
+  architecture: Architecture,
+  { deviation, config, seed }: { deviation: number; config: Record<string, unknown>; seed: number },
 ): Tensor {
-  const constant = name.endsWith(".bias") || family.norm === "rms-plus-one" ? 0 : 1;
-  // GPT-2 shrinks the matrices that write to the residual stream.
-  const scale = modelType === "gpt2" && matrix === "c_proj" ? deviation / Math.sqrt(2 * layers.length) : deviation;
-  const zeroRow = name === "embed_tokens.weight" && typeof paddingId === "number" ? paddingId : -1;
+  const constant = name.endsWith(".bias") || architecture.family.norm === "rms-plus-one" ? 0 : 1;
+  const startsSmall = matrix !== null && matrix === familyOf(config)?.startsSmall;
+  const scale = startsSmall ? deviation / Math.sqrt(2 * architecture.layers.length) : deviation;
+  const zeroRow = component === "embeddings" && holdsTokens(architecture, name) ? paddingRowOf(config) : undefined;
   const tensor: Tensor = {
     shape,
     dtype: "F32",
     file: "the initial weights",
     async read(target: Float32Array, first = 0): Promise<void> {
       checkReadRange(shape, first, target.length);
-      if (shape.length === 1) return void target.fill(constant);
+      if (shape.length === 1) {
+        const valueAt = (at: number): number => initial?.(randomFor("weights", seed, name, first + at).uniform()) ?? constant;
+        return target.set(target.map((_, at) => valueAt(at)));
+      }
       const end = first + target.length;
       for (let start = first - (first % BLOCK_ELEMENTS); start < end; start += BLOCK_ELEMENTS) {
         const random = randomFor("weights", seed, name, start);

@@ -79,9 +79,12 @@ export function backendSettingsOf(settings: Settings): BackendSettings {
 }
 
 async function trainedTensors(model: Model, { only, study }: Settings, reporter: Reporter): Promise<string[]> {
-  if (only === undefined) return [...model.tensors.keys()];
-  const slots = select(model.architecture, only, study ? await readLayerRoles(study, reporter) : undefined);
-  if (slots.length === 0) throw new InputError("--only names no tensors. Leave it out to train them all.");
+  const roles = only !== undefined && study ? await readLayerRoles(study, reporter) : undefined;
+  const slots = select(model.architecture, only ?? "all", roles).filter(({ isFixed }) => !isFixed);
+  if (slots.length === 0) throw new InputError("--only names no tensors to train. Leave it out to train them all.");
+  if (slots.some(({ matrix }) => matrix === "router")) {
+    reporter.notice("The routers are trained with no loss that balances the experts' load. --only can leave them out.");
+  }
   const names = new Set(slots.map(({ name }) => heldName(model, name)));
   const ends = ["embeddings", "head"].filter((end) => slots.some((slot) => slot.component === end));
   if (ends.length === 1 && isTied(model)) {

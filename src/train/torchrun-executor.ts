@@ -1,6 +1,7 @@
 // PyTorch's FSDP behind the training loop. Weights pass to and from the workers as files in the run's folder.
 import { mkdir, readdir, rm } from "node:fs/promises";
 import { join, resolve } from "node:path";
+import { reshapedTensor } from "../checkpoint/derived-tensors.js";
 import { readSafetensors } from "../checkpoint/safetensors.js";
 import { launchWorkers } from "../cluster/torchrun/launch.js";
 import type { Cluster } from "../cluster/torchrun/nodes.js";
@@ -35,9 +36,10 @@ export async function startTorchrunExecutor(
   };
   try {
     // A copy, because the base may be an adapter, or in a form that transformers reads otherwise than we do.
-    if (!resumption) await writeModel(model, exchange);
+    const saved = architecture.experts ? undefined : resumption?.checkpoint;
+    if (!saved) await writeModel(model, exchange, { fusesExperts: true });
     await workers.ask({
-      model: resumption ? resolve(resumption.checkpoint) : exchange,
+      model: saved ? resolve(saved) : exchange,
       trained: trained.map((name) => storedName(architecture, name)),
       tensors: [...model.tensors.keys()].map((name) => storedName(architecture, name)),
       head: headName(architecture),
@@ -68,7 +70,7 @@ export async function startTorchrunExecutor(
       const files = await Promise.all((await readdir(exchange)).map((name) => readSafetensors(join(exchange, name))));
       const saved = { tensors: new Map(files.flatMap((file) => [...file])) };
       const tensors = new Map(model.tensors);
-      for (const name of trained) tensors.set(name, tensorOf(saved, storedName(architecture, name)));
+      for (const name of trained) tensors.set(name, reshapedTensor(tensorOf(saved, storedName(architecture, name)), tensorOf(model, name).shape));
       return { ...model, tensors };
     },
     async saveState(folder: string): Promise<null> {

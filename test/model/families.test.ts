@@ -8,7 +8,7 @@ import { measureOne } from "../../src/measure/measurement.js";
 import { routingMeasurement } from "../../src/measure/probes.js";
 import { architectureOf } from "../../src/model/architecture.js";
 import { writeModel } from "../../src/model/export.js";
-import { FAMILIES as supported } from "../../src/model/families.js";
+import { FAMILIES as supported } from "../../src/families/families.js";
 import { silenced } from "../../src/model/gates.js";
 import { openModel, weightsDigest } from "../../src/model/model.js";
 import { range } from "../../src/support/lists.js";

@@ -14,6 +14,7 @@ import {
   type HostArray,
   type Inputs,
   type Loadable,
+  partHolding,
   type Span,
   spansOf,
   type Visibility,
@@ -94,6 +95,8 @@ export class OnnxBackend implements Backend {
   async load(tensor: Loadable, { rows, runs = 1 }: { rows?: Span; runs?: number } = {}): Promise<DeviceBuffer> {
     const { start, end } = rows ?? { start: 0, end: tensor.shape[0] };
     if (tensor.resident?.backend === this) return this.view(tensor.resident.buffer, { start, end });
+    const part = partHolding(tensor, { start, end });
+    if (part) return this.load(part[0], { rows: part[1], runs });
     const shape = tensor.shape.with(0, end - start);
     const first = start * product(shape.slice(1));
     const { stored, dtype } = tensor;

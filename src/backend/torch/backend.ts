@@ -15,6 +15,7 @@ import {
   type HostArray,
   type Inputs,
   type Loadable,
+  partHolding,
   type Span,
   type Visibility,
 } from "../backend.js";
@@ -124,6 +125,8 @@ export class TorchBackend implements Backend {
   async load(tensor: Loadable, { rows }: { rows?: Span } = {}): Promise<DeviceBuffer> {
     const wanted = rows ?? { start: 0, end: tensor.shape[0] };
     if (tensor.resident?.backend === this) return this.view(tensor.resident.buffer, wanted);
+    const part = partHolding(tensor, wanted);
+    if (part) return this.load(part[0], { rows: part[1] });
     if (tensor.shift) {
       const buffer = this.zeros(tensor.shape.with(0, wanted.end - wanted.start));
       await fillShifted(this, tensor, wanted, buffer);
@@ -159,6 +162,7 @@ export class TorchBackend implements Backend {
 
   retains(tensor: Loadable): boolean {
     if (tensor.shift) return this.retains(tensor.shift.to);
+    if (tensor.parts) return false;
     return tensor.resident ? tensor.resident.backend === this : 2 * bytesOf(tensor) <= this.weightsRoom();
   }
 

@@ -43,7 +43,7 @@ export function slotsOutOf(
   return [{ ...weight, units: [{ ...inputs, axis: architecture.family.transposed ? 0 : 1, start: 0 }] }, ...bias];
 }
 
-function matrixSlots(
+export function matrixSlots(
   architecture: Architecture,
   module: string,
   [outputs, inputs]: number[],
@@ -55,6 +55,10 @@ function matrixSlots(
   return [{ localName: `${module}.weight`, shape }, ...bias].map((slot) => ({ ...slot, ...shared }));
 }
 
+export function vectorSlot(localName: string, width: number, component: Component, more?: Partial<LocalSlot>): LocalSlot {
+  return { localName, shape: [width], component, matrix: null, units: [], ...more };
+}
+
 export function normSlots(
   architecture: Architecture,
   module: string | undefined,
@@ -63,8 +67,20 @@ export function normSlots(
 ): LocalSlot[] {
   const kinds = architecture.family.norm === "layer" ? ["weight", "bias"] : ["weight"];
   return module
-    ? kinds.map((kind) => ({ localName: `${module}.${kind}`, shape: [width], component, matrix: null, units: [] }))
+    ? kinds.map((kind) => vectorSlot(`${module}.${kind}`, width, component))
     : [];
+}
+
+const XIELU = "mlp.act_fn";
+
+/** xIELU learns its two slopes, which are stored before a softplus. */
+export function activationSlots({ activation }: Architecture): LocalSlot[] {
+  if (activation !== "xielu") return [];
+  const slope = (name: string, value: number): LocalSlot =>
+    vectorSlot(`${XIELU}.${name}`, 1, "ffn", { initial: () => Math.log(Math.expm1(value)) });
+  const constant = (name: string, value: number): LocalSlot =>
+    vectorSlot(`${XIELU}.${name}`, 1, "ffn", { initial: () => value, isFixed: true, storedShape: [] });
+  return [slope("alpha_p", 0.8), slope("alpha_n", 0.3), constant("beta", 0.5), constant("eps", -1e-6)];
 }
 
 /** A weight is the graph's input of its name inside the layer, or of its whole name for those outside the layers. */
@@ -91,14 +107,25 @@ export class Modules {
   norm(input: Value, module: string | undefined): Value {
     if (!module) return input;
     const { graph } = this;
-    const { family, normEpsilon } = this.architecture;
-    const attributes = { axis: -1, epsilon: { float: normEpsilon } };
+    const { norm } = this.architecture.family;
     const gain = graph.input(`${module}.weight`);
-    if (family.norm === "layer") {
-      return graph.apply("LayerNormalization", [input, gain, graph.input(`${module}.bias`)], attributes);
-    }
-    const scale = family.norm === "rms-plus-one" ? graph.add(gain, graph.scalar(1)) : gain;
-    return graph.apply("RMSNormalization", [input, scale], attributes);
+    const bias = norm === "layer" ? [graph.input(`${module}.bias`)] : [];
+    return this.normWith(input, [norm === "rms-plus-one" ? graph.add(gain, graph.scalar(1)) : gain, ...bias]);
+  }
+
+  /** The family's kind of norm, with this gain and any bias. */
+  normWith(input: Value, weights: Value[], epsilon = this.architecture.normEpsilon): Value {
+    const operator = this.architecture.family.norm.startsWith("layer") ? "LayerNormalization" : "RMSNormalization";
+    return this.graph.apply(operator, [input, ...weights], { axis: -1, epsilon: { float: epsilon } });
+  }
+
+  /**
+   * A weight of one axis, repeated for each of `rows`. What is worked out from a weight comes after this, since a
+   * slope can be split by row only where the weight's gradient is a sum over rows.
+   */
+  forEachRow(name: string, rows: Value): Value {
+    const { graph } = this;
+    return graph.add(graph.detach(graph.scale(graph.reduce("ReduceSum", rows, -1), 0)), graph.input(name));
   }
 
   activate(gate: Value): Value {
@@ -112,11 +139,33 @@ export class Modules {
         return graph.apply("Gelu", [gate]);
       case "gelu-tanh":
         return graph.apply("Gelu", [gate], { approximate: "tanh" });
+      case "xielu":
+        return this.xielu(gate);
     }
+  }
+
+  /** β·x, plus αp·x² above zero, and (β + αn)·(exp(min(x, ε)) − 1 − x) below. */
+  private xielu(input: Value): Value {
+    const { graph } = this;
+    const [above, below, beta, limit] = ["alpha_p", "alpha_n", "beta", "eps"].map((name) =>
+      this.forEachRow(`${XIELU}.${name}`, input),
+    );
+    const one = graph.scalar(1);
+    const positive = graph.apply("Relu", [input]);
+    const capped = graph.subtract(input, graph.apply("Relu", [graph.subtract(input, limit)]));
+    const bend = graph.subtract(graph.subtract(graph.apply("Exp", [capped]), one), input);
+    const isBelow = graph.detach(graph.subtract(one, graph.apply("Sign", [positive])));
+    return [
+      graph.multiply(input, beta),
+      graph.multiply(graph.multiply(positive, positive), graph.apply("Softplus", [above])),
+      graph.multiply(graph.multiply(bend, isBelow), graph.add(beta, graph.apply("Softplus", [below]))),
+    ].reduce((total, term) => graph.add(total, term));
   }
 
   /** [T, D] and rows of the head [V, D] -> [T, V]. A score needs `isWide`: in bfloat16, a logit of 20 is off by 0.06. */
   logits(normed: Value, head: Value, isWide: boolean): Value {
-    return this.graph.softcap(this.graph.linear(normed, head, isWide), this.architecture.logitSoftcap);
+    const { graph, architecture } = this;
+    const scaled = graph.scale(normed, architecture.logitScale ?? 1);
+    return graph.softcap(graph.linear(scaled, head, isWide), architecture.logitSoftcap);
   }
 }

@@ -8,7 +8,7 @@ export type Component = "embeddings" | "attention" | "ffn" | "norms" | "final-no
 
 /** From `start` on along `axis`, a tensor holds `count` units of `size` indices each. */
 export interface Units {
-  kind: "head" | "key-value head" | "neuron";
+  kind: "head" | "key-value head" | "neuron" | "expert";
   axis: number;
   start: number;
   count: number;
@@ -24,35 +24,62 @@ export interface LocalSlot {
   matrix: string | null;
   /** Several where roles are fused in one matrix, and none where the tensor is shared by all units. */
   units: Units[];
+  /** In files and in transformers, where that is not `shape`. Here every tensor has one axis or two. */
+  storedShape?: number[];
+  /** It holds all experts' matrices, one after another. Only those of one expert are loaded at a time. */
+  ofExperts?: true;
+  /** A constant that is stored with the weights. Training leaves it alone. */
+  isFixed?: true;
+  /** A vector's values in a new model, from uniform draws, where they are not those of a norm or a bias. */
+  initial?(draw: number): number;
 }
 
-/** What the engine gives a mixer. */
+/** Values for each row that one stage leaves for later ones, beside the residual stream. */
+export interface Loan {
+  name: string;
+  width: number;
+}
+
+/** What the engine gives a sublayer. */
 export interface Wiring {
-  /** Each row's cosines and sines, [1, T, pairs]. */
-  rotation(): [cos: Value, sin: Value];
+  /** Each row's cosines and sines, [1, T, pairs], and the factor of its queries, [1, T, 1]. */
+  rotation(): Record<"cos" | "sin", Value> & { growth(): Value };
   layout(): Value;
-  /** Hands on these rows' share of the state, and gives it back after that of the earlier blocks. */
+  /** For each row, the places of the rows before it in what `withPast` gives, and its own: [T·taps], and 0 for none. */
+  recentRows(): { places: Value; exist: Value };
+  /** The earlier blocks' share of the state, if the run has any. */
+  past(name: string): Value[];
+  /** Hands on these rows' share of the state. */
+  handOn(name: string, rows: Value): void;
+  /** Does both, and gives the two together. */
   withPast(name: string, rows: Value): Value;
+  /** Only the rows whose update is wanted. */
+  kept(rows: Value): Value;
+  borrow(localName: string): Value;
+  lend(localName: string, rows: Value): void;
 }
 
 export interface SublayerValues {
-  /** [T, D], or one row for each query of the layout. */
-  update: Value;
-  /** Only in an FFN. [T, F]: the gate before and after its activation function. */
+  /** [T, D], or one row for each query of the layout. Absent where it only lends. */
+  update?: Value;
+  /** Only in an FFN. [T, F]: the gate before and after its activation. With experts, [T, E]: 1 for a pick, and its share. */
   neurons?: { gate: Value; activation: Value };
 }
 
 export interface Sublayer {
-  role: "mixer" | "ffn";
+  role: "mixer" | "ffn" | "layer input" | "prelude";
   /** The modules that normalize its input and its update, where the family has them. */
   norms(architecture: Architecture): [before: string | undefined, after: string | undefined];
   /** Without those norms. */
-  slots(architecture: Architecture): LocalSlot[];
+  slots(architecture: Architecture, layer: number): LocalSlot[];
   /** By name: the width of what each row leaves for later rows. */
-  state(architecture: Architecture): Record<string, number>;
+  state?(architecture: Architecture, layer: number): Record<string, number>;
+  /** By the names that `build` gives them. */
+  borrows?(architecture: Architecture, layer: number): Record<string, Loan>;
+  lends?(architecture: Architecture, layer: number): Record<string, Loan>;
   /** For one row: its operations, and the values that it holds while it runs and that a backward sweep may save. */
-  cost(architecture: Architecture): { flops: number; workWidth: number; savedWidth: number };
-  /** What makes its graph differ from one layer to another. */
+  cost(architecture: Architecture, layer: number): { flops: number; workWidth: number; savedWidth: number };
+  /** What tells its graph from those of other layers and kinds. */
   form(architecture: Architecture, layer: number): unknown;
   /** `input` is [T, D], after its norm. */
   build(modules: Modules, layer: number, input: Value, wiring: Wiring): SublayerValues;

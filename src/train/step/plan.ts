@@ -3,7 +3,7 @@ import { z } from "zod";
 import type { Budget } from "../../backend/backend.js";
 import { MOST_QUERIES } from "../../backend/onnx/attention.js";
 import { stagesGoingBack } from "../../engine/backward.js";
-import { blockRowsFor, mostInALayer } from "../../engine/cost.js";
+import { blockRowsFor, loanWidth, mostInALayer } from "../../engine/cost.js";
 import { countParameters, slotsOf } from "../../model/layout.js";
 import type { Model } from "../../model/model.js";
 import { InputError } from "../../support/errors.js";
@@ -104,7 +104,7 @@ export function peakBytes(workload: Workload, plan: TrainingPlan, budget: Budget
   const stages = stagesGoingBack(workload.model, workload.trained);
   const firstSaving = firstSavingLayer(workload, plan);
   const widths = stages.map(({ layer, cost }) => hiddenSize + ((layer ?? -1) >= firstSaving ? cost.savedWidth : 0));
-  const saved = rows * (sum(widths) + 4 * hiddenSize);
+  const saved = rows * (sum(widths) + 4 * hiddenSize + 2 * loanWidth(architecture));
   const logits = Math.min(rows, plan.lossChunk) * vocabularySize;
 
   // Layers share their programs, and so their working memory, where they train the same tensors and save alike.
@@ -112,9 +112,9 @@ export function peakBytes(workload: Workload, plan: TrainingPlan, budget: Budget
     String([key, (layer ?? 0) >= firstSaving, slots.map(({ name }) => workload.trained.has(name))]),
   );
   const kinds = Math.ceil(new Set(forms).size / 2);
-  const working = mostInALayer(architecture, ({ cost, slots, mixes }) => {
+  const working = mostInALayer(architecture, ({ cost, heldParameters, mixes }) => {
     const scores = mixes ? 8 * heads * Math.min(MOST_QUERIES, length) * length : 0;
-    return (1 + kinds) * rows * cost.workWidth + kinds * scores + (1 + 2 * kinds) * countParameters(slots);
+    return (1 + kinds) * rows * cost.workWidth + kinds * scores + (1 + 2 * kinds) * heldParameters;
   });
   return heldBytes(workload) + (IDLE_BYTES + 4 * (saved + logits + working)) / budget.workShare;
 }

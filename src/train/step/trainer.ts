@@ -8,7 +8,7 @@ import { heldName, type Model } from "../../model/model.js";
 import { InputError } from "../../support/errors.js";
 import { sum } from "../../support/lists.js";
 import { silentReporter } from "../../support/reporter.js";
-import { paddingRowOf } from "../padding.js";
+import { paddingRowOf } from "../../families/families.js";
 import { AdamW, type OptimizerSettings } from "./adamw.js";
 import { firstSavingLayer, settlePlan, type TrainingPlan, type Workload } from "./plan.js";
 
@@ -74,7 +74,7 @@ export class Trainer {
   ): Promise<StepResult> {
     this.checkStep(windows);
     const { trained, settings } = this.workload;
-    const frozenToken = paddingRowOf(this.workload.model);
+    const frozenToken = paddingRowOf(this.workload.model.config);
     const sink = new GradientSums({ names: trained, sums: this.optimizer.clearGradients(), frozenToken }, this.backend);
     const context = { backend: this.backend, progress: silentReporter.progress("", 0) };
     const weight = 1 / (settings.batch * (settings.window - 1));
