@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from family_configs import FAMILIES, VOCABULARY, Family
 from fixture_files import FIXTURES, declaration_articles, train_tokenizer, write_json
-from probes import gates, layer_states, load_model, log_probabilities
+from probes import activation, blocks, layer_states, load_model, log_probabilities, trace
 from safetensors.torch import load_file
 from torch import Tensor
 from transformers import AutoConfig, AutoModelForCausalLM
@@ -24,17 +24,41 @@ VERSION_5_KEYS = ("rope_parameters", "layer_types", "dtype", "_sliding_window_pa
 
 
 @torch.no_grad()
-def random_model(family: Family) -> Any:
+def randomized(model: Any, family: Family) -> Any:
     """Every tensor is random, at a scale where attention is uneven and the gates leave their linear range."""
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family.model_type, **copy.deepcopy(family.settings)))
-    # Gemma stores a norm's weight less one, and multiplies its embeddings by the root of the width.
-    is_gemma = family.model_type.startswith("gemma")
+    # These store a norm's weight less one, but for that of linear attention.
+    stores_less_one = family.model_type.startswith(("gemma2", "gemma3", "qwen3_5"))
     for name, parameter in model.named_parameters():
-        is_norm_weight = parameter.ndim == 1 and name.endswith("weight")
-        parameter.normal_(1.0 if is_norm_weight and not is_gemma else 0.0, 0.3)
-    if is_gemma:
+        is_gain = name.endswith("weight") and (parameter.ndim == 1 or "_norm." in name)
+        parameter.normal_(1.0 if is_gain and (not stores_less_one or "linear_attn" in name) else 0.0, 0.3)
+        # So that some heads remember what lies a chunk back.
+        if name.endswith("A_log"):
+            parameter.sub_(torch.linspace(0, 5, len(parameter)))
+    for name, buffer in model.named_buffers():
+        if name.endswith("layer_scalar"):
+            buffer.normal_(1.0, 0.3)
+    # Gemma multiplies its embeddings by the root of the width.
+    if family.model_type.startswith("gemma"):
         model.get_input_embeddings().weight.mul_(0.4)
     return model.to(getattr(torch, family.dtype))
+
+
+def config_of(family: Family) -> Any:
+    return AutoConfig.for_model(family.model_type, **copy.deepcopy(family.settings))
+
+
+@torch.no_grad()
+def units(model: Any, block: Any, ids: Tensor) -> tuple[Tensor, Tensor]:
+    """[B·T, units]: a gate before and after its activation. With experts, 1 for a pick or else -1, and its share."""
+    if not hasattr(block.mlp, "experts"):
+        before, after = trace(model, [activation(block)], ids)
+        return before.flatten(0, 2), after.flatten(0, 2)
+    seen: list[tuple[Tensor, ...]] = []
+    with block.mlp.experts.register_forward_pre_hook(lambda _module, inputs: seen.append(inputs)):
+        model.base_model(ids, use_cache=False)
+    _rows, picks, shares = seen[0]
+    zeros = torch.zeros(len(picks), block.mlp.experts.num_experts)
+    return (zeros - 1).scatter(1, picks, 1.0), zeros.scatter(1, picks, shares)
 
 
 @torch.no_grad()
@@ -47,25 +71,26 @@ def greedy(model: Any, prompt: Tensor, count: int) -> Tensor:
     return ids[len(prompt) :]
 
 
-def draw_ids(model: Any) -> Tensor:
+def draw_ids(model: Any, length: int) -> Tensor:
     """Two sequences where rounding cannot flip a gate's sign, and whose greedy continuation is not one token."""
     while True:
-        ids = torch.randint(2, VOCABULARY, (2, 40))
+        ids = torch.randint(2, VOCABULARY, (2, length))
         ids[:, 0] = 0
-        if gates(model, ids)[0].abs().min() > 5e-5 and len(greedy(model, ids[0, :20], 12).unique()) >= 4:
+        nearest = min(units(model, block, ids)[0].abs().min() for block in blocks(model))
+        if nearest > 5e-5 and len(greedy(model, ids[0, :20], 12).unique()) >= 4:
             return ids
 
 
-def write_reference(folder: Path, ids: Tensor) -> None:
+def write_reference(folder: Path, family: Family, ids: Tensor) -> None:
     model = load_model(folder)
-    before, after = gates(model, ids)
+    gates = [units(model, block, ids) for block in blocks(model)]
     loss = model(ids, labels=ids, use_cache=False).loss
     reference = {
         "ids": ids,
         "logProbabilities": log_probabilities(model, ids),
         "pooled": layer_states(model, ids).mean(2).transpose(0, 1),
-        "gateMeans": after.mean((1, 2)),
-        "gatePositive": (before > 0).sum((1, 2)),
+        "gateMeans": [after.unflatten(0, ids.shape).mean((0, 1)) for _, after in gates],
+        "gatePositive": [(before > 0).sum(0) for before, _ in gates],
         "loss": loss,
         "greedy": greedy(model, ids[0, :20], 12),
     }
@@ -76,7 +101,7 @@ def write_reference(folder: Path, ids: Tensor) -> None:
     for parameter in model.parameters():
         parameter.data = parameter.grad
     with tempfile.TemporaryDirectory() as scratch:
-        model.save_pretrained(scratch)
+        model.save_pretrained(scratch, save_original_format=not family.fused)
         shutil.copyfile(Path(scratch) / "model.safetensors", folder / "gradients.safetensors")
     assert load_file(folder / "gradients.safetensors").keys() == load_file(folder / "model.safetensors").keys()
 
@@ -98,10 +123,11 @@ def main() -> None:
             continue
         shutil.rmtree(OUT / name, ignore_errors=True)
         torch.manual_seed(seed)
-        random_model(family).save_pretrained(OUT / name)
+        model = randomized(AutoModelForCausalLM.from_config(config_of(family)), family)
+        model.save_pretrained(OUT / name, save_original_format=not family.fused)
         (OUT / name / "generation_config.json").unlink()
-        ids = draw_ids(load_model(OUT / name))
-        write_reference(OUT / name, ids)
+        ids = draw_ids(load_model(OUT / name), family.length)
+        write_reference(OUT / name, family, ids)
         write_version_4_config(OUT / name, family, ids)
     model_types = sorted({family.model_type for family in FAMILIES.values()})
     write_json(OUT / "defaults.json", {name: AutoConfig.for_model(name).to_diff_dict() for name in model_types})

@@ -58,15 +58,25 @@ export function canonicalWeights(
     weights.set(name, { storedName, tensor });
   }
   if (otherCount > 0) {
-    reporter.notice(`${directory}: only the language model is used; ${otherCount} vision or audio tensors are left out.`);
+    reporter.notice(
+      `${directory}: only the language model is used; ${otherCount} vision or audio tensors are left out.`,
+    );
   }
   if (weights.size === 0) throw new InputError(`${directory} holds weight files with no weights. Save it again.`);
   return weights;
 }
 
 /** With the head under its family's own name. */
-export function withFamilyNames<Value>(weights: Map<string, Value>, config: Record<string, unknown>): Map<string, Value> {
+export function withFamilyNames<Value>(
+  weights: Map<string, Value>,
+  config: Record<string, unknown>,
+): Map<string, Value> {
   const { head, headAlias } = familyOf(config) ?? {};
   if (!headAlias || [...weights.keys()].some((name) => name.startsWith(`${head}.`))) return weights;
-  return new Map([...weights].map(([name, value]) => [name.startsWith(`${headAlias}.`) ? head + name.slice(headAlias.length) : name, value]));
+  return new Map(
+    [...weights].map(([name, value]) => [
+      name.startsWith(`${headAlias}.`) ? head + name.slice(headAlias.length) : name,
+      value,
+    ]),
+  );
 }

@@ -63,12 +63,7 @@ async function openStacked(
   }
   const weights = canonicalWeights(adapter.entries, directory, reporter);
   const base = await baseOf(settings, directory, givenBase, reporter, depth + 1);
-  const { changed, ...merged } = applyAdapter(
-    base,
-    withFamilyNames(weights, base.config),
-    settings,
-    reporter,
-  );
+  const { changed, ...merged } = applyAdapter(base, withFamilyNames(weights, base.config), settings, reporter);
   if (stored && (await holdsMerged(stored, base, merged, changed))) {
     reporter.notice("A model that lies beside its adapter already has it merged, and is read alone.");
     return { ...stored, adapter: { changed } };

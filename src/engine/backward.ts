@@ -7,6 +7,7 @@ import { ANY_SIZE } from "../graph/gradient-rules.js";
 import { longTextLimit } from "../model/architecture.js";
 import { embeddingSlots } from "../model/layout.js";
 import type { Weights } from "../model/model.js";
+import type { Loan } from "../model/sublayers/sublayer.js";
 import { InputError } from "../support/errors.js";
 import { sum } from "../support/lists.js";
 import { Blocks, Rotations } from "./blocks.js";
@@ -18,9 +19,8 @@ import { backwardThroughHead } from "./head-loss.js";
 import { runLayers } from "./layer-loop.js";
 import { loadInTurn, weightsOf } from "./loading.js";
 import { Loans } from "./loans.js";
-import { runStage } from "./stage-run.js";
-import type { Loan } from "../model/sublayers/sublayer.js";
 import { packApart } from "./packed-text.js";
+import { runStage } from "./stage-run.js";
 import { buildWithSeeds, type Stage, stageShapes, stagesOf } from "./stages.js";
 import { visitsOf } from "./variant-tree.js";
 
@@ -166,7 +166,8 @@ export async function backward(
     await open.close();
   }
   for (const table of lookupsOf(model, text.tokens, text.positions)) {
-    if (sink.names.has(table.name)) await sink.takeLookup(table, table.loan ? loanGradients.rowsOf(table.loan) : gradient);
+    if (sink.names.has(table.name))
+      await sink.takeLookup(table, table.loan ? loanGradients.rowsOf(table.loan) : gradient);
   }
   backend.free(gradient, spare);
   loanGradients.free();
@@ -192,7 +193,9 @@ function stepsOf(
     );
     // The experts' gradients are found on the way to their input's.
     const passesOn = reachesEmbeddings || index > 0 || stage.slots.some(({ ofExperts }) => ofExperts);
-    const repaid = Object.fromEntries(Object.entries(stage.borrows).filter(([, { name }]) => reachesEmbeddings || lent.has(name)));
+    const repaid = Object.fromEntries(
+      Object.entries(stage.borrows).filter(([, { name }]) => reachesEmbeddings || lent.has(name)),
+    );
     const form = sink.formOf(wanted);
     const programs = differentiate({
       key: stage.key,

@@ -22,7 +22,8 @@ function rotationProgram(names: string[]): Program {
   return {
     key: `rotation ${names}`,
     build(graph) {
-      for (const name of names) graph.output(name, graph.gather(graph.input(`all ${name}`), graph.input("positions", "int32")));
+      for (const name of names)
+        graph.output(name, graph.gather(graph.input(`all ${name}`), graph.input("positions", "int32")));
     },
   };
 }
@@ -101,7 +102,12 @@ export class Blocks {
   }
 
   /** `keptRows` are the only queries, and must be the same whenever they are given. */
-  async mixerInputs(block: Span, { layers, delta }: Architecture, layer: number, keptRows?: Int32Array): Promise<Inputs> {
+  async mixerInputs(
+    block: Span,
+    { layers, delta }: Architecture,
+    layer: number,
+    keptRows?: Int32Array,
+  ): Promise<Inputs> {
     const { backend, rotations } = this;
     const { positions } = this.text;
     const { rope, window, mixer } = layers[layer];

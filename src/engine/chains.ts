@@ -57,12 +57,16 @@ export function chainsOf(visibility: Visibility, mostPlaces: number): Chains {
   };
   const sizeClass = (count: number): number => Math.ceil(2 * Math.log2(Math.max(8, count)));
   const ordered = [...new Set(chainOfRow)].sort((a, b) => a.depth - b.depth);
-  const kinds = groupBy(ordered, (own) => `${own.depth} ${sizeClass(own.end - own.start)} ${sizeClass(own.ancestors.length)}`);
+  const kinds = groupBy(
+    ordered,
+    (own) => `${own.depth} ${sizeClass(own.end - own.start)} ${sizeClass(own.ancestors.length)}`,
+  );
   for (const alike of kinds.values()) {
     const rows = alike.reduce((most, { start, end }) => Math.max(most, end - start), 1);
     const reach = alike.reduce((most, { ancestors }) => Math.max(most, ancestors.length), 1);
     const count = Math.ceil(mostPlaces / (rows + reach));
-    for (let first = 0; first < alike.length; first += count) addBatch(chains, alike.slice(first, first + count), rows, reach);
+    for (let first = 0; first < alike.length; first += count)
+      addBatch(chains, alike.slice(first, first + count), rows, reach);
   }
   return chains;
 }
@@ -74,8 +78,8 @@ function addBatch(chains: Chains, members: Chain[], rows: number, reach: number)
     for (let row = chain.start; row < chain.end; row++) slots[row] = start + index * rows + row - chain.start;
   }
   chains.slotCount += members.length * rows;
-  const each = (width: number, valueOf: (chain: Chain, at: number) => number): number[] =>
-    members.flatMap((chain) => range(width).map((at) => valueOf(chain, at)));
+  const each = (width: number, valueAt: (chain: Chain, at: number) => number): number[] =>
+    members.flatMap((chain) => range(width).map((at) => valueAt(chain, at)));
   const indices = (values: number[]): HostArray => ({
     values: Int32Array.from(values),
     shape: [members.length, values.length / members.length],
@@ -93,10 +97,16 @@ function addBatch(chains: Chains, members: Chain[], rows: number, reach: number)
     inputs: {
       rows: indices(own),
       places: indices(own.map((row) => pastCount + row)),
-      exist: flags(each(rows, (chain, at) => Number(chain.start + at < chain.end)), [rows, 1]),
+      exist: flags(
+        each(rows, (chain, at) => Number(chain.start + at < chain.end)),
+        [rows, 1],
+      ),
       earlierPlaces: indices(earlier.map((place) => Math.max(0, place))),
       earlierSlots: indices(earlier.map((place) => (place < pastCount ? 1 + place : slots[place - pastCount]))),
-      earlierExist: flags(earlier.map((place) => Number(place >= 0)), [1, reach]),
+      earlierExist: flags(
+        earlier.map((place) => Number(place >= 0)),
+        [1, reach],
+      ),
       ...masksOf(rows, levels),
     },
   });
@@ -114,7 +124,10 @@ function masksOf(rows: number, levels: number): Record<string, HostArray> {
     upTo: mask((row, column) => column <= row),
     before: mask((row, column) => column < row),
     ...Object.fromEntries(
-      range(levels).map((level) => [`level ${level}`, mask((row, column) => column < row && (row ^ column) >> level === 1)]),
+      range(levels).map((level) => [
+        `level ${level}`,
+        mask((row, column) => column < row && (row ^ column) >> level === 1),
+      ]),
     ),
   };
   masksByRows.set(rows, masks);

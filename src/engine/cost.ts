@@ -95,7 +95,9 @@ function fixedBytes(architecture: Architecture, prompts: PromptTree, budget: Bud
 function rowBytes(architecture: Architecture, prompts: PromptTree, visits: Visit[]): number {
   const { layers, hiddenSize, headSize } = architecture;
   const windows = new Set(layers.map((layer) => layer.window)).size;
-  return 4 * (hiddenSize * copiesNeeded(visits) + loanWidth(architecture)) + windows * (prompts.longest + 256 + 4 * headSize);
+  return (
+    4 * (hiddenSize * copiesNeeded(visits) + loanWidth(architecture)) + windows * (prompts.longest + 256 + 4 * headSize)
+  );
 }
 
 /** What is left beside one layer and the measure's own tables. */
@@ -112,7 +114,9 @@ export function chunkRowsFor(
 ): number {
   const room = CHUNK_SHARE * freeBytes(architecture, prompts, budget, needs);
   const bytesPerRow = rowBytes(architecture, prompts, visits) + (needs.bytesPerRow ?? 0);
-  const fitting = Math.floor(Math.min(room / bytesPerRow, MAX_ARRAY_LENGTH / Math.max(architecture.hiddenSize, loanWidth(architecture))));
+  const fitting = Math.floor(
+    Math.min(room / bytesPerRow, MAX_ARRAY_LENGTH / Math.max(architecture.hiddenSize, loanWidth(architecture))),
+  );
   if (needs.prefersOneChunk && prompts.rowCount <= fitting) return prompts.rowCount;
   return Math.max(1, Math.min(budget.chunkRows, fitting));
 }

@@ -44,7 +44,13 @@ class ChainGraph {
       const keyFades = byKey === byQuery ? queryFades : graph.multiply(fades, byKey);
       const columns = this.flip(seenKeys);
       const queryWeights = graph.multiply(this.times(this.queries, columns), queryFades);
-      return { keys: seenKeys, queryFades, keyFades, queryWeights, keyWeights: graph.multiply(this.times(keys, columns), keyFades) };
+      return {
+        keys: seenKeys,
+        queryFades,
+        keyFades,
+        queryWeights,
+        keyWeights: graph.multiply(this.times(keys, columns), keyFades),
+      };
     };
     // Each log-fade is summed over its own span. As a difference of running sums it would lose its digits.
     const decays = graph.multiply(this.flip(this.read("decays", "places", 1)), upTo);
@@ -99,9 +105,15 @@ class ChainGraph {
 function buildResults(chain: ChainGraph, { valueHeads, valueSize }: DeltaSettings): void {
   const { graph, own, earlier } = chain;
   const earlierCorrections = chain.read("solved", "earlierSlots", valueSize);
-  const lacking = graph.subtract(chain.read("values", "rows", valueSize), chain.times(earlier.keyWeights, earlierCorrections));
+  const lacking = graph.subtract(
+    chain.read("values", "rows", valueSize),
+    chain.times(earlier.keyWeights, earlierCorrections),
+  );
   const corrections = chain.solve(graph.multiply(lacking, chain.strengths));
-  const results = graph.add(chain.times(earlier.queryWeights, earlierCorrections), chain.times(own.queryWeights, corrections));
+  const results = graph.add(
+    chain.times(earlier.queryWeights, earlierCorrections),
+    chain.times(own.queryWeights, corrections),
+  );
   graph.output("results", chain.flat(results, valueHeads * valueSize));
   graph.output("corrections", chain.flat(corrections, valueHeads * valueSize));
 }
@@ -125,7 +137,10 @@ function buildGradients(chain: ChainGraph, { keyHeads, keySize, valueHeads, valu
       held: chain.times(seen.keyWeights, corrections),
       ofQueries: chain.times(ofQueryProducts, seen.keys),
       ofOwnKeys: chain.times(ofKeyProducts, seen.keys),
-      ofSeenKeys: total(chain.times(chain.flip(ofQueryProducts), chain.queries), chain.times(chain.flip(ofKeyProducts), own.keys)),
+      ofSeenKeys: total(
+        chain.times(chain.flip(ofQueryProducts), chain.queries),
+        chain.times(chain.flip(ofKeyProducts), own.keys),
+      ),
       ofLogFades: total(graph.multiply(byQuery, seen.queryWeights), graph.multiply(byKey, seen.keyWeights)),
     };
   });
@@ -134,12 +149,18 @@ function buildGradients(chain: ChainGraph, { keyHeads, keySize, valueHeads, valu
   const [keyWidth, valueWidth] = [keyHeads * keySize, valueHeads * valueSize];
   graph.output("gradient of queries", chain.flat(total(near.ofQueries, far.ofQueries), keyWidth));
   graph.output("gradient of values", chain.flat(ofValues, valueWidth));
-  graph.output("gradient of strengths", chain.flat(graph.reduce("ReduceSum", graph.multiply(pulls, lacking), -1), valueHeads));
+  graph.output(
+    "gradient of strengths",
+    chain.flat(graph.reduce("ReduceSum", graph.multiply(pulls, lacking), -1), valueHeads),
+  );
 
   const addToSum = (name: string, width: number, ofEarlier: Value, ofOwn?: Value): void => {
     const places = ["earlierPlaces", ...(ofOwn ? ["places"] : [])].map((own) => graph.input(own, "int32"));
     const rows = chain.flat(ofOwn ? graph.concat([ofEarlier, ofOwn], 3) : ofEarlier, width);
-    graph.output(`gradient of ${name}`, graph.apply("AddRows", [graph.input(`sum of ${name}`), graph.concat(places, 1), rows]));
+    graph.output(
+      `gradient of ${name}`,
+      graph.apply("AddRows", [graph.input(`sum of ${name}`), graph.concat(places, 1), rows]),
+    );
   };
   addToSum("keys", keyWidth, far.ofSeenKeys, total(near.ofSeenKeys, near.ofOwnKeys, far.ofOwnKeys));
   addToSum(
@@ -171,7 +192,12 @@ export function deltaRule(settings: DeltaSettings, chains: Chains, backend: Back
   return {
     async DeltaRule([queries, keys, values, strengths, decays, past]) {
       const [results, corrections] = range(2).map(() => backend.zeros([slotCount, valueWidth]));
-      if (pastCount > 0) await backend.run(COPY, { values: past }, { copy: backend.view(corrections, { start: 1, end: 1 + pastCount }) });
+      if (pastCount > 0)
+        await backend.run(
+          COPY,
+          { values: past },
+          { copy: backend.view(corrections, { start: 1, end: 1 + pastCount }) },
+        );
       for (const batch of batches) {
         const solved = backend.view(corrections, { start: 0, end: batch.slots.start });
         await backend.run(
@@ -191,7 +217,8 @@ export function deltaRule(settings: DeltaSettings, chains: Chains, backend: Back
       for (const batch of batches.toReversed()) {
         const inputs = { queries, keys, values, strengths, decays, corrections, seed } as Buffers;
         const into: Buffers = {};
-        for (const [name, table] of Object.entries(bySlot)) into[`gradient of ${name}`] = backend.view(table, batch.slots);
+        for (const [name, table] of Object.entries(bySlot))
+          into[`gradient of ${name}`] = backend.view(table, batch.slots);
         for (const [name, sum] of Object.entries(sums)) inputs[`sum of ${name}`] = into[`gradient of ${name}`] = sum;
         await backend.run(programOf(buildGradients, batch.levels), { ...inputs, ...batch.inputs }, into);
       }

@@ -26,7 +26,8 @@ import { graphKeyOf } from "./stages.js";
 function takenProgram(hasSeed: boolean): Program {
   const build = (graph: Graph): void => {
     const [rows, picks] = ["takenRows", "takenPicks"].map((name) => graph.input(name, "int32"));
-    for (const name of hasSeed ? ["rows", "seed"] : ["rows"]) graph.output(name, graph.gather(graph.input(`all ${name}`), rows));
+    for (const name of hasSeed ? ["rows", "seed"] : ["rows"])
+      graph.output(name, graph.gather(graph.input(`all ${name}`), rows));
     graph.output("shares", graph.gather(graph.reshape(graph.input("all shares"), [-1, 1]), picks));
   };
   return { key: `taken by an expert ${hasSeed}`, build };
@@ -35,7 +36,8 @@ function takenProgram(hasSeed: boolean): Program {
 /** `places` is [rows, k]. */
 const BY_PICK: Program = {
   key: "by pick",
-  build: (graph) => graph.output("byPick", graph.reshape(graph.gather(graph.input("values"), graph.input("places", "int32")), [0, -1])),
+  build: (graph) =>
+    graph.output("byPick", graph.reshape(graph.gather(graph.input("values"), graph.input("places", "int32")), [0, -1])),
 };
 
 const SUM_OF_PICKS: Program = {
@@ -55,14 +57,24 @@ interface Turn {
 }
 
 /** `sink` gets the experts' gradients. */
-export function expertRuns(model: Weights, layer: number, block: Span, backend: Backend, sink?: GradientSink): Composites {
+export function expertRuns(
+  model: Weights,
+  layer: number,
+  block: Span,
+  backend: Backend,
+  sink?: GradientSink,
+): Composites {
   const { architecture } = model;
   const { hiddenSize } = architecture;
   const { picks: pickCount } = expertSettingsOf(architecture);
   const key = `expert ${graphKeyOf(architecture)}`;
-  const build = (graph: Graph): Value => buildExpert(new Modules(graph, architecture), graph.input("rows"), graph.input("shares"));
+  const build = (graph: Graph): Value =>
+    buildExpert(new Modules(graph, architecture), graph.input("rows"), graph.input("shares"));
   const matricesOf = (expert: number): (ReturnType<typeof expertMatrices>[number] & { name: string })[] =>
-    expertMatrices(architecture, expert).map((own) => ({ ...own, name: layerPrefix(architecture, layer) + own.localName }));
+    expertMatrices(architecture, expert).map((own) => ({
+      ...own,
+      name: layerPrefix(architecture, layer) + own.localName,
+    }));
 
   /** Runs `work` for each expert in use, and sums what it puts in `results` over each row's picks. */
   async function inTurn(
@@ -82,7 +94,11 @@ export function expertRuns(model: Weights, layer: number, block: Span, backend: 
       });
     const results = backend.zeros([experts.length, hiddenSize]);
     const partsOf = ({ expert }: Turn): Wanted[] =>
-      matricesOf(expert).map(({ role, name, rows: own }) => ({ localName: role, tensor: tensorOf(model, name), rows: own }));
+      matricesOf(expert).map(({ role, name, rows: own }) => ({
+        localName: role,
+        tensor: tensorOf(model, name),
+        rows: own,
+      }));
     for await (const [turn, weights] of loadInTurn(turns, partsOf, { backend, runs: 1 })) {
       const taken = await backend.run(takenProgram(!!seed), {
         ...{ "all rows": rows, "all shares": shares, ...(seed && { "all seed": seed }) },
@@ -103,7 +119,10 @@ export function expertRuns(model: Weights, layer: number, block: Span, backend: 
   return {
     async Experts(operands) {
       const program: Program = { key, build: (graph) => graph.output("results", build(graph)) };
-      const { sums } = await inTurn(operands, async (_turn, inputs, results) => void (await backend.run(program, inputs, { results })));
+      const { sums } = await inTurn(
+        operands,
+        async (_turn, inputs, results) => void (await backend.run(program, inputs, { results })),
+      );
       return [sums];
     },
 
@@ -115,7 +134,9 @@ export function expertRuns(model: Weights, layer: number, block: Span, backend: 
         const wanted = matrices.flatMap(({ role, name, rows }) =>
           sink.names.has(name) ? { name, localName: role, shape: tensorOf(model, name).shape, axis: 0, rows } : [],
         );
-        const shapes = Object.fromEntries(matrices.map(({ role, rows, width }) => [role, [rows.end - rows.start, width]]));
+        const shapes = Object.fromEntries(
+          matrices.map(({ role, rows, width }) => [role, [rows.end - rows.start, width]]),
+        );
         const { backward } = differentiate({
           key,
           shapes: { rows: [ANY_SIZE, hiddenSize], shares: [ANY_SIZE, 1], ...shapes },
@@ -125,8 +146,15 @@ export function expertRuns(model: Weights, layer: number, block: Span, backend: 
           build: (graph) => ({ result: build(graph), seed: graph.input("seed") }),
         });
         const open = await sink.open(wanted);
-        const into = { ...open.into, "gradient of rows": results, "gradient of shares": backend.view(ofShares, turn.places) };
-        open.take(turn.rows.map((row) => block.start + row), await backend.run(backward, { ...inputs, ...open.inputs }, into));
+        const into = {
+          ...open.into,
+          "gradient of rows": results,
+          "gradient of shares": backend.view(ofShares, turn.places),
+        };
+        open.take(
+          turn.rows.map((row) => block.start + row),
+          await backend.run(backward, { ...inputs, ...open.inputs }, into),
+        );
         await open.close();
       });
       const { byPick } = await backend.run(BY_PICK, { values: ofShares, places: rowsOfWidth(places, pickCount) });

@@ -137,14 +137,20 @@ class StageRunner {
       Object.assign(into, blocks.loans.named(stage.lends, block));
       // A block with no wanted row still has state to hand on, and its graph needs one query.
       const queries = kept?.length === 0 ? Int32Array.of(0) : kept;
-      if (stage.mixes)
-        Object.assign(inputs, await blocks.mixerInputs(block, architecture, stage.layer ?? 0, queries));
+      if (stage.mixes) Object.assign(inputs, await blocks.mixerInputs(block, architecture, stage.layer ?? 0, queries));
       const state = form.carriesState ? this.stateOf(stage) : {};
       for (const [name, all] of Object.entries(state)) {
         inputs[`past ${name}`] = backend.view(all, { start: 0, end: blocks.pastCount(block) });
         if (blocks.keepsAllState) into[`state ${name}`] = backend.view(all, block);
       }
-      const { hidden: apart, ...outputs } = await runStage(program, { model: models[members[0]], stage, blocks, block, inputs, into });
+      const { hidden: apart, ...outputs } = await runStage(program, {
+        model: models[members[0]],
+        stage,
+        blocks,
+        block,
+        inputs,
+        into,
+      });
       backend.free(...Object.values(borrowed));
       if (apart && rows > 0) await backend.run(COPY, { values: apart }, { copy: place });
       if (apart) backend.free(apart);

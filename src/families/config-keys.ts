@@ -64,14 +64,21 @@ export const familySchema = z.object({
   use_qk_norm: z.boolean().nullish(),
   use_bidirectional_attention: z.literal("vision").nullish(),
   vocab_size_per_layer_input: size.nullish(),
-  hidden_size_per_layer_input: z.int().min(0).max(2 ** 17).nullish(),
+  hidden_size_per_layer_input: z
+    .int()
+    .min(0)
+    .max(2 ** 17)
+    .nullish(),
   attention_k_eq_v: z.boolean().nullish(),
   num_kv_shared_layers: z.int().min(0).nullish(),
   use_double_wide_mlp: z.boolean().nullish(),
   global_head_dim: headSize.nullish(),
   num_global_key_value_heads: size.nullish(),
   per_layer_config: z
-    .record(z.string().regex(/^\d+$/), z.strictObject({ head_dim: headSize.nullish(), num_key_value_heads: size.nullish() }))
+    .record(
+      z.string().regex(/^\d+$/),
+      z.strictObject({ head_dim: headSize.nullish(), num_key_value_heads: size.nullish() }),
+    )
     .nullish(),
   full_attention_interval: size.nullish(),
   linear_conv_kernel_dim: size.max(64).optional(),

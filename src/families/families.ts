@@ -211,7 +211,9 @@ const gpt2: Family = {
 
 /** The config's own, or else full attention in every `period`-th layer and `other` in the rest. */
 function layerTypes(config: Config, other: LayerType, period: number): LayerType[] {
-  return config.layer_types ?? range(config.num_hidden_layers).map((at) => ((at + 1) % period ? other : "full_attention"));
+  return (
+    config.layer_types ?? range(config.num_hidden_layers).map((at) => ((at + 1) % period ? other : "full_attention"))
+  );
 }
 
 const apertus: Family = {
@@ -248,7 +250,9 @@ const olmo3: Family = {
   defaults: { ...olmo2.defaults, rope_theta: 500_000, sliding_window: 4096, layer_types: null },
   settle(config, refuse) {
     if (config.rope_parameters?.rope_type) {
-      throw refuse("has one set of rope_parameters, which versions of transformers apply to different layers of OLMo 3");
+      throw refuse(
+        "has one set of rope_parameters, which versions of transformers apply to different layers of OLMo 3",
+      );
     }
     // Transformers gives `rope_theta` and `rope_scaling` to the layers of full attention alone.
     return { layer_types: layerTypes(config, "sliding_attention", 4), rope_local_base_freq: 500_000 };

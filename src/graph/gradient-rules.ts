@@ -191,7 +191,13 @@ export const RULES: Readonly<Record<string, Rule | undefined>> = {
     shapes: (site) => [site.shapes[0].with(integersAt(site, 1)[0], 1)],
     backward(site, [gradient]) {
       const [axis] = integersAt(site, 1);
-      return [() => site.graph.concat(range(site.shapes[0].at(axis) ?? 0).map(() => gradient), axis)];
+      return [
+        () =>
+          site.graph.concat(
+            range(site.shapes[0].at(axis) ?? 0).map(() => gradient),
+            axis,
+          ),
+      ];
     },
   },
   Gather: {

@@ -42,8 +42,8 @@ export type AttributeSettings = z.input<typeof attributeSchema>;
 /** Losses and shares are in bits per byte. A positive share lowered the loss. */
 export interface AttributeResult {
   formatVersion: 1;
-  /** With every unit's share: [layer][head], [layer][neuron], and by row of the embeddings. */
-  languages: Record<string, LanguageAttribution & Pick<AttributionRecord, "heads" | "neurons" | "tokens">>;
+  /** With every unit's share: [layer][head], [layer][neuron], any [layer][expert], and by row of the embeddings. */
+  languages: Record<string, LanguageAttribution & Pick<AttributionRecord, "heads" | "neurons" | "experts" | "tokens">>;
   /** The page, where `out` was given. */
   reportPath: string | null;
   notices: string[];
@@ -79,6 +79,7 @@ export async function attribute(given: AttributeSettings, options: CallOptions =
       const units = {
         heads: record.heads.map(scaled),
         neurons: record.neurons.map(scaled),
+        ...(record.experts && { experts: record.experts.map(scaled) }),
         tokens: scaled(record.tokens),
       };
       languages.push([name, { ...summary, ...units }]);

@@ -33,7 +33,7 @@ interface ByComponent {
 }
 
 /** `attention` and `ffn` are weighted by parameters within a layer, then averaged over layers. */
-export interface DriftResult extends ByComponent, Pick<DriftRecord, "tensors" | "roundingDrift"> {
+export interface DriftResult extends ByComponent, Pick<DriftRecord, "tensors" | "roundingDrift" | "experts"> {
   ways: Record<DriftWay, ByComponent>;
   /** Whether attention leads the FFN in some ways and trails it in others. */
   orderDependsOnWay: boolean;
@@ -78,6 +78,7 @@ export async function drift(given: DriftSettings, options: CallOptions = {}): Pr
     layers: range(model.architecture.layers.length).map((layer) => ({ layer, ...byComponent("weighted", layer) })),
     embeddings: slots.some((slot) => slot.component === "embeddings") ? record.embeddings : null,
     roundingDrift: record.roundingDrift,
+    ...(record.experts && { experts: record.experts }),
     notices: reporter.notices,
   };
 }

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { withBackend } from "../backend/open.js";
 import { checkCorpus, streamCorpus } from "../data/corpus.js";
+import { type ExpertUse, expertUseOf } from "../measure/expert-use.js";
 import { type FiringRecord, firingMeasurement, requireDistinctTexts, tokenCount } from "../measure/firing.js";
 import { inModelOrder, specificNeurons } from "../measure/lape.js";
 import { measureOne } from "../measure/measurement.js";
@@ -26,10 +27,12 @@ export interface NeuronsResult {
   neurons: Record<string, Neuron[]>;
   /** How many tokens of each language were used. */
   tokens: Record<string, number>;
+  /** Only for a model with experts, which has no such neurons: by language, the share of tokens that pick each. */
+  experts?: Record<string, ExpertUse>;
   notices: string[];
 }
 
-/** Finds language-specific FFN neurons by LAPE. */
+/** Finds language-specific FFN neurons by LAPE, or each language's use of a model's experts. */
 export async function neurons(given: NeuronsSettings, options: CallOptions = {}): Promise<NeuronsResult> {
   const settings = parseUserSettings(neuronsSchema, given, "neurons");
   const reporter = recordNotices(options.reporter);
@@ -55,6 +58,9 @@ export async function neurons(given: NeuronsSettings, options: CallOptions = {})
   return {
     neurons: Object.fromEntries(texts.map(([name], index) => [name, inModelOrder(found[index])])),
     tokens: Object.fromEntries(texts.map(([name], index) => [name, tokenCount(records[index])])),
+    ...(model.architecture.experts && {
+      experts: Object.fromEntries(texts.map(([name], index) => [name, expertUseOf(records[index])])),
+    }),
     notices: reporter.notices,
   };
 }

@@ -4,7 +4,7 @@ import type { RunContext } from "../engine/forward.js";
 import { requireFinite } from "../engine/head.js";
 import { type Slopes, slopesCost, slopesOf } from "../engine/slopes.js";
 import { Path } from "../model/blend.js";
-import { embeddingsName, type Slot, storedName } from "../model/layout.js";
+import { holdsTokens, type Slot, storedName, unitCounts } from "../model/layout.js";
 import { type Model, weightsDigest } from "../model/model.js";
 import { gaussLegendre } from "../stats/quadrature.js";
 import { digestOf } from "../support/digest.js";
@@ -20,10 +20,12 @@ export const RESIDUAL_LIMIT = 0.02;
 const ROUNDING = 1e-6;
 /** Tried in turn. No rule shares a point with another. */
 const POINT_COUNTS = [3, 6, 12, 24];
+/** The loss jumps where a token changes experts. No number of points sees a jump, so more would be spent in vain. */
+const POINT_COUNTS_WITH_EXPERTS = POINT_COUNTS.slice(0, 2);
 /** So many tokens at each end of the ranking go by name. */
 export const TOP_COUNT = 10;
 
-type Shares = Pick<AttributionRecord, "tensors" | "heads" | "neurons" | "tokens">;
+type Shares = Pick<AttributionRecord, "tensors" | "heads" | "neurons" | "experts" | "tokens">;
 type DocumentRequests = readonly (Continuation & { document: number })[];
 
 interface AttributionOptions extends Pick<LossOptions, "window"> {
@@ -40,7 +42,8 @@ export function attributionMeasurement(
   { points, window, firstTokens = true, label = "attribution" }: AttributionOptions,
 ): Measurement<AttributionRecord> {
   const loss = lossMeasurement(documents, { window, base });
-  const counts = points === undefined ? POINT_COUNTS : [points];
+  const inTurn = base.architecture.experts ? POINT_COUNTS_WITH_EXPERTS : POINT_COUNTS;
+  const counts = points === undefined ? inTurn : [points];
 
   const attribute = async (
     model: Model,
@@ -119,13 +122,16 @@ export async function sharesAlong(
 ): Promise<Shares> {
   const { architecture } = path.model;
   const zeros = (count: number): number[] => new Array(count).fill(0);
+  const byUnit = (kind: "head" | "neuron" | "expert"): number[][] =>
+    architecture.layers.map((_, layer) => zeros(unitCounts(architecture, layer)[kind]));
   const shares: Shares = {
     tensors: path.slots.map(({ name, layer, component, matrix }) => ({
       ...{ name: storedName(architecture, name), layer, component, matrix },
       shares: zeros(documentCount),
     })),
-    heads: architecture.layers.map(() => zeros(architecture.heads)),
-    neurons: architecture.layers.map(() => zeros(architecture.ffnSize)),
+    heads: byUnit("head"),
+    neurons: byUnit("neuron"),
+    ...(architecture.experts && { experts: byUnit("expert") }),
     tokens: zeros(architecture.vocabularySize),
   };
   for (const { at, weight } of gaussLegendre(points)) {
@@ -145,7 +151,7 @@ export async function sharesAlong(
         slot,
         slopes,
         -weight,
-        slot.component === "head" || slot.name === embeddingsName(architecture),
+        holdsTokens(architecture, slot.name),
       );
     }
   }
@@ -164,7 +170,7 @@ function addToUnits(
   if (!along) return;
   if (byToken) for (const [token, slope] of along.entries()) shares.tokens[token] += weight * slope;
   for (const { kind, start, count, size } of units) {
-    const totals = (kind === "neuron" ? shares.neurons : shares.heads)[layer ?? 0];
+    const totals = (kind === "neuron" ? shares.neurons : kind === "expert" ? (shares.experts ?? []) : shares.heads)[layer ?? 0];
     const group = totals.length / count;
     for (const unit of range(totals.length)) {
       const first = start + Math.floor(unit / group) * size;

@@ -33,6 +33,11 @@ export class Sums {
   /** Of the absolute changes that rounding the base alone would make. */
   rounding = 0;
 
+  add(other: Sums): this {
+    for (const key of ["count", ...TOTALS] as const) this[key] += other[key];
+    return this;
+  }
+
   get meanAbs(): number {
     return this.count === 0 ? 0 : this.absolute / this.count;
   }

@@ -3,12 +3,13 @@ import type { Tensor } from "../checkpoint/tensor.js";
 import { type Cost, PROCESS_BYTES } from "../engine/cost.js";
 import type { RunContext } from "../engine/forward.js";
 import { readGates } from "../model/gates.js";
-import { embeddingsName, type Slot, slotsOf, storedName } from "../model/layout.js";
+import { embeddingsName, holdsTokens, type Slot, slotsOf, storedName } from "../model/layout.js";
 import { headOf, isTied, type Model, parameterCount, tensorOf, type Weights, weightsDigest } from "../model/model.js";
-import { pairTokens, type RowPairing } from "../model/vocabulary.js";
+import { expertMatrices, expertSettingsOf } from "../model/sublayers/experts.js";
+import { pairTokens, type RowPairing, type RowRun } from "../model/vocabulary.js";
 import { InputError } from "../support/errors.js";
-import { sum } from "../support/lists.js";
-import { compareTensors, type Sums } from "./differences.js";
+import { range, sum } from "../support/lists.js";
+import { compareTensors, Sums } from "./differences.js";
 import { unitsByLayer } from "./lape.js";
 import type { Measurement } from "./measurement.js";
 import type { DriftRecord, MatrixDrift, Neuron } from "./records.js";
@@ -74,16 +75,28 @@ export async function measureDrift(
   const { architecture } = model;
   const pairedRows = sum(runs.map((run) => run.count));
   let rounding: number | null = null;
+  const experts: Sums[][] = architecture.layers.map(() => []);
+
+  const byExpert = async ({ layer, localName }: Slot, sumsOver: (rows: RowRun[]) => Promise<Sums>): Promise<Sums> => {
+    const [total, own] = [new Sums(), experts[layer ?? 0]];
+    for (const expert of range(expertSettingsOf(architecture).count)) {
+      const matrices = expertMatrices(architecture, expert).filter((matrix) => matrix.localName === localName);
+      const sums = await sumsOver(matrices.map(({ rows: { start, end } }) => ({ baseRow: start, row: start, count: end - start })));
+      own[expert] = (own[expert] ?? new Sums()).add(sums);
+      total.add(sums);
+    }
+    return total;
+  };
 
   const compare = async (slot: Slot, original: Tensor, changed: Tensor, isMatrix: boolean): Promise<Sums> => {
-    const byToken = slot.component === "head" || slot.name === embeddingsName(architecture);
     const allRows = { baseRow: 0, row: 0, count: Math.min(original.shape[0], changed.shape[0]) };
     const { dtype } = changed;
     const rounds = isMatrix && FRACTION_BITS[dtype] < FRACTION_BITS[original.dtype];
-    const sums = await compareTensors(original, changed, byToken ? runs : [allRows], {
-      backend,
-      roundsTo: rounds ? dtype : undefined,
-    });
+    const sumsOver = (rows: readonly RowRun[]): Promise<Sums> =>
+      compareTensors(original, changed, rows, { backend, roundsTo: rounds ? dtype : undefined });
+    const sums = slot.ofExperts
+      ? await byExpert(slot, sumsOver)
+      : await sumsOver(holdsTokens(architecture, slot.name) ? runs : [allRows]);
     if (rounds) rounding = (rounding ?? 0) + sums.rounding;
     progress.advance(FLOPS_PER_PARAMETER * sums.count);
     if (Number.isFinite(sums.squares)) return sums;
@@ -122,5 +135,8 @@ export async function measureDrift(
     matrices,
     embeddings,
     roundingDrift: rounding === null ? null : rounding / matrixParameters,
+    ...(architecture.experts && {
+      experts: experts.map((own) => own.map(({ meanAbs, relative }) => ({ meanAbs, relative: relative ?? 0 }))),
+    }),
   };
 }

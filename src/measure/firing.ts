@@ -5,6 +5,7 @@ import { sweepCost } from "../engine/cost.js";
 import { forward } from "../engine/forward.js";
 import { requireFinite } from "../engine/head.js";
 import { PromptTree, rowsOf } from "../engine/packed-text.js";
+import { unitCounts } from "../model/layout.js";
 import type { Model } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { addInto, range, sum } from "../support/lists.js";
@@ -16,6 +17,8 @@ export interface FiringRecord {
   halves: { tokens: number; positive: number[][] }[];
   /** [layer][unit], like `positive`, which counts the positions where the gate's pre-activation is above zero. */
   meanActivation: number[][];
+  /** Only for a model with experts. In these layers a unit is an expert: it fires when picked, and its share is its activation. */
+  expertLayers?: number[];
 }
 
 const HALVES = 2;
@@ -27,10 +30,13 @@ export function firingMeasurement(language: string, windowsOf: WindowsOf): Measu
     async prepare(model) {
       const windows = await windowsOf(model);
       const prompts = new PromptTree(windows);
-      const { ffnSize, layers } = model.architecture;
+      const { architecture } = model;
+      const counts = architecture.layers.map((_, layer) => unitCounts(architecture, layer));
+      const widths = counts.map(({ neuron, expert }) => neuron + expert);
+      const expertLayers = range(counts.length).filter((layer) => counts[layer].expert > 0);
       const halfOf = (window: number): number => Math.floor((HALVES * window) / windows.length);
       const tokens = range(HALVES).map((half) => sum(windows.map((ids, at) => (halfOf(at) === half ? ids.length : 0))));
-      const table = (): Float64Array[] => layers.map(() => new Float64Array(HALVES * ffnSize));
+      const table = (): Float64Array[] => widths.map((width) => new Float64Array(HALVES * width));
       return {
         cost: (models, budget) => sweepCost(models, prompts, budget),
         async run(models, context, deliver) {
@@ -44,8 +50,8 @@ export function firingMeasurement(language: string, windowsOf: WindowsOf): Measu
             }
             const inputs = ({ start, end }: Span): Inputs => {
               const values = new Float32Array(HALVES * (end - start));
-              for (const [half, counts] of uses.entries())
-                values.set(counts.subarray(start, end), half * (end - start));
+              for (const [half, own] of uses.entries())
+                values.set(own.subarray(start, end), half * (end - start));
               return { rowWeights: rowsOfWidth(values, end - start) };
             };
             return {
@@ -66,13 +72,12 @@ export function firingMeasurement(language: string, windowsOf: WindowsOf): Measu
             await deliver(member, {
               halves: tokens.map((count, half) => ({
                 tokens: count,
-                positive: positive.map((units) => Array.from(units.subarray(half * ffnSize, (half + 1) * ffnSize))),
+                positive: positive.map((units, at) => Array.from(units.subarray(half * widths[at], (half + 1) * widths[at]))),
               })),
-              meanActivation: activation.map((sums) =>
-                range(ffnSize).map((unit) =>
-                  Number(((sums[unit] + sums[ffnSize + unit]) / sum(tokens)).toPrecision(7)),
-                ),
+              meanActivation: activation.map((sums, at) =>
+                range(widths[at]).map((unit) => Number(((sums[unit] + sums[widths[at] + unit]) / sum(tokens)).toPrecision(7))),
               ),
+              ...(expertLayers.length > 0 && { expertLayers }),
             });
           }
         },

@@ -11,18 +11,18 @@ function roundToEven(value: number): number {
   return value % 1 === 0.5 ? 2 * Math.round(value / 2) : Math.round(value);
 }
 
-/** One list for each language's record, most specific neuron first. `half` uses only that half of each text. */
+/**
+ * One list for each language's record, most specific neuron first. `half` uses only that half of each text. A model with
+ * experts gets none: a neuron there fires only on the tokens that the router sends it.
+ */
 export function specificNeurons(records: readonly FiringRecord[], half?: number): Neuron[][] {
-  const unitsPerLayer = records[0].meanActivation[0].length;
-  const unitCount = records[0].meanActivation.length * unitsPerLayer;
-  const neuronOf = (unit: number): Neuron => [Math.floor(unit / unitsPerLayer), unit % unitsPerLayer];
+  if (records[0].expertLayers) return records.map(() => []);
+  const neurons = records[0].meanActivation.flatMap((units, layer) => units.map((_, unit): Neuron => [layer, unit]));
+  const unitCount = neurons.length;
   const shares = records.map(({ halves }) => {
     const used = half === undefined ? halves : [halves[half]];
     const tokens = sum(used.map((part) => part.tokens));
-    return Float64Array.from(range(unitCount), (unit) => {
-      const [layer, index] = neuronOf(unit);
-      return sum(used.map((part) => part.positive[layer][index])) / tokens;
-    });
+    return Float64Array.from(neurons, ([layer, unit]) => sum(used.map((part) => part.positive[layer][unit])) / tokens);
   });
 
   const all = new Float64Array(shares.length * unitCount);
@@ -34,7 +34,7 @@ export function specificNeurons(records: readonly FiringRecord[], half?: number)
     .map((unit) => ({ unit, entropy: entropyOf(shares.map((own) => own[unit])) }))
     .sort((a, b) => a.entropy - b.entropy)
     .slice(0, roundToEven(KEPT_SHARE * unitCount));
-  return shares.map((own) => kept.filter(({ unit }) => own[unit] > bar).map(({ unit }) => neuronOf(unit)));
+  return shares.map((own) => kept.filter(({ unit }) => own[unit] > bar).map(({ unit }) => neurons[unit]));
 }
 
 function entropyOf(weights: number[]): number {

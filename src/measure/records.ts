@@ -132,6 +132,8 @@ export interface DriftRecord {
   embeddings: TensorDrift & { pairedRows: number; newRows: number };
   /** Where the model is stored in a coarser type than the base: the mean absolute drift of that rounding alone. */
   roundingDrift: number | null;
+  /** Only for a model with experts: [layer][expert], of its three matrices together. */
+  experts?: TensorDrift[][];
 }
 
 /** Mean activation of the target language's neurons, one value for each window of text. */
@@ -167,6 +169,8 @@ export interface AttributionRecord {
   /** [layer][head] and [layer][neuron] */
   heads: number[][];
   neurons: number[][];
+  /** Only for a model with experts: [layer][expert]. */
+  experts?: number[][];
   /** By row: of the embeddings and the head together. */
   tokens: number[];
   /** By row, for those with the highest and the lowest shares. */

@@ -90,7 +90,8 @@ export function architectureOf(raw: Record<string, unknown>, file: string): Arch
   };
   for (const key of ["layer_types", "no_rope_layers"] as const) {
     const { length } = config[key] ?? { length: config.num_hidden_layers };
-    if (length === config.num_hidden_layers || (key === "no_rope_layers" && length > config.num_hidden_layers)) continue;
+    if (length === config.num_hidden_layers || (key === "no_rope_layers" && length > config.num_hidden_layers))
+      continue;
     throw new InputError(`${file} lists ${length} ${key} for ${config.num_hidden_layers} layers. Make them agree.`);
   }
   const layers = range(config.num_hidden_layers).map((layer) => layerOf(family, config, sizes, layer, file));
@@ -116,11 +117,17 @@ export function architectureOf(raw: Record<string, unknown>, file: string): Arch
 
 function layerOf(family: Family, config: Config, common: Sizes, layer: number, file: string): LayerSettings {
   const type = config.layer_types?.[layer];
-  if (type === "linear_attention" ? !config.linear_num_key_heads : type === "sliding_attention" && config.linear_num_key_heads) {
+  if (
+    type === "linear_attention"
+      ? !config.linear_num_key_heads
+      : type === "sliding_attention" && config.linear_num_key_heads
+  ) {
     throw new InputError(`${file} lists ${type} in layer_types, which this family does not have. Mend it.`);
   }
   const hasExperts =
-    config.num_experts && (layer + 1) % (config.decoder_sparse_step ?? 1) === 0 && !config.mlp_only_layers?.includes(layer);
+    config.num_experts &&
+    (layer + 1) % (config.decoder_sparse_step ?? 1) === 0 &&
+    !config.mlp_only_layers?.includes(layer);
   const ffn = hasExperts ? { ffn: "experts" as const } : {};
   if (type === "linear_attention") return { window: null, rope: null, attentionScale: 1, mixer: "delta", ...ffn };
 

@@ -2,7 +2,7 @@
 // the checkpoint's tokenizer and settings. Rows of the embeddings pair by token, and one without a partner stays.
 import { shiftedTensor, splicedTensor, typeHolding } from "../checkpoint/derived-tensors.js";
 import type { Tensor } from "../checkpoint/tensor.js";
-import { embeddingsName, headName, type Slot, slotsOf } from "./layout.js";
+import { embeddingsName, headName, holdsTokens, type Slot, slotsOf } from "./layout.js";
 import { headOf, isTied, type Model, tensorOf } from "./model.js";
 import { pairTokens, sameVocabulary } from "./vocabulary.js";
 
@@ -31,7 +31,7 @@ export function alignedTensors(source: Model, model: Model, others: Tensors = wi
   for (const [name, own] of withHead(source)) {
     const other = others.get(name) as Tensor;
     const inOrder = [{ baseRow: 0, row: 0, count: Math.min(own.shape[0], other.shape[0]) }];
-    const paired = runs && (name === embeddings || name === head) ? runs : own.shape[0] !== other.shape[0] && inOrder;
+    const paired = runs && holdsTokens(model.architecture, name) ? runs : own.shape[0] !== other.shape[0] && inOrder;
     aligned.set(name, paired ? splicedTensor(other, own, paired) : own);
   }
   if (isTied(source) && others.get(head) === others.get(embeddings))

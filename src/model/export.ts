@@ -8,8 +8,8 @@ import { InputError } from "../support/errors.js";
 import { writeAtomically } from "../support/files.js";
 import type { Progress, Reporter } from "../support/reporter.js";
 import { chatTemplateIn, TEMPLATE_FILE } from "../tokenizer/chat-template.js";
-import { tensorsOfFiles } from "./stored-layout.js";
 import { GENERATION_FILE, isTied, type Model, parameterCount, type StoredModel } from "./model.js";
+import { tensorsOfFiles } from "./stored-layout.js";
 import { sharedToken } from "./vocabulary.js";
 
 const TORCH_TYPES = { F32: "float32", F16: "float16", BF16: "bfloat16" } as const;
@@ -24,7 +24,11 @@ export function torchTypeOf({ tensors }: Model): string {
 }
 
 /** Fills a folder with what transformers needs to load the model. Progress counts parameters. */
-export async function writeModel(model: Model, directory: string, { progress, fusesExperts }: { progress?: Progress; fusesExperts?: boolean } = {}): Promise<void> {
+export async function writeModel(
+  model: Model,
+  directory: string,
+  { progress, fusesExperts }: { progress?: Progress; fusesExperts?: boolean } = {},
+): Promise<void> {
   const { architecture } = model;
   await writeWeights(directory, tensorsOfFiles(architecture, model.tensors, fusesExperts), { progress });
   await model.tokenizer.saveTo(directory);

@@ -3,7 +3,7 @@ import { InputError } from "../support/errors.js";
 import type { Reporter } from "../support/reporter.js";
 import type { Architecture } from "./architecture.js";
 import { alignedTensors, blendedTensor, withHead, withTensors } from "./blend.js";
-import { embeddingsName, headName } from "./layout.js";
+import { embeddingsName, headName, holdsTokens, layerSlots } from "./layout.js";
 import { isTied, type Model, openModel, type StoredModel, tensorOf, type Weights } from "./model.js";
 import type { TakenSlot } from "./selector.js";
 import { sameVocabulary } from "./vocabulary.js";
@@ -17,6 +17,9 @@ const SHAPE_SETTINGS: Record<string, (architecture: Architecture) => unknown> = 
   num_attention_heads: ({ heads }) => heads,
   num_key_value_heads: ({ keyValueHeads }) => keyValueHeads,
   head_dim: ({ headSize }) => headSize,
+  "the size of linear attention": ({ delta }) => JSON.stringify(delta),
+  "the number and size of experts": ({ experts }) => experts && `${experts.count} of ${experts.size}`,
+  hidden_size_per_layer_input: ({ layerInputs }) => layerInputs?.size ?? 0,
   "the list of matrices with a bias": ({ biased }) => `[${biased.join(", ")}]`,
 };
 
@@ -27,6 +30,8 @@ const ARITHMETIC_SETTINGS: Record<string, (architecture: Architecture) => unknow
   "activation function": ({ activation }) => activation,
   "norm epsilon": ({ normEpsilon }) => normEpsilon,
   "soft caps": ({ attentionSoftcap, logitSoftcap }) => [attentionSoftcap, logitSoftcap],
+  "choice of experts": ({ experts }) => [experts?.picks, experts?.normalizes],
+  "logit scale": ({ logitScale }) => logitScale,
   "residual layout": ({ parallelResidual }) => parallelResidual,
 };
 
@@ -41,6 +46,15 @@ export function checkArchitectures(base: Weights, model: Weights, reporter: Repo
     throw new InputError(
       `Cannot compare the two models: ${key} is ${read(base.architecture)} in ${base.name} but ` +
         `${read(model.architecture)} in ${model.name}. Use the base model that this checkpoint was trained from.${wayOut}`,
+    );
+  }
+  const shapesIn = ({ architecture }: Weights, layer: number): string =>
+    JSON.stringify(layerSlots(architecture, layer).map(({ localName, shape }) => [localName, shape]));
+  const unlike = base.architecture.layers.findIndex((_, layer) => shapesIn(base, layer) !== shapesIn(model, layer));
+  if (unlike >= 0) {
+    throw new InputError(
+      `Cannot compare the two models: layer ${unlike} has other tensors in ${base.name} than in ${model.name}. ` +
+        "Use the base model that this checkpoint was trained from.",
     );
   }
   for (const [label, read] of Object.entries(ARITHMETIC_SETTINGS)) {
@@ -102,7 +116,7 @@ export function hybridOf(base: Model, model: Model, taken: readonly TakenSlot[])
   const tensors = new Map(own);
   for (const { name, share } of taken) {
     const [given, kept] = [originals, own].map((some) => tensorOf({ tensors: some }, name));
-    if (share === undefined && (name === embeddings || name === head) && !sameVocabulary(base, model)) {
+    if (share === undefined && holdsTokens(model.architecture, name) && !sameVocabulary(base, model)) {
       throw new InputError(
         `Cannot take the embeddings or the head from ${base.name}: its vocabulary (${base.architecture.vocabularySize} ` +
           `rows) is not that of ${model.name} (${model.architecture.vocabularySize} rows). Leave them out of the ` +

@@ -3,6 +3,7 @@ import { readFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { type Checkpoint, openCheckpoint } from "../checkpoint/open.js";
 import type { Tensor } from "../checkpoint/tensor.js";
+import { textConfigOf } from "../families/families.js";
 import { digestOf } from "../support/digest.js";
 import { kindOfPath, readJsonObject } from "../support/files.js";
 import { product, sum } from "../support/lists.js";
@@ -10,7 +11,6 @@ import { type Reporter, silentReporter } from "../support/reporter.js";
 import { loadTokenizer } from "../tokenizer/load.js";
 import type { Tokenizer } from "../tokenizer/tokenizer.js";
 import { type Architecture, architectureOf } from "./architecture.js";
-import { textConfigOf } from "../families/families.js";
 import { embeddingsName, headName } from "./layout.js";
 import { tensorsOfSlots } from "./stored-layout.js";
 

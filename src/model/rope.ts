@@ -122,5 +122,9 @@ export function rotationTables(rope: Rope, positionCount: number): Record<string
   }
   if (!rope.growth) return { cos, sin };
   const { rate, every } = rope.growth;
-  return { cos, sin, growth: Float32Array.from(range(positionCount), (at) => 1 + rate * Math.log1p(Math.floor(at / every))) };
+  return {
+    cos,
+    sin,
+    growth: Float32Array.from(range(positionCount), (at) => 1 + rate * Math.log1p(Math.floor(at / every))),
+  };
 }

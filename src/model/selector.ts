@@ -48,7 +48,7 @@ export function selectShares(architecture: Architecture, selector: string, roles
     if (surplus !== undefined) throw refuse(`"${part}" has more than one @`);
     const named = slotsNamed.get(kind);
     if (!named) {
-      const known = [...OUTER_PARTS, ...LAYER_PARTS, ...new Set(slots.flatMap((slot) => slot.matrix ?? []))];
+      const known = [...OUTER_PARTS, ...LAYER_PARTS, ...new Set(slots.flatMap(narrowPartsNaming))];
       throw refuse(`"${kind}" is no part of a ${architecture.modelType} model, which has ${known.join(", ")}`);
     }
     if (where !== undefined && named.some(({ layer }) => layer === null)) {
@@ -74,8 +74,12 @@ function refusalOf(selector: string): (cause: string) => InputError {
 }
 
 /** From the widest to the narrowest. The last, its name within its layer, tells a tensor from all the others there. */
-function partsNaming({ layer, component, matrix, localName }: Slot): string[] {
-  return ["all", ...(layer === null ? [] : ["layers"]), component, ...(matrix ? [matrix] : []), localName];
+function partsNaming(slot: Slot): string[] {
+  return ["all", ...(slot.layer === null ? [] : ["layers"]), slot.component, ...narrowPartsNaming(slot), slot.localName];
+}
+
+function narrowPartsNaming({ matrix, ofExperts }: Slot): string[] {
+  return [...(ofExperts ? ["experts"] : []), ...(matrix ? [matrix] : [])];
 }
 
 function slotsByPart(slots: readonly Slot[]): Map<string, Slot[]> {
@@ -85,7 +89,7 @@ function slotsByPart(slots: readonly Slot[]): Map<string, Slot[]> {
 }
 
 /** A selector that gives these slots their shares. */
-export function selectorOfShares(architecture: Architecture, taken: readonly Required<TakenSlot>[]): string {
+export function selectorOfShares(architecture: Architecture, taken: readonly (Slot & { share: number })[]): string {
   const slotsNamed = slotsByPart(slotsOf(architecture));
   const partOf = (slot: Slot): string | undefined =>
     partsNaming(slot).find((part) => slotsNamed.get(part)?.filter(({ layer }) => layer === slot.layer).length === 1);
@@ -136,6 +140,8 @@ const PART_NAMES: Record<string, string> = {
   "final-norm": "the final norm",
   ffn: "the FFN",
   norms: "the norms",
+  router: "the router",
+  experts: "the experts",
 };
 
 /** `attention in layers 0, 1 and 3` for `attention@0-1,3`. */

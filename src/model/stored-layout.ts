@@ -1,20 +1,24 @@
 // Between the tensors of files and those of a model's slots. A slot has one axis or two, and one of experts holds them all,
 // whether the files have a tensor for each expert or fuse them.
+
+import type { Span } from "../backend/backend.js";
 import { reshapedTensor, rowsOfTensor, stackedTensor } from "../checkpoint/derived-tensors.js";
 import type { Checkpoint } from "../checkpoint/open.js";
 import type { Tensor } from "../checkpoint/tensor.js";
-import type { Span } from "../backend/backend.js";
 import { InputError } from "../support/errors.js";
 import { range } from "../support/lists.js";
 import type { Architecture } from "./architecture.js";
 import { layerPrefix, type Slot, slotsOf, storedName } from "./layout.js";
-import { expertMatrices, expertSettingsOf } from "./sublayers/experts.js";
+import { EXPERT_INPUTS, EXPERT_OUTPUTS, expertMatrices, expertSettingsOf } from "./sublayers/experts.js";
 
 /** Files may hold these for a layer that borrows its keys and values, and transformers passes over them. */
 const UNUSED_BY_BORROWERS = ["k_proj.weight", "v_proj.weight", "k_norm.weight"].map((name) => `self_attn.${name}`);
 
 /** The matrices of a slot of experts, in the order of its rows. */
-function matricesIn(architecture: Architecture, { localName, layer }: Slot): { name: string; rows: Span; shape: number[] }[] {
+function matricesIn(
+  architecture: Architecture,
+  { localName, layer }: Slot,
+): { name: string; rows: Span; shape: number[] }[] {
   const prefix = `${layerPrefix(architecture, layer ?? 0)}mlp.experts.`;
   return range(expertSettingsOf(architecture).count).flatMap((expert) =>
     expertMatrices(architecture, expert)
@@ -25,6 +29,14 @@ function matricesIn(architecture: Architecture, { localName, layer }: Slot): { n
         shape: [rows.end - rows.start, width],
       })),
   );
+}
+
+/** The slot that holds a tensor of the files. */
+export function slotNameOf({ family: { expertNames } }: Architecture, name: string): string {
+  if (!expertNames) return name;
+  return name
+    .replace(`.${expertNames.ffn}.`, ".mlp.")
+    .replace(/mlp\.experts\.\d+\.(\w+)\.weight$/, (_, own) => (own === expertNames.down ? EXPERT_OUTPUTS : EXPERT_INPUTS));
 }
 
 /** A tensor for each slot, in their order. Refuses files that lack one, or hold others. */
@@ -64,7 +76,8 @@ export function tensorsOfSlots(
     }
   }
   for (const [layer, { keysFrom }] of architecture.layers.entries()) {
-    if (keysFrom !== undefined) for (const name of UNUSED_BY_BORROWERS) left.delete(layerPrefix(architecture, layer) + name);
+    if (keysFrom !== undefined)
+      for (const name of UNUSED_BY_BORROWERS) left.delete(layerPrefix(architecture, layer) + name);
   }
   for (const [name, { file }] of left) {
     throw new InputError(
@@ -88,8 +101,11 @@ export function tensorsOfFiles(
   const entries = slotsOf(architecture).flatMap((slot): [string, Tensor][] => {
     const tensor = tensors.get(slot.name);
     if (!tensor) return [];
-    if (slot.ofExperts && !isFused) return matricesIn(architecture, slot).map(({ name, rows }) => [name, rowsOfTensor(tensor, rows)]);
+    if (slot.ofExperts && !isFused)
+      return matricesIn(architecture, slot).map(({ name, rows }) => [name, rowsOfTensor(tensor, rows)]);
     return [[slot.name, slot.storedShape ? reshapedTensor(tensor, slot.storedShape) : tensor]];
   });
-  return new Map(entries.map(([name, tensor]) => [storedName(architecture, name).replace(".mlp.", `.${ffn}.`), tensor]));
+  return new Map(
+    entries.map(([name, tensor]) => [storedName(architecture, name).replace(".mlp.", `.${ffn}.`), tensor]),
+  );
 }

@@ -4,6 +4,7 @@ import { adviceAnalysis } from "./advice/analysis.js";
 import type { Analysis } from "./analysis.js";
 import { attributionAnalysis } from "./attribution/analysis.js";
 import { driftAnalysis } from "./drift/analysis.js";
+import { expertsAnalysis } from "./experts/analysis.js";
 import { gainsAnalysis } from "./gains/analysis.js";
 import { hubAnalysis } from "./hub/analysis.js";
 import { itemsAnalysis } from "./items/analysis.js";
@@ -19,6 +20,7 @@ export const ANALYSES: readonly Analysis[] = [
   hubAnalysis,
   driftAnalysis,
   neuronsAnalysis,
+  expertsAnalysis,
   trainingAnalysis,
   itemsAnalysis,
 ];

@@ -4,8 +4,9 @@ import { basename, resolve } from "node:path";
 import { readRunSettings } from "../checkpoint/run-settings.js";
 import { isNamedByTokens } from "../checkpoint/series-sources.js";
 import type { TrainingLogEntry } from "../checkpoint/trainer-state.js";
-import { countParameters, layerSlots, slotsOf } from "../model/layout.js";
+import { countParameters, type Slot, slotsOf } from "../model/layout.js";
 import { isTied, type Model, parameterCount, type StoredModel } from "../model/model.js";
+import { slotNameOf } from "../model/stored-layout.js";
 import { sameVocabulary } from "../model/vocabulary.js";
 import type { Workbench } from "../store/workbench.js";
 import { digestOf } from "../support/digest.js";
@@ -102,19 +103,21 @@ export async function describeLanguages(study: OpenStudy, model: Model): Promise
 }
 
 function parameterCountsOf(model: Model): StudyRecords["parameters"] {
-  const layer = layerSlots(model.architecture, 0);
+  const slots = slotsOf(model.architecture);
+  const inLayers = slots.filter(({ layer }) => layer !== null);
+  const perLayer = (own: Slot[]): number => Math.round(countParameters(own) / model.architecture.layers.length);
   return {
     total: parameterCount(model),
-    embeddings: countParameters(slotsOf(model.architecture).filter((slot) => slot.component === "embeddings")),
-    attention: countParameters(layer.filter((slot) => slot.component === "attention")),
-    ffn: countParameters(layer.filter((slot) => slot.component === "ffn")),
-    layer: countParameters(layer),
+    embeddings: countParameters(slots.filter((slot) => slot.component === "embeddings")),
+    attention: perLayer(inLayers.filter((slot) => slot.component === "attention")),
+    ffn: perLayer(inLayers.filter((slot) => slot.component === "ffn")),
+    layer: perLayer(inLayers),
   };
 }
 
 function adapterComponentsOf({ checkpoint, architecture }: StoredModel): StudyRecords["adapterComponents"] {
   if (!checkpoint.adapter) return null;
-  const changed = new Set(checkpoint.adapter.changed);
+  const changed = new Set(checkpoint.adapter.changed.map((name) => slotNameOf(architecture, name)));
   const slots = slotsOf(architecture).filter((slot) => changed.has(slot.name));
   return (["attention", "ffn"] as const).filter((component) => slots.some((slot) => slot.component === component));
 }

@@ -7,6 +7,7 @@ import { outcomeSchema, scoreSchema } from "../store/scores.js";
 import { adviceKeys } from "./advice/schema.js";
 import { attributionKeys } from "./attribution/schema.js";
 import { driftKeys } from "./drift/schema.js";
+import { expertsKeys } from "./experts/schema.js";
 import { hubKeys } from "./hub/schema.js";
 import { itemsKeys } from "./items/schema.js";
 import { neuronsKeys } from "./neurons/schema.js";
@@ -80,7 +81,7 @@ export const studyFacts = z.object({
   margin: number,
   family: text,
   layerCount: z.int().min(1),
-  /** A tied head counts once. `attention` and `ffn` are those of one layer. */
+  /** A tied head counts once. `attention` and `ffn` are those of a layer, on average. */
   parameters: z.object({ total: number, embeddings: number, attention: number, ffn: number, layer: number }),
   languages: z.array(
     z.object({ name: text, digest: text, tokensPerWord: number, unknownRate: number, byteRate: number }),
@@ -103,6 +104,7 @@ export const resultsSchema = targetResults
     ...studyFacts.shape,
     ...adviceKeys.ofStudy,
     ...driftKeys.ofStudy,
+    ...expertsKeys.ofStudy,
     ...itemsKeys.ofStudy,
     ...trainingKeys.ofStudy,
     /** Each further target language, at the final checkpoint. Its own retrieval is `retrieval` there. */

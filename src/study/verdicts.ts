@@ -1,6 +1,7 @@
 // A verdict on one of the paper's claims, from this run.
 
 import { z } from "zod";
+import type { Architecture } from "../model/architecture.js";
 import { estimate } from "../stats/estimate.js";
 
 const judgement = z.object({
@@ -21,9 +22,13 @@ export function verdictOn<const Claim extends string>(
 }
 
 export const USE_FULL_CONTROLS = "Run the study with --controls full.";
-export const NEURONS_NOT_SOUGHT = "No neurons were looked for, since that needs --text in two languages or more.";
 export const NOTHING_TO_JUDGE =
   "The checkpoint is no better than guessing on any accuracy, and there is no loss for the target language.";
+
+export function whyNoNeurons({ experts }: Architecture): string {
+  const cause = experts ? "LAPE does not apply to a model with experts" : "that needs --text in two languages or more";
+  return `No neurons were looked for, since ${cause}.`;
+}
 
 export function inconclusive(explanation: string, effect: Judgement["effect"] = null): Judgement {
   return { verdict: "inconclusive", effect, explanation };

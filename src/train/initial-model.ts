@@ -2,9 +2,9 @@
 import { dirname, join } from "node:path";
 import type { Tensor } from "../checkpoint/tensor.js";
 import { checkReadRange, digestOfTensor } from "../checkpoint/tensor-bytes.js";
+import { familyOf, paddingRowOf, textConfigOf } from "../families/families.js";
 import { resolveModelFolder } from "../huggingface/models.js";
 import { type Architecture, architectureOf } from "../model/architecture.js";
-import { familyOf, paddingRowOf, textConfigOf } from "../families/families.js";
 import { holdsTokens, type Slot, slotsOf } from "../model/layout.js";
 import type { Model } from "../model/model.js";
 import { InputError } from "../support/errors.js";
@@ -40,9 +40,7 @@ export async function initialModel(scratch: Scratch, reporter: Reporter): Promis
   });
   const tensors = slotsOf(architecture)
     .filter((slot) => !(tied && slot.component === "head"))
-    .map(
-      (slot) => [slot.name, initialTensor(slot, architecture, { deviation, config, seed: scratch.seed })] as const,
-    );
+    .map((slot) => [slot.name, initialTensor(slot, architecture, { deviation, config, seed: scratch.seed })] as const);
   return { name: "initial", config, architecture, tensors: new Map(tensors), tokenizer };
 }
 
@@ -62,7 +60,8 @@ function initialTensor(
     async read(target: Float32Array, first = 0): Promise<void> {
       checkReadRange(shape, first, target.length);
       if (shape.length === 1) {
-        const valueAt = (at: number): number => initial?.(randomFor("weights", seed, name, first + at).uniform()) ?? constant;
+        const valueAt = (at: number): number =>
+          initial?.(randomFor("weights", seed, name, first + at).uniform()) ?? constant;
         return target.set(target.map((_, at) => valueAt(at)));
       }
       const end = first + target.length;

@@ -70,7 +70,8 @@ export async function startTorchrunExecutor(
       const files = await Promise.all((await readdir(exchange)).map((name) => readSafetensors(join(exchange, name))));
       const saved = { tensors: new Map(files.flatMap((file) => [...file])) };
       const tensors = new Map(model.tensors);
-      for (const name of trained) tensors.set(name, reshapedTensor(tensorOf(saved, storedName(architecture, name)), tensorOf(model, name).shape));
+      for (const name of trained)
+        tensors.set(name, reshapedTensor(tensorOf(saved, storedName(architecture, name)), tensorOf(model, name).shape));
       return { ...model, tensors };
     },
     async saveState(folder: string): Promise<null> {

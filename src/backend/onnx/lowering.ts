@@ -66,7 +66,8 @@ export function lower(graph: Graph, form: Form): void {
     Sort: ({ inputs: [input] }) =>
       graph.applyMany("TopK", [input, graph.apply("Shape", [input], { start: -1 })], 2, { largest: 0 })[0],
     SumsBefore: ({ inputs: [input] }) => graph.apply("CumSum", [input, graph.integers([-1])], { exclusive: 1 }),
-    SumsAfter: ({ inputs: [input] }) => graph.apply("CumSum", [input, graph.integers([-1])], { exclusive: 1, reverse: 1 }),
+    SumsAfter: ({ inputs: [input] }) =>
+      graph.apply("CumSum", [input, graph.integers([-1])], { exclusive: 1, reverse: 1 }),
     ZerosLike: ({ inputs: [input] }) => graph.apply("ConstantOfShape", [graph.apply("Shape", [input])]),
     RoundTo: ({ inputs: [input], attributes }) => graph.toFloat(rounded(input, attributes.type as Dtype)),
   };

@@ -62,6 +62,7 @@ function describeTop({ top }: LanguageAttribution): string[] {
   const lists = {
     "heads (layer.index)": top.heads.map(({ layer, index }) => `${layer}.${index}`),
     neurons: top.neurons.map(({ layer, index }) => `${layer}.${index}`),
+    experts: (top.experts ?? []).map(({ layer, index }) => `${layer}.${index}`),
     tokens: top.tokens.map(({ token }) => JSON.stringify(token)),
   };
   return Object.entries(lists).flatMap(([kind, names]) =>

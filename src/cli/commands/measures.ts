@@ -9,6 +9,7 @@ import {
 } from "../../library/evaluate.js";
 import { type NeuronsResult, type NeuronsSettings, neurons, neuronsSchema } from "../../library/neurons.js";
 import { type RetrieveResult, type RetrieveSettings, retrieve, retrieveSchema } from "../../library/retrieve.js";
+import { type ExpertUse, leadOver, NAMED_EXPERTS, topExperts } from "../../measure/expert-use.js";
 import { firstLayerText, HUB_RULES, placeOf } from "../../measure/hubs.js";
 import { estimateText, figure, metricTitle } from "../../store/wording.js";
 import { formatRanges } from "../../support/lists.js";
@@ -88,7 +89,7 @@ function describeEvaluation({ task, metrics, intervals, items, shots }: Evaluate
 }
 
 export function addNeuronsCommand(program: Command): void {
-  const command = addCommand(program, "neurons <MODEL>", "Find language-specific FFN neurons (LAPE).", [
+  const command = addCommand(program, "neurons <MODEL>", "Find language-specific FFN neurons (LAPE), or use of experts.", [
     "neurons run/checkpoint-900 --text eng=english.txt gle=irish.txt",
   ]);
   type Given = Flags<Omit<NeuronsSettings, "text"> & { text?: string[] }>;
@@ -98,7 +99,21 @@ export function addNeuronsCommand(program: Command): void {
   });
 }
 
+function describeExperts(experts: Record<string, ExpertUse>, tokens: NeuronsResult["tokens"]): string {
+  const rows = Object.entries(experts).map(([language, own]) => {
+    const leads = leadOver(own, Object.values(experts).filter((other) => other !== own));
+    const named = topExperts(leads, NAMED_EXPERTS).map(({ layer, index }) => `${layer}.${index} (${percent(own[layer][index])})`);
+    return [language, tokens[language], named.join(", ")];
+  });
+  return [
+    "This model has experts, so LAPE does not apply. These are the experts that each language picks far more than the others do.",
+    table([["Language", "Tokens", "Layer.expert (share of tokens)"], ...rows]),
+    "Pass --json for every expert's use.",
+  ].join("\n");
+}
+
 function describeNeurons(result: NeuronsResult): string {
+  if (result.experts) return describeExperts(result.experts, result.tokens);
   const rows = Object.entries(result.neurons).map(([language, found]) => [
     language,
     result.tokens[language],

@@ -2,6 +2,7 @@
 import type { Command } from "commander";
 import { type DriftResult, type DriftSettings, drift, driftSchema } from "../../library/drift.js";
 import { type SwapResult, type SwapSettings, swap, swapSchema } from "../../library/swap.js";
+import { NAMED_EXPERTS, topExperts } from "../../measure/expert-use.js";
 import { addCommand, type Flags, percent, printResult, reporter, table } from "../command.js";
 import { addFlags, type FlagOptions } from "../flags.js";
 
@@ -19,7 +20,8 @@ export function addDriftCommand(program: Command): void {
   );
 }
 
-function describeDrift({ tensors, attention, ffn, layers, ways, orderDependsOnWay, embeddings }: DriftResult): string {
+function describeDrift(result: DriftResult): string {
+  const { tensors, attention, ffn, layers, ways, orderDependsOnWay, embeddings, experts = [] } = result;
   if (attention === null && ffn === null) {
     const rows = Object.entries(tensors).map(([name, { meanAbs, relative }]) => [
       name,
@@ -29,6 +31,10 @@ function describeDrift({ tensors, attention, ffn, layers, ways, orderDependsOnWa
   }
   const cells = (own: DriftResult["ways"]["weighted"]): string[] =>
     [own.attention, own.ffn].map((value) => value?.toExponential(3) ?? "-");
+  const moved = topExperts(
+    experts.map((own) => own.map(({ relative }) => relative)),
+    NAMED_EXPERTS,
+  ).map(({ layer, index, value }) => `${layer}.${index} (${value.toExponential(2)})`);
   return [
     table([
       ["Layer", "Attention", "FFN"],
@@ -37,6 +43,7 @@ function describeDrift({ tensors, attention, ffn, layers, ways, orderDependsOnWa
     ]),
     ...(orderDependsOnWay ? ["Which of the two drifts more depends on the way of averaging."] : []),
     ...(embeddings ? [`Embeddings: ${embeddings.meanAbs.toExponential(3)}, and ${embeddings.newRows} new rows.`] : []),
+    ...(moved.length > 0 ? [`Experts with the most relative drift (layer.index): ${moved.join(", ")}.`] : []),
   ].join("\n");
 }
 

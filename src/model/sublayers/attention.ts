@@ -58,7 +58,8 @@ export const attention: Sublayer = {
   /** Without the products between queries and keys. */
   cost(architecture, layer) {
     const { heads, headSize } = sizesOf(architecture, layer);
-    const widths = sum(projectionsOf(architecture, layer).roles.map(({ count, size }) => count * size)) + heads * headSize;
+    const widths =
+      sum(projectionsOf(architecture, layer).roles.map(({ count, size }) => count * size)) + heads * headSize;
     const savedWidth = widths + architecture.hiddenSize;
     return { flops: 2 * architecture.hiddenSize * widths, workWidth: 2 * savedWidth, savedWidth };
   },
@@ -94,7 +95,11 @@ export const attention: Sublayer = {
     };
 
     const { modules: names, roles } = projectionsOf(architecture, layer);
-    const [first, ...others] = modules.projections(input, names, roles.map(({ count, size }) => count * size));
+    const [first, ...others] = modules.projections(
+      input,
+      names,
+      roles.map(({ count, size }) => count * size),
+    );
     const [queries, ...beside] = splitByHead(modules, first, roles[0], headSize);
     const [ownKeys, ownValues = ownKeys] = family.fusedByHead ? beside : others;
     const [keys, values] =
@@ -112,7 +117,9 @@ export const attention: Sublayer = {
       wiring.layout(),
       { heads, keyValueHeads, headSize, scale: attentionScale, softcap: attentionSoftcap ?? 0 },
     );
-    const gated = family.gatesAttention ? graph.multiply(mixed, graph.apply("Sigmoid", [wiring.kept(beside[0])])) : mixed;
+    const gated = family.gatesAttention
+      ? graph.multiply(mixed, graph.apply("Sigmoid", [wiring.kept(beside[0])]))
+      : mixed;
     return { update: modules.project(gated, family.modules.attentionOutput) };
   },
 };

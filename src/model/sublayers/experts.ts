@@ -30,7 +30,12 @@ export function expertMatrices(
 }
 
 /** One expert on some rows, with their `shares`, [rows, 1]. Its matrices are the inputs that `nameOf` their roles gives. */
-export function buildExpert(modules: Modules, rows: Value, shares: Value, nameOf = (role: string): string => role): Value {
+export function buildExpert(
+  modules: Modules,
+  rows: Value,
+  shares: Value,
+  nameOf = (role: string): string => role,
+): Value {
   const { graph } = modules;
   const [gate, up] = ["gate", "up"].map((role) => graph.linear(rows, graph.input(nameOf(role))));
   const neurons = graph.multiply(graph.multiply(modules.activate(gate), up), shares);
@@ -93,10 +98,19 @@ export const experts: Sublayer = {
     let update = graph.apply("Experts", [input, graph.toFloat(picks), shares]);
     if (sharedSize > 0) {
       const share = graph.apply("Sigmoid", [modules.project(input, `${SHARED}_gate`)]);
-      update = graph.add(update, buildExpert(modules, input, share, (role) => `${SHARED}.${role}_proj.weight`));
+      update = graph.add(
+        update,
+        buildExpert(modules, input, share, (role) => `${SHARED}.${role}_proj.weight`),
+      );
     }
     const byExpert = (values: Value): Value =>
-      graph.apply("ScatterElements", [graph.apply("ZerosLike", [logits]), picks, values], { axis: 1, reduction: "add" });
-    return { update, neurons: { gate: byExpert(graph.add(graph.scale(shares, 0), graph.scalar(1))), activation: byExpert(shares) } };
+      graph.apply("ScatterElements", [graph.apply("ZerosLike", [logits]), picks, values], {
+        axis: 1,
+        reduction: "add",
+      });
+    return {
+      update,
+      neurons: { gate: byExpert(graph.add(graph.scale(shares, 0), graph.scalar(1))), activation: byExpert(shares) },
+    };
   },
 };

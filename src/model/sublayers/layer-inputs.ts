@@ -9,7 +9,8 @@ export const SECOND_TABLE = "embed_tokens_per_layer.weight";
 const [PROJECTION, PROJECTION_NORM] = ["per_layer_model_projection", "per_layer_projection_norm"];
 const [GATE, OUTPUT] = ["per_layer_input_gate", "per_layer_projection"];
 
-const settingsOf = ({ layerInputs }: Architecture): { count: number; size: number } => layerInputs ?? { count: 0, size: 0 };
+const settingsOf = ({ layerInputs }: Architecture): { count: number; size: number } =>
+  layerInputs ?? { count: 0, size: 0 };
 
 /** The rows of the second table. */
 export function lookedUp(architecture: Architecture): Loan {
@@ -43,7 +44,10 @@ export const prelude: Sublayer = {
     const { graph, architecture } = modules;
     const { count, size } = settingsOf(architecture);
     const projected = graph.scale(modules.project(input, PROJECTION), 1 / Math.sqrt(architecture.hiddenSize));
-    const normed = graph.reshape(modules.norm(graph.reshape(projected, [-1, size]), PROJECTION_NORM), [-1, count * size]);
+    const normed = graph.reshape(modules.norm(graph.reshape(projected, [-1, size]), PROJECTION_NORM), [
+      -1,
+      count * size,
+    ]);
     const joined = graph.scale(graph.add(normed, wiring.borrow("rows")), Math.SQRT1_2);
     for (const [layer, part] of graph.split(joined, range(count).fill(size)).entries()) wiring.lend(`${layer}`, part);
     return {};

@@ -33,7 +33,10 @@ export const linearAttention: Sublayer = {
         slotsInto(architecture, [`${MODULE}.in_proj_${name}`], roles, "attention"),
       ),
       ...slotsOutOf(architecture, `${MODULE}.out_proj`, values, "attention"),
-      vectorSlot(`${MODULE}.conv1d.weight`, 0, "attention", { shape: [channels, taps], storedShape: [channels, 1, taps] }),
+      vectorSlot(`${MODULE}.conv1d.weight`, 0, "attention", {
+        shape: [channels, taps],
+        storedShape: [channels, 1, taps],
+      }),
       vectorSlot(`${MODULE}.A_log`, valueHeads, "attention", { initial: (draw) => Math.log(0.01 + 15.99 * draw) }),
       vectorSlot(`${MODULE}.dt_bias`, valueHeads, "attention", { initial: () => 1 }),
       vectorSlot(`${MODULE}.norm.weight`, valueSize, "attention", { initial: () => 1 }),
@@ -69,7 +72,11 @@ export const linearAttention: Sublayer = {
     const channels = modules.activate(convolve(modules, project(input, "qkv"), wiring));
     const [queries, keys, values] = graph.split(channels, widthsOf(settings));
     const ofLength = (rows: Value, length: number): Value => {
-      const normed = modules.normWith(graph.reshape(rows, [-1, keySize]), [graph.ones(keySize)], LENGTH_EPSILON / keySize);
+      const normed = modules.normWith(
+        graph.reshape(rows, [-1, keySize]),
+        [graph.ones(keySize)],
+        LENGTH_EPSILON / keySize,
+      );
       return graph.reshape(graph.scale(normed, length / Math.sqrt(keySize)), [-1, keyHeads * keySize]);
     };
     const steps = graph.add(graph.toFloat(project(input, "a")), graph.input(`${MODULE}.dt_bias`));

@@ -55,7 +55,12 @@ export function matrixSlots(
   return [{ localName: `${module}.weight`, shape }, ...bias].map((slot) => ({ ...slot, ...shared }));
 }
 
-export function vectorSlot(localName: string, width: number, component: Component, more?: Partial<LocalSlot>): LocalSlot {
+export function vectorSlot(
+  localName: string,
+  width: number,
+  component: Component,
+  more?: Partial<LocalSlot>,
+): LocalSlot {
   return { localName, shape: [width], component, matrix: null, units: [], ...more };
 }
 
@@ -66,9 +71,7 @@ export function normSlots(
   component: Component,
 ): LocalSlot[] {
   const kinds = architecture.family.norm === "layer" ? ["weight", "bias"] : ["weight"];
-  return module
-    ? kinds.map((kind) => vectorSlot(`${module}.${kind}`, width, component))
-    : [];
+  return module ? kinds.map((kind) => vectorSlot(`${module}.${kind}`, width, component)) : [];
 }
 
 const XIELU = "mlp.act_fn";

@@ -16,7 +16,7 @@ import type { Analysis } from "../analysis.js";
 import type { TargetStudy } from "../first-step.js";
 import { finalOf } from "../input/open-study.js";
 import type { StudyRecords } from "../records.js";
-import { inconclusive, type Judgement, NEURONS_NOT_SOUGHT, verdictOfSide } from "../verdicts.js";
+import { inconclusive, type Judgement, whyNoNeurons, verdictOfSide } from "../verdicts.js";
 import type { StudyAttribution } from "./schema.js";
 import { describeAttribution, residualNotice, shareSample, summarize } from "./summary.js";
 
@@ -120,7 +120,7 @@ function attentionLearnsMore(record: AttributionRecord, { parameters }: StudyRec
 /** The interval is over draws of as many neurons from the same layers, not over documents. */
 function neuronsLearnMore(record: AttributionRecord, study: StudyRecords): Judgement {
   const neurons = entryOf(study.neurons.neurons, study.targetLanguage);
-  if (!neurons) return inconclusive(NEURONS_NOT_SOUGHT);
+  if (!neurons) return inconclusive(whyNoNeurons(study.architecture));
   if (neurons.length === 0) return inconclusive("The language has no neurons of its own.");
   const whole = sum(record.tensors.map(({ shares }) => sum(shares)));
   const byLayer = [...unitsByLayer(neurons)];

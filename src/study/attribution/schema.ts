@@ -31,6 +31,8 @@ export const languageAttribution = z.object({
   top: z.object({
     heads: z.array(unit),
     neurons: z.array(unit),
+    /** Only for a model that has them. */
+    experts: z.array(unit).optional(),
     tokens: z.array(z.object({ token: z.string(), id: z.int(), share: z.number() })),
   }),
 });

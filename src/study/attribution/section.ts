@@ -204,18 +204,20 @@ function componentTable(languages: NamedAttribution[]): Table[] {
 }
 
 function topTable([name, { top, change }]: NamedAttribution): Table[] {
+  const [unit, units] = top.experts ? ["Expert", top.experts] : ["Neuron", top.neurons];
+  const noun = unit.toLowerCase();
   const about = {
     name: `attribution-top-${name}`,
-    title: `The heads, neurons and tokens behind the change in ${languageName(name)}`,
-    caption: `Those that ${change.value < 0 ? "raised" : "lowered"} the loss most. A head or neuron is given as its layer and its index there. A token’s share is that of its rows in the embeddings and the head.`,
+    title: `The heads, ${noun}s and tokens behind the change in ${languageName(name)}`,
+    caption: `Those that ${change.value < 0 ? "raised" : "lowered"} the loss most. A head or ${noun} is given as its layer and its index there. A token’s share is that of its rows in the embeddings and the head.`,
   };
   const placeOf = (unit?: { layer: number; index: number }): string | null =>
     unit ? `${unit.layer}, ${unit.index}` : null;
-  return tableOf(about, range(Math.max(top.heads.length, top.neurons.length, top.tokens.length)), {
+  return tableOf(about, range(Math.max(top.heads.length, units.length, top.tokens.length)), {
     Head: (rank) => placeOf(top.heads[rank]),
     "Head’s share": (rank) => quantity(top.heads[rank]?.share, SIGNED),
-    Neuron: (rank) => placeOf(top.neurons[rank]),
-    "Neuron’s share": (rank) => quantity(top.neurons[rank]?.share, SIGNED),
+    [unit]: (rank) => placeOf(units[rank]),
+    [`${unit}’s share`]: (rank) => quantity(units[rank]?.share, SIGNED),
     Token: (rank) => top.tokens[rank]?.token ?? null,
     "Token’s share": (rank) => quantity(top.tokens[rank]?.share, SIGNED),
   });

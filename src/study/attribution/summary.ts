@@ -89,6 +89,7 @@ export function summarize(record: AttributionRecord): LanguageAttribution {
     top: {
       heads: topUnits(record.heads),
       neurons: topUnits(record.neurons),
+      ...(record.experts && { experts: topUnits(record.experts) }),
       tokens: topOf(record.tokens).map(({ index, share }) => ({
         token: record.tokenNames[index] ?? `<row ${index}>`,
         id: index,
@@ -128,7 +129,9 @@ export function residualNotice(language: string, own: LanguageAttribution, preci
   const wayOut =
     sideOfZero(own.change) === 0
       ? "The change itself is within noise, so there is little to share out."
-      : `Try ${precision === "float32" ? "" : "--precision float32, or "}--no-first-tokens, or "cptscope attribute" with --points ${2 * own.points}.`;
+      : own.top.experts
+        ? "The loss jumps wherever a token changes experts on the way, and no share counts those jumps. Check with swaps of router and experts."
+        : `Try ${precision === "float32" ? "" : "--precision float32, or "}--no-first-tokens, or "cptscope attribute" with --points ${2 * own.points}.`;
   return (
     `With ${own.points} ${own.points === 1 ? "point" : "points"}, the shares of ${languageName(language)} miss its change of ${figure(own.change.value)} bits per byte by ` +
     `${figure(own.residual)}, which is over ${percent(RESIDUAL_LIMIT)} of it. ${wayOut}`

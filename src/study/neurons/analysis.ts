@@ -15,7 +15,7 @@ import { verdictsBy } from "../evidence.js";
 import type { CheckpointRecords, StudyRecords } from "../records.js";
 import type { CheckpointResult } from "../results.js";
 import type { Judgement } from "../verdicts.js";
-import { inconclusive, NEURONS_NOT_SOUGHT, USE_FULL_CONTROLS, verdictOfSide } from "../verdicts.js";
+import { inconclusive, whyNoNeurons, USE_FULL_CONTROLS, verdictOfSide } from "../verdicts.js";
 import type { NeuronTests } from "./plan.js";
 import { describeNeurons, testNeurons, trackNeurons } from "./plan.js";
 import type { NeuronResults } from "./schema.js";
@@ -37,7 +37,7 @@ export const neuronsAnalysis: Analysis = {
       [{ claim: "attention-routes-neurons", title, judge: needingBoth(routesNeurons) }],
       evidence,
     );
-    return { neurons, verdicts, findings: neuronFindings(evidence.study.targetLanguage, neurons) };
+    return { neurons, verdicts, findings: neuronFindings(evidence.study, neurons) };
   },
   page: () => import("./section.js"),
   isPerTarget: true,
@@ -132,7 +132,7 @@ function activationChangeOf({ base }: StudyRecords, { activations }: CheckpointR
 function routesNeurons({ study, checkpoint }: Evidence): Judgement {
   const routing = study.neuronTests?.routing;
   if (!routing || routing.baseInputBaseGate.length === 0) {
-    if (Object.keys(study.neurons.neurons).length === 0) return inconclusive(NEURONS_NOT_SOUGHT);
+    if (Object.keys(study.neurons.neurons).length === 0) return inconclusive(whyNoNeurons(study.architecture));
     if (!checkpoint.activations)
       return inconclusive(`No neurons specific to ${languageName(study.targetLanguage)} were found.`);
     return inconclusive(`The direct test was not run, and a correlation cannot settle this. ${USE_FULL_CONTROLS}`);
@@ -167,9 +167,9 @@ function routesNeurons({ study, checkpoint }: Evidence): Judgement {
   };
 }
 
-function neuronFindings(language: string, results: NeuronResults): string[] {
+function neuronFindings({ targetLanguage: language, architecture }: StudyRecords, results: NeuronResults): string[] {
   const count = entryOf(results.neurons, language)?.length;
-  if (count === undefined) return [NEURONS_NOT_SOUGHT];
+  if (count === undefined) return [whyNoNeurons(architecture)];
   if (count === 0) return [`No neurons specific to ${languageName(language)} were found.`];
   const overlap = entryOf(results.halvesOverlap, language) ?? null;
   const silenced = entryOf(results.silencing ?? {}, language);

@@ -5,6 +5,7 @@ import { tokenCount } from "../../measure/firing.js";
 import { inModelOrder, specificNeurons, unitsByLayer } from "../../measure/lape.js";
 import { routingMeasurement, topTokensMeasurement } from "../../measure/probes.js";
 import type { LossRecord, Neuron, NeuronTokens, RoutingRecord } from "../../measure/records.js";
+import { sizesOf } from "../../model/architecture.js";
 import { silenced } from "../../model/gates.js";
 import { hybridOf } from "../../model/hybrid.js";
 import type { Model } from "../../model/model.js";
@@ -61,11 +62,11 @@ const DESCRIBING_TOKENS = 16_384;
 const SILENCING_DRAWS = 3;
 
 /** As many other units in each layer. */
-function randomNeurons(neurons: readonly Neuron[], unitsPerLayer: number, seed: number): Neuron[] {
+function randomNeurons(neurons: readonly Neuron[], { architecture }: Model, seed: number): Neuron[] {
   const random = new Random(seed);
   return [...unitsByLayer(neurons)].flatMap(([layer, units]) => {
     const taken = new Set(units);
-    const others = range(unitsPerLayer).filter((unit) => !taken.has(unit));
+    const others = range(sizesOf(architecture, layer).ffnSize).filter((unit) => !taken.has(unit));
     return random.sample(others.length, Math.min(units.length, others.length)).map((at): Neuron => [layer, others[at]]);
   });
 }
@@ -75,7 +76,7 @@ export function trackNeurons(study: TargetStudy, model: Model): Work<Pick<ModelR
   const firing = study.measurements.firing.get(study.target.name);
   if (!firing || neurons.length === 0) return { requests: [], gather: async () => ({ activations: null }) };
   const gateDrift = gateDriftMeasurement(study.base, inModelOrder(neurons));
-  const control = randomNeurons(neurons, model.architecture.ffnSize, seedOfDraw(study.settings.seed, 0));
+  const control = randomNeurons(neurons, model, seedOfDraw(study.settings.seed, 0));
   return {
     requests: [firing, gateDrift].map((measurement) => ({ subject: model.name, measurement, models: [model] })),
     async gather(workbench) {
@@ -104,7 +105,7 @@ export function describeNeurons(study: TargetStudy): Work<Pick<StudyRecords, "ne
   return {
     requests: topTokens ? [{ subject: model.name, measurement: topTokens, models: [model] }] : [],
     async gather(workbench) {
-      const firing = await workbench.readEach(study.measurements.firing, model);
+      const firing = model.architecture.experts ? {} : await workbench.readEach(study.measurements.firing, model);
       const [names, records] = [Object.keys(firing), Object.values(firing)];
       const byName = <Value>(valueAt: (index: number) => Value): Record<string, Value> =>
         Object.fromEntries(names.map((name, index) => [name, valueAt(index)]));
@@ -150,7 +151,7 @@ export function testNeurons(
 function silencingTest(study: TargetStudy, neurons: readonly Neuron[]): Work<NeuronTests["silencing"]> {
   const { model } = finalOf(study);
   const draws = range(SILENCING_DRAWS).map((draw) =>
-    randomNeurons(neurons, model.architecture.ffnSize, seedOfDraw(study.settings.seed, draw)),
+    randomNeurons(neurons, model, seedOfDraw(study.settings.seed, draw)),
   );
   const models = [neurons, ...draws].map((units) => silenced(model, unitsByLayer(units)));
   const { loss } = study.measurements;

@@ -31,7 +31,7 @@ const ROUTING_CONDITIONS = new Map([
 export function sections(results: StudyResults): Section[] {
   const { neurons, targetLanguage } = results;
   const found = Object.entries(neurons.neurons).filter(([, list]) => list.length > 0);
-  if (results.languages.length < 2) return [];
+  if (results.languages.length < 2 || results.experts) return [];
   const hasTarget = found.some(([language]) => language === targetLanguage);
   const content: SectionItem[] = [
     paragraph(

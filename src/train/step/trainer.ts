@@ -4,11 +4,11 @@ import type { Tensor } from "../../checkpoint/tensor.js";
 import { requireAgreement } from "../../engine/agreement.js";
 import { type BackwardOptions, backward } from "../../engine/backward.js";
 import { GradientSums } from "../../engine/gradient-sums.js";
+import { paddingRowOf } from "../../families/families.js";
 import { heldName, type Model } from "../../model/model.js";
 import { InputError } from "../../support/errors.js";
 import { sum } from "../../support/lists.js";
 import { silentReporter } from "../../support/reporter.js";
-import { paddingRowOf } from "../../families/families.js";
 import { AdamW, type OptimizerSettings } from "./adamw.js";
 import { firstSavingLayer, settlePlan, type TrainingPlan, type Workload } from "./plan.js";
 
