@@ -72,7 +72,7 @@ QWEN35 = LLAMA | {
     "linear_num_key_heads": 2,
     "linear_num_value_heads": 4,
 }
-EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 10}
+EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 12}
 # Transformers solves linear attention in chunks of 64.
 PAST_A_CHUNK = 90
 

@@ -146,13 +146,7 @@ export async function sharesAlong(
       for (const [request, slope] of byRequest.entries()) {
         shares.tensors[index].shares[requests[request].document] -= weight * slope;
       }
-      addToUnits(
-        shares,
-        slot,
-        slopes,
-        -weight,
-        holdsTokens(architecture, slot.name),
-      );
+      addToUnits(shares, slot, slopes, -weight, holdsTokens(architecture, slot.name));
     }
   }
   return shares;
@@ -170,7 +164,9 @@ function addToUnits(
   if (!along) return;
   if (byToken) for (const [token, slope] of along.entries()) shares.tokens[token] += weight * slope;
   for (const { kind, start, count, size } of units) {
-    const totals = (kind === "neuron" ? shares.neurons : kind === "expert" ? (shares.experts ?? []) : shares.heads)[layer ?? 0];
+    const totals = (kind === "neuron" ? shares.neurons : kind === "expert" ? (shares.experts ?? []) : shares.heads)[
+      layer ?? 0
+    ];
     const group = totals.length / count;
     for (const unit of range(totals.length)) {
       const first = start + Math.floor(unit / group) * size;

@@ -81,7 +81,9 @@ export async function measureDrift(
     const [total, own] = [new Sums(), experts[layer ?? 0]];
     for (const expert of range(expertSettingsOf(architecture).count)) {
       const matrices = expertMatrices(architecture, expert).filter((matrix) => matrix.localName === localName);
-      const sums = await sumsOver(matrices.map(({ rows: { start, end } }) => ({ baseRow: start, row: start, count: end - start })));
+      const sums = await sumsOver(
+        matrices.map(({ rows: { start, end } }) => ({ baseRow: start, row: start, count: end - start })),
+      );
       own[expert] = (own[expert] ?? new Sums()).add(sums);
       total.add(sums);
     }

@@ -50,8 +50,7 @@ export function firingMeasurement(language: string, windowsOf: WindowsOf): Measu
             }
             const inputs = ({ start, end }: Span): Inputs => {
               const values = new Float32Array(HALVES * (end - start));
-              for (const [half, own] of uses.entries())
-                values.set(own.subarray(start, end), half * (end - start));
+              for (const [half, own] of uses.entries()) values.set(own.subarray(start, end), half * (end - start));
               return { rowWeights: rowsOfWidth(values, end - start) };
             };
             return {
@@ -72,10 +71,14 @@ export function firingMeasurement(language: string, windowsOf: WindowsOf): Measu
             await deliver(member, {
               halves: tokens.map((count, half) => ({
                 tokens: count,
-                positive: positive.map((units, at) => Array.from(units.subarray(half * widths[at], (half + 1) * widths[at]))),
+                positive: positive.map((units, at) =>
+                  Array.from(units.subarray(half * widths[at], (half + 1) * widths[at])),
+                ),
               })),
               meanActivation: activation.map((sums, at) =>
-                range(widths[at]).map((unit) => Number(((sums[unit] + sums[widths[at] + unit]) / sum(tokens)).toPrecision(7))),
+                range(widths[at]).map((unit) =>
+                  Number(((sums[unit] + sums[widths[at] + unit]) / sum(tokens)).toPrecision(7)),
+                ),
               ),
               ...(expertLayers.length > 0 && { expertLayers }),
             });

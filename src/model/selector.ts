@@ -75,7 +75,13 @@ function refusalOf(selector: string): (cause: string) => InputError {
 
 /** From the widest to the narrowest. The last, its name within its layer, tells a tensor from all the others there. */
 function partsNaming(slot: Slot): string[] {
-  return ["all", ...(slot.layer === null ? [] : ["layers"]), slot.component, ...narrowPartsNaming(slot), slot.localName];
+  return [
+    "all",
+    ...(slot.layer === null ? [] : ["layers"]),
+    slot.component,
+    ...narrowPartsNaming(slot),
+    slot.localName,
+  ];
 }
 
 function narrowPartsNaming({ matrix, ofExperts }: Slot): string[] {

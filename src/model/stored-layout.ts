@@ -36,7 +36,9 @@ export function slotNameOf({ family: { expertNames } }: Architecture, name: stri
   if (!expertNames) return name;
   return name
     .replace(`.${expertNames.ffn}.`, ".mlp.")
-    .replace(/mlp\.experts\.\d+\.(\w+)\.weight$/, (_, own) => (own === expertNames.down ? EXPERT_OUTPUTS : EXPERT_INPUTS));
+    .replace(/mlp\.experts\.\d+\.(\w+)\.weight$/, (_, own) =>
+      own === expertNames.down ? EXPERT_OUTPUTS : EXPERT_INPUTS,
+    );
 }
 
 /** A tensor for each slot, in their order. Refuses files that lack one, or hold others. */

@@ -89,9 +89,12 @@ function describeEvaluation({ task, metrics, intervals, items, shots }: Evaluate
 }
 
 export function addNeuronsCommand(program: Command): void {
-  const command = addCommand(program, "neurons <MODEL>", "Find language-specific FFN neurons (LAPE), or use of experts.", [
-    "neurons run/checkpoint-900 --text eng=english.txt gle=irish.txt",
-  ]);
+  const command = addCommand(
+    program,
+    "neurons <MODEL>",
+    "Find language-specific FFN neurons (LAPE), or use of experts.",
+    ["neurons run/checkpoint-900 --text eng=english.txt gle=irish.txt"],
+  );
   type Given = Flags<Omit<NeuronsSettings, "text"> & { text?: string[] }>;
   addFlags(command, neuronsSchema, FLAGS).action(async (model: string, { json, text, ...flags }: Given) => {
     const settings = { ...flags, model, text: textsByLanguage(text) ?? {} };
@@ -101,8 +104,13 @@ export function addNeuronsCommand(program: Command): void {
 
 function describeExperts(experts: Record<string, ExpertUse>, tokens: NeuronsResult["tokens"]): string {
   const rows = Object.entries(experts).map(([language, own]) => {
-    const leads = leadOver(own, Object.values(experts).filter((other) => other !== own));
-    const named = topExperts(leads, NAMED_EXPERTS).map(({ layer, index }) => `${layer}.${index} (${percent(own[layer][index])})`);
+    const leads = leadOver(
+      own,
+      Object.values(experts).filter((other) => other !== own),
+    );
+    const named = topExperts(leads, NAMED_EXPERTS).map(
+      ({ layer, index }) => `${layer}.${index} (${percent(own[layer][index])})`,
+    );
     return [language, tokens[language], named.join(", ")];
   });
   return [

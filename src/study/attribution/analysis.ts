@@ -16,7 +16,7 @@ import type { Analysis } from "../analysis.js";
 import type { TargetStudy } from "../first-step.js";
 import { finalOf } from "../input/open-study.js";
 import type { StudyRecords } from "../records.js";
-import { inconclusive, type Judgement, whyNoNeurons, verdictOfSide } from "../verdicts.js";
+import { inconclusive, type Judgement, verdictOfSide, whyNoNeurons } from "../verdicts.js";
 import type { StudyAttribution } from "./schema.js";
 import { describeAttribution, residualNotice, shareSample, summarize } from "./summary.js";
 

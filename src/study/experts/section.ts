@@ -51,7 +51,8 @@ function movedMap({ languages }: ExpertResults, layerCount: number): Figure {
     caption:
       "The share of a layer’s picks that went to other experts than in the base. Two halves of the same text show " +
       "how much a change of topic alone does.",
-    chart: (width) => layerMap(map, width, { legend: [{ label: "Picks", from: "0%", to: `${show(most, PERCENT)}%`, colourAt }] }),
+    chart: (width) =>
+      layerMap(map, width, { legend: [{ label: "Picks", from: "0%", to: `${show(most, PERCENT)}%`, colourAt }] }),
   };
 }
 
@@ -84,9 +85,13 @@ function driftTable({ drift }: ExpertResults): Table[] {
   const about = {
     name: "experts-drift",
     title: "The experts that drifted most",
-    caption: "Each expert’s three matrices together, at the final checkpoint. Relative drift is the change’s norm over the weights’.",
+    caption:
+      "Each expert’s three matrices together, at the final checkpoint. Relative drift is the change’s norm over the weights’.",
   };
-  const top = topExperts(drift.map((own) => own.map(({ relative }) => relative)), LISTED_EXPERTS);
+  const top = topExperts(
+    drift.map((own) => own.map(({ relative }) => relative)),
+    LISTED_EXPERTS,
+  );
   return tableOf(about, top, {
     Layer: ({ layer }) => quantity(layer, INDEX),
     Expert: ({ index }) => quantity(index, INDEX),

@@ -15,7 +15,7 @@ import { verdictsBy } from "../evidence.js";
 import type { CheckpointRecords, StudyRecords } from "../records.js";
 import type { CheckpointResult } from "../results.js";
 import type { Judgement } from "../verdicts.js";
-import { inconclusive, whyNoNeurons, USE_FULL_CONTROLS, verdictOfSide } from "../verdicts.js";
+import { inconclusive, USE_FULL_CONTROLS, verdictOfSide, whyNoNeurons } from "../verdicts.js";
 import type { NeuronTests } from "./plan.js";
 import { describeNeurons, testNeurons, trackNeurons } from "./plan.js";
 import type { NeuronResults } from "./schema.js";
