@@ -35,7 +35,7 @@ class Run(NamedTuple):
 def all_runs(common_token: int) -> list[Run]:
     return [
         *(Run(family, None, "", {}) for family in FAMILIES),
-        *(Run(family, "attention@0", r"\.0\.(self_attn|attn|attention)\.", {}) for family in FAMILIES),
+        *(Run(family, "attention@0", r"\.0\.(self_attn|linear_attn|attn|attention)\.", {}) for family in FAMILIES),
         Run("gemma3", "ffn@1+final-norm", r"\.1\.mlp\.|model\.norm\.", {}),
         Run("gpt2", "embeddings", r"\.w[tp]e\.", {}),
         Run("mistral", "head", "lm_head", {}),

@@ -29,7 +29,8 @@ def main() -> None:
     for seed, (wrapper, (name, tower)) in enumerate(WRAPPERS.items()):
         torch.manual_seed(seed)
         family = FAMILIES[name]
-        config = AutoConfig.for_model(wrapper, text_config=config_of(family).to_dict(), vision_config=tower)
+        text = config_of(family).to_dict() | {"pad_token_id": 1}
+        config = AutoConfig.for_model(wrapper, text_config=text, vision_config=tower)
         randomized(AutoModelForImageTextToText.from_config(config), family).save_pretrained(OUT / wrapper)
         (OUT / wrapper / "generation_config.json").unlink()
         model = AutoModelForImageTextToText.from_pretrained(

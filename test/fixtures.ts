@@ -1,10 +1,13 @@
-import { readFileSync } from "node:fs";
+import { copyFileSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, expect, vi } from "vitest";
 import { openBackend } from "../src/backend/open.js";
 import { TorchBackend } from "../src/backend/torch/backend.js";
 import { prepareScoring } from "../src/measure/scoring.js";
+import { slotsOf } from "../src/model/layout.js";
+import { openWeights } from "../src/model/model.js";
 import { silentReporter } from "../src/support/reporter.js";
+import { scratchFolder } from "./scratch.js";
 
 export const FIXTURES = join(import.meta.dirname, "fixtures");
 export const FAMILIES = join(FIXTURES, "families");
@@ -78,4 +81,14 @@ export async function tokenLogProbabilities(model, ids) {
       ids.slice(1).map((_, index) => ({ ids: ids.slice(0, index + 2), scored: 1 })),
     )
   )[0];
+}
+
+/** PyTorch's gradients on a family's two texts, by the names of the model's tensors. They are stored as weights are. */
+export async function referenceGradients(family) {
+  const folder = scratchFolder();
+  copyFileSync(join(FAMILIES, family, "config.json"), join(folder, "config.json"));
+  copyFileSync(join(FAMILIES, family, "gradients.safetensors"), join(folder, "model.safetensors"));
+  const { architecture, tensors } = await openWeights(folder, {});
+  const constants = slotsOf(architecture).flatMap(({ name, isFixed }) => (isFixed ? name : []));
+  return new Map([...tensors].filter(([name]) => !constants.includes(name)));
 }

@@ -44,7 +44,7 @@ def empty_model(folder: str) -> Any:
     # Fused attention leaves out Gemma 2's cap on the scores.
     attention = "eager" if getattr(config, "attn_logit_softcapping", None) else "sdpa"
 
-    # Buffers, such as the rotary frequencies, are in no file, and so must be made for real.
+    # Some buffers, such as the rotary frequencies, are in no file, and so must be made for real.
     def without_values(_module: Any, _name: str, value: Any) -> Any:
         return value if value.is_meta else torch.nn.Parameter(value.to("meta"))
 
@@ -55,16 +55,18 @@ def empty_model(folder: str) -> Any:
     return model.train()
 
 
-def read_shards(folder: str, targets: Mapping[str, DTensor]) -> None:
+def read_shards(folder: str, targets: Mapping[str, torch.Tensor]) -> None:
     """The files hold whole tensors, so any number of ranks can read them. Each reads only its own rows."""
     lacking = set(targets)
     for path in Path(folder).glob("*.safetensors"):
         for name in lacking.intersection(safe_open(path, "pt").keys()):
             # Opened anew, since the pages of a mapped file stay in memory until it is closed.
             with safe_open(path, "pt") as file, torch.no_grad():
-                own = targets[name].to_local()
-                first = dist.get_rank() * math.ceil(len(targets[name]) / dist.get_world_size())
-                if len(own):
+                target = targets[name]
+                if not isinstance(target, DTensor):  # a buffer, which every rank holds whole
+                    target.copy_(file.get_tensor(name))
+                elif len(own := target.to_local()):
+                    first = dist.get_rank() * math.ceil(len(target) / dist.get_world_size())
                     own.copy_(file.get_slice(name)[first : first + len(own)])
             lacking.remove(name)
     if lacking:
@@ -97,15 +99,15 @@ class Worker:
         self.model.to_empty(device=device)
         for name, values in buffers.items():
             self.model.get_buffer(name).copy_(values)
-        read_shards(job["model"], {name: parameter(name) for name in job["tensors"]})
+        stored = {name: self.model.get_buffer(name) if name in buffers else parameter(name) for name in job["tensors"]}
+        read_shards(job["model"], stored)
 
         self.trained = {name: parameter(name) for name in job["trained"]}
+        decaying = set(job["decaying"])
         groups = [
-            {
-                "params": [value for value in self.trained.values() if value.ndim > 1],
-                "weight_decay": job["weightDecay"],
-            },
-            {"params": [value for value in self.trained.values() if value.ndim == 1], "weight_decay": 0.0},
+            {"params": [value for name, value in self.trained.items() if (name in decaying) == decays]}
+            | {"weight_decay": job["weightDecay"] * decays}
+            for decays in (True, False)
         ]
         self.optimizer = torch.optim.AdamW(groups, betas=(job["beta1"], job["beta2"]), eps=job["epsilon"])
 

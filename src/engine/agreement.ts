@@ -3,6 +3,7 @@
 import type { Backend } from "../backend/backend.js";
 import { OnnxBackend } from "../backend/onnx/backend.js";
 import type { Precision } from "../backend/settings.js";
+import { layerSlots } from "../model/layout.js";
 import type { Weights } from "../model/model.js";
 import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
@@ -44,9 +45,9 @@ async function updatesOf(model: Weights, context: RunContext): Promise<number[]>
   return Array.from(states[1], (value, index) => value - states[0][index]);
 }
 
-/** Of the first stage's norms, or of its first matrix: everything above them bears on these. */
+/** Of the first layer's first norm: everything above them bears on these. */
 async function gradientsOf(model: Weights, context: RunContext): Promise<number[]> {
-  const { slots } = stagesOf(model.architecture)[0];
+  const slots = layerSlots(model.architecture, 0);
   const { name } = slots.find(({ component }) => component === "norms") ?? slots[0];
   let values: number[] = [];
   const documents = trialText(model).map((ids) => ({ ids, weight: 1 }));
@@ -75,13 +76,19 @@ export async function errorAgainstCpu(
   return error === 0 ? 0 : error / normOf(expected);
 }
 
+/** The first layer, and more where it takes more to reach softmax attention. */
+function lowestLayers(model: Weights): Weights {
+  const { layers } = model.architecture;
+  const last = Math.max(0, layers.findIndex(({ mixer }) => !mixer));
+  return { ...model, architecture: { ...model.architecture, layers: layers.slice(0, last + 1) } };
+}
+
 /** Once for each backend and architecture. */
 export async function requireAgreement(model: Weights, backend: Backend, sweep: "forward" | "backward"): Promise<void> {
   const { architecture } = model;
   const key = digestOf([architecture, sweep]);
   if (backend.isReference || passed.get(backend)?.has(key)) return;
-  const firstLayer = { ...model, architecture: { ...architecture, layers: architecture.layers.slice(0, 1) } };
-  const error = await errorAgainstCpu(firstLayer, backend, sweep);
+  const error = await errorAgainstCpu(lowestLayers(model), backend, sweep);
   const { engine, device, precision } = backend;
   if (!(error <= TOLERANCES[precision])) {
     throw new InputError(

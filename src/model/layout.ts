@@ -101,6 +101,11 @@ export function sublayerSlots(architecture: Architecture, layer: number, sublaye
   return slots.map((slot) => ({ ...slot, name: layerPrefix(architecture, layer) + slot.localName, layer }));
 }
 
+/** The tensors that weight decay acts on. */
+export function decayingNames(architecture: Architecture): Set<string> {
+  return new Set(slotsOf(architecture).flatMap(({ name, shape, decays }) => (decays || shape.length > 1 ? name : [])));
+}
+
 export function countParameters(slots: readonly Slot[]): number {
   return sum(slots.map((slot) => product(slot.shape)));
 }

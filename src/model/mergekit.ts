@@ -72,6 +72,9 @@ export function recipeOfBlend(base: StoredModel, model: StoredModel, take: strin
 }
 
 export function mergekitCaveat({ architecture }: Model): string | null {
+  if (architecture.experts) {
+    return 'The recipe names the experts as one tensor, which mergekit may not find. Use "cptscope swap" instead.';
+  }
   if (architecture.modelType !== "llama" || architecture.biased.length === 0) return null;
   return 'mergekit 0.1.5 leaves out the biases of a Llama model, so its merge would differ. Use "cptscope swap" instead.';
 }

@@ -6,7 +6,7 @@ import { readSafetensors } from "../checkpoint/safetensors.js";
 import { launchWorkers } from "../cluster/torchrun/launch.js";
 import type { Cluster } from "../cluster/torchrun/nodes.js";
 import { writeModel } from "../model/export.js";
-import { headName, storedName } from "../model/layout.js";
+import { decayingNames, headName, storedName } from "../model/layout.js";
 import { type Model, tensorOf } from "../model/model.js";
 import { temporaryNameFor } from "../support/files.js";
 import type { Executor, Resumption } from "./executor.js";
@@ -41,6 +41,7 @@ export async function startTorchrunExecutor(
     await workers.ask({
       model: saved ? resolve(saved) : exchange,
       trained: trained.map((name) => storedName(architecture, name)),
+      decaying: [...decayingNames(architecture)].map((name) => storedName(architecture, name)),
       tensors: [...model.tensors.keys()].map((name) => storedName(architecture, name)),
       head: headName(architecture),
       layers: storedName(architecture, architecture.family.layers),

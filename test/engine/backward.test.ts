@@ -4,15 +4,14 @@ import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test, vi } from "vitest";
 import { memoryTensor } from "../../src/checkpoint/memory-tensor.js";
-import { readSafetensors } from "../../src/checkpoint/safetensors.js";
 import { backward } from "../../src/engine/backward.js";
 import { GradientSums } from "../../src/engine/gradient-sums.js";
-import { layerSlots, storedName } from "../../src/model/layout.js";
+import { layerSlots } from "../../src/model/layout.js";
 import { openModel } from "../../src/model/model.js";
 import { product, range, sum } from "../../src/support/lists.js";
 import { Random } from "../../src/support/random.js";
 import { valuesOf } from "../checkpoint/layouts.js";
-import { backend, contextWith, expectClose, FAMILIES, readJson, score } from "../fixtures.js";
+import { backend, contextWith, expectClose, FAMILIES, readJson, referenceGradients, score } from "../fixtures.js";
 
 const families = readdirSync(FAMILIES).filter((name) => existsSync(join(FAMILIES, name, "reference.json")));
 
@@ -46,23 +45,20 @@ function documentsOf(lengths) {
 test.each(families)("%s: streamed pieces add up to PyTorch's gradients", async (family) => {
   const model = await openModel(join(FAMILIES, family));
   const { ids, logProbabilities } = readJson(FAMILIES, family, "reference.json");
-  const documents = ids.map((own) => ({ ids: Int32Array.from(own), weight: 1 / (2 * 39) }));
-  const sizes = { blockRows: 40, lossRows: 30, vocabularyRows: 110, frozenToken: model.config.pad_token_id };
+  const documents = ids.map((own) => ({ ids: Int32Array.from(own), weight: 1 / (2 * (own.length - 1)) }));
+  const sizes = { blockRows: ids[0].length, lossRows: 30, vocabularyRows: 110, frozenToken: model.config.pad_token_id };
   const { gradients, nats } = await gradientsOf(model, documents, sizes);
   expectClose(
     nats,
     logProbabilities.map((own) => -sum(own)),
     1e-3,
   );
-  const expected = await readSafetensors(join(FAMILIES, family, "gradients.safetensors"));
-  for (const [name, ours] of gradients) {
-    expect(relativeError(ours, await valuesOf(expected.get(storedName(model.architecture, name)))), name).toBeLessThan(
-      1e-4,
-    );
+  for (const [name, theirs] of await referenceGradients(family)) {
+    expect(relativeError(gradients.get(name), await valuesOf(theirs)), name).toBeLessThan(1e-4);
   }
 });
 
-test.each(["gemma2", "gpt-neox", "gpt2"])(
+test.each(["gemma2", "gpt-neox", "gpt2", "gemma4", "qwen3.5-moe"])(
   "%s: documents of any lengths give the sum of their own gradients",
   async (family) => {
     const model = await openModel(join(FAMILIES, family));
@@ -110,8 +106,10 @@ test("holds the weights of no more than two stages at a time", async () => {
 test.each(families)("%s: a unit's axes name weights that act through that unit alone", async (family) => {
   const model = await openModel(join(FAMILIES, family));
   // With a head's or a neuron's way out set to zero, nothing that leads into it gets a gradient.
-  for (const kind of ["head", "neuron"]) {
-    const slots = layerSlots(model.architecture, 1).filter(({ units }) => units.some((own) => own.kind === kind));
+  // Where the second layer's mixer or FFN is not of the family's own kind, the first one's is.
+  const layer = model.architecture.delta || model.architecture.experts ? 0 : 1;
+  for (const kind of ["head", model.architecture.experts ? "expert" : "neuron"]) {
+    const slots = layerSlots(model.architecture, layer).filter(({ units }) => units.some((own) => own.kind === kind));
     const isIn = ({ shape, units }, element) =>
       units.some(({ kind: own, axis, start, size }) => {
         const index = Math.floor(element / product(shape.slice(axis + 1))) % shape[axis];

@@ -48,7 +48,7 @@ test("a packed tree gives back every sequence, with each prefix stored once", ()
   );
 });
 
-test.each(["llama", "mistral", "gemma3", "gpt-neox", "gpt2"])(
+test.each(["llama", "mistral", "gemma3", "gpt-neox", "gpt2", "gemma4", "qwen3.5-moe"])(
   "%s: sharing prompts, across blocks and in any chunks, changes no score",
   async (name) => {
     const own = await openModel(join(FAMILIES, name));

@@ -23,6 +23,7 @@ import {
 } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
 
+const WRAPPERS = join(FAMILIES, "../wrappers");
 const names = readdirSync(FAMILIES).filter((name) => existsSync(join(FAMILIES, name, "reference.json")));
 
 test("every supported family has a fixture", () => {
@@ -57,6 +58,7 @@ describe.each(names)("%s", async (name) => {
     expect(positive).toEqual(expected.gatePositive);
     expectClose(meanActivation, expected.gateMeans, 1e-5);
 
+    if (model.architecture.experts) return;
     const [[first, second]] = await measureOne(routingMeasurement(windows, [[1, 5]], [model]), model, { backend });
     expectClose((first + second) / 2, expected.gateMeans[1][5], 1e-5);
 
@@ -107,6 +109,12 @@ describe.each(names)("%s", async (name) => {
   });
 });
 
+test.each(readdirSync(WRAPPERS))("%s, which also sees images, gives its text model", async (name) => {
+  const { ids, logProbabilities } = readJson(WRAPPERS, name, "reference.json");
+  const model = await openModel(join(WRAPPERS, name), { base: await openModel(join(FAMILIES, "llama")) });
+  expectClose(await tokenLogProbabilities(model, ids), logProbabilities, 1e-4);
+});
+
 describe("a config is refused by name", () => {
   const open = (change, family = "llama") => {
     const folder = scratchFolder();
@@ -118,7 +126,7 @@ describe("a config is refused by name", () => {
 
   test.each([
     [{ model_type: "bert" }, /model_type "bert".*llama, mistral/],
-    [{ model_type: "mixtral", num_local_experts: 8 }, /mixture of experts/],
+    [{ model_type: "deepseek_v3", n_routed_experts: 8 }, /model_type "deepseek_v3"/],
     [{ rope_parameters: { rope_type: "other", factor: 2 } }, /rope_type is "other"/],
     [{ rope_scaling: { type: "longrope", long_factor: [1] } }, /short_factor is missing/],
     [{ rope_scaling: { type: "linear" } }, /factor is missing/],

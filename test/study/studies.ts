@@ -1,12 +1,11 @@
 import { cpSync, readdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { memoryTensor } from "../../src/checkpoint/memory-tensor.js";
-import { readSafetensors } from "../../src/checkpoint/safetensors.js";
 import { writeModel } from "../../src/model/export.js";
-import { storedName } from "../../src/model/layout.js";
+import { slotsOf } from "../../src/model/layout.js";
 import { openModel } from "../../src/model/model.js";
 import { valuesOf } from "../checkpoint/layouts.js";
-import { BASE, data, FAMILIES, FIXTURES, PARALLEL, RUN, readJson, TEXT } from "../fixtures.js";
+import { BASE, data, FAMILIES, FIXTURES, PARALLEL, RUN, readJson, referenceGradients, TEXT } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
 
 export function tinyStudy(changes = {}) {
@@ -64,9 +63,10 @@ export function portable({ results }) {
 export async function movedFamily(family, folder?) {
   const { shrink, step } = readJson(FIXTURES, "attribution.json");
   const { architecture } = await openModel(join(FAMILIES, family));
-  const gradients = await readSafetensors(join(FAMILIES, family, "gradients.safetensors"));
+  const gradients = await referenceGradients(family);
   const change = async (name, values) => {
-    const gradient = await valuesOf(gradients.get(storedName(architecture, name)));
+    if (slotsOf(architecture).find((slot) => slot.name === name).isFixed) return;
+    const gradient = await valuesOf(gradients.get(name));
     return { values: values.map((value, at) => shrink * value - step * gradient[at]), dtype: "F32" };
   };
   return editedModel(join(FAMILIES, family), change, { folder });

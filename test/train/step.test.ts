@@ -4,15 +4,14 @@ import fc from "fast-check";
 import { describe, expect, test, vi } from "vitest";
 import { OnnxBackend } from "../../src/backend/onnx/backend.js";
 import { memoryTensor } from "../../src/checkpoint/memory-tensor.js";
-import { readSafetensors } from "../../src/checkpoint/safetensors.js";
-import { storedName } from "../../src/model/layout.js";
+import { slotsOf } from "../../src/model/layout.js";
 import { openModel } from "../../src/model/model.js";
 import { select } from "../../src/model/selector.js";
 import { InputError } from "../../src/support/errors.js";
 import { product } from "../../src/support/lists.js";
 import { peakBytes, settlePlan } from "../../src/train/step/plan.js";
 import { Trainer } from "../../src/train/step/trainer.js";
-import { backend, where } from "../fixtures.js";
+import { backend, referenceGradients, where } from "../fixtures.js";
 
 const FAMILIES = join(import.meta.dirname, "../fixtures/families");
 const families = readdirSync(FAMILIES).filter((name) => !name.endsWith(".json"));
@@ -22,7 +21,8 @@ const batches = steps.batches.map((batch) => batch.map((ids) => Int32Array.from(
 
 const open = (family) => openModel(join(FAMILIES, family));
 const namesOf = (model, selector) =>
-  selector ? select(model.architecture, selector).map((slot) => slot.name) : [...model.tensors.keys()];
+  (selector ? select(model.architecture, selector) : slotsOf(model.architecture).filter(({ name }) => model.tensors.has(name)))
+    .filter(({ isFixed }) => !isFixed).map(({ name }) => name);
 const trainerOf = (model, selector, plan?) =>
   Trainer.create(model, namesOf(model, selector), steps.settings, backend, plan);
 const digests = (tensors) => Promise.all([...tensors.values()].map((tensor) => tensor.digest()));
@@ -43,8 +43,8 @@ async function train(trainer, from, to) {
 async function expectReferenceGradients(family, selector, plan?) {
   const model = await open(family);
   const reference = readJson(FAMILIES, family, "reference.json");
-  const expected = await readSafetensors(join(FAMILIES, family, "gradients.safetensors"));
-  const settings = { ...steps.settings, window: 40, batch: 2, beta1: 0, clip: Infinity };
+  const expected = await referenceGradients(family);
+  const settings = { ...steps.settings, window: reference.ids[0].length, batch: 2, beta1: 0, clip: Infinity };
   const names = namesOf(model, selector);
   const trainer = await Trainer.create(model, names, settings, backend, plan);
   const windows = reference.ids.map((ids) => Int32Array.from(ids));
@@ -53,7 +53,7 @@ async function expectReferenceGradients(family, selector, plan?) {
   expect(state.size).toBe(2 * (selector ? names.length : expected.size));
   for (const name of names) {
     const ours = await valuesOf(state.get(`${name}.exp_avg`));
-    const theirs = await valuesOf(expected.get(storedName(model.architecture, name)));
+    const theirs = await valuesOf(expected.get(name));
     const error = Math.hypot(...ours.map((value, index) => value - theirs[index])) / Math.hypot(...theirs);
     expect(error, name).toBeLessThan(1e-4);
   }
@@ -71,7 +71,7 @@ describe("gradients equal PyTorch's", () => {
       vocabularyBlock: fc.integer({ min: 37, max: 330 }),
     });
     const selectors = fc.constantFrom(null, "attention@1", "norms@1+ffn@0", "embeddings", "final-norm");
-    const kinds = fc.constantFrom("gemma2", "gemma3", "gpt2", "phi3", "qwen2", "gpt-neox");
+    const kinds = fc.constantFrom("gemma2", "gemma3", "gpt2", "phi3", "qwen2", "gpt-neox", "gemma4", "qwen3.5-moe");
     await fc.assert(fc.asyncProperty(kinds, selectors, plans, expectReferenceGradients), { seed: 1, numRuns: 14 });
   });
 });

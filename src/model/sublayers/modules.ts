@@ -80,7 +80,7 @@ const XIELU = "mlp.act_fn";
 export function activationSlots({ activation }: Architecture): LocalSlot[] {
   if (activation !== "xielu") return [];
   const slope = (name: string, value: number): LocalSlot =>
-    vectorSlot(`${XIELU}.${name}`, 1, "ffn", { initial: () => Math.log(Math.expm1(value)) });
+    vectorSlot(`${XIELU}.${name}`, 1, "ffn", { initial: () => Math.log(Math.expm1(value)), decays: true });
   const constant = (name: string, value: number): LocalSlot =>
     vectorSlot(`${XIELU}.${name}`, 1, "ffn", { initial: () => value, isFixed: true, storedShape: [] });
   return [slope("alpha_p", 0.8), slope("alpha_n", 0.3), constant("beta", 0.5), constant("eps", -1e-6)];

@@ -30,6 +30,8 @@ export interface LocalSlot {
   ofExperts?: true;
   /** A constant that is stored with the weights. Training leaves it alone. */
   isFixed?: true;
+  /** Weight decay spares biases and norms, as in the Trainer of transformers. Set for a vector that is neither. */
+  decays?: true;
   /** A vector's values in a new model, from uniform draws, where they are not those of a norm or a bias. */
   initial?(draw: number): number;
 }

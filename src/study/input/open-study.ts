@@ -16,7 +16,7 @@ export interface Measurements extends OutcomeMeasurements {
   drift: Measurement<DriftRecord>;
   /** By language. */
   attribution: Map<string, Measurement<AttributionRecord>>;
-  /** By language. Empty where there are too few languages to find neurons. */
+  /** By language. Empty where there are too few languages to find neurons, unless it is experts that fire. */
   firing: Map<string, Measurement<FiringRecord>>;
 }
 
@@ -27,7 +27,7 @@ export interface OpenStudy extends StudyModels, StudyData {
 
 export function measurementsFor(settings: StudySettings, { base }: StudyModels, data: StudyData): Measurements {
   const scored = data.languages.filter(({ lossDocuments }) => lossDocuments.length > 0);
-  const compared = data.languages.length > 1 ? data.languages : [];
+  const compared = data.languages.length > 1 || base.architecture.experts ? data.languages : [];
   const { window, firstTokens, attributionPoints: points } = settings;
   const views = RETRIEVAL_VIEWS.filter((view) => view !== settings.pooling);
   return {

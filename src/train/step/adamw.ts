@@ -19,6 +19,7 @@ export interface OptimizerSettings {
 interface Trained {
   name: string;
   shape: readonly number[];
+  decays: boolean;
   /** On a CPU, these fit the cache. */
   pieces: Span[];
   values: DeviceBuffer;
@@ -62,13 +63,14 @@ export class AdamW {
   /** Starts from the values of `trained`. */
   static async create(
     trained: ReadonlyMap<string, Tensor>,
+    decaying: ReadonlySet<string>,
     settings: OptimizerSettings,
     backend: Backend,
   ): Promise<AdamW> {
     const tensors = [...trained].map(([name, { shape }]): Trained => {
       const [values, gradient, first, second] = [shape, shape, shape, shape].map((own) => backend.zeros(own));
       const pieces = spansOf(shape[0], Math.ceil(backend.budget.pieceElements / product(shape.slice(1))));
-      return { name, shape, pieces, values, gradient, first, second };
+      return { name, shape, decays: decaying.has(name), pieces, values, gradient, first, second };
     });
     for (const { name, pieces, values } of tensors) await fill(values, trained.get(name) as Tensor, pieces, backend);
     return new AdamW(tensors, settings, backend);
@@ -116,8 +118,7 @@ export class AdamW {
       Object.entries(numbers).map(([name, value]) => [name, backend.upload(scalarOf(value))]),
     );
     for (const tensor of this.tensors) {
-      // The Trainer of transformers spares biases and norms, which are exactly the tensors with one axis.
-      const decay = tensor.shape.length > 1 ? factors.decay : factors.noDecay;
+      const decay = tensor.decays ? factors.decay : factors.noDecay;
       for (const rows of tensor.pieces) {
         const [values, gradient, first, second] = [tensor.values, tensor.gradient, tensor.first, tensor.second].map(
           (all) => backend.view(all, rows),

@@ -6,6 +6,7 @@ import { type BackwardOptions, backward } from "../../engine/backward.js";
 import { GradientSums } from "../../engine/gradient-sums.js";
 import { paddingRowOf } from "../../families/families.js";
 import { heldName, type Model } from "../../model/model.js";
+import { decayingNames } from "../../model/layout.js";
 import { InputError } from "../../support/errors.js";
 import { sum } from "../../support/lists.js";
 import { silentReporter } from "../../support/reporter.js";
@@ -60,7 +61,8 @@ export class Trainer {
     const settled = settlePlan(workload, backend.budget, plan);
     await requireAgreement(model, backend, "backward");
     const tensors = new Map([...model.tensors].filter(([name]) => workload.trained.has(name)));
-    return new Trainer(workload, settled, await AdamW.create(tensors, settings, backend), backend);
+    const optimizer = await AdamW.create(tensors, decayingNames(model.architecture), settings, backend);
+    return new Trainer(workload, settled, optimizer, backend);
   }
 
   /**
