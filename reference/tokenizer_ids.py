@@ -1,10 +1,12 @@
 """The ids that transformers gives, for cptscope's tokenizers to match.
 
     python reference/tokenizer_ids.py fixtures
+    python reference/tokenizer_ids.py families
     python reference/tokenizer_ids.py compare --train CORPUS... --text FILE... --out DIR
 
-`fixtures` writes test/fixtures/tokenizers. `compare` does the same at full size in DIR, adds real tokenizers from the
-Hub, and has test/tokenizer/compare.ts count the lines on which the two agree.
+`fixtures` writes test/fixtures/tokenizers, and `families` its folder of that name, on the class that each model type
+gets. `compare` does both at full size in DIR, adds real tokenizers from the Hub, and has test/tokenizer/compare.ts
+count the lines on which the two agree.
 """
 
 import argparse
@@ -38,6 +40,15 @@ TEXTS = [
     "the end</s>and more </s> again<|endoftext|>then<eos>on",
     "a <mark> b<mark>c [PAD] <extra> d<extra>e gaeilge",
     "",
+]
+
+# The classes differ in where they cut marks and digits. The last text has special tokens of the families.
+MARKED_TEXTS = [
+    "In 1948, 12345 people's votes: WE'LL SEE",
+    "सभी मनुष्यों को अधिकारों के मामले में स्वतन्त्रता है। १९४८",
+    "ทุกคนมีสิทธิที่จะได้รับ",
+    "cafe\u0301 e\u0323\u0301 !\u0301! \u0301a 1\u03012  x\u00b2\r\n\n",
+    "a <|endoftext|> b <EOS_TOKEN> c<SEP>d<|END_OF_TURN_TOKEN|><|image|> e<|video|><turn|>",
 ]
 
 # As Llama 2's tokenizer was trained.
@@ -202,6 +213,80 @@ def trained_cases(size: int) -> dict[str, Case]:
     }
 
 
+def write_marked_models(folder: Path, lines: list[str], size: int) -> None:
+    """Vocabularies whose merges join letters, marks and digits, so that the ids show where a class cuts."""
+    lines = lines + MARKED_TEXTS[:4] * (len(lines) // 4)
+    byte_level = Tokenizer(models.BPE())
+    byte_level.pre_tokenizer = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(" ", "merged_with_next"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    byte_level.decoder = decoders.ByteLevel()
+    special = [END, "<BOS_TOKEN>", "<EOS_TOKEN>", "<|END_OF_TURN_TOKEN|>", "<UNK>", "<SEP>", "<PAD>", "<CLS>"]
+    trainer = trainers.BpeTrainer(
+        vocab_size=size,
+        special_tokens=[*special, "<MASK_TOKEN>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    byte_level.train_from_iterator(lines, trainer)
+    byte_level.post_processor = processors.TemplateProcessing("<BOS_TOKEN> $A", special_tokens=[("<BOS_TOKEN>", 1)])
+    byte_level.save(str(folder / "marks.json"), pretty=False)
+
+    # Gemma 4's tokens for pictures and sound lie inside its vocabulary, unlike Gemma 3's.
+    gemma = Tokenizer(models.BPE(unk_token="<unk>"))
+    gemma.pre_tokenizer = pre_tokenizers.Metaspace()
+    gemma.decoder = decoders.Metaspace()
+    special = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", "<turn|>", "<|image|>", "<|video|>"]
+    gemma.train_from_iterator(lines, trainers.BpeTrainer(vocab_size=size, special_tokens=special, show_progress=False))
+    gemma.post_processor = processors.TemplateProcessing("<bos> $A", special_tokens=[("<bos>", 2)])
+    gemma.save(str(folder / "gemma4.json"), pretty=False)
+
+
+def family_cases() -> dict[str, Case]:
+    """Each type with no class declared and with another's, then the settings that only some classes read."""
+    types = ["apertus", "olmo3", "smollm3", "cohere", "cohere2", "ministral3", "mistral3", "mixtral", "qwen3_moe"]
+    types += [wrapper + suffix for wrapper in ("gemma4", "qwen3_5", "qwen3_5_moe") for suffix in ("", "_text")]
+    cases = {}
+    for model_type in types:
+        vocabulary, other = ("gemma4", "GemmaTokenizer") if "gemma" in model_type else ("marks", "GPT2Tokenizer")
+        cases[model_type] = json_case(vocabulary, model_type)
+        cases[f"{model_type}, {other}"] = json_case(vocabulary, model_type, tokenizer_class=other)
+    for model_type, declared in [
+        ("qwen3_5", "Qwen2Tokenizer"),
+        ("qwen3_5", "TokenizersBackend"),
+        ("qwen3_5_text", "Qwen2Tokenizer"),
+        ("qwen3_5_text", "Qwen3_5Tokenizer"),
+        ("qwen3_5_text", "TokenizersBackend"),
+        ("cohere2", "CohereTokenizerFast"),
+        ("cohere2", "PreTrainedTokenizerFast"),
+    ]:
+        cases[f"{model_type}, {declared}"] = json_case("marks", model_type, tokenizer_class=declared)
+    stripping = {"content": "<EOS_TOKEN>", "lstrip": True, "special": True, "normalized": False}
+    for model_type in ("cohere", "qwen3_5"):
+        cases[f"{model_type}, prefix space"] = json_case("marks", model_type, add_prefix_space=True)
+        cases[f"{model_type}, stripping EOS"] = json_case(
+            "marks", model_type, added_tokens_decoder={"2": stripping}, eos_token="<EOS_TOKEN>"
+        )
+    cases["gemma4, named tokens"] = json_case(
+        "gemma4",
+        "gemma4",
+        tokenizer_class="GemmaTokenizer",
+        eot_token="<turn|>",
+        image_token="<|image|>",
+        extra_special_tokens=["<|video|>"],
+    )
+    return cases
+
+
+def write_families(folder: Path, lines: list[str], size: int, texts: list[str]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    write_marked_models(folder, lines, size)
+    write_expected(folder, family_cases(), texts)
+
+
 def hub_cases(folder: Path) -> dict[str, Case]:
     def fetch(repository: str, name: str) -> str:
         copy = f"{repository.split('/')[1]}.{name}"
@@ -215,6 +300,8 @@ def hub_cases(folder: Path) -> dict[str, Case]:
         for form, names in {"json": ["tokenizer.json"], "merges": ["vocab.json", "merges.txt"]}.items():
             files = [*names, "config.json", "tokenizer_config.json"]
             cases[f"{repository}, {form}"] = {name: fetch(repository, name) for name in files}
+    files = ["tokenizer.json", "config.json", "tokenizer_config.json", "special_tokens_map.json"]
+    cases["HuggingFaceTB/SmolLM3-3B"] = {name: fetch("HuggingFaceTB/SmolLM3-3B", name) for name in files}
     return cases
 
 
@@ -267,6 +354,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("fixtures")
+    commands.add_parser("families")
     compare = commands.add_parser("compare")
     compare.add_argument("--train", type=Path, nargs="+", required=True, help="the base models see the first half")
     compare.add_argument("--text", type=Path, nargs="+", required=True)
@@ -274,15 +362,22 @@ def main() -> None:
     compare.add_argument("--size", type=int, default=8000)
     options = parser.parse_args()
 
+    folder = ROOT / "test/fixtures/tokenizers"
     if options.command == "fixtures":
-        folder = ROOT / "test/fixtures/tokenizers"
         lines = declaration_lines("eng") + declaration_lines("gle") + declaration_lines("cmn_hans")[:5]
         write_expected(folder, write_trained(folder, lines, 400), TEXTS)
         return
-    cases = write_trained(options.out, [line for path in options.train for line in read_lines(path)], options.size)
+    if options.command == "families":
+        marked = [line for code in ("eng", "hin", "tha") for line in declaration_lines(code)[:8]]
+        write_families(folder / "families", marked, 400, MARKED_TEXTS)
+        return
+    lines = [line for path in options.train for line in read_lines(path)]
+    cases = write_trained(options.out, lines, options.size)
     texts = [line for path in options.text for line in read_lines(path)]
     write_expected(options.out, cases | hub_cases(options.out), texts + TEXTS)
-    subprocess.run(["npx", "tsx", "test/tokenizer/compare.ts", str(options.out.resolve())], cwd=ROOT, check=True)
+    write_families(options.out / "families", lines, options.size, texts + MARKED_TEXTS)
+    for folder in (options.out, options.out / "families"):
+        subprocess.run(["npx", "tsx", "test/tokenizer/compare.ts", str(folder.resolve())], cwd=ROOT, check=True)
 
 
 if __name__ == "__main__":

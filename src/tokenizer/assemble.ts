@@ -16,6 +16,8 @@ import { readSettings, type Settings } from "./settings.js";
 /** What config.json says that bears on the choice of class. */
 export interface ModelHints {
   modelType?: string;
+  /** The type of the multimodal model that holds this text model, if that type decides the class. */
+  wrapperType?: string;
   tokenizerClass?: string;
 }
 
@@ -28,6 +30,8 @@ export interface Assembly extends Surroundings {
   eosId?: number;
   /** Each continues "The tokenizer in FOLDER". */
   notices: string[];
+  /** What a copy must declare to give these ids beside the text model alone, if its files do not. */
+  classToDeclare?: string;
 }
 
 /** Everyday text, on which two pipelines of the same tokenizer should agree. */
@@ -46,7 +50,10 @@ export async function assemble(
 ): Promise<Assembly> {
   const notices: string[] = [];
   const settings = await readSettings(directory, files);
-  const className = chooseClass(settings.tokenizer_class ?? hints.tokenizerClass, hints.modelType);
+  const declared = settings.tokenizer_class ?? hints.tokenizerClass;
+  const decidingType = hints.wrapperType ?? hints.modelType;
+  const className = chooseClass(declared, decidingType);
+  const classToDeclare = className === chooseClass(declared, hints.modelType) ? undefined : className;
   const source = await readSource(directory, files, settings, className);
   // Each step over a large vocabulary takes a good part of a second. Ctrl-C acts in the pauses.
   await pause();
@@ -70,7 +77,7 @@ export async function assemble(
 
   if (named && (await differsFromFile(encoder, digest, source))) {
     const wayOut =
-      chooseClass(GENERIC_CLASS, hints.modelType) === GENERIC_CLASS
+      chooseClass(GENERIC_CLASS, decidingType) === GENERIC_CLASS
         ? `To follow the file, set "tokenizer_class" to "${GENERIC_CLASS}Fast" in tokenizer_config.json.`
         : "Check that the model was trained on these ids.";
     notices.push(
@@ -101,7 +108,7 @@ export async function assemble(
         "as in transformers. Check that its files come from one model.",
     );
   }
-  notices.push(...ignoredSettings(settings));
+  notices.push(...ignoredSettings(settings, pipeline));
 
   const [bosId, eosId] = [roles.bos_token, roles.eos_token].map((token) => vocabulary.get(token?.content ?? ""));
   const asked = {
@@ -123,7 +130,7 @@ export async function assemble(
         'If the model was trained with it, set "add_bos_token": true in tokenizer_config.json.',
     );
   }
-  return { encoder, digest, vocabulary, size, bosId, eosId, ...around, notices };
+  return { encoder, digest, vocabulary, size, bosId, eosId, ...around, notices, classToDeclare };
 }
 
 function usableClass(name: string, source: Source, notices: string[]): TokenizerClass | undefined {
@@ -157,12 +164,17 @@ async function differsFromFile(encoder: Encoder, digest: string, source: Source)
   return JSON.stringify(own) !== JSON.stringify(await encoder.encode(probes));
 }
 
-function ignoredSettings(settings: Settings): string[] {
+function ignoredSettings(settings: Settings, pipeline: Pipeline): string[] {
   const hasCode = Array.isArray(settings.auto_map) || (isRecord(settings.auto_map) && settings.auto_map.AutoTokenizer);
+  // Mistral's corrected pattern tells capitals from small letters. A tokenizer saved with the setting already has it.
+  const lacksFix = settings.fix_mistral_regex && !JSON.stringify(pipeline.pre_tokenizer ?? null).includes("p{Lu}");
   return [
     ...(hasCode ? ["comes with Python code (auto_map), which is not run. That code may give other ids."] : []),
     ...(settings.split_special_tokens
       ? ["sets split_special_tokens, which is ignored: a special token spelled out in a text stays one token."]
+      : []),
+    ...(lacksFix
+      ? ["sets fix_mistral_regex, which is ignored. Load and save it with transformers, which corrects tokenizer.json."]
       : []),
   ];
 }

@@ -17,6 +17,8 @@ export interface TokenizerClass {
 
 const END_OF_TEXT = "<|endoftext|>";
 const QWEN2_PATTERN = String.raw`(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`;
+/** Combining marks belong to the word, as Hindi and Thai need. */
+const QWEN3_5_PATTERN = String.raw`(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`;
 
 function byteLevelStep(addsSpace: boolean | null | undefined, usesRegex = true): Step {
   return { type: "ByteLevel", add_prefix_space: addsSpace ?? false, trim_offsets: true, use_regex: usesRegex };
@@ -39,20 +41,43 @@ const gptNeoX: TokenizerClass = {
   ignoresPostProcessor: true,
 };
 
-export const qwen2: TokenizerClass = {
+function qwenWith(pattern: string): TokenizerClass {
+  return {
+    byteLevel: true,
+    roles: { eos_token: END_OF_TEXT, unk_token: END_OF_TEXT, pad_token: END_OF_TEXT },
+    steps: (settings) => ({
+      ...gptNeoX.steps(settings),
+      pre_tokenizer: {
+        type: "Sequence",
+        pretokenizers: [
+          { type: "Split", pattern: { Regex: pattern }, behavior: "Isolated", invert: false },
+          byteLevelStep(settings.add_prefix_space, false),
+        ],
+      },
+    }),
+  };
+}
+
+export const qwen2: TokenizerClass = { ...qwenWith(QWEN2_PATTERN), resetsSpecialTokens: true };
+
+const cohere: TokenizerClass = {
   byteLevel: true,
-  roles: { eos_token: END_OF_TEXT, unk_token: END_OF_TEXT, pad_token: END_OF_TEXT },
+  roles: {
+    bos_token: "<BOS_TOKEN>",
+    eos_token: "<|END_OF_TURN_TOKEN|>",
+    unk_token: "<UNK>",
+    sep_token: "<SEP>",
+    pad_token: "<PAD>",
+    cls_token: "<CLS>",
+    mask_token: "<MASK_TOKEN>",
+  },
   steps: (settings) => ({
     ...gptNeoX.steps(settings),
     pre_tokenizer: {
       type: "Sequence",
-      pretokenizers: [
-        { type: "Split", pattern: { Regex: QWEN2_PATTERN }, behavior: "Isolated", invert: false },
-        byteLevelStep(settings.add_prefix_space, false),
-      ],
+      pretokenizers: [{ type: "Digits", individual_digits: true }, byteLevelStep(settings.add_prefix_space)],
     },
   }),
-  resetsSpecialTokens: true,
 };
 
 const llama: TokenizerClass = {
@@ -81,6 +106,8 @@ export const CLASSES: ReadonlyMap<string, TokenizerClass> = new Map([
   ["GPT2Tokenizer", gpt2],
   ["GPTNeoXTokenizer", gptNeoX],
   ["Qwen2Tokenizer", qwen2],
+  ["Qwen3_5Tokenizer", qwenWith(QWEN3_5_PATTERN)],
+  ["CohereTokenizer", cohere],
   ["LlamaTokenizer", llama],
   ["GemmaTokenizer", gemma],
 ]);
@@ -88,20 +115,42 @@ export const CLASSES: ReadonlyMap<string, TokenizerClass> = new Map([
 /** The class that takes the files as they are. */
 export const GENERIC_CLASS = "PreTrainedTokenizer";
 
+/** Apertus, SmolLM3 and Gemma 4 have no class of their own in transformers. */
 const MODEL_TYPES_BY_CLASS: Record<string, string[]> = {
   GPT2Tokenizer: ["gpt2", "gpt_neo", "gptj", "opt", "phi", "starcoder2"],
   GPTNeoXTokenizer: ["gpt_neox", "olmo"],
-  Qwen2Tokenizer: ["qwen2", "qwen3"],
+  Qwen2Tokenizer: ["qwen2", "qwen3", "qwen3_moe"],
+  Qwen3_5Tokenizer: ["qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text"],
+  CohereTokenizer: ["cohere", "cohere2"],
   GemmaTokenizer: ["gemma", "gemma2", "gemma3", "gemma3_text"],
-  [GENERIC_CLASS]: ["granite", "ministral", "mistral", "olmo2", "olmo3", "phi3", "stablelm"],
+  [GENERIC_CLASS]: [
+    "granite",
+    "ministral",
+    "ministral3",
+    "mistral",
+    "mistral3",
+    "mixtral",
+    "olmo2",
+    "olmo3",
+    "phi3",
+    "stablelm",
+  ],
 };
+
+/** Their class wins over the declared one. transformers leaves `qwen3_5_text` out. */
+export const IMPOSING_TYPES: ReadonlySet<string | undefined> = new Set([
+  "qwen2",
+  "qwen3_5",
+  "qwen3_5_moe",
+  "qwen3_5_moe_text",
+]);
 
 /** The class that `AutoTokenizer` picks, without `Fast`. */
 export function chooseClass(declared: string | undefined, modelType: string | undefined): string {
   const registered = Object.keys(MODEL_TYPES_BY_CLASS).find((name) =>
     MODEL_TYPES_BY_CLASS[name].includes(modelType ?? ""),
   );
-  if (registered && (!declared || registered === GENERIC_CLASS || modelType === "qwen2")) return registered;
+  if (registered && (!declared || registered === GENERIC_CLASS || IMPOSING_TYPES.has(modelType))) return registered;
   if (!declared || declared === "TokenizersBackend" || declared === "PythonBackend") return GENERIC_CLASS;
   return declared.replace(/Fast$/, "");
 }

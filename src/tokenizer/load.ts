@@ -4,11 +4,13 @@ import { InputError } from "../support/errors.js";
 import { isRecord, kindOfPath, readJsonObject } from "../support/files.js";
 import type { Reporter } from "../support/reporter.js";
 import { type Assembly, assemble, type ModelHints } from "./assemble.js";
+import { IMPOSING_TYPES } from "./classes.js";
 import {
   digestOfFiles,
   holdsTokenizer,
   readTokenizerFiles,
   type TokenizerFiles,
+  withDeclaredClass,
   writeTokenizerFiles,
 } from "./folder.js";
 import type { Tokenizer } from "./tokenizer.js";
@@ -34,8 +36,7 @@ const rowsOfItsModel = new WeakMap<Tokenizer, number>();
 /** Looks in the folder, then in its parent, then takes `fallback`. */
 export async function loadTokenizer(directory: string, options: TokenizerOptions = {}): Promise<Tokenizer> {
   if ((await kindOfPath(directory)) !== "folder") throw new InputError(`There is no such folder: ${directory}.`);
-  const configPath = join(directory, "config.json");
-  const config = options.config ?? ((await kindOfPath(configPath)) === "file" ? await readJsonObject(configPath) : {});
+  const config = options.config ?? (await configIn(directory));
   if (await holdsTokenizer(directory)) return openTokenizer(directory, config, options);
 
   const parent = dirname(resolve(directory));
@@ -57,6 +58,18 @@ export async function loadTokenizer(directory: string, options: TokenizerOptions
     : openTokenizer(fallback.directory, config, options);
 }
 
+async function configIn(directory: string): Promise<Record<string, unknown>> {
+  const path = join(directory, "config.json");
+  return (await kindOfPath(path)) === "file" ? readJsonObject(path) : {};
+}
+
+/** Callers give the config of a text model, whereas transformers sees its wrapper's, which may impose a class. */
+async function wrapperTypeIn(directory: string, modelType: string | undefined): Promise<string | undefined> {
+  const wrapperType = modelType?.match(/^(.+)_text$/)?.[1];
+  if (!IMPOSING_TYPES.has(wrapperType)) return undefined;
+  return (await configIn(directory)).model_type === wrapperType ? wrapperType : undefined;
+}
+
 /** More rows than the base has are the sign of an extended vocabulary, whose tokens the base's would never use. */
 function checkFallbackFits(fallback: Tokenizer, directory: string, rows: number | undefined): void {
   const baseRows = rowsOfItsModel.get(fallback);
@@ -74,9 +87,11 @@ async function openTokenizer(
   { addBos, embeddingRows, fallback, reporter }: TokenizerOptions,
 ): Promise<Tokenizer> {
   const text = (value: unknown): string | undefined => (typeof value === "string" ? value : undefined);
-  const hints = { modelType: text(config.model_type), tokenizerClass: text(config.tokenizer_class) };
+  const modelType = text(config.model_type);
+  const wrapperType = await wrapperTypeIn(directory, modelType);
+  const hints = { modelType, wrapperType, tokenizerClass: text(config.tokenizer_class) };
   const { assembly, files, firstFolder } = await assembleOnce(directory, hints);
-  const { encoder, size, vocabulary, after } = assembly;
+  const { encoder, size, vocabulary, after, classToDeclare } = assembly;
   if (embeddingRows !== undefined && size > embeddingRows) {
     throw new InputError(
       `The tokenizer in ${directory} has ${size} tokens, but the model has only ${embeddingRows} embedding rows. ` +
@@ -132,7 +147,8 @@ async function openTokenizer(
     vocabulary: () => vocabulary,
     token: (id) => encoder.tokenOf(id) ?? `<row ${id}>`,
     async saveTo(destination) {
-      if (resolve(destination) !== resolve(directory)) await writeTokenizerFiles(files, destination);
+      if (resolve(destination) === resolve(directory)) return;
+      await writeTokenizerFiles(classToDeclare ? withDeclaredClass(files, classToDeclare) : files, destination);
     },
   };
   if (embeddingRows !== undefined) rowsOfItsModel.set(tokenizer, embeddingRows);

@@ -24,6 +24,7 @@ const optionsSchema = z.object({
   add_prefix_space: flagSchema,
   legacy: flagSchema,
   split_special_tokens: flagSchema,
+  fix_mistral_regex: flagSchema,
   added_tokens_decoder: z.record(z.string(), addedTokenSchema).optional(),
 });
 const extrasSchema = z.object({

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { scratchFolder } from "../scratch.js";
 
-const FIXTURES = fileURLToPath(new URL("../fixtures/tokenizers", import.meta.url));
+export const FIXTURES = fileURLToPath(new URL("../fixtures/tokenizers", import.meta.url));
 
 export function readCases(vocabularies = FIXTURES) {
   const lines = readFileSync(join(vocabularies, "cases.jsonl"), "utf8").trim().split("\n");
