@@ -5,8 +5,8 @@
 
 test/fixtures/published-configs.json is both input and output. These keys of each model are kept:
 
-    name, source   which model it is, and where its config was found
-    config         its config.json, with the settings of any vision and audio models left empty
+    name, source   which model it is, and where its config was found: most are copies, and some only restate a file
+    config         its config.json, without its quantization, and with the settings of vision and audio models left empty
 
 These are written anew:
 
@@ -32,8 +32,9 @@ FIXTURE = FIXTURES / "published-configs.json"
 Json = dict[str, Any]
 
 
-def without_other_media(config: Json) -> Json:
-    return config | {key: {} for key in ("vision_config", "audio_config") if config.get(key)}
+def text_settings(config: Json) -> Json:
+    kept = {key: value for key, value in config.items() if key != "quantization_config"}
+    return kept | {key: {} for key in ("vision_config", "audio_config") if config.get(key)}
 
 
 def build(published: Json) -> tuple[Any, Json]:
@@ -43,7 +44,7 @@ def build(published: Json) -> tuple[Any, Json]:
         path.write_text(json.dumps(published))
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
         config.save_pretrained(folder)
-        saved = without_other_media(json.loads(path.read_text()))
+        saved = text_settings(json.loads(path.read_text()))
     auto_class = AutoModelForImageTextToText if "text_config" in published else AutoModelForCausalLM
     with torch.device("meta"):
         return auto_class.from_config(config, trust_remote_code=False), saved
@@ -159,7 +160,7 @@ def main() -> None:
     inputs = {entry["name"]: (entry["source"], entry["config"]) for entry in json.loads(FIXTURE.read_bytes())}
     if options.add:
         name, file, source = options.add
-        inputs[name] = (source, without_other_media(json.loads(Path(file).read_bytes())))
+        inputs[name] = (source, text_settings(json.loads(Path(file).read_bytes())))
     # Not through compact_json, which would round the configs.
     lines = [json.dumps(describe(name, *rest), separators=(",", ":")) for name, rest in inputs.items()]
     write_lines(FIXTURE, ["[", ",\n".join(lines), "]"])

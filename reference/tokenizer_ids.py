@@ -248,7 +248,8 @@ def write_marked_models(folder: Path, lines: list[str], size: int) -> None:
 def family_cases() -> dict[str, Case]:
     """Each type with no class declared and with another's, then the settings that only some classes read."""
     types = ["apertus", "olmo3", "smollm3", "cohere", "cohere2", "ministral3", "mistral3", "mixtral", "qwen3_moe"]
-    types += [wrapper + suffix for wrapper in ("gemma4", "qwen3_5", "qwen3_5_moe") for suffix in ("", "_text")]
+    wrappers = ["gemma4", "gemma4_unified", "qwen3_5", "qwen3_5_moe"]
+    types += [wrapper + suffix for wrapper in wrappers for suffix in ("", "_text")]
     cases = {}
     for model_type in types:
         vocabulary, other = ("gemma4", "GemmaTokenizer") if "gemma" in model_type else ("marks", "GPT2Tokenizer")
