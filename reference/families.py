@@ -34,6 +34,9 @@ def randomized(model: Any, family: Family) -> Any:
         # So that some heads remember what lies a chunk back.
         if name.endswith("A_log"):
             parameter.sub_(torch.linspace(0, 5, len(parameter)))
+        # Gemma 4 leaves the scale of its scores to this gain. At 1, they would magnify rounding from layer to layer.
+        if family.model_type == "gemma4_text" and name.endswith("q_norm.weight"):
+            parameter.mul_(0.3)
     for name, buffer in model.named_buffers():
         if name.endswith("layer_scalar"):
             buffer.normal_(1.0, 0.3)

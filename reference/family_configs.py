@@ -125,7 +125,9 @@ FAMILIES = {
     "olmo3": Family(
         "olmo3",
         "bfloat16",
-        LLAMA | UNTIED | {"sliding_window": 8, "layer_types": SLIDING_THEN_FULL, "rope_scaling": YARN_SCALING},
+        LLAMA
+        | UNTIED
+        | {"sliding_window": 8, "layer_types": SLIDING_THEN_FULL, "rope_scaling": YARN_SCALING | {"rope_type": "yarn"}},
     ),
     "smollm3": Family("smollm3", "bfloat16", LLAMA | {"no_rope_layer_interval": 2}),
     "cohere": Family("cohere", "float16", COHERE | {"use_qk_norm": True}),

@@ -1,6 +1,6 @@
 import type { Bench, CaseResult } from "../case.js";
 import { oursOn, runOurs, runPeer } from "../child.js";
-import { speedUps } from "../findings.js";
+import { finding, GIBI, speedUps } from "../findings.js";
 import { baseFolder, modelLabel } from "../inputs/models.js";
 import { floresSample } from "../inputs/texts.js";
 import { runRounds } from "../rounds.js";
@@ -26,9 +26,14 @@ export async function retrieval(bench: Bench): Promise<CaseResult> {
       `${modelLabel(bench)}; ${pairs} English-Irish pairs; ${(flops / 1e12).toPrecision(3)} TFLOP needed. ` +
       `${ours.name} ran at ${speed(ours.seconds)}. The bare products' time is worked out from their ${speed(bare.seconds)}.`,
     ...contest,
-    findings: speedUps(contest.standings, {
-      onnx: { usual: 2, tuned: 1.35, "bare products": 0.85 },
-      torch: { usual: null, tuned: 1 },
-    }),
+    findings: bench.model.startsWith("qwen3")
+      ? [
+          ...speedUps(contest.standings, { onnx: { usual: 1, tuned: 1 }, torch: { usual: null, tuned: null } }),
+          finding(`${ours.name}: peak memory`, ours.peakBytes, "bytes", { atMost: 4 * GIBI }),
+        ]
+      : speedUps(contest.standings, {
+          onnx: { usual: 2, tuned: 1.35, "bare products": 0.85 },
+          torch: { usual: null, tuned: 1 },
+        }),
   };
 }

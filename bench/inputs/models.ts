@@ -14,7 +14,12 @@ import { floresTokenizer } from "./texts.js";
 import { perturbed, randomModel } from "./weights.js";
 
 const SMOLLM2 = "HuggingFaceTB/SmolLM2-135M";
-const SHAPE_NAMES: Record<string, string> = { "0.5b": "Qwen2.5-0.5B", "7b": "Llama 2 7B" };
+const SHAPE_NAMES: Record<string, string> = {
+  "0.5b": "Qwen2.5-0.5B",
+  "7b": "Llama 2 7B",
+  "qwen3.5-4b": "Qwen3.5-4B",
+  "qwen3-30b-a3b": "Qwen3-30B-A3B",
+};
 
 /** Raise this when the generated weights change. */
 const KEPT_MODELS = "models-v1";
@@ -29,7 +34,7 @@ export async function baseFolder(bench: Bench): Promise<string> {
   const { model, layers, scratch } = bench;
   if (!(model in SHAPE_NAMES)) return warmed(resolve(await resolveModelFolder(model === "135m" ? SMOLLM2 : model)));
   // Llama 2 has fewer tokens than SmolLM2.
-  const tokenizer = model === "0.5b" ? (await openModel(SMOLLM2)).tokenizer : await floresTokenizer(bench);
+  const tokenizer = model === "7b" ? await floresTokenizer(bench) : (await openModel(SMOLLM2)).tokenizer;
   const folder = join(scratch, KEPT_MODELS, `${model}-${layers ?? "all"}-layers`);
   return writtenOnce(folder, { ...randomModel(model, 0, layers), tokenizer });
 }

@@ -79,7 +79,10 @@ export async function errorAgainstCpu(
 /** The first layer, and more where it takes more to reach softmax attention. */
 function lowestLayers(model: Weights): Weights {
   const { layers } = model.architecture;
-  const last = Math.max(0, layers.findIndex(({ mixer }) => !mixer));
+  const last = Math.max(
+    0,
+    layers.findIndex(({ mixer }) => !mixer),
+  );
   return { ...model, architecture: { ...model.architecture, layers: layers.slice(0, last + 1) } };
 }
 

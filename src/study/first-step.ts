@@ -65,7 +65,10 @@ export function guessHubsAndNeurons(study: OpenStudy): HubAndNeurons[] {
   return study.targets.map(({ parallel }, index) => {
     // Each target's differ, as real ones do.
     const middle = Math.max(1, Math.floor(layers.length / 2) - index);
-    const withNeurons = study.measurements.firing.size > 0 && !study.base.architecture.experts ? layers.filter((layer) => layer % (2 + index) === 0) : [];
+    const withNeurons =
+      study.measurements.firing.size > 0 && !study.base.architecture.experts
+        ? layers.filter((layer) => layer % (2 + index) === 0)
+        : [];
     return {
       hub: parallel ? { ...NO_HUB, hub: layers.slice(middle), interface: layers.slice(0, middle) } : NO_HUB,
       neurons: withNeurons.map((layer) => [layer, 0]),

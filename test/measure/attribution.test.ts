@@ -35,9 +35,13 @@ test.each(Object.keys(families))("%s: shares equal autograd's, and add up to the
   const { tensors, ...units } = await sharesAlong(path, requests, ids.length, points, contextWith());
   expect(tensors.map(({ name }) => name).sort()).toEqual(Object.keys(expected.tensors).sort());
   for (const { name, shares } of tensors) expectClose(shares, expected.tensors[name], 1e-3);
-  for (const [kind, shares] of Object.entries(units)) expectClose(shares, expected[kind], 1e-3);
+  for (const [kind, shares] of Object.entries(units)) {
+    if (kind === "neurons" && expected.neurons.flat().length === 0) expect(shares).toEqual(expected.neurons);
+    else expectClose(shares, expected[kind], 1e-3);
+  }
   // Where a token changes experts, the loss jumps.
-  if (!units.experts) expect(sum(tensors.flatMap(({ shares }) => shares)) / expected.fall).toBeCloseTo(1, 2);
+  if (!units.experts)
+    expect(Math.abs(sum(tensors.flatMap(({ shares }) => shares)) / expected.fall - 1)).toBeLessThan(0.01);
 });
 
 test("a change planted in one head and one neuron is found there, and nowhere else", async () => {

@@ -10,8 +10,9 @@ import { routingMeasurement } from "../../src/measure/probes.js";
 import { architectureOf } from "../../src/model/architecture.js";
 import { writeModel } from "../../src/model/export.js";
 import { silenced } from "../../src/model/gates.js";
-import { openModel, weightsDigest } from "../../src/model/model.js";
+import { openModel } from "../../src/model/model.js";
 import { range } from "../../src/support/lists.js";
+import { valuesOf } from "../checkpoint/layouts.js";
 import {
   backend,
   contextWith,
@@ -105,7 +106,13 @@ describe.each(names)("%s", async (name) => {
     await writeModel(model, out);
     const again = await openModel(out);
     expect(again.architecture).toEqual(model.architecture);
-    expect(await weightsDigest(again)).toBe(await weightsDigest(model));
+    expect([...again.tensors.keys()]).toEqual([...model.tensors.keys()]);
+    for (const [key, tensor] of model.tensors) {
+      const other = again.tensors.get(key);
+      // Experts that were fused are written one by one, and then go by the digests of their parts.
+      if (other.parts && !tensor.parts) expect(await valuesOf(other)).toEqual(await valuesOf(tensor));
+      else expect(await other.digest()).toBe(await tensor.digest());
+    }
   });
 });
 

@@ -21,8 +21,12 @@ const batches = steps.batches.map((batch) => batch.map((ids) => Int32Array.from(
 
 const open = (family) => openModel(join(FAMILIES, family));
 const namesOf = (model, selector) =>
-  (selector ? select(model.architecture, selector) : slotsOf(model.architecture).filter(({ name }) => model.tensors.has(name)))
-    .filter(({ isFixed }) => !isFixed).map(({ name }) => name);
+  (selector
+    ? select(model.architecture, selector)
+    : slotsOf(model.architecture).filter(({ name }) => model.tensors.has(name))
+  )
+    .filter(({ isFixed }) => !isFixed)
+    .map(({ name }) => name);
 const trainerOf = (model, selector, plan?) =>
   Trainer.create(model, namesOf(model, selector), steps.settings, backend, plan);
 const digests = (tensors) => Promise.all([...tensors.values()].map((tensor) => tensor.digest()));

@@ -37,7 +37,10 @@ export const linearAttention: Sublayer = {
         shape: [channels, taps],
         storedShape: [channels, 1, taps],
       }),
-      vectorSlot(`${MODULE}.A_log`, valueHeads, "attention", { initial: (draw) => Math.log(0.01 + 15.99 * draw), decays: true }),
+      vectorSlot(`${MODULE}.A_log`, valueHeads, "attention", {
+        initial: (draw) => Math.log(0.01 + 15.99 * draw),
+        decays: true,
+      }),
       vectorSlot(`${MODULE}.dt_bias`, valueHeads, "attention", { initial: () => 1 }),
       vectorSlot(`${MODULE}.norm.weight`, valueSize, "attention", { initial: () => 1 }),
     ];
