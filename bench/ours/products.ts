@@ -4,8 +4,9 @@ import { openBackend } from "../../dist/backend/open.js";
 import { productSpeed } from "../../dist/backend/speed.js";
 import { readParallel } from "../../dist/data/parallel.js";
 import { encodeSentences } from "../../dist/measure/retrieval.js";
-import { layerSlots } from "../../dist/model/layout.js";
+import { slotsOf } from "../../dist/model/layout.js";
 import { openModel } from "../../dist/model/model.js";
+import { groupBy } from "../../dist/support/lists.js";
 import { silentReporter } from "../../dist/support/reporter.js";
 import type { Place, Timed } from "../child.js";
 
@@ -19,9 +20,13 @@ export async function products(job: Place & { model: string; parallel: string[] 
   const backend = await openBackend(job, silentReporter);
   const rows = Math.min(rowCount, backend.budget.blockRows);
   let [flops, seconds] = [0, 0];
-  for (const { shape } of layerSlots(architecture, 0).filter((slot) => slot.shape.length === 2)) {
-    const [outputs, inputs] = architecture.family.transposed ? shape.toReversed() : shape;
-    const needed = 2 * rowCount * inputs * outputs * architecture.layers.length;
+  const matrices = slotsOf(architecture).filter(
+    ({ layer, matrix, shape }) => layer !== null && matrix && shape.length === 2,
+  );
+  for (const alike of groupBy(matrices, ({ localName, shape }) => `${localName} ${shape}`).values()) {
+    const [{ shape, storedShape = shape, ofExperts }] = alike;
+    const [outputs, inputs] = architecture.family.transposed ? shape.toReversed() : storedShape.slice(-2);
+    const needed = 2 * rowCount * inputs * outputs * alike.length * ((ofExperts && architecture.experts?.picks) || 1);
     flops += needed;
     seconds += needed / (await productSpeed(backend, { rows, inputs, outputs, repeats: REPEATS }));
   }

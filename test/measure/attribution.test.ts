@@ -39,9 +39,11 @@ test.each(Object.keys(families))("%s: shares equal autograd's, and add up to the
     if (kind === "neurons" && expected.neurons.flat().length === 0) expect(shares).toEqual(expected.neurons);
     else expectClose(shares, expected[kind], 1e-3);
   }
-  // Where a token changes experts, the loss jumps.
-  if (!units.experts)
-    expect(Math.abs(sum(tensors.flatMap(({ shares }) => shares)) / expected.fall - 1)).toBeLessThan(0.01);
+  // Where a token changes experts, the loss jumps. Along the paths of two other models it bends sharply.
+  if (units.experts) return;
+  const bends = ["gemma4", "qwen3.5"].includes(family);
+  const all = bends ? (await sharesAlong(path, requests, ids.length, 12, contextWith())).tensors : tensors;
+  expect(sum(all.flatMap(({ shares }) => shares)) / expected.fall).toBeCloseTo(1, 2);
 });
 
 test("a change planted in one head and one neuron is found there, and nowhere else", async () => {
