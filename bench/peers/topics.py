@@ -27,7 +27,7 @@ def task_of(job: Job) -> harness.Task:
 
 
 def score(model: Any, tokenizer: Any, task: harness.Task, batch_size: int, limit: int | None = None) -> dict[str, Any]:
-    """The harness's survey of the installed software takes seconds, which a small sample would magnify: it is off."""
+    """The harness's listing of the installed software takes seconds, which a small sample would magnify: it is off."""
     with patch("lm_eval.evaluator.add_env_info"):
         results = simple_evaluate(
             HFLM(model, tokenizer=tokenizer, batch_size=batch_size),

@@ -23,7 +23,7 @@ SETTINGS = {
 
 
 def score(model: Any, tokenizer: Any, task: harness.Task, batch_size: int, limit: int | None = None) -> dict[str, Any]:
-    """Without the harness's bootstrap and its survey of the installed software, which take seconds."""
+    """Without the harness's bootstrap and its listing of the installed software, which take seconds."""
     with patch("lm_eval.evaluator.add_env_info"):
         results = simple_evaluate(
             HFLM(model, tokenizer=tokenizer, batch_size=batch_size),

@@ -15,8 +15,8 @@ import type { CheckResult } from "../input/check.js";
 import type { StudySettings } from "../input/settings.js";
 import { StudyRun } from "../run.js";
 import { earlierSubmissions, type Manifest, nextFolder, slurmFolder, writeManifest } from "./manifest.js";
+import { findMissingSteps } from "./missing-steps.js";
 import { dataDigest, stageOf, stepsOf } from "./steps.js";
-import { survey } from "./survey.js";
 
 /** What `study --executor slurm` gave to Slurm, or would in a dry run. */
 export interface Submission {
@@ -70,7 +70,7 @@ export async function launchStudy(
 async function submitMissing(manifest: Manifest, reporter: Reporter): Promise<Launch> {
   const { settings, steps } = manifest;
   const earlier = await earlierSubmissions(settings.out);
-  const { missing, queued, obsolete } = await survey(manifest, earlier, reporter);
+  const { missing, queued, obsolete } = await findMissingSteps(manifest, earlier, reporter);
   const folder = nextFolder(settings.out, earlier);
   if (!settings.dryRun) {
     if (obsolete.length > 0) await callSlurm("scancel", ["--quiet", ...obsolete.map(({ id }) => id)]);

@@ -35,7 +35,11 @@ export function chooseSteps(steps: Step[], done: boolean[], alive: QueueEntry[])
   return choice;
 }
 
-export async function survey({ settings, steps }: Manifest, earlier: Submitted[], reporter: Reporter): Promise<Choice> {
+export async function findMissingSteps(
+  { settings, steps }: Manifest,
+  earlier: Submitted[],
+  reporter: Reporter,
+): Promise<Choice> {
   const queue = await readQueue(earlier).catch((error) => {
     if (settings.dryRun && error instanceof SlurmMissingError) return [];
     throw error;
