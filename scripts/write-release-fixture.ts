@@ -1,6 +1,6 @@
 // Stores what this release writes, so that the tests of every later one open it. Run it once for new formats, in a new
-// folder of test/fixtures/releases that holds any of study.yaml, repair.yaml, recipe.yaml and experiment.yaml. Never
-// run it on an old one.
+// folder of test/fixtures/releases that holds any of survey.yaml, study.yaml, repair.yaml, recipe.yaml and
+// experiment.yaml. Never run it on an old one.
 
 import { mkdtemp, readdir, readFile, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
@@ -14,6 +14,7 @@ import {
   readStudyFile,
   repair,
   study,
+  survey,
   train,
 } from "../src/index.js";
 import { readJsonObject } from "../src/support/files.js";
@@ -43,6 +44,12 @@ async function writeRepair(file: string): Promise<void> {
   await removeDrawn("repair", "model");
 }
 
+/** Likewise, with the settings of `survey`. */
+async function writeSurvey(file: string): Promise<void> {
+  await survey(parse(await readFile(file, "utf8")));
+  await removeDrawn("survey");
+}
+
 async function writeExperiment(file: string): Promise<void> {
   const { results } = await experiment(await readExperimentFile(file));
   for (const { name } of results.arms) {
@@ -68,6 +75,7 @@ async function writeStoppedRun(file: string): Promise<void> {
 }
 
 const WRITERS = {
+  "survey.yaml": writeSurvey,
   "study.yaml": writeStudy,
   "repair.yaml": writeRepair,
   "experiment.yaml": writeExperiment,

@@ -30,6 +30,7 @@ export {
   type WorkDone,
 } from "./library/study.js";
 export type { CallOptions } from "./library/subject.js";
+export { survey } from "./library/survey.js";
 export { type SwapResult, type SwapSettings, swap } from "./library/swap.js";
 export type { RepairResult } from "./repair/results.js";
 export type { RepairSettings } from "./repair/settings.js";
@@ -41,6 +42,8 @@ export type { StudyResults } from "./study/results.js";
 export type { Submission } from "./study/slurm/submit.js";
 export { InputError } from "./support/errors.js";
 export type { Progress, Reporter } from "./support/reporter.js";
+export type { SurveyResult } from "./survey/results.js";
+export type { SurveySettings } from "./survey/settings.js";
 export type { Recipe } from "./train/recipe.js";
 export { readRecipe } from "./train/recipe.js";
 export { type TrainingOptions, type TrainingResult, train } from "./train/train.js";

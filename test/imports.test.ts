@@ -6,7 +6,7 @@ const SOURCE = join(import.meta.dirname, "../src");
 const LEVELS = [
   "index.ts cli",
   "library",
-  "experiment repair compare",
+  "survey experiment repair compare",
   "study",
   "train",
   "report",

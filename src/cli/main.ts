@@ -6,6 +6,7 @@ import { BAD_INPUT, printAside } from "./command.js";
 
 /** In the order of the help. Loading them all takes longer than many a command does. */
 const COMMANDS: Record<string, () => Promise<(program: Command) => void>> = {
+  survey: async () => (await import("./commands/survey.js")).addSurveyCommand,
   study: async () => (await import("./commands/study.js")).addStudyCommand,
   check: async () => (await import("./commands/study.js")).addCheckCommand,
   attribute: async () => (await import("./commands/attribute.js")).addAttributeCommand,

@@ -57,6 +57,11 @@ export async function checkCorpus(source: string, options: CorpusOptions = {}): 
   for await (const _ of streamCorpus(source, options)) break;
 }
 
+export async function isOnHub(source: string): Promise<boolean> {
+  const named = await namedSource(source, SCHEMES);
+  return named !== undefined && named.scheme !== "udhr";
+}
+
 /** A hash of the content. A Hub corpus is known by its name and its first file. */
 export async function corpusDigest(source: string, options: CorpusOptions = {}): Promise<string> {
   const named = await namedSource(source, SCHEMES);

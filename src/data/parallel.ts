@@ -49,6 +49,11 @@ const ODDITIES: { isOdd: (pair: Pair) => boolean; toleratedShare: number; effect
   },
 ];
 
+/** The sources of each parallel text among a pivot and its other sides, or in one table. */
+export function sidesOfEach(sources: string[]): string[][] {
+  return sources.length === 1 ? [sources] : sources.slice(1).map((side) => [sources[0], side]);
+}
+
 /** `sources` is two sources, or one table of two columns. `limit` takes a seeded sample, kept in file order. */
 export async function readParallel(
   sources: string[],

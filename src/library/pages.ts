@@ -4,6 +4,7 @@ import type { ExperimentResults } from "../experiment/results.js";
 import type { RepairResult } from "../repair/results.js";
 import type { AttributionPage } from "../study/attribution/section.js";
 import type { StudyResults } from "../study/results.js";
+import type { SurveyResult } from "../survey/results.js";
 
 /** Writes a page with its figures and tables, and gives its path. */
 type Writer<Content> = (content: Content, directory: string) => Promise<string>;
@@ -23,6 +24,9 @@ export const writeExperimentReport: Writer<ExperimentResults> = async (...given)
 
 export const writeAttributionReport: Writer<AttributionPage> = async (...given) =>
   (await import("../study/attribution/section.js")).writeAttributionReport(...given);
+
+export const writeSurveyReport: Writer<SurveyResult> = async (...given) =>
+  (await import("../survey/page.js")).writeSurveyReport(...given);
 
 export const writeRepairReport: Writer<RepairResult> = async (...given) =>
   (await import("../repair/page.js")).writeRepairReport(...given);

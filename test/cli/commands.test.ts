@@ -120,7 +120,7 @@ test.each([
 
 test("every command's help has an example", async () => {
   const commands = [...(await text("--help")).matchAll(/^ {2}(\w+) \[options\]/gm)].map(([, name]) => name);
-  expect(commands).toHaveLength(15);
+  expect(commands).toHaveLength(16);
   // In this process, since starting one for each command takes long.
   let help = "";
   const program = new Command("cptscope").configureOutput({ writeOut: (written) => (help += written) });

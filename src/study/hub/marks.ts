@@ -1,12 +1,29 @@
-// How the hub shows on the page, and the doubts that go with it into every figure and label.
+// How retrieval and the hub show on the page, and the doubts that go with them into every figure and label.
 
 import * as Plot from "@observablehq/plot";
 import { HUB_DISPUTED } from "../../measure/hubs.js";
+import type { RetrievalView } from "../../measure/records.js";
 import type { LegendEntry } from "../../report/legend.js";
+import type { Point } from "../../report/marks.js";
 import { HUB_SHADE, STYLES } from "../../report/palette.js";
 import type { StudyResults } from "../results.js";
 
-export function hubShading({ hub }: StudyResults): { mark: Plot.Markish; legend: LegendEntry[] } {
+export const VIEW_LABELS: Record<RetrievalView, string> = {
+  mean: "All tokens (the paper)",
+  "without-sinks": "Without sinks",
+  centred: "Centred",
+  cosine: "Plain cosine",
+  backward: "Backward",
+  mexa: "MEXA",
+  "last-token": "Last token",
+  "position-weighted": "Position-weighted",
+};
+
+export function pointsOf(curve: number[] = []): Point[] {
+  return curve.map((share, layer) => ({ x: layer, y: 100 * share }));
+}
+
+export function hubShading({ hub }: Pick<StudyResults, "hub">): { mark: Plot.Markish; legend: LegendEntry[] } {
   const starts = hub.hub.filter((layer) => !hub.hub.includes(layer - 1));
   const ends = hub.hub.filter((layer) => !hub.hub.includes(layer + 1));
   const runs = starts.map((start, index) => ({ from: start - 0.5, to: ends[index] + 0.5 }));
@@ -18,7 +35,11 @@ export function hubShading({ hub }: StudyResults): { mark: Plot.Markish; legend:
 }
 
 /** For every figure that rests on the split into hub and interface. */
-export function hubNote({ hub, hubs, parallel }: StudyResults): string | undefined {
+export function hubNote({
+  hub,
+  hubs,
+  parallel,
+}: Pick<StudyResults, "hub" | "hubs"> & { parallel: { pairs: number } }): string | undefined {
   if (parallel.pairs === 0) return undefined;
   if (hub.hubFound) return hubs?.disputedBy.length ? HUB_DISPUTED : undefined;
   return hub.hub.length > 0 ? "No hub found: “hub” is only the higher cluster of layers." : "No hub found.";

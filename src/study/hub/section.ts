@@ -20,19 +20,9 @@ import { GREY, INK, STYLES } from "../../report/palette.js";
 import { caution, paragraph } from "../../report/prose.js";
 import { formatRanges, listText, range } from "../../support/lists.js";
 import { finalCheckpoint, type StudyResults } from "../results.js";
-import { hubNote, hubShading } from "./marks.js";
+import { hubNote, hubShading, pointsOf, VIEW_LABELS } from "./marks.js";
 import type { RetrievalCurves } from "./schema.js";
 
-const VIEW_LABELS: Record<RetrievalView, string> = {
-  mean: "All tokens (the paper)",
-  "without-sinks": "Without sinks",
-  centred: "Centred",
-  cosine: "Plain cosine",
-  backward: "Backward",
-  mexa: "MEXA",
-  "last-token": "Last token",
-  "position-weighted": "Position-weighted",
-};
 const MOST_LISTED_STEPS = 5;
 
 type CurveOf = (curves: RetrievalCurves) => number[] | undefined;
@@ -107,10 +97,6 @@ function unstableCautions({ base, checkpoints }: StudyResults): SectionItem[] {
       `The margin score’s denominator is near zero or negative, so read plain cosine instead, at: ${places.join("; ")}.`,
     ),
   ];
-}
-
-function pointsOf(curve: number[] = []): Point[] {
-  return curve.map((share, layer) => ({ x: layer, y: 100 * share }));
 }
 
 function chanceOf({ outcomes }: StudyResults): { mark: Plot.Markish; legend: LegendEntry[] } {

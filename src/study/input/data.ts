@@ -2,7 +2,7 @@
 
 import { checkCorpus, streamCorpus } from "../../data/corpus.js";
 import { languageName, paperInputs } from "../../data/languages.js";
-import { type Parallel, readParallel } from "../../data/parallel.js";
+import { type Parallel, readParallel, sidesOfEach } from "../../data/parallel.js";
 import { mayShareLanguage } from "../../data/same-language.js";
 import { firstDocuments, withLongOnesCut } from "../../measure/documents.js";
 import { ATTRIBUTION_BYTES } from "../../measure/settings.js";
@@ -16,8 +16,8 @@ import type { Reporter } from "../../support/reporter.js";
 import type { StudySettings } from "./settings.js";
 
 /** Enough text to count tokens per word, whatever is scored. */
-const SAMPLE_BYTES = 65_536;
-const ENGLISH = /(^|[^a-z])(en|eng|english)([^a-z]|$)/i;
+export const SAMPLE_BYTES = 65_536;
+export const ENGLISH = /(^|[^a-z])(en|eng|english)([^a-z]|$)/i;
 
 export interface Language {
   name: string;
@@ -54,9 +54,8 @@ export async function readStudyData(
   const paper = codes && (await problems.attempt(() => paperInputs(...codes)));
   const sources = settings.parallel ?? paper?.parallel ?? [];
   const { pairs: limit, seed } = settings;
-  const sidesOfEach = sources.length === 1 ? [sources] : sources.slice(1).map((side) => [sources[0], side]);
   const parallels: Parallel[] = [];
-  for (const sides of sidesOfEach) {
+  for (const sides of sidesOfEach(sources)) {
     await problems.attempt(async () => parallels.push(await readParallel(sides, { limit, seed, reporter })));
   }
   const tasks = await loadTasks(
@@ -86,7 +85,7 @@ export async function readStudyData(
       await addLanguage(name, () => streamCorpus(source, { reporter }));
     });
   }
-  const lacksPairs = parallels.length < sidesOfEach.length;
+  const lacksPairs = parallels.length < sidesOfEach(sources).length;
   if (texts.length === 0) {
     if (lacksPairs) return undefined;
     reporter.notice("No --text was given, so neurons and loss are measured on the parallel sentences.");

@@ -1,0 +1,36 @@
+import { join } from "node:path";
+import { withBackend } from "../backend/open.js";
+import { noticePrecision } from "../backend/settings.js";
+import { writeAtomically } from "../support/files.js";
+import { recordNotices, silentReporter } from "../support/reporter.js";
+import { parseUserSettings } from "../support/settings.js";
+import { VERSION } from "../support/version.js";
+import { openSurvey } from "../survey/open.js";
+import { findingsOf, SURVEY_FORMAT_VERSION, type SurveyResult } from "../survey/results.js";
+import { runSurvey } from "../survey/run.js";
+import { type SurveySettings, surveySchema } from "../survey/settings.js";
+import { writeSurveyReport } from "./pages.js";
+import type { CallOptions } from "./subject.js";
+
+/** Sets base models of any families side by side on the same text: their tokens, loss, retrieval, tasks and cost. */
+export async function survey(given: SurveySettings, options: CallOptions = {}): Promise<SurveyResult> {
+  const settings = parseUserSettings(surveySchema, given, "survey");
+  const { reporter = silentReporter } = options;
+  const findings = recordNotices(reporter);
+  noticePrecision(settings.precision, findings);
+  const scores = await withBackend(settings, findings, async (backend) =>
+    runSurvey(await openSurvey(settings, backend, findings), backend, { reporter, findings }),
+  );
+  const result: SurveyResult = {
+    formatVersion: SURVEY_FORMAT_VERSION,
+    version: VERSION,
+    ...scores,
+    findings: findingsOf(scores),
+    reportPath: null,
+    notices: findings.notices,
+  };
+  if (settings.out === undefined) return result;
+  const written = { ...result, reportPath: await writeSurveyReport(result, settings.out) };
+  await writeAtomically(join(settings.out, "survey.json"), `${JSON.stringify(written, null, 2)}\n`);
+  return written;
+}

@@ -1,0 +1,76 @@
+// Each language of a survey: the text that all models are scored on, and the sentence pairs that belong to it.
+import { streamCorpus } from "../data/corpus.js";
+import { languageName } from "../data/languages.js";
+import { type Parallel, readParallel, sidesOfEach } from "../data/parallel.js";
+import { likeliestLanguage, mayShareLanguage } from "../data/same-language.js";
+import { firstDocuments, lossDocuments } from "../measure/documents.js";
+import { ENGLISH, SAMPLE_BYTES } from "../study/input/data.js";
+import type { Problems } from "../support/errors.js";
+import { listText } from "../support/lists.js";
+import type { Reporter } from "../support/reporter.js";
+import type { CheckedSettings } from "./settings.js";
+
+export interface Language {
+  name: string;
+  source: string;
+  /** For counting tokens per word. */
+  sample: string[];
+  /** For the loss. They are cut by bytes and characters, so no tokenizer has a say in them. */
+  documents: string[];
+  parallel?: Parallel;
+}
+
+export async function readLanguages(
+  { text, parallel: sources = [], lossBytes, pairs: limit, seed }: CheckedSettings,
+  problems: Problems,
+  reporter: Reporter,
+): Promise<Language[]> {
+  const languages: Language[] = [];
+  for (const [name, source] of Object.entries(text)) {
+    await problems.attempt(async () => {
+      const documents = await lossDocuments(source, lossBytes, reporter);
+      const sample = await firstDocuments(streamCorpus(source, { reporter }), SAMPLE_BYTES);
+      languages.push({ name, source, sample, documents });
+    });
+  }
+  const parallels: Parallel[] = [];
+  for (const sides of sidesOfEach(sources)) {
+    await problems.attempt(async () => parallels.push(await readParallel(sides, { limit, seed, reporter })));
+  }
+  if (languages.length === Object.keys(text).length) await dealPairs(languages, parallels, problems);
+  return languages;
+}
+
+/** Surest first. `side` is 0 for the pivot. */
+const MATCHES: ((language: Language, parallel: Parallel, side: number) => boolean | Promise<boolean>)[] = [
+  ({ name }, { names }, side) => languageName(names[side]) === languageName(name),
+  async ({ sample }, { sentences }, side) => {
+    const own = await likeliestLanguage(sample);
+    return own !== "und" && own === (await likeliestLanguage(sentences[side]));
+  },
+  ({ sample }, { sentences }, side) => mayShareLanguage(sample, sentences[side]),
+];
+
+/** Pairs go to the language of their second side. Where that is English, they were given the other way round. */
+async function dealPairs(languages: Language[], parallels: Parallel[], problems: Problems): Promise<void> {
+  const others = languages.filter(({ name }) => !ENGLISH.test(name));
+  const candidates = others.length > 0 ? others : languages;
+  const free = new Set(parallels);
+  for (const side of parallels.length === 1 ? [1, 0] : [1]) {
+    for (const matches of MATCHES) {
+      for (const parallel of free) {
+        for (const language of candidates) {
+          if (language.parallel || !free.has(parallel) || !(await matches(language, parallel, side))) continue;
+          language.parallel = parallel;
+          free.delete(parallel);
+        }
+      }
+    }
+  }
+  for (const { names } of free) {
+    problems.add(
+      `--parallel pairs ${listText(names)}, but no --text is left that seems to be in the language of ${names[1]}. ` +
+        `Add --text ${names[1]}=FILE, or leave that side out.`,
+    );
+  }
+}
