@@ -41,3 +41,15 @@ test("one file imports ONNX Runtime", () => {
   const files = imports.filter(({ target }) => target.startsWith("onnxruntime")).map(({ file }) => file);
   expect(new Set(files)).toEqual(new Set([join("backend", "onnx", "sessions.ts")]));
 });
+
+test("the help loads settings, and none of the work", () => {
+  const [files, packages] = [new Set([join(SOURCE, "../dist/cli/main.js")]), new Set()];
+  for (const file of files) {
+    for (const [, target] of readFileSync(file, "utf8").matchAll(/^(?:import|export) [^;]*?from "([^"]+)";/gm)) {
+      if (target.startsWith(".")) files.add(join(dirname(file), target));
+      else if (!target.startsWith("node:")) packages.add(target);
+    }
+  }
+  expect(packages).toEqual(new Set(["cli-progress", "commander", "fastest-levenshtein", "zod"]));
+  expect(files.size).toBeLessThan(60);
+});

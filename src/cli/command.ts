@@ -1,6 +1,5 @@
-// What all commands share: an example in the help, `--json`, and one way to print a result.
+// What all commands share: one reporter, and one way to print a result.
 
-import type { Command } from "commander";
 import { textTable } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 import { printable, terminalReporter } from "./terminal.js";
@@ -9,15 +8,6 @@ import { printable, terminalReporter } from "./terminal.js";
 export const BAD_INPUT = 2;
 
 export const reporter: Reporter = terminalReporter();
-
-export function addCommand(program: Command, usage: string, description: string, examples: string[]): Command {
-  const lines = examples.map((example) => `  cptscope ${example}`);
-  return program
-    .command(usage)
-    .description(description)
-    .option("--json", "Print the result as one JSON value.")
-    .addHelpText("after", `\nExample${lines.length > 1 ? "s" : ""}:\n${lines.join("\n")}`);
-}
 
 export type Flags<Settings> = Settings & { json?: boolean };
 

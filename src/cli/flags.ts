@@ -4,7 +4,7 @@ import { type Command, InvalidArgumentError, Option } from "commander";
 import { z } from "zod";
 import { InputError } from "../support/errors.js";
 import { flagOf } from "../support/settings.js";
-import { TASK_FORMS } from "../tasks/task-source.js";
+import { TASK_FORMS } from "../tasks/task-names.js";
 import { reporter } from "./command.js";
 
 type JsonSchema = z.core.JSONSchema.JSONSchema;

@@ -1,28 +1,8 @@
 #!/usr/bin/env node
-import { Command, CommanderError } from "commander";
+import { CommanderError } from "commander";
 import { codeOf, InputError, messageOf } from "../support/errors.js";
-import { VERSION } from "../support/version.js";
 import { BAD_INPUT, printAside } from "./command.js";
-
-/** In the order of the help. Loading them all takes longer than many a command does. */
-const COMMANDS: Record<string, () => Promise<(program: Command) => void>> = {
-  survey: async () => (await import("./commands/survey.js")).addSurveyCommand,
-  study: async () => (await import("./commands/study.js")).addStudyCommand,
-  check: async () => (await import("./commands/study.js")).addCheckCommand,
-  attribute: async () => (await import("./commands/attribute.js")).addAttributeCommand,
-  repair: async () => (await import("./commands/repair.js")).addRepairCommand,
-  retrieve: async () => (await import("./commands/measures.js")).addRetrieveCommand,
-  drift: async () => (await import("./commands/weights.js")).addDriftCommand,
-  eval: async () => (await import("./commands/measures.js")).addEvalCommand,
-  neurons: async () => (await import("./commands/measures.js")).addNeuronsCommand,
-  swap: async () => (await import("./commands/weights.js")).addSwapCommand,
-  train: async () => (await import("./commands/train.js")).addTrainCommand,
-  experiment: async () => (await import("./commands/experiment.js")).addExperimentCommand,
-  compare: async () => (await import("./commands/results.js")).addCompareCommand,
-  report: async () => (await import("./commands/results.js")).addReportCommand,
-  doctor: async () => (await import("./commands/doctor.js")).addDoctorCommand,
-  demo: async () => (await import("./commands/demo.js")).addDemoCommand,
-};
+import { programFor } from "./program.js";
 
 const NO_ROOM = "Make room and run the command again: finished work is kept.";
 const NO_ACCESS = "Check the permissions, or choose another place.";
@@ -51,15 +31,8 @@ process.once("SIGTERM", () => process.exit(143));
 process.stdout.on("error", (error) => codeOf(error) === "EPIPE" || process.exit(1));
 process.stderr.on("error", () => {});
 
-const program = new Command("cptscope")
-  .description("See what continued pre-training did to a language model. MODEL is a folder, or a Hub name.")
-  .version(VERSION)
-  .exitOverride();
-const [, , named] = process.argv;
-for (const name of Object.hasOwn(COMMANDS, named) ? [named] : Object.keys(COMMANDS)) (await COMMANDS[name]())(program);
-
 try {
-  await program.parseAsync();
+  await programFor(process.argv).parseAsync();
 } catch (error) {
   const wayOut = WAYS_OUT[codeOf(error) ?? ""];
   if (error instanceof InputError) printAside(`cptscope: ${error.message}`);

@@ -1,14 +1,13 @@
 import { join } from "node:path";
-import { z } from "zod";
+import type { z } from "zod";
 import { withBackend } from "../backend/open.js";
-import { backendSettings, noticePrecision } from "../backend/settings.js";
+import { noticePrecision } from "../backend/settings.js";
 import { attributionMeasurement } from "../measure/attribution.js";
 import { lossDocuments } from "../measure/documents.js";
 import { driftMeasurement } from "../measure/drift.js";
 import { measureOne } from "../measure/measurement.js";
 import { driftNotices, pathNotice } from "../measure/notices.js";
 import type { AttributionRecord } from "../measure/records.js";
-import { ATTRIBUTION_BYTES, addBos, firstTokens, lossBytes, someTexts, windowSettings } from "../measure/settings.js";
 import { openPair } from "../model/hybrid.js";
 import type { LanguageAttribution } from "../study/attribution/schema.js";
 import { residualNotice, scaleOf, summarize } from "../study/attribution/summary.js";
@@ -17,25 +16,8 @@ import { checkOutputFolder, claimOutputFolder } from "../support/output-folder.j
 import { recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
 import { writeAttributionReport } from "./pages.js";
-import { type CallOptions, source } from "./subject.js";
-
-export const attributeSchema = z.strictObject({
-  base: source,
-  model: source,
-  text: someTexts.describe("Held-out text in each language, as LANG=FILE."),
-  points: z
-    .int()
-    .min(1)
-    .max(256)
-    .optional()
-    .describe("Points on the path from the base to the model. Default: more, until the shares add up to within 2%."),
-  lossBytes: lossBytes.default(ATTRIBUTION_BYTES).describe("Bytes of each language's text to use."),
-  firstTokens,
-  window: windowSettings.window,
-  out: source.optional().describe("A folder for the map, as a page with its figures and tables."),
-  addBos,
-  ...backendSettings,
-});
+import { attributeSchema } from "./settings.js";
+import type { CallOptions } from "./subject.js";
 
 export type AttributeSettings = z.input<typeof attributeSchema>;
 

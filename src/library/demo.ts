@@ -2,8 +2,7 @@
 // The model knows just enough Catalan to have a hub for it, and little enough to gain from one page.
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { z } from "zod";
-import { backendSettings } from "../backend/settings.js";
+import type { z } from "zod";
 import { streamCorpus } from "../data/corpus.js";
 import { resolveModelFolder } from "../huggingface/models.js";
 import { firstDocuments } from "../measure/documents.js";
@@ -19,6 +18,7 @@ import { trainTokenizer } from "../tokenizer/train.js";
 import type { Recipe } from "../train/recipe.js";
 import { train } from "../train/train.js";
 import { repair } from "./repair.js";
+import { demoSchema } from "./settings.js";
 import { type StudyOutcome, study } from "./study.js";
 import type { CallOptions } from "./subject.js";
 
@@ -28,12 +28,6 @@ const [CATALAN, ENGLISH, TINY_CONFIG] = ["catalan.txt", "english.txt", "tiny-lla
   join(ASSETS, name),
 );
 const HELD_OUT = { eng: ENGLISH, cat: join(ASSETS, "catalan-held-out.txt") };
-
-export const demoSchema = z.strictObject({
-  out: z.string().min(1).default("cptscope-demo").describe("The folder for the checkpoints, the study and the repair."),
-  offline: z.boolean().default(false).describe("Download nothing: train a tiny base model from scratch."),
-  ...backendSettings,
-});
 
 export type DemoSettings = z.input<typeof demoSchema>;
 

@@ -1,11 +1,11 @@
 // What is installed, and how right and how fast each way of running is on this machine.
 import { availableParallelism, cpus, totalmem } from "node:os";
-import { z } from "zod";
+import type { z } from "zod";
 import type { Backend } from "../backend/backend.js";
 import { OnnxBackend } from "../backend/onnx/backend.js";
 import { onnxVersion } from "../backend/onnx/sessions.js";
 import { enginesFor, fallbackNotice, withBackend } from "../backend/open.js";
-import { backendSettings, type Device, type Engine, type Precision } from "../backend/settings.js";
+import type { Device, Engine, Precision } from "../backend/settings.js";
 import { speedAt } from "../backend/speed.js";
 import { TorchBackend } from "../backend/torch/backend.js";
 import { pythonCommand } from "../backend/torch/worker.js";
@@ -20,16 +20,8 @@ import { Random } from "../support/random.js";
 import { recordNotices, silentReporter } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
 import { VERSION } from "../support/version.js";
+import { doctorSchema } from "./settings.js";
 import type { CallOptions } from "./subject.js";
-
-const { engine, device, precision, threads } = backendSettings;
-
-export const doctorSchema = z.strictObject({
-  engine: engine.describe("Try only this engine."),
-  device: device.describe("Try only this device: cpu, cuda, cuda:N, mps, webgpu, coreml or dml."),
-  precision: precision.describe("Try only this precision."),
-  threads,
-});
 
 export type DoctorSettings = z.input<typeof doctorSchema>;
 

@@ -1,6 +1,5 @@
-import { z } from "zod";
+import type { z } from "zod";
 import { withBackend } from "../backend/open.js";
-import { backendSettings } from "../backend/settings.js";
 import { FLOPS_PER_PARAMETER, measureDrift } from "../measure/drift.js";
 import { driftNotices } from "../measure/notices.js";
 import type { DriftRecord } from "../measure/records.js";
@@ -14,15 +13,8 @@ import { range } from "../support/lists.js";
 import { type Reporter, recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
 import { holdSameTokenizer } from "../tokenizer/folder.js";
-import { type CallOptions, rolesIn, source, studyFolder } from "./subject.js";
-
-export const driftSchema = z.strictObject({
-  base: source,
-  model: source,
-  only: source.optional().describe("A selector: compare just these parts."),
-  study: studyFolder,
-  ...backendSettings,
-});
+import { driftSchema } from "./settings.js";
+import { type CallOptions, rolesIn } from "./subject.js";
 
 export type DriftSettings = z.input<typeof driftSchema>;
 

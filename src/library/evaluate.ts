@@ -1,4 +1,4 @@
-import { z } from "zod";
+import type { z } from "zod";
 import { withBackend } from "../backend/open.js";
 import { byteCount, lossDocuments } from "../measure/documents.js";
 import { lossMeasurement } from "../measure/loss.js";
@@ -11,7 +11,6 @@ import {
   metricsOf,
   type TaskRecord,
 } from "../measure/records.js";
-import { LOSS_BYTES, lossBytes, someTexts, taskSettings, windowSettings } from "../measure/settings.js";
 import { accuracyOf, foldersOf, taskMeasurement } from "../measure/tasks.js";
 import type { Model } from "../model/model.js";
 import type { Estimate } from "../stats/estimate.js";
@@ -22,19 +21,8 @@ import { mean } from "../support/lists.js";
 import { recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
 import { loadTask, type Task } from "../tasks/task.js";
-import { TASK_FORMS } from "../tasks/task-source.js";
-import { type CallOptions, openSubject, source, subjectSettings } from "./subject.js";
-
-export const evaluateSchema = z
-  .strictObject({
-    task: source.optional().describe(`One of ${TASK_FORMS}.`),
-    ...taskSettings,
-    text: someTexts.optional().describe("Text in each language, as LANG=FILE, for its loss in bits per byte."),
-    lossBytes: lossBytes.default(LOSS_BYTES).describe("Bytes of each language's text to use."),
-    window: windowSettings.window,
-    ...subjectSettings,
-  })
-  .refine(({ task, text }) => task !== undefined || text !== undefined, "Give --task TASK, --text LANG=FILE, or both.");
+import { evaluateSchema } from "./settings.js";
+import { type CallOptions, openSubject } from "./subject.js";
 
 type AnySettings = z.input<typeof evaluateSchema>;
 export type EvaluateSettings = AnySettings & { task: string };

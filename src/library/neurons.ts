@@ -1,4 +1,4 @@
-import { z } from "zod";
+import type { z } from "zod";
 import { withBackend } from "../backend/open.js";
 import { checkCorpus, streamCorpus } from "../data/corpus.js";
 import { type ExpertUse, expertUseOf } from "../measure/expert-use.js";
@@ -6,19 +6,11 @@ import { type FiringRecord, firingMeasurement, requireDistinctTexts, tokenCount 
 import { inModelOrder, specificNeurons } from "../measure/lape.js";
 import { measureOne } from "../measure/measurement.js";
 import type { Neuron } from "../measure/records.js";
-import { languageTexts, windowSettings } from "../measure/settings.js";
 import { windowedText } from "../measure/windows.js";
 import { recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
-import { type CallOptions, openSubject, subjectSettings } from "./subject.js";
-
-export const neuronsSchema = z.strictObject({
-  text: languageTexts
-    .refine((texts) => Object.keys(texts).length > 1, "give two or more languages, as in --text eng=en.txt gle=ga.txt.")
-    .describe("Text in each language, as LANG=FILE."),
-  ...windowSettings,
-  ...subjectSettings,
-});
+import { neuronsSchema } from "./settings.js";
+import { type CallOptions, openSubject } from "./subject.js";
 
 export type NeuronsSettings = z.input<typeof neuronsSchema>;
 

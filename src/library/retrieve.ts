@@ -1,22 +1,16 @@
-import { z } from "zod";
+import type { z } from "zod";
 import { withBackend } from "../backend/open.js";
 import { readParallel } from "../data/parallel.js";
 import { disputeText, findHubs, firstLayerText, HUB_RULES, type HubRule, type Hubs } from "../measure/hubs.js";
 import { measureOne } from "../measure/measurement.js";
 import { retrievalNotices } from "../measure/notices.js";
 import { retrievalMeasurement } from "../measure/retrieval.js";
-import { retrievalSettings } from "../measure/settings.js";
 import type { HubSplit } from "../stats/hub.js";
 import { mean } from "../support/lists.js";
 import { recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
-import { type CallOptions, openSubject, source, subjectSettings } from "./subject.js";
-
-export const retrieveSchema = z.strictObject({
-  parallel: z.array(source).describe("Parallel text: two files, one table of two columns, or udhr:eng udhr:gle."),
-  ...retrievalSettings,
-  ...subjectSettings,
-});
+import { retrieveSchema } from "./settings.js";
+import { type CallOptions, openSubject } from "./subject.js";
 
 export type RetrieveSettings = z.input<typeof retrieveSchema>;
 

@@ -1,7 +1,6 @@
 // The model that a single measure looks at: a stored one, or a hybrid of it in memory.
-import { z } from "zod";
-import { backendSettings, noticePrecision } from "../backend/settings.js";
-import { addBos } from "../measure/settings.js";
+import type { z } from "zod";
+import { noticePrecision } from "../backend/settings.js";
 import { hybridOf, openPair } from "../model/hybrid.js";
 import { embeddingsName, headName } from "../model/layout.js";
 import { isTied, type Model, openModel } from "../model/model.js";
@@ -10,18 +9,7 @@ import { pairTokens, sameVocabulary } from "../model/vocabulary.js";
 import { readLayerRoles } from "../store/stored-hub.js";
 import { InputError } from "../support/errors.js";
 import type { Reporter } from "../support/reporter.js";
-
-export const source = z.string().min(1);
-export const studyFolder = source.optional().describe("The finished study that @hub and @interface come from.");
-
-export const subjectSettings = {
-  model: source,
-  base: source.optional().describe("The base of a hybrid, or of an adapter."),
-  take: z.string().optional().describe("A selector: these parts come from the base, in memory. ffn:0.5 goes half way."),
-  study: studyFolder,
-  addBos,
-  ...backendSettings,
-};
+import type { subjectSettings } from "./settings.js";
 
 /** What every function of the library takes besides its settings. */
 export interface CallOptions {

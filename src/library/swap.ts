@@ -1,4 +1,4 @@
-import { z } from "zod";
+import type { z } from "zod";
 import { withChangeAdded } from "../model/blend.js";
 import { exportModel, lendChatTemplate } from "../model/export.js";
 import { checkArchitectures, openPair } from "../model/hybrid.js";
@@ -8,18 +8,8 @@ import { listText } from "../support/lists.js";
 import { publishFolder } from "../support/output-folder.js";
 import { type Reporter, recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
-import { type CallOptions, source, studyFolder, swapIn } from "./subject.js";
-
-export const swapSchema = z
-  .strictObject({
-    base: source,
-    model: source,
-    take: z.string().optional().describe("A selector: these parts come from the base. ffn:0.5 goes half way."),
-    add: source.optional().describe("A third model, such as the base's chat model. Its change from the base is added."),
-    study: studyFolder,
-    out: source.describe("A new or empty folder for the hybrid."),
-  })
-  .refine(({ take, add }) => take !== undefined || add !== undefined, "Give --take SELECTOR, --add MODEL, or both.");
+import { swapSchema } from "./settings.js";
+import { type CallOptions, swapIn } from "./subject.js";
 
 export type SwapSettings = z.input<typeof swapSchema>;
 

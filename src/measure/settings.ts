@@ -1,7 +1,7 @@
 // What the commands that measure models are told, in the same words for all of them.
 
 import { z } from "zod";
-import { TASK_FORMS } from "../tasks/task-source.js";
+import { TASK_FORMS } from "../tasks/task-names.js";
 import { DIRECTIONS, SCORES } from "./matching.js";
 import { POOLINGS } from "./pooling.js";
 

@@ -13,7 +13,7 @@ import type { CheckpointRecords, StudyRecords } from "./records.js";
 import { retrievalOf } from "./records.js";
 import type { CheckpointResult, ModelFacts, StudyResults } from "./results.js";
 import { CLAIMS, RESULTS_FORMAT_VERSION, studyFacts, targetResults } from "./results.js";
-import { isSweep } from "./swaps/schema.js";
+import { isSweep } from "./swaps/kinds.js";
 
 /** One set of records for each target language. */
 export function analyse(...[first, ...others]: StudyRecords[]): StudyResults {

@@ -13,7 +13,7 @@ import type { StudyCheckpoint } from "./input/models.js";
 import type { OpenStudy } from "./input/open-study.js";
 import { finalOf } from "./input/open-study.js";
 import type { CheckpointRecords, ModelRecords, StudyRecords, Variant } from "./records.js";
-import { isSweep } from "./swaps/schema.js";
+import { isSweep } from "./swaps/kinds.js";
 import { planVariants } from "./swaps/variants.js";
 
 export interface CheckpointPlan {

@@ -9,7 +9,7 @@ import type { OutcomeRecords } from "../store/outcomes.js";
 import { entryOf } from "../support/lists.js";
 import type { HubAndNeurons } from "./first-step.js";
 import type { ModelFacts, StudyFacts } from "./results.js";
-import type { VariantKind } from "./swaps/schema.js";
+import type { VariantKind } from "./swaps/kinds.js";
 
 export interface Variant {
   kind: VariantKind;

@@ -6,9 +6,6 @@ import { InputError } from "../support/errors.js";
 import type { MetricRule } from "./grading.js";
 import { parsePythonList } from "./python-literal.js";
 
-export const TASK_FORMS =
-  "sib200:DIR, belebele:FILE, irishqa:DIR, choices:FILE, translate:SOURCE,REFERENCE, harness:NAME or a .yaml file";
-
 export interface Example {
   /** Equal for equal rows. The harness compares whole rows to keep an item out of its own shots. */
   identity: string;

@@ -16,7 +16,8 @@ import { readHarnessTask } from "./harness-task.js";
 import { loadInstalledTask } from "./installed-task.js";
 import { delimiterOf, promptOf } from "./prompt.js";
 import { drawShots } from "./shots.js";
-import { TASK_FORMS, type TaskSource } from "./task-source.js";
+import { TASK_FORMS, TASK_KINDS } from "./task-names.js";
+import type { TaskSource } from "./task-source.js";
 import { readTranslation } from "./translation-task.js";
 
 interface Item {
@@ -112,7 +113,6 @@ const READERS = {
   choices: readChoices,
   translate: readTranslation,
 };
-export const TASK_KINDS = [...(Object.keys(READERS) as (keyof typeof READERS)[]), "harness" as const];
 const MAX_SHOTS = 1000;
 const MAX_PROMPT_CHARACTERS = 512 * MEBI;
 

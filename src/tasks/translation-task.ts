@@ -1,28 +1,14 @@
 // Translation from any parallel text, with the prompt of the harness's FLORES tasks.
 import { languageName } from "../data/languages.js";
-import { chosenColumns } from "../data/named-source.js";
 import { readParallel } from "../data/parallel.js";
-import { DATA_BY_NAME } from "../data/relative-sources.js";
 import { likeliestLanguage } from "../data/same-language.js";
-import { kindOfPath } from "../support/files.js";
 import type { Reporter } from "../support/reporter.js";
+import { translationSides } from "./task-names.js";
 import { generationExample, type TaskSource } from "./task-source.js";
 
 const SHOTS = 5;
 /** Scripts without spaces between words, for which we have no rule that finds them. */
 const UNSPACED = /[\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}\p{sc=Lao}\p{sc=Khmer}\p{sc=Myanmar}\p{sc=Tibetan}]/gu;
-
-/** One table, or two sides. A comma may also be part of a file's name, or stand between two columns. */
-export async function translationSides(given: string, pathOf = (source: string): string => source): Promise<string[]> {
-  const exists = async (source: string): Promise<boolean> =>
-    (await kindOfPath((await chosenColumns(pathOf(source))).path)) !== "missing";
-  const partings = [...given.matchAll(/,/g)].map(({ index }) => [given.slice(0, index), given.slice(index + 1)]);
-  for (const sides of [...partings, [given]]) {
-    const found = await Promise.all(sides.map(async (side) => DATA_BY_NAME.test(side) || exists(side)));
-    if (found.every(Boolean)) return sides;
-  }
-  return partings[0] ?? [given];
-}
 
 /** By the code in the side's name if it has one, and otherwise by its text. */
 async function languageOf(name: string, sentences: string[]): Promise<string> {

@@ -5,7 +5,6 @@ import { z } from "zod";
 import { backendSettings } from "../backend/settings.js";
 import { TRAINING_DEFAULTS } from "../checkpoint/run-settings.js";
 import { DATA_BY_NAME, HUB_MODEL, locate, mapStrings, withoutUndefined } from "../data/relative-sources.js";
-import { readYamlFile } from "../data/yaml-file.js";
 import { parseUserSettings } from "../support/settings.js";
 import { LANGUAGE_NAME, splitLanguage } from "./text/languages.js";
 
@@ -159,6 +158,7 @@ const NAMES = { base: HUB_MODEL, config: HUB_MODEL, tokenizer: HUB_MODEL, out: u
 
 /** Paths in the file are relative to it. `overrides`, such as flags, replace its keys and are taken as they are. */
 export async function readRecipe(file: string, overrides: Partial<Recipe> = {}): Promise<Recipe> {
+  const { readYamlFile } = await import("../data/yaml-file.js"); // Not loaded for --help.
   const values = await readYamlFile(file);
   const folder = dirname(file);
   for (const [key, name] of Object.entries(NAMES)) {

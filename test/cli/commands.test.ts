@@ -1,8 +1,8 @@
 // The command line and the JSON keys that other people's scripts rely on.
 import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { Command } from "commander";
 import { expect, test } from "vitest";
+import { programFor } from "../../src/cli/program.js";
 import { BASE, data, FAMILIES, FINAL, PARALLEL, RUN, readJson, reference, TEXT } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
 import { run } from "./command.js";
@@ -123,11 +123,9 @@ test("every command's help has an example", async () => {
   expect(commands).toHaveLength(16);
   // In this process, since starting one for each command takes long.
   let help = "";
-  const program = new Command("cptscope").configureOutput({ writeOut: (written) => (help += written) });
-  for (const module of Object.values(import.meta.glob("../../src/cli/commands/*.ts", { eager: true }))) {
-    for (const [name, add] of Object.entries(module)) if (/^add\w+Command$/.test(name)) add(program);
+  for (const command of programFor(commands).commands) {
+    command.configureOutput({ writeOut: (written) => (help += written) }).outputHelp();
   }
-  for (const command of program.commands) command.outputHelp();
   for (const name of commands) expect(help).toMatch(new RegExp(`Examples?:\\n  cptscope ${name}`));
 });
 

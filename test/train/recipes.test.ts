@@ -1,8 +1,7 @@
 import { mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
-import { Command } from "commander";
 import { expect, test, vi } from "vitest";
-import { addTrainCommand } from "../../src/cli/commands/train.js";
+import { programFor } from "../../src/cli/program.js";
 import { readStudyFile } from "../../src/study/input/study-file.js";
 import { sum } from "../../src/support/lists.js";
 import { readRecipe } from "../../src/train/recipe.js";
@@ -61,8 +60,7 @@ test("a bad recipe is refused with its file and all its faults", async () => {
 test("flags replace a recipe's keys and their alternatives", async () => {
   const file = recipeFile(`config: x.json\ntokenizer: x\ntext: ${resolve(IRISH)}\ntokens: 1B\nwindow: 8\nout: run\n`);
   const run = async (...flags) => {
-    const program = new Command().exitOverride();
-    addTrainCommand(program);
+    const program = programFor(["train"]);
     const written = vi.spyOn(process.stdout, "write").mockReturnValue(true);
     const noted = vi.spyOn(process.stderr, "write").mockReturnValue(true);
     const texts = ["--text", `gle=${IRISH}`, "--text", `eng=${ENGLISH}`, "--phases", "eng=1,gle=1", "gle=2"];

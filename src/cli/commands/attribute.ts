@@ -1,24 +1,20 @@
-import type { Command } from "commander";
-import { type AttributeResult, type AttributeSettings, attribute, attributeSchema } from "../../library/attribute.js";
+import { type AttributeResult, type AttributeSettings, attribute } from "../../library/attribute.js";
 import type { LanguageAttribution } from "../../study/attribution/schema.js";
 import { COMPONENT_NAMES, describeAttribution } from "../../study/attribution/summary.js";
-import { addCommand, type Flags, printResult, reporter, table } from "../command.js";
-import { addFlags, textsByLanguage } from "../flags.js";
+import { type Flags, printResult, reporter, table } from "../command.js";
+import { textsByLanguage } from "../flags.js";
 
 const NAMED_COUNT = 5;
 
-export function addAttributeCommand(program: Command): void {
-  const description = "Show which layers, heads, neurons and tokens each language's gain or loss lies in.";
-  const command = addCommand(program, "attribute <BASE> <MODEL>", description, [
-    "attribute base run/checkpoint-900 --text gle=irish.txt eng=english.txt --out map",
-  ]);
-  type Given = Flags<Omit<AttributeSettings, "text"> & { text?: string[] }>;
-  addFlags(command, attributeSchema, { omit: ["base", "model"], values: { text: "LANG=FILE..." } }).action(
-    async (base: string, model: string, { json, text, ...flags }: Given) => {
-      const settings = { ...flags, base, model, text: textsByLanguage(text) ?? {} };
-      printResult(json, await attribute(settings, { reporter }), describeShares);
-    },
-  );
+type AttributeFlags = Flags<Omit<AttributeSettings, "text"> & { text?: string[] }>;
+
+export async function runAttribute(
+  base: string,
+  model: string,
+  { json, text, ...flags }: AttributeFlags,
+): Promise<void> {
+  const settings = { ...flags, base, model, text: textsByLanguage(text) ?? {} };
+  printResult(json, await attribute(settings, { reporter }), describeShares);
 }
 
 function describeShares({ languages, reportPath }: AttributeResult): string {

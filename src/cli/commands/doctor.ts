@@ -1,19 +1,11 @@
-import type { Command } from "commander";
-import { type DoctorResult, type DoctorSettings, doctor, doctorSchema } from "../../library/doctor.js";
+import { type DoctorResult, type DoctorSettings, doctor } from "../../library/doctor.js";
 import { formatBytes } from "../../support/settings.js";
-import { addCommand, BAD_INPUT, type Flags, printResult, reporter, table } from "../command.js";
-import { addFlags } from "../flags.js";
+import { BAD_INPUT, type Flags, printResult, reporter, table } from "../command.js";
 
-export function addDoctorCommand(program: Command): void {
-  const command = addCommand(program, "doctor", "What is installed, and each device's error and speed.", [
-    "doctor",
-    "doctor --device cuda --precision bfloat16",
-  ]);
-  addFlags(command, doctorSchema).action(async ({ json, ...flags }: Flags<DoctorSettings>) => {
-    const result = await doctor(flags, { reporter });
-    printResult(json, result, describeDoctor);
-    if (!result.ok) process.exitCode = BAD_INPUT;
-  });
+export async function runDoctor({ json, ...flags }: Flags<DoctorSettings>): Promise<void> {
+  const result = await doctor(flags, { reporter });
+  printResult(json, result, describeDoctor);
+  if (!result.ok) process.exitCode = BAD_INPUT;
 }
 
 function describeDoctor({ machine, installed, pythonCommand, trials }: DoctorResult): string {

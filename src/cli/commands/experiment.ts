@@ -1,40 +1,25 @@
-import type { Command } from "commander";
 import type { ExperimentResults } from "../../experiment/results.js";
-import { type Experiment, experimentSchema, readExperimentFile, WHOLE_MODEL } from "../../experiment/settings.js";
+import { type Experiment, readExperimentFile } from "../../experiment/settings.js";
 import { experiment } from "../../library/experiment.js";
 import { show, unitsOf } from "../../report/numbers.js";
 import type { Score } from "../../store/scores.js";
 import { isAccuracy } from "../../store/scores.js";
 import { formatBytes } from "../../support/settings.js";
-import { addCommand, type Flags, percent, printResult, reporter, table } from "../command.js";
-import { addFlags, addTaskFlag, namedValues, parseNumber } from "../flags.js";
+import { type Flags, percent, printResult, reporter, table } from "../command.js";
+import { namedValues } from "../flags.js";
 import { formatDuration } from "../terminal.js";
 
 type ExperimentFlags = Flags<Omit<Experiment, "arms" | "tasks"> & { arm?: string[]; task?: string[] }>;
 
-export function addExperimentCommand(program: Command): void {
-  const description = "Train several parts of a model on the same tokens, and compare them. FILE is YAML.";
-  const command = addCommand(program, "experiment [FILE]", description, [
-    "experiment --recipe my-recipe.yaml --arm full=all early=attention@0-9 --rates 3e-4 1e-3 3e-3 --parallel eng.txt gle.txt --out arms",
-    "experiment my-experiment.yaml --study my-study",
-  ])
-    .option("--arm <NAME=SELECTOR...>", `What an arm trains, or ${WHOLE_MODEL}. The others are held against the first.`)
-    .option(
-      "--rates <X...>",
-      experimentSchema.shape.rates.description ?? "",
-      (text: string, earlier: number[] = []) => [...earlier, parseNumber(text)],
-    );
-  addFlags(command, experimentSchema, {
-    omit: ["arms", "rates", "tasks"],
-    values: { recipe: "FILE", parallel: "FILE..." },
-  });
-  addTaskFlag(command).action(async (file: string | undefined, { json, arm, task, ...flags }: ExperimentFlags) => {
-    const usage = { flag: "--arm", form: "NAME=SELECTOR, such as early=attention@0-9", remedy: "Rename one." };
-    const given = { ...flags, arms: namedValues(arm, usage), tasks: task } as Experiment;
-    const settings = file === undefined ? given : await readExperimentFile(file, given);
-    const { results, reportPath } = await experiment(settings, { reporter });
-    printResult(json, results, () => `${describeExperiment(results)}\n\nReport: ${reportPath}`);
-  });
+export async function runExperiment(
+  file: string | undefined,
+  { json, arm, task, ...flags }: ExperimentFlags,
+): Promise<void> {
+  const usage = { flag: "--arm", form: "NAME=SELECTOR, such as early=attention@0-9", remedy: "Rename one." };
+  const given = { ...flags, arms: namedValues(arm, usage), tasks: task } as Experiment;
+  const settings = file === undefined ? given : await readExperimentFile(file, given);
+  const { results, reportPath } = await experiment(settings, { reporter });
+  printResult(json, results, () => `${describeExperiment(results)}\n\nReport: ${reportPath}`);
 }
 
 function describeExperiment({ outcomes, base, arms, findings }: ExperimentResults): string {

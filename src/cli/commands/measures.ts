@@ -1,36 +1,15 @@
-// The commands that take one measure of one model.
-import type { Command } from "commander";
-import {
-  type EvaluateResult,
-  type EvaluateSettings,
-  evaluate,
-  evaluateSchema,
-  type LossResult,
-} from "../../library/evaluate.js";
-import { type NeuronsResult, type NeuronsSettings, neurons, neuronsSchema } from "../../library/neurons.js";
-import { type RetrieveResult, type RetrieveSettings, retrieve, retrieveSchema } from "../../library/retrieve.js";
+import { type EvaluateResult, type EvaluateSettings, evaluate, type LossResult } from "../../library/evaluate.js";
+import { type NeuronsResult, type NeuronsSettings, neurons } from "../../library/neurons.js";
+import { type RetrieveResult, type RetrieveSettings, retrieve } from "../../library/retrieve.js";
 import { type ExpertUse, leadOver, NAMED_EXPERTS, topExperts } from "../../measure/expert-use.js";
 import { firstLayerText, HUB_RULES, placeOf } from "../../measure/hubs.js";
 import { estimateText, figure, metricTitle } from "../../store/wording.js";
 import { formatRanges } from "../../support/lists.js";
-import { addCommand, type Flags, percent, printResult, reporter, table } from "../command.js";
-import { addFlags, type FlagOptions, textsByLanguage } from "../flags.js";
+import { type Flags, percent, printResult, reporter, table } from "../command.js";
+import { textsByLanguage } from "../flags.js";
 
-const FLAGS: FlagOptions = {
-  omit: ["model"],
-  values: { take: "SELECTOR", parallel: "FILE...", task: "TASK", text: "LANG=FILE..." },
-};
-
-export function addRetrieveCommand(program: Command): void {
-  const command = addCommand(program, "retrieve <MODEL>", "Cross-lingual retrieval at each layer, and the hub.", [
-    "retrieve HuggingFaceTB/SmolLM2-135M --parallel udhr:eng udhr:gle",
-    "retrieve run/checkpoint-900 --parallel eng.txt gle.txt --base base --take layers@15-29",
-  ]);
-  addFlags(command, retrieveSchema, FLAGS).action(
-    async (model: string, { json, ...flags }: Flags<RetrieveSettings>) => {
-      printResult(json, await retrieve({ ...flags, model }, { reporter }), describeRetrieval);
-    },
-  );
+export async function runRetrieve(model: string, { json, ...flags }: Flags<RetrieveSettings>): Promise<void> {
+  printResult(json, await retrieve({ ...flags, model }, { reporter }), describeRetrieval);
 }
 
 function describeRetrieval(result: RetrieveResult): string {
@@ -53,19 +32,13 @@ function describeRetrieval(result: RetrieveResult): string {
   ].join("\n");
 }
 
-export function addEvalCommand(program: Command): void {
-  const command = addCommand(program, "eval <MODEL>", "Score a task as lm-evaluation-harness does, or loss on text.", [
-    "eval run/checkpoint-900 --task sib200:sib200/gle_Latn --limit 100",
-    "eval run/checkpoint-900 --task translate:english.txt,irish.txt --limit 100",
-    "eval run/checkpoint-900 --text gle=irish.txt eng=english.txt --base base --take all:0.3",
-  ]);
-  type Given = Flags<Omit<EvaluateSettings, "text"> & { text?: string[] }>;
-  addFlags(command, evaluateSchema, FLAGS).action(async (model: string, { json, text, ...flags }: Given) => {
-    const result = await evaluate({ ...flags, model, text: textsByLanguage(text) }, { reporter });
-    printResult(json, result, () =>
-      [...(flags.task === undefined ? [] : [describeEvaluation(result)]), ...describeLoss(result)].join("\n"),
-    );
-  });
+type EvalFlags = Flags<Omit<EvaluateSettings, "text"> & { text?: string[] }>;
+
+export async function runEval(model: string, { json, text, ...flags }: EvalFlags): Promise<void> {
+  const result = await evaluate({ ...flags, model, text: textsByLanguage(text) }, { reporter });
+  printResult(json, result, () =>
+    [...(flags.task === undefined ? [] : [describeEvaluation(result)]), ...describeLoss(result)].join("\n"),
+  );
 }
 
 function describeLoss({ loss = {} }: Partial<LossResult>): string[] {
@@ -88,18 +61,11 @@ function describeEvaluation({ task, metrics, intervals, items, shots }: Evaluate
   return lines.join("\n");
 }
 
-export function addNeuronsCommand(program: Command): void {
-  const command = addCommand(
-    program,
-    "neurons <MODEL>",
-    "Find language-specific FFN neurons (LAPE), or use of experts.",
-    ["neurons run/checkpoint-900 --text eng=english.txt gle=irish.txt"],
-  );
-  type Given = Flags<Omit<NeuronsSettings, "text"> & { text?: string[] }>;
-  addFlags(command, neuronsSchema, FLAGS).action(async (model: string, { json, text, ...flags }: Given) => {
-    const settings = { ...flags, model, text: textsByLanguage(text) ?? {} };
-    printResult(json, await neurons(settings, { reporter }), describeNeurons);
-  });
+type NeuronsFlags = Flags<Omit<NeuronsSettings, "text"> & { text?: string[] }>;
+
+export async function runNeurons(model: string, { json, text, ...flags }: NeuronsFlags): Promise<void> {
+  const settings = { ...flags, model, text: textsByLanguage(text) ?? {} };
+  printResult(json, await neurons(settings, { reporter }), describeNeurons);
 }
 
 function describeExperts(experts: Record<string, ExpertUse>, tokens: NeuronsResult["tokens"]): string {

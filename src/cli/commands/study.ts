@@ -1,6 +1,4 @@
-import type { Command } from "commander";
 import { STEP_DONE } from "../../cluster/slurm/failures.js";
-import { JOB_COMMAND } from "../../cluster/slurm/script.js";
 import {
   check,
   measureShard,
@@ -13,41 +11,19 @@ import {
 } from "../../library/study.js";
 import type { CheckResult } from "../../study/input/check.js";
 import { lengthWarning } from "../../study/input/check.js";
-import { type Study, studySchema } from "../../study/input/settings.js";
+import type { Study } from "../../study/input/settings.js";
 import { readStudyOver } from "../../study/input/study-file.js";
 import { summarise } from "../../study/page/summary.js";
 import type { Submission } from "../../study/slurm/submit.js";
 import { kindOfPath } from "../../support/files.js";
 import { formatBytes } from "../../support/settings.js";
-import { addCommand, type Flags, percent, printAside, printResult, reporter, table } from "../command.js";
-import { addFlags, addTaskFlag, namedValues, textsByLanguage } from "../flags.js";
+import { type Flags, percent, printAside, printResult, reporter, table } from "../command.js";
+import { namedValues, textsByLanguage } from "../flags.js";
 import { formatDuration } from "../terminal.js";
 
 type StudyFlags = Flags<
   Omit<Study, "text" | "tasks" | "target"> & Partial<Record<"text" | "task" | "variant" | "target", string[]>>
 >;
-
-const EXAMPLE = "--base base --checkpoints run --parallel eng.txt gle.txt --task sib200:sib200/gle_Latn";
-
-function addStudyFlags(command: Command): Command {
-  addFlags(command, studySchema, {
-    omit: ["tasks", "variants"],
-    values: {
-      checkpoints: "DIR|MODEL...",
-      skip: "NAME...",
-      languages: "CODE...",
-      parallel: "FILE...",
-      text: "LANG=FILE...",
-      target: "LANG...",
-      budget: "TIME",
-      ffnLayers: "LAYERS",
-      shard: "I/N",
-      time: "TIME",
-      gpus: "[TYPE:]N",
-    },
-  });
-  return addTaskFlag(command).option("--variant <NAME=SELECTOR...>", "Swaps or blends of your own to score.");
-}
 
 async function settingsOf(
   named: string | undefined,
@@ -77,42 +53,36 @@ async function settingsOf(
   return file === undefined ? given : readStudyOver(defaults, file, given);
 }
 
-export function addStudyCommand(program: Command): void {
-  const command = addCommand(program, "study [FILE]", "Every analysis of a run, and its report. FILE is YAML.", [
-    `study ${EXAMPLE} --text eng=english.txt gle=irish.txt --out my-study`,
-    "study my-study.yaml --budget 20m --variant late=ffn@20-29",
-    "study my-study.yaml --executor slurm --partition gpu --gpus 1 --memory 32GB --time 4:00:00",
-  ]);
-  addStudyFlags(command).action(async (file: string | undefined, flags: StudyFlags) => {
-    const settings = await settingsOf(file, flags);
-    // The estimate is for this machine, which says nothing of a cluster's nodes.
-    const describe = settings.executor === "slurm" ? describeInput : describeCheck;
-    const options = { reporter, onChecked: (found: CheckResult): void => printAside(describe(found)) };
-    if (settings.executor === "slurm" && (settings.detach || settings.dryRun)) {
-      const submission = await submitStudy(settings, options);
-      if (settings.dryRun) printAside(`${describeSteps(submission)}\nThis is a dry run: nothing was submitted.`);
-      const next = "Run the command again to see how far it is, or without --detach to wait for the report.";
-      printResult(flags.json, submission, ({ scripts }) =>
-        settings.dryRun ? scripts.join("\n") : `${describeSteps(submission)}\n${next}`,
-      );
-      return;
-    }
-    if (settings.shard !== undefined) {
-      const done = await measureShard({ ...settings, shard: settings.shard }, options);
-      const next = "When all shards have ended, run the same command without --shard for the report.";
-      printResult(flags.json, done, () => `${describeWork(done)} ${next}`);
-      return;
-    }
-    const onReport = (outcome: StudyOutcome): void =>
-      printAside(`${describeWork(outcome)} Report: ${outcome.reportPath}`);
-    const onEarlyReport = (path: string): void => printAside(`The report so far: ${path}`);
-    const { results, reportPath } = await study(settings, { ...options, onReport, onEarlyReport, onSubmitted });
-    printResult(flags.json, results, () => `${summarise(results).trimEnd()}\n\nReport: ${reportPath}`);
-  });
-  program.command(`${JOB_COMMAND} <FOLDER> <STEP>`, { hidden: true }).action(async (folder: string, step: string) => {
-    await runSlurmJob(folder, Number(step), reporter);
-    printAside(STEP_DONE);
-  });
+export async function runStudy(file: string | undefined, flags: StudyFlags): Promise<void> {
+  const settings = await settingsOf(file, flags);
+  // The estimate is for this machine, which says nothing of a cluster's nodes.
+  const describe = settings.executor === "slurm" ? describeInput : describeCheck;
+  const options = { reporter, onChecked: (found: CheckResult): void => printAside(describe(found)) };
+  if (settings.executor === "slurm" && (settings.detach || settings.dryRun)) {
+    const submission = await submitStudy(settings, options);
+    if (settings.dryRun) printAside(`${describeSteps(submission)}\nThis is a dry run: nothing was submitted.`);
+    const next = "Run the command again to see how far it is, or without --detach to wait for the report.";
+    printResult(flags.json, submission, ({ scripts }) =>
+      settings.dryRun ? scripts.join("\n") : `${describeSteps(submission)}\n${next}`,
+    );
+    return;
+  }
+  if (settings.shard !== undefined) {
+    const done = await measureShard({ ...settings, shard: settings.shard }, options);
+    const next = "When all shards have ended, run the same command without --shard for the report.";
+    printResult(flags.json, done, () => `${describeWork(done)} ${next}`);
+    return;
+  }
+  const onReport = (outcome: StudyOutcome): void =>
+    printAside(`${describeWork(outcome)} Report: ${outcome.reportPath}`);
+  const onEarlyReport = (path: string): void => printAside(`The report so far: ${path}`);
+  const { results, reportPath } = await study(settings, { ...options, onReport, onEarlyReport, onSubmitted });
+  printResult(flags.json, results, () => `${summarise(results).trimEnd()}\n\nReport: ${reportPath}`);
+}
+
+export async function runJob(folder: string, step: string): Promise<void> {
+  await runSlurmJob(folder, Number(step), reporter);
+  printAside(STEP_DONE);
 }
 
 function onSubmitted(submission: Submission): void {
@@ -130,18 +100,13 @@ function describeSteps({ steps }: Submission): string {
   return table([["Step", "Status", "Job"], ...steps.map(({ name, status, job }) => [name, status, job ?? ""])]);
 }
 
-export function addCheckCommand(program: Command): void {
-  const command = addCommand(program, "check [FILE]", "List a study's problems, and estimate its time and memory.", [
-    `check ${EXAMPLE}`,
-  ]);
-  addStudyFlags(command).action(async (file: string | undefined, flags: StudyFlags) => {
-    const settings = await settingsOf(file, flags, { out: unusedFolder() });
-    printResult(
-      flags.json,
-      await check(settings, { reporter }),
-      (found) => `${describeCheck(found)}\n${lengthWarning(found) ?? ""}`,
-    );
-  });
+export async function runCheck(file: string | undefined, flags: StudyFlags): Promise<void> {
+  const settings = await settingsOf(file, flags, { out: unusedFolder() });
+  printResult(
+    flags.json,
+    await check(settings, { reporter }),
+    (found) => `${describeCheck(found)}\n${lengthWarning(found) ?? ""}`,
+  );
 }
 
 function describeWork({ computed, reused }: WorkDone): string {

@@ -1,38 +1,16 @@
-import type { Command } from "commander";
 import { InputError } from "../../support/errors.js";
 import { formatBytes } from "../../support/settings.js";
-import { type Recipe, readRecipe, recipeSchema } from "../../train/recipe.js";
+import { type Recipe, readRecipe } from "../../train/recipe.js";
 import { type TrainingResult, train } from "../../train/train.js";
-import { addCommand, type Flags, percent, printResult, reporter, table } from "../command.js";
-import { addFlags } from "../flags.js";
+import { type Flags, percent, printResult, reporter, table } from "../command.js";
 import { formatDuration } from "../terminal.js";
 
 type TrainFlags = Flags<Omit<Recipe, "mix" | "phases"> & { mix?: string[]; phases?: string[] }>;
 
-export function addTrainCommand(program: Command): void {
-  const description =
-    "Train from a base or from scratch, all of a model or part. Run it again to resume. FILE is YAML.";
-  const command = addCommand(program, "train [FILE]", description, [
-    "train --base base --text gle=irish.txt --steps 200 --batch 8 --window 256 --lr 1e-4 --save-every 50 --out run",
-    "train my-recipe.yaml --only attention@interface --study my-study --out targeted",
-  ]);
-  addFlags(command, recipeSchema, {
-    values: {
-      config: "FILE|MODEL",
-      tokenizer: "MODEL",
-      text: "[LANG=]FILE...",
-      heldOut: "[LANG=]FILE...",
-      mix: "LANG=N...",
-      phases: "LANG=N,LANG=N...",
-      only: "SELECTOR",
-      tokens: "N",
-      rendezvous: "HOST:PORT",
-    },
-  }).action(async (file: string | undefined, { json, mix, phases, ...flags }: TrainFlags) => {
-    const given = { ...flags, mix: mix && countsIn(mix.join(",")), phases: phases?.map(countsIn) };
-    const recipe = file === undefined ? given : await readRecipe(file, given);
-    printResult(json, await train(recipe, { reporter }), describeTraining);
-  });
+export async function runTrain(file: string | undefined, { json, mix, phases, ...flags }: TrainFlags): Promise<void> {
+  const given = { ...flags, mix: mix && countsIn(mix.join(",")), phases: phases?.map(countsIn) };
+  const recipe = file === undefined ? given : await readRecipe(file, given);
+  printResult(json, await train(recipe, { reporter }), describeTraining);
 }
 
 /** Reads `eng=300M,gle=1.5B`. */

@@ -1,23 +1,10 @@
-// The commands that work on the weights of a base and a model, and run neither.
-import type { Command } from "commander";
-import { type DriftResult, type DriftSettings, drift, driftSchema } from "../../library/drift.js";
-import { type SwapResult, type SwapSettings, swap, swapSchema } from "../../library/swap.js";
+import { type DriftResult, type DriftSettings, drift } from "../../library/drift.js";
+import { type SwapResult, type SwapSettings, swap } from "../../library/swap.js";
 import { NAMED_EXPERTS, topExperts } from "../../measure/expert-use.js";
-import { addCommand, type Flags, percent, printResult, reporter, table } from "../command.js";
-import { addFlags, type FlagOptions } from "../flags.js";
+import { type Flags, percent, printResult, reporter, table } from "../command.js";
 
-const FLAGS: FlagOptions = { omit: ["base", "model"], values: { take: "SELECTOR", only: "SELECTOR", add: "MODEL" } };
-
-export function addDriftCommand(program: Command): void {
-  const command = addCommand(program, "drift <BASE> <MODEL>", "How far each tensor has moved from the base.", [
-    "drift base run/checkpoint-900",
-    "drift base run/checkpoint-900 --only attention@interface --study my-study",
-  ]);
-  addFlags(command, driftSchema, FLAGS).action(
-    async (base: string, model: string, { json, ...flags }: Flags<DriftSettings>) => {
-      printResult(json, await drift({ ...flags, base, model }, { reporter }), describeDrift);
-    },
-  );
+export async function runDrift(base: string, model: string, { json, ...flags }: Flags<DriftSettings>): Promise<void> {
+  printResult(json, await drift({ ...flags, base, model }, { reporter }), describeDrift);
 }
 
 function describeDrift(result: DriftResult): string {
@@ -47,22 +34,8 @@ function describeDrift(result: DriftResult): string {
   ].join("\n");
 }
 
-export function addSwapCommand(program: Command): void {
-  const command = addCommand(
-    program,
-    "swap <BASE> <MODEL>",
-    "Write the model with parts put back from the base, or with a chat vector added.",
-    [
-      "swap base run/checkpoint-900 --take attention@0-14,23+embeddings --out hybrid",
-      "swap base run/checkpoint-900 --take all:0.3+ffn@1-2:0.5 --out blend",
-      "swap base run/checkpoint-900 --add base-instruct --out chat",
-    ],
-  );
-  addFlags(command, swapSchema, FLAGS).action(
-    async (base: string, model: string, { json, ...flags }: Flags<SwapSettings>) => {
-      printResult(json, await swap({ ...flags, base, model }, { reporter }), describeSwap);
-    },
-  );
+export async function runSwap(base: string, model: string, { json, ...flags }: Flags<SwapSettings>): Promise<void> {
+  printResult(json, await swap({ ...flags, base, model }, { reporter }), describeSwap);
 }
 
 function describeSwap({ out, tensors, parameters, parametersFromBase }: SwapResult): string {

@@ -15,8 +15,7 @@ import {
   taskSettings,
   windowSettings,
 } from "../../measure/settings.js";
-import { isKindOfVariant } from "../swaps/schema.js";
-import { MAX_DRAWS } from "../swaps/variants.js";
+import { isKindOfVariant, MAX_DRAWS } from "../swaps/kinds.js";
 
 const { precision, ...whereToRun } = backendSettings;
 

@@ -1,11 +1,9 @@
 import { dirname, resolve } from "node:path";
 import { isFloresCode } from "../../data/named-source.js";
 import { DATA_BY_NAME, HUB_MODEL, locate, mapStrings, withoutUndefined } from "../../data/relative-sources.js";
-import { readYamlFile } from "../../data/yaml-file.js";
 import { isRecord } from "../../support/files.js";
 import { parseUserSettings } from "../../support/settings.js";
-import { TASK_KINDS } from "../../tasks/task.js";
-import { translationSides } from "../../tasks/translation-task.js";
+import { TASK_KINDS, translationSides } from "../../tasks/task-names.js";
 import { type Study, studySchema } from "./settings.js";
 
 const BUILT_IN_TASK = new RegExp(`^(${TASK_KINDS.join("|")}):(.*)$`, "s");
@@ -26,6 +24,7 @@ export async function readStudyOver(defaults: Partial<Study>, file: string, over
 
 /** Resolves the paths in `parallel`, `tasks`, `out` and `pathKeys`, and checks nothing. */
 export async function readLocatedSettings(file: string, pathKeys: PathKeys): Promise<Record<string, unknown>> {
+  const { readYamlFile } = await import("../../data/yaml-file.js"); // Not loaded for --help.
   const values = await readYamlFile(file);
   const folder = dirname(file);
   for (const [key, name] of Object.entries({ parallel: DATA_BY_NAME, out: undefined, ...pathKeys })) {

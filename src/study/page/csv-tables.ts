@@ -5,8 +5,8 @@ import type { Score } from "../../store/scores.js";
 import { isAccuracy } from "../../store/scores.js";
 import { entryOf } from "../../support/lists.js";
 import type { CheckpointResult, StudyResults } from "../results.js";
+import { isSweep } from "../swaps/kinds.js";
 import type { ScoredSwap } from "../swaps/schema.js";
-import { isSweep } from "../swaps/schema.js";
 
 export const PAPER_COLUMNS = {
   swaps: ["model", "task", "step", "variant", "accuracy"],

@@ -10,7 +10,8 @@ import { entryOf } from "../../support/lists.js";
 import { splitLabel } from "../hub/marks.js";
 import type { CheckpointResult, StudyResults } from "../results.js";
 import { byTarget, finalCheckpoint } from "../results.js";
-import type { ScoredSwap, VariantKind } from "./schema.js";
+import type { VariantKind } from "./kinds.js";
+import type { ScoredSwap } from "./schema.js";
 
 export const VARIANT_LABELS: Record<VariantKind | "base", string> = {
   base: STYLES.base.label,

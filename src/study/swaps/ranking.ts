@@ -17,9 +17,9 @@ import { outcomesInOrder, trainingBenefit } from "../gains/changes.js";
 import { hubNote } from "../hub/marks.js";
 import type { StudyResults } from "../results.js";
 import { finalCheckpoint } from "../results.js";
+import { isSweep } from "./kinds.js";
 import { scoreIn, swapLabel, swapName } from "./labels.js";
 import type { ScoredSwap } from "./schema.js";
-import { isSweep } from "./schema.js";
 
 const PARTS = {
   layers: { label: "Whole layers", fill: STYLES.hub.colour },

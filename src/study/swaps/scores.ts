@@ -8,7 +8,8 @@ import { swapScoreOf } from "../../store/paired-scores.js";
 import { beatsGuessing, type Measured, type Scorer, scoreOf } from "../../store/scores.js";
 import { groupBy, mean } from "../../support/lists.js";
 import type { CheckpointRecords, Variant } from "../records.js";
-import type { ScoredSwap, VariantKind } from "./schema.js";
+import type { VariantKind } from "./kinds.js";
+import type { ScoredSwap } from "./schema.js";
 
 export interface Swap {
   kind: Exclude<VariantKind, "cpt">;

@@ -31,9 +31,10 @@ import { outcomesInOrder } from "../gains/changes.js";
 import { hubNote } from "../hub/marks.js";
 import { finalCheckpoint, type StudyResults } from "../results.js";
 import { controlsSection } from "./controls-section.js";
+import { isSweep } from "./kinds.js";
 import { findSwap, scoreIn, statusIn, swapLabel, swapName, VARIANT_LABELS } from "./labels.js";
 import { partOf, rankedSwaps } from "./ranking.js";
-import { isSweep, type ScoredSwap } from "./schema.js";
+import type { ScoredSwap } from "./schema.js";
 
 type TrackedSwap = "hub" | "random" | "attention" | "ffn";
 

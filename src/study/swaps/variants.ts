@@ -12,13 +12,12 @@ import { Random } from "../../support/random.js";
 import type { TargetStudy } from "../first-step.js";
 import { finalOf } from "../input/open-study.js";
 import type { Variant } from "../records.js";
-import type { VariantKind } from "./schema.js";
+import type { VariantKind } from "./kinds.js";
+import { MAX_DRAWS } from "./kinds.js";
 
 export interface PlannedVariant extends Variant {
   model: Model;
 }
-
-export const MAX_DRAWS = 1000;
 
 /** Two seeds share no draw, so that a run with another seed is a replication. */
 export function seedOfDraw(seed: number, draw: number): number {

@@ -1,0 +1,21 @@
+// How a task is named in a flag or a file. Settings need this much of tasks, and load none of their readers.
+import { chosenColumns } from "../data/named-source.js";
+import { DATA_BY_NAME } from "../data/relative-sources.js";
+import { kindOfPath } from "../support/files.js";
+
+export const TASK_KINDS = ["sib200", "belebele", "irishqa", "choices", "translate", "harness"] as const;
+
+export const TASK_FORMS =
+  "sib200:DIR, belebele:FILE, irishqa:DIR, choices:FILE, translate:SOURCE,REFERENCE, harness:NAME or a .yaml file";
+
+/** One table, or two sides. A comma may also be part of a file's name, or stand between two columns. */
+export async function translationSides(given: string, pathOf = (source: string): string => source): Promise<string[]> {
+  const exists = async (source: string): Promise<boolean> =>
+    (await kindOfPath((await chosenColumns(pathOf(source))).path)) !== "missing";
+  const partings = [...given.matchAll(/,/g)].map(({ index }) => [given.slice(0, index), given.slice(index + 1)]);
+  for (const sides of [...partings, [given]]) {
+    const found = await Promise.all(sides.map(async (side) => DATA_BY_NAME.test(side) || exists(side)));
+    if (found.every(Boolean)) return sides;
+  }
+  return partings[0] ?? [given];
+}
