@@ -6,6 +6,9 @@ const recommendation = z.object({
   selector: z.string().nullable(),
   /** All the rest, where there is a selector. */
   frozen: z.string().optional(),
+  /** The selector as regular expressions for transformers' parameter names, and Python that applies them to a `model`. */
+  parameterPatterns: z.array(z.string()).optional(),
+  transformersCode: z.string().optional(),
   parameters: z.number(),
   parameterShare: z.number(),
   explanation: z.string(),

@@ -15,12 +15,14 @@ export function overview(results: StudyResults): SectionItem[] {
 
 export function sections({ recommendation }: StudyResults): Section[] {
   if (!recommendation) return [];
-  const { selector, parameters, parameterShare, explanation, trainCommand, mergekitRecipe } = recommendation;
+  const { selector, parameters, parameterShare, explanation, trainCommand, transformersCode, mergekitRecipe } =
+    recommendation;
   const choice = selector === null ? "The whole model" : html`<code>${selector}</code>`;
   const content = [
     html`<div class="measure"><p>${explanation}</p><p class="effect">${choice}: <b>${show(parameters, COUNT)}</b> parameters, ${show(parameterShare, PERCENT)}% of the total</p></div>`,
     listing("Command", trainCommand),
   ];
+  if (transformersCode) content.push(listing("Or in your own trainer, right after from_pretrained", transformersCode));
   if (mergekitRecipe) {
     const recipe = listing("The final checkpoint, with the base’s parts outside the selector", mergekitRecipe);
     content.push(html`<details><summary><b>The mergekit recipe</b></summary>${recipe}</details>`);

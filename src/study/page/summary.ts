@@ -47,8 +47,11 @@ export function summarise(results: StudyResults): string {
       ],
     ],
   ];
-  return parts
+  const texts = parts
     .filter(([, lines]) => lines.length > 0)
-    .map(([heading, lines]) => [oneLine(heading), ...lines.map((line) => `  ${oneLine(line)}`)].join("\n"))
-    .join("\n\n");
+    .map(([heading, lines]) => [oneLine(heading), ...lines.map((line) => `  ${oneLine(line)}`)].join("\n"));
+  // Not indented, so that it can be pasted into Python.
+  const code = results.recommendation?.transformersCode;
+  const freezing = `# To train only ${results.recommendation?.selector} in your own trainer, right after from_pretrained:`;
+  return [...texts, ...(code ? [`${oneLine(freezing)}\n${code.trimEnd()}`] : [])].join("\n\n");
 }
