@@ -11,7 +11,7 @@ import { type Evidence, movedBy } from "../evidence.js";
 import { type Swap, sampleOf } from "../swaps/scores.js";
 import type { ModelPart } from "./model-parts.js";
 import { mergekitRecipe, modelPartsOf, partsTakenBy, selectorOfParts } from "./model-parts.js";
-import { freezingCode, parameterPatterns } from "./parameter-patterns.js";
+import { freezingElsewhere } from "./parameter-patterns.js";
 import type { Recommendation } from "./schema.js";
 import { trainCommand, trainedMix } from "./train-command.js";
 
@@ -76,19 +76,13 @@ function recommendationOf(evidence: Evidence): Recommendation {
   const parameterShare = parameters / study.parameters.total;
   const grounds = swap ? groundsOf(evidence, swap, marginText) : "Nothing else changed in this run.";
   const fromBase = swap && (taken.get(swap) as ModelPart[]);
-  const patterns = parameterPatterns(
-    study.architecture,
-    trained.flatMap(({ slots }) => slots),
-    study.tiedHead,
-  );
   return {
     selector,
     frozen: selectorOfParts(
       parts.filter((part) => !trained.includes(part)),
       parts,
     ),
-    parameterPatterns: patterns,
-    transformersCode: freezingCode(patterns, parameters),
+    ...freezingElsewhere(study.architecture, trained),
     parameters,
     parameterShare,
     ...advise(

@@ -1,7 +1,10 @@
-// A selector for those who train elsewhere: regular expressions for the names in transformers' `named_parameters()`.
+// A recommendation for those who train elsewhere: regular expressions for the names in transformers'
+// `named_parameters()`, and the Python that applies them.
 import type { Architecture } from "../../model/architecture.js";
-import { headName, type Slot, slotsOf } from "../../model/layout.js";
+import { countParameters, type Slot, slotsOf } from "../../model/layout.js";
 import { groupBy } from "../../support/lists.js";
+import type { ModelPart } from "./model-parts.js";
+import type { Recommendation } from "./schema.js";
 
 /**
  * What a multimodal model puts before its language model's names, in an order that depends on the release. Nothing else
@@ -9,60 +12,57 @@ import { groupBy } from "../../support/lists.js";
  */
 const WRAPPERS = ["model", "language_model"];
 
-/** Modules that transformers 5 has renamed. The stored name comes first. */
-const NEW_NAMES = new Map([
-  ["embed_out", "lm_head"],
-  ["block_sparse_moe", "mlp"],
-]);
-
-/** Each pattern spans a whole name. Whole modules are named where that is exact, since transformers may fuse their tensors. */
-export function parameterPatterns(architecture: Architecture, chosen: readonly Slot[], tiedHead: boolean): string[] {
-  const { root, layers } = architecture.family;
-  const names = new Set(chosen.map(({ name }) => name));
-  const all = slotsOf(architecture);
-  // A tied matrix is listed under one of its names, whichever comes first in the model.
-  const tied = [all[0].name, headName(architecture)];
-  if (tiedHead && tied.some((name) => names.has(name))) for (const name of tied) names.add(name);
-
-  const isWhole = (some: Slot[]): boolean => some.every(({ name }) => names.has(name));
-  const places = [...groupBy(all, ({ layer }) => layer)].flatMap(([layer, slots]) => {
-    if (layer !== null && isWhole(slots)) return { layer, rest: ".+" };
-    const modules = [...groupBy(slots, ({ localName }) => localName.split(".")[0])].flatMap(([module, own]) => {
-      const spellings = anyOf([module, NEW_NAMES.get(module) ?? module]);
-      if (isWhole(own)) return `${spellings}\\..+`;
-      return own.flatMap(({ name, localName }) =>
-        names.has(name) ? spellings + escaped(localName.slice(module.length)) : [],
-      );
-    });
-    return modules.map((rest) => ({ layer, rest }));
-  });
-  const start = `^(${anyOf([...WRAPPERS, ...root.split(".").filter(Boolean)])}\\.)*`;
-  return [...groupBy(places, ({ layer, rest }) => `${layer === null} ${rest}`).values()].map((same) => {
-    const numbers = same.flatMap(({ layer }) => (layer === null ? [] : String(layer)));
-    return `${start}${numbers.length > 0 ? `${escaped(layers)}\\.${anyOf(numbers)}\\.` : ""}${same[0].rest}$`;
-  });
+/** The code stops on a model whose names or sizes are not the studied one's, so that it never trains the wrong part. */
+export function freezingElsewhere(
+  architecture: Architecture,
+  trained: readonly ModelPart[],
+): Required<Pick<Recommendation, "parameterPatterns" | "transformersCode">> {
+  const slots = trained.flatMap((part) => part.slots).filter(isParameter);
+  const parameterPatterns = patternsOf(architecture, slots);
+  const lines = [
+    "import re",
+    "",
+    "patterns = [",
+    ...parameterPatterns.map((pattern) => `    r"${pattern}",`),
+    "]",
+    "for name, parameter in model.named_parameters():",
+    "    parameter.requires_grad = any(re.match(pattern, name) for pattern in patterns)",
+    `assert model.num_parameters(only_trainable=True) == ${countParameters(slots)}, "Not the studied model, or already wrapped."`,
+  ];
+  return { parameterPatterns, transformersCode: `${lines.join("\n")}\n` };
 }
 
-function escaped(name: string): string {
-  return name.replaceAll(".", "\\.");
+/** Transformers keeps constants as buffers. */
+function isParameter({ isFixed }: Slot): boolean {
+  return !isFixed;
+}
+
+/**
+ * A part is made of whole modules, so those are named, and not their tensors, which transformers may fuse. It lists a
+ * tied matrix once, as the embeddings.
+ */
+function patternsOf(architecture: Architecture, chosen: Slot[]): string[] {
+  const { root, layers, head, headAlias = head, expertNames } = architecture.family;
+  // Transformers 4 and 5 name these two differently.
+  const otherNames = new Map([
+    [head, headAlias],
+    ["mlp", expertNames?.ffn ?? "mlp"],
+  ]);
+  const inLayers = groupBy(slotsOf(architecture).filter(isParameter), ({ layer }) => layer);
+  const places = [...groupBy(chosen, ({ layer }) => layer)].map(([layer, slots]) => {
+    const modules = slots.map(({ localName }) => localName.split(".")[0]);
+    const names = modules.flatMap((module) => [module, otherNames.get(module) ?? module]);
+    const isWhole = layer !== null && slots.length === inLayers.get(layer)?.length;
+    return { layer, rest: isWhole ? "" : `${anyOf(names)}\\.` };
+  });
+  const start = `^(${anyOf([...WRAPPERS, root.slice(0, -1)])}\\.)*`;
+  return [...groupBy(places, ({ rest }) => rest)].map(([rest, same]) => {
+    const numbers = same.flatMap(({ layer }) => (layer === null ? [] : String(layer)));
+    return `${start}${numbers.length > 0 ? `${layers}\\.${anyOf(numbers)}\\.` : ""}${rest}.+$`;
+  });
 }
 
 function anyOf(words: string[]): string {
   const distinct = [...new Set(words)];
   return distinct.length > 1 ? `(${distinct.join("|")})` : distinct[0];
-}
-
-/** Python that freezes all else in a `model`. It stops on a model whose names or sizes are not the studied one's. */
-export function freezingCode(patterns: readonly string[], parameters: number): string {
-  return [
-    "import re",
-    "",
-    "patterns = [",
-    ...patterns.map((pattern) => `    r"${pattern}",`),
-    "]",
-    "for name, parameter in model.named_parameters():",
-    "    parameter.requires_grad = any(re.match(pattern, name) for pattern in patterns)",
-    `assert model.num_parameters(only_trainable=True) == ${parameters}, "Not the studied model, or wrapped already."`,
-    "",
-  ].join("\n");
 }

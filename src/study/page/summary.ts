@@ -50,8 +50,12 @@ export function summarise(results: StudyResults): string {
   const texts = parts
     .filter(([, lines]) => lines.length > 0)
     .map(([heading, lines]) => [oneLine(heading), ...lines.map((line) => `  ${oneLine(line)}`)].join("\n"));
-  // Not indented, so that it can be pasted into Python.
-  const code = results.recommendation?.transformersCode;
-  const freezing = `# To train only ${results.recommendation?.selector} in your own trainer, right after from_pretrained:`;
-  return [...texts, ...(code ? [`${oneLine(freezing)}\n${code.trimEnd()}`] : [])].join("\n\n");
+  return [...texts, ...freezingCode(results)].join("\n\n");
+}
+
+/** Not indented, so that it can be pasted into Python. */
+function freezingCode({ recommendation }: StudyResults): string[] {
+  if (!recommendation?.transformersCode) return [];
+  const heading = `# To train only ${recommendation.selector} in your own trainer, right after from_pretrained:`;
+  return [`${oneLine(heading)}\n${recommendation.transformersCode.trimEnd()}`];
 }
