@@ -72,5 +72,6 @@ function cellOf(cell: Cell, columnClass: string): Markup {
   if (STATUSES.includes(cell)) return html`<td class="${cell}">${cell}</td>`;
   if (/^[0-9a-f]{32,}$/.test(cell)) return html`<td class="hash">${cell}</td>`;
   if (cell.length > LONGEST_PHRASE) return html`<td class="long prose">${cell}</td>`;
-  return html`<td class="${cell.length > LONGEST_UNWRAPPED_TEXT ? "long" : "text"}">${cell}</td>`;
+  const own = cell.length > LONGEST_UNWRAPPED_TEXT ? "long" : "text";
+  return html`<td class="${own}${columnClass === "number" && " number"}">${cell}</td>`;
 }

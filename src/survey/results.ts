@@ -22,8 +22,11 @@ export interface LanguageScores extends TokenStatistics {
   /** The share of the scored bytes that the tokenizer does not give back. Where it is too high, the loss is not comparable. */
   lostRate: number;
   isComparable: boolean;
-  /** `score` is the mean over layers. Null without sentence pairs. */
-  retrieval: (RetrievalCurves & { score: Score; hub: HubSplit; hubs: Hubs }) | null;
+  /**
+   * `score` is the mean over layers. `overFirstLayer` is the best layer's lead over layer 0, which shows what names and
+   * numbers alone can find. Null without sentence pairs.
+   */
+  retrieval: (RetrievalCurves & { score: Score; overFirstLayer: Estimate; hub: HubSplit; hubs: Hubs }) | null;
   /** One pass of the whole model over the corpus. Null without one. */
   training: { tokens: Estimate; flops: number; seconds: number } | null;
 }
@@ -89,7 +92,7 @@ export function findingsOf(scores: SurveyScores): string[] {
       ...(lead
         ? [`${opening} ${lead.model} has the lowest loss, ${loss} bits per byte. ${leadText(lead, gapText)}`]
         : []),
-      ...costText(scores, language).map((text) => `${opening} ${text}`),
+      ...[...costText(scores, language), ...retrievalText(scores, language)].map((text) => `${opening} ${text}`),
     ];
   });
   const ofTasks = Object.values(scores.tasks).flatMap(({ outcome, scores: byModel, lead }) => {
@@ -110,6 +113,19 @@ function leadText({ over }: Lead, gapText: (gap: Estimate) => string): string {
   if (close.length > 0) return `Its lead over ${listText(close)} is within noise.`;
   const [next, gap] = leastBy(gaps, ([, { value }]) => value) as [string, Estimate];
   return `It leads the next, ${next}, by ${gapText(gap)}.`;
+}
+
+/** Without this, a model that only spaces its vectors more widely would seem to know the language better. */
+function retrievalText({ models }: SurveyScores, language: string): string[] {
+  const shallow = Object.keys(models).filter((model) => {
+    const { retrieval } = models[model][language];
+    return retrieval && sideOfZero(retrieval.overFirstLayer) <= 0;
+  });
+  if (shallow.length === 0) return [];
+  return [
+    `no later layer clearly finds more translations than the first does in ${listText(shallow)}. ` +
+      "That retrieval may rest on shared names and numbers alone, so do not choose by it.",
+  ];
 }
 
 function costText({ models }: SurveyScores, language: string): string[] {

@@ -8,7 +8,7 @@ import { retrievalNotices, taskNotices } from "../measure/notices.js";
 import { type Model, parameterCount } from "../model/model.js";
 import { leastBy } from "../stats/descriptive.js";
 import { clampEstimate } from "../stats/estimate.js";
-import { difference, intervalOf, type Sample } from "../stats/samples.js";
+import { accuracySample, difference, intervalOf, type Sample } from "../stats/samples.js";
 import { everyMeasurement, type OutcomeRecords } from "../store/outcomes.js";
 import { lossSample, type Measured, retrievalScorer, scoreOf, taskScorer } from "../store/scores.js";
 import { Store } from "../store/store.js";
@@ -169,7 +169,10 @@ function retrievalScores(
     if (doubt) reporter.notice(`${model.name}, ${name}: ${doubt}`);
   }
   const score = scoreOf(retrievalScorer(name, records).measure(records) as Measured);
-  return { score, ...curvesOf(record), hub, hubs };
+  const [first, ...later] = record.hits.map((layer) => accuracySample([...layer]));
+  const best = leastBy(later, ({ value }) => -value) ?? first;
+  const overFirstLayer = clampEstimate(intervalOf(difference(best, first), Math.max(1, later.length)), -1, 1);
+  return { score, ...curvesOf(record), overFirstLayer, hub, hubs };
 }
 
 function taskScores({ tasks }: OpenSurvey, recorded: Recorded[], reporter: Reporter): SurveyScores["tasks"] {

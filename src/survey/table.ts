@@ -1,6 +1,6 @@
 // The survey's one table, which the terminal and the page share: a column for each model, and rows in groups.
 import { languageName } from "../data/languages.js";
-import { placeOf } from "../measure/hubs.js";
+import { firstLayerText, placeOf } from "../measure/hubs.js";
 import type { Cell } from "../report/exhibits.js";
 import { COUNT, counted, DECIMAL, GIGABYTES, PERCENT, quantity, SIGNIFICANT, unitsOf } from "../report/numbers.js";
 import { guessingLevel, isAccuracy } from "../store/scores.js";
@@ -34,8 +34,14 @@ const OF_LANGUAGES: Rows<LanguageScores> = {
   "Bits per byte": ({ loss, isComparable }) =>
     isComparable ? quantity(loss, DECIMAL) : `${DECIMAL.format(loss.value)}, not comparable`,
   "Retrieval, mean (%)": ({ retrieval }) => quantity(retrieval?.score, PERCENT),
+  "Retrieval, mean when centred (%)": ({ retrieval }) => quantity(retrieval?.score.centredAccuracy, PERCENT),
+  "Retrieval, first layer (%)": ({ retrieval }) => quantity(retrieval?.accuracy[0], PERCENT),
   "Retrieval, best layer (%)": ({ retrieval }) => quantity(retrieval && Math.max(...retrieval.accuracy), PERCENT),
-  Hub: ({ retrieval }) => retrieval && placeOf(retrieval.hub) + (retrieval.hubs.disputedBy.length ? " (disputed)" : ""),
+  Hub: ({ retrieval }) => {
+    if (!retrieval) return null;
+    const isDoubtful = retrieval.hubs.disputedBy.length > 0 || firstLayerText(retrieval.hub) !== null;
+    return `${placeOf(retrieval.hub)}${isDoubtful ? " (doubtful)" : ""}`;
+  },
   "Corpus tokens": ({ training }) => quantity(training?.tokens.value, COUNT),
   "Training (FLOP)": ({ training }) => quantity(training?.flops, SIGNIFICANT),
   "Training (hours)": ({ training }) => quantity(training && training.seconds / 3600, SIGNIFICANT),
@@ -71,7 +77,7 @@ export function titleOf(language: string, all: string[]): string {
 }
 
 /** What the table's figures rest on. */
-export function footnotesOf({ languages, tasks, speed }: SurveyScores): string[] {
+export function footnotesOf({ facts, languages, tasks, speed }: SurveyScores): string[] {
   const ofLanguages = Object.entries(languages).map(([language, { source, documents, bytes, parallel, corpus }]) => {
     const parts = [
       `loss on ${counted(bytes, "byte")} of ${source}, in ${counted(documents, "document")}`,
@@ -89,5 +95,10 @@ export function footnotesOf({ languages, tasks, speed }: SurveyScores): string[]
     ? `Its hours are a floor, at the ${rate} of a bare matrix product on this ${speed.device}; --tflops gives another speed.`
     : `Its hours are at ${rate}.`;
   const training = `Training is one pass with all weights, counting only the products with them. ${pace}`;
-  return [...ofLanguages, ...ofTasks, ...(Object.values(languages).some(({ corpus }) => corpus) ? [training] : [])];
+  const hasCorpus = Object.values(languages).some(({ corpus }) => corpus);
+  const windows = [...new Set(Object.values(facts).map(({ training }) => training.window))].sort((a, b) => a - b);
+  const memory =
+    "The memory is an estimate for the built-in trainer, with all weights in float32 and one window of " +
+    `${windows.map((window) => COUNT.format(window)).join(" or ")} tokens at a time.`;
+  return [...ofLanguages, ...ofTasks, ...(hasCorpus ? [training] : []), memory];
 }

@@ -36,6 +36,14 @@ async function text(...args) {
   return stdout;
 }
 
+test("survey", async () => {
+  const args = ["survey", BASE, FINAL, ...TEXTS, "--corpus", `gle=${PARALLEL[1]}`, "--loss-bytes", 100, ...ONE_THREAD];
+  const scores = { tokensPerWord: number, byteRate: number, unknownRate: number, bitsPerByte: number };
+  const { models } = await json(...args);
+  expect(models.base).toMatchObject({ gle: { ...scores, training: { seconds: number } }, eng: { training: null } });
+  expect(await text(...args)).toMatch(/^ +base +checkpoint-12\nEnglish\n +Tokens per word +[\d.]+ +[\d.]+\n/);
+});
+
 test("retrieve", async () => {
   const args = ["retrieve", FINAL, "--parallel", ...PARALLEL, ...ONE_THREAD];
   const result = await json(...args);
