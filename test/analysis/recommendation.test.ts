@@ -2,6 +2,7 @@ import { execFileSync } from "node:child_process";
 import { expect, it } from "vitest";
 import { parse } from "yaml";
 import { analyse } from "../../src/study/analyse.js";
+import { summarise } from "../../src/study/page/summary.js";
 import { syntheticRecords } from "./synthetic.js";
 
 function recommend(options, change = () => {}) {
@@ -37,6 +38,12 @@ it("freezes the largest swap that did no harm", () => {
 it("freezes one component of some layers", () => {
   const found = recommend({ lost: ({ kind }) => Number(kind !== "ffn-hub") });
   expect(found.selector).toBe("layers@0-1,4-5+attention@2-3+norms@2-3+embeddings+final-norm");
+  const frozen = Object.keys(found.study.checkpoints[0].drift.tensors).filter(
+    (name) => !found.parameterPatterns.some((pattern) => new RegExp(pattern).test(name)),
+  );
+  expect(frozen).toEqual(tensorsFromBase(found));
+  expect(found.transformersCode).toContain(`== ${found.parameters},`);
+  expect(summarise(analyse(found.study))).toContain(`\n${found.transformersCode.trimEnd()}`);
   expect(found.parameterShare).toBeCloseTo(1 - (2 * found.study.parameters.ffn) / found.study.parameters.total, 12);
   expect(tensorsFromBase(found).map((name) => /layers\.\d\.\w+/.exec(name)[0])).toEqual(
     ["2", "2", "2", "3", "3", "3"].map((layer) => `layers.${layer}.mlp`),

@@ -1,5 +1,6 @@
 // A recommendation for those who train elsewhere: regular expressions for the names in transformers'
 // `named_parameters()`, and the Python that applies them.
+import { FAMILIES } from "../../families/families.js";
 import type { Architecture } from "../../model/architecture.js";
 import { countParameters, type Slot, slotsOf } from "../../model/layout.js";
 import { groupBy } from "../../support/lists.js";
@@ -42,10 +43,10 @@ function isParameter({ isFixed }: Slot): boolean {
  * tied matrix once, as the embeddings.
  */
 function patternsOf(architecture: Architecture, chosen: Slot[]): string[] {
-  const { root, layers, head, headAlias = head, expertNames } = architecture.family;
+  const { root, layers, head, expertNames } = architecture.family;
   // Transformers 4 and 5 name these two differently.
   const otherNames = new Map([
-    [head, headAlias],
+    [head, FAMILIES.get(architecture.modelType)?.headAlias ?? head],
     ["mlp", expertNames?.ffn ?? "mlp"],
   ]);
   const inLayers = groupBy(slotsOf(architecture).filter(isParameter), ({ layer }) => layer);
