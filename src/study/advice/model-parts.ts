@@ -74,12 +74,20 @@ export function mergekitRecipe(
   parts: ModelPart[],
 ): string {
   const { base, architecture, adapterComponents, sameVocabulary, tiedHead } = study;
+  const { root, head, expertNames } = architecture.family;
+  const spellings = new Map([
+    ["mlp.", `${expertNames?.ffn ?? "mlp"}.`],
+    // Without its root, the final norm's name is also the end of other norms' names.
+    ["norm.", `${root}norm.`],
+  ]);
   const filters = fromBase.flatMap(({ kind, layer, slots }) => [
     ...slots.map(({ name, localName }) => {
-      const [prefix, module] = [name.slice(0, -localName.length), `${localName.split(".")[0]}.`];
-      return layer !== null && isWholeLayer(layer, fromBase, parts) ? prefix : prefix + module;
+      const [prefix, module] = [name.slice(0, -localName.length), localName.replace(/(?<=\.).*/, "")];
+      return layer !== null && isWholeLayer(layer, fromBase, parts)
+        ? prefix
+        : prefix + (spellings.get(module) ?? module);
     }),
-    ...(kind === "embeddings" && tiedHead ? [`${architecture.family.head}.`] : []),
+    ...(kind === "embeddings" && tiedHead ? [`${head}.`] : []),
   ]);
   const models = { base: base.source, model: checkpoint.source, isAdapter: !!adapterComponents, sameVocabulary };
   return linearMerge(models, new Map(filters.map((filter) => [filter, 1])));
