@@ -15,6 +15,7 @@ import {
   repair,
   report,
   study,
+  survey,
   train,
 } from "../src/index.js";
 import { BASE, expectClose, FINAL, FIXTURES, readJson } from "./fixtures.js";
@@ -110,4 +111,13 @@ describe("the files of v1-repair", () => {
     expect(storedFiles(out)).toEqual(before);
     expect({ take, languages }).toMatchObject({ take: stored.take, languages: stored.languages });
   });
+});
+
+test("a survey of v1-survey measures nothing again, and keeps its scores", async () => {
+  const { folder, copyOf } = release("v1-survey");
+  const out = copyOf("survey");
+  const [before, stored] = [storedFiles(out), readJson(out, "survey.json")];
+  const { models, tasks } = await survey({ ...parse(readFileSync(join(folder, "survey.yaml"), "utf8")), out });
+  expect(storedFiles(out)).toEqual(before);
+  expect({ models, tasks }).toMatchObject({ models: stored.models, tasks: stored.tasks });
 });
