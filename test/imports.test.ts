@@ -42,14 +42,17 @@ test("one file imports ONNX Runtime", () => {
   expect(new Set(files)).toEqual(new Set([join("backend", "onnx", "sessions.ts")]));
 });
 
-test("the help loads settings, and none of the work", () => {
-  const [files, packages] = [new Set([join(SOURCE, "../dist/cli/main.js")]), new Set()];
+test.each([
+  ["the list of commands", "main.js", ["cli-progress", "commander"]],
+  ["a command's help", "command-flags.js", ["cli-progress", "commander", "fastest-levenshtein", "zod"]],
+])("%s loads none of the work", (_, start, wanted) => {
+  const [files, packages] = [new Set([join(SOURCE, "../dist/cli", start)]), new Set()];
   for (const file of files) {
     for (const [, target] of readFileSync(file, "utf8").matchAll(/^(?:import|export) [^;]*?from "([^"]+)";/gm)) {
       if (target.startsWith(".")) files.add(join(dirname(file), target));
       else if (!target.startsWith("node:")) packages.add(target);
     }
   }
-  expect(packages).toEqual(new Set(["cli-progress", "commander", "fastest-levenshtein", "zod"]));
+  expect(packages).toEqual(new Set(wanted));
   expect(files.size).toBeLessThan(60);
 });

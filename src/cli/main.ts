@@ -32,7 +32,8 @@ process.stdout.on("error", (error) => codeOf(error) === "EPIPE" || process.exit(
 process.stderr.on("error", () => {});
 
 try {
-  await programFor(process.argv).parseAsync();
+  const program = await programFor(process.argv);
+  await program.parseAsync();
 } catch (error) {
   const wayOut = WAYS_OUT[codeOf(error) ?? ""];
   if (error instanceof InputError) printAside(`cptscope: ${error.message}`);

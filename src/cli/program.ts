@@ -1,42 +1,17 @@
-// Every command's arguments, flags and examples. This imports settings and no more: the work of a command takes a
-// second to load, so it is loaded when the command runs.
+// Every command's arguments and examples. This imports no more than the list of commands needs: flags take a moment to
+// load and the work takes a second, so each is loaded only when a command is named, or runs.
 import { Command } from "commander";
 import { JOB_COMMAND } from "../cluster/slurm/script.js";
-import { experimentSchema, WHOLE_MODEL } from "../experiment/settings.js";
-import {
-  attributeSchema,
-  demoSchema,
-  doctorSchema,
-  driftSchema,
-  evaluateSchema,
-  neuronsSchema,
-  retrieveSchema,
-  swapSchema,
-} from "../library/settings.js";
-import { repairSchema } from "../repair/settings.js";
-import { studySchema } from "../study/input/settings.js";
 import { VERSION } from "../support/version.js";
-import { surveySchema } from "../survey/settings.js";
-import { recipeSchema } from "../train/recipe.js";
-import { addFlags, addTaskFlag, type FlagOptions, parseNumber } from "./flags.js";
 
 interface Declaration {
   usage: string;
   description: string;
   examples: string[];
-  flags?(command: Command): void;
   /** Gives the function that takes the arguments, and then the flags. */
   load(): Promise<(...given: never[]) => Promise<void>>;
 }
 
-const OF_ONE_MODEL: FlagOptions = {
-  omit: ["model"],
-  values: { take: "SELECTOR", parallel: "FILE...", task: "TASK", text: "LANG=FILE..." },
-};
-const OF_TWO_MODELS: FlagOptions = {
-  omit: ["base", "model"],
-  values: { take: "SELECTOR", only: "SELECTOR", add: "MODEL", text: "LANG=FILE..." },
-};
 const STUDY_EXAMPLE = "--base base --checkpoints run --parallel eng.txt gle.txt --task sib200:sib200/gle_Latn";
 
 /** In the order of the help. */
@@ -48,13 +23,6 @@ const COMMANDS: Declaration[] = [
       "survey HuggingFaceTB/SmolLM2-135M EleutherAI/pythia-160m --text gle=udhr:gle eng=udhr:eng",
       "survey base-a base-b --text gle=irish.txt eng=english.txt --corpus gle=corpus --parallel eng.txt gle.txt --task sib200:sib200/gle_Latn --out my-survey",
     ],
-    flags(command) {
-      addFlags(command, surveySchema, {
-        omit: ["models", "tasks"],
-        values: { text: "LANG=FILE...", corpus: "LANG=FILE...", parallel: "FILE..." },
-      });
-      addTaskFlag(command);
-    },
     load: async () => (await import("./commands/survey.js")).runSurvey,
   },
   {
@@ -65,21 +33,18 @@ const COMMANDS: Declaration[] = [
       "study my-study.yaml --budget 20m --variant late=ffn@20-29",
       "study my-study.yaml --executor slurm --partition gpu --gpus 1 --memory 32GB --time 4:00:00",
     ],
-    flags: addStudyFlags,
     load: async () => (await import("./commands/study.js")).runStudy,
   },
   {
     usage: "check [FILE]",
     description: "List a study's problems, and estimate its time and memory.",
     examples: [`check ${STUDY_EXAMPLE}`],
-    flags: addStudyFlags,
     load: async () => (await import("./commands/study.js")).runCheck,
   },
   {
     usage: "attribute <BASE> <MODEL>",
     description: "Show which layers, heads, neurons and tokens each language's gain or loss lies in.",
     examples: ["attribute base run/checkpoint-900 --text gle=irish.txt eng=english.txt --out map"],
-    flags: (command) => addFlags(command, attributeSchema, OF_TWO_MODELS),
     load: async () => (await import("./commands/attribute.js")).runAttribute,
   },
   {
@@ -89,13 +54,6 @@ const COMMANDS: Declaration[] = [
       "repair base run/checkpoint-900 --keep gle=irish.txt --restore eng=english.txt --out repaired",
       "repair base run/checkpoint-900 --keep gle=irish.txt --restore eng=english.txt fra=french.txt --retain 0.9 --task sib200:sib200/gle_Latn --out repaired",
     ],
-    flags(command) {
-      addFlags(command, repairSchema, {
-        omit: ["base", "model", "tasks"],
-        values: { keep: "LANG=FILE...", restore: "LANG=FILE...", parallel: "FILE..." },
-      });
-      addTaskFlag(command);
-    },
     load: async () => (await import("./commands/repair.js")).runRepair,
   },
   {
@@ -105,7 +63,6 @@ const COMMANDS: Declaration[] = [
       "retrieve HuggingFaceTB/SmolLM2-135M --parallel udhr:eng udhr:gle",
       "retrieve run/checkpoint-900 --parallel eng.txt gle.txt --base base --take layers@15-29",
     ],
-    flags: (command) => addFlags(command, retrieveSchema, OF_ONE_MODEL),
     load: async () => (await import("./commands/measures.js")).runRetrieve,
   },
   {
@@ -115,7 +72,6 @@ const COMMANDS: Declaration[] = [
       "drift base run/checkpoint-900",
       "drift base run/checkpoint-900 --only attention@interface --study my-study",
     ],
-    flags: (command) => addFlags(command, driftSchema, OF_TWO_MODELS),
     load: async () => (await import("./commands/weights.js")).runDrift,
   },
   {
@@ -126,14 +82,12 @@ const COMMANDS: Declaration[] = [
       "eval run/checkpoint-900 --task translate:english.txt,irish.txt --limit 100",
       "eval run/checkpoint-900 --text gle=irish.txt eng=english.txt --base base --take all:0.3",
     ],
-    flags: (command) => addFlags(command, evaluateSchema, OF_ONE_MODEL),
     load: async () => (await import("./commands/measures.js")).runEval,
   },
   {
     usage: "neurons <MODEL>",
     description: "Find language-specific FFN neurons (LAPE), or use of experts.",
     examples: ["neurons run/checkpoint-900 --text eng=english.txt gle=irish.txt"],
-    flags: (command) => addFlags(command, neuronsSchema, OF_ONE_MODEL),
     load: async () => (await import("./commands/measures.js")).runNeurons,
   },
   {
@@ -144,7 +98,6 @@ const COMMANDS: Declaration[] = [
       "swap base run/checkpoint-900 --take all:0.3+ffn@1-2:0.5 --out blend",
       "swap base run/checkpoint-900 --add base-instruct --out chat",
     ],
-    flags: (command) => addFlags(command, swapSchema, OF_TWO_MODELS),
     load: async () => (await import("./commands/weights.js")).runSwap,
   },
   {
@@ -154,21 +107,6 @@ const COMMANDS: Declaration[] = [
       "train --base base --text gle=irish.txt --steps 200 --batch 8 --window 256 --lr 1e-4 --save-every 50 --out run",
       "train my-recipe.yaml --only attention@interface --study my-study --out targeted",
     ],
-    flags(command) {
-      addFlags(command, recipeSchema, {
-        values: {
-          config: "FILE|MODEL",
-          tokenizer: "MODEL",
-          text: "[LANG=]FILE...",
-          heldOut: "[LANG=]FILE...",
-          mix: "LANG=N...",
-          phases: "LANG=N,LANG=N...",
-          only: "SELECTOR",
-          tokens: "N",
-          rendezvous: "HOST:PORT",
-        },
-      });
-    },
     load: async () => (await import("./commands/train.js")).runTrain,
   },
   {
@@ -178,30 +116,12 @@ const COMMANDS: Declaration[] = [
       "experiment --recipe my-recipe.yaml --arm full=all early=attention@0-9 --rates 3e-4 1e-3 3e-3 --parallel eng.txt gle.txt --out arms",
       "experiment my-experiment.yaml --study my-study",
     ],
-    flags(command) {
-      command
-        .option(
-          "--arm <NAME=SELECTOR...>",
-          `What an arm trains, or ${WHOLE_MODEL}. The others are held against the first.`,
-        )
-        .option(
-          "--rates <X...>",
-          experimentSchema.shape.rates.description ?? "",
-          (text: string, earlier: number[] = []) => [...earlier, parseNumber(text)],
-        );
-      addFlags(command, experimentSchema, {
-        omit: ["arms", "rates", "tasks"],
-        values: { recipe: "FILE", parallel: "FILE..." },
-      });
-      addTaskFlag(command);
-    },
     load: async () => (await import("./commands/experiment.js")).runExperiment,
   },
   {
     usage: "compare <DIR...>",
     description: "Set studies side by side, with tests across runs.",
     examples: ["compare irish-study basque-study --out compared"],
-    flags: (command) => command.option("--out <DIR>", "Also write a page that plots gain against forgetting."),
     load: async () => (await import("./commands/results.js")).runCompare,
   },
   {
@@ -214,45 +134,23 @@ const COMMANDS: Declaration[] = [
     usage: "doctor",
     description: "What is installed, and each device's error and speed.",
     examples: ["doctor", "doctor --device cuda --precision bfloat16"],
-    flags: (command) => addFlags(command, doctorSchema),
     load: async () => (await import("./commands/doctor.js")).runDoctor,
   },
   {
     usage: "demo",
     description: "Download a small model, adapt it briefly to Catalan, study the run, and repair it.",
     examples: ["demo", "demo --offline"],
-    flags: (command) => addFlags(command, demoSchema),
     load: async () => (await import("./commands/demo.js")).runDemo,
   },
 ];
 
-function addStudyFlags(command: Command): void {
-  addFlags(command, studySchema, {
-    omit: ["tasks", "variants"],
-    values: {
-      checkpoints: "DIR|MODEL...",
-      skip: "NAME...",
-      languages: "CODE...",
-      parallel: "FILE...",
-      text: "LANG=FILE...",
-      target: "LANG...",
-      budget: "TIME",
-      ffnLayers: "LAYERS",
-      shard: "I/N",
-      time: "TIME",
-      gpus: "[TYPE:]N",
-    },
-  });
-  addTaskFlag(command).option("--variant <NAME=SELECTOR...>", "Swaps or blends of your own to score.");
-}
-
 /** For a command line of these `words`. Making flags from a schema takes a while, so only the commands among them get any. */
-export function programFor(words: readonly string[]): Command {
+export async function programFor(words: readonly string[]): Promise<Command> {
   const program = new Command("cptscope")
     .description("See what continued pre-training did to a language model. MODEL is a folder, or a Hub name.")
     .version(VERSION)
     .exitOverride();
-  for (const { usage, description, examples, flags, load } of COMMANDS) {
+  for (const { usage, description, examples, load } of COMMANDS) {
     const lines = examples.map((example) => `  cptscope ${example}`);
     const command = program
       .command(usage)
@@ -260,7 +158,7 @@ export function programFor(words: readonly string[]): Command {
       .option("--json", "Print the result as one JSON value.")
       .addHelpText("after", `\nExample${lines.length > 1 ? "s" : ""}:\n${lines.join("\n")}`)
       .action(async (...given) => (await load())(...(given as never[])));
-    if (words.includes(command.name())) flags?.(command);
+    if (words.includes(command.name())) (await import("./command-flags.js")).FLAGS[command.name()]?.(command);
   }
   program
     .command(`${JOB_COMMAND} <FOLDER> <STEP>`, { hidden: true })

@@ -131,7 +131,7 @@ test("every command's help has an example", async () => {
   expect(commands).toHaveLength(16);
   // In this process, since starting one for each command takes long.
   let help = "";
-  for (const command of programFor(commands).commands) {
+  for (const command of (await programFor(commands)).commands) {
     command.configureOutput({ writeOut: (written) => (help += written) }).outputHelp();
   }
   for (const name of commands) expect(help).toMatch(new RegExp(`Examples?:\\n  cptscope ${name}`));

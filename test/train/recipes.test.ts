@@ -60,7 +60,7 @@ test("a bad recipe is refused with its file and all its faults", async () => {
 test("flags replace a recipe's keys and their alternatives", async () => {
   const file = recipeFile(`config: x.json\ntokenizer: x\ntext: ${resolve(IRISH)}\ntokens: 1B\nwindow: 8\nout: run\n`);
   const run = async (...flags) => {
-    const program = programFor(["train"]);
+    const program = await programFor(["train"]);
     const written = vi.spyOn(process.stdout, "write").mockReturnValue(true);
     const noted = vi.spyOn(process.stderr, "write").mockReturnValue(true);
     const texts = ["--text", `gle=${IRISH}`, "--text", `eng=${ENGLISH}`, "--phases", "eng=1,gle=1", "gle=2"];
