@@ -1,13 +1,14 @@
-"""Writes test/fixtures/parameter-names.json: what `named_parameters()` lists for each family, alone and in a wrapper."""
+"""Writes test/fixtures/parameter-names.json: each family's `named_parameters()`, alone and with a vision tower."""
 
 from typing import Any
 
 import torch
-from families import config_of
 from family_configs import FAMILIES
 from fixture_files import FIXTURES, write_json
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 from wrappers import LAYERED, WRAPPERS
+
+from families import config_of
 
 GEMMA3 = {"gemma3": ("gemma3", LAYERED | {"image_size": 8})}
 
