@@ -35,7 +35,7 @@ def randomized(model: Any, family: Family) -> Any:
         if name.endswith("A_log"):
             parameter.sub_(torch.linspace(0, 5, len(parameter)))
         # Gemma 4 leaves the scale of its scores to this gain. At 1, they would magnify rounding from layer to layer.
-        if family.model_type == "gemma4_text" and name.endswith("q_norm.weight"):
+        if family.model_type.startswith("gemma4") and name.endswith("q_norm.weight"):
             parameter.mul_(0.3)
     for name, buffer in model.named_buffers():
         if name.endswith("layer_scalar"):

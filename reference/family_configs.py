@@ -182,4 +182,7 @@ FAMILIES = {
         "qwen3_5_moe_text", "bfloat16", QWEN35 | EXPERTS | {"shared_expert_intermediate_size": 12}, PAST_A_CHUNK, True
     ),
     "mixtral": Family("mixtral", "bfloat16", LLAMA | UNTIED | {"num_local_experts": 4, "intermediate_size": 12}),
+    "gemma4-unified": Family(
+        "gemma4_unified_text", "bfloat16", GEMMA4 | {"layer_types": SLIDING_THEN_FULL, "attention_k_eq_v": True}
+    ),
 }

@@ -3,12 +3,11 @@
 from typing import Any
 
 import torch
+from families import config_of
 from family_configs import FAMILIES
 from fixture_files import FIXTURES, write_json
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 from wrappers import LAYERED, WRAPPERS
-
-from families import config_of
 
 GEMMA3 = {"gemma3": ("gemma3", LAYERED | {"image_size": 8})}
 

@@ -6,14 +6,14 @@
 test/fixtures/published-configs.json is both input and output. These keys of each model are kept:
 
     name, source   which model it is, and where its config was found: most are copies, and some only restate a file
-    config         its config.json, without its quantization, and with the settings of vision and audio models left empty
+    config         its config.json, without its quantization, and with the vision and audio settings left empty
 
 These are written anew:
 
     saved          the config as this version of transformers saves it, and so as a trained checkpoint has it
     settings       those of the whole text model, named as in cptscope's `Architecture`
     tensors        the shapes of the tensors outside the layers, without a tied head
-    kinds          the distinct layers: their settings, the shapes of their tensors, and which of those are never trained
+    kinds          the distinct layers: their settings, the shapes of their tensors, and which are never trained
     layers         for each layer, its index in kinds
 """
 

@@ -20,6 +20,10 @@ WRAPPERS: dict[str, tuple[str, dict[str, Any]]] = {
     "gemma4": ("gemma4", LAYERED | {"num_key_value_heads": 1, "position_embedding_size": 4}),
     "qwen3_5": ("qwen3.5", QWEN),
     "qwen3_5_moe": ("qwen3.5-moe", QWEN),
+    "gemma4_unified": (
+        "gemma4-unified",
+        {"patch_size": 2, "mm_embed_dim": 8, "mm_posemb_size": 4, "output_proj_dims": 8},
+    ),
 }
 
 

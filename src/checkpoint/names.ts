@@ -9,7 +9,7 @@ const TORCH_WRAPPER = /(?<=^|\.)(_orig_mod|module|_checkpoint_wrapped_module|_fs
 const MODEL_WRAPPER = /(?<=^|\.)(language_model|base_model)\./g;
 const ROOT_PREFIXES = /^(?:(?:model|transformer|gpt_neox)\.){1,8}/;
 const BUFFER = /(^|\.)(inv_freq|rotary_emb\.\w+|masked_bias|(attn|attention)\.bias|position_ids|_extra_state)$/;
-const OTHER_SENSES = /^((vision|audio)_tower|multi_modal_projector|visual|embed_(vision|audio))\./;
+const OTHER_SENSES = /^((vision|audio)_tower|multi_modal_projector|visual|vision_embedder|embed_(vision|audio))\./;
 /** Layers that draft further tokens when a model is served. Transformers does not load them either. */
 const DRAFTING = /^mtp\./;
 

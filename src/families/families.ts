@@ -384,6 +384,18 @@ const gemma4: Family = {
   },
 };
 
+const gemma4Unified: Family = {
+  ...gemma4,
+  className: "Gemma4UnifiedForCausalLM",
+  wrapper: "gemma4_unified",
+  defaults: {
+    ...gemma4.defaults,
+    max_position_embeddings: 262_144,
+    sliding_window: 1024,
+    hidden_size_per_layer_input: undefined,
+  },
+};
+
 const qwen35: Family = {
   ...qwen3,
   className: "Qwen3_5ForCausalLM",
@@ -485,6 +497,7 @@ export const FAMILIES: ReadonlyMap<string, Family> = new Map(
     gemma2,
     gemma3_text: gemma3,
     gemma4_text: gemma4,
+    gemma4_unified_text: gemma4Unified,
     olmo2,
     olmo3,
     smollm3,
