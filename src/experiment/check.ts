@@ -1,43 +1,43 @@
-// Plans every arm and reads all the data, so that nothing is found wrong after hours of training. Writes nothing.
+// Plans every run and reads all the data, so that nothing is found wrong after hours of training. Writes nothing.
 
-import { join } from "node:path";
 import type { Backend } from "../backend/backend.js";
 import { withBackend } from "../backend/open.js";
 import type { BackendSettings } from "../backend/settings.js";
-import { findCluster } from "../cluster/torchrun/nodes.js";
 import { readParallel } from "../data/parallel.js";
 import { withLongOnesCut } from "../measure/documents.js";
 import { checkScoringMemory } from "../measure/measurement.js";
 import { retrievalMeasurement } from "../measure/retrieval.js";
 import type { NamedTask } from "../measure/tasks.js";
 import { loadTasks, taskMeasurement } from "../measure/tasks.js";
+import type { Model } from "../model/model.js";
+import { leastBy } from "../stats/descriptive.js";
 import type { OutcomeMeasurements } from "../store/outcomes.js";
 import { everyMeasurement } from "../store/outcomes.js";
-import { InputError, Problems } from "../support/errors.js";
+import { digestOf } from "../support/digest.js";
+import { Problems } from "../support/errors.js";
 import { freeDiskBytes } from "../support/files.js";
+import { groupBy } from "../support/lists.js";
 import { checkOutputFolder } from "../support/output-folder.js";
 import type { Reporter } from "../support/reporter.js";
-import { silentReporter } from "../support/reporter.js";
-import { formatBytes, parseUserSettings } from "../support/settings.js";
-import { backendSettingsOf, heldOutLosses, planRun, type RunPlan } from "../train/plan.js";
-import { readRecipe, recipeSchema, type Settings } from "../train/recipe.js";
-import { diskNeeds, listCheckpoints } from "../train/run/checkpoints.js";
-import { identityOf, readRunRecord } from "../train/run/record.js";
-import { settlePlan } from "../train/step/plan.js";
+import { formatBytes } from "../support/settings.js";
+import { backendSettingsOf, heldOutLosses } from "../train/plan.js";
+import type { Settings } from "../train/recipe.js";
+import { type Arm, planArms, readSharedRecipe, type TrainedArm, trainedArms, trainingOf, whereOf } from "./arms.js";
+import { type CommonText, commonText } from "./held-out.js";
 import { checkTrial } from "./rate-search.js";
-import { type ExperimentSettings, WHOLE_MODEL } from "./settings.js";
-
-export interface Arm {
-  name: string;
-  selector: string;
-  /** At the recipe's own rate, which a search replaces. */
-  plan: RunPlan;
-}
+import { checkRepair } from "./repair-arm.js";
+import type { ExperimentSettings } from "./settings.js";
+import { checkRunFolder, checkTrainingRoom } from "./train-arm.js";
 
 export interface OpenExperiment {
   settings: ExperimentSettings;
-  /** At least one. They differ only in their tensors and their folders. */
+  /** Without any arm's keys. */
+  recipe: Settings;
+  /** What every arm's gain and forgetting are measured from. */
+  base: Model;
+  /** At least one of them trains. */
   arms: Arm[];
+  text: CommonText;
   tasks: NamedTask[];
   measurements: OutcomeMeasurements;
   /** For the scoring. */
@@ -51,87 +51,84 @@ export async function openExperiment(settings: ExperimentSettings, reporter: Rep
   await problems.attempt(() => checkOutputFolder(out, "experiment"));
   const parallel = await problems.attempt(() => readParallel(settings.parallel, { limit, seed, reporter }));
   const recipe = await problems.attempt(() => readSharedRecipe(settings));
-
-  const arms: Arm[] = [];
-  for (const [name, selector] of Object.entries(settings.arms)) {
-    if (!recipe) break;
-    await problems.attempt(async () => {
-      const only = selector === WHOLE_MODEL ? undefined : selector;
-      const plan = await planRun({ ...recipe, only, out: join(out, "arms", name) }, reporter);
-      // A search's rate is not known yet.
-      await checkArmFolder(plan, settings.rates ? undefined : recipe.lr);
-      arms.push({ name, selector, plan });
-    });
+  const arms = recipe ? await planArms({ settings, shared: recipe, reporter }, problems) : [];
+  const trained = trainedArms(arms);
+  for (const arm of trained) {
+    // A search's rate is not known yet.
+    for (const { plan } of arm.runs)
+      await problems.attempt(() => checkRunFolder(plan, arm.rates ? undefined : arm.recipe.lr));
+    await problems.attempt(() => checkTrial(arm, settings));
   }
-  const starts = arms.slice(0, 1).map(({ plan }) => plan.start);
+  const starts = recipe ? startsOf(trained, recipe, reporter) : [];
   const tasks = await loadTasks(settings.tasks ?? [], settings, starts, problems, reporter);
-  if (!recipe || !parallel || arms.length === 0) throw problems.toError();
-  await problems.attempt(() => checkTrial(arms[0], settings));
+  const text = trained.length > 0 && (await problems.attempt(() => commonText(trained, settings.target, reporter)));
+  if (!recipe || !parallel || !text) throw problems.toError();
 
-  const { plan } = arms[0];
+  // A model from scratch is scored in pieces of its window, so all are scored in those of the shortest such window.
+  const plans = trained.map(({ runs }) => runs[0].plan);
+  const strictest = leastBy(plans, (plan) => (plan.settings.base ? Number.MAX_VALUE : plan.window)) ?? plans[0];
   const measurements: OutcomeMeasurements = {
     retrieval: new Map([[parallel.names[1], retrievalMeasurement(parallel, settings)]]),
     tasks: new Map(tasks.map((task) => [task.name, taskMeasurement(task)])),
     // The intervals need many documents.
-    loss: heldOutLosses(plan, withLongOnesCut),
+    loss: heldOutLosses({ ...strictest, heldOut: text.documents }, withLongOnesCut),
   };
   const backendSettings = backendSettingsOf(recipe);
-  // Closed again at once, since each arm's own process needs the device.
-  const checkOn = async (backend: Backend): Promise<void> => {
-    await problems.attempt(() => checkRoom(arms, out, backend));
-    for (const measurement of everyMeasurement(measurements)) {
-      await problems.attempt(() => checkScoringMemory(measurement, plan.start, backend));
-    }
-  };
-  await problems.attempt(() => withBackend(backendSettings, reporter, checkOn));
+  const experiment = { settings, recipe, base: starts[0], arms, text, tasks, measurements, backendSettings };
+  await checkRoom(experiment, starts, problems, reporter);
   if (problems.any) throw problems.toError();
-  return { settings, arms, tasks, measurements, backendSettings };
+  return experiment;
 }
 
-async function readSharedRecipe(settings: ExperimentSettings): Promise<Settings> {
-  const { recipe: file, out, study, engine, device, precision, threads, memory, deviceMemory } = settings;
-  const given = await readRecipe(file, { out, study, engine, device, precision, threads, memory, deviceMemory });
-  const recipe = parseUserSettings(recipeSchema, given, file);
-  if (recipe.only !== undefined) {
-    throw new InputError(`${file} has "only", but each arm chooses its own tensors. Move that selector to an arm.`);
+/** The distinct models that arms start from. The first is the base: the recipe's, if any arm starts from that. */
+function startsOf(arms: TrainedArm[], shared: Settings, reporter: Reporter): Model[] {
+  const startOf = ({ base, config, tokenizer }: Settings): string => digestOf([base, config, tokenizer]);
+  const groups = [...groupBy(arms, ({ recipe }) => startOf(recipe))]
+    .sort(([a], [b]) => Number(b === startOf(shared)) - Number(a === startOf(shared)))
+    .map(([, same]) => same);
+  const starts = groups.map(([arm]) => arm.runs[0].plan.start);
+  for (const { name, recipe } of groups.slice(1).flat()) {
+    reporter.notice(
+      `${name} starts from ${recipe.base ?? "random weights"}. Its gain and forgetting are measured from ` +
+        `${starts[0].name}, as every arm's are, so they include how the two differed before any training.`,
+    );
   }
-  if (recipe.executor === "torchrun" && (await findCluster(recipe, silentReporter)).nodes > 1) {
-    throw new InputError(`An experiment runs on one machine, but ${file} would train on several. Use one node.`);
-  }
-  return recipe;
+  return starts;
 }
 
-/** An arm's folder may hold only that arm. Without `lr`, any rate passes. */
-export async function checkArmFolder(plan: RunPlan, lr: number | undefined): Promise<void> {
-  const { out } = plan.settings;
-  await checkOutputFolder(out, "train");
-  if ((await stepsTaken(plan)) === 0) return;
-  const { settings, content } = await identityOf(plan);
-  const { lr: _planned, ...others } = settings;
-  await readRunRecord(out, { settings: lr ? { ...others, lr } : others, content }).catch((error: unknown) => {
-    if (!(error instanceof InputError)) throw error;
-    throw new InputError(`${error.message} To train only this arm anew, rename it or remove its folder.`);
-  });
-}
-
-async function stepsTaken({ settings }: RunPlan): Promise<number> {
-  return (await listCheckpoints(settings.out).catch(() => [])).at(-1)?.step ?? 0;
-}
-
-/** Memory and disk, for the arms that have steps left. */
-async function checkRoom(arms: Arm[], out: string, backend: Backend): Promise<void> {
+/** Memory on each device that is asked for, and disk, for the work that is left. */
+async function checkRoom(
+  { settings, arms, text, measurements, backendSettings }: OpenExperiment,
+  starts: Model[],
+  problems: Problems,
+  reporter: Reporter,
+): Promise<void> {
   let needed = 0;
-  for (const { plan } of arms) {
-    const { start: model, trained, window, settings } = plan;
-    const taken = await stepsTaken(plan);
-    if (taken >= plan.steps) continue;
-    needed += diskNeeds(plan, taken).needed;
-    if (settings.executor === "local")
-      settlePlan({ model, trained: new Set(trained), settings: { ...settings, window } }, backend.budget);
+  const checkScoring = async (backend: Backend): Promise<number> => {
+    for (const measurement of everyMeasurement(measurements)) {
+      for (const start of starts) await problems.attempt(() => checkScoringMemory(measurement, start, backend));
+    }
+    return 0;
+  };
+  // Each gives the bytes that it will write.
+  const checks: { where: BackendSettings; check(backend: Backend): Promise<number> }[] = [
+    { where: backendSettings, check: checkScoring },
+    ...arms.map((arm) => ({
+      where: backendSettingsOf(trainingOf(arm).recipe),
+      check: (backend: Backend) =>
+        arm.kind === "trained" ? checkTrainingRoom(arm, backend) : checkRepair(arm, text.withheld, backend, reporter),
+    })),
+  ];
+  for (const same of groupBy(checks, ({ where }) => digestOf(whereOf(where))).values()) {
+    // Closed again at once, since each run's own process needs the device.
+    const checkAll = async (backend: Backend): Promise<void> => {
+      for (const { check } of same) needed += (await problems.attempt(() => check(backend))) ?? 0;
+    };
+    await problems.attempt(() => withBackend(same[0].where, reporter, checkAll));
   }
-  const free = await freeDiskBytes(out);
+  const free = await freeDiskBytes(settings.out);
   if (needed <= free) return;
-  throw new InputError(
-    `${out} has ${formatBytes(free)} free, but the arms' checkpoints need ${formatBytes(needed)}. Free some space, or raise the recipe's saveEvery.`,
+  problems.add(
+    `${settings.out} has ${formatBytes(free)} free, but the arms' checkpoints need ${formatBytes(needed)}. Free some space, or raise the recipe's saveEvery.`,
   );
 }

@@ -7,9 +7,17 @@ import type { ArmResult, ExperimentResults } from "./results.js";
 
 type Evidence = Pick<ExperimentResults, "outcomes" | "base" | "arms" | "margin">;
 
-const LIMITS =
-  "Each arm was trained once. The intervals cover the choice of test items, but not that of the seed or the learning " +
-  "rate, and allow nothing for the number of comparisons.";
+/** What the intervals cover. */
+export function seedsText(arms: readonly ArmResult[]): string {
+  const repeated = arms.filter(({ coversSeeds }) => coversSeeds).map(({ name }) => `“${name}”`);
+  if (repeated.length === 0) return "Each arm was run once, so the intervals cover the test items but not the seed.";
+  if (repeated.length === arms.length)
+    return "Each arm is a mean over seeds, and the intervals cover the test items and the seed.";
+  return (
+    `The intervals cover the test items. They cover the seed only for ${listText(repeated)}, and for a difference only ` +
+    "where both of its arms were repeated."
+  );
+}
 
 export function findingsOf(evidence: Evidence): string[] {
   const { outcomes, base, arms } = evidence;
@@ -32,7 +40,7 @@ export function findingsOf(evidence: Evidence): string[] {
         `No model clearly beats guessing (${percent(guessingLevel(outcome))}) on ${nameOf(outcome)}, so it does ` +
         "not rank the arms.",
     ),
-    LIMITS,
+    `${seedsText(arms)} They allow nothing for the choice of the learning rate, or for the number of comparisons.`,
   ];
 }
 
@@ -42,13 +50,17 @@ export function isGuessed(outcome: Outcome, { base, arms }: Pick<Evidence, "base
   return ![base, ...arms].some(({ scores }) => beatsGuessing(scores[outcome.id], outcome));
 }
 
-function costText({ name, trainedParameters, cost }: ArmResult, { base, arms: [first] }: Evidence): string {
+function costText(arm: ArmResult, { base, arms: [first] }: Evidence): string {
+  const { name, repairOf, trainedParameters, tokens, cost } = arm;
   const effort =
     cost && cost.conditions === first.cost?.conditions
       ? `, in ${percent(cost.seconds / first.cost.seconds)} of the time and ` +
         `${percent(cost.peakMemory / first.cost.peakMemory)} of the memory of “${first.name}”`
       : "";
-  return `The arm “${name}” trained ${percent(trainedParameters / base.parameters)} of the parameters${effort}.`;
+  if (repairOf) return `The arm “${name}” trained as “${repairOf}” and was then repaired${effort}.`;
+  const length =
+    tokens === first.tokens ? "" : ` on ${percent(tokens / first.tokens)} of the tokens of “${first.name}”`;
+  return `The arm “${name}” trained ${percent(trainedParameters / base.parameters)} of the parameters${length}${effort}.`;
 }
 
 function standing(arm: ArmResult, outcome: Outcome, { base, arms: [first], margin }: Evidence): string {

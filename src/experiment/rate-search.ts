@@ -12,26 +12,26 @@ import { DivergenceError } from "../train/loop.js";
 import { planRun } from "../train/plan.js";
 import type { Settings } from "../train/recipe.js";
 import { identityOf } from "../train/run/record.js";
-import type { Arm } from "./check.js";
+import type { TrainedArm } from "./arms.js";
 import type { Trial } from "./results.js";
 import type { ExperimentSettings } from "./settings.js";
 import { closingLoss } from "./training-loss.js";
-import { trainInChild } from "./training-process.js";
+import { inWorker } from "./worker-process.js";
 
 const DEFAULT_SHARE_OF_STEPS = 1 / 20;
 
-export function searchStepsOf({ searchSteps }: ExperimentSettings, { plan }: Arm): number {
+export function searchStepsOf({ searchSteps }: ExperimentSettings, { runs: [{ plan }] }: TrainedArm): number {
   return searchSteps ?? Math.max(2, Math.round(plan.steps * DEFAULT_SHARE_OF_STEPS));
 }
 
-function trialRecipe(arm: Arm, settings: ExperimentSettings): Settings {
+function trialRecipe(arm: TrainedArm, settings: ExperimentSettings): Settings {
   const steps = searchStepsOf(settings, arm);
   const short = { steps, tokens: undefined, saveEvery: steps, heldOutBytes: 0, out: join(settings.out, "trial") };
-  return { ...arm.plan.settings, ...short };
+  return { ...arm.recipe, ...short };
 }
 
-export async function checkTrial(arm: Arm, settings: ExperimentSettings): Promise<void> {
-  if (!settings.rates) return;
+export async function checkTrial(arm: TrainedArm, settings: ExperimentSettings): Promise<void> {
+  if (!arm.rates) return;
   await planRun(trialRecipe(arm, settings), silentReporter).catch((error: unknown) => {
     if (!(error instanceof InputError)) throw error;
     throw new InputError(`A trial of a rate cannot be planned, so raise --search-steps. (${error.message})`);
@@ -40,16 +40,16 @@ export async function checkTrial(arm: Arm, settings: ExperimentSettings): Promis
 
 /** In order of rate. Empty where there is no search. */
 export async function tryRates(
-  arm: Arm,
+  arm: TrainedArm,
   settings: ExperimentSettings,
   store: Store,
   reporter: Reporter,
 ): Promise<Trial[]> {
-  if (!settings.rates) return [];
+  if (!arm.rates) return [];
   // The rate is no part of planning, which reads the model and the corpora.
   const plan = await planRun(trialRecipe(arm, settings), silentReporter);
   const trials: Trial[] = [];
-  for (const lr of settings.rates.toSorted((a, b) => a - b)) {
+  for (const lr of arm.rates.toSorted((a, b) => a - b)) {
     const recipe = { ...plan.settings, lr };
     const title = `${arm.name}, trying ${lr}`;
     const key = digestOf(["trial", await identityOf({ ...plan, settings: recipe })]);
@@ -66,7 +66,7 @@ async function finalLoss(title: string, recipe: Settings, reporter: Reporter): P
   await discard();
   try {
     // Notices of a trial would be mistaken for those of the arm.
-    const { steps } = await trainInChild(title, recipe, { ...reporter, notice: () => {} });
+    const { steps } = await inWorker(title, "train", recipe, { ...reporter, notice: () => {} });
     return closingLoss(steps);
   } catch (error) {
     if (error instanceof DivergenceError) return null;
@@ -76,8 +76,8 @@ async function finalLoss(title: string, recipe: Settings, reporter: Reporter): P
   }
 }
 
-export function bestRate({ name, plan }: Arm, trials: Trial[], reporter: Reporter): number {
-  if (trials.length === 0) return plan.settings.lr;
+export function bestRate({ name, recipe }: TrainedArm, trials: Trial[], reporter: Reporter): number {
+  if (trials.length === 0) return recipe.lr;
   const best = leastBy(trials, ({ loss }) => loss ?? Infinity);
   if (!best || best.loss === null) throw new InputError(`The arm ${name} diverged at every rate. Give lower --rates.`);
   if (best === trials[0] || best === trials.at(-1)) {

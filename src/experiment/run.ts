@@ -1,25 +1,29 @@
-// An experiment from its checked input to its results: every search, then every arm, then the scores.
+// An experiment from its checked input to its results: every search, then every training, then the repairs, then the scores.
 
 import { basename, join, relative, resolve } from "node:path";
 import { withBackend } from "../backend/open.js";
 import { slotsOf } from "../model/layout.js";
-import { openModel, weightsDigest } from "../model/model.js";
+import { type Model, openModel, parameterCount, weightsDigest } from "../model/model.js";
 import { type OutcomeRecords, planOutcomes } from "../store/outcomes.js";
-import { changeBetween, swapScoreOf } from "../store/paired-scores.js";
-import { type Outcome, scoreOf, scorersOf } from "../store/scores.js";
 import { Store } from "../store/store.js";
 import { Workbench } from "../store/workbench.js";
+import { mapValues, mean } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 import { VERSION } from "../support/version.js";
-import { checkpointAt } from "../train/run/checkpoints.js";
+import type { RunPlan } from "../train/plan.js";
+import { type Arm, trainedArms, trainingOf } from "./arms.js";
 import type { OpenExperiment } from "./check.js";
-import { type Arm, checkArmFolder } from "./check.js";
+import { typicalCost } from "./cost.js";
 import { findingsOf } from "./findings.js";
 import { bestRate, searchStepsOf, tryRates } from "./rate-search.js";
-import type { ArmResult, Scores } from "./results.js";
-import { EXPERIMENT_FORMAT_VERSION, type ExperimentResults, type Trial } from "./results.js";
-import { trainArm } from "./train-arm.js";
-import { closingLoss, disagreements } from "./training-loss.js";
+import { finishRepair } from "./repair-arm.js";
+import { type ArmResult, EXPERIMENT_FORMAT_VERSION, type ExperimentResults, type RunResult } from "./results.js";
+import { scoreArms } from "./scores.js";
+import { tradeOffFindings } from "./trade-off.js";
+import { checkRunFolder, type FinishedRun, finishTraining } from "./train-arm.js";
+import { closingLoss, disagreements, sharesBatches } from "./training-loss.js";
+
+type Search = Pick<ArmResult, "lr" | "trials">;
 
 /** What bears on the results goes to `findings`, and is kept. What befell this one call goes only to `reporter`. */
 export async function runExperiment(
@@ -27,59 +31,60 @@ export async function runExperiment(
   reporter: Reporter,
   findings: Reporter & { notices: string[] },
 ): Promise<ExperimentResults> {
-  const { settings, arms, backendSettings } = experiment;
+  const { settings, arms, base, text } = experiment;
   const { out } = settings;
   const store = new Store(join(out, "store"), reporter);
 
   // All searches come first, so that a rate that no longer fits an arm's folder is refused before the long runs.
-  const searched: { arm: Arm; trials: Trial[]; lr: number }[] = [];
-  for (const arm of arms) {
+  const searches: Record<string, Search> = {};
+  for (const arm of trainedArms(arms)) {
     const trials = await tryRates(arm, settings, store, reporter);
     const lr = bestRate(arm, trials, findings);
-    await checkArmFolder(arm.plan, lr);
-    searched.push({ arm, trials, lr });
+    for (const { plan } of arm.runs) await checkRunFolder(plan, lr);
+    searches[arm.name] = { lr, trials };
   }
 
-  const trained = [];
-  for (const { arm, trials, lr } of searched) {
-    const { training, cost, notices } = await trainArm(arm, lr, reporter);
-    const { name, selector, plan } = arm;
-    for (const notice of notices) findings.notice(notice);
-    if (!cost) findings.notice(`The time and memory of ${name} were lost. Remove ${training.out} to train it again.`);
-    else if (cost.timedSteps < plan.steps) {
-      findings.notice(`${name} was resumed, so its time is scaled up from its last ${cost.timedSteps} steps.`);
-    }
-    const { directory } = checkpointAt(training.out, plan.steps);
-    const model = { ...(await openModel(directory)), name };
-    const { trainedParameters, heldOut } = training;
-    const trainingLoss = closingLoss(training.steps);
-    const facts = { name, selector, layers: layersOf(arm), trainedParameters, lr, trials, cost, trainingLoss, heldOut };
-    const saved = { checkpoint: relative(out, directory), weightsDigest: await weightsDigest(model) };
-    trained.push({ model, training, facts: { ...facts, ...saved } });
+  // By title. Every arm gets its first seed before any gets a second, so that dropping seeds never wastes an arm.
+  const finished: Record<string, FinishedRun> = {};
+  const trainings = trainedArms(arms).flatMap(({ name, runs }) => runs.map((run, turn) => ({ name, run, turn })));
+  for (const { name, run } of trainings.sort((a, b) => a.turn - b.turn)) {
+    finished[run.title] = await finishTraining(run, searches[name].lr, reporter, findings);
+  }
+  for (const run of arms.flatMap((arm) => (arm.kind === "repaired" ? arm.runs : []))) {
+    finished[run.title] = await finishRepair(run, finished[run.source.title], text.withheld, reporter, findings);
   }
 
-  const conditions = new Set(trained.flatMap(({ facts }) => facts.cost?.conditions ?? []));
-  if (conditions.size > 1) {
-    findings.notice(`The arms' times and memory do not compare, since they ran on: ${[...conditions].join("; ")}.`);
+  const models: Record<string, Model> = {};
+  for (const [title, { directory, training }] of Object.entries(finished)) {
+    // A checkpoint may be an adapter, which lies on its base.
+    models[title] = { ...(await openModel(directory, { base: await openModel(training.base) })), name: title };
   }
-
-  const { plan } = arms[0];
-  const scoring = [plan.start, ...trained.map(({ model }) => model)].map((model) =>
-    planOutcomes(experiment.measurements, model, findings),
+  const records = await measureModels(experiment, [base, ...Object.values(models)], store, reporter, findings);
+  const recordsOf = (model: Model): OutcomeRecords => records.get(model) as OutcomeRecords;
+  const scored = scoreArms(
+    experiment,
+    recordsOf(base),
+    arms.map(({ runs }) => runs.map(({ title }) => recordsOf(models[title]))),
   );
-  const requests = scoring.flatMap((work) => work.requests);
-  const outcomes = await withBackend(backendSettings, reporter, async (backend) => {
-    const workbench = new Workbench(store, backend, reporter);
-    await workbench.complete("Scoring", requests).finally(() => workbench.close());
-    await workbench.flush();
-    const gathered = [];
-    for (const work of scoring) gathered.push(await work.gather(workbench));
-    return gathered;
-  });
-  const scored = scoreArms(experiment, outcomes[0], outcomes.slice(1));
 
-  const { only: _only, out: _out, ...recipe } = plan.settings;
-  const { tokens, totalParameters: parameters } = trained[0].training;
+  const armResults: ArmResult[] = [];
+  for (const [index, arm] of arms.entries()) {
+    const runs: RunResult[] = [];
+    for (const [turn, { seed, title }] of arm.runs.entries()) {
+      const { directory, training, cost } = finished[title];
+      const log = { trainingLoss: closingLoss(training.steps), heldOut: training.heldOut };
+      runs.push({
+        ...{ seed, cost, checkpoint: relative(out, directory), weightsDigest: await weightsDigest(models[title]) },
+        ...(arm.kind === "trained" ? log : { trainingLoss: null, heldOut: [] }),
+        ...scored.arms[index].runs[turn],
+      });
+    }
+    const facts = factsOf(arm, searches[trainingOf(arm).name], finished[arm.runs[0].title], experiment);
+    armResults.push({ ...facts, ...overRuns(runs), ...scored.arms[index], runs });
+  }
+  noticeDoubts(arms, armResults, findings);
+
+  const { only: _only, out: _out, ...recipe } = experiment.recipe;
   const results = {
     formatVersion: EXPERIMENT_FORMAT_VERSION,
     version: VERSION,
@@ -87,43 +92,103 @@ export async function runExperiment(
     settings,
     recipe,
     margin: settings.margin,
-    steps: plan.steps,
-    tokens,
-    searchSteps: settings.rates ? searchStepsOf(settings, arms[0]) : null,
+    steps: armResults[0].steps,
+    tokens: armResults[0].tokens,
+    searchSteps: armResults.find(({ searchSteps }) => searchSteps !== null)?.searchSteps ?? null,
     outcomes: scored.outcomes,
-    base: { name: plan.start.name, parameters, weightsDigest: await weightsDigest(plan.start), scores: scored.base },
-    arms: trained.map(({ facts }, index) => ({ ...facts, ...scored.arms[index] })),
+    base: {
+      name: base.name,
+      parameters: parameterCount(base),
+      weightsDigest: await weightsDigest(base),
+      scores: scored.base,
+    },
+    arms: armResults,
+    armPairs: scored.armPairs,
   };
-  const languages = plan.languages.map(({ name }) => name);
-  for (const notice of disagreements(results.arms, languages)) findings.notice(notice);
-  return { ...results, findings: findingsOf(results), notices: [...findings.notices] };
+  return {
+    ...results,
+    findings: [...tradeOffFindings(results), ...findingsOf(results)],
+    notices: [...findings.notices],
+  };
 }
 
-function layersOf({ plan }: Arm): number[] {
-  const names = new Set(plan.trained);
-  const slots = slotsOf(plan.start.architecture).filter(({ name }) => names.has(name));
+function measureModels(
+  { measurements, backendSettings }: OpenExperiment,
+  models: Model[],
+  store: Store,
+  reporter: Reporter,
+  findings: Reporter,
+): Promise<Map<Model, OutcomeRecords>> {
+  const scoring = models.map((model) => planOutcomes(measurements, model, findings));
+  const requests = scoring.flatMap((work) => work.requests);
+  return withBackend(backendSettings, reporter, async (backend) => {
+    const workbench = new Workbench(store, backend, reporter);
+    await workbench.complete("Scoring", requests).finally(() => workbench.close());
+    await workbench.flush();
+    const records = new Map<Model, OutcomeRecords>();
+    for (const [index, work] of scoring.entries()) records.set(models[index], await work.gather(workbench));
+    return records;
+  });
+}
+
+type OverRuns = Pick<ArmResult, "cost" | "trainingLoss" | "checkpoint" | "weightsDigest" | "heldOut">;
+type Facts = Omit<ArmResult, keyof OverRuns | "scores" | "gains" | "gain" | "forgetting" | "coversSeeds" | "runs">;
+
+function factsOf(arm: Arm, { lr, trials }: Search, { training }: FinishedRun, { settings }: OpenExperiment): Facts {
+  const trained = trainingOf(arm);
+  const { plan } = trained.runs[0];
+  const isSearched = arm.kind === "trained" && trials.length > 0;
+  return {
+    name: arm.name,
+    selector: trained.selector,
+    overrides: trained.overrides,
+    repairOf: arm.kind === "repaired" ? trained.name : null,
+    layers: layersOf(plan),
+    trainedParameters: training.trainedParameters,
+    steps: plan.steps,
+    tokens: training.tokens,
+    lr,
+    trials: isSearched ? trials : [],
+    searchSteps: isSearched ? searchStepsOf(settings, trained) : null,
+  };
+}
+
+function layersOf({ trained, start }: RunPlan): number[] {
+  const names = new Set(trained);
+  const slots = slotsOf(start.architecture).filter(({ name }) => names.has(name));
   return [...new Set(slots.flatMap(({ layer }) => layer ?? []))];
 }
 
-interface Scored {
-  outcomes: Outcome[];
-  base: Scores;
-  arms: Pick<ArmResult, "scores" | "gains">[];
+function overRuns(runs: RunResult[]): OverRuns {
+  const [{ checkpoint, weightsDigest: digest, heldOut }] = runs;
+  const losses = runs.flatMap(({ trainingLoss }) => trainingLoss ?? []);
+  return {
+    cost: typicalCost(runs.map(({ cost }) => cost)),
+    trainingLoss: losses.length > 0 ? mean(losses) : null,
+    checkpoint,
+    weightsDigest: digest,
+    heldOut: heldOut.map(({ step, bitsPerByte }, index) => ({
+      step,
+      bitsPerByte: mapValues(bitsPerByte, (_, name) => mean(runs.map((run) => run.heldOut[index].bitsPerByte[name]))),
+    })),
+  };
 }
 
-/** An arm stands to the first arm as a swap does to its checkpoint, and is judged by the same statistics. */
-function scoreArms({ settings, tasks }: OpenExperiment, base: OutcomeRecords, arms: OutcomeRecords[]): Scored {
-  const scored: Scored = { outcomes: [], base: {}, arms: arms.map(() => ({ scores: {}, gains: {} })) };
-  for (const scorer of scorersOf({ base, tasks, targetLanguage: Object.keys(base.retrieval)[0], splitHalf: false })) {
-    const { id } = scorer.outcome;
-    const [before, ...after] = [base, ...arms].flatMap((model) => scorer.measure(model) ?? []);
-    const reference = { ...scorer, base: before, cpt: after[0] };
-    scored.outcomes.push(scorer.outcome);
-    scored.base[id] = swapScoreOf(before, reference, settings.margin);
-    for (const [index, own] of after.entries()) {
-      scored.arms[index].scores[id] = index === 0 ? scoreOf(own) : swapScoreOf(own, reference, settings.margin);
-      scored.arms[index].gains[id] = changeBetween(own.sample, before.sample);
-    }
+/** What makes the arms less comparable than they look. */
+function noticeDoubts(arms: Arm[], results: ArmResult[], findings: Reporter): void {
+  const conditions = new Set(results.flatMap(({ runs }) => runs.flatMap(({ cost }) => cost?.conditions ?? [])));
+  if (conditions.size > 1) {
+    findings.notice(`The arms' times and memory do not compare, since they ran on: ${[...conditions].join("; ")}.`);
   }
-  return scored;
+  for (const { name, runs } of results) {
+    if (new Set(runs.map((run) => run.weightsDigest)).size === runs.length) continue;
+    findings.notice(
+      `Two seeds of ${name} gave the same weights, so they show nothing of chance. A seed only orders the documents: give a corpus of many.`,
+    );
+  }
+  const [first] = trainedArms(arms);
+  const isAlike = (arm: Arm): boolean => arm.kind === "trained" && sharesBatches(arm.runs[0].plan, first.runs[0].plan);
+  const alike = results.filter((_, index) => isAlike(arms[index]));
+  const languages = first.runs[0].plan.languages.map(({ name }) => name);
+  for (const notice of disagreements(alike, languages)) findings.notice(notice);
 }

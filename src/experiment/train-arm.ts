@@ -1,34 +1,69 @@
-// Trains one arm. A finished run cannot say what it cost or what it warned of, so both are kept in its folder.
-import { availableParallelism, cpus } from "node:os";
-import { join } from "node:path";
-import { z } from "zod";
+// The runs of an arm that trains: what to check before them, and taking the steps that their folders lack.
+import type { Backend } from "../backend/backend.js";
 import { InputError } from "../support/errors.js";
-import { readJsonObject, writeAtomically } from "../support/files.js";
+import { checkOutputFolder } from "../support/output-folder.js";
 import type { Reporter } from "../support/reporter.js";
-import { formatBytes } from "../support/settings.js";
 import { DivergenceError } from "../train/loop.js";
-import type { Settings } from "../train/recipe.js";
+import type { RunPlan } from "../train/plan.js";
+import { checkpointAt, diskNeeds, listCheckpoints } from "../train/run/checkpoints.js";
+import { identityOf, readRunRecord } from "../train/run/record.js";
+import { settlePlan } from "../train/step/plan.js";
 import type { TrainingResult } from "../train/train.js";
-import type { Arm } from "./check.js";
+import type { TrainedArm, TrainingRun } from "./arms.js";
+import { conditionsOf, readCost, writeCost } from "./cost.js";
 import type { ArmCost } from "./results.js";
-import { trainInChild } from "./training-process.js";
+import { inWorker } from "./worker-process.js";
 
-const FILE = "arm.json";
+/** A run that has ended, in its model's folder. */
+export interface FinishedRun {
+  directory: string;
+  /** For a repair, that of the run which it repaired. */
+  training: TrainingResult;
+  cost: ArmCost | null;
+}
 
-const recordSchema = z.object({
-  formatVersion: z.literal(1),
-  cost: z.object({ seconds: z.number(), timedSteps: z.number(), peakMemory: z.number(), conditions: z.string() }),
-  notices: z.array(z.string()),
-});
+/** A run's folder may hold only that run. Without `lr`, any rate passes. */
+export async function checkRunFolder(plan: RunPlan, lr: number | undefined): Promise<void> {
+  const { out } = plan.settings;
+  try {
+    await checkOutputFolder(out, "train");
+    if ((await stepsTaken(plan)) === 0) return;
+    const { settings, content } = await identityOf(plan);
+    const { lr: _planned, ...others } = settings;
+    await readRunRecord(out, { settings: lr ? { ...others, lr } : others, content });
+  } catch (error) {
+    if (!(error instanceof InputError)) throw error;
+    throw new InputError(`${error.message} To train only this arm anew, rename it or remove its folder.`);
+  }
+}
 
-/** Trains what the arm's folder lacks. The cost is null only where its file is missing or damaged. */
-export async function trainArm(
-  { name, plan }: Arm,
+export async function stepsTaken({ settings }: RunPlan): Promise<number> {
+  return (await listCheckpoints(settings.out).catch(() => [])).at(-1)?.step ?? 0;
+}
+
+/** Checks memory for the runs that have steps left, and gives the bytes that they will write. */
+export async function checkTrainingRoom({ runs }: TrainedArm, backend: Backend): Promise<number> {
+  let needed = 0;
+  for (const { plan } of runs) {
+    const { start: model, trained, window, settings } = plan;
+    const taken = await stepsTaken(plan);
+    if (taken >= plan.steps) continue;
+    needed += diskNeeds(plan, taken).needed;
+    if (settings.executor === "local")
+      settlePlan({ model, trained: new Set(trained), settings: { ...settings, window } }, backend.budget);
+  }
+  return needed;
+}
+
+/** What bears on the results goes to `findings`. */
+export async function finishTraining(
+  { title, plan }: TrainingRun,
   lr: number,
   reporter: Reporter,
-): Promise<{ training: TrainingResult; cost: ArmCost | null; notices: string[] }> {
+  findings: Reporter,
+): Promise<FinishedRun> {
   const { out } = plan.settings;
-  const training = await trainInChild(name, { ...plan.settings, lr }, reporter).catch((error: unknown) => {
+  const training = await inWorker(title, "train", { ...plan.settings, lr }, reporter).catch((error: unknown) => {
     if (!(error instanceof DivergenceError)) throw error;
     throw new InputError(`${error.message} In an experiment, remove ${out} and give lower --rates.`);
   });
@@ -40,25 +75,13 @@ export async function trainArm(
       peakMemory: training.peakMemory,
       conditions: conditionsOf(plan.settings),
     };
-    const notices = training.notices.filter((notice) => !notice.startsWith("Resuming from "));
-    await writeAtomically(join(out, FILE), `${JSON.stringify({ formatVersion: 1, cost, notices }, null, 2)}\n`);
+    await writeCost(out, { cost, notices: training.notices.filter((notice) => !notice.startsWith("Resuming from ")) });
   }
-  const { data: record } = recordSchema.safeParse(await readJsonObject(join(out, FILE)).catch(() => undefined));
-  return { training, cost: record?.cost ?? null, notices: record?.notices ?? [] };
-}
-
-function conditionsOf(settings: Settings): string {
-  const { threads = availableParallelism(), engine, device, precision, memory, processes, microBatch } = settings;
-  const given = Object.entries({
-    threads,
-    engine,
-    device,
-    precision,
-    memory: memory && formatBytes(memory),
-    processes,
-    microBatch,
-  });
-  return [cpus()[0]?.model ?? "unknown CPU", ...given.flatMap(([key, value]) => (value ? `${key} ${value}` : []))].join(
-    ", ",
-  );
+  const { cost = null, notices = [] } = (await readCost(out)) ?? {};
+  for (const notice of notices) findings.notice(notice);
+  if (!cost) findings.notice(`The time and memory of ${title} were lost. Remove ${out} to train it again.`);
+  else if (cost.timedSteps < plan.steps) {
+    findings.notice(`${title} was resumed, so its time is scaled up from its last ${cost.timedSteps} steps.`);
+  }
+  return { directory: checkpointAt(out, plan.steps).directory, training, cost };
 }

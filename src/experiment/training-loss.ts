@@ -1,7 +1,9 @@
 // Training packs documents into windows, while a held-out document is scored alone, after a separator that seldom
 // starts a window. An arm can fit the first as well as another and still be worse at the second, so both are reported.
+import { isDeepStrictEqual } from "node:util";
 import { percent } from "../store/wording.js";
 import { mean } from "../support/lists.js";
+import type { RunPlan } from "../train/plan.js";
 import type { ArmResult } from "./results.js";
 
 const CLOSING_SHARE = 1 / 4;
@@ -13,12 +15,22 @@ export function closingLoss(steps: readonly { loss: number }[]): number {
   return mean(steps.slice(-Math.ceil(steps.length * CLOSING_SHARE)).map(({ loss }) => loss));
 }
 
+/** Whether two runs with one seed would take the same tokens in each step. Only then do their training losses compare. */
+export function sharesBatches(first: RunPlan, second: RunPlan): boolean {
+  const streamOf = ({ languages, mixture, window, settings, start }: RunPlan): unknown[] => [
+    languages.map(({ corpora }) => corpora.map(({ digest }) => digest)),
+    [mixture, window, settings.batch, start.tokenizer.digest],
+  ];
+  return isDeepStrictEqual(streamOf(first), streamOf(second));
+}
+
 /** Notices for the arms whose held-out loss tells another story. A mix's training loss is that of no one language. */
 export function disagreements([first, ...others]: ArmResult[], trainedLanguages: string[]): string[] {
   const [language] = trainedLanguages;
   const id = `loss:${language}`;
   if (trainedLanguages.length !== 1 || !Object.hasOwn(first.scores, id)) return [];
   return others.flatMap(({ name, scores, trainingLoss }) => {
+    if (trainingLoss === null || first.trainingLoss === null) return [];
     const heldOut = scores[id].value / first.scores[id].value;
     const training = trainingLoss / first.trainingLoss;
     if (Math.max(heldOut / training, training / heldOut) <= TOLERATED_FACTOR) return [];

@@ -16,7 +16,7 @@ export interface ExperimentOutcome {
   reportPath: string;
 }
 
-/** Trains each arm from one recipe on the same tokens, scores them, and writes `experiment.json` and a report. */
+/** Trains each arm from one recipe, scores them, and writes `experiment.json` and a report. */
 export async function experiment(given: Experiment, options: CallOptions = {}): Promise<ExperimentOutcome> {
   const settings = parseUserSettings(experimentSchema, given, "experiment");
   const reporter = recordNotices(options.reporter);

@@ -23,7 +23,12 @@ export interface Language {
   heldOut: string[];
 }
 
-export async function readLanguages(settings: CheckedSettings, reporter: Reporter): Promise<Language[]> {
+/** `withheld` are documents on which the caller will score the blend. They go into no part. */
+export async function readLanguages(
+  settings: CheckedSettings,
+  reporter: Reporter,
+  withheld: ReadonlySet<string> = new Set(),
+): Promise<Language[]> {
   const { lossBytes, steps, batchBytes, seed } = settings;
   const readBytes = Math.max(LEAST_READ_BYTES, 2 * lossBytes + 3 * steps * batchBytes);
   const languages: Language[] = [];
@@ -31,7 +36,13 @@ export async function readLanguages(settings: CheckedSettings, reporter: Reporte
   for (const role of ["keep", "restore"] as const) {
     for (const [name, source] of Object.entries(settings[role])) {
       await checkCorpus(source, { reporter });
-      const read = await firstDocuments(streamCorpus(source, { reporter }), readBytes);
+      const start = await firstDocuments(streamCorpus(source, { reporter }), readBytes, { cutsLast: false });
+      const free = start.filter((document) => !withheld.has(document));
+      if (free.length < start.length) {
+        const count = start.length - free.length;
+        reporter.notice(`${source}: ${count} documents are held out for scoring, so the repair does not see them.`);
+      }
+      const read = await firstDocuments([free], readBytes);
       // A repeated document could land in two parts.
       const distinct = [...new Set(withLongOnesCut(read, Math.min(byteCount(read), CUT_AS_FOR_BYTES)))];
       const documents = distinct.filter((document) => !owners.has(document));

@@ -6,7 +6,7 @@ import { slopesCost } from "../engine/slopes.js";
 import { lossRequests } from "../measure/loss.js";
 import { checkScoringMemory, requireMemory, sweepKey } from "../measure/measurement.js";
 import { openPair } from "../model/hybrid.js";
-import { type Model, weightsDigest } from "../model/model.js";
+import { weightsDigest } from "../model/model.js";
 import { digestOf } from "../support/digest.js";
 import { Problems } from "../support/errors.js";
 import { freeDiskBytes, kindOfPath, readJsonObject } from "../support/files.js";
@@ -32,11 +32,16 @@ export interface OpenRepair extends Pair {
 }
 
 /** Reads the data and the models' headers. Throws one `InputError` that lists every problem. */
-export async function openRepair(settings: CheckedSettings, backend: Backend, reporter: Reporter): Promise<OpenRepair> {
+export async function openRepair(
+  settings: CheckedSettings,
+  backend: Backend,
+  reporter: Reporter,
+  withheld?: ReadonlySet<string>,
+): Promise<OpenRepair> {
   const { out } = settings;
   const problems = new Problems("repair");
   await problems.attempt(() => checkOutputFolder(out, "repair"));
-  const languages = await problems.attempt(() => readLanguages(settings, reporter));
+  const languages = await problems.attempt(() => readLanguages(settings, reporter, withheld));
   const pair = await problems.attempt(() => openPair(settings, reporter));
   const checks = await loadChecks(settings, pair ? [pair.model, pair.base] : [], problems, reporter);
   if (!languages || !pair) throw problems.toError();
@@ -64,7 +69,7 @@ export async function openRepair(settings: CheckedSettings, backend: Backend, re
         `choose another --out. What ${out} has measured is used again.`,
     );
   }
-  const [needed, room] = [bytesOfModel(blendOf(pair, "all:0.5")), await freeDiskBytes(out)];
+  const [needed, room] = [bytesOfBlend(pair), await freeDiskBytes(out)];
   if (!hasModel && needed > room) {
     problems.add(
       `The model needs ${formatBytes(needed)} in ${out}, but that disk has ${formatBytes(room)} free. Make room.`,
@@ -74,7 +79,8 @@ export async function openRepair(settings: CheckedSettings, backend: Backend, re
   return repair;
 }
 
-function bytesOfModel({ tensors }: Model): number {
+export function bytesOfBlend(pair: Pair): number {
+  const { tensors } = blendOf(pair, "all:0.5");
   return sum([...tensors.values()].map(({ shape, dtype }) => product(shape) * BYTES_PER_ELEMENT[dtype]));
 }
 

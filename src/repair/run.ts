@@ -4,6 +4,7 @@ import { join } from "node:path";
 import type { Backend } from "../backend/backend.js";
 import { driftMeasurement } from "../measure/drift.js";
 import { driftNotices } from "../measure/notices.js";
+import { exportModel } from "../model/export.js";
 import { slotsOf, storedName } from "../model/layout.js";
 import { mergekitCaveat, recipeOfBlend } from "../model/mergekit.js";
 import { selectShares } from "../model/selector.js";
@@ -11,21 +12,57 @@ import { difference, intervalOf, type Sample } from "../stats/samples.js";
 import { scoreOf } from "../store/scores.js";
 import { estimateText, figure } from "../store/wording.js";
 import { InputError } from "../support/errors.js";
-import { claimOutputFolder } from "../support/output-folder.js";
+import { writeAtomically } from "../support/files.js";
+import { claimOutputFolder, publishFolder } from "../support/output-folder.js";
 import type { Reporter } from "../support/reporter.js";
+import { VERSION } from "../support/version.js";
 import { bestOf, overall, traceFrontier } from "./frontier.js";
-import { identityOf, type OpenRepair } from "./open.js";
-import { type BlendScore, findingsOf, harmsOf, type LanguageResult, type RepairResult } from "./results.js";
+import { identityOf, MODEL_FOLDER, type OpenRepair, RESULTS_FILE } from "./open.js";
+import {
+  type BlendScore,
+  findingsOf,
+  harmsOf,
+  type LanguageResult,
+  REPAIR_FORMAT_VERSION,
+  type RepairResult,
+} from "./results.js";
 import { blendOf, type Ends, isAtStake, Losses, type Pair, shareOf, stakeOf } from "./scores.js";
 import { type Complete, StagedWorkbench } from "./staged-workbench.js";
 
 export type Findings = Omit<RepairResult, "formatVersion" | "version" | "modelPath" | "reportPath" | "notices">;
+
+/** Nothing was clearly gained, or nothing clearly forgotten. Only measuring shows that. */
+export class NothingAtStakeError extends InputError {}
 
 export async function runRepair(repair: OpenRepair, backend: Backend, reporter: Reporter): Promise<Findings> {
   const { out } = repair.settings;
   await claimOutputFolder(out, "repair");
   const staged = new StagedWorkbench(join(out, "store"), backend, reporter);
   return measureRepair(repair, staged, reporter).finally(() => staged.workbench.close());
+}
+
+/** Writes the results and the model. The page is the caller's to write. */
+export async function saveRepair(
+  repair: OpenRepair,
+  findings: Findings,
+  reporter: Reporter & { notices: string[] },
+): Promise<RepairResult> {
+  const { out } = repair.settings;
+  const result: RepairResult = {
+    formatVersion: REPAIR_FORMAT_VERSION,
+    version: VERSION,
+    ...findings,
+    modelPath: join(out, MODEL_FOLDER),
+    reportPath: join(out, "report.html"),
+    notices: reporter.notices,
+  };
+  // Before the model, since this is what tells a later run that the model there is its own.
+  await writeAtomically(join(out, RESULTS_FILE), `${JSON.stringify(result, null, 2)}\n`);
+  if (!repair.hasModel) {
+    const blend = blendOf(repair, result.take);
+    await publishFolder(result.modelPath, (folder) => exportModel(blend, folder, reporter));
+  }
+  return result;
 }
 
 async function measureRepair(repair: OpenRepair, workbench: StagedWorkbench, reporter: Reporter): Promise<Findings> {
@@ -135,7 +172,7 @@ function requireStakes({ base, model }: Pair, ends: readonly Ends[], reporter: R
     const more = unclear.some((each) => stakeOf(each).value > 0)
       ? " To tell a small change from noise, give more text and raise --loss-bytes."
       : "";
-    throw new InputError(`${verdict} ${sentences.join(" ")} ${wayOut}${more}`);
+    throw new NothingAtStakeError(`${verdict} ${sentences.join(" ")} ${wayOut}${more}`);
   }
 }
 

@@ -42,7 +42,10 @@ export function headroom(model: Sample, { cpt, direction }: Reference, margin: n
 }
 
 export function statusOf(model: Sample, reference: Reference, margin: number, comparisons = 1): SwapScore["status"] {
-  const { low, high } = intervalOf(headroom(model, reference, margin), comparisons);
+  return statusOfHeadroom(intervalOf(headroom(model, reference, margin), comparisons));
+}
+
+export function statusOfHeadroom({ low, high }: Estimate): SwapScore["status"] {
   if (low >= 0) return "preserved";
   return high < 0 ? "harmed" : "inconclusive";
 }

@@ -12,7 +12,7 @@ export function parseUserSettings<Schema extends z.ZodType>(
 ): z.infer<Schema> {
   const parsed = schema.safeParse(values, { reportInput: true });
   if (parsed.success) return parsed.data;
-  const problems = parsed.error.issues.flatMap((issue) => {
+  const problems = parsed.error.issues.flatMap(innermost).flatMap((issue) => {
     const path = issue.path.join(".");
     if (issue.code === "unrecognized_keys") {
       const known = keysIn(z.toJSONSchema(schema, { io: "input", unrepresentable: "any" }));
@@ -23,6 +23,14 @@ export function parseUserSettings<Schema extends z.ZodType>(
     return `"${path}" cannot be ${JSON.stringify(issue.input).slice(0, 80)}. ${issue.message}.`;
   });
   throw new InputError(`${where}: ${problems.length > 1 ? "\n  " : ""}${problems.join("\n  ")}`);
+}
+
+/** Where a name or a map may stand, the fault in a map's keys says more than that it is neither. */
+function innermost(issue: z.core.$ZodIssue): z.core.$ZodIssue[] {
+  if (issue.code !== "invalid_union" || issue.message !== "Invalid input" || !isRecord(issue.input)) return [issue];
+  const maps = issue.errors.filter((own) => !own.some(({ code, path }) => code === "invalid_type" && !path.length));
+  if (maps.length !== 1) return [issue];
+  return maps[0].flatMap((inner) => innermost({ ...inner, path: [...issue.path, ...inner.path] }));
 }
 
 function keysIn(schema: unknown): string[] {

@@ -154,7 +154,7 @@ export function learningRateAt(step: number, { steps, lr, warmup }: Schedule): n
 }
 
 /** The keys that hold one path, and the names that each may hold in place of it. */
-const NAMES = { base: HUB_MODEL, config: HUB_MODEL, tokenizer: HUB_MODEL, out: undefined, study: undefined };
+export const NAMES = { base: HUB_MODEL, config: HUB_MODEL, tokenizer: HUB_MODEL, out: undefined, study: undefined };
 
 /** Paths in the file are relative to it. `overrides`, such as flags, replace its keys and are taken as they are. */
 export async function readRecipe(file: string, overrides: Partial<Recipe> = {}): Promise<Recipe> {

@@ -1,7 +1,7 @@
 import type { ExperimentResults } from "../../experiment/results.js";
 import { type Experiment, readExperimentFile } from "../../experiment/settings.js";
 import { experiment } from "../../library/experiment.js";
-import { show, unitsOf } from "../../report/numbers.js";
+import { DECIMAL, show, unitsOf } from "../../report/numbers.js";
 import type { Score } from "../../store/scores.js";
 import { isAccuracy } from "../../store/scores.js";
 import { formatBytes } from "../../support/settings.js";
@@ -25,14 +25,20 @@ export async function runExperiment(
 function describeExperiment({ outcomes, base, arms, findings }: ExperimentResults): string {
   const scoresOf = (scores: Record<string, Score>): string[] =>
     outcomes.map((own) => show(scores[own.id].value, unitsOf(own).score) + (isAccuracy(own) ? "%" : ""));
-  const rows = arms.map(({ name, trainedParameters, lr, cost, scores }) => [
+  const rows = arms.map(({ name, gain, forgetting, trainedParameters, lr, cost, scores }) => [
     name,
+    ...[...Object.values(gain), ...Object.values(forgetting)].map(({ value }) => show(value, DECIMAL)),
     percent(trainedParameters / base.parameters),
     lr,
     ...(cost ? [formatDuration(cost.seconds), formatBytes(cost.peakMemory)] : ["", ""]),
     ...scoresOf(scores),
   ]);
-  const header = ["Arm", "Trained", "Rate", "Time", "Memory", ...outcomes.map(({ label }) => label)];
-  const scores = table([header, ["(base)", "", "", "", "", ...scoresOf(base.scores)], ...rows]);
+  const ofArms = [
+    ...Object.keys(arms[0].gain).map((language) => `Gain (${language})`),
+    ...Object.keys(arms[0].forgetting).map((language) => `Forgetting (${language})`),
+    ...["Trained", "Rate", "Time", "Memory"],
+  ];
+  const header = ["Arm", ...ofArms, ...outcomes.map(({ label }) => label)];
+  const scores = table([header, ["(base)", ...ofArms.map(() => ""), ...scoresOf(base.scores)], ...rows]);
   return [scores, "", ...findings.map((finding) => `- ${finding}`)].join("\n");
 }

@@ -6,6 +6,7 @@ import { bulletList, listing, paragraph, subheading } from "../../report/prose.j
 import type { ExperimentResults } from "../results.js";
 import { armsSection } from "./arms.js";
 import { qualitySection } from "./quality.js";
+import { tradeOffSection } from "./trade-off.js";
 
 /** Writes the page, its figures and its tables. Returns the path of the page. */
 export function writeExperimentReport(results: ExperimentResults, directory: string): Promise<string> {
@@ -14,9 +15,12 @@ export function writeExperimentReport(results: ExperimentResults, directory: str
     "Base model": base.name,
     Size: counted(base.parameters, "parameter"),
     Arms: String(arms.length),
-    "Each arm": `${COUNT.format(tokens)} tokens in ${counted(steps, "step")}`,
+    [arms.every((arm) => arm.tokens === tokens && arm.steps === steps) ? "Each arm" : "The first arm"]:
+      `${COUNT.format(tokens)} tokens in ${counted(steps, "step")}`,
   };
-  const sections = [findingsSection, qualitySection, armsSection, runSection].map((section) => section(results));
+  const sections = [tradeOffSection, findingsSection, qualitySection, armsSection, runSection].map((section) =>
+    section(results),
+  );
   return writePage({ kicker: "An experiment in targeted training", name, facts, version }, sections, directory);
 }
 
@@ -26,7 +30,12 @@ function findingsSection({ findings, notices }: ExperimentResults): Section {
 }
 
 function runSection({ version, settings, recipe, base, arms }: ExperimentResults): Section {
-  const digests = [base, ...arms].map(({ name, weightsDigest }) => `${weightsDigest}  ${name}`);
+  const digests = [
+    `${base.weightsDigest}  ${base.name}`,
+    ...arms.flatMap(({ name, runs }) =>
+      runs.map(({ seed, weightsDigest }) => `${weightsDigest}  ${name}, seed ${seed}`),
+    ),
+  ];
   const content = [
     paragraph(`To repeat this run, give these settings and this recipe to “cptscope experiment”, version ${version}.`),
     listing("Settings", stringify(settings, { lineWidth: 0 })),

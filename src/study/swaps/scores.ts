@@ -45,7 +45,7 @@ function meansByKey(records: Record<string, number>[]): Record<string, number> {
   return Object.fromEntries([...byKey].map(([key, entries]) => [key, mean(entries.map(([, value]) => value))]));
 }
 
-function meanOfMeasured(each: Measured[]): Measured {
+export function meanOfMeasured(each: Measured[]): Measured {
   const metrics = each.flatMap(({ details }) => (details.metrics ? [details.metrics] : []));
   const plain = meansByKey(each.map(({ details: { metrics: _metrics, ...rest } }) => rest));
   return {

@@ -2,16 +2,33 @@
 import { fork } from "node:child_process";
 import { once } from "node:events";
 import { fileURLToPath } from "node:url";
+import type { CheckedSettings } from "../repair/settings.js";
 import { InputError } from "../support/errors.js";
 import type { Progress, Reporter } from "../support/reporter.js";
 import { DivergenceError } from "../train/loop.js";
 import type { Recipe } from "../train/recipe.js";
 import type { TrainingResult } from "../train/train.js";
 
-const WORKER = fileURLToPath(new URL("../../dist/experiment/training-worker.js", import.meta.url));
+const WORKER = fileURLToPath(new URL("../../dist/experiment/worker.js", import.meta.url));
 
-export type Ending =
-  { kind: "result"; result: TrainingResult } | { kind: "diverged" | "refused" | "crashed"; text: string };
+interface RepairDone {
+  /** Equal for repairs that choose the same blend. */
+  identity: string;
+  /** In the fit and its scoring, without writing the model. */
+  seconds: number;
+  peakMemory: number;
+  /** With whatever the blend harmed. */
+  notices: string[];
+  /** Null where there was nothing to repair. */
+  modelPath: string | null;
+}
+
+export interface Jobs {
+  train: { input: Recipe; result: TrainingResult };
+  repair: { input: { settings: CheckedSettings; withheld: string[] }; result: RepairDone };
+}
+
+export type Ending = { kind: "result"; result: unknown } | { kind: "diverged" | "refused" | "crashed"; text: string };
 
 export type WorkerMessage =
   | { kind: "notice"; text: string }
@@ -20,8 +37,13 @@ export type WorkerMessage =
   | { kind: "finish"; bar: number }
   | Ending;
 
-/** As `train`. `title` starts each progress line and each error. */
-export async function trainInChild(title: string, recipe: Recipe, reporter: Reporter): Promise<TrainingResult> {
+/** `title` starts each progress line and each error. */
+export async function inWorker<Kind extends keyof Jobs>(
+  title: string,
+  kind: Kind,
+  input: Jobs[Kind]["input"],
+  reporter: Reporter,
+): Promise<Jobs[Kind]["result"]> {
   // The caller's options for Node, such as --eval or --inspect, are not meant for the worker.
   const worker = fork(WORKER, { execArgv: [], stdio: ["ignore", "ignore", "inherit", "ipc"] });
   const bars = new Map<number, Progress>();
@@ -42,13 +64,13 @@ export async function trainInChild(title: string, recipe: Recipe, reporter: Repo
         return worker.disconnect();
     }
   });
-  worker.send(recipe);
+  worker.send({ kind, input });
   const [code, signal] = await once(worker, "exit");
   for (const bar of bars.values()) bar.finish();
-  if (ending?.kind === "result") return ending.result;
+  if (ending?.kind === "result") return ending.result as Jobs[Kind]["result"];
   if (ending) {
-    const Kind = { diverged: DivergenceError, refused: InputError, crashed: Error }[ending.kind];
-    throw new Kind(`${title}: ${ending.text}`);
+    const Failure = { diverged: DivergenceError, refused: InputError, crashed: Error }[ending.kind];
+    throw new Failure(`${title}: ${ending.text}`);
   }
   throw new InputError(
     `${title}: its process ended with ${signal ?? `exit code ${code}`}. If the machine ran out of memory, lower ` +
