@@ -12,7 +12,13 @@ const FILE = "arm.json";
 
 const recordSchema = z.object({
   formatVersion: z.literal(1),
-  cost: z.object({ seconds: z.number(), timedSteps: z.number(), peakMemory: z.number(), conditions: z.string() }),
+  cost: z.object({
+    seconds: z.number(),
+    processorSeconds: z.number().optional(),
+    timedSteps: z.number(),
+    peakMemory: z.number(),
+    conditions: z.string(),
+  }),
   notices: z.array(z.string()),
   /** Of a repair, whose folder may go on to hold another. */
   identity: z.string().optional(),
@@ -46,9 +52,11 @@ export function conditionsOf(settings: Settings): string {
 }
 
 /** Of pieces of work that are done one after another. */
-export function totalCost(costs: ArmCost[]): ArmCost {
+export function totalCost(costs: ArmCost[], combine: (seconds: number[]) => number = sum): ArmCost {
+  const onProcessor = costs.flatMap(({ processorSeconds }) => processorSeconds ?? []);
   return {
-    seconds: sum(costs.map(({ seconds }) => seconds)),
+    seconds: combine(costs.map(({ seconds }) => seconds)),
+    processorSeconds: onProcessor.length === costs.length ? combine(onProcessor) : undefined,
     timedSteps: sum(costs.map(({ timedSteps }) => timedSteps)),
     peakMemory: Math.max(...costs.map(({ peakMemory }) => peakMemory)),
     conditions: [...new Set(costs.map(({ conditions }) => conditions))].join("; "),
@@ -60,5 +68,5 @@ export function typicalCost(costs: (ArmCost | null)[]): ArmCost | null {
   const known = costs.filter((cost) => cost !== null);
   if (known.length === 0) return null;
   const timedSteps = Math.min(...known.map((cost) => cost.timedSteps));
-  return { ...totalCost(known), seconds: mean(known.map(({ seconds }) => seconds)), timedSteps };
+  return { ...totalCost(known, mean), timedSteps };
 }

@@ -3,7 +3,7 @@ import { sideOfZero } from "../stats/estimate.js";
 import { beatsGuessing, directionOf, guessingLevel, type Outcome } from "../store/scores.js";
 import { changeText, nameOf, percent, scoreText } from "../store/wording.js";
 import { listText } from "../support/lists.js";
-import type { ArmResult, ExperimentResults } from "./results.js";
+import type { ArmCost, ArmResult, ExperimentResults } from "./results.js";
 
 type Evidence = Pick<ExperimentResults, "outcomes" | "base" | "arms" | "margin">;
 
@@ -54,13 +54,19 @@ function costText(arm: ArmResult, { base, arms: [first] }: Evidence): string {
   const { name, repairOf, trainedParameters, tokens, cost } = arm;
   const effort =
     cost && cost.conditions === first.cost?.conditions
-      ? `, in ${percent(cost.seconds / first.cost.seconds)} of the time and ` +
+      ? `, in ${timeText(cost, first.cost)} and ` +
         `${percent(cost.peakMemory / first.cost.peakMemory)} of the memory of “${first.name}”`
       : "";
   if (repairOf) return `The arm “${name}” trained as “${repairOf}” and was then repaired${effort}.`;
   const length =
     tokens === first.tokens ? "" : ` on ${percent(tokens / first.tokens)} of the tokens of “${first.name}”`;
   return `The arm “${name}” trained ${percent(trainedParameters / base.parameters)} of the parameters${length}${effort}.`;
+}
+
+function timeText(own: ArmCost, first: ArmCost): string {
+  const time = `${percent(own.seconds / first.seconds)} of the time`;
+  if (!own.processorSeconds || !first.processorSeconds) return time;
+  return `${time} (${percent(own.processorSeconds / first.processorSeconds)} of the processor’s)`;
 }
 
 function standing(arm: ArmResult, outcome: Outcome, { base, arms: [first], margin }: Evidence): string {

@@ -52,12 +52,12 @@ export async function finishRepair(
   const isWhole = (await kindOfPath(join(out, "store"))) === "missing";
   const job = { settings, withheld: [...withheld] };
   const done = await inWorker(title, "repair", job, { ...reporter, notice: () => {} });
-  const { identity, seconds, peakMemory, notices, modelPath } = done;
+  const { identity, seconds, processorSeconds, peakMemory, notices, modelPath } = done;
   for (const notice of notices) findings.notice(`${title}: ${notice}`);
   if (!modelPath) findings.notice(`${title} is therefore ${run.title} as it was trained.`);
 
-  const conditions = conditionsOf(run.plan.settings);
-  if (isWhole) await writeCost(out, { cost: { seconds, timedSteps: 0, peakMemory, conditions }, notices, identity });
+  const timed = { seconds, processorSeconds, timedSteps: 0, peakMemory, conditions: conditionsOf(run.plan.settings) };
+  if (isWhole) await writeCost(out, { cost: timed, notices, identity });
   const record = await readCost(out);
   const own = record?.identity === identity ? record.cost : null;
   if (!own) {

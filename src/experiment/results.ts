@@ -17,6 +17,11 @@ export interface ArmCost {
    * For a repaired one, the training and the repair together.
    */
   seconds: number;
+  /**
+   * The same work in the time of all cores together, which other programs disturb less. Only where the onnx engine did
+   * it on the CPU, in more than one step.
+   */
+  processorSeconds?: number;
   timedSteps: number;
   /** Bytes of its largest process: resident, or under torchrun on GPUs those of its GPU. */
   peakMemory: number;

@@ -31,13 +31,13 @@ export function scoreArms(
     return { scorer, outcome: scorer.outcome, before, runs, after, ends: { first: after[0], base: before } };
   });
   type Measures = (typeof outcomes)[number];
-  const byOutcome = <Value>(valueOf: (measures: Measures) => Value): Record<string, Value> =>
-    Object.fromEntries(outcomes.map((measures) => [measures.outcome.id, valueOf(measures)]));
-  const byLanguage = (isTarget: boolean, valueOf: (measures: Measures) => Estimate): Record<string, Estimate> =>
+  const byOutcome = <Value>(figureOf: (measures: Measures) => Value): Record<string, Value> =>
+    Object.fromEntries(outcomes.map((measures) => [measures.outcome.id, figureOf(measures)]));
+  const byLanguage = (isTarget: boolean, figureOf: (measures: Measures) => Estimate): Record<string, Estimate> =>
     Object.fromEntries(
       outcomes
         .filter(({ outcome }) => outcome.kind === "loss" && text.targets.includes(languageOf(outcome)) === isTarget)
-        .map((measures) => [languageOf(measures.outcome), valueOf(measures)]),
+        .map((measures) => [languageOf(measures.outcome), figureOf(measures)]),
     );
 
   const scored = arms.map(

@@ -40,18 +40,18 @@ function reachOf(values: number[]): number {
 }
 
 /** How far the choice of seeds may move a linear function of two models' scores. */
-function seedReach(first: Repeats, second: Repeats, valueOf: (first: Sample, second: Sample) => number): number {
+function seedReach(first: Repeats, second: Repeats, figureOf: (first: Sample, second: Sample) => number): number {
   if (first.bySeed.size === 1 || second.bySeed.size === 1) return 0;
   // Runs with one seed share the order of their documents, so what that does to both drops out.
   const paired = [...first.bySeed].flatMap(([seed, own]) => {
     const other = second.bySeed.get(seed);
-    return other ? valueOf(own, other) : [];
+    return other ? figureOf(own, other) : [];
   });
   if (paired.length === first.bySeed.size && paired.length === second.bySeed.size) return reachOf(paired);
   // Some seeds may still be shared. A plain sum holds however the two errors go together.
   return (
-    reachOf([...first.bySeed.values()].map((own) => valueOf(own, second.mean.sample))) +
-    reachOf([...second.bySeed.values()].map((own) => valueOf(first.mean.sample, own)))
+    reachOf([...first.bySeed.values()].map((own) => figureOf(own, second.mean.sample))) +
+    reachOf([...second.bySeed.values()].map((own) => figureOf(first.mean.sample, own)))
   );
 }
 

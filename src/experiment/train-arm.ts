@@ -71,6 +71,7 @@ export async function finishTraining(
   if (timedSteps > 0) {
     const cost: ArmCost = {
       seconds: (training.trainingSeconds * plan.steps) / timedSteps,
+      processorSeconds: training.processorSecondsPerStep && training.processorSecondsPerStep * plan.steps,
       timedSteps,
       peakMemory: training.peakMemory,
       conditions: conditionsOf(plan.settings),

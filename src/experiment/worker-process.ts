@@ -6,7 +6,7 @@ import type { CheckedSettings } from "../repair/settings.js";
 import { InputError } from "../support/errors.js";
 import type { Progress, Reporter } from "../support/reporter.js";
 import { DivergenceError } from "../train/loop.js";
-import type { Recipe } from "../train/recipe.js";
+import type { Settings } from "../train/recipe.js";
 import type { TrainingResult } from "../train/train.js";
 
 const WORKER = fileURLToPath(new URL("../../dist/experiment/worker.js", import.meta.url));
@@ -16,6 +16,7 @@ interface RepairDone {
   identity: string;
   /** In the fit and its scoring, without writing the model. */
   seconds: number;
+  processorSeconds?: number;
   peakMemory: number;
   /** With whatever the blend harmed. */
   notices: string[];
@@ -24,7 +25,7 @@ interface RepairDone {
 }
 
 export interface Jobs {
-  train: { input: Recipe; result: TrainingResult };
+  train: { input: Settings; result: TrainingResult & { processorSecondsPerStep?: number } };
   repair: { input: { settings: CheckedSettings; withheld: string[] }; result: RepairDone };
 }
 

@@ -1,8 +1,10 @@
 // The program that worker-process.ts starts. It takes one job, and lives until its parent lets go or dies.
-import { withBackend } from "../backend/open.js";
+import { enginesFor, withBackend } from "../backend/open.js";
+import type { BackendSettings } from "../backend/settings.js";
 import { identityOf, openRepair } from "../repair/open.js";
 import { NothingAtStakeError, runRepair, saveRepair } from "../repair/run.js";
 import { InputError, messageOf } from "../support/errors.js";
+import { mean } from "../support/lists.js";
 import { recordNotices } from "../support/reporter.js";
 import { DivergenceError } from "../train/loop.js";
 import { train } from "../train/train.js";
@@ -32,17 +34,50 @@ const reporter = recordNotices({
   },
 });
 
+/** Of all this process's threads so far. */
+function processorTime(): number {
+  const { user, system } = process.cpuUsage();
+  return (user + system) / 1e6;
+}
+
+/** Python and GPUs do their work where this process's clock does not see it. */
+function computesHere(settings: BackendSettings): boolean {
+  return (settings.device ?? "cpu") === "cpu" && enginesFor(settings).includes("onnx");
+}
+
+/** A step starts where a step or a checkpoint ends, so the first is not timed. */
+async function timedTraining(recipe: Jobs["train"]["input"]): Promise<Jobs["train"]["result"]> {
+  const times: number[] = [];
+  let started: number | undefined;
+  const restart = (): void => {
+    started = processorTime();
+  };
+  const onStep = (): void => {
+    if (started !== undefined) times.push(processorTime() - started);
+    restart();
+  };
+  const result = await train(recipe, { reporter, onStep, onCheckpoint: restart });
+  const isKnown = times.length > 0 && recipe.executor === "local" && computesHere(recipe);
+  return { ...result, processorSecondsPerStep: isKnown ? mean(times) : undefined };
+}
+
 /** That there is nothing to repair is a result here: it must not end an experiment after hours of training. */
 function repair({ settings, withheld }: Jobs["repair"]["input"]): Promise<Jobs["repair"]["result"]> {
   return withBackend(settings, reporter, async (backend) => {
     const opened = await openRepair(settings, backend, reporter, new Set(withheld));
-    const started = performance.now();
+    const [started, processorStarted] = [performance.now(), processorTime()];
     const findings = await runRepair(opened, backend, reporter).catch((error: unknown) => {
       if (!(error instanceof NothingAtStakeError)) throw error;
       reporter.notice(error.message);
     });
     const seconds = (performance.now() - started) / 1000;
-    const done = { identity: await identityOf(opened), seconds, peakMemory: await backend.peakMemory() };
+    const processorSeconds = computesHere(settings) ? processorTime() - processorStarted : undefined;
+    const done = {
+      identity: await identityOf(opened),
+      seconds,
+      processorSeconds,
+      peakMemory: await backend.peakMemory(),
+    };
     if (!findings) return { ...done, notices: reporter.notices, modelPath: null };
     const result = await saveRepair(opened, findings, reporter);
     // The libraries that draw are loaded only now, so that they count in no run's memory.
@@ -57,6 +92,6 @@ type Job = { [Kind in keyof Jobs]: { kind: Kind; input: Jobs[Kind]["input"] } }[
 // Leaving through `exit` lets half-written folders be removed.
 for (const event of ["disconnect", "SIGINT", "SIGTERM"]) process.on(event, () => process.exit());
 process.once("message", async ({ kind, input }: Job) => {
-  const work: Promise<unknown> = kind === "train" ? train(input, { reporter }) : repair(input);
+  const work: Promise<unknown> = kind === "train" ? timedTraining(input) : repair(input);
   send(await work.then((result): Ending => ({ kind: "result", result }), endingOf));
 });

@@ -18,8 +18,9 @@ function armsTable({ arms, base }: ExperimentResults): Table[] {
     name: "arms",
     title: "What each arm trained, and its cost",
     caption:
-      "Arms with the same text, mix and seed saw the same tokens in the same order. Time is that of the steps alone, and compares only if the " +
-      "machine was otherwise idle. Memory is the most that one process held: main memory, or a GPU’s under torchrun on GPUs. " +
+      "Arms with the same text, mix and seed saw the same tokens in the same order. Time is that of the steps alone, " +
+      "and compares only if the machine was otherwise idle. Processor time adds up all cores, and suffers less from " +
+      "other work. Memory is the most that one process held: main memory, or a GPU’s under torchrun on GPUs. " +
       "Training loss is the mean of the last quarter of the steps, in nats per token.",
   };
   return tableOf(about, arms, {
@@ -32,6 +33,7 @@ function armsTable({ arms, base }: ExperimentResults): Table[] {
     Tokens: ({ tokens }) => quantity(tokens, COUNT),
     Rate: ({ lr }) => quantity(lr, INDEX),
     "Time (min)": ({ cost }) => quantity(cost?.seconds, MINUTES),
+    "Processor (min)": ({ cost }) => quantity(cost?.processorSeconds, MINUTES),
     "Memory (GB)": ({ cost }) => quantity(cost?.peakMemory, GIGABYTES),
     "Training loss": ({ trainingLoss }) => quantity(trainingLoss, DECIMAL),
   });

@@ -87,6 +87,7 @@ function summaryTable({ base, arms, outcomes }: ExperimentResults): Table[] {
     {
       ...columns,
       "Time (min)": ({ cost }) => quantity(cost?.seconds, MINUTES),
+      "Processor (min)": ({ cost }) => quantity(cost?.processorSeconds, MINUTES),
       "Memory (GB)": ({ cost }) => quantity(cost?.peakMemory, GIGABYTES),
     },
   );
