@@ -1,18 +1,27 @@
+# Run study.yaml first: it says which layers are the interface.
+# To repeat a close call, give both of its arms `seeds: [0, 1]` and run this again. Only the new seed is trained.
 formatVersion: 1
 name: SmolLM2-135M on Basque
 recipe: train.yaml
+study: study
+# The rates are not searched here. An earlier search on this model and corpus chose 3e-4 for everything, and 1e-3 for
+# the attention or the FFNs of 24 layers. LoRA gets ten times the full rate, as is usual.
 arms:
-  full: all
-  # These layers are no hub and no interface. No targeted arm trains the embeddings.
-  attention-2-8_11-27: attention@2-8,11-27
-  ffn-2-8_11-27: ffn@2-8,11-27
-  # Two arms of six layers, and so of as many parameters.
-  attention-0-1_9-10_28-29: attention@0-1,9-10,28-29
-  attention-4_8_14_18_22_26: attention@4,8,14,18,22,26
-rates: [1e-4, 3e-4, 1e-3, 3e-3, 1e-2]
-searchSteps: 8
-parallel: [data/eng_Latn.dev, data/eus_Latn.dev]
-pairs: 120
+  full: { only: all }
+  replay:
+    text: { eus: data/eu.txt.gz, eng: data/en.txt.gz }
+    mix: { eus: 4, eng: 1 }
+  repaired:
+    repair: { arm: full, keep: { eus: data/eus_Latn.dev }, restore: { eng: data/eng_Latn.dev } }
+  lora: { only: attention+ffn, lora: 16, loraAlpha: 16, lr: 3e-3 }
+  interface-attention: { only: attention@interface, lr: 1e-3 }
+  interface-ffn: { only: ffn@interface, lr: 1e-3 }
+  # In this model one FFN matrix has exactly the 884,736 parameters of a layer's attention.
+  matched-ffn: { only: down_proj@interface, lr: 1e-3 }
+parallel: [data/newstest2019-src.eng.txt, data/newstest2019-ref.eus.txt]
+pairs: 100
 tasks:
-  - { task: "sib200:data/sib200/eus_Latn", name: SIB-200, fixedShots: true }
+  - task: translate:data/newstest2019-src.eng.txt,data/newstest2019-ref.eus.txt
+    limit: 24
+    shots: 3
 out: experiment

@@ -1,18 +1,15 @@
-# The study of the full arm of experiment.yaml, sized for two cores.
+# Finds the hub for experiment.yaml before any training. The base is its own checkpoint, so expect no verdicts.
+# The pairs are French, since the model knows too little Basque. Its retrieval of that is 5 to 18% in every layer, and
+# best in the first, where only shared names and numbers match.
 formatVersion: 1
-name: SmolLM2-135M on Basque
+name: The hub of SmolLM2-135M
 base: HuggingFaceTB/SmolLM2-135M
-checkpoints: ./experiment/arms/full
-parallel: [data/eng_Latn.dev, data/eus_Latn.dev]
-pairs: 96
-tasks:
-  - { task: "sib200:data/sib200/eus_Latn", name: SIB-200, limit: 14, fixedShots: true }
-text:
-  eng: data/newstest2019-src.eng.txt
-  eus: data/newstest2019-ref.eus.txt
-window: 512
-tokens: 8192
-lossBytes: 2500
-draws: 3
-controls: full
+checkpoints: HuggingFaceTB/SmolLM2-135M
+parallel: [data/eng_Latn.dev, data/fra_Latn.dev]
+pairs: 150
+# Only retrieval matters, so the rest is as small as it goes.
+window: 256
+tokens: 512
+lossBytes: 0
+draws: 1
 out: study

@@ -1,12 +1,15 @@
-# 204,800 tokens of Basque. Every arm of experiment.yaml follows this, at the rate that its search finds.
+# 102,400 tokens of Basque. The arms of experiment.yaml start from these keys.
 formatVersion: 1
 base: HuggingFaceTB/SmolLM2-135M
 text:
   eus: data/eu.txt.gz
+# News, which no arm trains on and the repair is not fitted on.
 heldOut:
+  eus: data/newstest2019-ref.eus.txt
   eng: data/newstest2019-src.eng.txt
 heldOutBytes: 8192
-steps: 200
+steps: 100
 batch: 4
 window: 256
-saveEvery: 40
+lr: 3e-4
+saveEvery: 50
