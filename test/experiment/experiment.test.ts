@@ -9,19 +9,10 @@ import { run, start } from "../cli/command.js";
 import { BASE, data, FIXTURES, PARALLEL, readJson, TEXT } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
 import { filesUnder } from "../train/runs.js";
+import { repairOf, settingsWith } from "./experiments.js";
 
 const TASK = `choices:${data("choices.jsonl")}`;
 const STUDY = join(FIXTURES, "releases/v1/study");
-
-function settingsWith(changes = {}, recipeChanges = {}) {
-  const folder = scratchFolder();
-  const recipe = join(folder, "recipe.yaml");
-  const sizes = { steps: 8, saveEvery: 4, batch: 4, window: 16, lr: 3e-3, heldOutBytes: 600, threads: 1 };
-  const texts = { text: { gle: TEXT.gle }, heldOut: { eng: TEXT.eng } };
-  writeFileSync(recipe, stringify({ base: BASE, ...texts, ...sizes, ...recipeChanges }));
-  const arms = { full: "all", late: "attention@4-5" };
-  return { recipe, arms, parallel: PARALLEL, out: join(folder, "out"), ...changes };
-}
 
 describe("an experiment with a search", () => {
   const settings = settingsWith({ rates: [1e30, 1e-5, 5e-3], searchSteps: 4, tasks: [TASK] });
@@ -51,7 +42,7 @@ describe("an experiment with a search", () => {
     expect(arm).toMatchObject({ layers: [4, 5], trainedParameters: alone.trainedParameters, heldOut: alone.heldOut });
     expect(arm.trainingLoss).toBeCloseTo((alone.steps[6].loss + alone.steps[7].loss) / 2, 12);
     expect(arm.cost).toMatchObject({ timedSteps: 8 });
-    expect(Math.min(arm.cost.seconds, arm.cost.peakMemory)).toBeGreaterThan(0);
+    expect(Math.min(arm.cost.seconds, arm.cost.processorSeconds, arm.cost.peakMemory)).toBeGreaterThan(0);
     expect([results.tokens, results.arms[0].trainedParameters]).toEqual([512, results.base.parameters]);
   });
 
@@ -153,6 +144,23 @@ test.each([
   [{ memory: "100MB" }, {}, /Training base needs \d+ MB of memory/],
   [{ rates: [1e-3, 1e-4], searchSteps: 2 }, { steps: 40, text: TEXT, mix: { eng: 1, gle: 19 } }, /--search-steps/],
   [{}, { only: "ffn" }, /recipe.yaml has "only"/],
+  [{ arms: { a: { wamup: 0.5 } } }, {}, /arms\.a\.wamup.*Did you mean "warmup"/],
+  [{ arms: { a: { batch: 0 } } }, {}, /"arms.a.batch" cannot be 0/],
+  [{ arms: { a: { out: "elsewhere" } } }, {}, /arms\.a\.out/],
+  [{ arms: { a: { heldOutBytes: 9 } } }, {}, /same held-out text, so set this in the recipe/],
+  [{ arms: { a: { lr: 1e-3, rates: [1e-3, 1e-4] } } }, {}, /"lr" and "rates" are both given/],
+  [{ arms: { a: { steps: null } } }, {}, /In the arm a: .*Say how long to train/],
+  [{ arms: { a: { mix: { gle: 4, eng: 1 } } } }, {}, /In the arm a: The mix names "eng"/],
+  [{ arms: { a: "all", b: { text: { gle: PARALLEL[1] } } } }, {}, /a and b have different corpora for "gle"/],
+  [{ arms: { a: "all", b: { text: { irish: TEXT.gle } } } }, {}, /is "gle" in the arm a, but "irish" in b/],
+  [{ arms: { a: "all", b: repairOf("c") } }, {}, /"c" is no arm of this experiment.*Name one of a\./],
+  [{ arms: { a: "all", b: repairOf("a"), c: repairOf("b") } }, {}, /"b" is itself a repair/],
+  [{ arms: { a: "all", b: { ...repairOf("a"), lr: 1 } } }, {}, /a repaired arm trains nothing/],
+  [{ arms: { a: "all", b: { ...repairOf("a"), seeds: [7] } } }, {}, /a has no run with the seed 7/],
+  [{ arms: { a: "all", b: repairOf("a", { keep: { gle: "gone.txt" } }) } }, {}, /In the arm b: .*gone\.txt/s],
+  [{ seeds: [3] }, {}, /two or more seeds/],
+  [{ seeds: [1, 1] }, {}, /each seed once/],
+  [{ target: "eus" }, {}, /--target names "eus", but there is held-out text only for/],
 ])("bad input is refused, and nothing is written (%#)", async (changes, recipeChanges, message) => {
   const settings = settingsWith(changes, recipeChanges);
   await expect(experiment(settings)).rejects.toThrow(message);
@@ -168,12 +176,18 @@ test("paths in an experiment file are relative to it", async () => {
   const folder = scratchFolder();
   const file = join(folder, "arms.yaml");
   const paths = { recipe: "r.yaml", study: "s", out: "o", parallel: ["udhr:eng", "g.txt"], tasks: ["sib200:t"] };
-  writeFileSync(file, stringify({ ...paths, arms: { full: "all" } }));
+  const repair = { arm: "own", keep: { gle: "k.txt" }, restore: { eng: "udhr:eng" } };
+  const arms = { own: { base: "./b", text: ["gle=g.txt", "eus=wikipedia:eu"] }, mended: { repair } };
+  writeFileSync(file, stringify({ ...paths, arms }));
   expect(await readExperimentFile(file, { out: "here" })).toMatchObject({
     recipe: join(folder, "r.yaml"),
     study: join(folder, "s"),
     parallel: ["udhr:eng", join(folder, "g.txt")],
     tasks: [`sib200:${join(folder, "t")}`],
     out: "here",
+    arms: {
+      own: { base: join(folder, "b"), text: [`gle=${join(folder, "g.txt")}`, "eus=wikipedia:eu"] },
+      mended: { repair: { keep: { gle: join(folder, "k.txt") }, restore: { eng: "udhr:eng" } } },
+    },
   });
 });
