@@ -13,7 +13,7 @@ arms:
     mix: { eus: 4, eng: 1 }
   repaired:
     repair: { arm: full, keep: { eus: data/eus_Latn.dev }, restore: { eng: data/eng_Latn.dev } }
-  lora: { only: attention+ffn, lora: 16, loraAlpha: 16, lr: 3e-3 }
+  lora: { only: attention+ffn, lora: 16, lr: 3e-3 }
   interface-attention: { only: attention@interface, lr: 1e-3 }
   interface-ffn: { only: ffn@interface, lr: 1e-3 }
   # In this model one FFN matrix has exactly the 884,736 parameters of a layer's attention.

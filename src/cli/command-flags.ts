@@ -66,19 +66,17 @@ export const FLAGS: Partial<Record<string, (command: Command) => void>> = {
     });
   },
   experiment(command) {
+    const addNumber = (text: string, earlier: number[] = []): number[] => [...earlier, parseNumber(text)];
     command
       .option(
         "--arm <NAME=SELECTOR...>",
         `What an arm trains, or ${WHOLE_MODEL}. The others are held against the first.`,
       )
-      .option(
-        "--rates <X...>",
-        experimentSchema.shape.rates.description ?? "",
-        (text: string, earlier: number[] = []) => [...earlier, parseNumber(text)],
-      );
+      .option("--rates <X...>", experimentSchema.shape.rates.description ?? "", addNumber)
+      .option("--seeds <N...>", experimentSchema.shape.seeds.description ?? "", addNumber);
     addFlags(command, experimentSchema, {
-      omit: ["arms", "rates", "tasks"],
-      values: { recipe: "FILE", parallel: "FILE..." },
+      omit: ["arms", "rates", "seeds", "tasks"],
+      values: { recipe: "FILE", parallel: "FILE...", target: "LANG..." },
     });
     addTaskFlag(command);
   },

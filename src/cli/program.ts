@@ -111,10 +111,10 @@ const COMMANDS: Declaration[] = [
   },
   {
     usage: "experiment [FILE]",
-    description: "Train several parts of a model on the same tokens, and compare them. FILE is YAML.",
+    description: "Train a model in several ways, and compare gain against forgetting. FILE is YAML.",
     examples: [
       "experiment --recipe my-recipe.yaml --arm full=all early=attention@0-9 --rates 3e-4 1e-3 3e-3 --parallel eng.txt gle.txt --out arms",
-      "experiment my-experiment.yaml --study my-study",
+      "experiment my-experiment.yaml --study my-study --seeds 0 1 2",
     ],
     load: async () => (await import("./commands/experiment.js")).runExperiment,
   },

@@ -17,7 +17,7 @@ export function tradeOffFindings(evidence: Evidence): string[] {
     ...targets.map((language) => leadText(arms, `gains most in ${language}`, ({ gain }) => gain[language], -1)),
     ...others.map((language) => leadText(arms, `forgets least ${language}`, (arm) => arm.forgetting[language], 1)),
   ];
-  return [leads.join(" "), ...(others.length > 0 ? [beatenText(evidence)] : []), closestCallText(evidence)];
+  return [leads.join(" "), ...(others.length > 0 ? [beatenText(evidence)] : []), ...closestCallText(evidence)];
 }
 
 /** `sign` is 1 where less is better. */
@@ -46,15 +46,17 @@ function beatenText(evidence: Evidence): string {
 }
 
 /** Two arms are as far apart as the language in which their difference is the largest multiple of its interval's width. */
-function closestCallText(evidence: Evidence): string {
+function closestCallText(evidence: Evidence): string[] {
   const distanceOf = (pair: ArmPair): number =>
     Math.max(...lossChanges(pair, evidence).map(([, { value, low, high }]) => value && Math.abs(value) / (high - low)));
-  const closest = leastBy(evidence.armPairs, distanceOf) as ArmPair;
+  // Arms that do not differ at all are one model, as where a repair changed nothing.
+  const closest = leastBy(evidence.armPairs.filter(distanceOf), distanceOf);
+  if (!closest) return [];
   const changes = lossChanges(closest, evidence).map(([language, own]) => `${estimateText(own, UNIT)} in ${language}`);
-  return (
+  return [
     `The closest call is “${closest.arm}” against “${closest.against}”: its loss differs by ${listText(changes)}. ` +
-    (closest.coversSeeds
-      ? "That covers the seeds."
-      : "To see whether that holds for other seeds, give both arms “seeds”.")
-  );
+      (closest.coversSeeds
+        ? "That covers the seeds."
+        : "To see whether that holds for other seeds, give both arms “seeds”."),
+  ];
 }

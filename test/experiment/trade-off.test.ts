@@ -28,6 +28,10 @@ test("the findings name the leaders, the arms beaten on both counts, and the clo
   expect(closest).toMatch(/closest call is “d” against “c”.*give both arms “seeds”/);
 });
 
+test("two arms that are one model are no close call", () => {
+  expect(findingsFor({ a: [2, 0.5], same: [2, 0.5], b: [1, 0.1] })[2]).toMatch(/closest call is “b” against “a”/);
+});
+
 test("an arm that is clearly better on one count alone beats nobody", () => {
   expect(findingsFor({ a: [2, 0.5], b: [1, 0.51] })[1]).toMatch(/^No arm both/);
 });
