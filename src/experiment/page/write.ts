@@ -21,7 +21,7 @@ export function writeExperimentReport(results: ExperimentResults, directory: str
   const sections = [tradeOffSection, findingsSection, qualitySection, armsSection, runSection].map((section) =>
     section(results),
   );
-  return writePage({ kicker: "An experiment in targeted training", name, facts, version }, sections, directory);
+  return writePage({ kicker: "An experiment in ways to train", name, facts, version }, sections, directory);
 }
 
 function findingsSection({ findings, notices }: ExperimentResults): Section {
