@@ -52,7 +52,7 @@ def gemm(attributes: Attributes, rows: Tensor, weight: Tensor, bias: Tensor | No
 
 
 def rotate(attributes: Attributes, rows: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """[1, T, heads·d], with cosines and sines [1, T, pairs]. Dimension i of a head pairs with i + pairs, or its neighbour."""
+    """[1, T, heads·d], with cosines and sines [1, T, pairs]. Dimension i pairs with i + pairs, or its neighbour."""
     heads = rows.reshape(rows.shape[1], attributes["num_heads"], -1)
     pairs, is_interleaved = cos.shape[2], attributes.get("interleaved")
     cos, sin = cos.view(-1, 1, pairs), sin.view(-1, 1, pairs)

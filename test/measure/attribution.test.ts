@@ -42,7 +42,7 @@ test.each(Object.keys(families))("%s: shares equal autograd's, and add up to the
   // Where a token changes experts, the loss jumps. Along the paths of two other models it bends sharply.
   if (units.experts) return;
   const bends = ["gemma4", "qwen3.5"].includes(family);
-  const all = bends ? (await sharesAlong(path, requests, ids.length, 12, contextWith())).tensors : tensors;
+  const all = bends ? (await sharesAlong(path, requests, ids.length, 24, contextWith())).tensors : tensors;
   expect(sum(all.flatMap(({ shares }) => shares)) / expected.fall).toBeCloseTo(1, 2);
 });
 

@@ -37,9 +37,11 @@ export function lower(program: Program, layout: Omit<Layout, "arrays">): Lowered
       key,
       typeof own === "object" && "float" in own ? own.float : own,
     ]);
-    // An output must not be the very memory of an input.
-    if (operator === "Identity" && graph.inputs.has(inputs[0]))
-      nodes.push({ operator: "Clone", inputs, outputs, attributes: {} });
+    // An output must not be the very memory of an input, or of another output.
+    const isTaken = (value: Value): boolean =>
+      graph.inputs.has(value) || graph.outputs.some((name) => aliases.get(name) === value);
+    if (operator === "Identity" && isTaken(original(inputs[0])))
+      nodes.push({ operator: "Clone", inputs: inputs.map(original), outputs, attributes: {} });
     else if (operator === "Identity") aliases.set(outputs[0], original(inputs[0]));
     else nodes.push({ operator, inputs: inputs.map(original), outputs, attributes: Object.fromEntries(plain) });
   }
