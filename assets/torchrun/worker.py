@@ -35,6 +35,14 @@ COMMAND_TIMEOUT = timedelta(days=7)
 COLLECTIVE_TIMEOUT = timedelta(hours=1)
 
 
+def add_factors(module: Any, rank: int, scale: float) -> None:
+    """LoRA, under the names that PEFT stores. GPT-2's Conv1D holds its weight as [inputs, outputs]."""
+    outputs, inputs = module.weight.shape if isinstance(module, torch.nn.Linear) else module.weight.T.shape
+    module.lora_A = torch.nn.Linear(inputs, rank, bias=False, device="meta")
+    module.lora_B = torch.nn.Linear(rank, outputs, bias=False, device="meta")
+    module.register_forward_hook(lambda own, given, result: result + own.lora_B(own.lora_A(given[0]) * scale))
+
+
 def empty_model(folder: str) -> Any:
     """In float32 and with the built-in trainer's arithmetic, which has no dropout. Parameters take no memory yet."""
     config = transformers.AutoConfig.from_pretrained(folder)
@@ -79,6 +87,10 @@ class Worker:
         self.clip: float = job["clip"]
         self.micro_batch: int = job["microBatch"]
         self.model = empty_model(job["model"])
+        if lora := job.get("lora"):
+            for name in lora["matrices"]:
+                module = self.model.get_submodule(name.removesuffix(".weight"))
+                add_factors(module, lora["rank"], lora["alpha"] / lora["rank"])
 
         def parameter(name: str) -> Any:
             # Versions of transformers differ in what they call GPT-NeoX's head.

@@ -13,6 +13,7 @@ import { readTorchEntries } from "./torch-file.js";
 
 export const MODEL_CONFIG = "config.json";
 export const ADAPTER_CONFIG = "adapter_config.json";
+export const ADAPTER_WEIGHTS = "adapter_model.safetensors";
 
 /** What accelerate calls a whole state dictionary gathered from FSDP. */
 const GATHERED_FILE = "pytorch_model_fsdp.bin";
@@ -202,9 +203,7 @@ function noWeights(directory: string, names: readonly string[]): InputError {
     if (found) return new InputError(`${directory} has no whole weights. It holds ${found}, ${explanation}.`);
   }
   const checkpoint = names.find((name) => /^checkpoint-\d+$/.test(name));
-  const expected = names.includes(ADAPTER_CONFIG)
-    ? "adapter_model.safetensors"
-    : "model.safetensors or pytorch_model.bin";
+  const expected = names.includes(ADAPTER_CONFIG) ? ADAPTER_WEIGHTS : "model.safetensors or pytorch_model.bin";
   const remedy = checkpoint
     ? `Name one of its checkpoints, such as ${join(directory, checkpoint)}`
     : "Check the path, or wait until the checkpoint is written";

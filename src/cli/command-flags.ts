@@ -60,6 +60,7 @@ export const FLAGS: Partial<Record<string, (command: Command) => void>> = {
         mix: "LANG=N...",
         phases: "LANG=N,LANG=N...",
         only: "SELECTOR",
+        lora: "RANK",
         tokens: "N",
         rendezvous: "HOST:PORT",
       },

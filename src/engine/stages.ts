@@ -5,6 +5,7 @@ import type { GradientRequest } from "../graph/gradients.js";
 import type { Graph, Program, Value } from "../graph/graph.js";
 import type { Architecture } from "../model/architecture.js";
 import {
+  adaptedSlots,
   countParameters,
   finalNormSlots,
   LAYER_SCALAR,
@@ -28,6 +29,8 @@ export interface Stage {
   slots: Slot[];
   /** Those that are loaded before it runs: all but the experts. */
   loaded: Slot[];
+  /** The local names of those that have LoRA's factors. */
+  adapted: string[];
   /** In memory at one time: those, an expert that runs and one that is read. */
   heldParameters: number;
   mixes: boolean;
@@ -77,12 +80,15 @@ export function stagesOf(architecture: Architecture): Stage[] {
     const forms = sublayers.map((own) => [own.role, own.form(architecture, at)]);
     const loaded = slots.filter(({ ofExperts }) => !ofExperts);
     const ofExperts = countParameters(slots) - countParameters(loaded);
+    const adapted = adaptedSlots(architecture, slots).map(({ localName }) => localName);
+    const thinWidth = adapted.length * (architecture.lora?.rank ?? 0);
     return {
-      key: `stage ${graphKey} ${JSON.stringify(forms)}`,
+      key: `stage ${graphKey} ${JSON.stringify([...forms, ...adapted])}`,
       layer,
       sublayers,
       slots,
       loaded,
+      adapted,
       heldParameters: countParameters(loaded) + (2 * ofExperts) / (architecture.experts?.count ?? 1),
       mixes: sublayers.some(({ role }) => role === "mixer"),
       hasFfn: sublayers.some(({ role }) => role === "ffn"),
@@ -90,7 +96,7 @@ export function stagesOf(architecture: Architecture): Stage[] {
       state: Object.assign({}, ...sublayers.map((own) => own.state?.(architecture, at))),
       borrows: loans("borrows", "borrowed"),
       lends: loans("lends", "lent"),
-      cost: { flops: total("flops"), workWidth: total("workWidth"), savedWidth: total("savedWidth") },
+      cost: { flops: total("flops"), workWidth: total("workWidth"), savedWidth: total("savedWidth") + thinWidth },
     };
   };
   const ofLayers = architecture.layers.flatMap((_, layer) => {
@@ -123,7 +129,7 @@ function buildStage(
   stage: Stage,
   form: StageForm = {},
 ): { result: Value; lent: Record<string, Value> } {
-  const modules = new Modules(graph, architecture);
+  const modules = new Modules(graph, architecture, stage.adapted);
   const lent: Record<string, Value> = {};
   const wiring = wiringOf(graph, form, lent);
   const input = graph.input("input");

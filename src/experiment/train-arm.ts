@@ -4,7 +4,7 @@ import { InputError } from "../support/errors.js";
 import { checkOutputFolder } from "../support/output-folder.js";
 import type { Reporter } from "../support/reporter.js";
 import { DivergenceError } from "../train/loop.js";
-import type { RunPlan } from "../train/plan.js";
+import { type RunPlan, workloadOf } from "../train/plan.js";
 import { checkpointAt, diskNeeds, listCheckpoints } from "../train/run/checkpoints.js";
 import { identityOf, readRunRecord } from "../train/run/record.js";
 import { settlePlan } from "../train/step/plan.js";
@@ -45,12 +45,10 @@ export async function stepsTaken({ settings }: RunPlan): Promise<number> {
 export async function checkTrainingRoom({ runs }: TrainedArm, backend: Backend): Promise<number> {
   let needed = 0;
   for (const { plan } of runs) {
-    const { start: model, trained, window, settings } = plan;
     const taken = await stepsTaken(plan);
     if (taken >= plan.steps) continue;
     needed += diskNeeds(plan, taken).needed;
-    if (settings.executor === "local")
-      settlePlan({ model, trained: new Set(trained), settings: { ...settings, window } }, backend.budget);
+    if (plan.settings.executor === "local") settlePlan(workloadOf(plan), backend.budget);
   }
   return needed;
 }

@@ -400,6 +400,7 @@ const qwen35: Family = {
   ...qwen3,
   className: "Qwen3_5ForCausalLM",
   wrapper: "qwen3_5",
+  leavesWrapper: true,
   norm: "rms-plus-one",
   gatesAttention: true,
   defaults: {

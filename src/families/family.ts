@@ -63,6 +63,8 @@ export interface Family extends FamilyShape {
   settle?(config: Config, refuse: (cause: string) => Error): Partial<Config>;
   /** The `model_type` of a model that also sees images, and holds this one in its `text_config`. */
   wrapper?: string;
+  /** From such a model's files, AutoModelForCausalLM loads this one alone. */
+  leavesWrapper?: boolean;
   /** Another name under which its head may be stored. */
   headAlias?: string;
   /** Its padding token's embedding is drawn and trained like any other. */
@@ -72,6 +74,6 @@ export interface Family extends FamilyShape {
 }
 
 export function shapeOf(family: Family): FamilyShape {
-  const { defaults, renames, settle, wrapper, headAlias, learnsPadding, startsSmall, ...shape } = family;
+  const { defaults, renames, settle, wrapper, leavesWrapper, headAlias, learnsPadding, startsSmall, ...shape } = family;
   return shape;
 }

@@ -50,6 +50,13 @@ export interface ExpertSettings {
   normalizes: boolean;
 }
 
+/** Each of `matrices`, named as its tensor is, has two factors, and acts as W + (`alpha` / `rank`)·B·A. */
+export interface LoraSettings {
+  rank: number;
+  alpha: number;
+  matrices: string[];
+}
+
 export interface Architecture extends Sizes {
   modelType: string;
   family: FamilyShape;
@@ -70,6 +77,8 @@ export interface Architecture extends Sizes {
   experts?: ExpertSettings;
   /** A second table gives each of `count` layers `size` more values for each token. */
   layerInputs?: { count: number; size: number };
+  /** Only in training. An adapter that is opened is merged instead. */
+  lora?: LoraSettings;
 }
 
 export function sizesOf(architecture: Architecture, layer: number): Sizes {

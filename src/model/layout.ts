@@ -6,7 +6,7 @@ import { denseFfn } from "./sublayers/dense-ffn.js";
 import { experts } from "./sublayers/experts.js";
 import { layerInput, lookedUp, prelude, SECOND_TABLE } from "./sublayers/layer-inputs.js";
 import { linearAttention } from "./sublayers/linear-attention.js";
-import { normSlots, vectorSlot } from "./sublayers/modules.js";
+import { factorSlots, normSlots, vectorSlot } from "./sublayers/modules.js";
 import type { Component, LocalSlot, Sublayer, Units } from "./sublayers/sublayer.js";
 
 export interface Slot extends LocalSlot {
@@ -89,7 +89,7 @@ export function layerSlots(architecture: Architecture, layer: number): Slot[] {
   return sublayerSlots(architecture, layer, sublayersOf(architecture, layer));
 }
 
-/** With their norms, which come last. Digests of whole models depend on this order. */
+/** Then their norms, then any of LoRA's factors. Digests of whole models depend on this order. */
 export function sublayerSlots(architecture: Architecture, layer: number, sublayers: Sublayer[]): Slot[] {
   const norms = new Set(sublayers.flatMap((sublayer) => sublayer.norms(architecture)));
   const isScaled = architecture.family.scalesLayers && sublayers.at(-1) === sublayersOf(architecture, layer).at(-1);
@@ -98,7 +98,18 @@ export function sublayerSlots(architecture: Architecture, layer: number, sublaye
     ...[...norms].flatMap((module) => normSlots(architecture, module, architecture.hiddenSize, "norms")),
     ...(isScaled ? [vectorSlot(LAYER_SCALAR, 1, "norms", { isFixed: true })] : []),
   ];
-  return slots.map((slot) => ({ ...slot, name: layerPrefix(architecture, layer) + slot.localName, layer }));
+  const inLayer = (slot: LocalSlot): Slot => ({
+    ...slot,
+    name: layerPrefix(architecture, layer) + slot.localName,
+    layer,
+  });
+  const own = slots.map(inLayer);
+  return [...own, ...adaptedSlots(architecture, own).flatMap((slot) => factorSlots(architecture, slot).map(inLayer))];
+}
+
+/** Those that have LoRA's factors. */
+export function adaptedSlots({ lora }: Architecture, slots: readonly Slot[]): Slot[] {
+  return slots.filter(({ name }) => lora?.matrices.includes(name));
 }
 
 /** The tensors that weight decay acts on. */

@@ -21,7 +21,7 @@ interface LocalState {
 }
 
 export async function startLocalExecutor(
-  { settings, trained, window }: RunPlan,
+  { settings, learned, window }: RunPlan,
   model: Model,
   resumption: Resumption | undefined,
   { backend, reporter }: { backend: Backend; reporter: Reporter },
@@ -39,7 +39,7 @@ export async function startLocalExecutor(
   const options = { window, batch, beta1, beta2, epsilon, weightDecay, clip };
   const trainer = await Trainer.create(
     model,
-    trained,
+    learned,
     options,
     backend,
     changes.length === 0 ? earlier?.plan : undefined,

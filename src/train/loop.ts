@@ -106,7 +106,7 @@ async function scoreHeldOut({ plan, log, backend, reporter }: Run, model: Model)
 /** A finite gradient can still overflow a weight, and the loss would show it only after the checkpoint is saved. */
 async function checkWeights(plan: RunPlan, model: Model, step: number): Promise<void> {
   const buffer = new Float32Array(CHUNK_ELEMENTS);
-  for (const name of plan.trained) {
+  for (const name of plan.learned) {
     const tensor = tensorOf(model, name);
     const elements = product(tensor.shape);
     for (let first = 0; first < elements; first += CHUNK_ELEMENTS) {

@@ -5,14 +5,18 @@ import { checkCorpus, corpusDigest } from "../data/corpus.js";
 import { lossMeasurement } from "../measure/loss.js";
 import type { Measurement } from "../measure/measurement.js";
 import type { LossRecord } from "../measure/records.js";
-import { heldName, isTied, type Model, openModel } from "../model/model.js";
+import type { Slot } from "../model/layout.js";
+import { heldName, isTied, type Model, openModel, type StoredModel } from "../model/model.js";
 import { select } from "../model/selector.js";
+import { factorNames } from "../model/sublayers/modules.js";
 import { readLayerRoles } from "../store/stored-hub.js";
 import { InputError } from "../support/errors.js";
 import { sum } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 import { initialModel } from "./initial-model.js";
+import { type AdapterBase, adaptableMatrices, adapterBaseOf, withFactors } from "./lora.js";
 import { MAX_STEPS, type Settings } from "./recipe.js";
+import type { Workload } from "./step/plan.js";
 import { chooseHeldOut } from "./text/held-out.js";
 import { sourcesByLanguage } from "./text/languages.js";
 import { type Mixture, planMixture } from "./text/mixture.js";
@@ -28,6 +32,11 @@ export interface RunPlan {
   start: Model;
   /** The names of the tensors to train, in the model's order. */
   trained: string[];
+  /** The model that takes the steps, and its tensors that the optimizer moves: the two above, but for LoRA's factors. */
+  learner: Model;
+  learned: string[];
+  /** Set where checkpoints are adapters. */
+  adapterBase?: AdapterBase;
   eosId: number;
   window: number;
   steps: number;
@@ -45,14 +54,19 @@ export async function planRun(settings: Settings, reporter: Reporter): Promise<R
     await checkCorpus(source, { reporter });
 
   const { base, config = "", tokenizer, seed } = settings;
-  const start = base ? await openModel(base, { reporter }) : await initialModel({ config, tokenizer, seed }, reporter);
+  const stored = base ? await openModel(base, { reporter }) : undefined;
+  const start = stored ?? (await initialModel({ config, tokenizer, seed }, reporter));
   const { eosId, directory } = start.tokenizer;
   if (eosId === null) {
     throw new InputError(
       `The tokenizer in ${directory} has no EOS to put between documents. Name an "eos_token" in tokenizer_config.json.`,
     );
   }
-  const trained = await trainedTensors(start, settings, reporter);
+  const slots = await selectedSlots(start, settings, reporter);
+  const parts =
+    stored && settings.lora
+      ? await planLora(stored, slots, settings.lora, settings, reporter)
+      : planDirect(start, slots, reporter);
   const window = windowOf(start, settings, reporter);
   const { steps, mixture } = lengthOf(settings, [...sources.keys()], window, reporter);
   const saveEvery = Math.min(steps, settings.saveEvery ?? Math.ceil(steps / DEFAULT_CHECKPOINTS));
@@ -70,7 +84,7 @@ export async function planRun(settings: Settings, reporter: Reporter): Promise<R
     }
     languages.push({ name, corpora });
   }
-  return { settings, start, trained, eosId, window, steps, saveEvery, languages, mixture, heldOut: documents };
+  return { settings, start, ...parts, eosId, window, steps, saveEvery, languages, mixture, heldOut: documents };
 }
 
 /** Under torchrun the device is the workers', and this process only scores. */
@@ -78,10 +92,41 @@ export function backendSettingsOf(settings: Settings): BackendSettings {
   return settings.executor === "torchrun" ? { ...settings, device: "cpu" } : settings;
 }
 
-async function trainedTensors(model: Model, { only, study }: Settings, reporter: Reporter): Promise<string[]> {
+/** What the built-in trainer has to fit into memory. */
+export function workloadOf({ learner, learned, window, settings }: RunPlan): Workload {
+  return { model: learner, trained: new Set(learned), settings: { window, batch: settings.batch } };
+}
+
+async function selectedSlots(model: Model, { only, study, lora }: Settings, reporter: Reporter): Promise<Slot[]> {
   const roles = only !== undefined && study ? await readLayerRoles(study, reporter) : undefined;
-  const slots = select(model.architecture, only ?? "all", roles).filter(({ isFixed }) => !isFixed);
+  const selector = only ?? (lora ? "attention+ffn" : "all");
+  const slots = select(model.architecture, selector, roles).filter(({ isFixed }) => !isFixed);
   if (slots.length === 0) throw new InputError("--only names no tensors to train. Leave it out to train them all.");
+  return slots;
+}
+
+type Parts = Pick<RunPlan, "trained" | "learner" | "learned" | "adapterBase">;
+
+async function planLora(
+  base: StoredModel,
+  slots: Slot[],
+  rank: number,
+  { loraAlpha = 2 * rank, seed }: Settings,
+  reporter: Reporter,
+): Promise<Parts> {
+  const matrices = adaptableMatrices(slots, reporter);
+  if (base.checkpoint.adapter) {
+    reporter.notice(`${base.name} is an adapter. In PEFT, merge it into its base before loading the new one.`);
+  }
+  return {
+    trained: matrices,
+    learner: withFactors(base, { rank, alpha: loraAlpha, matrices }, seed),
+    learned: matrices.flatMap(factorNames),
+    adapterBase: await adapterBaseOf(base),
+  };
+}
+
+function planDirect(model: Model, slots: Slot[], reporter: Reporter): Parts {
   if (slots.some(({ matrix }) => matrix === "router")) {
     reporter.notice("The routers are trained with no loss that balances the experts' load. --only can leave them out.");
   }
@@ -90,7 +135,8 @@ async function trainedTensors(model: Model, { only, study }: Settings, reporter:
   if (ends.length === 1 && isTied(model)) {
     reporter.notice("This model's embeddings and head are one tensor, so training one trains both.");
   }
-  return [...model.tensors.keys()].filter((name) => names.has(name));
+  const trained = [...model.tensors.keys()].filter((name) => names.has(name));
+  return { trained, learner: model, learned: trained };
 }
 
 function windowOf({ name, architecture }: Model, { window, batch }: Settings, reporter: Reporter): number {

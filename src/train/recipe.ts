@@ -64,6 +64,12 @@ export const recipeSchema = z
       .default(16_384)
       .describe("Bytes of held-out text scored in each language at each checkpoint; 0 for none."),
     only: name.optional().describe("A selector, such as attention@interface: train just these tensors."),
+    lora: z.int().min(1).optional().describe("A rank: train LoRA's factors for the matrices, and save PEFT adapters."),
+    loraAlpha: z
+      .number()
+      .positive()
+      .optional()
+      .describe("LoRA's update is scaled by this over the rank. Default: twice the rank."),
     study: name.optional().describe("The folder of the study that @hub and @interface come from."),
     steps: z.int().min(1).max(MAX_STEPS).optional().describe("Optimizer steps."),
     tokens: tokenCount.optional().describe("A token budget such as 1.5B, in place of steps."),
@@ -92,7 +98,7 @@ export const recipeSchema = z
       .min(0)
       .max(2 ** 32 - 1)
       .default(TRAINING_DEFAULTS.seed)
-      .describe("Seeds the order of the documents, and weights made from scratch."),
+      .describe("Seeds the order of the documents, weights made from scratch, and LoRA's factors."),
     saveEvery: z.int().min(1).optional().describe("Steps between checkpoints. Default: a tenth of the steps."),
     out: name.describe("The folder for checkpoint-N. The same recipe on the same folder resumes."),
     executor: z
@@ -117,6 +123,8 @@ export const recipeSchema = z
     }
     if (!recipe.base && !recipe.config) refuse("Give --base MODEL, or --config FILE to train from scratch.");
     if (recipe.tokenizer && !recipe.config) refuse('"tokenizer" goes with "config". A base model brings its own.');
+    if (recipe.lora && recipe.config) refuse('"lora" adapts a base model. From scratch, leave it out.');
+    if (recipe.loraAlpha && !recipe.lora) refuse('"loraAlpha" needs --lora RANK.');
     if (!(recipe.steps || recipe.tokens || recipe.mix || recipe.phases)) {
       refuse("Say how long to train, with --steps N or --tokens N.");
     }

@@ -37,7 +37,7 @@ export async function resultOf(plan: RunPlan, outcome: Trained, notices: string[
     base,
     checkpoints: await listCheckpoints(out),
     trainedParameters: parameterCount({
-      tensors: new Map(plan.trained.map((name) => [name, tensorOf(plan.start, name)])),
+      tensors: new Map(plan.learned.map((name) => [name, tensorOf(plan.learner, name)])),
     }),
     totalParameters: parameterCount(plan.start),
     tokens: sum(outcome.text.map(({ used }) => used)),

@@ -20,12 +20,13 @@ interface StepReply {
 }
 
 export async function startTorchrunExecutor(
-  { settings, trained }: RunPlan,
+  { settings, learned }: RunPlan,
   model: Model,
   resumption: Resumption | undefined,
   cluster: Cluster,
 ): Promise<Executor> {
   const { architecture } = model;
+  const { lora } = architecture;
   const { beta1, beta2, epsilon, weightDecay, clip, microBatch = 1 } = settings;
   const exchange = temporaryNameFor(resolve(settings.out, "exchange"));
   const clearExchange = (): Promise<void> => rm(exchange, { recursive: true, force: true });
@@ -36,15 +37,16 @@ export async function startTorchrunExecutor(
   };
   try {
     // A copy, because the base may be an adapter, or in a form that transformers reads otherwise than we do.
-    const saved = architecture.experts ? undefined : resumption?.checkpoint;
+    const saved = architecture.experts || lora ? undefined : resumption?.checkpoint;
     if (!saved) await writeModel(model, exchange, { fusesExperts: true });
     await workers.ask({
       model: saved ? resolve(saved) : exchange,
-      trained: trained.map((name) => storedName(architecture, name)),
+      trained: learned.map((name) => storedName(architecture, name)),
       decaying: [...decayingNames(architecture)].map((name) => storedName(architecture, name)),
       tensors: [...model.tensors.keys()].map((name) => storedName(architecture, name)),
       head: headName(architecture),
       layers: storedName(architecture, architecture.family.layers),
+      lora: lora && { ...lora, matrices: lora.matrices.map((name) => storedName(architecture, name)) },
       ...{ beta1, beta2, epsilon, weightDecay, clip, microBatch },
     });
     if (resumption) {
@@ -71,7 +73,7 @@ export async function startTorchrunExecutor(
       const files = await Promise.all((await readdir(exchange)).map((name) => readSafetensors(join(exchange, name))));
       const saved = { tensors: new Map(files.flatMap((file) => [...file])) };
       const tensors = new Map(model.tensors);
-      for (const name of trained)
+      for (const name of learned)
         tensors.set(name, reshapedTensor(tensorOf(saved, storedName(architecture, name)), tensorOf(model, name).shape));
       return { ...model, tensors };
     },

@@ -114,8 +114,8 @@ async function trainToTheEnd(context: Context & { backend: Backend }, lock: Lock
   const newest = (await listCheckpoints(out)).at(-1);
   const resumedFrom = newest?.step ?? 0;
   const log = newest ? await readLog(newest.directory, newest.step) : { steps: [], heldOut: [] };
-  const start = base ? plan.start : await saveInitialModel(plan, newest !== undefined);
-  const { model = start, resumption } = newest ? await openForResuming(newest, start, plan.trained) : {};
+  const start = base ? plan.learner : await saveInitialModel(plan, newest !== undefined);
+  const { model = start, resumption } = newest ? await openForResuming(newest, start, plan) : {};
   await removeOlderOptimizerStates(out);
   await checkDiskSpace(plan, resumedFrom, reporter);
   for (const loss of heldOutLosses(plan).values()) await checkScoringMemory(loss, model, context.backend);

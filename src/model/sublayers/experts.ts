@@ -37,9 +37,9 @@ export function buildExpert(
   nameOf = (role: string): string => role,
 ): Value {
   const { graph } = modules;
-  const [gate, up] = ["gate", "up"].map((role) => graph.linear(rows, graph.input(nameOf(role))));
+  const [gate, up] = ["gate", "up"].map((role) => modules.product(rows, nameOf(role)));
   const neurons = graph.multiply(graph.multiply(modules.activate(gate), up), shares);
-  return graph.linear(neurons, graph.input(nameOf("down")));
+  return modules.product(neurons, nameOf("down"));
 }
 
 export const experts: Sublayer = {

@@ -74,6 +74,23 @@ export function normSlots(
   return module ? kinds.map((kind) => vectorSlot(`${module}.${kind}`, width, component)) : [];
 }
 
+/** LoRA's factors of a matrix: A, [rank, in], and B, [out, rank], even where the matrix is stored [in, out]. */
+export function factorNames(matrix: string): string[] {
+  return ["A", "B"].map((factor) => matrix.replace(/weight$/, `lora_${factor}.weight`));
+}
+
+export function factorSlots({ family, lora }: Architecture, { localName, shape, component }: LocalSlot): LocalSlot[] {
+  const [outputs, inputs] = family.transposed ? shape.toReversed() : shape;
+  const rank = lora?.rank ?? 0;
+  return factorNames(localName).map((name, index) => ({
+    localName: name,
+    shape: index === 0 ? [rank, inputs] : [outputs, rank],
+    component,
+    matrix: null,
+    units: [],
+  }));
+}
+
 const XIELU = "mlp.act_fn";
 
 /** xIELU learns its two slopes, which are stored before a softplus. */
@@ -91,6 +108,8 @@ export class Modules {
   constructor(
     readonly graph: Graph,
     readonly architecture: Architecture,
+    /** The weights that have LoRA's factors. */
+    private readonly adapted: readonly string[] = [],
   ) {}
 
   /** One result for each width, from as many matrices or from a single fused one. */
@@ -100,11 +119,20 @@ export class Modules {
   }
 
   project(input: Value, module: string): Value {
-    const { graph, architecture } = this;
-    const bias = architecture.biased.includes(module) ? [graph.input(`${module}.bias`)] : [];
-    return graph.apply("Gemm", [input, graph.input(`${module}.weight`), ...bias], {
-      transB: architecture.family.transposed ? 0 : 1,
-    });
+    const bias = this.architecture.biased.includes(module) ? [this.graph.input(`${module}.bias`)] : [];
+    return this.product(input, `${module}.weight`, bias);
+  }
+
+  /** Factors are applied in turn, so neither their product nor its gradient is ever made. */
+  product(input: Value, weight: string, bias: Value[] = []): Value {
+    const { graph } = this;
+    const { family, lora } = this.architecture;
+    const plain = graph.apply("Gemm", [input, graph.input(weight), ...bias], { transB: family.transposed ? 0 : 1 });
+    if (!lora || !this.adapted.includes(weight)) return plain;
+    const [down, up] = factorNames(weight).map((name) => graph.input(name));
+    const thin = graph.scale(graph.linear(input, down), lora.alpha / lora.rank); // [T, rank]
+    // Added inside the product, so that a backward sweep saves one result of this width and not two.
+    return graph.apply("Gemm", [thin, up, plain], { transB: 1 });
   }
 
   norm(input: Value, module: string | undefined): Value {

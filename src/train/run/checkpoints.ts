@@ -12,6 +12,7 @@ import { publishFolder } from "../../support/output-folder.js";
 import type { Reporter } from "../../support/reporter.js";
 import { formatBytes } from "../../support/settings.js";
 import type { Executor, Resumption } from "../executor.js";
+import { readFactors, writeAdapter } from "../lora.js";
 import type { RunPlan } from "../plan.js";
 import { type RunLog, writeLog } from "./log.js";
 
@@ -74,7 +75,8 @@ export async function saveCheckpoint(
     const executor = await contents.executor.saveState(join(folder, RESUME));
     await writeAtomically(join(folder, RESUME, STATE_FILE), `${JSON.stringify({ formatVersion: 1, executor })}\n`);
     await writeLog(folder, contents.log, plan);
-    await writeModel(contents.model, folder);
+    if (plan.adapterBase) await writeAdapter(contents.model, plan.adapterBase, folder);
+    else await writeModel(contents.model, folder);
     await beforeRename();
   });
   await removeOlderOptimizerStates(out);
@@ -84,7 +86,7 @@ export async function saveCheckpoint(
 export async function openForResuming(
   { step, directory }: SavedCheckpoint,
   start: Model,
-  trained: string[],
+  { learned, adapterBase }: RunPlan,
 ): Promise<{ model: Model; resumption: Resumption }> {
   const folder = join(directory, RESUME);
   const path = join(folder, STATE_FILE);
@@ -96,16 +98,25 @@ export async function openForResuming(
         `Start again in a new --out, or train on with --base ${directory}.`,
     );
   }
-  const saved = await openModel(directory);
+  const saved = adapterBase ? await readFactors(directory, adapterBase) : (await openModel(directory)).tensors;
   const tensors = new Map(start.tensors);
-  for (const name of trained) tensors.set(name, tensorOf(saved, name));
+  for (const name of learned) {
+    const [tensor, { shape }] = [saved.get(name), tensorOf(start, name)];
+    if (!tensor || String(tensor.shape) !== String(shape)) {
+      throw new InputError(
+        `${directory} lacks ${name} of shape [${shape}]. Put the original back, or choose a new --out.`,
+      );
+    }
+    tensors.set(name, tensor);
+  }
   return { model: { ...start, tensors }, resumption: { step, checkpoint: directory, folder, state: state.executor } };
 }
 
 /** Bytes for the rest of the run, and for its next checkpoint alone. */
 export function diskNeeds(plan: RunPlan, stepsTaken: number): { needed: number; least: number } {
-  const trained = new Set(plan.trained);
-  const sizes = [...plan.start.tensors].map(([name, { shape, dtype }]) => ({
+  const trained = new Set(plan.learned);
+  const saved = [...plan.learner.tensors].filter(([name]) => !plan.adapterBase || trained.has(name));
+  const sizes = saved.map(([name, { shape, dtype }]) => ({
     weights: product(shape) * BYTES_PER_ELEMENT[trained.has(name) ? "F32" : dtype],
     moments: trained.has(name) ? 2 * product(shape) * BYTES_PER_ELEMENT.F32 : 0,
   }));

@@ -25,6 +25,7 @@ export async function identityOf(plan: RunPlan): Promise<RunIdentity> {
   const { start, steps, window, saveEvery, languages } = plan;
   const { batch, lr, warmup, beta1, beta2, epsilon, weightDecay, clip, seed, heldOutBytes, executor } = plan.settings;
   const { precision = "float32" } = plan.settings;
+  const { lora } = plan.learner.architecture;
   const optimizer = { lr, warmup, beta1, beta2, epsilon, weightDecay, clip };
   const weights = plan.settings.base ? await weightsDigest(start) : start.config;
   const texts = languages.map(({ name, corpora }) => [name, corpora.map((corpus) => corpus.digest)]);
@@ -40,6 +41,7 @@ export async function identityOf(plan: RunPlan): Promise<RunIdentity> {
       heldOutBytes,
       executor,
       ...(precision !== "float32" && { precision }),
+      ...(lora && { lora: lora.rank, loraAlpha: lora.alpha }),
     },
     content: {
       "the base model": digestOf([weights, start.architecture]),
@@ -66,9 +68,11 @@ export async function readRunRecord(folder: string, identity: RunIdentity): Prom
   if (!record) {
     throw new InputError(`${path} is damaged, or from another version of cptscope. Use that one, or a new --out.`);
   }
-  // A run in float32 names no precision.
+  // A run in float32 names no precision, and one without LoRA no rank.
   const [before, now] = [record, identity].map(({ settings }): RunIdentity["settings"] => ({
     precision: "float32",
+    lora: "unset",
+    loraAlpha: "unset",
     ...settings,
   }));
   const changes = [
