@@ -3,7 +3,7 @@ import { defineConfig } from "vitest/config";
 import { lacksPython } from "./test/python.js";
 
 /** The tests that hold the arithmetic to its references run on both backends. */
-const ON_BOTH_BACKENDS = ["graph/*", "engine/*", "measure/*", "model/families", "train/step"];
+const ON_BOTH_BACKENDS = ["graph/*", "engine/*", "measure/*", "model/families", "train/step", "train/lora"];
 
 const onTorch = {
   extends: true,

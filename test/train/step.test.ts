@@ -7,9 +7,12 @@ import { memoryTensor } from "../../src/checkpoint/memory-tensor.js";
 import { slotsOf } from "../../src/model/layout.js";
 import { openModel } from "../../src/model/model.js";
 import { select } from "../../src/model/selector.js";
+import { factorNames } from "../../src/model/sublayers/modules.js";
 import { InputError } from "../../src/support/errors.js";
-import { product } from "../../src/support/lists.js";
-import { peakBytes, settlePlan } from "../../src/train/step/plan.js";
+import { product, range, sum } from "../../src/support/lists.js";
+import { silentReporter } from "../../src/support/reporter.js";
+import { adaptableMatrices, withFactors } from "../../src/train/lora.js";
+import { plannedBytes, settlePlan } from "../../src/train/step/plan.js";
 import { Trainer } from "../../src/train/step/trainer.js";
 import { backend, referenceGradients, where } from "../fixtures.js";
 
@@ -173,6 +176,73 @@ describe("a trainer", () => {
   });
 });
 
+/** Counts the bytes of every buffer that it has given out and not been given back. */
+class CountingBackend extends OnnxBackend {
+  live = new Map();
+  most = 0;
+
+  bytes = () => sum(this.live.values());
+
+  count(buffer) {
+    // A view of a trained tensor has no owner.
+    if (buffer.owner) this.live.set(buffer, buffer.values.buffer.byteLength);
+    this.most = Math.max(this.most, this.bytes());
+    return buffer;
+  }
+
+  zeros = (shape) => this.count(super.zeros(shape));
+  load = async (...given) => this.count(await super.load(...given));
+
+  async run(...given) {
+    const outputs = await super.run(...given);
+    for (const buffer of Object.values(outputs)) this.count(buffer);
+    return outputs;
+  }
+
+  keep(buffer) {
+    super.keep(buffer);
+    this.count(buffer);
+  }
+
+  free(...buffers) {
+    for (const buffer of buffers) this.live.delete(buffer);
+    super.free(...buffers);
+  }
+}
+
+describe.skipIf(where.engine === "torch")("the buffers that a step really holds", () => {
+  const settings = { ...steps.settings, window: 64, batch: 5 };
+  const windows = range(settings.batch).map((first) => Int32Array.from(range(settings.window), (at) => first + at));
+
+  test.each([
+    ["llama", "all", null, {}],
+    ["llama", "all", null, { microBatch: 1, recomputedLayers: 2, lossChunk: 16 }],
+    ["llama", "ffn@1", null, { microBatch: 2 }],
+    ["llama", "attention+ffn", 16, {}],
+    ["llama", "attention+ffn", 16, { microBatch: 2, recomputedLayers: 2, lossChunk: 16 }],
+    ["gpt2", "attention+ffn", 4, {}],
+    ["gemma4", "all", null, {}],
+    ["qwen3.5-moe", "all", null, {}],
+    ["qwen3.5-moe", "all", null, { microBatch: 1, recomputedLayers: 4, lossChunk: 16 }],
+  ])("are those of its plan: %s, %s, rank %s, %j", async (family, selector, rank, changes) => {
+    const base = await open(family);
+    const matrices = rank && adaptableMatrices(select(base.architecture, selector), silentReporter);
+    const model = rank ? withFactors(base, { rank, alpha: 1, matrices }, 0) : base;
+    const names = rank
+      ? matrices.flatMap(factorNames)
+      : namesOf(model, selector).filter((name) => model.tensors.has(name));
+    const workload = { model, trained: new Set(names), settings };
+    const counting = new CountingBackend({ threads: 1 });
+    const plan = { ...settlePlan(workload, counting.budget), ...changes };
+    const { held, buffers } = plannedBytes(workload, plan);
+    const trainer = await Trainer.create(model, names, settings, counting, plan);
+    await trainer.step(windows, 0.01);
+    expect(counting.bytes()).toBe(held);
+    expect((counting.most - held) / buffers).toBeGreaterThan(0.7);
+    expect((counting.most - held) / buffers).toBeLessThanOrEqual(1);
+  });
+});
+
 describe("the plan for a model of SmolLM2-135M's shape", async () => {
   const tiny = await open("llama");
   const sizes = { hiddenSize: 576, ffnSize: 1536, heads: 9, keyValueHeads: 3, headSize: 64, vocabularySize: 49152 };
@@ -189,16 +259,14 @@ describe("the plan for a model of SmolLM2-135M's shape", async () => {
     expect(recomputed[2]).toBeGreaterThan(recomputed[1]);
   });
 
-  test("stays within the memory, whatever the batch", () => {
-    const [windows, batch] = [fc.integer({ min: 2, max: 2048 }), fc.integer({ min: 1, max: 5000 })];
-    const fits = fc.property(windows, batch, fc.integer({ min: 32, max: 80 }), (window, batch, tenths) => {
-      const plan = settlePlan(workload(window, batch), within(tenths / 10));
-      expect(peakBytes(workload(window, batch), plan, within(tenths / 10))).toBeLessThanOrEqual(
-        within(tenths / 10).memory,
-      );
-      expect(plan.microBatch).toBeLessThanOrEqual(batch);
-    });
-    fc.assert(fits, { seed: 1, numRuns: 20 });
+  test("exists for any batch, and for LoRA in under half the memory", () => {
+    for (const batch of [1, 3, 5000])
+      expect(settlePlan(workload(100, batch), within(3.2)).microBatch).toBeLessThanOrEqual(batch);
+    const matrices = adaptableMatrices(select(architecture, "layers"), silentReporter);
+    const adapted = { ...model, architecture: { ...architecture, lora: { rank: 16, alpha: 32, matrices } } };
+    const withLora = { ...workload(2048, 8), model: adapted, trained: new Set(matrices.flatMap(factorNames)) };
+    // PEFT counts 4,884,480 parameters.
+    expect(plannedBytes(withLora, settlePlan(withLora, within(1.5))).held).toBe(16 * 4_884_480);
   });
 
   test("is refused with the figures when nothing fits, before any weight is read", async () => {

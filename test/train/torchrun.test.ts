@@ -7,6 +7,7 @@ import { afterEach, describe, expect, test, vi } from "vitest";
 import { listSeries } from "../../src/checkpoint/series.js";
 import { findNodes } from "../../src/cluster/torchrun/nodes.js";
 import { study } from "../../src/library/study.js";
+import { writeModel } from "../../src/model/export.js";
 import { openModel } from "../../src/model/model.js";
 import { train } from "../../src/train/train.js";
 import { lacksPython } from "../python.js";
@@ -58,6 +59,21 @@ describe.skipIf(isSkipped)("two processes on the CPU", { timeout: 300_000 }, () 
     const small = { parallel, pairs: 8, draws: 1, lossBytes: 0, tokens: 128, window: 32, threads: 1 };
     const { results } = await study({ base: result.base, checkpoints: result.out, out: scratchFolder(), ...small });
     expect(results.checkpoints.map(({ step }) => step)).toEqual([10, 20]);
+  });
+
+  test("train LoRA on GPT-2's transposed matrices as the built-in trainer does, and resume it", async () => {
+    const base = scratchFolder();
+    await writeModel(await openModel("test/fixtures/families/gpt2"), base);
+    // A rank of 1 leaves the second process with no row of A.
+    const lora = { ...TWENTY_STEPS, base, lora: 1, loraAlpha: 3, lr: 0.02, only: "attention+c_fc@1" };
+    const recipe = tinyRecipe({ ...lora, ...ON_CPU, processes: 2 });
+    const stop = () => {
+      throw new Error("stopped");
+    };
+    await expect(train(recipe, { reporter: afterStep(12, stop) })).rejects.toThrow("stopped");
+    const result = await train(recipe);
+    expect(result.resumedFrom).toBe(10);
+    expect((await expectSameAsBuiltIn(result, lora)).checkpoint.adapter.changed).toHaveLength(5);
   });
 
   test("as two nodes, train a selection as the built-in trainer does", async () => {

@@ -97,6 +97,12 @@ function heldBytes({ model, trained }: Workload): number {
 
 /** An estimate of the most that is held at once. */
 export function peakBytes(workload: Workload, plan: TrainingPlan, budget: Budget): number {
+  const { held, buffers, inRuns } = plannedBytes(workload, plan);
+  return held + (IDLE_BYTES + buffers + inRuns) / budget.workShare;
+}
+
+/** What is `held` from step to step, the most that a step keeps in `buffers`, and what programs take while they run. */
+export function plannedBytes(workload: Workload, plan: TrainingPlan): Record<"held" | "buffers" | "inRuns", number> {
   const { architecture } = workload.model;
   const { hiddenSize, heads, vocabularySize } = architecture;
   const length = workload.settings.window - 1;
@@ -114,7 +120,8 @@ export function peakBytes(workload: Workload, plan: TrainingPlan, budget: Budget
   const kinds = Math.ceil(new Set(forms).size / 2);
   const working = mostInALayer(architecture, ({ cost, heldParameters, mixes }) => {
     const scores = mixes ? 8 * heads * Math.min(MOST_QUERIES, length) * length : 0;
-    return (1 + kinds) * rows * cost.workWidth + kinds * scores + (1 + 2 * kinds) * heldParameters;
+    return (1 + kinds) * rows * cost.workWidth + kinds * scores + 2 * kinds * heldParameters;
   });
-  return heldBytes(workload) + (IDLE_BYTES + 4 * (saved + logits + working)) / budget.workShare;
+  const loaded = mostInALayer(architecture, ({ heldParameters }) => heldParameters);
+  return { held: heldBytes(workload), buffers: 4 * (saved + logits + loaded), inRuns: 4 * working };
 }

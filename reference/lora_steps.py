@@ -1,0 +1,98 @@
+"""Writes test/fixtures/training/lora.json: PEFT's training of cptscope's new adapters, and its scores of trained ones."""
+
+import hashlib
+import json
+import subprocess
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from fixture_files import FIXTURES, ROOT, write_json
+from peft import PeftModel, get_peft_model_state_dict
+from probes import load_model, log_probabilities
+from safetensors.torch import load_file
+from torch import Tensor
+from training_steps import SETTINGS, text_batches
+from transformers import AutoModelForImageTextToText
+from transformers.pytorch_utils import Conv1D
+
+STEPS, PEAK_RATE = 20, 0.02
+RATES = [PEAK_RATE * (1 - step / STEPS) for step in range(STEPS)]
+EVERY_MATRIX = "attention+ffn"
+# One for each way of storing, fusing and naming matrices.
+FAMILIES = ["llama", "qwen2", "phi3", "gpt2", "gpt-neox", "gemma4", "mixtral", "qwen3.5-moe"]
+WRAPPERS = ["gemma4", "mistral3", "qwen3_5"]
+
+
+def all_runs() -> list[dict[str, Any]]:
+    return [
+        *({"model": f"families/{name}", "selector": EVERY_MATRIX, "rank": 3, "alpha": 5} for name in FAMILIES),
+        *({"model": f"wrappers/{name}", "selector": "ffn@1", "rank": 2, "alpha": 4} for name in WRAPPERS),
+        {"model": "families/gemma3", "selector": "v_proj@1+ffn@2", "rank": 1, "alpha": 0.5},
+        {"model": "families/gpt2", "selector": "c_proj@1", "rank": 8, "alpha": 16},
+    ]
+
+
+def load_adapter(run: dict[str, Any], folder: Path) -> Any:
+    """Fails on any warning of PEFT's, and unless it holds exactly the file's tensors."""
+    source = FIXTURES / run["model"]
+    if source.name == "mistral3":  # AutoModelForCausalLM does not load it
+        base = AutoModelForImageTextToText.from_pretrained(source, dtype=torch.float32, attn_implementation="eager")
+    else:
+        base = load_model(source)
+    linear = [
+        name
+        for name, module in base.named_modules()
+        if isinstance(module, torch.nn.Linear | Conv1D) and (".layers." in name or ".h." in name)
+    ]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        model = PeftModel.from_pretrained(base, folder, is_trainable=True).eval()
+    held, stored = get_peft_model_state_dict(model), load_file(folder / "adapter_model.safetensors")
+    assert held.keys() == stored.keys() and all(held[name].equal(stored[name]) for name in held), run
+    assert run["selector"] != EVERY_MATRIX or sorted(model.targeted_module_names) == sorted(linear), run
+    return model
+
+
+def train(model: Any, batches: Tensor) -> dict[str, list[float]]:
+    factors = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    betas = (SETTINGS["beta1"], SETTINGS["beta2"])
+    optimizer = torch.optim.AdamW(factors, betas=betas, eps=SETTINGS["epsilon"], weight_decay=SETTINGS["weightDecay"])
+    losses, norms = [], []
+    for ids, rate in zip(batches, RATES, strict=False):
+        loss = model(ids, labels=ids, use_cache=False).loss
+        loss.backward()
+        losses.append(loss.item())
+        norms.append(torch.nn.utils.clip_grad_norm_(factors, SETTINGS["clip"]).item())
+        optimizer.param_groups[0]["lr"] = rate
+        optimizer.step()
+        optimizer.zero_grad()
+    return {"losses": losses, "norms": norms}
+
+
+def layout_digest(folder: Path) -> str:
+    """Of the config and the names that PEFT accepted, so that a test can tell that cptscope still writes those."""
+    config = json.loads((folder / "adapter_config.json").read_text()) | {"base_model_name_or_path": None}
+    names = sorted(load_file(folder / "adapter_model.safetensors"))
+    return hashlib.sha256(json.dumps([config, names], separators=(",", ":")).encode()).hexdigest()[:16]
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    batches, runs = text_batches(), all_runs()
+    with tempfile.TemporaryDirectory() as scratch:
+        jobs = json.dumps([run | {"rates": RATES} for run in runs])
+        subprocess.run(["npx", "tsx", "reference/lora-adapters.ts", jobs, scratch], cwd=ROOT, check=True)
+        for index, run in enumerate(runs):
+            start, end = (Path(scratch) / str(index) / name for name in ("start", "end"))
+            run |= train(load_adapter(run, start), batches)
+            with torch.no_grad():
+                run["scores"] = log_probabilities(load_adapter(run, end), batches[STEPS]).sum(1)
+            run["layout"] = layout_digest(end)
+    write_json(FIXTURES / "training" / "lora.json", {"rates": RATES, "runs": runs})
+
+
+if __name__ == "__main__":
+    main()
