@@ -1,4 +1,4 @@
-"""Writes test/fixtures/training/lora.json: PEFT's training of cptscope's new adapters, and its scores of trained ones."""
+"""Writes test/fixtures/training/lora.json: how PEFT trains cptscope's new adapters, and scores its trained ones."""
 
 import hashlib
 import json
@@ -26,10 +26,16 @@ FAMILIES = ["llama", "qwen2", "phi3", "gpt2", "gpt-neox", "gemma4", "mixtral", "
 WRAPPERS = ["gemma4", "mistral3", "qwen3_5"]
 
 
+def last_ffn(wrapper: str) -> str:
+    """Enough to try the names. Through the layers of Gemma 4's wrapper, even PyTorch's own rounding grows to 0.002."""
+    config = json.loads((FIXTURES / "wrappers" / wrapper / "config.json").read_text())
+    return f"ffn@{config['text_config']['num_hidden_layers'] - 1}"
+
+
 def all_runs() -> list[dict[str, Any]]:
     return [
         *({"model": f"families/{name}", "selector": EVERY_MATRIX, "rank": 3, "alpha": 5} for name in FAMILIES),
-        *({"model": f"wrappers/{name}", "selector": "ffn@1", "rank": 2, "alpha": 4} for name in WRAPPERS),
+        *({"model": f"wrappers/{name}", "selector": last_ffn(name), "rank": 2, "alpha": 4} for name in WRAPPERS),
         {"model": "families/gemma3", "selector": "v_proj@1+ffn@2", "rank": 1, "alpha": 0.5},
         {"model": "families/gpt2", "selector": "c_proj@1", "rank": 8, "alpha": 16},
     ]
