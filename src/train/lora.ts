@@ -32,7 +32,7 @@ export interface AdapterBase {
 
 /** The names of those that take factors. A notice lists the other parts, but for biases and the like. */
 export function adaptableMatrices(slots: readonly Slot[], reporter: Reporter): string[] {
-  // Routers and experts are no linear layers in transformers, so PEFT could not load their factors.
+  // Routers and experts are no linear layers in transformers, and PEFT stores their factors in another way.
   const takesFactors = ({ matrix, shape, ofExperts }: Slot): boolean =>
     matrix !== null && matrix !== "router" && shape.length === 2 && !ofExperts;
   const partOf = ({ component, localName, matrix, layer, shape, ofExperts }: Slot): string | never[] => {

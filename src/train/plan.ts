@@ -32,7 +32,7 @@ export interface RunPlan {
   start: Model;
   /** The names of the tensors to train, in the model's order. */
   trained: string[];
-  /** The model that takes the steps, and its tensors that the optimizer moves: the two above, but for LoRA's factors. */
+  /** The model that takes the steps, and the tensors that the optimizer moves. With LoRA, those are its factors. */
   learner: Model;
   learned: string[];
   /** Set where checkpoints are adapters. */
