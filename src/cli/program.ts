@@ -102,7 +102,8 @@ const COMMANDS: Declaration[] = [
   },
   {
     usage: "train [FILE]",
-    description: "Train from a base or from scratch, all of a model or part. Run it again to resume. FILE is YAML.",
+    description:
+      "Train from a base or from scratch, in full, in part or with LoRA. Run it again to resume. FILE is YAML.",
     examples: [
       "train --base base --text gle=irish.txt --steps 200 --batch 8 --window 256 --lr 1e-4 --save-every 50 --out run",
       "train my-recipe.yaml --only attention@interface --study my-study --out targeted",
