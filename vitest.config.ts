@@ -1,6 +1,6 @@
 import { availableParallelism } from "node:os";
 import { defineConfig } from "vitest/config";
-import { lacksPython } from "./test/python.js";
+import { RUNS_SLOW } from "./test/slow.js";
 
 /** The tests that hold the arithmetic to its references run on both backends. */
 const ON_BOTH_BACKENDS = ["graph/*", "engine/*", "measure/*", "model/families", "train/step", "train/lora"];
@@ -18,7 +18,7 @@ export default defineConfig({
   test: {
     projects: [
       { extends: true, test: { name: "onnx", include: ["test/**/*.test.ts"] } },
-      ...((await lacksPython("the reference tests on the torch backend")) ? [] : [onTorch]),
+      ...(RUNS_SLOW ? [onTorch] : []),
     ],
     // Child processes, because ONNX Runtime is not safe in worker threads.
     pool: "forks",

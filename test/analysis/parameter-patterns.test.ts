@@ -7,7 +7,7 @@ import { modelPartsOf } from "../../src/study/advice/model-parts.js";
 import { freezingElsewhere } from "../../src/study/advice/parameter-patterns.js";
 import { sum } from "../../src/support/lists.js";
 import { FAMILIES, FIXTURES, readJson } from "../fixtures.js";
-import { lacksPython } from "../python.js";
+import { RUNS_SLOW } from "../slow.js";
 
 const LISTED = readJson(FIXTURES, "parameter-names.json");
 
@@ -56,9 +56,7 @@ it("does not take layer 10 for layer 1", () => {
   expect(matching("gpt2", ({ layer }) => layer === 1, names)).toEqual(names.slice(0, 1));
 });
 
-const isSkipped = await lacksPython("the test that freezes a model in transformers");
-
-it.skipIf(isSkipped)("gives Python that freezes the rest, and that stops on another model", async () => {
+it.runIf(RUNS_SLOW)("gives Python that freezes the rest, and that stops on another model", async () => {
   const { architecture, parts } = partsOf("gpt2");
   const trained = parts.filter(({ kind, layer }) => kind === "attention" && layer === 1);
   const script = `

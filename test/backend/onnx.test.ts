@@ -1,4 +1,3 @@
-import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test, vi } from "vitest";
 import { OnnxBackend } from "../../src/backend/onnx/backend.js";
@@ -12,21 +11,19 @@ import { openModel } from "../../src/model/model.js";
 import { range } from "../../src/support/lists.js";
 import { recordNotices } from "../../src/support/reporter.js";
 import { BASE, backend, data, expectClose, FAMILIES, FINAL, PARALLEL } from "../fixtures.js";
+import { RUNS_SLOW } from "../slow.js";
 import { tinyStudy } from "../study/studies.js";
 import { tinyRecipe } from "../train/runs.js";
 
 /** A GPU in software, from Debian's chromium. It also needs libvulkan1. */
 const SWIFTSHADER = "/usr/lib/chromium/vk_swiftshader_icd.json";
-const hasDriver = [SWIFTSHADER, "/usr/lib/x86_64-linux-gnu/libvulkan.so.1"].every(existsSync);
-const isSkipped = !hasDriver && !process.env.CI;
-if (isSkipped) process.stderr.write("Skipping the WebGPU tests: they need Debian's chromium and libvulkan1.\n");
 process.env.VK_ICD_FILENAMES = SWIFTSHADER;
 
 const DOCUMENTS = ["Tá an aimsir go breá inniu, buíochas le Dia.", "Tá an aimsir go dona."];
 const lossOf = async (models, options) =>
   (await measureAll(lossMeasurement(DOCUMENTS), models, options)).map(({ nats }) => nats);
 
-describe.skipIf(isSkipped)("WebGPU gives the CPU's results", () => {
+describe.runIf(RUNS_SLOW)("WebGPU gives the CPU's results", () => {
   test.each(["qwen2", "gemma2", "gpt-neox", "gpt2"])("for %s", async (name) => {
     const models = [await openModel(join(FAMILIES, name))];
     const gpu = new OnnxBackend({ device: "webgpu", threads: 1 });

@@ -21,8 +21,8 @@ import { silentReporter } from "../../src/support/reporter.js";
 import { loadTask } from "../../src/tasks/task.js";
 import { run, start } from "../cli/command.js";
 import { BASE, data, expectClose, FINAL, FIXTURES, PARALLEL, readJson } from "../fixtures.js";
-import { lacksPython } from "../python.js";
 import { scratchFolder } from "../scratch.js";
+import { RUNS_SLOW } from "../slow.js";
 import { storedFiles, tinyStudy } from "../study/studies.js";
 import { tinyRecipe } from "../train/runs.js";
 
@@ -114,7 +114,7 @@ test("a backend whose layer differs from the CPU's stops the run before anything
   });
 });
 
-describe.skipIf(await lacksPython("the tests of the torch backend"))("with PyTorch", () => {
+describe.runIf(RUNS_SLOW)("with PyTorch", () => {
   test("a whole study equals that of onnx, and leaves no buffer and no process", async () => {
     const given = tinyStudy({ checkpoints: [FINAL], controls: "full", attributionBytes: 100 });
     const figuresOf = ({

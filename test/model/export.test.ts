@@ -7,13 +7,11 @@ import { hybridOf } from "../../src/model/hybrid.js";
 import { openModel } from "../../src/model/model.js";
 import { selectShares } from "../../src/model/selector.js";
 import { expectClose, FAMILIES, firstLikeWhole, readJson, tokenLogProbabilities } from "../fixtures.js";
-import { lacksPython } from "../python.js";
 import { scratchFolder } from "../scratch.js";
+import { RUNS_SLOW } from "../slow.js";
 import { editedModel } from "../study/studies.js";
 
-const isSkipped = await lacksPython("the test that loads exports with transformers");
-
-test.skipIf(isSkipped)("in every family, a blend in memory equals its export loaded by transformers", async () => {
+test.runIf(RUNS_SLOW)("in every family, a blend in memory equals its export loaded by transformers", async () => {
   const take = "all:0.3+attention@0+ffn@1:0.75+final-norm:0";
   const [ids] = readJson(FAMILIES, "llama/reference.json").ids;
   const bases = readdirSync(FAMILIES).map((name) => join(FAMILIES, name));

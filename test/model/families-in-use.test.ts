@@ -7,12 +7,10 @@ import { openModel } from "../../src/model/model.js";
 import { select } from "../../src/model/selector.js";
 import { range, sum } from "../../src/support/lists.js";
 import { backend, expectClose, FAMILIES, readJson, score, TEXT } from "../fixtures.js";
-import { lacksPython } from "../python.js";
 import { scratchFolder } from "../scratch.js";
+import { RUNS_SLOW } from "../slow.js";
 import { editedModel, movedFamily, tinyStudy } from "../study/studies.js";
 import { afterStep, tinyRecipe } from "../train/runs.js";
-
-const isSkipped = await lacksPython("the tests that train newer families under torchrun");
 
 describe.each(["apertus", "gemma4", "qwen3.5-moe"])("%s", (family) => {
   const learn = async (start, text) => {
@@ -37,7 +35,7 @@ describe.each(["apertus", "gemma4", "qwen3.5-moe"])("%s", (family) => {
     expect(repaired.forgettingUndone).toBeGreaterThan(0);
   });
 
-  test.skipIf(isSkipped)("takes the same steps under torchrun", async () => {
+  test.runIf(RUNS_SLOW)("takes the same steps under torchrun", async () => {
     const recipe = { base: join(FAMILIES, family), steps: 4, lr: 0.01, weightDecay: 0.3 };
     const own = tinyRecipe({ ...recipe, executor: "torchrun", device: "cpu", processes: family === "gemma4" ? 2 : 1 });
     const stop = () => {

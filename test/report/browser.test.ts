@@ -6,6 +6,7 @@ import { afterAll, afterEach, beforeAll, describe, expect, it } from "vitest";
 import { study } from "../../src/index.js";
 import { writeReport } from "../../src/study/page/write.js";
 import { scratchFolder } from "../scratch.js";
+import { RUNS_SLOW } from "../slow.js";
 import { tinyStudy } from "../study/studies.js";
 import { HOSTILE, hostileResults } from "./studies.js";
 
@@ -13,10 +14,8 @@ const NAMES = ["chromium", "chromium-browser", "google-chrome", "google-chrome-s
 const onPath = (process.env.PATH ?? "").split(delimiter).flatMap((folder) => NAMES.map((name) => join(folder, name)));
 const executablePath = process.env.CHROME_PATH || onPath.find((path) => existsSync(path));
 const MISSING = "No Chromium was found. Put one on PATH, or set CHROME_PATH.";
-const skipped = !executablePath && !process.env.CI;
-if (skipped) process.stderr.write(`Skipping the report's browser tests. ${MISSING}\n`);
 
-describe.skipIf(skipped)("the report in Chromium", () => {
+describe.runIf(RUNS_SLOW)("the report in Chromium", () => {
   const results = hostileResults();
   const { items } = results.tasks[0];
   const folder = scratchFolder();
@@ -144,7 +143,7 @@ describe.skipIf(skipped)("the report in Chromium", () => {
   });
 });
 
-describe.skipIf(skipped)("a real study's page, sent alone", () => {
+describe.runIf(RUNS_SLOW)("a real study's page, sent alone", () => {
   let browser: Browser;
   let out: string;
   let url: string;

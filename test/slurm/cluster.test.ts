@@ -5,14 +5,13 @@ import { existsSync, readdirSync, readFileSync, renameSync, rmSync } from "node:
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { startHub } from "../huggingface/server.js";
+import { RUNS_SLOW } from "../slow.js";
 import { AWKWARD, cptscope, PROGRAM, STUDY, studyFolder } from "./fixture.js";
 
 const hasSlurm = process.env.SLURM_CONF?.includes("cptscope-slurm.");
-const NO_SLURM = "SLURM_CONF does not name a cluster that .ci/slurm started";
-if (!hasSlurm) process.stderr.write(`Skipped the tests on a real Slurm: ${NO_SLURM}.\n`);
 
-it.runIf(process.env.CI)("has a Slurm in CI", () => {
-  expect(hasSlurm, NO_SLURM).toBe(true);
+it.runIf(RUNS_SLOW)("has a Slurm of its own", () => {
+  expect(hasSlurm, "SLURM_CONF does not name a cluster that .ci/slurm started").toBe(true);
 });
 
 const slurm = (program, ...options) => execFileSync(program, options, { encoding: "utf8" }).trim();
@@ -52,7 +51,7 @@ function growingStudy() {
   return folder;
 }
 
-describe.runIf(hasSlurm)("on a real Slurm", { timeout: 300_000 }, () => {
+describe.runIf(RUNS_SLOW && hasSlurm)("on a real Slurm", { timeout: 300_000 }, () => {
   let local = "";
   beforeAll(() => {
     const folder = growingStudy();

@@ -7,8 +7,8 @@ import { study } from "../../src/index.js";
 import { loadTask } from "../../src/tasks/task.js";
 import { run } from "../cli/command.js";
 import { BASE, FINAL, PARALLEL, where } from "../fixtures.js";
-import { lacksPython } from "../python.js";
 import { scratchFolder } from "../scratch.js";
+import { RUNS_SLOW } from "../slow.js";
 import { expectHarnessScores, scores, TASKS } from "./scores.js";
 
 // The data sets' names are folders here. On any rank but 0, IFEval downloads nothing.
@@ -22,7 +22,7 @@ test("says what to install where Python is missing", async () => {
   expect([code, stderr]).toEqual([2, expect.stringMatching(/pip install 'lm_eval/)]);
 });
 
-describe.skipIf(await lacksPython("harness: tasks", "lm_eval"))("with lm-eval", () => {
+describe.runIf(RUNS_SLOW)("with lm-eval", () => {
   test.each(named(scores.plain))("harness:%s has its values, item by item", (name, expected) =>
     expectHarnessScores(`harness:${name}`, expected),
   );

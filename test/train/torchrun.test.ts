@@ -10,16 +10,14 @@ import { study } from "../../src/library/study.js";
 import { writeModel } from "../../src/model/export.js";
 import { openModel } from "../../src/model/model.js";
 import { train } from "../../src/train/train.js";
-import { lacksPython } from "../python.js";
 import { scratchFolder } from "../scratch.js";
+import { RUNS_SLOW } from "../slow.js";
 import { afterStep, BASE, tinyRecipe } from "./runs.js";
 
 const ON_CPU = { executor: "torchrun", device: "cpu" };
 const TWENTY_STEPS = { steps: 20, saveEvery: 10, batch: 3, weightDecay: 0.1 };
 
 afterEach(() => vi.unstubAllEnvs());
-
-const isSkipped = await lacksPython("the tests that run torchrun");
 
 async function expectSameAsBuiltIn(result, recipe) {
   const builtIn = await train(tinyRecipe(recipe));
@@ -44,7 +42,7 @@ function childrenOf(id) {
   return own.filter((row) => row.some((word) => word.endsWith("worker.py"))).map(([child]) => Number(child));
 }
 
-describe.skipIf(isSkipped)("two processes on the CPU", { timeout: 300_000 }, () => {
+describe.runIf(RUNS_SLOW)("two processes on the CPU", { timeout: 300_000 }, () => {
   test("give the built-in trainer's losses, also when a worker is killed on the way", async () => {
     const recipe = tinyRecipe({ ...TWENTY_STEPS, ...ON_CPU, processes: 2 });
     const killWorker = () => process.kill(childrenOf(childrenOf(process.pid)[0])[1], "SIGKILL");
