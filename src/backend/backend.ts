@@ -1,6 +1,7 @@
 // The one door to whatever does the arithmetic. Above it, values are buffers that nobody looks into, and only results
 // are read. Calls take effect in the order in which they are made, but only `read` waits for the device.
 import type { Program } from "../graph/graph.js";
+import { product } from "../support/lists.js";
 import type { Device, Engine, Precision } from "./settings.js";
 
 declare const opaque: unique symbol;
@@ -161,6 +162,11 @@ export function spansOf(total: number, most: number): Span[] {
   return evenSpans(total, Math.ceil(total / most));
 }
 
+/** The rows of an array of this shape, for work that does little with each element. */
+export function piecesOf(shape: readonly number[], { pieceElements }: Budget): Span[] {
+  return spansOf(shape[0], Math.ceil(pieceElements / product(shape.slice(1))));
+}
+
 export function evenSpans(total: number, count: number): Span[] {
   const edge = (index: number): number => Math.floor((index * total) / count);
   return Array.from({ length: count }, (_, index) => ({ start: edge(index), end: edge(index + 1) }));
@@ -172,3 +178,12 @@ export const GATHER: Program = {
   key: "gather",
   build: (graph) => graph.output("picked", graph.gather(graph.input("values"), graph.input("rows", "int32"))),
 };
+
+/** Writes a tensor's values into a float32 buffer of its shape, a piece at a time. */
+export async function copyInto(backend: Backend, tensor: Loadable, buffer: DeviceBuffer): Promise<void> {
+  for (const rows of piecesOf(tensor.shape, backend.budget)) {
+    const values = await backend.load(tensor, { rows });
+    await backend.run(COPY, { values }, { copy: backend.view(buffer, rows) });
+    backend.free(values);
+  }
+}

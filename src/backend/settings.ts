@@ -6,7 +6,7 @@ import type { Reporter } from "../support/reporter.js";
 import { memorySize } from "../support/settings.js";
 
 export const ENGINES = ["onnx", "torch"] as const;
-export const PRECISIONS = ["float32", "bfloat16", "float16"] as const;
+const PRECISIONS = ["float32", "bfloat16", "float16"] as const;
 export const DEVICES_OF = {
   onnx: ["cpu", "cuda", "webgpu", "coreml", "dml"],
   torch: ["cpu", "cuda", "mps"],

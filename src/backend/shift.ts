@@ -1,16 +1,15 @@
 // Works out a blend of tensors where the arithmetic is done, in pieces that stay in the cache. A device that keeps the
 // base and the checkpoint so needs nothing sent for any blend of the two.
 import type { Graph, Program } from "../graph/graph.js";
-import { product } from "../support/lists.js";
 import {
   awaitedLater,
   type Backend,
   type DeviceBuffer,
   type Dtype,
   type Loadable,
+  piecesOf,
   type Span,
   scalarOf,
-  spansOf,
 } from "./backend.js";
 
 /** `start` names the input that is moved, which in a blend is `from` again. */
@@ -28,10 +27,7 @@ export async function fillShifted(backend: Backend, tensor: Loadable, rows: Span
   const { start, factor, to, from } = tensor.shift as NonNullable<Loadable["shift"]>;
   const terms = Object.entries({ to, from, ...(start && start !== from && { start }) });
   const program = shiftProgram(start && (start === from ? "from" : "start"), tensor.dtype);
-  const pieces = spansOf(
-    rows.end - rows.start,
-    Math.ceil(backend.budget.pieceElements / product(tensor.shape.slice(1))),
-  );
+  const pieces = piecesOf(tensor.shape.with(0, rows.end - rows.start), backend.budget);
   const load = (piece: Span): Promise<DeviceBuffer[]> => {
     const own = { start: rows.start + piece.start, end: rows.start + piece.end };
     return awaitedLater(Promise.all(terms.map(([, term]) => backend.load(term, { rows: own }))));

@@ -12,7 +12,7 @@ export interface Tile {
 }
 
 /** Where the keys of a row of the text lie. */
-export function keyPlace({ block, past }: Visibility, row: number): number {
+function keyPlace({ block, past }: Visibility, row: number): number {
   return row < block.start ? past.places[row] : past.count + row - block.start;
 }
 

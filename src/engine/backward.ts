@@ -3,7 +3,6 @@
 
 import { type Buffers, COPY, type DeviceBuffer, type Inputs, spansOf } from "../backend/backend.js";
 import { type Differentiable, differentiate } from "../graph/differentiable.js";
-import { ANY_SIZE } from "../graph/gradient-rules.js";
 import { longTextLimit } from "../model/architecture.js";
 import { embeddingSlots } from "../model/layout.js";
 import type { Weights } from "../model/model.js";
@@ -11,6 +10,7 @@ import type { Loan } from "../model/sublayers/sublayer.js";
 import { InputError } from "../support/errors.js";
 import { sum } from "../support/lists.js";
 import { Blocks, Rotations } from "./blocks.js";
+import { runStage } from "./composite.js";
 import { blockRowsFor, headFlops } from "./cost.js";
 import { lookupsOf } from "./embed.js";
 import type { RunContext } from "./forward.js";
@@ -20,7 +20,6 @@ import { runLayers } from "./layer-loop.js";
 import { loadInTurn, weightsOf } from "./loading.js";
 import { Loans } from "./loans.js";
 import { packApart } from "./packed-text.js";
-import { runStage } from "./stage-run.js";
 import { buildWithSeeds, type Stage, stageShapes, stagesOf } from "./stages.js";
 import { visitsOf } from "./variant-tree.js";
 
@@ -199,7 +198,7 @@ function stepsOf(
     const form = sink.formOf(wanted);
     const programs = differentiate({
       key: stage.key,
-      shapes: stageShapes(architecture, stage, ANY_SIZE),
+      shapes: stageShapes(architecture, stage),
       returned: passesOn ? ["input"] : [],
       ...form,
       summed: [...form.summed, ...Object.keys(repaid)],

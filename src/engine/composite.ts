@@ -1,10 +1,16 @@
 // Some operators cannot be one node of a graph: their work depends on the text, or on values that the run itself makes.
 // A program is cut at those. Its segments go to the backend, and between them the engine does each such operator in
 // runs of its own. Only products cross a cut: what is cheap is worked out again.
-import type { Backend, Buffers, DeviceBuffer, Inputs } from "../backend/backend.js";
+import type { Backend, Buffers, DeviceBuffer, Inputs, Span } from "../backend/backend.js";
 import { COSTLY_OPERATORS } from "../graph/differentiable.js";
 import { pruneGraph } from "../graph/gradients.js";
 import { Graph, type GraphNode, type Program, type Value } from "../graph/graph.js";
+import type { Weights } from "../model/model.js";
+import type { Blocks } from "./blocks.js";
+import { deltaRule } from "./delta-rule.js";
+import { expertRuns } from "./expert-runs.js";
+import type { GradientSink } from "./gradient-sink.js";
+import type { Stage } from "./stages.js";
 
 /** By operator. Each gives new buffers, and leaves its operands as they are. */
 export type Composites = Record<string, (operands: DeviceBuffer[]) => Promise<DeviceBuffer[]>>;
@@ -17,8 +23,32 @@ interface Segment {
 
 const plans = new Map<string, { segments: Segment[]; outputs: string[] }>();
 
-/** As `backend.run`. */
-export async function runComposite(
+interface StageRun {
+  model: Weights;
+  stage: Stage;
+  blocks: Blocks;
+  block: Span;
+  inputs: Inputs;
+  into: Buffers;
+  /** In a backward run. */
+  sink?: GradientSink;
+}
+
+/** As `backend.run`, for a stage's program over one block, forward or backward. */
+export function runStage(program: Program, run: StageRun): Promise<Buffers> {
+  const { model, stage, blocks, block } = run;
+  const { backend } = blocks;
+  const { layers, delta } = model.architecture;
+  const layer = stage.layer ?? 0;
+  const composites = {
+    ...(stage.mixes && layers[layer].mixer && delta && deltaRule(delta, blocks.chains(block, delta), backend)),
+    ...(stage.hasFfn && layers[layer].ffn && expertRuns(model, layer, block, backend, run.sink)),
+  };
+  const isPlain = Object.keys(composites).length === 0;
+  return isPlain ? backend.run(program, run.inputs, run.into) : runComposite(backend, program, run, composites);
+}
+
+async function runComposite(
   backend: Backend,
   program: Program,
   { inputs, into }: { inputs: Inputs; into: Buffers },

@@ -43,7 +43,7 @@ function gridOf(model: Weights, { rows }: Normed, { budget }: Backend): { slices
 }
 
 /** Runs what `build` makes of the logits on each piece of their grid. */
-async function piecesOf(
+async function runOnGrid(
   model: Weights,
   normed: Normed,
   { backend, progress }: RunContext,
@@ -89,7 +89,7 @@ export async function logProbabilities(
     range(targets.length),
     (index) => placeIn(slices, targets[index].token) * blocks.length + placeIn(blocks, targets[index].row),
   );
-  const pieces = await piecesOf(
+  const pieces = await runOnGrid(
     model,
     normed,
     context,
@@ -131,7 +131,7 @@ export async function bestTokens(model: Weights, normed: Normed, context: RunCon
   };
   const best = new Int32Array(normed.rows);
   const highest = new Float32Array(normed.rows).fill(-Infinity);
-  for (const { tokens, rows, result } of await piecesOf(model, normed, context, { key: "best tokens", build })) {
+  for (const { tokens, rows, result } of await runOnGrid(model, normed, context, { key: "best tokens", build })) {
     requireFinite(model, result.total);
     for (const [row, logit] of result.highest.entries()) {
       if (logit <= highest[rows.start + row]) continue;

@@ -16,9 +16,9 @@ import type { Weights } from "../model/model.js";
 import { groupBy, range } from "../support/lists.js";
 import type { Progress } from "../support/reporter.js";
 import type { Blocks } from "./blocks.js";
+import { runStage } from "./composite.js";
 import { embed, lookupsOf } from "./embed.js";
 import { loadInTurn, type Wanted, weightsOf } from "./loading.js";
-import { runStage } from "./stage-run.js";
 import { type Stage, type StageForm, stageProgram } from "./stages.js";
 import { copiesNeeded, type Visit } from "./variant-tree.js";
 

@@ -1,6 +1,6 @@
 // A stage is what a sweep loads and runs in one go, from the residual stream back to it: a sublayer, or the final norm.
 // Where attention and FFN both read the layer's input, the two are one stage.
-import type { Shape } from "../graph/gradient-rules.js";
+import { ANY_SIZE, type Shape } from "../graph/gradient-rules.js";
 import type { GradientRequest } from "../graph/gradients.js";
 import type { Graph, Program, Value } from "../graph/graph.js";
 import type { Architecture } from "../model/architecture.js";
@@ -198,14 +198,14 @@ export function buildWithSeeds(
 }
 
 /** Of the inputs of a stage in its plain form. */
-export function stageShapes({ hiddenSize }: Architecture, stage: Stage, rows: number): Record<string, Shape> {
+export function stageShapes({ hiddenSize }: Architecture, stage: Stage): Record<string, Shape> {
   return {
-    input: [rows, hiddenSize],
+    input: [ANY_SIZE, hiddenSize],
     ...Object.fromEntries(stage.loaded.map(({ localName, shape }) => [localName, shape])),
-    ...Object.fromEntries(Object.entries(stage.borrows).map(([name, { width }]) => [name, [rows, width]])),
-    growth: [1, rows, 1],
-    recentRows: [rows],
-    recentExist: [rows, 1],
+    ...Object.fromEntries(Object.entries(stage.borrows).map(([name, { width }]) => [name, [ANY_SIZE, width]])),
+    growth: [1, ANY_SIZE, 1],
+    recentRows: [ANY_SIZE],
+    recentExist: [ANY_SIZE, 1],
     // No gradient rule reads the shapes of these.
     ...{ cos: [], sin: [], layout: [] },
   };

@@ -54,9 +54,15 @@ export interface AttentionSettings {
   softcap: number;
 }
 
-export function attentionSettingsOf({ attributes }: GraphNode): AttentionSettings {
-  const numbers = Object.entries(attributes).map(([key, own]) => [key, (own as { float?: number }).float ?? own]);
-  return Object.fromEntries(numbers);
+/** With real numbers out of their wrappers. */
+export function plainAttributes({ attributes }: Pick<GraphNode, "attributes">): object {
+  return Object.fromEntries(
+    Object.entries(attributes).map(([key, own]) => [key, (own as { float?: number }).float ?? own]),
+  );
+}
+
+export function attentionSettingsOf(node: GraphNode): AttentionSettings {
+  return plainAttributes(node) as AttentionSettings;
 }
 
 export class Graph {

@@ -1,14 +1,13 @@
 // Greedy generation. Prompts run through the shared sweep, which keeps each mixer's state; then all items take each
 // step together, as new rows of the same tree, so that a layer is read once per step and shots are held once.
 
-import type { Buffers, DeviceBuffer } from "../backend/backend.js";
-import { spansOf } from "../backend/backend.js";
+import { type Buffers, type DeviceBuffer, spansOf } from "../backend/backend.js";
 import { Blocks } from "../engine/blocks.js";
 import { blockRowsFor, stateWidth, sweepCost, workBytes } from "../engine/cost.js";
 import { type Chunk, type ChunkObserver, forward, type RunContext } from "../engine/forward.js";
 import { bestTokens } from "../engine/head.js";
-import { withWeightsHeld } from "../engine/held-weights.js";
 import { runLayers } from "../engine/layer-loop.js";
+import { withWeightsHeld } from "../engine/loading.js";
 import { PromptTree, type Rows } from "../engine/packed-text.js";
 import { type Stage, stagesOf } from "../engine/stages.js";
 import { visitsOf } from "../engine/variant-tree.js";

@@ -2,8 +2,7 @@
 
 import type { Backend, Budget } from "../backend/backend.js";
 import { requireAgreement } from "../engine/agreement.js";
-import type { Cost } from "../engine/cost.js";
-import { workBytes } from "../engine/cost.js";
+import { type Cost, workBytes } from "../engine/cost.js";
 import type { RunContext } from "../engine/forward.js";
 import type { Model } from "../model/model.js";
 import { digestOf } from "../support/digest.js";

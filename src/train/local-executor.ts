@@ -6,7 +6,8 @@ import type { Model } from "../model/model.js";
 import type { Reporter } from "../support/reporter.js";
 import type { Executor, Resumption } from "./executor.js";
 import type { RunPlan } from "./plan.js";
-import { Trainer, type TrainingPlan } from "./step/trainer.js";
+import type { TrainingPlan } from "./step/plan.js";
+import { Trainer } from "./step/trainer.js";
 
 const OPTIMIZER_FILE = "optimizer.safetensors";
 

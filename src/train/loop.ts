@@ -11,11 +11,9 @@ import { product } from "../support/lists.js";
 import type { Lock } from "../support/lock.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import type { Executor } from "./executor.js";
-import type { RunPlan } from "./plan.js";
-import { heldOutLosses } from "./plan.js";
+import { heldOutLosses, type RunPlan } from "./plan.js";
 import { learningRateAt } from "./recipe.js";
-import type { SavedCheckpoint } from "./run/checkpoints.js";
-import { checkpointAt, listCheckpoints, saveCheckpoint } from "./run/checkpoints.js";
+import { checkpointAt, listCheckpoints, type SavedCheckpoint, saveCheckpoint } from "./run/checkpoints.js";
 import type { RunLog, TrainingStep } from "./run/log.js";
 import type { TokenStream } from "./text/token-stream.js";
 

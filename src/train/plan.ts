@@ -5,6 +5,7 @@ import { checkCorpus, corpusDigest } from "../data/corpus.js";
 import { lossMeasurement } from "../measure/loss.js";
 import type { Measurement } from "../measure/measurement.js";
 import type { LossRecord } from "../measure/records.js";
+import { DEFAULT_WINDOW } from "../measure/windows.js";
 import type { Slot } from "../model/layout.js";
 import { heldName, isTied, type Model, openModel, type StoredModel } from "../model/model.js";
 import { select } from "../model/selector.js";
@@ -22,7 +23,6 @@ import { sourcesByLanguage } from "./text/languages.js";
 import { type Mixture, planMixture } from "./text/mixture.js";
 import type { Corpus } from "./text/token-cache.js";
 
-const DEFAULT_WINDOW = 2048;
 const DEFAULT_CHECKPOINTS = 10;
 const MAX_STEP_TOKENS = 2 ** 26;
 

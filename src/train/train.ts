@@ -1,3 +1,4 @@
+// One call of `train`: it plans the run, starts or resumes it in its folder, and says what came of it.
 import { isDeepStrictEqual } from "node:util";
 import type { Backend } from "../backend/backend.js";
 import { enginesFor, withBackend } from "../backend/open.js";
@@ -5,33 +6,58 @@ import { noticePrecision } from "../backend/settings.js";
 import { launchWorkers } from "../cluster/torchrun/launch.js";
 import { type Cluster, findCluster } from "../cluster/torchrun/nodes.js";
 import { checkScoringMemory } from "../measure/measurement.js";
+import { parameterCount, tensorOf } from "../model/model.js";
 import { codeOf, InputError, messageOf } from "../support/errors.js";
 import { cacheFolder } from "../support/files.js";
+import { sum } from "../support/lists.js";
 import { type Lock, lockFolder } from "../support/lock.js";
 import { checkOutputFolder, claimOutputFolder } from "../support/output-folder.js";
 import { type Reporter, recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
 import { startLocalExecutor } from "./local-executor.js";
-import type { TrainingCallbacks } from "./loop.js";
-import { runSteps } from "./loop.js";
+import { runSteps, type TrainingCallbacks } from "./loop.js";
 import { backendSettingsOf, heldOutLosses, planRun, type RunPlan } from "./plan.js";
 import { type Recipe, recipeSchema } from "./recipe.js";
-import { resultOf, type Trained, type TrainingResult } from "./result.js";
 import {
   checkDiskSpace,
   checkpointAt,
+  initialFolder,
   listCheckpoints,
   openForResuming,
   removeLeftovers,
   removeOlderOptimizerStates,
+  type SavedCheckpoint,
   saveInitialModel,
 } from "./run/checkpoints.js";
-import { readLog } from "./run/log.js";
+import { type RunLog, readLog } from "./run/log.js";
 import { anotherRun, identityOf, type RunIdentity, readRunRecord, writeRunRecord } from "./run/record.js";
-import { openTokenStream } from "./text/token-stream.js";
+import { openTokenStream, type TextUse } from "./text/token-stream.js";
 import { startTorchrunExecutor } from "./torchrun-executor.js";
 
-export type { TrainingResult };
+/** What one call did, as against the run, which may span many. */
+interface Effort {
+  /** The step of the checkpoint that it started from; 0 for a new run, and the last step for a finished one. */
+  resumedFrom: number;
+  /** In steps, without tokenizing, scoring and saving. */
+  trainingSeconds: number;
+  /** The most that one training process held, in bytes; 0 if none ran. */
+  peakMemory: number;
+}
+
+export interface TrainingResult extends RunLog, Effort {
+  out: string;
+  /** What to give `study --base`: the base, or the saved initial model of a run from scratch. */
+  base: string;
+  checkpoints: SavedCheckpoint[];
+  trainedParameters: number;
+  totalParameters: number;
+  /** Trained on, over the whole run. */
+  tokens: number;
+  text: TextUse[];
+  notices: string[];
+}
+
+type Outcome = RunLog & Effort & { text: TextUse[] };
 
 export interface TrainingOptions extends TrainingCallbacks {
   reporter?: Reporter;
@@ -67,7 +93,7 @@ export async function train(recipe: Recipe, options: TrainingOptions = {}): Prom
   }
 }
 
-async function lead(context: Context): Promise<Trained> {
+async function lead(context: Context): Promise<Outcome> {
   const { out } = context.plan.settings;
   await claimOutputFolder(out, "train");
   const lock = await lockFolder(out, context.reporter);
@@ -87,7 +113,7 @@ async function lead(context: Context): Promise<Trained> {
 }
 
 /** Every node but the first only lends its processes, and reads the outcome from the folder that they share. */
-async function follow(context: Context, cluster: Cluster): Promise<Trained> {
+async function follow(context: Context, cluster: Cluster): Promise<Outcome> {
   const finished = await finishedRun(context);
   if (finished) return finished;
   await (await launchWorkers(cluster, context.plan.settings.out)).finished();
@@ -98,7 +124,7 @@ async function follow(context: Context, cluster: Cluster): Promise<Trained> {
   );
 }
 
-async function finishedRun({ plan, identity }: Context): Promise<Trained | undefined> {
+async function finishedRun({ plan, identity }: Context): Promise<Outcome | undefined> {
   const { out } = plan.settings;
   const newest = (await listCheckpoints(out).catch(() => [])).at(-1);
   if (!newest) return undefined;
@@ -108,7 +134,7 @@ async function finishedRun({ plan, identity }: Context): Promise<Trained | undef
   return { ...log, text, resumedFrom: plan.steps, trainingSeconds: 0, peakMemory: 0 };
 }
 
-async function trainToTheEnd(context: Context & { backend: Backend }, lock: Lock): Promise<Trained> {
+async function trainToTheEnd(context: Context & { backend: Backend }, lock: Lock): Promise<Outcome> {
   const { plan, identity, cluster, reporter } = context;
   const { out, base } = plan.settings;
   const newest = (await listCheckpoints(out)).at(-1);
@@ -136,4 +162,20 @@ async function trainToTheEnd(context: Context & { backend: Backend }, lock: Lock
   } finally {
     await executor.close();
   }
+}
+
+async function resultOf(plan: RunPlan, outcome: Outcome, notices: string[]): Promise<TrainingResult> {
+  const { out, base = initialFolder(out) } = plan.settings;
+  return {
+    out,
+    base,
+    checkpoints: await listCheckpoints(out),
+    trainedParameters: parameterCount({
+      tensors: new Map(plan.learned.map((name) => [name, tensorOf(plan.learner, name)])),
+    }),
+    totalParameters: parameterCount(plan.start),
+    tokens: sum(outcome.text.map(({ used }) => used)),
+    ...outcome,
+    notices,
+  };
 }

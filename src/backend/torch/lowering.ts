@@ -1,5 +1,5 @@
 // A program as the worker takes it: a list of nodes whose operators are each a few lines of assets/torch/operators.py.
-import { Graph, type Program, type Value } from "../../graph/graph.js";
+import { Graph, type Program, plainAttributes, type Value } from "../../graph/graph.js";
 import { attentionInBatches, type Layout } from "./attention.js";
 
 export interface Lowered {
@@ -7,7 +7,7 @@ export interface Lowered {
   /** By name: the value that it is. */
   outputs: Record<string, string>;
   constants: Record<string, number | number[]>;
-  nodes: { operator: string; inputs: string[]; outputs: string[]; attributes: Record<string, unknown> }[];
+  nodes: { operator: string; inputs: string[]; outputs: string[]; attributes: object }[];
 }
 
 export function lower(program: Program, layout: Omit<Layout, "arrays">): Lowered {
@@ -33,17 +33,13 @@ export function lower(program: Program, layout: Omit<Layout, "arrays">): Lowered
   const original = (value: Value): Value => aliases.get(value) ?? value;
   const nodes: Lowered["nodes"] = [];
   for (const { operator, inputs, outputs, attributes } of graph.nodes) {
-    const plain = Object.entries(attributes).map(([key, own]) => [
-      key,
-      typeof own === "object" && "float" in own ? own.float : own,
-    ]);
     // An output must not be the very memory of an input, or of another output.
     const isTaken = (value: Value): boolean =>
       graph.inputs.has(value) || graph.outputs.some((name) => aliases.get(name) === value);
     if (operator === "Identity" && isTaken(original(inputs[0])))
       nodes.push({ operator: "Clone", inputs: inputs.map(original), outputs, attributes: {} });
     else if (operator === "Identity") aliases.set(outputs[0], original(inputs[0]));
-    else nodes.push({ operator, inputs: inputs.map(original), outputs, attributes: Object.fromEntries(plain) });
+    else nodes.push({ operator, inputs: inputs.map(original), outputs, attributes: plainAttributes({ attributes }) });
   }
   const constants = [...graph.constants].map(([name, { values }]) => [
     name,

@@ -4,7 +4,7 @@ import { fileURLToPath } from "node:url";
 import { codeOf, InputError } from "../../support/errors.js";
 import { awaitedLater } from "../backend.js";
 
-export const WORKER_SCRIPT = fileURLToPath(new URL("../../../assets/torch/worker.py", import.meta.url));
+const WORKER_SCRIPT = fileURLToPath(new URL("../../../assets/torch/worker.py", import.meta.url));
 
 const LENGTHS_BYTES = 8;
 const KEPT_LOG_CHARACTERS = 4000;

@@ -1,7 +1,6 @@
 // Why a task left no result. Not every cluster keeps accounts, but Slurm always writes its cause into the task's log.
 import { readFile } from "node:fs/promises";
-import type { Task } from "./queue.js";
-import { logPath } from "./queue.js";
+import { logPath, type Task } from "./queue.js";
 
 /** The last line of a log whose job ended well. */
 export const STEP_DONE = "This step is done.";

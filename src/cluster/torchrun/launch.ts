@@ -111,7 +111,7 @@ export async function launchWorkers(cluster: Cluster, out: string): Promise<Work
 }
 
 /** Gloo would take the address of this machine's name, which on some clusters the other nodes cannot reach. */
-export async function interfaceTo(host: string): Promise<string | undefined> {
+async function interfaceTo(host: string): Promise<string | undefined> {
   const socket = createSocket("udp4");
   // Connecting a UDP socket sends nothing, and shows the route.
   socket.connect(9, host);

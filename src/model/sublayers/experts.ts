@@ -1,4 +1,5 @@
 // The FFN in which a router picks a few small FFNs, the experts, for each row, and gives each pick a share.
+import type { Span } from "../../backend/backend.js";
 import type { Value } from "../../graph/graph.js";
 import type { Architecture, ExpertSettings } from "../architecture.js";
 import { type Modules, matrixSlots } from "./modules.js";
@@ -16,9 +17,9 @@ export const expertSettingsOf = ({ experts }: Architecture): ExpertSettings => e
 export function expertMatrices(
   architecture: Architecture,
   expert: number,
-): { role: "gate" | "up" | "down"; localName: string; rows: { start: number; end: number }; width: number }[] {
+): { role: "gate" | "up" | "down"; localName: string; rows: Span; width: number }[] {
   const [{ size }, { hiddenSize }] = [expertSettingsOf(architecture), architecture];
-  const block = (index: number, height: number): { start: number; end: number } => ({
+  const block = (index: number, height: number): Span => ({
     start: index * height,
     end: (index + 1) * height,
   });

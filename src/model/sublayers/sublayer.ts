@@ -1,5 +1,5 @@
-// A layer is two sublayers: a mixer, which lets rows see each other, and an FFN. A kind of sublayer says all that the
-// engine knows of it: its tensors and their axes, its graph, its state and its cost.
+// A layer is two sublayers: a mixer, which lets rows see each other, and an FFN. An input of its own makes a third. A
+// kind of sublayer says all that the engine knows of it: its tensors and their axes, its graph, its state and its cost.
 import type { Value } from "../../graph/graph.js";
 import type { Architecture } from "../architecture.js";
 import type { Modules } from "./modules.js";

@@ -1,11 +1,19 @@
 // AdamW and clipping by the global norm, as torch.optim.AdamW and clip_grad_norm_ compute them. The weights, their
 // gradients and both moments live on the backend, in float32 whatever the run's precision.
-import { type Backend, COPY, collect, type DeviceBuffer, type Span, scalarOf, spansOf } from "../../backend/backend.js";
+import {
+  type Backend,
+  collect,
+  copyInto,
+  type DeviceBuffer,
+  piecesOf,
+  type Span,
+  scalarOf,
+} from "../../backend/backend.js";
 import { residentTensor } from "../../checkpoint/memory-tensor.js";
 import type { Tensor } from "../../checkpoint/tensor.js";
 import type { Program, Value } from "../../graph/graph.js";
 import { InputError } from "../../support/errors.js";
-import { product, sum } from "../../support/lists.js";
+import { sum } from "../../support/lists.js";
 
 export interface OptimizerSettings {
   beta1: number;
@@ -69,10 +77,10 @@ export class AdamW {
   ): Promise<AdamW> {
     const tensors = [...trained].map(([name, { shape }]): Trained => {
       const [values, gradient, first, second] = [shape, shape, shape, shape].map((own) => backend.zeros(own));
-      const pieces = spansOf(shape[0], Math.ceil(backend.budget.pieceElements / product(shape.slice(1))));
+      const pieces = piecesOf(shape, backend.budget);
       return { name, shape, decays: decaying.has(name), pieces, values, gradient, first, second };
     });
-    for (const { name, pieces, values } of tensors) await fill(values, trained.get(name) as Tensor, pieces, backend);
+    for (const { name, values } of tensors) await copyInto(backend, trained.get(name) as Tensor, values);
     return new AdamW(tensors, settings, backend);
   }
 
@@ -149,24 +157,15 @@ export class AdamW {
       if (String(stored.shape) === String(shape)) return stored;
       throw refuse(`${stored.file} holds ${key} with shape [${stored.shape.join(", ")}], not [${shape.join(", ")}]`);
     });
-    for (const [index, { buffer, pieces }] of moments.entries())
-      await fill(buffer, sources[index], pieces, this.backend);
+    for (const [index, { buffer }] of moments.entries()) await copyInto(this.backend, sources[index], buffer);
     this.stepsTaken = stepsTaken;
   }
 
   /** Under PyTorch's names. */
-  private moments(): (Pick<Trained, "shape" | "pieces"> & { key: string; buffer: DeviceBuffer })[] {
-    return this.tensors.flatMap(({ name, shape, pieces, first, second }) => [
-      { key: `${name}.exp_avg`, buffer: first, shape, pieces },
-      { key: `${name}.exp_avg_sq`, buffer: second, shape, pieces },
+  private moments(): { key: string; buffer: DeviceBuffer; shape: readonly number[] }[] {
+    return this.tensors.flatMap(({ name, shape, first, second }) => [
+      { key: `${name}.exp_avg`, buffer: first, shape },
+      { key: `${name}.exp_avg_sq`, buffer: second, shape },
     ]);
-  }
-}
-
-async function fill(buffer: DeviceBuffer, source: Tensor, pieces: Span[], backend: Backend): Promise<void> {
-  for (const rows of pieces) {
-    const values = await backend.load(source, { rows });
-    await backend.run(COPY, { values }, { copy: backend.view(buffer, rows) });
-    backend.free(values);
   }
 }

@@ -13,8 +13,6 @@ import { silentReporter } from "../../support/reporter.js";
 import { AdamW, type OptimizerSettings } from "./adamw.js";
 import { firstSavingLayer, settlePlan, type TrainingPlan, type Workload } from "./plan.js";
 
-export type { TrainingPlan };
-
 export interface StepSettings extends OptimizerSettings {
   /** Tokens in a window. */
   window: number;
