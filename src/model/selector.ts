@@ -1,7 +1,7 @@
 // One language names parts of a model for swapping, blending, drift and training: `attention@0-14,23+embeddings:0.5`.
 
 import { InputError } from "../support/errors.js";
-import { entryOf, formatRanges, groupBy, listText, range } from "../support/lists.js";
+import { entryOf, formatRanges, groupBy, layersText, listText, range } from "../support/lists.js";
 import type { Architecture } from "./architecture.js";
 import { type Slot, slotsOf } from "./layout.js";
 
@@ -59,7 +59,12 @@ export function selectShares(architecture: Architecture, selector: string, roles
       throw refuse(`in "${part}", the colon must come last, before a share from 0 to 1, as in ffn@3:0.25`);
     }
     const layers = where === undefined ? null : parseLayers(where, architecture.layers.length, roles, refuse);
-    for (const slot of named.filter(({ layer }) => !layers || layers.has(layer ?? -1))) {
+    const inLayers = named.filter(({ layer }) => !layers || layers.has(layer ?? -1));
+    if (layers && inLayers.length === 0) {
+      const holders = [...new Set(named.flatMap(({ layer }) => layer ?? []))];
+      throw refuse(`nothing in ${layersText([...layers])} is named ${kind}, which is only in ${layersText(holders)}`);
+    }
+    for (const slot of inLayers) {
       chosen.delete(slot.name);
       chosen.set(slot.name, share === undefined ? slot : { ...slot, share });
     }

@@ -55,6 +55,14 @@ test("a fused matrix goes by its own name, and a study of another depth is refus
   expect(() => select(family("llama"), "layers@hub", roles)).toThrow(/6 layers, but this model has 2/);
 });
 
+test.each([
+  ["qwen3.5", "ffn+q_proj@0", "nothing in layer 0 is named q_proj"],
+  ["gemma4", "k_proj@2-3", "nothing in layers 2"],
+  ["qwen3-moe", "experts@1", "nothing in layer 1"],
+])("%s: %s is refused, since a part of it names nothing", (name, selector, message) => {
+  expect(() => select(family(name), selector)).toThrow(message);
+});
+
 test("any set of layers survives being written as a selector", () => {
   fc.assert(
     fc.property(fc.uniqueArray(fc.nat(5), { minLength: 1 }), (layers) => {
