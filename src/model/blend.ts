@@ -3,7 +3,7 @@
 import { shiftedTensor, splicedTensor, typeHolding } from "../checkpoint/derived-tensors.js";
 import type { Tensor } from "../checkpoint/tensor.js";
 import { embeddingsName, headName, holdsTokens, type Slot, slotsOf } from "./layout.js";
-import { headOf, isTied, type Model, tensorOf } from "./model.js";
+import { headOf, holding, isTied, type Model, tensorOf } from "./model.js";
 import { pairTokens, sameVocabulary } from "./vocabulary.js";
 
 /** By name, with the head listed even where it is the embeddings. */
@@ -15,12 +15,12 @@ export function withHead(model: Model): Map<string, Tensor> {
 
 /** `model` with these tensors. A head that is the embeddings is tied to them. */
 export function withTensors(model: Model, given: Tensors): Model {
-  const { name, config, architecture, tokenizer, generation } = model;
+  const { architecture } = model;
   const tensors = new Map(given);
   if (tensors.get(headName(architecture)) === tensors.get(embeddingsName(architecture))) {
     tensors.delete(headName(architecture));
   }
-  return { name, config, architecture, tokenizer, generation, tensors, isHybrid: true };
+  return { ...holding(model, tensors), isHybrid: true };
 }
 
 /** The tensors of `source` in the shapes of `model`. Rows that it lacks come from `others`. */
@@ -76,8 +76,7 @@ export class Path {
       name,
       blendedTensor(...this.endsOf(name), shareOf(name), true),
     ]);
-    const { name, config, architecture, tokenizer, generation } = this.model;
-    return { name, config, architecture, tokenizer, generation, tensors: new Map(entries), isHybrid: true };
+    return { ...holding(this.model, new Map(entries)), isHybrid: true };
   }
 
   private endsOf(name: string): [base: Tensor, own: Tensor] {

@@ -118,6 +118,12 @@ async function settleTying(
   return tensors;
 }
 
+/** The model with other tensors, and so without the checkpoint that held its own. */
+export function holding(model: Model, tensors: Model["tensors"]): Model {
+  const { name, config, architecture, tokenizer, generation } = model;
+  return { name, config, architecture, tokenizer, generation, tensors };
+}
+
 export function tensorOf(model: Pick<Model, "tensors">, name: string): Tensor {
   const tensor = model.tensors.get(name);
   if (!tensor) throw new Error(`The model has no tensor ${name}.`);

@@ -181,3 +181,11 @@ test("callbacks hear of each step, and of each checkpoint once it is whole", asy
   expect(steps).toEqual(result.steps);
   expect(saved).toEqual([2, 4, 6].map((step) => [step, step, ["gle"]]));
 });
+
+test("checkpoints keep the base's end tokens for generation", async () => {
+  const base = scratchFolder();
+  cpSync(BASE, base, { recursive: true });
+  writeFileSync(join(base, "generation_config.json"), '{"eos_token_id": [1, 60]}');
+  const { checkpoints } = await train(tinyRecipe({ base, steps: 1, heldOutBytes: 0 }));
+  expect((await openModel(checkpoints[0].directory)).generation?.settings).toEqual({ eos_token_id: [1, 60] });
+});

@@ -6,7 +6,7 @@ import { type BackwardOptions, backward } from "../../engine/backward.js";
 import { GradientSums } from "../../engine/gradient-sums.js";
 import { paddingRowOf } from "../../families/families.js";
 import { decayingNames } from "../../model/layout.js";
-import { heldName, type Model } from "../../model/model.js";
+import { heldName, holding, type Model } from "../../model/model.js";
 import { InputError } from "../../support/errors.js";
 import { sum } from "../../support/lists.js";
 import { silentReporter } from "../../support/reporter.js";
@@ -38,8 +38,7 @@ export class Trainer {
     private readonly optimizer: AdamW,
     private readonly backend: Backend,
   ) {
-    const { name, config, architecture, tokenizer, tensors } = workload.model;
-    this.model = { name, config, architecture, tokenizer, tensors: new Map([...tensors, ...optimizer.weights()]) };
+    this.model = holding(workload.model, new Map([...workload.model.tensors, ...optimizer.weights()]));
     this.options = {
       firstSavingLayer: firstSavingLayer(workload, plan),
       lossRows: plan.lossChunk,
