@@ -44,10 +44,10 @@ def add_factors(module: Any, rank: int, scale: float) -> None:
 
 
 def empty_model(folder: str) -> Any:
-    """In float32 and with the built-in trainer's arithmetic, which has no dropout. Parameters take no memory yet."""
+    """In float32 and, like the built-in trainer, with no dropout or other noise. Parameters take no memory yet."""
     config = transformers.AutoConfig.from_pretrained(folder)
     for key, value in config.to_dict().items():
-        if key.endswith(("dropout", "pdrop")) and isinstance(value, float):
+        if key.endswith(("dropout", "pdrop", "jitter_noise")) and isinstance(value, float):
             setattr(config, key, 0.0)
     # Fused attention leaves out Gemma 2's cap on the scores.
     attention = "eager" if getattr(config, "attn_logit_softcapping", None) else "sdpa"

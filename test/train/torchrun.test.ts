@@ -12,7 +12,7 @@ import { openModel } from "../../src/model/model.js";
 import { train } from "../../src/train/train.js";
 import { lacksPython } from "../python.js";
 import { scratchFolder } from "../scratch.js";
-import { afterStep, BASE, tinyRecipe } from "./runs.js";
+import { afterStep, tinyRecipe } from "./runs.js";
 
 const ON_CPU = { executor: "torchrun", device: "cpu" };
 const TWENTY_STEPS = { steps: 20, saveEvery: 10, batch: 3, weightDecay: 0.1 };
@@ -76,18 +76,21 @@ describe.skipIf(isSkipped)("two processes on the CPU", { timeout: 300_000 }, () 
     expect((await expectSameAsBuiltIn(result, lora)).checkpoint.adapter.changed).toHaveLength(5);
   });
 
-  test("as two nodes, train a selection as the built-in trainer does", async () => {
+  test("as two nodes, train a selection as the built-in trainer does, without dropout or the router's noise", async () => {
+    const mixtral = await openModel("test/fixtures/families/mixtral");
+    const [base, noise] = [scratchFolder(), { attention_dropout: 0.1, router_jitter_noise: 0.1 }];
+    await writeModel({ ...mixtral, config: { ...mixtral.config, ...noise } }, base);
     const server = createServer().listen(0, "127.0.0.1");
     await once(server, "listening");
     const rendezvous = `127.0.0.1:${server.address().port}`;
     await once(server.close(), "close");
-    const targeted = { ...TWENTY_STEPS, only: "attention@1-2+norms@4" };
+    const targeted = { ...TWENTY_STEPS, base, only: "attention@0+norms@1" };
     const recipe = tinyRecipe({ ...targeted, ...ON_CPU, processes: 1, microBatch: 2, nodes: 2, rendezvous });
     const [first, second] = await Promise.all([0, 1].map((nodeRank) => train({ ...recipe, nodeRank })));
     expect(second.steps).toEqual(first.steps);
-    const [trained, base] = [await expectSameAsBuiltIn(first, targeted), await openModel(BASE)];
-    for (const [name, tensor] of base.tensors) {
-      const isFrozen = !/^layers\.([12]\.self_attn|4\.\w+layernorm)/.test(name);
+    const trained = await expectSameAsBuiltIn(first, targeted);
+    for (const [name, tensor] of mixtral.tensors) {
+      const isFrozen = !/^layers\.(0\.self_attn|1\.\w+layernorm)/.test(name);
       expect((await tensor.digest()) === (await trained.tensors.get(name).digest()), name).toBe(isFrozen);
     }
   });
