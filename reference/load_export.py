@@ -18,7 +18,7 @@ def main() -> None:
         parser.error(f"expected two or more token ids with commas between them, not {options.ids}")
     ids = torch.tensor([[int(field) for field in fields]])
     for folder in options.folders:
-        print(compact_json(log_probabilities(load_model(folder), ids)[0]).strip())
+        print(compact_json(log_probabilities(load_model(folder), ids)[0]))
 
 
 if __name__ == "__main__":

@@ -15,8 +15,8 @@ import {
   type Inputs,
   type Loadable,
   partHolding,
+  piecesOf,
   type Span,
-  spansOf,
   type Visibility,
 } from "../backend.js";
 import { type BackendSettings, type Device, hostMemoryOf, type Precision } from "../settings.js";
@@ -29,7 +29,6 @@ import { type Operand, Session } from "./sessions.js";
 
 /** Matrix products reach full speed at about this many rows for every four threads; more would spill out of the cache. */
 const BLOCK_ROWS = 1024;
-const PIECE_ELEMENTS = 2 ** 18;
 /** Up to here, weights of half precision are widened by each run that takes them, which spares a copy. */
 const [FEW_RUNS, FEW_ELEMENTS] = [2, 2 ** 23];
 /** Programs with larger inputs get no arena: each session's would keep hundreds of megabytes. */
@@ -75,7 +74,7 @@ export class OnnxBackend implements Backend {
       chunkRows: 32_768,
       // Not a power of two, whose rows would compete for the same lines of the cache.
       vocabularyRows: 2000,
-      pieceElements: PIECE_ELEMENTS,
+      pieceElements: 2 ** 18,
     };
   }
 
@@ -202,7 +201,7 @@ export class OnnxBackend implements Backend {
   private async widen(weights: Held): Promise<void> {
     const { shape } = weights;
     const wide: Held = { values: new Float32Array(weights.values.buffer), shape };
-    for (const rows of spansOf(shape[0], Math.ceil(PIECE_ELEMENTS / product(shape.slice(1))))) {
+    for (const rows of piecesOf(shape, this.budget)) {
       const [bits, copy] = [weights, wide].map((whole) => held(this.view(handle(whole), rows)));
       // The values of the last pieces reach their own bits.
       if (copy.values.byteOffset + copy.values.byteLength > bits.values.byteOffset) bits.values = bits.values.slice();
