@@ -7,6 +7,15 @@ const DECIMAL = /^[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?$/i;
 const GROUPED_WHOLE = /^[1-9]\d{0,2}([, '’_]\d{3})+$/;
 const MAX_CELL_LENGTH = 1000;
 
+/** As a cell reads. A name from elsewhere needs this too, to be found in the tables. */
+export function tidied(text: string): string {
+  return text
+    .replace(/[\u00A0\u202F]/g, " ")
+    .replace(/[\u200B\uFEFF]/g, "")
+    .normalize("NFC")
+    .trim();
+}
+
 export class Cells {
   constructor(
     private readonly row: Row,
@@ -18,12 +27,7 @@ export class Cells {
   private raw(column: string): string {
     const text = String(this.row[column] ?? "");
     if (text.length > MAX_CELL_LENGTH) throw this.refusal(column, `at most ${MAX_CELL_LENGTH} characters long`);
-    return text
-      .replace(/^\s*'(?=[=+\-@\t\r])/, "")
-      .replace(/[\u00A0\u202F]/g, " ")
-      .replace(/[\u200B\uFEFF]/g, "")
-      .normalize("NFC")
-      .trim();
+    return tidied(text.replace(/^\s*'(?=[=+\-@\t\r])/, ""));
   }
 
   private refusal(column: string, wanted: string): InputError {

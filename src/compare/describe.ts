@@ -75,7 +75,7 @@ function runRow([name, { hub, interface: others, hubFound, drift }]: Run): strin
     String(hub.length + others.length),
     drift?.attention.toPrecision(4) ?? NONE,
     drift?.ffn.toPrecision(4) ?? NONE,
-    percent(drift?.attentionOverFfn ?? null, 1),
+    signedPercent(drift?.attentionOverFfn ?? null, 1),
     drift ? `${drift.attentionLeads} of ${drift.checkpoints}` : NONE,
   ];
 }
@@ -85,8 +85,8 @@ function swapRows([name, { swaps }]: Run): string[][] {
     name,
     variant,
     String(Object.keys(tasks).length),
-    ...[final, meanOfRatios, ratioOfMeans].map((change) => percent(change, 3)),
-    worstTask === null ? NONE : `${worstTask} ${percent(tasks[worstTask].final, 1)}`,
+    ...[final, meanOfRatios, ratioOfMeans].map((change) => signedPercent(change, 3)),
+    worstTask === null ? NONE : `${worstTask} ${signedPercent(tasks[worstTask].final, 1)}`,
   ]);
 }
 
@@ -161,7 +161,7 @@ function signed(value: number | null, digits: number): string {
   return value === null ? NONE : `${value > 0 ? "+" : ""}${value.toFixed(digits)}`;
 }
 
-function percent(share: number | null, digits: number): string {
+function signedPercent(share: number | null, digits: number): string {
   return share === null ? NONE : `${signed(100 * share, digits)}%`;
 }
 

@@ -6,7 +6,7 @@ import { z } from "zod";
 import { shown } from "../data/columns.js";
 import { readTable } from "../data/table.js";
 import { beatsGuessing, outcomeSchema } from "../store/scores.js";
-import { poolingCaveat, storedHub } from "../store/stored-hub.js";
+import { MAX_RESULTS_BYTES, poolingCaveat, storedHub } from "../store/stored-hub.js";
 import { languageOf, unitName } from "../store/wording.js";
 import { outcomesInOrder, targetsOf } from "../study/gains/changes.js";
 import { PAPER_COLUMNS, type PaperTableName } from "../study/page/csv-tables.js";
@@ -16,12 +16,11 @@ import { InputError } from "../support/errors.js";
 import { isRecord, kindOfPath, readJsonObject } from "../support/files.js";
 import { entryOf, groupBy } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
-import { Cells } from "./cells.js";
+import { Cells, tidied } from "./cells.js";
 import type { Comparison } from "./comparison.js";
 
 const MAX_ROWS = 100_000;
 const MAX_DRIFT = 999;
-const MAX_RESULTS_BYTES = 500 * 2 ** 20;
 
 export interface RunTables {
   name: string;
@@ -174,13 +173,13 @@ async function readExtras(
     const { name, hub } = results;
     const hubFound = isRecord(hub) && typeof hub.hubFound === "boolean" ? hub.hubFound : null;
     const whole = resultsSchema.safeParse(results).data;
-    const labels = new Map(whole?.outcomes.map(({ id, label }) => [id, label]));
+    const labels = new Map(whole?.outcomes.map(({ id, label }) => [tidied(id), label]));
     return new Map([
       [
-        String(name).trim(),
+        tidied(String(name)),
         {
           hubFound,
-          guessed: guessed.map(({ id }) => id),
+          guessed: guessed.map(({ id }) => tidied(id)),
           losses: whole ? lossesOf(whole) : [],
           labels,
           metrics: whole ? metricsIn(whole) : {},

@@ -4,8 +4,13 @@ import { type Cell, hasIntervals, type Table } from "./exhibits.js";
 
 type CsvCell = string | number | null;
 
+export interface CsvTable {
+  columns: string[];
+  rows: CsvCell[][];
+}
+
 /** Text that a spreadsheet would run as a formula gets an apostrophe. */
-export function formatCsv({ columns, rows }: { columns: string[]; rows: CsvCell[][] }): string {
+export function formatCsv({ columns, rows }: CsvTable): string {
   const guard = (cell: CsvCell): CsvCell => (typeof cell === "string" && /^[=+\-@\t\r]/.test(cell) ? `'${cell}` : cell);
   return stringify(
     [columns, ...rows].map((row) => row.map(guard)),

@@ -6,7 +6,7 @@ import { type Cell, type Figure, hasIntervals, isNumeric, type Table } from "./e
 import { tableAsLatex } from "./latex.js";
 import { embedJson, html, type Markup } from "./markup.js";
 
-/** In pixels. Text is 12px at each, and stays legible when a phone scales the half width down. */
+/** In pixels. Each figure is drawn again for phones, where scaling it down would make its text too small. */
 const WIDTHS = { wide: 960, half: 440, phone: 360 };
 const LONGEST_UNWRAPPED_TEXT = 22;
 const LONGEST_PHRASE = 80;

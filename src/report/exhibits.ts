@@ -13,7 +13,7 @@ interface Exhibit {
 
 export interface Figure extends Exhibit {
   kind: "figure";
-  /** A wide figure is drawn a second time for phones. */
+  /** Takes the whole width of the page, and not half. */
   wide?: boolean;
   chart(width: number): Chart;
   /** A slider's positions, the last being the one drawn. Each gives a colour and a value to the chart's `rect` marks. */

@@ -5,7 +5,7 @@ import type { Chart } from "./chart.js";
 import { type LegendEntry, labelMargin, shorten } from "./legend.js";
 import { layerAxis } from "./marks.js";
 
-export interface MapCell {
+interface MapCell {
   layer: number;
   row: string;
   fill: string;

@@ -8,7 +8,7 @@ import { meanOrNull } from "./descriptive.js";
 export const DRIFT_WAYS = ["weighted", "mean", "maximum", "relative"] as const;
 export type DriftWay = (typeof DRIFT_WAYS)[number];
 
-export interface DriftRow {
+interface DriftRow {
   layer: number;
   parameters: number;
   meanAbs: number;
@@ -21,7 +21,7 @@ export function groupDrift(matrices: readonly DriftRow[], way: DriftWay): number
   return meanOrNull([...groupBy(matrices, (row) => row.layer).values()].map((rows) => layerDrift(rows, way)));
 }
 
-function layerDrift(rows: readonly DriftRow[], way: DriftWay): number {
+export function layerDrift(rows: readonly DriftRow[], way: DriftWay): number {
   switch (way) {
     case "weighted":
       return sum(rows.map((row) => row.meanAbs * row.parameters)) / sum(rows.map((row) => row.parameters));

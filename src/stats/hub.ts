@@ -1,5 +1,6 @@
 // 2-means splits any curve, and its gap is always positive. So a hub counts as found only if the best layer beats
-// chance and the split explains more than it does in curves of the same noise with the shape taken out.
+// chance, the split explains more than it does in curves of the same noise with the shape taken out, and the gap's
+// interval lies above zero.
 
 import { z } from "zod";
 import { mean, range, sum } from "../support/lists.js";
@@ -11,6 +12,7 @@ import { accuracySample, intervalOf } from "./samples.js";
 const RESAMPLES = 999;
 /** A sentence adds at most two halves to a layer, and a byte holds 255. */
 const SENTENCES_PER_BYTE = 127;
+const WITHIN_NOISE = "the gap between the two groups of layers is within noise";
 
 const layerList = z.array(z.int().nonnegative());
 
@@ -90,13 +92,14 @@ export function findHub(hits: (number[] | Float32Array)[], options: { seed?: num
   const random = new Random(options.seed ?? 0);
   const hub = twoMeans(table.totals).higher;
   const { frequency, optimism } = bootstrap(table, random);
-  const reason = reasonAgainst(table, options.chance ?? 1 / table.sentences, random);
+  const gap = gapOf(hits, hub, optimism);
+  const reason = reasonAgainst(table, gap, options.chance ?? 1 / table.sentences, random);
   return {
     hub,
     interface: range(table.layers).filter((layer) => !hub.includes(layer)),
     hubFound: reason === null,
     reason,
-    gap: gapOf(hits, hub, optimism),
+    gap,
     frequency,
   };
 }
@@ -126,13 +129,14 @@ function gapOf(hits: readonly (number[] | Float32Array)[], hub: number[], optimi
   return clampEstimate({ value, low: low - optimism, high }, -1, 1);
 }
 
-function reasonAgainst(table: HitTable, chance: number, random: Random): string | null {
+function reasonAgainst(table: HitTable, gap: Estimate, chance: number, random: Random): string | null {
   const peak = Math.max(...table.totals) / 2;
   if (table.layers * binomialTail(Math.floor(peak), table.sentences, chance) > ALPHA) {
     return `the best layer finds ${peak} of ${table.sentences} translations, which chance can explain`;
   }
   const { higher, explained } = twoMeans(table.totals);
   if (higher.length === 0) return "all layers score the same";
+  if (gap.low <= 0) return WITHIN_NOISE;
   // Turning a random half of the sentences upside down removes the curve's shape. Unlike shuffling the layers, it
   // keeps the likeness of neighbouring layers, which makes noise look like a block.
   const chosen = new Int32Array(table.sentences);
@@ -147,12 +151,12 @@ function reasonAgainst(table: HitTable, chance: number, random: Random): string 
     const flipped = table.addUp(chosen, count);
     const shapeless = table.totals.map((total, layer) => total - 2 * flipped[layer]);
     if (twoMeans(shapeless).explained >= explained * (1 - 1e-9)) asStrong++;
-    if ((asStrong + 1) / (RESAMPLES + 1) > ALPHA) return "the gap between the two groups of layers is within noise";
+    if ((asStrong + 1) / (RESAMPLES + 1) > ALPHA) return WITHIN_NOISE;
   }
   return null;
 }
 
-export interface TwoMeans {
+interface TwoMeans {
   /** Positions of the higher cluster, ascending. Empty where all values are equal. */
   higher: number[];
   /** The sum of squares between the clusters, which the split maximizes. */

@@ -2,7 +2,7 @@
 
 import { z } from "zod";
 import { languageName } from "../data/languages.js";
-import { type ChoiceItemResult, type Hits, type LossRecord, metricsOf } from "../measure/records.js";
+import { type ChoiceRecord, type Hits, type LossRecord, metricsOf } from "../measure/records.js";
 import type { NamedTask } from "../measure/tasks.js";
 import { estimate } from "../stats/estimate.js";
 import { metricSample, metricValue } from "../stats/metrics.js";
@@ -174,18 +174,30 @@ export function taskScorer(
       const record = entryOf(model.tasks, name);
       if (!record) return null;
       const metrics = record.metrics && Object.fromEntries(record.metrics.map((own) => [own.name, metricValue(own)]));
-      const details = { ...(record.kind === "choice" && choiceDetails(record.items)), ...(metrics && { metrics }) };
+      const details = { ...(record.kind === "choice" && choiceDetails(record)), ...(metrics && { metrics }) };
       return { sample: metricSample(metricsOf(record)[0]), details };
     },
   };
 }
 
-function choiceDetails(items: ChoiceItemResult[]): ScoreDetails {
+/** The choice that the score counts for an item, which is normalised by length where `acc_norm` leads. */
+export function pickAt({ items, metrics }: ChoiceRecord, index: number): number {
+  return items[index][metrics?.[0]?.name === "acc_norm" ? "predictedNormalized" : "predicted"];
+}
+
+/** Counts [true][predicted]. */
+export function confusionOfPicks(record: ChoiceRecord, classes: number): number[][] {
+  const picks = record.items.map(({ gold }, index) => ({ gold, predicted: pickAt(record, index) }));
+  return confusionMatrix(picks, classes);
+}
+
+function choiceDetails(record: ChoiceRecord): ScoreDetails {
+  const { items } = record;
   const classes = items.reduce((most, item) => Math.max(most, item.logLikelihoods.length), 0);
   return {
     normalizedAccuracy: mean(items.map((item) => Number(item.predictedNormalized === item.gold))),
-    macroF1: macroF1(confusionMatrix(items, classes)),
-    mostPredictedShare: commonestShare(items.map((item) => item.predicted)),
+    macroF1: macroF1(confusionOfPicks(record, classes)),
+    mostPredictedShare: commonestShare(items.map((_, index) => pickAt(record, index))),
   };
 }
 

@@ -9,6 +9,9 @@ import { InputError } from "../support/errors.js";
 import { isRecord, kindOfPath, readJsonObject } from "../support/files.js";
 import type { Reporter } from "../support/reporter.js";
 
+/** Just under the longest string that Node can hold. */
+export const MAX_RESULTS_BYTES = 500 * 2 ** 20;
+
 export const storedHub = z.object({ hub: hubSplit, hubs: hubsByRule.optional() });
 
 const usedHub = storedHub.extend({
@@ -29,7 +32,9 @@ export function poolingCaveat({ hub, hubs, settings }: z.infer<typeof usedHub>):
 /** The hub and interface layers that a finished study found. */
 export async function readLayerRoles(directory: string, reporter: Reporter): Promise<LayerRoles> {
   const file = join(directory, "results.json");
-  const parsed = usedHub.safeParse((await kindOfPath(file)) === "file" && (await readJsonObject(file, 2 ** 29)));
+  const parsed = usedHub.safeParse(
+    (await kindOfPath(file)) === "file" && (await readJsonObject(file, MAX_RESULTS_BYTES)),
+  );
   if (!parsed.success) {
     throw new InputError(`${file} is missing or holds no hub. Give --study the --out folder of a finished study.`);
   }

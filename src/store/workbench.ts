@@ -20,6 +20,8 @@ import type { Store } from "./store.js";
 
 /** Raise this when a change to the code changes what a measure gives for the same input. */
 const METHOD_VERSION = 1;
+/** Work done over work estimated. Estimates are rough, so less is not worth a word. */
+const NOTABLE_OVERRUN = 1.5;
 
 export interface WorkRequest {
   /** Whose measurements these are, for the progress bar. */
@@ -211,13 +213,16 @@ export class Workbench {
   }
 }
 
-/** Moves `whole` by exactly `units` in the end, however far the work strays from its estimate. */
-function shareOf(whole: Progress, units: number, detail: string): Progress {
-  let left = units;
-  const advance = (wanted: number): void => {
-    const step = Math.min(left, wanted);
-    left -= step;
-    whole.advance(step, detail);
+/** Moves `whole` by exactly `units` in the end. Work that goes past that estimate shows in the detail alone. */
+function shareOf(whole: Progress, units: number, title: string): Progress {
+  let done = 0;
+  let latest: string | undefined;
+  const advance = (wanted: number, detail = latest): void => {
+    const step = Math.min(Math.max(0, units - done), wanted);
+    done += wanted;
+    latest = detail;
+    const overrun = units > 0 && done >= NOTABLE_OVERRUN * units && `${(done / units).toFixed(1)} times its estimate`;
+    whole.advance(step, [title, detail, overrun].filter(Boolean).join(", "));
   };
-  return { advance, finish: () => advance(left) };
+  return { advance, finish: () => advance(Math.max(0, units - done)) };
 }

@@ -4,7 +4,7 @@ import type { z } from "zod";
 import { changeBetween } from "../store/paired-scores.js";
 import { scoreOf, scorersOf } from "../store/scores.js";
 import { VERSION } from "../support/version.js";
-import { nextStepOf } from "./advice/next-step.js";
+import { NOTHING_TRAINED, nextStepOf } from "./advice/next-step.js";
 import { ANALYSES } from "./analyses.js";
 import type { Evidence } from "./evidence.js";
 import { evidenceOf } from "./evidence.js";
@@ -49,7 +49,9 @@ function resultsOf(study: StudyRecords, finalOfAll?: CheckpointRecords): StudyRe
     { formatVersion: RESULTS_FORMAT_VERSION, version: VERSION, ...picked(study, studyFacts) },
     ...conclusions,
     {
-      findings: final.isTrained ? conclusions.flatMap((each) => each.findings ?? []) : [UNCHANGED_FINDING],
+      findings: final.isTrained
+        ? conclusions.flatMap((each) => each.findings ?? [])
+        : [`${NOTHING_TRAINED.reason} ${NOTHING_TRAINED.action}`],
       verdicts: verdicts.sort((a, b) => CLAIMS.indexOf(a.claim) - CLAIMS.indexOf(b.claim)),
       outcomes: references.map(({ outcome }) => outcome),
       base: {
@@ -61,9 +63,6 @@ function resultsOf(study: StudyRecords, finalOfAll?: CheckpointRecords): StudyRe
     },
   );
 }
-
-export const UNCHANGED_FINDING =
-  "The final checkpoint has the base's weights, so there is nothing to judge. Check the paths of the base and the checkpoints.";
 
 function checkpointResultOf(evidence: Evidence, earlier: readonly CheckpointResult[]): CheckpointResult {
   const { checkpoint, references } = evidence;

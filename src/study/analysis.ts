@@ -27,7 +27,7 @@ export interface Analysis {
   isPerTarget?: boolean;
 }
 
-export interface AnalysisPage {
+interface AnalysisPage {
   /** Its part of the first screen, where there is room for very little. */
   overview?(results: StudyResults): SectionItem[];
   sections?(results: StudyResults): Section[];

@@ -1,10 +1,9 @@
 import { join } from "node:path";
+import { MAX_RESULTS_BYTES } from "../store/stored-hub.js";
 import { InputError } from "../support/errors.js";
 import { kindOfPath, readJsonObject } from "../support/files.js";
 import { RESULTS_FORMAT_VERSION, resultsSchema, type StudyResults } from "./results.js";
 
-/** Just under the longest string that Node can hold. */
-const MAX_BYTES = 500 * 2 ** 20;
 const RERUN = 'Run "cptscope study" again with the same --out: it reuses what it has measured.';
 
 /** Reads and checks the `results.json` of a study's folder. */
@@ -18,7 +17,7 @@ export async function readResults(directory: string): Promise<StudyResults> {
   if ((await kindOfPath(path)) !== "file") {
     throw new InputError(`${path} is missing. Give the --out folder of a study that has finished.`);
   }
-  const content = await readJsonObject(path, MAX_BYTES);
+  const content = await readJsonObject(path, MAX_RESULTS_BYTES);
   const { formatVersion } = content;
   if (typeof formatVersion !== "number") {
     throw new InputError(`${path} has no formatVersion, so it is not a study's results. Give a study's --out folder.`);

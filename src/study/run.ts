@@ -20,7 +20,7 @@ import { type Plan, partNames, partsInTurn, partsOf, planStudy } from "./plan.js
 import type { StudyResults } from "./results.js";
 
 /** Part `index` of `count`, from 1. Part 0 is the first step alone. */
-export interface Shard {
+interface Shard {
   index: number;
   count: number;
 }

@@ -13,7 +13,7 @@ import type { Reporter } from "../support/reporter.js";
 import { driftSummaryOf } from "./drift/analysis.js";
 import { correlationsOf } from "./drift/correlations.js";
 import type { StudySettings } from "./input/settings.js";
-import type { CheckpointResult, StudyResults } from "./results.js";
+import { type CheckpointResult, finalCheckpoint, type StudyResults } from "./results.js";
 import type { ScoredSwap } from "./swaps/schema.js";
 
 interface Sighting {
@@ -79,7 +79,7 @@ export function withDeletedSteps(
   { watch, skip = [] }: StudySettings,
   reporter: Reporter,
 ): StudyResults {
-  const final = results.checkpoints[results.checkpoints.length - 1];
+  const final = finalCheckpoint(results);
   const deleted = (earlier?.checkpoints ?? []).filter((own) => {
     const isWanted =
       (watch || own.flags.some(isDeletion)) &&

@@ -9,7 +9,7 @@ import { listText } from "../support/lists.js";
 import { formatBytes } from "../support/settings.js";
 import type { LanguageScores, ModelFacts, SurveyScores } from "./results.js";
 
-export interface Group {
+interface Group {
   title: string;
   /** `cells` are in the order of the models. */
   rows: { label: string; cells: Cell[] }[];

@@ -1,5 +1,6 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
+import { accuracyMetric } from "../../src/stats/metrics.js";
 import { analyse } from "../../src/study/analyse.js";
 import { findSpikes } from "../../src/study/training/analysis.js";
 import { mean, range, sum } from "../../src/support/lists.js";
@@ -83,6 +84,23 @@ describe("a full study", () => {
     expect(topics.items[0].answers.hub.gap).toBe(topics.items[0].answers.hub.correct ? 0.75 : 0.25);
     expect(Object.keys(topics.items[0].answers)).not.toContain("window");
     expect(questions).toMatchObject({ confusion: null, kind: "generation" });
+  });
+
+  it("counts the picks that the score counts, where that is normalised by length", () => {
+    const own = structuredClone(study);
+    for (const { tasks } of [own.base, ...own.checkpoints.flatMap(({ variants }) => variants)]) {
+      if (!tasks.topics) continue;
+      for (const item of tasks.topics.items) item.predictedNormalized = 0;
+      tasks.topics.metrics = [
+        accuracyMetric(
+          "acc_norm",
+          tasks.topics.items.map(({ gold }) => gold === 0),
+        ),
+      ];
+    }
+    const { tasks, checkpoints } = analyse(own);
+    expect(checkpoints.at(-1).scores.topics).toMatchObject({ value: 0.25, mostPredictedShare: 1, macroF1: 0.1 });
+    expect(tasks[0].confusion.counts.cpt).toEqual(range(4).map(() => [25, 0, 0, 0]));
   });
 
   it("correlates drift with every outcome, and with activation", () => {

@@ -109,6 +109,13 @@ it("says what it left out, and that a study found no hub", async () => {
   ]);
 });
 
+it.each(["catala\u0300", "run\u00a01"])("finds the results of the run %s, whose name the tables tidy", async (name) => {
+  const tables = Object.entries(TABLES).map(([table, text]) => [table, text.replaceAll("A,", `${name},`)]);
+  const folder = folderOf(Object.fromEntries(tables));
+  writeFileSync(join(folder, "results.json"), JSON.stringify({ name, hub: { hubFound: false } }));
+  expect(Object.values((await compareStudies([folder])).runs)).toMatchObject([{ hubFound: false }]);
+});
+
 it.each([
   ["A,topics,1000,hub,0.41", /row 10 below the header, gives .*0\.41.* but an earlier row gives .*0\.4/],
   ["A,topics,5,hub,41", /accuracy must be a number from 0 to 1, but it is "41"/],

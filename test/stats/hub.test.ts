@@ -87,3 +87,10 @@ it("gives a gap that lies well inside its interval, and covers zero, where hits 
   for (const { value, low, high } of gaps) expect(high - value).toBeGreaterThanOrEqual((value - low) / 2);
   expect(gaps.filter(({ low }) => low > 0).length).toBeLessThanOrEqual(10);
 });
+
+it("finds no hub whose gap may be zero", () => {
+  const splits = range(60).map((seed) => findHub(hitsOf([0.2, 0.2, 0.2, 0.5, 0.5, 0.5], 16, seed + 1)));
+  const found = splits.filter(({ hubFound }) => hubFound);
+  expect(found.length).toBeGreaterThan(10);
+  expect(found.filter(({ gap }) => gap.low <= 0)).toEqual([]);
+});

@@ -4,11 +4,14 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { attribute, drift, evaluate, readResults, study } from "../../src/index.js";
+import { openModel } from "../../src/model/model.js";
+import { Store } from "../../src/store/store.js";
+import { Workbench } from "../../src/store/workbench.js";
 import { attributionAnalysis } from "../../src/study/attribution/analysis.js";
 import { range, sum } from "../../src/support/lists.js";
 import { Random } from "../../src/support/random.js";
 import { run } from "../cli/command.js";
-import { BASE, FINAL, readJson, TEXT } from "../fixtures.js";
+import { BASE, backend, FINAL, readJson, TEXT } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
 import { editedModel, extendedModel, tinyStudy } from "./studies.js";
 
@@ -106,6 +109,32 @@ test("a study holds the same shares, and shows them", async () => {
     /Where the gain and the forgetting lie.*Attention learns more.*change in Irish, by layer.*change in English, by layer/s,
   );
   expect((await study(settings)).computed).toBe(0);
+});
+
+test("progress tells of the points that attribution adds, and ends at its total", async () => {
+  const measurement = {
+    label: "attribution",
+    identity: () => "added points",
+    prepare: async () => ({
+      cost: () => ({ flops: 3 }),
+      async run(_, { progress }, deliver) {
+        for (const points of [3, 6]) {
+          progress.advance(0, `${points} points`);
+          progress.advance(points);
+        }
+        await deliver(0, {});
+      },
+    }),
+  };
+  const moves = [];
+  const progress = (label) => ({ advance: (...move) => label === "Measuring" && moves.push(move), finish() {} });
+  const reporter = { notice() {}, progress };
+  const workbench = new Workbench(new Store(scratchFolder(), reporter), backend, reporter);
+  await workbench.complete("Measuring", [{ subject: "final", measurement, models: [await openModel(BASE)] }]);
+  await workbench.close();
+  expect(moves).toContainEqual([3, "final: attribution, 3 points"]);
+  expect(moves.at(-1)).toEqual([0, "final: attribution, 6 points, 3.0 times its estimate"]);
+  expect(sum(moves.map(([units]) => units))).toBe(3);
 });
 
 /** Four layers, of which 2 and 3 are the hub. Neurons 0 and 1 of layer 0 are the language's. */

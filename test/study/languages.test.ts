@@ -44,6 +44,11 @@ describe("two targets", async () => {
   });
 });
 
+test("more sides than texts are refused, also where the only text is English", async () => {
+  const settings = small({ parallel: [...PARALLEL, welsh(PARALLEL[0])], text: { eng: TEXT.eng } });
+  await expect(check(settings)).rejects.toThrow("--parallel has 2 sides after its pivot");
+});
+
 test("without parallel text, what needs it is left out with a word", async () => {
   const { results, reportPath } = await study(small({ parallel: undefined, controls: "full", attributionBytes: 300 }));
   expect(results.outcomes.map(({ id }) => id)).toEqual(["loss:eng", "loss:gle"]);

@@ -15,13 +15,17 @@ import { finalCheckpoint, isTrained } from "../results.js";
 import type { NextStep } from "./schema.js";
 import { folderBeside } from "./train-command.js";
 
+export const NOTHING_TRAINED: NextStep = {
+  kind: "none",
+  action: "Check the paths of the base and the checkpoints.",
+  reason: "The final checkpoint has the base's weights, so there is nothing to judge.",
+  command: null,
+};
+
 export function nextStepOf(results: StudyResults): NextStep {
   const { recommendation } = results;
   const outcomes = outcomesInOrder(results);
-  if (!isTrained(results)) {
-    const reason = "The final checkpoint has the base's weights, so there is nothing to judge.";
-    return { kind: "none", action: "Check the paths of the base and the checkpoints.", reason, command: null };
-  }
+  if (!isTrained(results)) return { ...NOTHING_TRAINED };
   const [better, worse] = [1, -1].map((benefit) => outcomes.filter((own) => trainingBenefit(results, own) === benefit));
   const [learned, forgotten] = [better, worse].map((some) =>
     some.filter(({ kind }) => kind === "loss").map(languageOf),

@@ -7,7 +7,7 @@ import { verdictOn } from "../verdicts.js";
 const component = z.enum(["embeddings", "attention", "ffn", "norms", "final-norm", "head"]);
 const unit = z.object({ layer: z.int(), index: z.int(), share: z.number() });
 
-export const languageAttribution = z.object({
+const languageAttribution = z.object({
   /** The loss at the two ends of the path, and the first less the second. */
   base: z.number(),
   model: z.number(),

@@ -6,8 +6,8 @@ import { colourRamp, layerAxis, type Series, seriesMarks, stepChart, valueAxis }
 import { COUNT, DECIMAL, INDEX, quantity, SIGNIFICANT, show } from "../../report/numbers.js";
 import { type SeriesStyle, STYLES } from "../../report/palette.js";
 import { caution, paragraph } from "../../report/prose.js";
-import type { DriftWay } from "../../stats/drift-groups.js";
-import { groupBy, sum } from "../../support/lists.js";
+import { type DriftWay, layerDrift } from "../../stats/drift-groups.js";
+import { groupBy } from "../../support/lists.js";
 import { hubLine, hubNote, hubShading, splitLabel } from "../hub/marks.js";
 import type { StudyResults } from "../results.js";
 import { finalCheckpoint } from "../results.js";
@@ -72,9 +72,7 @@ function profileFigure(results: StudyResults): Figure {
     const own = drift.matrices.filter((matrix) => matrix.component === component);
     const points = [...groupBy(own, ({ layer }) => layer)].map(([x, matrices]) => ({
       x,
-      y:
-        sum(matrices.map(({ meanAbs, parameters }) => meanAbs * parameters)) /
-        sum(matrices.map(({ parameters }) => parameters)),
+      y: layerDrift(matrices, "weighted"),
     }));
     return { style: { ...STYLES[component], label: GROUPS[component] }, points };
   });

@@ -53,7 +53,5 @@ function findingsOf(languages: ExpertResults["languages"]): string[] {
       `${overLayers(moved)} for ${languageName(language)}` +
       (betweenHalves ? ` (two halves of its text differ by ${overLayers(betweenHalves)})` : ""),
   );
-  return parts.length > 0
-    ? [`Training moved a share of each layer's picks to other experts: on average ${listText(parts)}.`]
-    : [];
+  return [`Training moved a share of each layer's picks to other experts: on average ${listText(parts)}.`];
 }

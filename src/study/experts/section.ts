@@ -5,7 +5,7 @@ import { layerMap } from "../../report/layer-map.js";
 import { shorten } from "../../report/legend.js";
 import { colourRamp } from "../../report/marks.js";
 import { INDEX, PERCENT, quantity, SIGNIFICANT, show } from "../../report/numbers.js";
-import { notMeasured, paragraph } from "../../report/prose.js";
+import { paragraph } from "../../report/prose.js";
 import type { StudyResults } from "../results.js";
 import type { ExpertResults } from "./schema.js";
 
@@ -20,9 +20,8 @@ export function sections({ experts, layerCount }: StudyResults): Section[] {
       "A router sends each token to a few of a layer’s experts. A neuron there sees only those tokens, so " +
         "language-specific neurons are not sought. An expert’s use is the share of a language’s tokens that pick it.",
     ),
-    ...(Object.keys(experts.languages).length > 0
-      ? [movedMap(experts, layerCount), ...useTables(experts)]
-      : [notMeasured("The use of the experts is not known.", "--text LANG=FILE")]),
+    movedMap(experts, layerCount),
+    ...useTables(experts),
     ...driftTable(experts),
   ];
   return [{ id: "experts", title: "Experts", content }];

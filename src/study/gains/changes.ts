@@ -14,7 +14,7 @@ export function trainingBenefit(results: StudyResults, outcome: Outcome): number
   return isGuessedByBoth(results, outcome) ? 0 : benefitOf(outcome, final.gains[outcome.id]);
 }
 
-export function isGuessedByBoth(results: StudyResults, outcome: Outcome): boolean {
+function isGuessedByBoth(results: StudyResults, outcome: Outcome): boolean {
   const scores = [results.base, finalCheckpoint(results)].map((model) => model.scores[outcome.id]);
   return outcome.kind !== "loss" && !scores.some((score) => beatsGuessing(score, outcome));
 }

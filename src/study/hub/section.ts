@@ -212,7 +212,8 @@ function viewsFigure(results: StudyResults, views: RetrievalView[]): Figure {
     title: "Other ways to score retrieval",
     caption:
       "The final checkpoint and the base model, with one thing changed in each panel: the similarity, the direction " +
-      "or the pooling. MEXA counts a pair only if it wins both ways. A hub that shows in one panel alone is fragile.",
+      "or the pooling. MEXA counts a pair only if it wins both ways. A hub that shows in one panel alone is fragile. " +
+      "The mean over all tokens and the position-weighted one keep attention sinks, which can drown the middle layers.",
     wide: true,
     chart,
   };

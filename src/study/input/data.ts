@@ -111,11 +111,13 @@ export async function readStudyData(
   const chosen = names.flatMap((name) => languages.find((language) => language.name === name) ?? []);
   if (chosen.length < names.length) return undefined;
   if (parallels.length > chosen.length) {
+    const found = names.length > 0 ? `the new languages are only ${listText(names)}` : "all of --text is English";
     problems.add(
-      `--parallel has ${parallels.length} sides after its pivot, but the new languages are only ${listText(names)}. ` +
+      `--parallel has ${parallels.length} sides after its pivot, but ${found}. ` +
         "Give the pivot first and then one side for each --target.",
     );
   }
+  if (chosen.length === 0) return undefined;
   return { tasks, languages, targets: await withPairs(chosen, parallels, reporter) };
 }
 
@@ -144,7 +146,7 @@ async function withPairs(languages: Language[], parallels: Parallel[], reporter:
   return targets;
 }
 
-export function noPairsText(target: string): string {
+function noPairsText(target: string): string {
   return `Retrieval, the hub and the claims about it are left out for ${languageName(target)}, since they need --parallel text.`;
 }
 

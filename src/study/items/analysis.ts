@@ -2,8 +2,8 @@
 
 import type { TaskRecord } from "../../measure/records.js";
 import { metricValue } from "../../stats/metrics.js";
-import { confusionMatrix } from "../../stats/proportions.js";
 import type { OutcomeRecords } from "../../store/outcomes.js";
+import { confusionOfPicks, pickAt } from "../../store/scores.js";
 import { entryOf, groupBy } from "../../support/lists.js";
 import type { Response } from "../../tasks/task.js";
 import type { Analysis } from "../analysis.js";
@@ -43,7 +43,7 @@ function confusionOf(items: TaskFacts["items"], records: [string, TaskRecord][])
   if (new Set(items.map((item) => JSON.stringify(item.choices))).size !== 1) return null;
   const labels = items[0].choices;
   const counts = records.flatMap(([kind, record]) =>
-    record.kind === "choice" ? [[kind, confusionMatrix(record.items, labels.length)]] : [],
+    record.kind === "choice" ? [[kind, confusionOfPicks(record, labels.length)]] : [],
   );
   return { labels, counts: Object.fromEntries(counts) };
 }
@@ -55,8 +55,8 @@ function answerOf(record: TaskRecord, index: number): Answer {
   if (record.kind === "generation") return { ...record.items[index], ...graded };
   if (record.kind === "graded")
     return { correct: false, generated: responsesText(record.items[index].responses), ...graded };
-  const { gold, logLikelihoods, ...picks } = record.items[index];
-  const predicted = lead?.name === "acc_norm" ? picks.predictedNormalized : picks.predicted;
+  const { gold, logLikelihoods } = record.items[index];
+  const predicted = pickAt(record, index);
   const [best, second = best] = logLikelihoods.toSorted((a, b) => b - a);
   return {
     correct: predicted === gold,

@@ -42,7 +42,7 @@ export interface Activations {
 }
 
 /** At the final checkpoint, by language. */
-export interface FoundNeurons {
+interface FoundNeurons {
   neurons: Record<string, Neuron[]>;
   tokens: Record<string, number>;
   /** Neurons found on each half of the text alone, and in both; null where there was only one window. */

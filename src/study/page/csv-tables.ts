@@ -1,5 +1,6 @@
 // A study's CSV files: the paper's four tables, which `compare` reads, and one long table of every score.
 
+import type { CsvTable } from "../../report/csv.js";
 import type { SwapScore } from "../../store/paired-scores.js";
 import type { Score } from "../../store/scores.js";
 import { isAccuracy } from "../../store/scores.js";
@@ -16,30 +17,16 @@ export const PAPER_COLUMNS = {
 };
 
 const SCORE_COLUMNS = [
-  ...([
-    "run",
-    "step",
-    "variant",
-    "name",
-    "target",
-    "take",
-    "outcome",
-    "kind",
-    "label",
-    "n",
-    "value",
-    "low",
-    "high",
-  ] as const),
+  ...(["run", "step", "variant", "name", "target", "take"] as const),
+  ...(["outcome", "kind", "label", "n", "value", "low", "high"] as const),
   ...(["change", "change_low", "change_high", "gain_retained", "forgetting_undone", "status"] as const),
 ];
 
 export type PaperTableName = keyof typeof PAPER_COLUMNS;
-type Cell = string | number | null;
 
-export function paperTables(results: StudyResults): Record<PaperTableName, { columns: string[]; rows: Cell[][] }> {
+export function paperTables(results: StudyResults): Record<PaperTableName, CsvTable> {
   const { name, checkpoints } = results;
-  const table = (key: PaperTableName, rows: Cell[][]): { columns: string[]; rows: Cell[][] } => ({
+  const table = (key: PaperTableName, rows: CsvTable["rows"]): CsvTable => ({
     columns: [...PAPER_COLUMNS[key]],
     rows,
   });
@@ -64,7 +51,7 @@ export function paperTables(results: StudyResults): Record<PaperTableName, { col
   };
 }
 
-function swapRows({ name, outcomes, base, checkpoints }: StudyResults): Cell[][] {
+function swapRows({ name, outcomes, base, checkpoints }: StudyResults): CsvTable["rows"] {
   const models: { step: number; variant: string; scores: Record<string, Score> }[] = [
     { step: 0, variant: "base", scores: base.scores },
     ...checkpoints.flatMap(({ step, scores, swaps }) => [
@@ -88,10 +75,7 @@ function swapRows({ name, outcomes, base, checkpoints }: StudyResults): Cell[][]
 }
 
 /** A row for each model and outcome. A swap's change is from its checkpoint, and a checkpoint's from the base. */
-export function scoreTable({ name: run, outcomes, base, checkpoints }: StudyResults): {
-  columns: string[];
-  rows: Cell[][];
-} {
+export function scoreTable({ name: run, outcomes, base, checkpoints }: StudyResults): CsvTable {
   type Scored = Partial<Pick<ScoredSwap, "name" | "target" | "draws">> & {
     step: number;
     variant: string;
@@ -111,25 +95,22 @@ export function scoreTable({ name: run, outcomes, base, checkpoints }: StudyResu
       if (!score) return [];
       const change = score.change ?? entryOf(gains, id);
       const row = {
-        ...{
-          run,
-          step,
-          variant,
-          name,
-          target,
-          take: draws?.map(({ take }) => take).join(" "),
-          outcome: id,
-          kind,
-          label,
-          n,
-        },
-        ...{ value: score.value, low: score.low, high: score.high },
-        ...{ change: change?.value, change_low: change?.low, change_high: change?.high },
-        ...{
-          gain_retained: score.gainRetained?.value,
-          forgetting_undone: score.forgettingUndone?.value,
-          status: score.status,
-        },
+        run,
+        step,
+        variant,
+        name,
+        target,
+        take: draws?.map(({ take }) => take).join(" "),
+        outcome: id,
+        kind,
+        label,
+        n,
+        ...score,
+        change: change?.value,
+        change_low: change?.low,
+        change_high: change?.high,
+        gain_retained: score.gainRetained?.value,
+        forgetting_undone: score.forgettingUndone?.value,
       };
       return [SCORE_COLUMNS.map((column) => row[column] ?? null)];
     }),

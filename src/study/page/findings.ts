@@ -11,7 +11,7 @@ import type { StudyResults } from "../results.js";
 import { byTarget, finalCheckpoint, isTrained } from "../results.js";
 import type { Judgement } from "../verdicts.js";
 
-export type TargetVerdict = Judgement & { title: string; target: string };
+type TargetVerdict = Judgement & { title: string; target: string };
 
 /** Of every target, by the swaps and by attribution. */
 export function verdictsOf(results: StudyResults): TargetVerdict[] {

@@ -11,7 +11,7 @@ import type { Evidence } from "../evidence.js";
 import { inconclusive, type Judgement, NOTHING_TO_JUDGE, verdictOfSide } from "../verdicts.js";
 import { type Swap, sampleOf } from "./scores.js";
 
-export interface Entrant {
+interface Entrant {
   swap: Swap;
   /** As in "the hub swap". */
   name: string;

@@ -15,7 +15,7 @@ import type { Variant } from "../records.js";
 import type { VariantKind } from "./kinds.js";
 import { MAX_DRAWS } from "./kinds.js";
 
-export interface PlannedVariant extends Variant {
+interface PlannedVariant extends Variant {
   model: Model;
 }
 

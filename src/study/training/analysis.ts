@@ -11,6 +11,9 @@ import type { CheckpointRecords } from "../records.js";
 import type { CheckpointResult } from "../results.js";
 import type { Flag } from "./schema.js";
 
+/** In steps. */
+const SPIKE_REACH = 50;
+
 export const trainingAnalysis: Analysis = {
   atCheckpoint: (evidence, earlier) => ({ flags: flagsOf(evidence, earlier) }),
   conclude: ({ study: { trainingLog: log } }) => ({ training: { log, spikes: spikesIn(log).map(({ step }) => step) } }),
@@ -92,9 +95,7 @@ function spikeText(step: number, spikes: Spike[]): string | null {
   return `The gradient norm reached ${figure(spike.norm)} at step ${spike.step}, against ${figure(spike.usualNorm)} around it.`;
 }
 
-const SPIKE_REACH = 50;
-
-export interface Spike {
+interface Spike {
   step: number;
   norm: number;
   /** The median gradient norm around it. */
