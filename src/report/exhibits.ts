@@ -28,7 +28,7 @@ export interface Table extends Exhibit {
   rows: Cell[][];
   /** Closed until the reader opens it. */
   folded?: boolean;
-  /** Stands beside a figure. */
+  /** Stands beside a figure or another table. */
   half?: boolean;
 }
 

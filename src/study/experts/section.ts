@@ -1,13 +1,15 @@
 import { languageName } from "../../data/languages.js";
 import { leadOver, topExperts } from "../../measure/expert-use.js";
-import { type Figure, type Section, type Table, tableOf } from "../../report/exhibits.js";
+import { type Columns, type Figure, type Section, type Table, tableOf } from "../../report/exhibits.js";
 import { layerMap } from "../../report/layer-map.js";
 import { shorten } from "../../report/legend.js";
 import { colourRamp } from "../../report/marks.js";
-import { INDEX, PERCENT, quantity, SIGNIFICANT, show } from "../../report/numbers.js";
+import { INDEX, PERCENT, POINTS, quantity, SIGNIFICANT, show } from "../../report/numbers.js";
 import { paragraph } from "../../report/prose.js";
 import type { StudyResults } from "../results.js";
 import type { ExpertResults } from "./schema.js";
+
+type Expert = ReturnType<typeof topExperts>[number];
 
 const LISTED_EXPERTS = 10;
 
@@ -30,7 +32,7 @@ export function sections({ experts, layerCount }: StudyResults): Section[] {
 function movedMap({ languages }: ExpertResults, layerCount: number): Figure {
   const labels = new Map<string, string>();
   const distances = Object.entries(languages).flatMap(([language, { moved, betweenHalves }]) =>
-    Object.entries({ training: moved, halves: betweenHalves }).flatMap(([kind, byLayer]) => {
+    Object.entries({ "by training": moved, "between halves": betweenHalves }).flatMap(([kind, byLayer]) => {
       const row = `${language} ${kind}`;
       if (byLayer) labels.set(row, `${shorten(languageName(language), 16)}, ${kind}`);
       return (byLayer ?? []).flatMap((value, layer) => (value === null ? [] : { layer, row, value }));
@@ -43,15 +45,17 @@ function movedMap({ languages }: ExpertResults, layerCount: number): Figure {
     value: `${show(value, PERCENT)}%`,
   }));
   const map = { cells, rows: [...labels.keys()], layerCount, labelOf: (row: string): string => labels.get(row) ?? "" };
+  const hasDense = Object.values(languages).some(({ moved }) => moved.includes(null));
   return {
     kind: "figure",
     name: "experts-moved",
     title: "How much training changed the use of the experts",
     caption:
       "The share of a layer’s picks that went to other experts than in the base. Two halves of the same text show " +
-      "how much a change of topic alone does.",
+      `how much a change of topic alone does.${hasDense ? " A blank layer has no experts." : ""}`,
+    wide: true,
     chart: (width) =>
-      layerMap(map, width, { legend: [{ label: "Picks", from: "0%", to: `${show(most, PERCENT)}%`, colourAt }] }),
+      layerMap(map, width, { legend: [{ label: "Picks moved", from: "0%", to: `${show(most, PERCENT)}%`, colourAt }] }),
   };
 }
 
@@ -59,23 +63,32 @@ function useTables({ languages }: ExpertResults): Table[] {
   return Object.entries(languages).flatMap(([language, { base, model }]) => {
     const others = Object.values(languages).flatMap((own) => (own.model === model ? [] : [own.model]));
     const changes = model.map((shares, layer) => shares.map((share, index) => Math.abs(share - base[layer][index])));
-    const tableFor = (kind: string, title: string, values: number[][]): Table[] =>
-      tableOf(
-        { name: `experts-${kind}-${language}`, title, caption: "Use is the share of tokens that pick the expert." },
-        topExperts(values, LISTED_EXPERTS),
-        {
-          Layer: ({ layer }) => quantity(layer, INDEX),
-          Expert: ({ index }) => quantity(index, INDEX),
-          "Use in the base (%)": ({ layer, index }) => quantity(base[layer][index], PERCENT),
-          "Use after training (%)": ({ layer, index }) => quantity(model[layer][index], PERCENT),
-          "Highest in another language (%)": ({ layer, index }) =>
-            others.length > 0 ? quantity(Math.max(...others.map((own) => own[layer][index])), PERCENT) : null,
-        },
-      );
+    const tableFor = (
+      kind: string,
+      title: string,
+      caption: string,
+      values: number[][],
+      last: Columns<Expert>,
+    ): Table[] =>
+      tableOf({ name: `experts-${kind}-${language}`, title, caption, half: true }, topExperts(values, LISTED_EXPERTS), {
+        Layer: ({ layer }) => quantity(layer, INDEX),
+        Expert: ({ index }) => quantity(index, INDEX),
+        "Use in the base (%)": ({ layer, index }) => quantity(base[layer][index], PERCENT),
+        "Use after training (%)": ({ layer, index }) => quantity(model[layer][index], PERCENT),
+        ...last,
+      });
     const name = languageName(language);
+    const order =
+      others.length > 0
+        ? "The lead is over the other language that uses the expert most."
+        : "By their use after training.";
     return [
-      ...tableFor("favoured", `The experts that ${name} favours most`, leadOver(model, others)),
-      ...tableFor("changed", `The experts whose use by ${name} changed most`, changes),
+      ...tableFor("favoured", `The experts that ${name} favours most`, order, leadOver(model, others), {
+        "Lead (points)": ({ value }) => (others.length > 0 ? quantity(value, POINTS) : null),
+      }),
+      ...tableFor("changed", `The experts whose use by ${name} changed most`, "Rises and falls alike.", changes, {
+        "Change (points)": ({ layer, index }) => quantity(model[layer][index] - base[layer][index], POINTS),
+      }),
     ];
   });
 }
