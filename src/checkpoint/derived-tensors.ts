@@ -5,7 +5,7 @@ import { digestOf } from "../support/digest.js";
 import { product } from "../support/lists.js";
 import { roundTo } from "./dtypes.js";
 import type { Dtype, Tensor } from "./tensor.js";
-import { digestOfTensor } from "./tensor-bytes.js";
+import { digestOfTensor } from "./tensor.js";
 
 /** Their common type, or float32, which holds them all. */
 export function typeHolding(...tensors: Tensor[]): Dtype {

@@ -1,6 +1,5 @@
 // Conversions work on bit patterns, so that narrowing undoes widening exactly, NaN payloads included.
-import { BYTES_PER_ELEMENT } from "../backend/backend.js";
-import type { Dtype } from "./tensor.js";
+import { BYTES_PER_ELEMENT, type Dtype } from "../backend/backend.js";
 
 export function isDtype(name: string): name is Dtype {
   return Object.hasOwn(BYTES_PER_ELEMENT, name);

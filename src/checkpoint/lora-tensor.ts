@@ -5,7 +5,7 @@ import { OnnxBackend } from "../backend/onnx/backend.js";
 import type { Program } from "../graph/graph.js";
 import { digestOf } from "../support/digest.js";
 import type { Tensor } from "./tensor.js";
-import { CHUNK_ELEMENTS, checkReadRange } from "./tensor-bytes.js";
+import { CHUNK_ELEMENTS, checkReadRange } from "./tensor.js";
 
 /** `[count, rank]`, or `[rank, count]` when `rankFirst`. */
 interface Factor {

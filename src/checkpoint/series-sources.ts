@@ -1,6 +1,6 @@
 import { readdir, readFile } from "node:fs/promises";
 import { basename, join, resolve, sep } from "node:path";
-import { HubUnreachableError } from "../huggingface/errors.js";
+import { HubUnreachableError } from "../huggingface/http.js";
 import { listRevisions, resolveModelFolder } from "../huggingface/models.js";
 import { COMMIT_PATTERN } from "../huggingface/repository.js";
 import { InputError } from "../support/errors.js";

@@ -5,7 +5,7 @@ import { realpath, stat } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import { codeOf, InputError } from "../support/errors.js";
-import { LFS_POINTER } from "../support/files.js";
+import { LFS_POINTER, refuseLfsPointer } from "../support/files.js";
 
 export interface StoredFile {
   /** As the user would write it. */
@@ -39,9 +39,7 @@ export async function inspectFile(path: string): Promise<StoredFile> {
   const changedAtMs = Math.max(Number(stats.mtimeMs), Number(stats.ctimeMs));
   if (Math.abs(Date.now() - changedAtMs) < CLOCK_STEP_MS) await sleep(CLOCK_STEP_MS);
   const file = { path, realPath: await realpath(path), size: Number(stats.size), stamp: stampOf(stats), changedAtMs };
-  if ((await readRange(file, 0, Math.min(file.size, LFS_POINTER.length))).toString("latin1") === LFS_POINTER) {
-    throw new InputError(`${path} is a Git LFS pointer, not the weights. Run "git lfs pull" in its folder.`);
-  }
+  refuseLfsPointer((await readRange(file, 0, Math.min(file.size, LFS_POINTER.length))).toString("latin1"), path);
   return file;
 }
 

@@ -1,19 +1,18 @@
 import { BYTES_PER_ELEMENT } from "../backend/backend.js";
 import { InputError } from "../support/errors.js";
-import { product } from "../support/lists.js";
 import { cachedDigest } from "./digest-cache.js";
 import { landingBytes, widenInPlace } from "./dtypes.js";
 import { hashInBackground } from "./hashing.js";
 import { type ReadBytes, type StoredFile, withFile } from "./stored-file.js";
 import { gatherStrided, isRowMajor } from "./strides.js";
 import type { Dtype, Tensor } from "./tensor.js";
-import { CHUNK_ELEMENTS, checkReadRange, digestOfTensor, digestPrefix } from "./tensor-bytes.js";
+import { byteLengthOf, CHUNK_ELEMENTS, checkReadRange, digestOfTensor, digestPrefix } from "./tensor.js";
 
 export const MAX_DIMENSIONS = 8;
 /** A smaller tensor is hashed sooner than a thread is asked. */
 const BACKGROUND_BYTES = 2 ** 17;
 
-export interface Placement {
+interface Placement {
   dtype: Dtype;
   shape: readonly number[];
   /** Of the first element, in bytes from the start of the file. */
@@ -23,7 +22,7 @@ export interface Placement {
 }
 
 /** A tensor of a type that we do not read. Harmless as a mask buffer, fatal as a weight. */
-export interface ForeignTensor {
+interface ForeignTensor {
   foreignType: string;
   file: string;
 }
@@ -62,7 +61,7 @@ export function storedTensor(file: StoredFile, placement: Placement): Tensor {
   }
 
   async function* bytesOnDisk(): AsyncGenerator<Uint8Array> {
-    const length = product(shape) * width;
+    const length = byteLengthOf(tensor);
     const buffer = new Uint8Array(Math.min(length, CHUNK_ELEMENTS * width));
     for (let done = 0; done < length; done += buffer.length) {
       const chunk = buffer.subarray(0, length - done);
@@ -78,7 +77,7 @@ export function storedTensor(file: StoredFile, placement: Placement): Tensor {
 
   async function hash(): Promise<string> {
     if (strides) return digestOfTensor(tensor);
-    const job = { path: file.realPath, position, length: product(shape) * width, prefix: digestPrefix(tensor) };
+    const job = { path: file.realPath, position, length: byteLengthOf(tensor), prefix: digestPrefix(tensor) };
     const digest = job.length >= BACKGROUND_BYTES ? await withFile(file, () => hashInBackground(job)) : null;
     return digest ?? digestOfTensor(tensor, bytesOnDisk());
   }

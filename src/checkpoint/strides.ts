@@ -1,6 +1,6 @@
 // PyTorch saves a transposed or sliced tensor as a view of its storage. This reads such a view in row-major order.
 import { product, sum } from "../support/lists.js";
-import { CHUNK_ELEMENTS } from "./tensor-bytes.js";
+import { CHUNK_ELEMENTS } from "./tensor.js";
 
 interface View {
   shape: readonly number[];

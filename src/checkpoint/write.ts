@@ -2,11 +2,11 @@ import { mkdir, open, readdir, rename, rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { BYTES_PER_ELEMENT } from "../backend/backend.js";
 import { failureAt, temporaryNameFor, writeAtomically } from "../support/files.js";
-import { product, sum } from "../support/lists.js";
+import { sum } from "../support/lists.js";
 import type { Progress } from "../support/reporter.js";
 import { LENGTH_BYTES } from "./safetensors.js";
 import type { Tensor } from "./tensor.js";
-import { bytesOfTensor } from "./tensor-bytes.js";
+import { byteLengthOf, bytesOfTensor } from "./tensor.js";
 
 type NamedTensor = readonly [name: string, tensor: Tensor];
 
@@ -49,10 +49,6 @@ export async function writeWeights(
 export async function writeSafetensors(file: string, tensors: ReadonlyMap<string, Tensor>): Promise<void> {
   await writeFiles(new Map([[file, sortedByName(tensors)]]));
   await syncFolder(dirname(file));
-}
-
-function byteLengthOf(tensor: Tensor): number {
-  return product(tensor.shape) * BYTES_PER_ELEMENT[tensor.dtype];
 }
 
 function sortedByName(tensors: ReadonlyMap<string, Tensor>): NamedTensor[] {

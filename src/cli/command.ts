@@ -1,8 +1,9 @@
 // What all commands share: one reporter, and one way to print a result.
 
+import { printable } from "../report/markup.js";
 import { textTable } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
-import { printable, terminalReporter } from "./terminal.js";
+import { terminalReporter } from "./terminal.js";
 
 /** The exit code. */
 export const BAD_INPUT = 2;
@@ -22,10 +23,6 @@ export function printResult<Result>(
 /** For standard error, where it does not disturb `--json`. */
 export function printAside(text: string): void {
   process.stderr.write(`${printable(text)}\n`);
-}
-
-export function percent(share: number): string {
-  return `${(100 * share).toFixed(1)}%`;
 }
 
 export function table(rows: (string | number)[][]): string {

@@ -1,15 +1,12 @@
 // Notices and progress go to standard error: a bar on a terminal, and plain lines in a log.
+
 import { SingleBar } from "cli-progress";
+import { printable } from "../report/markup.js";
 import type { Progress, Reporter } from "../support/reporter.js";
 
 /** Work that ends sooner than this is not shown at all. */
 const QUIET_SECONDS = 1;
 const SECONDS_BETWEEN_LINES = 20;
-
-/** Users' text must not move the cursor or recolour the terminal, or reorder the line. */
-export function printable(text: string): string {
-  return text.replace(/[^\P{Cc}\n\t]|[\u202A-\u202E\u2066-\u2069]/gu, "\uFFFD");
-}
 
 export function formatDuration(seconds: number): string {
   const whole = Math.round(seconds);

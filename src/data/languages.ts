@@ -2,7 +2,7 @@
 import { floresCodes } from "../huggingface/language-codes.js";
 import { InputError } from "../support/errors.js";
 import { shown } from "./columns.js";
-import { isFloresCode } from "./named-source.js";
+import { isFloresCode } from "./sources.js";
 
 /** The 122 language variants of Belebele (Bandarkar et al., 2024). */
 const BELEBELE_LANGUAGES = new Set(

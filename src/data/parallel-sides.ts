@@ -6,7 +6,7 @@ import { groupBy } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 import { columnKey, findColumn, isLabelRow, type Row, shown, textColumnOf, textIn } from "./columns.js";
 import { formatOf, stemOf } from "./file-format.js";
-import { chosenColumns, namedSource } from "./named-source.js";
+import { chosenColumns, namedSource } from "./sources.js";
 import { readTable } from "./table.js";
 import { isBlank, readLines } from "./text-file.js";
 import { type Declaration, readDeclaration } from "./udhr.js";

@@ -4,12 +4,12 @@ import { resolve } from "node:path";
 import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
 import { groupBy } from "../support/lists.js";
+import { samplePositions } from "../support/random.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { shown } from "./columns.js";
 import { TAGGED_LINE } from "./file-format.js";
-import { isFloresCode } from "./named-source.js";
 import { readBothSides, readSide, type Side } from "./parallel-sides.js";
-import { samplePositions } from "./sample.js";
+import { isFloresCode } from "./sources.js";
 import { isBlank } from "./text-file.js";
 
 export interface Parallel {

@@ -8,7 +8,7 @@ import { createGunzip } from "node:zlib";
 import { getBOMEncoding } from "@exodus/bytes/encoding-lite.js";
 import { Decompress } from "fzstd";
 import { codeOf, InputError, messageOf } from "../support/errors.js";
-import { LFS_POINTER } from "../support/files.js";
+import { refuseLfsPointer } from "../support/files.js";
 
 export const MEBI = 2 ** 20;
 const MAX_LINE_CHARACTERS = 16 * MEBI;
@@ -31,7 +31,6 @@ const FOREIGN_FORMATS: [signature: string, explanation: string][] = [
   ["\xfd7zXZ", 'compressed with xz. Unpack it with "xz -d"'],
   ["BZh91AY", 'compressed with bzip2. Unpack it with "bzip2 -d"'],
   ["%PDF-", "a PDF document. Save its text as plain text"],
-  [LFS_POINTER, 'a Git LFS pointer, not the file itself. Run "git lfs pull" in its folder'],
 ];
 
 async function requireFile(path: string): Promise<void> {
@@ -129,6 +128,7 @@ function lineEndIn(text: string): RegExp | undefined {
 
 function refuseNonText(path: string, head: Buffer, encoding: string): void {
   const start = head.toString("latin1", 0, 32);
+  refuseLfsPointer(start, path);
   const foreign = FOREIGN_FORMATS.find(([signature]) => start.startsWith(signature));
   if (foreign) throw new InputError(`${path} is ${foreign[1]}.`);
   const text = new TextDecoder(encoding).decode(head);

@@ -3,10 +3,9 @@
 import { join } from "node:path";
 import { type BackendSettings, backendSettings } from "../backend/settings.js";
 import { findCluster } from "../cluster/torchrun/nodes.js";
-import { withoutUndefined } from "../data/relative-sources.js";
 import { type CheckedSettings, repairSchema } from "../repair/settings.js";
 import { InputError, type Problems } from "../support/errors.js";
-import { entryOf, groupBy, listText, mapValues } from "../support/lists.js";
+import { entryOf, groupBy, listText, mapValues, withoutUndefined } from "../support/lists.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
 import { backendSettingsOf, planRun, type RunPlan } from "../train/plan.js";

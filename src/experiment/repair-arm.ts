@@ -39,13 +39,13 @@ export async function checkRepair(
   return needed;
 }
 
-/** Its cost includes that of `source`. What bears on the results goes to `findings`. */
+/** Its cost includes that of `source`. What bears on the results goes to `caveats`. */
 export async function finishRepair(
   { title, settings, source: run }: RepairRun,
   source: FinishedRun,
   withheld: ReadonlySet<string>,
   reporter: Reporter,
-  findings: Reporter,
+  caveats: Reporter,
 ): Promise<FinishedRun> {
   const { out } = settings;
   // A repair that finds some of its work in the store is quicker than it would be.
@@ -53,15 +53,15 @@ export async function finishRepair(
   const job = { settings, withheld: [...withheld] };
   const done = await inWorker(title, "repair", job, { ...reporter, notice: () => {} });
   const { identity, seconds, processorSeconds, peakMemory, notices, modelPath } = done;
-  for (const notice of notices) findings.notice(`${title}: ${notice}`);
-  if (!modelPath) findings.notice(`${title} is therefore ${run.title} as it was trained.`);
+  for (const notice of notices) caveats.notice(`${title}: ${notice}`);
+  if (!modelPath) caveats.notice(`${title} is therefore ${run.title} as it was trained.`);
 
   const timed = { seconds, processorSeconds, timedSteps: 0, peakMemory, conditions: conditionsOf(run.plan.settings) };
   if (isWhole) await writeCost(out, { cost: timed, notices, identity });
   const record = await readCost(out);
   const own = record?.identity === identity ? record.cost : null;
   if (!own) {
-    findings.notice(`${title} was not repaired in one go, so its cost is not known. Remove ${out} to measure it.`);
+    caveats.notice(`${title} was not repaired in one go, so its cost is not known. Remove ${out} to measure it.`);
   }
   const cost = own && source.cost && totalCost([source.cost, own]);
   return { directory: modelPath ?? source.directory, training: source.training, cost };

@@ -25,11 +25,11 @@ import { closingLoss, disagreements, sharesBatches } from "./training-loss.js";
 
 type Search = Pick<ArmResult, "lr" | "trials">;
 
-/** What bears on the results goes to `findings`, and is kept. What befell this one call goes only to `reporter`. */
+/** What bears on the results goes to `caveats`, and is kept. What befell this one call goes only to `reporter`. */
 export async function runExperiment(
   experiment: OpenExperiment,
   reporter: Reporter,
-  findings: Reporter & { notices: string[] },
+  caveats: Reporter & { notices: string[] },
 ): Promise<ExperimentResults> {
   const { settings, arms, base, text } = experiment;
   const { out } = settings;
@@ -39,7 +39,7 @@ export async function runExperiment(
   const searches: Record<string, Search> = {};
   for (const arm of trainedArms(arms)) {
     const trials = await tryRates(arm, settings, store, reporter);
-    const lr = bestRate(arm, trials, findings);
+    const lr = bestRate(arm, trials, caveats);
     for (const { plan } of arm.runs) await checkRunFolder(plan, lr);
     searches[arm.name] = { lr, trials };
   }
@@ -48,10 +48,10 @@ export async function runExperiment(
   const finished: Record<string, FinishedRun> = {};
   const trainings = trainedArms(arms).flatMap(({ name, runs }) => runs.map((run, turn) => ({ name, run, turn })));
   for (const { name, run } of trainings.sort((a, b) => a.turn - b.turn)) {
-    finished[run.title] = await finishTraining(run, searches[name].lr, reporter, findings);
+    finished[run.title] = await finishTraining(run, searches[name].lr, reporter, caveats);
   }
   for (const run of arms.flatMap((arm) => (arm.kind === "repaired" ? arm.runs : []))) {
-    finished[run.title] = await finishRepair(run, finished[run.source.title], text.withheld, reporter, findings);
+    finished[run.title] = await finishRepair(run, finished[run.source.title], text.withheld, reporter, caveats);
   }
 
   const models: Record<string, Model> = {};
@@ -59,7 +59,7 @@ export async function runExperiment(
     // A checkpoint may be an adapter, which lies on its base.
     models[title] = { ...(await openModel(directory, { base: await openModel(training.base) })), name: title };
   }
-  const records = await measureModels(experiment, [base, ...Object.values(models)], store, reporter, findings);
+  const records = await measureModels(experiment, [base, ...Object.values(models)], store, reporter, caveats);
   const recordsOf = (model: Model): OutcomeRecords => records.get(model) as OutcomeRecords;
   const scored = scoreArms(
     experiment,
@@ -82,7 +82,7 @@ export async function runExperiment(
     const facts = factsOf(arm, searches[trainingOf(arm).name], finished[arm.runs[0].title], experiment);
     armResults.push({ ...facts, ...overRuns(runs), ...scored.arms[index], runs });
   }
-  noticeDoubts(arms, armResults, findings);
+  noticeDoubts(arms, armResults, caveats);
 
   const { only: _only, out: _out, ...recipe } = experiment.recipe;
   const results = {
@@ -108,7 +108,7 @@ export async function runExperiment(
   return {
     ...results,
     findings: [...tradeOffFindings(results), ...findingsOf(results)],
-    notices: [...findings.notices],
+    notices: [...caveats.notices],
   };
 }
 
@@ -117,9 +117,9 @@ function measureModels(
   models: Model[],
   store: Store,
   reporter: Reporter,
-  findings: Reporter,
+  caveats: Reporter,
 ): Promise<Map<Model, OutcomeRecords>> {
-  const scoring = models.map((model) => planOutcomes(measurements, model, findings));
+  const scoring = models.map((model) => planOutcomes(measurements, model, caveats));
   const requests = scoring.flatMap((work) => work.requests);
   return withBackend(backendSettings, reporter, async (backend) => {
     const workbench = new Workbench(store, backend, reporter);
@@ -175,14 +175,14 @@ function overRuns(runs: RunResult[]): OverRuns {
 }
 
 /** What makes the arms less comparable than they look. */
-function noticeDoubts(arms: Arm[], results: ArmResult[], findings: Reporter): void {
+function noticeDoubts(arms: Arm[], results: ArmResult[], caveats: Reporter): void {
   const conditions = new Set(results.flatMap(({ runs }) => runs.flatMap(({ cost }) => cost?.conditions ?? [])));
   if (conditions.size > 1) {
-    findings.notice(`The arms' times and memory do not compare, since they ran on: ${[...conditions].join("; ")}.`);
+    caveats.notice(`The arms' times and memory do not compare, since they ran on: ${[...conditions].join("; ")}.`);
   }
   for (const { name, runs } of results) {
     if (new Set(runs.map((run) => run.weightsDigest)).size === runs.length) continue;
-    findings.notice(
+    caveats.notice(
       `Two seeds of ${name} gave the same weights, so they show nothing of chance. A seed only orders the documents: give a corpus of many.`,
     );
   }
@@ -190,5 +190,5 @@ function noticeDoubts(arms: Arm[], results: ArmResult[], findings: Reporter): vo
   const isAlike = (arm: Arm): boolean => arm.kind === "trained" && sharesBatches(arm.runs[0].plan, first.runs[0].plan);
   const alike = results.filter((_, index) => isAlike(arms[index]));
   const languages = first.runs[0].plan.languages.map(({ name }) => name);
-  for (const notice of disagreements(alike, languages)) findings.notice(notice);
+  for (const notice of disagreements(alike, languages)) caveats.notice(notice);
 }

@@ -15,7 +15,7 @@ import { type Measured, type Score, type Scorer, scoreOf } from "../store/scores
 import { meanOfMeasured } from "../study/swaps/scores.js";
 
 /** A model on one outcome. */
-export interface Repeats {
+interface Repeats {
   mean: Measured;
   /** Empty for the base, which no seed moves. */
   bySeed: Map<number, Sample>;

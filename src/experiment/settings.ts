@@ -3,12 +3,12 @@
 import { dirname } from "node:path";
 import { z } from "zod";
 import { backendSettings } from "../backend/settings.js";
-import { DATA_BY_NAME, locate, mapStrings, withoutUndefined } from "../data/relative-sources.js";
+import { DATA_BY_NAME, locate, mapStrings } from "../data/sources.js";
 import { names, retrievalSettings, scoredData, taskSettings } from "../measure/settings.js";
 import { repairSchema } from "../repair/settings.js";
 import { readLocatedSettings } from "../study/input/study-file.js";
 import { isRecord } from "../support/files.js";
-import { mapValues } from "../support/lists.js";
+import { mapValues, withoutUndefined } from "../support/lists.js";
 import { parseUserSettings } from "../support/settings.js";
 import { MAX_STEPS, NAMES as RECIPE_PATHS, recipeSchema } from "../train/recipe.js";
 import { splitLanguage } from "../train/text/languages.js";

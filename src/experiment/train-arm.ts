@@ -53,12 +53,12 @@ export async function checkTrainingRoom({ runs }: TrainedArm, backend: Backend):
   return needed;
 }
 
-/** What bears on the results goes to `findings`. */
+/** What bears on the results goes to `caveats`. */
 export async function finishTraining(
   { title, plan }: TrainingRun,
   lr: number,
   reporter: Reporter,
-  findings: Reporter,
+  caveats: Reporter,
 ): Promise<FinishedRun> {
   const { out } = plan.settings;
   const training = await inWorker(title, "train", { ...plan.settings, lr }, reporter).catch((error: unknown) => {
@@ -77,10 +77,10 @@ export async function finishTraining(
     await writeCost(out, { cost, notices: training.notices.filter((notice) => !notice.startsWith("Resuming from ")) });
   }
   const { cost = null, notices = [] } = (await readCost(out)) ?? {};
-  for (const notice of notices) findings.notice(notice);
-  if (!cost) findings.notice(`The time and memory of ${title} were lost. Remove ${out} to train it again.`);
+  for (const notice of notices) caveats.notice(notice);
+  if (!cost) caveats.notice(`The time and memory of ${title} were lost. Remove ${out} to train it again.`);
   else if (cost.timedSteps < plan.steps) {
-    findings.notice(`${title} was resumed, so its time is scaled up from its last ${cost.timedSteps} steps.`);
+    caveats.notice(`${title} was resumed, so its time is scaled up from its last ${cost.timedSteps} steps.`);
   }
   return { directory: checkpointAt(out, plan.steps).directory, training, cost };
 }

@@ -66,7 +66,7 @@ function repair({ settings, withheld }: Jobs["repair"]["input"]): Promise<Jobs["
   return withBackend(settings, reporter, async (backend) => {
     const opened = await openRepair(settings, backend, reporter, new Set(withheld));
     const [started, processorStarted] = [performance.now(), processorTime()];
-    const findings = await runRepair(opened, backend, reporter).catch((error: unknown) => {
+    const measured = await runRepair(opened, backend, reporter).catch((error: unknown) => {
       if (!(error instanceof NothingAtStakeError)) throw error;
       reporter.notice(error.message);
     });
@@ -78,8 +78,8 @@ function repair({ settings, withheld }: Jobs["repair"]["input"]): Promise<Jobs["
       processorSeconds,
       peakMemory: await backend.peakMemory(),
     };
-    if (!findings) return { ...done, notices: reporter.notices, modelPath: null };
-    const result = await saveRepair(opened, findings, reporter);
+    if (!measured) return { ...done, notices: reporter.notices, modelPath: null };
+    const result = await saveRepair(opened, measured, reporter);
     // The libraries that draw are loaded only now, so that they count in no run's memory.
     await (await import("../repair/page.js")).writeRepairReport(result, settings.out);
     const cautions = result.take === "" ? result.findings : result.harms;

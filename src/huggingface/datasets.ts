@@ -5,7 +5,7 @@ import { floresCodes, hasUnusualScript, wikipediaCode } from "./language-codes.j
 import type { Entry } from "./repository.js";
 import { openSnapshot, type Snapshot } from "./snapshot.js";
 
-export interface DatasetOptions {
+interface DatasetOptions {
   reporter?: Reporter;
 }
 

@@ -1,14 +1,25 @@
+// Requests to the Hub: the token, redirects, retries, and what each failure means to the user.
+
 import { setTimeout as sleep } from "node:timers/promises";
 import retry from "p-retry";
 import { codeOf, InputError, messageOf } from "../support/errors.js";
 import type { Reporter } from "../support/reporter.js";
 import { accessToken, endpoint, isOffline } from "./environment.js";
-import { HubRefusalError, HubUnreachableError } from "./errors.js";
 import { describe, pageAddress, type Repository } from "./repository.js";
 
 const MAX_REDIRECTS = 10;
 /** The Hub counts requests in windows of five minutes. */
 const MAX_PAUSE_MILLISECONDS = 301_000;
+
+/** The Hub is switched off or out of reach, and the cache cannot stand in for it. */
+export class HubUnreachableError extends InputError {
+  override readonly name: string = "HubUnreachableError";
+}
+
+/** The Hub answered that something is missing or closed to this user. */
+export class HubRefusalError extends InputError {
+  override readonly name: string = "HubRefusalError";
+}
 
 /** The server is overloaded or is limiting this user. */
 class BusyError extends Error {
@@ -90,7 +101,7 @@ function unreachableError(cause: string): HubUnreachableError {
   return new HubUnreachableError(`The Hub at ${endpoint()} cannot be reached (${cause}).${hint}`);
 }
 
-export interface RetryLimits {
+interface RetryLimits {
   /** How many failures in a row end the work. */
   attempts: number;
   /** No attempt starts after this has fired. */

@@ -4,12 +4,12 @@ import { isRecord, kindOfPath, readJsonObject } from "../support/files.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { branchesAndTags } from "./api.js";
 import { cachedCommit, cachedRevisions, cachePath } from "./cache.js";
-import { HubUnreachableError } from "./errors.js";
+import { HubUnreachableError } from "./http.js";
 import { CONFIG_FILES, chooseWeights, SMALL_FILES, TRAINED_BESIDE_ADAPTER } from "./model-files.js";
 import { type Entry, parseModelName } from "./repository.js";
 import { notCached, openSnapshot, type Snapshot } from "./snapshot.js";
 
-export interface ModelFolderOptions {
+interface ModelFolderOptions {
   reporter?: Reporter;
   /** `false` fetches only the config and the tokenizer. */
   weights?: boolean;

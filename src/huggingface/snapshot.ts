@@ -8,8 +8,7 @@ import { commitOf, listRemoteFolder } from "./api.js";
 import { cachedCommit, cachePath, linkBlob, listCachedFolder, recordCommit } from "./cache.js";
 import { downloadBlob } from "./download.js";
 import { hubCacheFolder, isOffline } from "./environment.js";
-import { HubRefusalError, HubUnreachableError } from "./errors.js";
-import { isDiskError } from "./http.js";
+import { HubRefusalError, HubUnreachableError, isDiskError } from "./http.js";
 import { describe, type Entry, type Repository } from "./repository.js";
 
 export interface Snapshot {

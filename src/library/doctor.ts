@@ -32,7 +32,7 @@ interface Way {
 }
 
 /** One way of running. The figures are null where it could not start. */
-export interface Trial extends Way {
+interface DeviceTrial extends Way {
   /** `falls back` where the device hands most of the work to the CPU. */
   status: "ok" | "unavailable" | "differs" | "falls back";
   /** Why it is not `ok`, and the way out. */
@@ -55,7 +55,7 @@ export interface DoctorResult {
   /** Versions. The last two are null where PyTorch did not start, or was not tried. */
   installed: { cptscope: string; node: string; onnxRuntime: string; python: string | null; torch: string | null };
   pythonCommand: string;
-  trials: Trial[];
+  trials: DeviceTrial[];
   notices: string[];
 }
 
@@ -121,7 +121,7 @@ export async function doctor(given: DoctorSettings = {}, options: CallOptions = 
     ),
   );
   const model = trialModel();
-  const trials: Trial[] = [];
+  const trials: DeviceTrial[] = [];
   const progress = reporter.progress("Trying devices", ways.length);
   // PyTorch's GPUs join the list once it has started.
   for (const way of ways) {
@@ -155,10 +155,10 @@ export async function doctor(given: DoctorSettings = {}, options: CallOptions = 
 
 async function tryWay(
   way: Way,
-  count: number | undefined,
+  threads: number | undefined,
   model: Weights,
   onStarted: (backend: Backend) => void,
-): Promise<Trial> {
+): Promise<DeviceTrial> {
   const tolerance = TOLERANCES[way.precision];
   const untried = {
     ...way,
@@ -170,7 +170,7 @@ async function tryWay(
     flopsPerSecond: null,
   };
   try {
-    return await withBackend({ ...way, threads: count }, silentReporter, async (backend): Promise<Trial> => {
+    return await withBackend({ ...way, threads }, silentReporter, async (backend): Promise<DeviceTrial> => {
       onStarted(backend);
       const facts = backend instanceof TorchBackend ? backend.facts : null;
       const width = facts?.freeBytes ? 4096 : 1024;

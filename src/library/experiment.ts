@@ -20,12 +20,12 @@ export interface ExperimentOutcome {
 export async function experiment(given: Experiment, options: CallOptions = {}): Promise<ExperimentOutcome> {
   const settings = parseUserSettings(experimentSchema, given, "experiment");
   const reporter = recordNotices(options.reporter);
-  const findings = recordNotices(reporter);
-  const opened = await openExperiment(settings, findings);
+  const caveats = recordNotices(reporter);
+  const opened = await openExperiment(settings, caveats);
   await claimOutputFolder(settings.out, "experiment");
   const lock = await lockFolder(settings.out, reporter);
   try {
-    const results = await runExperiment(opened, reporter, findings);
+    const results = await runExperiment(opened, reporter, caveats);
     await writeAtomically(join(settings.out, "experiment.json"), `${JSON.stringify(results)}\n`);
     return { results, reportPath: await writeExperimentReport(results, settings.out) };
   } finally {

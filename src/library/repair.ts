@@ -14,11 +14,11 @@ export async function repair(given: RepairSettings, options: CallOptions = {}): 
   const settings = parseUserSettings(repairSchema, given, "repair");
   const reporter = recordNotices(options.reporter);
   noticePrecision(settings.precision, reporter);
-  const { opened, findings } = await withBackend(settings, reporter, async (backend) => {
+  const { opened, measured } = await withBackend(settings, reporter, async (backend) => {
     const own = await openRepair(settings, backend, reporter);
-    return { opened: own, findings: await runRepair(own, backend, reporter) };
+    return { opened: own, measured: await runRepair(own, backend, reporter) };
   });
-  const result = await saveRepair(opened, findings, reporter);
+  const result = await saveRepair(opened, measured, reporter);
   await writeRepairReport(result, settings.out);
   return result;
 }

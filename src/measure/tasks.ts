@@ -3,7 +3,7 @@
 import { basename } from "node:path";
 import type { z } from "zod";
 import { languageName } from "../data/languages.js";
-import { isFloresCode } from "../data/named-source.js";
+import { isFloresCode } from "../data/sources.js";
 import type { Model } from "../model/model.js";
 import { metricValue } from "../stats/metrics.js";
 import type { Problems } from "../support/errors.js";

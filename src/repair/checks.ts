@@ -33,7 +33,7 @@ export interface BlendCheck extends Outcome {
   isGuessed: boolean;
 }
 
-type Models = [base: Model, model: Model, blend: Model];
+export type Models = [base: Model, model: Model, blend: Model];
 
 export interface Check {
   measurement: Measurement<unknown>;

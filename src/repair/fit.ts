@@ -11,11 +11,11 @@ import { weightsDigest } from "../model/model.js";
 import { digestOf } from "../support/digest.js";
 import { mean, range, sum } from "../support/lists.js";
 import { type Ends, isAtStake, type Pair, stakeOf } from "./scores.js";
-import type { Complete } from "./staged-workbench.js";
+import type { Complete } from "./tracked-workbench.js";
 
 const [MOMENTUM, SMOOTHING] = [0.9, 0.999];
 
-export interface FitPlan {
+interface FitPlan {
   /** By tensor, in the order of the path's change. */
   start: readonly number[];
   /** Of forgetting undone against gain kept. */

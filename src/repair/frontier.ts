@@ -10,7 +10,7 @@ import { mean } from "../support/lists.js";
 import { Fitter } from "./fit.js";
 import { blendOf, type Ends, isAtStake, type Losses, type Pair, shareOf } from "./scores.js";
 import type { CheckedSettings } from "./settings.js";
-import type { Complete, StagedWorkbench } from "./staged-workbench.js";
+import type { Complete, TrackedWorkbench } from "./tracked-workbench.js";
 
 /** The first fit starts from the uniform blend that usually does best. */
 const FIRST_FIT = { share: 0.3, weight: 0.8, rate: 0.15 };
@@ -41,7 +41,7 @@ export interface Search {
   /** On the text for choosing. */
   losses: Losses;
   ends: readonly Ends[];
-  workbench: StagedWorkbench;
+  workbench: TrackedWorkbench;
   settings: Pick<CheckedSettings, "retain" | "steps" | "batchBytes">;
 }
 
@@ -60,7 +60,7 @@ export async function traceFrontier(search: Search): Promise<FrontierPoint[]> {
 
   const fitter = new Fitter(pair, path, ends, settings.batchBytes);
   const moreSteps = Math.ceil(SECOND_FIT.stepShare * settings.steps);
-  const fits = await workbench.stage("Fitting the blend", settings.steps + 1 + moreSteps, async (complete) => {
+  const fits = await workbench.track("Fitting the blend", settings.steps + 1 + moreSteps, async (complete) => {
     const start = slots.map(() => FIRST_FIT.share);
     const first = await fitter.fit({ ...FIRST_FIT, start, steps: settings.steps }, complete);
     const { keepsEnough } = await pointOf(search, "fitted", takeOf(first), complete);
@@ -76,7 +76,7 @@ export async function traceFrontier(search: Search): Promise<FrontierPoint[]> {
     return takeOf(from.map((share, index) => share + along * (to[index] - share)));
   };
   const count = PLACES.uniform.length + PLACES.fitted.length + 2 * HALVINGS;
-  return workbench.stage("Tracing the frontier", count, async (complete) => [
+  return workbench.track("Tracing the frontier", count, async (complete) => [
     ...(await traceCurve(search, "uniform", (place) => `all:${rounded(place)}`, complete)),
     ...(await traceCurve(search, "fitted", fittedAt, complete)),
   ]);

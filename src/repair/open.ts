@@ -1,7 +1,8 @@
 // Everything about a repair that can be known before the long work.
 import { readdir } from "node:fs/promises";
 import { join } from "node:path";
-import { type Backend, BYTES_PER_ELEMENT } from "../backend/backend.js";
+import type { Backend } from "../backend/backend.js";
+import { byteLengthOf } from "../checkpoint/tensor.js";
 import { slopesCost } from "../engine/slopes.js";
 import { lossRequests } from "../measure/loss.js";
 import { checkScoringMemory, requireMemory, sweepKey } from "../measure/measurement.js";
@@ -10,7 +11,7 @@ import { weightsDigest } from "../model/model.js";
 import { digestOf } from "../support/digest.js";
 import { Problems } from "../support/errors.js";
 import { freeDiskBytes, kindOfPath, readJsonObject } from "../support/files.js";
-import { product, sum } from "../support/lists.js";
+import { sum } from "../support/lists.js";
 import { checkOutputFolder } from "../support/output-folder.js";
 import type { Reporter } from "../support/reporter.js";
 import { formatBytes } from "../support/settings.js";
@@ -81,7 +82,7 @@ export async function openRepair(
 
 export function bytesOfBlend(pair: Pair): number {
   const { tensors } = blendOf(pair, "all:0.5");
-  return sum([...tensors.values()].map(({ shape, dtype }) => product(shape) * BYTES_PER_ELEMENT[dtype]));
+  return sum([...tensors.values()].map(byteLengthOf));
 }
 
 export async function identityOf({ base, model, languages, settings }: OpenRepair): Promise<string> {

@@ -34,7 +34,7 @@ export interface LanguageResult {
 }
 
 /** On held-out text, over the languages that count. */
-export interface Standing {
+interface Standing {
   /** A selector, for `--take`. Empty for the checkpoint itself. */
   take: string;
   /** Of the kept language that keeps least. */

@@ -1,5 +1,6 @@
 // A repair from its checked input to its results: find what is at stake, trace the frontier, choose, and then score the
 // choice on text that had no part in it.
+
 import { join } from "node:path";
 import type { Backend } from "../backend/backend.js";
 import { driftMeasurement } from "../measure/drift.js";
@@ -16,6 +17,7 @@ import { writeAtomically } from "../support/files.js";
 import { claimOutputFolder, publishFolder } from "../support/output-folder.js";
 import type { Reporter } from "../support/reporter.js";
 import { VERSION } from "../support/version.js";
+import type { Models } from "./checks.js";
 import { bestOf, overall, traceFrontier } from "./frontier.js";
 import { identityOf, MODEL_FOLDER, type OpenRepair, RESULTS_FILE } from "./open.js";
 import {
@@ -27,31 +29,31 @@ import {
   type RepairResult,
 } from "./results.js";
 import { blendOf, type Ends, isAtStake, Losses, type Pair, shareOf, stakeOf } from "./scores.js";
-import { type Complete, StagedWorkbench } from "./staged-workbench.js";
+import { type Complete, TrackedWorkbench } from "./tracked-workbench.js";
 
-export type Findings = Omit<RepairResult, "formatVersion" | "version" | "modelPath" | "reportPath" | "notices">;
+export type MeasuredRepair = Omit<RepairResult, "formatVersion" | "version" | "modelPath" | "reportPath" | "notices">;
 
 /** Nothing was clearly gained, or nothing clearly forgotten. Only measuring shows that. */
 export class NothingAtStakeError extends InputError {}
 
-export async function runRepair(repair: OpenRepair, backend: Backend, reporter: Reporter): Promise<Findings> {
+export async function runRepair(repair: OpenRepair, backend: Backend, reporter: Reporter): Promise<MeasuredRepair> {
   const { out } = repair.settings;
   await claimOutputFolder(out, "repair");
-  const staged = new StagedWorkbench(join(out, "store"), backend, reporter);
-  return measureRepair(repair, staged, reporter).finally(() => staged.workbench.close());
+  const tracked = new TrackedWorkbench(join(out, "store"), backend, reporter);
+  return measureRepair(repair, tracked, reporter).finally(() => tracked.workbench.close());
 }
 
 /** Writes the results and the model. The page is the caller's to write. */
 export async function saveRepair(
   repair: OpenRepair,
-  findings: Findings,
+  measured: MeasuredRepair,
   reporter: Reporter & { notices: string[] },
 ): Promise<RepairResult> {
   const { out } = repair.settings;
   const result: RepairResult = {
     formatVersion: REPAIR_FORMAT_VERSION,
     version: VERSION,
-    ...findings,
+    ...measured,
     modelPath: join(out, MODEL_FOLDER),
     reportPath: join(out, "report.html"),
     notices: reporter.notices,
@@ -65,10 +67,14 @@ export async function saveRepair(
   return result;
 }
 
-async function measureRepair(repair: OpenRepair, workbench: StagedWorkbench, reporter: Reporter): Promise<Findings> {
+async function measureRepair(
+  repair: OpenRepair,
+  workbench: TrackedWorkbench,
+  reporter: Reporter,
+): Promise<MeasuredRepair> {
   const { base, model, settings, languages } = repair;
   const losses = new Losses(repair, languages, "choice");
-  const { moved, ends } = await workbench.stage("Finding what was gained and forgotten", 3, async (complete) => ({
+  const { moved, ends } = await workbench.track("Finding what was gained and forgotten", 3, async (complete) => ({
     moved: await movedTensors(repair, complete, reporter),
     ends: await losses.ends(complete),
   }));
@@ -80,7 +86,7 @@ async function measureRepair(repair: OpenRepair, workbench: StagedWorkbench, rep
   const blend = blendOf(repair, take);
 
   const heldOut = new Losses(repair, languages, "heldOut");
-  const [finalEnds, own, rival] = await workbench.stage(
+  const [finalEnds, own, rival] = await workbench.track(
     "Scoring on held-out text",
     4,
     async (complete) =>
@@ -90,13 +96,13 @@ async function measureRepair(repair: OpenRepair, workbench: StagedWorkbench, rep
         await heldOut.of(blendOf(repair, uniformTake), complete),
       ] as const,
   );
-  const checks = await workbench.stage("Checking the blend", 1, async (complete) => {
-    const models = [base, model, blend];
+  const checks = await workbench.track("Checking the blend", 1, async (complete) => {
+    const models: Models = [base, model, blend];
     const done = await complete(
       repair.checks.map(({ measurement }) => ({ subject: model.name, measurement, models })),
       1,
     );
-    return Promise.all(repair.checks.map(({ judge }) => judge(done, [base, model, blend])));
+    return Promise.all(repair.checks.map(({ judge }) => judge(done, models)));
   });
 
   const counts = ends.map(isAtStake);

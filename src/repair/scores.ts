@@ -9,7 +9,7 @@ import { type Estimate, sideOfZero } from "../stats/estimate.js";
 import { difference, intervalOf, ratioInterval, type Sample } from "../stats/samples.js";
 import { lossSample } from "../store/scores.js";
 import type { Language } from "./languages.js";
-import type { Complete } from "./staged-workbench.js";
+import type { Complete } from "./tracked-workbench.js";
 
 export interface Pair {
   base: StoredModel;

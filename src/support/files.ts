@@ -11,6 +11,11 @@ process.on("SIGXFSZ", () => {});
 /** How the small file starts that Git leaves in place of a large one that it has not fetched. */
 export const LFS_POINTER = "version https://git-lfs";
 
+export function refuseLfsPointer(start: string, path: string): void {
+  if (!start.startsWith(LFS_POINTER)) return;
+  throw new InputError(`${path} is a Git LFS pointer, not the file itself. Run "git lfs pull" in its folder.`);
+}
+
 /** A hidden name beside `path` that no other process, on any machine, will choose. */
 export function temporaryNameFor(path: string): string {
   return join(dirname(path), `.${basename(path)}.${randomBytes(6).toString("hex")}.partial`);
@@ -66,11 +71,14 @@ export async function readJsonObject(path: string, maxBytes = 64 * 2 ** 20): Pro
   return parseJsonObject(await readFile(path, "utf8"), path);
 }
 
+/** Empty where there is no such file. */
+export async function readJsonIfPresent(path: string): Promise<Record<string, unknown>> {
+  return (await kindOfPath(path)) === "file" ? readJsonObject(path) : {};
+}
+
 export function parseJsonObject(content: string, path: string): Record<string, unknown> {
   const text = content.replace(/^\uFEFF/, "");
-  if (text.startsWith(LFS_POINTER)) {
-    throw new InputError(`${path} is a Git LFS pointer, not the file itself. Run "git lfs pull" in its folder.`);
-  }
+  refuseLfsPointer(text, path);
   let value: unknown;
   try {
     value = parsePythonJson(text);

@@ -68,6 +68,10 @@ export function mapValues<Key extends string, From, To>(
   return Object.fromEntries(entries) as Record<Key, To>;
 }
 
+export function withoutUndefined(values: object): Record<string, unknown> {
+  return Object.fromEntries(Object.entries(values).filter(([, value]) => value !== undefined));
+}
+
 /** Lines for a terminal. Columns of numbers, under any header, are set flush right. */
 export function textTable(rows: readonly (string | number)[][]): string[] {
   const cells = rows.map((row) => row.map(String));

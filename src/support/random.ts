@@ -1,6 +1,7 @@
 // Python's `random.Random`, draw for draw, because lm-evaluation-harness picks its shots with it.
 // Every other seeded draw in the project uses it too, so that there is one generator.
 import { digestOf } from "./digest.js";
+import { InputError } from "./errors.js";
 import { range } from "./lists.js";
 
 const STATE_WORDS = 624;
@@ -94,4 +95,13 @@ export class Random {
 /** One generator for each purpose, so that any part of a run can be drawn again without those before it. */
 export function randomFor(...purpose: (string | number)[]): Random {
   return new Random(Number.parseInt(digestOf(purpose).slice(0, 8), 16));
+}
+
+/** A seeded sample of positions, in order. Files are often sorted by label or source, so their top is no sample. */
+export function samplePositions(count: number, limit: number | undefined, seed = 0): number[] {
+  if (limit !== undefined && !(Number.isInteger(limit) && limit >= 1)) {
+    throw new InputError(`The limit must be a whole number from 1 up, not ${limit}.`);
+  }
+  if (limit === undefined || limit >= count) return range(count);
+  return new Random(seed).sample(count, limit).sort((a, b) => a - b);
 }

@@ -3,7 +3,7 @@ import { readdir } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { findColumn, type Row, shown, textIn } from "../data/columns.js";
 import { isNamedAsTable, stemOf } from "../data/file-format.js";
-import { isFloresCode } from "../data/named-source.js";
+import { isFloresCode } from "../data/sources.js";
 import { readTable } from "../data/table.js";
 import { isBlank, readLines } from "../data/text-file.js";
 import { fetchBelebele, fetchSib200 } from "../huggingface/datasets.js";
@@ -17,13 +17,14 @@ import {
   type Example,
   examplesOf,
   generationExample,
+  HARNESS_SHOTS,
   listIn,
+  ownShots,
   type TaskSource,
 } from "./task-source.js";
 
 const SIB200_TOPICS = ["science/technology", "travel", "politics", "sports", "health", "entertainment", "geography"];
 const LETTERS = ["A", "B", "C", "D"];
-const HARNESS_SHOTS = { sampler: "default", targetDelimiter: " ", delimiter: "\n\n" } as const;
 
 const IRISHQA_WORDS = {
   irish: {
@@ -113,10 +114,6 @@ async function topicsIn(folder: string): Promise<string[]> {
 
 function lettered(options: string[]): string {
   return options.map((option, index) => `${LETTERS[index]}: ${option}\n`).join("");
-}
-
-function ownShots(items: Example[]): TaskSource["shots"] {
-  return { ...HARNESS_SHOTS, count: 0, excludesItem: true, readPool: async () => items };
 }
 
 export async function readBelebele(location: string, reporter: Reporter): Promise<TaskSource> {

@@ -4,7 +4,7 @@ import { bleuCounts, chrfCounts, type WordRule } from "../stats/translation.js";
 import { sum } from "../support/lists.js";
 import { ASCII_PUNCTUATION, pythonPattern, pythonStrip, SOME_SPACE } from "../support/python-text.js";
 
-export type Filter =
+type Filter =
   | { function: "take_first" | "remove_whitespace" | "lowercase" | "uppercase" }
   | { function: "regex"; regex_pattern: string; group_select: number; fallback: string };
 
@@ -21,18 +21,18 @@ export interface MetricRule {
   wordRule?: WordRule;
 }
 
-export interface Chosen {
+interface Chosen {
   choices: string[];
   logLikelihoods: number[];
   gold: number;
 }
 
-export interface Written {
+interface Written {
   generated: string;
   answers: string[];
 }
 
-export interface Likelihood {
+interface Likelihood {
   text: string;
   logLikelihood: number;
   isGreedy: boolean;

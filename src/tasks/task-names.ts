@@ -1,6 +1,5 @@
 // How a task is named in a flag or a file. Settings need this much of tasks, and load none of their readers.
-import { chosenColumns } from "../data/named-source.js";
-import { DATA_BY_NAME } from "../data/relative-sources.js";
+import { chosenColumns, DATA_BY_NAME } from "../data/sources.js";
 import { kindOfPath } from "../support/files.js";
 
 export const TASK_KINDS = ["sib200", "belebele", "irishqa", "choices", "translate", "harness"] as const;

@@ -49,7 +49,14 @@ export interface TaskSource {
   };
 }
 
-export function identityOf(row: Row): string {
+export const HARNESS_SHOTS = { sampler: "default", targetDelimiter: " ", delimiter: "\n\n" } as const;
+
+/** Drawn from the items themselves, and none unless asked for. */
+export function ownShots(items: Example[]): TaskSource["shots"] {
+  return { ...HARNESS_SHOTS, count: 0, excludesItem: true, readPool: async () => items };
+}
+
+function identityOf(row: Row): string {
   return JSON.stringify(Object.entries(row).sort(([a], [b]) => (a < b ? -1 : 1)));
 }
 

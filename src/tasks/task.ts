@@ -2,12 +2,12 @@
 
 import { shown } from "../data/columns.js";
 import { extensionOf } from "../data/file-format.js";
-import { namedSource } from "../data/named-source.js";
-import { samplePositions } from "../data/sample.js";
+import { namedSource } from "../data/sources.js";
 import { isBlank, MEBI } from "../data/text-file.js";
 import type { Metric } from "../stats/metrics.js";
 import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
+import { samplePositions } from "../support/random.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { openChat } from "../tokenizer/chat-template.js";
 import { readBelebele, readChoices, readIrishQa, readSib200 } from "./builtin-tasks.js";
@@ -38,7 +38,7 @@ export interface ChoiceItem extends Item {
   contexts?: string[];
 }
 
-export interface GenerationItem extends Item {
+interface GenerationItem extends Item {
   answers: string[];
 }
 
@@ -72,7 +72,7 @@ export type Request =
 /** For each type of request in turn: a log-likelihood and whether greedy decoding would give the text; a log-likelihood; a text. */
 export type Response = [number, boolean] | number | string;
 
-export interface Grades {
+interface Grades {
   /** The first leads. */
   metrics: Metric[];
   /** By item and metric, as the harness logs them. */

@@ -4,7 +4,7 @@ import { readParallel } from "../data/parallel.js";
 import { likeliestLanguage } from "../data/same-language.js";
 import type { Reporter } from "../support/reporter.js";
 import { translationSides } from "./task-names.js";
-import { generationExample, type TaskSource } from "./task-source.js";
+import { generationExample, ownShots, type TaskSource } from "./task-source.js";
 
 const SHOTS = 5;
 /** Scripts without spaces between words, for which we have no rule that finds them. */
@@ -36,13 +36,6 @@ export async function readTranslation(given: string, reporter: Reporter): Promis
     generation: { stop: ["\n"], maxTokens: 256 },
     metrics: ["chrf", "chrf++", "bleu"].map((metric) => ({ name: metric, metric, wordRule })),
     // The first pairs, so that all items share one pass over them.
-    shots: {
-      count: SHOTS,
-      sampler: "first_n",
-      excludesItem: true,
-      targetDelimiter: " ",
-      delimiter: "\n\n",
-      readPool: async () => items,
-    },
+    shots: { ...ownShots(items), count: SHOTS, sampler: "first_n" },
   };
 }

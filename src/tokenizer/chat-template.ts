@@ -4,7 +4,7 @@ import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { MEBI } from "../data/text-file.js";
 import { InputError, messageOf } from "../support/errors.js";
-import { isRecord, kindOfPath, readJsonObject } from "../support/files.js";
+import { isRecord, kindOfPath, readJsonIfPresent } from "../support/files.js";
 import { pythonStrip } from "../support/python-text.js";
 import type { Reporter } from "../support/reporter.js";
 
@@ -20,15 +20,10 @@ export interface Message {
 /** The prompt for the assistant's next turn, or for the rest of its last one if that ends the conversation. */
 export type Chat = (messages: Message[]) => string;
 
-async function settingsIn(directory: string, name: string): Promise<Record<string, unknown>> {
-  const file = join(directory, name);
-  return (await kindOfPath(file)) === "file" ? readJsonObject(file) : {};
-}
-
 export async function chatTemplateIn(directory: string): Promise<string | undefined> {
   const own = join(directory, TEMPLATE_FILE);
   if ((await kindOfPath(own)) === "file") return (await readFile(own, "utf8")).replaceAll("\r\n", "\n");
-  const given = (await settingsIn(directory, "tokenizer_config.json")).chat_template;
+  const given = (await readJsonIfPresent(join(directory, "tokenizer_config.json"))).chat_template;
   const template = Array.isArray(given) ? given.find((entry) => entry?.name === "default")?.template : given;
   return typeof template === "string" ? template : undefined;
 }
@@ -52,8 +47,8 @@ export async function openChat(directories: string[], reporter: Reporter): Promi
 async function chatOf(source: string, directory: string, reporter: Reporter): Promise<Chat> {
   const { Template } = await import("@huggingface/jinja");
   const settings = {
-    ...(await settingsIn(directory, "special_tokens_map.json")),
-    ...(await settingsIn(directory, "tokenizer_config.json")),
+    ...(await readJsonIfPresent(join(directory, "special_tokens_map.json"))),
+    ...(await readJsonIfPresent(join(directory, "tokenizer_config.json"))),
   };
   const tokens = Object.entries(settings)
     .map(([key, value]) => [key, isRecord(value) ? value.content : value] as const)

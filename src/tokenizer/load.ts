@@ -1,7 +1,7 @@
 import { dirname, join, resolve } from "node:path";
 import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
-import { isRecord, kindOfPath, readJsonObject } from "../support/files.js";
+import { isRecord, kindOfPath, readJsonIfPresent } from "../support/files.js";
 import type { Reporter } from "../support/reporter.js";
 import { type Assembly, assemble, type ModelHints } from "./assemble.js";
 import { IMPOSING_TYPES } from "./classes.js";
@@ -15,7 +15,7 @@ import {
 } from "./folder.js";
 import type { Tokenizer } from "./tokenizer.js";
 
-export interface TokenizerOptions {
+interface TokenizerOptions {
   /** The base model's tokenizer, for a checkpoint that was saved without one. */
   fallback?: Tokenizer;
   embeddingRows?: number;
@@ -36,7 +36,7 @@ const rowsOfItsModel = new WeakMap<Tokenizer, number>();
 /** Looks in the folder, then in its parent, then takes `fallback`. */
 export async function loadTokenizer(directory: string, options: TokenizerOptions = {}): Promise<Tokenizer> {
   if ((await kindOfPath(directory)) !== "folder") throw new InputError(`There is no such folder: ${directory}.`);
-  const config = options.config ?? (await configIn(directory));
+  const config = options.config ?? (await readJsonIfPresent(join(directory, "config.json")));
   if (await holdsTokenizer(directory)) return openTokenizer(directory, config, options);
 
   const parent = dirname(resolve(directory));
@@ -58,16 +58,11 @@ export async function loadTokenizer(directory: string, options: TokenizerOptions
     : openTokenizer(fallback.directory, config, options);
 }
 
-async function configIn(directory: string): Promise<Record<string, unknown>> {
-  const path = join(directory, "config.json");
-  return (await kindOfPath(path)) === "file" ? readJsonObject(path) : {};
-}
-
 /** Callers give the config of a text model, whereas transformers sees its wrapper's, which may impose a class. */
 async function wrapperTypeIn(directory: string, modelType: string | undefined): Promise<string | undefined> {
   const wrapperType = modelType?.match(/^(.+)_text$/)?.[1];
   if (!IMPOSING_TYPES.has(wrapperType)) return undefined;
-  return (await configIn(directory)).model_type === wrapperType ? wrapperType : undefined;
+  return (await readJsonIfPresent(join(directory, "config.json"))).model_type === wrapperType ? wrapperType : undefined;
 }
 
 /** More rows than the base has are the sign of an extended vocabulary, whose tokens the base's would never use. */

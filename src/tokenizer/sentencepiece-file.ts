@@ -1,7 +1,7 @@
 // Reads the fields of SentencePiece's ModelProto that decide ids.
 import protobuf from "protobufjs/light.js";
 import { InputError, messageOf } from "../support/errors.js";
-import { LFS_POINTER } from "../support/files.js";
+import { refuseLfsPointer } from "../support/files.js";
 
 const MAX_BYTES = 16 * 2 ** 20;
 const MAX_PIECES = 1_000_000;
@@ -79,9 +79,7 @@ const utf8 = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
 export function parseSentencePiece(bytes: Buffer, path: string): SentencePieceModel {
   if (bytes.length > MAX_BYTES) throw new InputError(`${path} has ${bytes.length} bytes; the limit is ${MAX_BYTES}.`);
   const start = bytes.toString("latin1", 0, 64);
-  if (start.startsWith(LFS_POINTER)) {
-    throw new InputError(`${path} is a Git LFS pointer, not the file itself. Run "git lfs pull" in its folder.`);
-  }
+  refuseLfsPointer(start, path);
   if (/^[\w+/]+=* \d+\r?\n/.test(start)) {
     throw new InputError(`${path} is a tiktoken file, which is not read. Copy the model's tokenizer.json beside it.`);
   }

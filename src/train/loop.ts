@@ -1,7 +1,7 @@
 // The training loop, the same for every executor.
 
 import type { Backend } from "../backend/backend.js";
-import { CHUNK_ELEMENTS } from "../checkpoint/tensor-bytes.js";
+import { CHUNK_ELEMENTS } from "../checkpoint/tensor.js";
 import { NotFiniteError } from "../engine/head.js";
 import { bitsPerByte } from "../measure/loss.js";
 import { measureOne } from "../measure/measurement.js";

@@ -4,7 +4,8 @@ import { dirname } from "node:path";
 import { z } from "zod";
 import { backendSettings } from "../backend/settings.js";
 import { TRAINING_DEFAULTS } from "../checkpoint/run-settings.js";
-import { DATA_BY_NAME, HUB_MODEL, locate, mapStrings, withoutUndefined } from "../data/relative-sources.js";
+import { DATA_BY_NAME, HUB_MODEL, locate, mapStrings } from "../data/sources.js";
+import { withoutUndefined } from "../support/lists.js";
 import { parseUserSettings } from "../support/settings.js";
 import { LANGUAGE_NAME, splitLanguage } from "./text/languages.js";
 

@@ -8,7 +8,7 @@ import {
   moscarFiles,
   wikipediaFiles,
 } from "../../src/huggingface/datasets.js";
-import { HubUnreachableError } from "../../src/huggingface/errors.js";
+import { HubUnreachableError } from "../../src/huggingface/http.js";
 import { hasUnusualScript, wikipediaCode } from "../../src/huggingface/language-codes.js";
 import { recordNotices } from "../../src/support/reporter.js";
 import { loadTask } from "../../src/tasks/task.js";

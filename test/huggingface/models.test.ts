@@ -2,7 +2,7 @@ import { existsSync, readdirSync, readFileSync, readlinkSync, rmSync, writeFileS
 import { join, posix, win32 } from "node:path";
 import fc from "fast-check";
 import { describe, expect, test, vi } from "vitest";
-import { HubUnreachableError } from "../../src/huggingface/errors.js";
+import { HubUnreachableError } from "../../src/huggingface/http.js";
 import { listRevisions, resolveModelFolder } from "../../src/huggingface/models.js";
 import { staysInside } from "../../src/huggingface/repository.js";
 import { InputError } from "../../src/support/errors.js";

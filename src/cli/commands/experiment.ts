@@ -4,8 +4,9 @@ import { experiment } from "../../library/experiment.js";
 import { DECIMAL, show, unitsOf } from "../../report/numbers.js";
 import type { Score } from "../../store/scores.js";
 import { isAccuracy } from "../../store/scores.js";
+import { percent } from "../../store/wording.js";
 import { formatBytes } from "../../support/settings.js";
-import { type Flags, percent, printResult, reporter, table } from "../command.js";
+import { type Flags, printResult, reporter, table } from "../command.js";
 import { namedValues } from "../flags.js";
 import { formatDuration } from "../terminal.js";
 

@@ -3,9 +3,10 @@ import { type NeuronsResult, type NeuronsSettings, neurons } from "../../library
 import { type RetrieveResult, type RetrieveSettings, retrieve } from "../../library/retrieve.js";
 import { type ExpertUse, leadOver, NAMED_EXPERTS, topExperts } from "../../measure/expert-use.js";
 import { firstLayerText, HUB_RULES, placeOf } from "../../measure/hubs.js";
-import { estimateText, figure, metricTitle } from "../../store/wording.js";
+import { PERCENT, show } from "../../report/numbers.js";
+import { estimateText, figure, metricTitle, percent } from "../../store/wording.js";
 import { formatRanges } from "../../support/lists.js";
-import { type Flags, percent, printResult, reporter, table } from "../command.js";
+import { type Flags, printResult, reporter, table } from "../command.js";
 import { textsByLanguage } from "../flags.js";
 
 export async function runRetrieve(model: string, { json, ...flags }: Flags<RetrieveSettings>): Promise<void> {
@@ -14,11 +15,12 @@ export async function runRetrieve(model: string, { json, ...flags }: Flags<Retri
 
 function describeRetrieval(result: RetrieveResult): string {
   const { layers, curves, accuracy, pairs, hub, hubFound, reason, gap, hubs } = result;
+  const cell = (share: number): string => `${show(share, PERCENT)}%`;
   const rows = layers.map(({ layer, accuracy: own }) => [
     layer,
-    percent(own),
+    cell(own),
     hubFound && hub.includes(layer) ? "hub" : "",
-    ...HUB_RULES.map((rule) => percent(curves[rule][layer])),
+    ...HUB_RULES.map((rule) => cell(curves[rule][layer])),
   ]);
   const disputed = hubs.disputedBy.map((rule) => `${rule}: ${placeOf(hubs.rules[rule])}`);
   return [

@@ -9,6 +9,7 @@ import {
   unusedFolder,
   type WorkDone,
 } from "../../library/study.js";
+import { percent } from "../../store/wording.js";
 import type { CheckResult } from "../../study/input/check.js";
 import { lengthWarning } from "../../study/input/check.js";
 import type { Study } from "../../study/input/settings.js";
@@ -17,7 +18,7 @@ import { summarise } from "../../study/page/summary.js";
 import type { Submission } from "../../study/slurm/submit.js";
 import { kindOfPath } from "../../support/files.js";
 import { formatBytes } from "../../support/settings.js";
-import { type Flags, percent, printAside, printResult, reporter, table } from "../command.js";
+import { type Flags, printAside, printResult, reporter, table } from "../command.js";
 import { namedValues, textsByLanguage } from "../flags.js";
 import { formatDuration } from "../terminal.js";
 

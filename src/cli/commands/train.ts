@@ -1,8 +1,9 @@
+import { percent } from "../../store/wording.js";
 import { InputError } from "../../support/errors.js";
 import { formatBytes } from "../../support/settings.js";
 import { type Recipe, readRecipe } from "../../train/recipe.js";
 import { type TrainingResult, train } from "../../train/train.js";
-import { type Flags, percent, printResult, reporter, table } from "../command.js";
+import { type Flags, printResult, reporter, table } from "../command.js";
 import { formatDuration } from "../terminal.js";
 
 type TrainFlags = Flags<Omit<Recipe, "mix" | "phases"> & { mix?: string[]; phases?: string[] }>;

@@ -1,7 +1,8 @@
 import { type DriftResult, type DriftSettings, drift } from "../../library/drift.js";
 import { type SwapResult, type SwapSettings, swap } from "../../library/swap.js";
 import { NAMED_EXPERTS, topExperts } from "../../measure/expert-use.js";
-import { type Flags, percent, printResult, reporter, table } from "../command.js";
+import { percent } from "../../store/wording.js";
+import { type Flags, printResult, reporter, table } from "../command.js";
 
 export async function runDrift(base: string, model: string, { json, ...flags }: Flags<DriftSettings>): Promise<void> {
   printResult(json, await drift({ ...flags, base, model }, { reporter }), describeDrift);

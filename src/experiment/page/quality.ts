@@ -2,7 +2,7 @@
 
 import { type Figure, type Section, type Table, tableOf } from "../../report/exhibits.js";
 import { BOTTOM_AXIS, baselineMark, outcomeAxisLabel, pointAt, seriesMarks, valueAxis } from "../../report/marks.js";
-import { COUNT, counted, GIGABYTES, MINUTES, PERCENT, quantity, show, unitsOf } from "../../report/numbers.js";
+import { counted, GIGABYTES, MINUTES, PERCENT, quantity, show, unitsOf, WHOLE_PERCENT } from "../../report/numbers.js";
 import { numberedStyle, STYLES } from "../../report/palette.js";
 import { paragraph, subheading } from "../../report/prose.js";
 import type { Outcome } from "../../store/scores.js";
@@ -23,6 +23,11 @@ const COSTS: Cost[] = [
   { name: "memory", label: "Peak memory (GB)", of: ({ cost }) => cost && cost.peakMemory * GIGABYTES.scale },
 ];
 
+/** They are what a short run moves. */
+export function lossesFirst(outcomes: Outcome[]): Outcome[] {
+  return outcomes.toSorted((a, b) => Number(b.kind === "loss") - Number(a.kind === "loss"));
+}
+
 export function qualitySection(results: ExperimentResults): Section {
   const { outcomes, arms, margin } = results;
   const content = [
@@ -30,14 +35,11 @@ export function qualitySection(results: ExperimentResults): Section {
       `Each arm is held against ${arms[0].name}, item by item. It counts as preserved only when its interval rules out ` +
         `a loss of more than ${show(margin, PERCENT)}% of that arm’s score, which says little unless the base model counts as harmed. All intervals are 95%.`,
     ),
-    // The losses come first: they are what a short run moves.
-    ...outcomes
-      .toSorted((a, b) => Number(b.kind === "loss") - Number(a.kind === "loss"))
-      .flatMap((outcome) => [
-        subheading(outcome.label),
-        ...scoreTable(results, outcome),
-        ...COSTS.flatMap((cost) => costFigure(results, outcome, cost)),
-      ]),
+    ...lossesFirst(outcomes).flatMap((outcome) => [
+      subheading(outcome.label),
+      ...scoreTable(results, outcome),
+      ...COSTS.flatMap((cost) => costFigure(results, outcome, cost)),
+    ]),
   ];
   return { id: "quality", title: "Quality against cost", content };
 }
@@ -66,7 +68,7 @@ function scoreTable({ base, arms }: ExperimentResults, outcome: Outcome): Table[
     [`Change from ${first}`]: ({ scores }) => quantity(scores[id].change, units.change),
     Status: ({ scores }) => (guessed && scores[id].status ? "not judged" : statusText(outcome, scores[id])),
     "Gain retained (%)": ({ scores }) =>
-      quantity(scores === base.scores ? null : scores[id].gainRetained, { ...COUNT, scale: 100 }),
+      quantity(scores === base.scores ? null : scores[id].gainRetained, WHOLE_PERCENT),
     "Top choice (%)": ({ scores }) => quantity(scores[id].mostPredictedShare, PERCENT),
   });
 }

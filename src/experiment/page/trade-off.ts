@@ -1,4 +1,5 @@
 // What leads the page: every arm's gain against its forgetting, and one table of all that was measured.
+
 import * as Plot from "@observablehq/plot";
 import { type Columns, type Figure, type Section, type Table, tableOf } from "../../report/exhibits.js";
 import { BOTTOM_AXIS, pointAt, seriesMarks, valueAxis } from "../../report/marks.js";
@@ -9,6 +10,7 @@ import { isAccuracy, type Outcome } from "../../store/scores.js";
 import { VARIANT_LABELS } from "../../study/swaps/labels.js";
 import { isGuessed, seedsText } from "../findings.js";
 import type { ArmPair, ArmResult, ExperimentResults } from "../results.js";
+import { lossesFirst } from "./quality.js";
 
 export function tradeOffSection(results: ExperimentResults): Section {
   const { arms } = results;
@@ -95,7 +97,7 @@ function summaryTable({ base, arms, outcomes }: ExperimentResults): Table[] {
 
 function pairsTable({ armPairs, outcomes }: ExperimentResults): Table[] {
   const columns: Columns<ArmPair> = { Arm: ({ arm }) => arm, Against: ({ against }) => against };
-  for (const outcome of outcomes.toSorted((a, b) => Number(b.kind === "loss") - Number(a.kind === "loss"))) {
+  for (const outcome of lossesFirst(outcomes)) {
     columns[outcome.label] = ({ changes }) => quantity(changes[outcome.id], unitsOf(outcome).change);
   }
   const about = {

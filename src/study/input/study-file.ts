@@ -1,7 +1,7 @@
 import { dirname, resolve } from "node:path";
-import { isFloresCode } from "../../data/named-source.js";
-import { DATA_BY_NAME, HUB_MODEL, locate, mapStrings, withoutUndefined } from "../../data/relative-sources.js";
+import { DATA_BY_NAME, HUB_MODEL, isFloresCode, locate, mapStrings } from "../../data/sources.js";
 import { isRecord } from "../../support/files.js";
+import { withoutUndefined } from "../../support/lists.js";
 import { parseUserSettings } from "../../support/settings.js";
 import { TASK_KINDS, translationSides } from "../../tasks/task-names.js";
 import { type Study, studySchema } from "./settings.js";

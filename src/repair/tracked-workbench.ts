@@ -1,11 +1,11 @@
 // A repair is many small jobs. Each goes through the store, so one that is started again walks through its finished
-// work without computing it. Together they move one progress bar for each stage.
+// work without computing it. Together they move one progress bar for each part of the work.
 import type { Backend } from "../backend/backend.js";
 import { Store } from "../store/store.js";
 import { Workbench, type WorkRequest } from "../store/workbench.js";
 import { type Progress, type Reporter, silentReporter } from "../support/reporter.js";
 
-export class StagedWorkbench {
+export class TrackedWorkbench {
   readonly workbench: Workbench;
   private job: { label: string; advance(share: number): void } | undefined;
 
@@ -22,7 +22,7 @@ export class StagedWorkbench {
   }
 
   /** `work` completes about `units` in all. Each call of `complete` says how many it stands for. */
-  async stage<Result>(label: string, units: number, work: (complete: Complete) => Promise<Result>): Promise<Result> {
+  async track<Result>(label: string, units: number, work: (complete: Complete) => Promise<Result>): Promise<Result> {
     const progress = this.reporter.progress(label, units);
     const complete: Complete = async (requests, own) => {
       let left = own;
