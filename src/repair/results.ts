@@ -2,6 +2,7 @@
 // within a format version.
 import { languageName } from "../data/languages.js";
 import { type Estimate, sideOfZero } from "../stats/estimate.js";
+import { directionOf } from "../store/scores.js";
 import { changeText, figure, nameOf, percent, scoreText } from "../store/wording.js";
 import { listText } from "../support/lists.js";
 import type { BlendCheck } from "./checks.js";
@@ -71,9 +72,13 @@ export interface RepairResult extends Standing {
 
 type Evidence = Pick<RepairResult, "take" | "kind" | "retain" | "uniform" | "languages" | "checks">;
 
+function isHarmed(check: BlendCheck): boolean {
+  return sideOfZero(check.blend.change) === -directionOf(check);
+}
+
 export function harmsOf({ checks, languages, retain }: Evidence): string[] {
   const onChecks = checks
-    .filter(({ blend, isGuessed }) => !isGuessed && sideOfZero(blend.change) < 0)
+    .filter((check) => !check.isGuessed && isHarmed(check))
     .map(
       (check) =>
         `The repair harms ${nameOf(check)}: ${scoreText(check, check.blend.value)} against the checkpoint's ` +
@@ -123,7 +128,7 @@ export function findingsOf({ take, kind, retain, uniform, languages, checks }: E
 function checkFindings(checks: BlendCheck[]): string[] {
   if (checks.length === 0) return ["Only loss was checked, which can hide harm to a task. Add --task or --parallel."];
   const guessed = checks.filter(({ isGuessed }) => isGuessed).map(nameOf);
-  const judged = checks.filter(({ blend, isGuessed }) => !isGuessed && sideOfZero(blend.change) >= 0);
+  const judged = checks.filter((check) => !check.isGuessed && !isHarmed(check));
   return [
     ...judged.map(
       (check) =>

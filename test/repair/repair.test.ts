@@ -193,3 +193,15 @@ test("a clear drop on a task is a harm, and comes before a gain that falls short
     expect(harmsOf({ ...result, retain: 0.1, checks })).toEqual([]);
   expect(result.findings.slice(0, result.harms.length)).toEqual(result.harms);
 });
+
+test("on a task where less is better, a rise is the harm", () => {
+  const metric = { name: "perplexity", isAccuracy: false, higherIsBetter: false };
+  const [check] = result.checks;
+  const changedBy = (value) => {
+    const blend = { ...check.blend, change: { value, low: value - 1, high: value + 1 } };
+    return { ...result, retain: 0.1, checks: [{ ...check, metric, isGuessed: false, blend }] };
+  };
+  expect([harmsOf(changedBy(5)), harmsOf(changedBy(-5))]).toEqual([[expect.stringMatching(/harms .* \+5 /)], []]);
+  expect(findingsOf(changedBy(5)).join()).not.toContain("perplexity");
+  expect(findingsOf(changedBy(-5)).join()).toContain("by -5 perplexity");
+});
