@@ -1,10 +1,11 @@
+// `npx tsx scripts/write-release-fixture.ts FOLDER`, from the root of the repository, after a build.
 // Stores what this release writes, so that the tests of every later one open it. Run it once for new formats, in a new
 // folder of test/fixtures/releases that holds any of survey.yaml, study.yaml, repair.yaml, recipe.yaml and
 // experiment.yaml. Never run it on an old one.
 
 import { mkdtemp, readdir, readFile, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { basename, dirname, join } from "node:path";
 import { parse } from "yaml";
 import {
   experiment,
@@ -17,7 +18,6 @@ import {
   survey,
   train,
 } from "../src/index.js";
-import { readJsonObject } from "../src/support/files.js";
 
 const [folder] = process.argv.slice(2);
 
@@ -52,9 +52,11 @@ async function writeSurvey(file: string): Promise<void> {
 
 async function writeExperiment(file: string): Promise<void> {
   const { results } = await experiment(await readExperimentFile(file));
-  for (const { name } of results.arms) {
-    const path = join(folder, "experiment", "arms", name, "arm.json");
-    await writeFile(path, `${JSON.stringify(portable(await readJsonObject(path)), null, 2)}\n`);
+  for (const { runs } of results.arms.filter(({ repairOf }) => repairOf)) {
+    for (const { checkpoint } of runs) {
+      if (basename(checkpoint) !== "model") throw new Error(`${file} leaves nothing to repair. Train for longer.`);
+      await removeDrawn(join("experiment", dirname(checkpoint)), "model");
+    }
   }
   await removeDrawn("experiment", "experiment.json");
 }
@@ -83,3 +85,9 @@ const WRITERS = {
 };
 const present = await readdir(folder);
 for (const [name, write] of Object.entries(WRITERS)) if (present.includes(name)) await write(join(folder, name));
+
+// An experiment reads its own recipe, and an adapter records its base's whole path.
+for (const name of await readdir(folder, { recursive: true })) {
+  const path = join(folder, name);
+  if (/\.(json|yml)$/.test(name)) await writeFile(path, portable(await readFile(path, "utf8")));
+}

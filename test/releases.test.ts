@@ -78,16 +78,20 @@ describe("the files of v1", () => {
     );
     expect(results.arms[0].cost).toEqual(readJson(folder, "experiment/arms/late/arm.json").cost);
   });
+});
 
-  test("a stopped training run goes on", async () => {
-    const { resumedFrom, steps } = await train(await readRecipe(join(folder, "recipe.yaml"), { out: copyOf("run") }));
-    expect(resumedFrom).toBe(2);
-    expectClose(
-      steps.map(({ loss }) => loss),
-      readJson(folder, "unbroken-steps.json").map(({ loss }) => loss),
-      1e-4,
-    );
-  });
+test.each([
+  ["v1", "a stopped training run"],
+  ["v1-arms", "a stopped LoRA run"],
+])("of %s, %s goes on", async (name) => {
+  const { folder, copyOf } = release(name);
+  const { resumedFrom, steps } = await train(await readRecipe(join(folder, "recipe.yaml"), { out: copyOf("run") }));
+  expect(resumedFrom).toBe(2);
+  expectClose(
+    steps.map(({ loss }) => loss),
+    readJson(folder, "unbroken-steps.json").map(({ loss }) => loss),
+    1e-4,
+  );
 });
 
 describe("the files of v1-repair", () => {
@@ -120,4 +124,24 @@ test("a survey of v1-survey measures nothing again, and keeps its scores", async
   const { models, tasks } = await survey({ ...parse(readFileSync(join(folder, "survey.yaml"), "utf8")), out });
   expect(storedFiles(out)).toEqual(before);
   expect({ models, tasks }).toMatchObject({ models: stored.models, tasks: stored.tasks });
+});
+
+test("an experiment of v1-arms keeps its seeds, adapters and repair, and what they cost", async () => {
+  const { folder, copyOf } = release("v1-arms");
+  const out = copyOf("experiment");
+  const repaired = join(out, "arms/repaired");
+  const [before, { take }] = [[out, repaired].map((own) => storedFiles(own)), readJson(repaired, "repair.json")];
+  const { results } = await experiment(await readExperimentFile(join(folder, "experiment.yaml"), { out }));
+  expect([out, repaired].map((own) => storedFiles(own))).toEqual(before);
+  expect(readJson(repaired, "repair.json").take).toBe(take);
+
+  const secondsOf = (run) => readJson(folder, "experiment/arms", run, "arm.json").cost.seconds;
+  expect(results.arms.map(({ runs }) => runs.map(({ seed, cost }) => [seed, cost.seconds]))).toEqual([
+    [
+      [0, secondsOf("seeded")],
+      [1, secondsOf("seeded.seed-1")],
+    ],
+    [[0, secondsOf("lora")]],
+    [[0, secondsOf("lora") + secondsOf("repaired")]],
+  ]);
 });
