@@ -117,11 +117,16 @@ export async function loadInstalledTask(
   };
 }
 
+/** Python's NaN and infinities arrive as null, which arithmetic would take for 0. */
+function numberOf(value: unknown): number {
+  return Number(value ?? Number.NaN);
+}
+
 async function metricOf(name: string, { values, higherIsBetter, aggregation }: Graded, ask: Ask): Promise<Metric> {
   const shared = { name, higherIsBetter: higherIsBetter ?? true };
   const formula = SHARED_FORMULAS.find((own) => own === aggregation);
   if (formula && !values.includes(null)) {
-    const counts = values.map((value) => [value].flat().map(Number));
+    const counts = values.map((value) => [value].flat().map(numberOf));
     // By its name, since every model must be judged alike whatever its values are.
     const isAccuracy = formula === "mean" && /(^|_)(acc|em|exact_match)($|[_,])/.test(name) && shared.higherIsBetter;
     return { ...shared, formula, isAccuracy, counts };
@@ -130,7 +135,7 @@ async function metricOf(name: string, { values, higherIsBetter, aggregation }: G
   const all = range(values.length);
   const groups = all.length > 1 ? Math.min(JACKKNIFE_GROUPS, all.length) : 0;
   const subsets = range(groups).map((group) => all.filter((place) => place % groups !== group));
-  const [value, ...without] = await ask<number[]>("aggregate", name, [all, ...subsets]);
+  const [value, ...without] = (await ask<unknown[]>("aggregate", name, [all, ...subsets])).map(numberOf);
   const pseudoValues = groups > 0 ? without.map((own) => value + (groups - 1) * (mean(without) - own)) : [value];
-  return { ...shared, formula: "mean", isAccuracy: false, counts: pseudoValues.map((own) => [own ?? Number.NaN]) };
+  return { ...shared, formula: "mean", isAccuracy: false, counts: pseudoValues.map((own) => [own]) };
 }

@@ -57,6 +57,16 @@ describe.skipIf(await lacksPython("harness: tasks", "lm_eval"))("with lm-eval", 
     await expect(loadTask(`harness:${file}`)).rejects.toThrow(/more than one greedy answer/);
   });
 
+  test("refuses a metric that has no value on these items", async () => {
+    const folder = scratchFolder();
+    writeFileSync(join(folder, "own.py"), 'def correlation(items):\n    return float("nan")\n');
+    const metric = "{metric: exact_match, aggregation: !function own.correlation, higher_is_better: true}";
+    const file = join(folder, "undefined.yaml");
+    writeFileSync(file, `include: ${join(TASKS, "translation.yaml")}\nmetric_list: [${metric}]\n`);
+    const task = await loadTask(`harness:${file}`, { limit: 3 });
+    await expect(task.grade([["a"], ["b"], ["c"]])).rejects.toThrow(/gives no number for exact_match/);
+  });
+
   test("is an outcome of a study, with its own direction, and is stored", async () => {
     const tasks = ["harness:lambada_openai", "harness:afrixnli_en_direct_swa"];
     const settings = {
