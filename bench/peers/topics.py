@@ -26,16 +26,20 @@ def task_of(job: Job) -> harness.Task:
     return task | {"fewshot_config": {"sampler": "first_n"}}
 
 
-def score(model: Any, tokenizer: Any, task: harness.Task, batch_size: int, limit: int | None = None) -> dict[str, Any]:
+def samples_of(model: Any, tokenizer: Any, task: harness.Task, batch_size: int, **options: Any) -> list[dict[str, Any]]:
     """The harness's listing of the installed software takes seconds, which a small sample would magnify: it is off."""
     with patch("lm_eval.evaluator.add_env_info"):
         results = simple_evaluate(
             HFLM(model, tokenizer=tokenizer, batch_size=batch_size),
             tasks=[dict(task)],
             task_manager=TaskManager(include_defaults=False),
-            limit=limit,
+            **options,
         )
-    scored = harness.choice_results(sorted(results["samples"][task["task"]], key=lambda sample: sample["doc_id"]))
+    return sorted(results["samples"][task["task"]], key=lambda sample: sample["doc_id"])
+
+
+def score(model: Any, tokenizer: Any, task: harness.Task, batch_size: int, limit: int | None = None) -> dict[str, Any]:
+    scored = harness.choice_results(samples_of(model, tokenizer, task, batch_size, limit=limit))
     return {
         "accuracy": scored["acc"],
         "logLikelihoods": [value for item in scored["items"] for value in item["logLikelihoods"]],

@@ -3,15 +3,12 @@
 import zlib
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import harness
 from contender import Job, Outcome, contend, timed
 from fixture_files import read_lines
-from lm_eval import simple_evaluate
-from lm_eval.models.huggingface import HFLM
-from lm_eval.tasks import TaskManager
 from loading import load
+from topics import samples_of
 
 SETTINGS = {
     "doc_to_text": "English sentence: {{source}}\nIrish sentence:",
@@ -23,16 +20,8 @@ SETTINGS = {
 
 
 def score(model: Any, tokenizer: Any, task: harness.Task, batch_size: int, limit: int | None = None) -> dict[str, Any]:
-    """Without the harness's bootstrap and its listing of the installed software, which take seconds."""
-    with patch("lm_eval.evaluator.add_env_info"):
-        results = simple_evaluate(
-            HFLM(model, tokenizer=tokenizer, batch_size=batch_size),
-            tasks=[dict(task)],
-            task_manager=TaskManager(include_defaults=False),
-            limit=limit,
-            bootstrap_iters=0,
-        )
-    samples = sorted(results["samples"]["translation"], key=lambda sample: sample["doc_id"])
+    """Without the harness's bootstrap, which takes seconds."""
+    samples = samples_of(model, tokenizer, task, batch_size, limit=limit, bootstrap_iters=0)
     return {"texts": [zlib.crc32(sample["filtered_resps"][0].encode()) for sample in samples]}
 
 
