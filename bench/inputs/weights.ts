@@ -1,6 +1,5 @@
 // Seeded weights that are made as they are read, so that a model of any size is written in little memory.
-import type { Tensor } from "../../dist/checkpoint/tensor.js";
-import { digestOfTensor } from "../../dist/checkpoint/tensor.js";
+import { digestOfTensor, type Tensor } from "../../dist/checkpoint/tensor.js";
 import { architectureOf } from "../../dist/model/architecture.js";
 import { slotsOf } from "../../dist/model/layout.js";
 import type { Model } from "../../dist/model/model.js";

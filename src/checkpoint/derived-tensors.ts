@@ -4,8 +4,7 @@ import type { Loadable, Span } from "../backend/backend.js";
 import { digestOf } from "../support/digest.js";
 import { product } from "../support/lists.js";
 import { roundTo } from "./dtypes.js";
-import type { Dtype, Tensor } from "./tensor.js";
-import { digestOfTensor } from "./tensor.js";
+import { type Dtype, digestOfTensor, type Tensor } from "./tensor.js";
 
 /** Their common type, or float32, which holds them all. */
 export function typeHolding(...tensors: Tensor[]): Dtype {

@@ -1,8 +1,7 @@
 import type { Backend, DeviceBuffer } from "../backend/backend.js";
 import { product } from "../support/lists.js";
 import { roundTo } from "./dtypes.js";
-import type { Dtype, Tensor } from "./tensor.js";
-import { checkReadRange, digestOfTensor } from "./tensor.js";
+import { checkReadRange, type Dtype, digestOfTensor, type Tensor } from "./tensor.js";
 
 /** A view of `values`, which must not change once a backend has loaded them. Reads are rounded to `dtype`; `values` is left as it is. */
 export function memoryTensor(values: Float32Array, shape: readonly number[], dtype: Dtype = "F32"): Tensor {

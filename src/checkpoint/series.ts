@@ -6,8 +6,7 @@ import { groupBy } from "../support/lists.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { folderOfWeights, readWeightFolder } from "./layout.js";
 import { type Candidate, expandSource } from "./series-sources.js";
-import type { TrainingLogEntry } from "./trainer-state.js";
-import { readTrainerState, TRAINER_STATE, type TrainerState } from "./trainer-state.js";
+import { readTrainerState, TRAINER_STATE, type TrainerState, type TrainingLogEntry } from "./trainer-state.js";
 
 export interface SeriesEntry {
   /** For `openCheckpoint`. */

@@ -1,12 +1,20 @@
 import { BYTES_PER_ELEMENT } from "../backend/backend.js";
 import { InputError } from "../support/errors.js";
+import { isCount } from "../support/files.js";
 import { cachedDigest } from "./digest-cache.js";
 import { landingBytes, widenInPlace } from "./dtypes.js";
 import { hashInBackground } from "./hashing.js";
 import { type ReadBytes, type StoredFile, withFile } from "./stored-file.js";
 import { gatherStrided, isRowMajor } from "./strides.js";
-import type { Dtype, Tensor } from "./tensor.js";
-import { byteLengthOf, CHUNK_ELEMENTS, checkReadRange, digestOfTensor, digestPrefix } from "./tensor.js";
+import {
+  byteLengthOf,
+  CHUNK_ELEMENTS,
+  checkReadRange,
+  type Dtype,
+  digestOfTensor,
+  digestPrefix,
+  type Tensor,
+} from "./tensor.js";
 
 export const MAX_DIMENSIONS = 8;
 /** A smaller tensor is hashed sooner than a thread is asked. */
@@ -37,10 +45,6 @@ export function requireFloats(name: string, entry: Tensor | ForeignTensor): Tens
       ? "Save the model in one of those."
       : "Quantised weights cannot be studied: use the checkpoint from before quantisation.";
   throw new InputError(`${entry.file} stores ${name} as ${entry.foreignType}, not F32, F16 or BF16. ${remedy}`);
-}
-
-export function isCount(value: unknown): value is number {
-  return typeof value === "number" && Number.isSafeInteger(value) && value >= 0;
 }
 
 export function isCountList(value: unknown): value is number[] {

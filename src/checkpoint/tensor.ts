@@ -1,8 +1,7 @@
 // A tensor, and the bytes that store it: what is hashed and what is written.
 
 import { createHash } from "node:crypto";
-import type { Dtype, Loadable } from "../backend/backend.js";
-import { BYTES_PER_ELEMENT } from "../backend/backend.js";
+import { BYTES_PER_ELEMENT, type Dtype, type Loadable } from "../backend/backend.js";
 import { product } from "../support/lists.js";
 import { narrowInPlace } from "./dtypes.js";
 

@@ -1,10 +1,11 @@
 // `torch.save` writes a pickle of views (storage, offset, shape, strides) and the storages' bytes: as a zip archive
 // since PyTorch 1.6, and end to end before that.
 import { InputError } from "../support/errors.js";
+import { isCount } from "../support/files.js";
 import { product } from "../support/lists.js";
 import { MAX_PICKLE_BYTES, type PickleMeanings, PickleReader } from "./pickle.js";
 import { damaged, readRange, requireBytes, type StoredFile } from "./stored-file.js";
-import { isCount, isCountList, type StoredEntries, storedTensor } from "./stored-tensor.js";
+import { isCountList, type StoredEntries, storedTensor } from "./stored-tensor.js";
 import { spanOf } from "./strides.js";
 import type { Dtype } from "./tensor.js";
 import { listZip, ZIP_MAGIC, type ZipMember } from "./zip.js";

@@ -2,9 +2,8 @@ import { createReadStream } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
 import { InputError } from "../support/errors.js";
-import { isRecord, kindOfPath, parseJsonObject, parsePythonJson } from "../support/files.js";
+import { isCount, isRecord, kindOfPath, parseJsonObject, parsePythonJson } from "../support/files.js";
 import { groupBy } from "../support/lists.js";
-import { isCount } from "./stored-tensor.js";
 
 const logged = z.number().nullable();
 

@@ -5,8 +5,7 @@ import { failureAt, temporaryNameFor, writeAtomically } from "../support/files.j
 import { sum } from "../support/lists.js";
 import type { Progress } from "../support/reporter.js";
 import { LENGTH_BYTES } from "./safetensors.js";
-import type { Tensor } from "./tensor.js";
-import { byteLengthOf, bytesOfTensor } from "./tensor.js";
+import { byteLengthOf, bytesOfTensor, type Tensor } from "./tensor.js";
 
 type NamedTensor = readonly [name: string, tensor: Tensor];
 

@@ -31,7 +31,7 @@ import {
 import { blendOf, type Ends, isAtStake, Losses, type Pair, shareOf, stakeOf } from "./scores.js";
 import { type Complete, TrackedWorkbench } from "./tracked-workbench.js";
 
-export type MeasuredRepair = Omit<RepairResult, "formatVersion" | "version" | "modelPath" | "reportPath" | "notices">;
+type MeasuredRepair = Omit<RepairResult, "formatVersion" | "version" | "modelPath" | "reportPath" | "notices">;
 
 /** Nothing was clearly gained, or nothing clearly forgotten. Only measuring shows that. */
 export class NothingAtStakeError extends InputError {}

@@ -104,6 +104,10 @@ export function isRecord(value: unknown): value is Record<string, unknown> {
   return typeof value === "object" && value !== null && !Array.isArray(value);
 }
 
+export function isCount(value: unknown): value is number {
+  return typeof value === "number" && Number.isSafeInteger(value) && value >= 0;
+}
+
 /** Where we keep what can be computed again: digests of weights, tokenized corpora. */
 export function cacheFolder(): string {
   return process.env.CPTSCOPE_CACHE || join(process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "cptscope");

@@ -85,7 +85,8 @@ export async function assemble(
         wayOut,
     );
   }
-  const pieces = files.has("tokenizer.json") ? piecesIn(files.get("tokenizer.model")) : 0;
+  const hasJson = files.has("tokenizer.json");
+  const pieces = hasJson ? piecesIn(files.get("tokenizer.model")) : 0;
   if (pieces > size) {
     notices.push(
       `follows tokenizer.json, which has ${size} tokens, but its tokenizer.model has ${pieces} pieces. If those were ` +
@@ -115,7 +116,6 @@ export async function assemble(
     before: settings.add_bos_token && bosId !== undefined ? [bosId] : [],
     after: settings.add_eos_token && eosId !== undefined ? [eosId] : [],
   };
-  const hasJson = files.has("tokenizer.json");
   const around = hasJson ? surroundingsOf(pipeline.post_processor, size, source.path) : asked;
   for (const [key, side] of [["add_bos_token", "before"] as const, ["add_eos_token", "after"] as const]) {
     if (typeof settings[key] !== "boolean" || asked[side].length > 0 === around[side].length > 0) continue;

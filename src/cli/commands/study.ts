@@ -10,8 +10,7 @@ import {
   type WorkDone,
 } from "../../library/study.js";
 import { percent } from "../../store/wording.js";
-import type { CheckResult } from "../../study/input/check.js";
-import { lengthWarning } from "../../study/input/check.js";
+import { type CheckResult, lengthWarning } from "../../study/input/check.js";
 import type { Study } from "../../study/input/settings.js";
 import { readStudyOver } from "../../study/input/study-file.js";
 import { summarise } from "../../study/page/summary.js";
