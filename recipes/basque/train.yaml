@@ -13,3 +13,6 @@ batch: 4
 window: 256
 lr: 3e-4
 saveEvery: 50
+# This needs PyTorch, and is for speed on a processor with bfloat16 instructions. Without it, Node alone does the work.
+engine: torch
+precision: bfloat16

@@ -18,7 +18,7 @@ export interface GradientObserver {
   /** Buffers of those tensors' shapes, to which their gradients are added in place. */
   sums?: ReadonlyMap<string, DeviceBuffer>;
   /** A token whose embedding gets no gradient from the lookup. */
-  frozenToken?: unknown;
+  frozenToken?: number;
   /** From the head down, once for each stage, each slice of a table and each run of an expert. The buffers are valid only during the call. */
   onGradients?(pieces: GradientPiece[]): Promise<void>;
 }

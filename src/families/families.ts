@@ -528,7 +528,10 @@ export function familyOf(raw: Record<string, unknown>): Family | undefined {
 }
 
 /** The embedding row that transformers starts at zero, and gives no gradient from the lookup. */
-export function paddingRowOf(config: Record<string, unknown>): unknown {
+export function paddingRowOf(config: Record<string, unknown>): number | undefined {
   const family = familyOf(config);
-  return family?.learnsPadding ? undefined : { ...family?.defaults, ...config }.pad_token_id;
+  const { pad_token_id: row, vocab_size: rows } = { ...family?.defaults, ...config };
+  if (family?.learnsPadding || typeof row !== "number") return undefined;
+  // Some Llamas say -1, which PyTorch counts from the end.
+  return row < 0 ? row + Number(rows) : row;
 }

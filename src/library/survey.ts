@@ -16,10 +16,10 @@ import type { CallOptions } from "./subject.js";
 export async function survey(given: SurveySettings, options: CallOptions = {}): Promise<SurveyResult> {
   const settings = parseUserSettings(surveySchema, given, "survey");
   const { reporter = silentReporter } = options;
-  const findings = recordNotices(reporter);
-  noticePrecision(settings.precision, findings);
-  const scores = await withBackend(settings, findings, async (backend) =>
-    runSurvey(await openSurvey(settings, backend, findings), backend, { reporter, findings }),
+  const caveats = recordNotices(reporter);
+  noticePrecision(settings.precision, caveats);
+  const scores = await withBackend(settings, caveats, async (backend) =>
+    runSurvey(await openSurvey(settings, backend, caveats), backend, { reporter, caveats }),
   );
   const result: SurveyResult = {
     formatVersion: SURVEY_FORMAT_VERSION,
@@ -27,7 +27,7 @@ export async function survey(given: SurveySettings, options: CallOptions = {}): 
     ...scores,
     findings: findingsOf(scores),
     reportPath: null,
-    notices: findings.notices,
+    notices: caveats.notices,
   };
   if (settings.out === undefined) return result;
   const written = { ...result, reportPath: await writeSurveyReport(result, settings.out) };

@@ -30,11 +30,11 @@ interface Recorded extends SurveyedModel {
   records: OutcomeRecords;
 }
 
-/** `findings` keeps what bears on the results. What befell this one run, such as a damaged file, goes to `reporter`. */
+/** `caveats` keeps what bears on the results. What befell this one run, such as a damaged file, goes to `reporter`. */
 export async function runSurvey(
   survey: OpenSurvey,
   backend: Backend,
-  { reporter, findings }: Record<"reporter" | "findings", Reporter>,
+  { reporter, caveats }: Record<"reporter" | "caveats", Reporter>,
 ): Promise<SurveyScores> {
   const { settings, languages, corpora } = survey;
   const flopsPerSecond = settings.tflops
@@ -57,8 +57,8 @@ export async function runSurvey(
         language.name,
         {
           ...(await tokenStatistics(model.tokenizer, language.sample)),
-          ...(await lossScores(own, language, settings.window, findings)),
-          retrieval: language.parallel ? retrievalScores(own, language, survey, findings) : null,
+          ...(await lossScores(own, language, settings.window, caveats)),
+          retrieval: language.parallel ? retrievalScores(own, language, survey, caveats) : null,
           training: tokens ? { tokens, flops, seconds: flops / flopsPerSecond } : null,
         },
       ]);
@@ -84,7 +84,7 @@ export async function runSurvey(
     models: byModel,
     facts: Object.fromEntries(facts),
     languages: Object.fromEntries(described),
-    tasks: taskScores(survey, recorded, findings),
+    tasks: taskScores(survey, recorded, caveats),
     speed: { flopsPerSecond, device: settings.tflops ? null : backend.device },
   };
 }

@@ -107,6 +107,15 @@ test("initial weights follow each family's rules", async () => {
   expect(deviation(await read("gpt2", "h.0.mlp.c_proj.weight"))).toBeLessThan(0.012);
 });
 
+test("a padding token of -1 is the last row, as in PyTorch", async () => {
+  const config = join(scratchFolder(), "config.json");
+  const given = JSON.parse(readFileSync(join(FAMILIES, "llama/config.json"), "utf8"));
+  writeFileSync(config, JSON.stringify({ ...given, pad_token_id: -1 }));
+  const model = await initialModel({ config, seed: 0 }, silentReporter);
+  const values = await valuesOf(model.tensors.get("embed_tokens.weight"));
+  expect(values.findLastIndex((value) => value !== 0)).toBe(values.length - given.hidden_size - 1);
+});
+
 test("a token budget, the default window and a repeated corpus are all announced", async () => {
   const result = await train(
     tinyRecipe({ steps: undefined, tokens: "5.5K", window: undefined, only: "final-norm", heldOutBytes: 0 }),
