@@ -1,27 +1,35 @@
 import { availableParallelism } from "node:os";
+import { join } from "node:path";
 import { defineConfig } from "vitest/config";
 import { RUNS_SLOW } from "./test/slow.js";
 
-/** The tests that hold the arithmetic to its references run on both backends. */
-const ON_BOTH_BACKENDS = ["graph/*", "engine/*", "measure/*", "model/families", "train/step", "train/lora"];
+const filesOf = (names: string[]) => names.map((name) => `test/${name}.test.ts`);
 
-const onTorch = {
+/** The tests that hold the arithmetic to its references run on both backends. */
+const ON_BOTH_BACKENDS = filesOf(["graph/*", "engine/*", "measure/*", "model/families", "train/step", "train/lora"]);
+
+/** These mock a module, change the working folder, or need a process in which no session was opened. */
+const ISOLATED = filesOf(["checkpoint/series", "tasks/installed", "backend/*"]);
+
+/** Files share a process, and Node loads the built code itself. Together these nearly halve the time. */
+const onBuild = (test: object) => ({
   extends: true,
-  test: {
-    name: "torch",
-    include: ON_BOTH_BACKENDS.map((files) => `test/${files}.test.ts`),
-    env: { CPTSCOPE_TEST_ENGINE: "torch" },
-  },
-};
+  resolve: { alias: [{ find: /^(\.\.\/)+src\//, replacement: join(import.meta.dirname, "dist/") }] },
+  test: { ...test, isolate: false, server: { deps: { external: [/\/dist\//] } } },
+});
 
 export default defineConfig({
   test: {
     projects: [
-      { extends: true, test: { name: "onnx", include: ["test/**/*.test.ts"] } },
-      ...(RUNS_SLOW ? [onTorch] : []),
+      onBuild({ name: "onnx", include: ["test/**/*.test.ts"], exclude: ISOLATED }),
+      { extends: true, test: { name: "isolated", include: ISOLATED } },
+      ...(RUNS_SLOW
+        ? [onBuild({ name: "torch", include: ON_BOTH_BACKENDS, env: { CPTSCOPE_TEST_ENGINE: "torch" } })]
+        : []),
     ],
     // Child processes, because ONNX Runtime is not safe in worker threads.
     pool: "forks",
+    execArgv: ["--max-semi-space-size=64"],
     // The default spares a core, which is half of a small machine.
     maxWorkers: availableParallelism(),
     testTimeout: 120_000,

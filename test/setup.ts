@@ -1,4 +1,4 @@
-import { afterAll } from "vitest";
+import { afterAll, vi } from "vitest";
 import { removeScratch, scratchFolder } from "./scratch.js";
 
 // No test may read or fill the real caches, or reach the Hub.
@@ -7,4 +7,10 @@ process.env.HF_HOME = scratchFolder();
 process.env.HF_HUB_OFFLINE = "1";
 for (const name of ["HF_HUB_CACHE", "HF_ENDPOINT", "HF_TOKEN"]) delete process.env[name];
 
-afterAll(removeScratch);
+// The next file may run in this process.
+afterAll(() => {
+  removeScratch();
+  vi.restoreAllMocks();
+  vi.unstubAllEnvs();
+  vi.resetModules();
+});

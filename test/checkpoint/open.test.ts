@@ -127,7 +127,7 @@ describe("names", () => {
     writeFile(join(folder, "model.safetensors"), rawSafetensors(Object.fromEntries(header), new Uint8Array(18)));
     const { tensors, notices } = await opened(folder);
     expect([...tensors.keys()]).toEqual(kept);
-    expect(notices).toEqual([expect.stringContaining("2 vision tensors")]);
+    expect(notices).toEqual([expect.stringContaining("2 vision or audio tensors")]);
   });
 });
 

@@ -7,6 +7,7 @@ import { range } from "../../src/support/lists.js";
 import { Random } from "../../src/support/random.js";
 import { BASE, FINAL, readJson } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
+import { RUNS_SLOW } from "../slow.js";
 import { portable, storedFiles, tinyStudy } from "../study/studies.js";
 import { run, start } from "./command.js";
 
@@ -32,11 +33,13 @@ async function expectUnbrokenEnd({ file, out, stored }) {
   expect(readFileSync(join(out, "swaps.csv"))).toEqual(readFileSync(join(unbroken.results.settings.out, "swaps.csv")));
 }
 
-test("a study killed at 20 random moments ends as an unbroken one", { timeout: 300_000 }, async () => {
+const KILLS = RUNS_SLOW ? 20 : 4;
+
+test(`a study killed at ${KILLS} random moments ends as an unbroken one`, { timeout: 300_000 }, async () => {
   const own = studyFile();
   const random = new Random(7);
   // Moments are counted in stored results, so that they spread over the whole study on a machine of any speed.
-  const moments = range(19).map(() => 1 + random.below(unbroken.computed - 1));
+  const moments = range(KILLS - 1).map(() => 1 + random.below(unbroken.computed - 1));
   for (const [index, moment] of [...moments.sort((a, b) => a - b), Infinity].entries()) {
     const { child, ended } = start(["study", own.file]);
     const isDue = () => own.stored().length >= moment || existsSync(join(own.out, "results.json"));

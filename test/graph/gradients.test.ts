@@ -27,9 +27,29 @@ const layout = backend.layOut({
 
 /** The operator, the shapes of its inputs as "2x3 3", how it is applied, and its result's shape if that is not the first's. */
 const CASES = [
-  ...["Relu", "Silu", "Tanh", "Gelu"].map((name) => [name, "3x5", plain(name)]),
+  ...["Relu", "Silu", "Tanh", "Gelu", "Exp", "Softplus", "Sigmoid", "Softmax"].map((name) => [
+    name,
+    "3x5",
+    plain(name),
+  ]),
   ["Gelu", "3x5", plain("Gelu", { approximate: "tanh" })],
   ["Add", "2x3x4 3x1", plain("Add")],
+  ["Sub", "3x1 3x4", plain("Sub"), "3x4"],
+  ["Cast", "3x5", plain("Cast", { to: 1 })],
+  ["Transpose", "3x5", (graph, [value]) => graph.transpose(value, [1, 0]), "5x3"],
+  ["ReduceSum", "3x5", (graph, [value]) => graph.reduce("ReduceSum", value, -1), "3x1"],
+  ["Gather", "3x5", (graph, [value]) => graph.apply("Gather", [value, graph.integers([2, 0, 2, 2])]), "4x5"],
+  // As a router does. The picks go by another input, so that no step changes them.
+  ...["TopK", "GatherElements"].map((name, more) => [
+    name,
+    "3x5 3x5",
+    (graph, [value, logits]) => {
+      const picks = graph.detach(graph.applyMany("TopK", [logits, graph.integers([1 + more])], 2)[1]);
+      return graph.apply("GatherElements", [value, picks], { axis: 1 });
+    },
+    `3x${1 + more}`,
+    1,
+  ]),
   ["Mul", "4 3x4", plain("Mul"), "3x4"],
   ["Mul", "3x4", (graph, [value]) => graph.multiply(value, value)],
   ["Gemm", "3x4 4x5 5", plain("Gemm"), "3x5"],
@@ -61,7 +81,9 @@ const CASES = [
 ];
 
 test("every rule has a case below", () => {
-  expect(new Set(CASES.map(([operator]) => operator))).toEqual(new Set(Object.keys(RULES)));
+  // No backend runs these alone. test/train/step.test.ts holds their gradients to PyTorch's.
+  const composite = ["DeltaRule", "Experts"];
+  expect(new Set([...CASES.map(([operator]) => operator), ...composite])).toEqual(new Set(Object.keys(RULES)));
 });
 
 test.each(CASES.map((row, index) => [row[0], row[1], index]))(

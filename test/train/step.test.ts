@@ -15,6 +15,7 @@ import { adaptableMatrices, withFactors } from "../../src/train/lora.js";
 import { plannedBytes, settlePlan } from "../../src/train/step/plan.js";
 import { Trainer } from "../../src/train/step/trainer.js";
 import { backend, referenceGradients, where } from "../fixtures.js";
+import { RUNS_SLOW } from "../slow.js";
 
 const FAMILIES = join(import.meta.dirname, "../fixtures/families");
 const families = readdirSync(FAMILIES).filter((name) => !name.endsWith(".json"));
@@ -85,7 +86,7 @@ describe("gradients equal PyTorch's", () => {
 
 describe("steps follow PyTorch's", () => {
   // A step of a tiny model is all overhead, and more of it through Python.
-  const most = where.engine === "torch" ? 12 : 50;
+  const most = RUNS_SLOW && where.engine !== "torch" ? 50 : 12;
   // Late in these runs rounding outgrows the limits: with its first weights moved by one last bit, PyTorch misses its own
   // norm at step 45 by up to 0.003 and 0.016.
   const magnifiesRounding = ["qwen3.5 attention@0", "gemma4 attention@0"];

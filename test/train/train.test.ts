@@ -108,10 +108,10 @@ test("initial weights follow each family's rules", async () => {
 });
 
 test("a padding token of -1 is the last row, as in PyTorch", async () => {
-  const config = join(scratchFolder(), "config.json");
-  const given = JSON.parse(readFileSync(join(FAMILIES, "llama/config.json"), "utf8"));
+  const [tokenizer, config] = [join(FAMILIES, "llama"), join(scratchFolder(), "config.json")];
+  const given = JSON.parse(readFileSync(join(tokenizer, "config.json"), "utf8"));
   writeFileSync(config, JSON.stringify({ ...given, pad_token_id: -1 }));
-  const model = await initialModel({ config, seed: 0 }, silentReporter);
+  const model = await initialModel({ config, tokenizer, seed: 0 }, silentReporter);
   const values = await valuesOf(model.tensors.get("embed_tokens.weight"));
   expect(values.findLastIndex((value) => value !== 0)).toBe(values.length - given.hidden_size - 1);
 });
