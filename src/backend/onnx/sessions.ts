@@ -1,4 +1,5 @@
 // The only import of ONNX Runtime. Sessions are opened once and kept, because opening and releasing many leaks memory.
+// So weights are inputs, and are not packed in advance. That would gain 5 to 8%, but cost 40 ms for each layer loaded.
 import type { InferenceSession } from "onnxruntime-node";
 import type { Graph } from "../../graph/graph.js";
 import { InputError, messageOf } from "../../support/errors.js";
