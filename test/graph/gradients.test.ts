@@ -15,6 +15,10 @@ const plain =
   (graph, inputs) =>
     graph.apply(operator, inputs, attributes);
 
+/** As a router's. They go by an input that takes no step, so they stay the same. */
+const picksOf = (graph, logits, count) =>
+  graph.detach(graph.applyMany("TopK", [logits, graph.integers([count])], 2)[1]);
+
 /** A tree with long runs and a short branch, and a window that cuts the longest. */
 const layout = backend.layOut({
   parents: Int32Array.of(-1, 0, 1, 2, 3, 2, -1, 6, 7),
@@ -38,18 +42,20 @@ const CASES = [
   ["Cast", "3x5", plain("Cast", { to: 1 })],
   ["Transpose", "3x5", (graph, [value]) => graph.transpose(value, [1, 0]), "5x3"],
   ["ReduceSum", "3x5", (graph, [value]) => graph.reduce("ReduceSum", value, -1), "3x1"],
-  ["Gather", "3x5", (graph, [value]) => graph.apply("Gather", [value, graph.integers([2, 0, 2, 2])]), "4x5"],
-  // As a router does. The picks go by another input, so that no step changes them.
   ...["TopK", "GatherElements"].map((name, more) => [
     name,
     "3x5 3x5",
-    (graph, [value, logits]) => {
-      const picks = graph.detach(graph.applyMany("TopK", [logits, graph.integers([1 + more])], 2)[1]);
-      return graph.apply("GatherElements", [value, picks], { axis: 1 });
-    },
+    (graph, [value, logits]) => graph.apply("GatherElements", [value, picksOf(graph, logits, 1 + more)], { axis: 1 }),
     `3x${1 + more}`,
     1,
   ]),
+  [
+    "Gather",
+    "3x5 4x3",
+    (graph, [value, logits]) => graph.gather(value, graph.reshape(picksOf(graph, logits, 1), [-1])),
+    "4x5",
+    1,
+  ],
   ["Mul", "4 3x4", plain("Mul"), "3x4"],
   ["Mul", "3x4", (graph, [value]) => graph.multiply(value, value)],
   ["Gemm", "3x4 4x5 5", plain("Gemm"), "3x5"],

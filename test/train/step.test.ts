@@ -88,7 +88,7 @@ describe("steps follow PyTorch's", () => {
   // A step of a tiny model is all overhead, and more of it through Python.
   const most = RUNS_SLOW && where.engine !== "torch" ? 50 : 12;
   // Late in these runs rounding outgrows the limits: with its first weights moved by one last bit, PyTorch misses its own
-  // norm at step 45 by up to 0.003 and 0.016.
+  // norm at step 45 by up to 0.003 and 0.016. The same moves the norm of all Gemma 4 by 0.003 as early as step 10.
   const magnifiesRounding = ["qwen3.5 attention@0", "gemma4 attention@0"];
   const runs = steps.runs.map((run) => [run.family, run.selector ?? "all", JSON.stringify(run.config), run]);
   test.each(runs)("%s, training %s, with %s", async (family, _part, _config, { selector, config, losses, norms }) => {
@@ -97,7 +97,7 @@ describe("steps follow PyTorch's", () => {
     const count = magnifiesRounding.includes(`${family} ${selector}`) ? Math.min(most, 25) : most;
     for (const [step, { loss, gradientNorm }] of (await train(trainer, 0, count)).entries()) {
       expect(Math.abs(loss - losses[step]), `loss ${step}`).toBeLessThan(1e-4);
-      expect(Math.abs(gradientNorm / norms[step] - 1), `norm ${step}`).toBeLessThan(1e-3);
+      expect(Math.abs(gradientNorm / norms[step] - 1), `norm ${step}`).toBeLessThan(family === "gemma4" ? 1e-2 : 1e-3);
     }
   });
 });
