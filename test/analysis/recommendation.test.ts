@@ -30,6 +30,7 @@ it("freezes the largest swap that did no harm", () => {
   expect(found.parameters).toBe(found.study.parameters.total - 4 * found.study.parameters.layer);
   expect(found.explanation).toContain("harm to topics and questions is not ruled out");
   expect(found.explanation).toContain("what is needed, not what would suffice");
+  expect(found.explanation).not.toContain("It trains no FFN");
   expect(tensorsFromBase(found)).toEqual(
     Object.keys(found.study.checkpoints[0].drift.tensors).filter((name) => /layers\.[2-5]\./.test(name)),
   );
@@ -56,6 +57,7 @@ it("locates a change that is confined to known layers", () => {
     drift: (component, layer) => Number(component === "attention" && layer === 1),
   });
   expect(found).toMatchObject({ selector: "attention@1+embeddings+final-norm", mergekitRecipe: null });
+  expect(found.explanation).toContain("It trains no FFN");
 });
 
 it("does not take a sweep that skipped the tasks over a swap that failed them", () => {
@@ -93,7 +95,7 @@ it.skipIf(process.platform === "win32")("keeps users' text as text in the comman
   const words = execFileSync("sh", ["-c", `printf '%s\\0' ${found.trainCommand}`], { encoding: "utf8" }).split("\0");
   expect(words).toEqual([
     ...["cptscope", "train", "--base", text, "--text", "gle=CORPUS", "eng=CORPUS"],
-    ...["--mix", "gle=5", "eng=1", "--only", found.selector],
+    ...["--mix", "gle=4", "eng=1", "--only", found.selector],
     ...["--steps", "100", "--batch", "4", "--window", "256", "--lr", "0.0005", "--out", "my study-retrained", ""],
   ]);
   expect(tensorsFromBase(found).length).toBeGreaterThan(0);
@@ -130,8 +132,9 @@ it.each([
 ])("names what was forgotten, and replays it, beside %s", (_, options) => {
   const found = recommend(options);
   expect(found.forgotten).toEqual(["loss:eng"]);
+  expect(analyse(found.study).nextStep.reason).toContain("keep some English in the mix");
   expect(found.explanation).toMatch(/worsened English loss from 1\.\d+ bits per byte to 1\.\d+ bits per byte/);
-  expect(found.trainCommand).toContain("'gle=CORPUS' 'eng=CORPUS' --mix 'gle=5' 'eng=1'");
+  expect(found.trainCommand).toContain("'gle=CORPUS' 'eng=CORPUS' --mix 'gle=4' 'eng=1'");
 });
 
 it("keeps the run's mix, and does not replay a language that the run had", () => {

@@ -16,6 +16,9 @@ import type { Recommendation } from "./schema.js";
 import { trainCommand, trainedMix } from "./train-command.js";
 
 const CAVEAT = "A swap shows what is needed, not what would suffice: only a training run can show that.";
+/** This and the advice against forgetting rest on the experiment in docs/findings.md. */
+const WITHOUT_FFNS =
+  "It trains no FFN, so try one beside it: in a short run on Basque, attention gained far less than FFNs of its size.";
 
 export const adviceAnalysis: Analysis = {
   conclude(evidence) {
@@ -75,6 +78,8 @@ function recommendationOf(evidence: Evidence): Recommendation {
   const parameters = sizeOf(trained);
   const parameterShare = parameters / study.parameters.total;
   const grounds = swap ? groundsOf(evidence, swap, marginText) : "Nothing else changed in this run.";
+  const trains = (kind: ModelPart["kind"]): boolean => trained.some((part) => part.kind === kind);
+  const caveats = trains("attention") && !trains("ffn") ? `${CAVEAT} ${WITHOUT_FFNS}` : CAVEAT;
   const fromBase = swap && (taken.get(swap) as ModelPart[]);
   return {
     selector,
@@ -87,7 +92,7 @@ function recommendationOf(evidence: Evidence): Recommendation {
     parameterShare,
     ...advise(
       selector,
-      `Try training only ${selector}, ${percent(parameterShare)} of the parameters. ${grounds} ${CAVEAT}`,
+      `Try training only ${selector}, ${percent(parameterShare)} of the parameters. ${grounds} ${caveats}`,
     ),
     mergekitRecipe: fromBase && mergekitRecipe(study, checkpoint, fromBase, parts),
   };
@@ -168,9 +173,9 @@ function againstForgetting(evidence: Evidence, forgotten: Reference[]): { replay
     languages.filter((own) => trained.includes(own) === wanted),
   );
   const advice = [
-    `Training also worsened ${journeysOf(forgotten)}, and nothing here shows that freezing would prevent that forgetting.`,
+    `Training also worsened ${journeysOf(forgotten)}. Do not count on freezing or LoRA to prevent that: in a short run on Basque, replay and repair did far more.`,
     replayed.length > 0 &&
-      `So the command mixes in ${listText(replayed.map(languageName))}, one token for five as in the paper's curriculum, which this study has not tested.`,
+      `So the command mixes in ${listText(replayed.map(languageName))}, one token for four as in that run, which this study has not tested.`,
     already.length > 0 &&
       `The run did train on ${listText(already.map(languageName))}: try a lower rate, or more text like the study's.`,
   ];

@@ -41,7 +41,7 @@ export function nextStepOf(results: StudyResults): NextStep {
     return {
       kind: "repair",
       action: `Repair the checkpoint: win back ${restored}, and keep the gain in ${kept}.`,
-      reason: `A repair blends part of the base back in, and trains nothing.${freezing ? ` If you train again, ${freezing}.` : ""}`,
+      reason: `A repair blends part of the base back in, and trains nothing. If you train again, keep some ${restored} in the mix${freezing ? `, and try to ${freezing}` : ""}.`,
       command: repairCommand(results, learned, forgotten),
     };
   }

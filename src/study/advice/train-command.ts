@@ -7,8 +7,8 @@ import { shellWord } from "../../support/shell.js";
 import type { Evidence } from "../evidence.js";
 import type { StudyFacts } from "../results.js";
 
-/** The paper's curriculum adds one token of the old language for five of the new. */
-const REPLAY_SHARE = 0.2;
+/** Old tokens for each new one: the mix that docs/findings.md tests. */
+const REPLAY_SHARE = 0.25;
 const NAMED_SETTINGS = { lr: "rate", batch: "batch", window: "window" };
 
 /** Tokens, or shares, by language. Without a record of the run, its languages are taken to be those that it improved. */
