@@ -11,7 +11,7 @@ const ON_BOTH_BACKENDS = filesOf(["graph/*", "engine/*", "measure/*", "model/fam
 /** These mock a module, change the working folder, or need a process in which no session was opened. */
 const ISOLATED = filesOf(["checkpoint/series", "tasks/installed", "backend/*"]);
 
-/** Files share a process, and Node loads the built code itself. Together these nearly halve the time. */
+/** Files share a process, and Node loads the built code itself. So the libraries are imported once, and the tests run what is shipped. */
 const onBuild = (test: object) => ({
   extends: true,
   resolve: { alias: [{ find: /^(\.\.\/)+src\//, replacement: join(import.meta.dirname, "dist/") }] },

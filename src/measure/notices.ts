@@ -7,8 +7,12 @@ import type { DriftRecord, RetrievalRecord, TaskRecord } from "./records.js";
 
 /** Two models from independent random starts lie about √2 of their norm apart. */
 const UNRELATED_DRIFT = 1;
+/** A share of the answers. Training on short documents can teach a model to end its text at once. */
+const MANY_EMPTY = 0.25;
 
-export function taskNotices(name: string, { items, truncated, ...record }: TaskRecord): string[] {
+/** Give `modelName` where several models are scored: empty answers are one model's, and the other notices hold for all. */
+export function taskNotices(name: string, record: TaskRecord, modelName = "The model"): string[] {
+  const { items, truncated } = record;
   const share = (count: number): string => `${count} of ${items.length} items of ${name}`;
   const notices: string[] = [];
   if (truncated > 0) notices.push(`${share(truncated)} were too long for the model, and were cut from the left.`);
@@ -23,6 +27,10 @@ export function taskNotices(name: string, { items, truncated, ...record }: TaskR
       `generation_config.json sets ${listText(record.steering)}, but ${name} always takes the likeliest token. ` +
         "transformers and lm-evaluation-harness apply that file, and may write other text.",
     );
+  }
+  const empty = record.kind === "generation" ? record.items.filter(({ generated }) => !generated.trim()).length : 0;
+  if (empty > MANY_EMPTY * items.length) {
+    notices.push(`${modelName} wrote nothing for ${share(empty)}, so its score says little of what it knows.`);
   }
   return notices;
 }

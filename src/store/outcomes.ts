@@ -38,7 +38,7 @@ export function planOutcomes(
       const tasks: OutcomeRecords["tasks"] = await workbench.readEach(own.tasks, model);
       const notices = [
         ...Object.values(retrieval).flatMap((record) => retrievalNotices(model.name, record)),
-        ...Object.entries(tasks).flatMap(([name, record]) => taskNotices(name, record)),
+        ...Object.entries(tasks).flatMap(([name, record]) => taskNotices(name, record, model.name)),
       ];
       if (!model.isHybrid) for (const notice of notices) reporter.notice(notice);
       return { retrieval, tasks, loss: await workbench.readEach(own.loss, model) };
