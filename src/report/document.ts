@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { readFile } from "node:fs/promises";
-import { figureMarkup, tableMarkup } from "./exhibit-markup.js";
+import { type ExhibitFiles, figureMarkup, tableMarkup } from "./exhibit-markup.js";
 import type { Section, SectionItem } from "./exhibits.js";
 import { withFileNames } from "./exhibits.js";
 import { html, Markup } from "./markup.js";
@@ -24,17 +24,23 @@ function allowed(source: string): string {
   return `'sha256-${createHash("sha256").update(source.replaceAll("\r\n", "\n")).digest("base64")}'`;
 }
 
-/** The whole report as one file, which needs no other. */
-export async function renderPage(masthead: Masthead, allSections: Section[]): Promise<string> {
+/** `page` is the whole report, and needs none of `files`. */
+export async function renderPage(
+  masthead: Masthead,
+  allSections: Section[],
+): Promise<{ page: string; files: ExhibitFiles }> {
   const style = (await Promise.all(STYLE_SHEETS.map((sheet) => readFile(sheet, "utf8")))).join("");
   const policy = `default-src 'none'; style-src ${allowed(style)}; script-src ${allowed(PAGE_SCRIPT)}; img-src data:; base-uri 'none'; form-action 'none'`;
   const sections = withFileNames(allSections).filter(({ content }) => content.length > 0);
   const counts = { figure: 0, table: 0 };
+  const files: ExhibitFiles = new Map();
   const render = (item: SectionItem): Markup => {
     if (item instanceof Markup) return item;
-    return item.kind === "figure" ? figureMarkup(item, ++counts.figure) : tableMarkup(item, ++counts.table);
+    return item.kind === "figure"
+      ? figureMarkup(item, ++counts.figure, files)
+      : tableMarkup(item, ++counts.table, files);
   };
-  return html`<!doctype html>
+  const page = html`<!doctype html>
 <html lang="en">
 <head>
 <meta charset="utf-8">
@@ -55,6 +61,7 @@ ${sections.map(({ id, title, content }) => html`<section id="${id}"><h2>${title}
 </body>
 </html>
 `.source;
+  return { page, files };
 }
 
 function header({ kicker, name, facts }: Masthead): Markup {

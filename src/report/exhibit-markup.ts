@@ -1,4 +1,4 @@
-// Figures and tables as they stand on the page.
+// Figures and tables as they stand on the page, and as files.
 
 import { drawChart } from "./chart.js";
 import { tableAsCsv } from "./csv.js";
@@ -14,22 +14,26 @@ const MOST_ROWS_WITHOUT_SCROLLING = 24;
 const STATUSES = ["improved", "preserved", "harmed", "inconclusive", "supported", "contradicted", "better", "worse"];
 
 const FORMATS = {
-  svg: { label: "SVG", type: "image/svg+xml" },
-  csv: { label: "CSV", type: "text/csv" },
-  tex: { label: "LaTeX", type: "application/x-tex" },
+  svg: { label: "SVG", type: "image/svg+xml", folder: "figures" },
+  csv: { label: "CSV", type: "text/csv", folder: "tables" },
+  tex: { label: "LaTeX", type: "application/x-tex", folder: "tables" },
 };
 
-/** The link holds the file, so that it works in a page that was sent alone. */
-function downloadLink(name: string, format: keyof typeof FORMATS, content: string): Markup {
-  const { label, type } = FORMATS[format];
+/** Contents by path, from the folder of the page. */
+export type ExhibitFiles = Map<string, string>;
+
+/** Adds the file to `files`. The link holds it too, so that it works in a page that was sent alone. */
+function offerFile(files: ExhibitFiles, name: string, format: keyof typeof FORMATS, content: string): Markup {
+  const { label, type, folder } = FORMATS[format];
+  files.set(`${folder}/${name}.${format}`, content);
   return html`<a download="${name}.${format}" href="data:${type};base64,${Buffer.from(content).toString("base64")}">${label}</a>`;
 }
 
-export function drawFigure(figure: Figure, width = figure.wide ? WIDTHS.wide : WIDTHS.half): Markup {
+function drawFigure(figure: Figure, width = figure.wide ? WIDTHS.wide : WIDTHS.half): Markup {
   return drawChart(figure.chart(width), width, figure.title);
 }
 
-export function figureMarkup(figure: Figure, number: number): Markup {
+export function figureMarkup(figure: Figure, number: number, files: ExhibitFiles): Markup {
   const { name, title, caption, wide, frames } = figure;
   const drawing = drawFigure(figure);
   const slider =
@@ -38,11 +42,11 @@ export function figureMarkup(figure: Figure, number: number): Markup {
   return html`<figure id="figure-${name}" class="${wide ? "wide" : "half"}">
 <div class="for-laptop">${drawing}</div><div class="for-phone">${drawFigure(figure, WIDTHS.phone)}</div>
 ${slider}
-<figcaption><b>Figure ${number}. ${title}.</b> ${caption} ${downloadLink(name, "svg", `${drawing.source}\n`)}</figcaption>
+<figcaption><b>Figure ${number}. ${title}.</b> ${caption} ${offerFile(files, name, "svg", `${drawing.source}\n`)}</figcaption>
 </figure>`;
 }
 
-export function tableMarkup(table: Table, number: number): Markup {
+export function tableMarkup(table: Table, number: number, files: ExhibitFiles): Markup {
   const { name, title, caption, columns, rows, folded, half } = table;
   const classes = columns.map((_, column) => (isNumeric(table, column) ? "number" : "text"));
   // Intervals have a cell of their own, so that the values line up.
@@ -56,7 +60,7 @@ export function tableMarkup(table: Table, number: number): Markup {
     ...(ranged[column] ? [html`<td class="interval">${typeof cell === "object" && cell?.interval?.text}</td>`] : []),
   ];
   const heading = html`<b>Table ${number}. ${title}.</b>`;
-  const explanation = html`${caption} ${downloadLink(name, "csv", tableAsCsv(table))}&nbsp;${downloadLink(name, "tex", tableAsLatex(table))}`;
+  const explanation = html`${caption} ${offerFile(files, name, "csv", tableAsCsv(table))}&nbsp;${offerFile(files, name, "tex", tableAsLatex(table))}`;
   const body = html`<div class="scroller${rows.length > MOST_ROWS_WITHOUT_SCROLLING && " tall"}" tabindex="0" role="region" aria-label="${title}"><table>
 <thead><tr>${columns.map(headerOf)}</tr></thead>
 <tbody>${rows.map((row) => html`<tr>${row.map(cellsOf)}</tr>\n`)}</tbody>

@@ -62,10 +62,6 @@ export function hasIntervals(table: Table, column: number): boolean {
   return table.rows.some((row) => typeof row[column] === "object" && row[column]?.interval);
 }
 
-export function exhibitsOf(sections: Section[]): (Figure | Table)[] {
-  return sections.flatMap(({ content }) => content.filter((item) => "kind" in item));
-}
-
 /** Gives each figure and table a file name that is safe everywhere, and distinct even where case is ignored. */
 export function withFileNames(sections: Section[]): Section[] {
   const taken = new Set<string>();

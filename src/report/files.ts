@@ -2,12 +2,9 @@
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import { InputError } from "../support/errors.js";
-import { kindOfPath, readJsonObject, writeAtomically } from "../support/files.js";
-import { tableAsCsv } from "./csv.js";
+import { jsonText, kindOfPath, readJsonObject, writeAtomically } from "../support/files.js";
 import { type Masthead, renderPage } from "./document.js";
-import { drawFigure } from "./exhibit-markup.js";
-import { exhibitsOf, type Section, withFileNames } from "./exhibits.js";
-import { tableAsLatex } from "./latex.js";
+import type { Section } from "./exhibits.js";
 
 /** Lists the figures and tables that the last report wrote, so that the next can remove those and no others. */
 const MANIFEST = ".report-files.json";
@@ -26,24 +23,16 @@ export async function writePage(
       throw new InputError(`${folder} is a file, but the report needs a folder of that name. Move it away.`);
     }
   }
-  const files = new Map<string, string>();
-  for (const exhibit of exhibitsOf(withFileNames(content))) {
-    if (exhibit.kind === "figure") files.set(`figures/${exhibit.name}.svg`, `${drawFigure(exhibit).source}\n`);
-    else {
-      files.set(`tables/${exhibit.name}.csv`, tableAsCsv(exhibit));
-      files.set(`tables/${exhibit.name}.tex`, tableAsLatex(exhibit));
-    }
-  }
+  const { page, files } = await renderPage(masthead, content);
   const exhibitPaths = [...files.keys()];
   for (const [name, text] of otherFiles) files.set(name, text);
-  const page = await renderPage(masthead, content);
 
   // In this order, a run that is cut short leaves none of our files unlisted.
   for (const path of await readManifest(directory)) {
     if (!files.has(path)) await rm(join(directory, path), { force: true });
   }
   const manifest = { formatVersion: MANIFEST_FORMAT_VERSION, files: exhibitPaths };
-  await writeAtomically(join(directory, MANIFEST), `${JSON.stringify(manifest, null, 2)}\n`);
+  await writeAtomically(join(directory, MANIFEST), jsonText(manifest));
   await Promise.all([...files].map(([path, content]) => writeAtomically(join(directory, path), content)));
   await writeAtomically(join(directory, "report.html"), page);
   return join(directory, "report.html");

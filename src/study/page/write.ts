@@ -27,7 +27,8 @@ export async function writeReport(results: StudyResults, directory: string): Pro
 
 /** The page alone, since `compare` would take the tables of an unfinished study for final ones. */
 export async function writeEarlyReport(results: StudyResults, path: string): Promise<string> {
-  await writeAtomically(path, await renderPage(mastheadOf(results), await sectionsOf(results)));
+  const { page } = await renderPage(mastheadOf(results), await sectionsOf(results));
+  await writeAtomically(path, page);
   return path;
 }
 
