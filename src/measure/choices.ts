@@ -65,9 +65,10 @@ async function encodeItem(
 }
 
 export function choiceMeasurement(task: ChoiceTask): Measurement<ChoiceRecord> {
+  const isPerByte = task.metrics?.[0]?.name === "acc_bytes";
   return defineMeasurement({
     label: task.name,
-    identity: () => ["choices", task.digest],
+    identity: () => [isPerByte ? "choices per byte" : "choices", task.digest],
     async prepare(model) {
       const encoded: EncodedItem[] = [];
       for (const item of task.items) encoded.push(await encodeItem(model, task, item));
@@ -85,6 +86,7 @@ export function choiceMeasurement(task: ChoiceTask): Measurement<ChoiceRecord> {
             logLikelihoods: item.logLikelihoods,
             predicted: bestChoice(item),
             predictedNormalized: bestChoice(item, codePoints),
+            ...(isPerByte && { predictedPerByte: bestChoice(item, Buffer.byteLength) }),
             gold: item.gold,
           })),
           ...(task.metrics && { metrics: task.metrics.map((rule) => grade(CHOICE_METRICS, rule, chosen)) }),

@@ -33,6 +33,8 @@ export interface ChoiceItemResult {
   predicted: number;
   /** The choice with the highest log-likelihood per code point. */
   predictedNormalized: number;
+  /** The same per byte, where `acc_bytes` is the task's score. */
+  predictedPerByte?: number;
   gold: number;
 }
 

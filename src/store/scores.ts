@@ -180,9 +180,10 @@ export function taskScorer(
   };
 }
 
-/** The choice that the score counts for an item, which is normalised by length where `acc_norm` leads. */
+/** The choice that the score counts for an item, which is normalised by length where `acc_norm` or `acc_bytes` leads. */
 export function pickAt({ items, metrics }: ChoiceRecord, index: number): number {
-  return items[index][metrics?.[0]?.name === "acc_norm" ? "predictedNormalized" : "predicted"];
+  const { predicted, predictedNormalized, predictedPerByte } = items[index];
+  return predictedPerByte ?? (metrics?.[0]?.name === "acc_norm" ? predictedNormalized : predicted);
 }
 
 /** Counts [true][predicted]. */

@@ -176,6 +176,22 @@ describe("as outcomes", () => {
     }
   });
 
+  test("the picks that a study shows are those that acc_bytes counts", async () => {
+    const options = ["ééééééé a", "Tá", "ceart agus dlí"];
+    const rows = range(12).map((row) => JSON.stringify({ en: `Article ${row}`, options, label: row % 3 }));
+    const task = variantOf("metrics.yaml", "metric_list: [{metric: acc_bytes}]", { text: rows.join("\n") });
+    const { items } = await evaluate({ model: FINAL, task, ...where });
+    const picks = items.map(({ logLikelihoods }) => {
+      const perByte = logLikelihoods.map((value, choice) => value / Buffer.byteLength(options[choice]));
+      return perByte.indexOf(Math.max(...perByte));
+    });
+    expect(picks).not.toEqual(items.map(({ predicted }) => predicted));
+    const sizes = { lossBytes: 100, attributionBytes: 0, tokens: 256, window: 64 };
+    const settings = { base: BASE, checkpoints: FINAL, tasks: [task], text: TEXT, ...sizes, out: scratchFolder() };
+    const { results } = await study({ ...settings, ...where });
+    expect(results.tasks[0].items.map(({ answers }) => answers.cpt.predicted)).toEqual(picks);
+  });
+
   test("a repair checks them", async () => {
     const texts = { keep: { gle: TEXT.gle }, restore: { eng: TEXT.eng }, steps: 1, lossBytes: 500, batchBytes: 128 };
     const { checks } = await repair({ base: BASE, model: FINAL, ...texts, tasks, out: scratchFolder(), ...where });
