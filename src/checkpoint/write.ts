@@ -1,7 +1,7 @@
 import { mkdir, open, readdir, rename, rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { BYTES_PER_ELEMENT } from "../backend/backend.js";
-import { failureAt, temporaryNameFor, writeAtomically } from "../support/files.js";
+import { failureAt, jsonText, temporaryNameFor, writeAtomically } from "../support/files.js";
 import { sum } from "../support/lists.js";
 import type { Progress } from "../support/reporter.js";
 import { LENGTH_BYTES } from "./safetensors.js";
@@ -34,7 +34,7 @@ export async function writeWeights(
       metadata: { total_size: sum([...tensors.values()].map(byteLengthOf)) },
       weight_map: Object.fromEntries(shards.flatMap((shard, index) => shard.map(([name]) => [name, names[index]]))),
     };
-    await writeAtomically(join(directory, INDEX_FILE), `${JSON.stringify(index, null, 2)}\n`);
+    await writeAtomically(join(directory, INDEX_FILE), jsonText(index));
     names.push(INDEX_FILE);
   }
   // Left in place, an earlier save's index or single file would be loaded instead of this one.

@@ -7,7 +7,7 @@ import { layerSlots } from "../model/layout.js";
 import type { Weights } from "../model/model.js";
 import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
-import { range } from "../support/lists.js";
+import { allFinite, range } from "../support/lists.js";
 import { Random } from "../support/random.js";
 import { silentReporter } from "../support/reporter.js";
 import { backward } from "./backward.js";
@@ -69,7 +69,7 @@ export async function errorAgainstCpu(
   const cpu = new OnnxBackend({ threads: 1 });
   const expected = await valuesOf(model, { backend: cpu, progress }).finally(() => cpu.close());
   // The measure itself will name such a model.
-  if (!expected.every(Number.isFinite)) return 0;
+  if (!allFinite(expected)) return 0;
   const found = await valuesOf(model, { backend, progress });
   const normOf = (values: number[]): number => Math.sqrt(values.reduce((total, value) => total + value ** 2, 0));
   const error = normOf(found.map((value, index) => value - expected[index]));

@@ -12,7 +12,7 @@ import type { Graph, Program, Value } from "../graph/graph.js";
 import { headOf, type Weights } from "../model/model.js";
 import { Modules } from "../model/sublayers/modules.js";
 import { InputError } from "../support/errors.js";
-import { groupBy, range } from "../support/lists.js";
+import { allFinite, groupBy, range } from "../support/lists.js";
 import { blockRowsFor } from "./cost.js";
 import type { RunContext } from "./forward.js";
 import { graphKeyOf } from "./stages.js";
@@ -146,12 +146,9 @@ export class NotFiniteError extends InputError {}
 
 /** A NaN would lose every comparison and pass for a poor score, so it must stop the measurement. */
 export function requireFinite<Values extends Float32Array | Float64Array>(model: Weights, values: Values): Values {
-  for (let index = 0; index < values.length; index++) {
-    if (Number.isFinite(values[index])) continue;
-    throw new NotFiniteError(
-      `${model.name} gives values that are not finite. If you chose --precision float16, use another. Otherwise its ` +
-        "training has probably diverged: use another checkpoint, or leave this one out of a study with --skip.",
-    );
-  }
-  return values;
+  if (allFinite(values)) return values;
+  throw new NotFiniteError(
+    `${model.name} gives values that are not finite. If you chose --precision float16, use another. Otherwise its ` +
+      "training has probably diverged: use another checkpoint, or leave this one out of a study with --skip.",
+  );
 }

@@ -2,7 +2,7 @@
 import { availableParallelism, cpus } from "node:os";
 import { join } from "node:path";
 import { z } from "zod";
-import { readJsonObject, writeAtomically } from "../support/files.js";
+import { jsonText, readJsonObject, writeAtomically } from "../support/files.js";
 import { mean, sum } from "../support/lists.js";
 import { formatBytes } from "../support/settings.js";
 import type { Settings } from "../train/recipe.js";
@@ -27,7 +27,7 @@ const recordSchema = z.object({
 type CostRecord = Omit<z.infer<typeof recordSchema>, "formatVersion">;
 
 export async function writeCost(folder: string, record: CostRecord): Promise<void> {
-  await writeAtomically(join(folder, FILE), `${JSON.stringify({ formatVersion: 1, ...record }, null, 2)}\n`);
+  await writeAtomically(join(folder, FILE), jsonText({ formatVersion: 1, ...record }));
 }
 
 /** Undefined where the file is missing or damaged. */

@@ -4,7 +4,7 @@ import { basename, join, relative, resolve } from "node:path";
 import { withBackend } from "../backend/open.js";
 import { slotsOf } from "../model/layout.js";
 import { type Model, openModel, parameterCount, weightsDigest } from "../model/model.js";
-import { type OutcomeRecords, planOutcomes } from "../store/outcomes.js";
+import { type OutcomeRecords, outcomeNotices, planOutcomes } from "../store/outcomes.js";
 import { Store } from "../store/store.js";
 import { Workbench } from "../store/workbench.js";
 import { mapValues, mean } from "../support/lists.js";
@@ -119,7 +119,7 @@ function measureModels(
   reporter: Reporter,
   caveats: Reporter,
 ): Promise<Map<Model, OutcomeRecords>> {
-  const scoring = models.map((model) => planOutcomes(measurements, model, caveats));
+  const scoring = models.map((model) => planOutcomes(measurements, model));
   const requests = scoring.flatMap((work) => work.requests);
   return withBackend(backendSettings, reporter, async (backend) => {
     const workbench = new Workbench(store, backend, reporter);
@@ -127,6 +127,7 @@ function measureModels(
     await workbench.flush();
     const records = new Map<Model, OutcomeRecords>();
     for (const [index, work] of scoring.entries()) records.set(models[index], await work.gather(workbench));
+    for (const notice of outcomeNotices([...records].map(([{ name }, own]) => [name, own]))) caveats.notice(notice);
     return records;
   });
 }

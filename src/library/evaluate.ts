@@ -94,7 +94,7 @@ export async function evaluate(given: AnySettings, options: CallOptions = {}): P
     const loss = Object.fromEntries(losses);
     if (!task) return { loss, notices: reporter.notices };
     const record = await measureOne(taskMeasurement(task), model, { backend, reporter });
-    for (const notice of taskNotices(task.name, record)) reporter.notice(notice);
+    for (const notice of taskNotices(task.name, [[model.name, record]])) reporter.notice(notice);
     return { ...resultOf(task, record, model, reporter.notices), ...(settings.text && { loss }) };
   });
 }

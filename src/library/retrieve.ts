@@ -39,7 +39,7 @@ export async function retrieve(given: RetrieveSettings, options: CallOptions = {
     measureOne(measurement, model, { backend, reporter }),
   );
   const { hub, hubs } = findHubs(record, settings.pooling);
-  for (const notice of [disputeText(hub, hubs), firstLayerText(hub), ...retrievalNotices(model.name, record)]) {
+  for (const notice of [disputeText(hub, hubs), firstLayerText(hub), ...retrievalNotices([[model.name, record]])]) {
     if (notice) reporter.notice(notice);
   }
   const curves = HUB_RULES.map((rule) => [rule, record.views[rule]?.map((hits) => mean(hits))]);

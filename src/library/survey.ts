@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { withBackend } from "../backend/open.js";
 import { noticePrecision } from "../backend/settings.js";
-import { writeAtomically } from "../support/files.js";
+import { jsonText, writeAtomically } from "../support/files.js";
 import { recordNotices, silentReporter } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
 import { VERSION } from "../support/version.js";
@@ -31,6 +31,6 @@ export async function survey(given: SurveySettings, options: CallOptions = {}): 
   };
   if (settings.out === undefined) return result;
   const written = { ...result, reportPath: await writeSurveyReport(result, settings.out) };
-  await writeAtomically(join(settings.out, "survey.json"), `${JSON.stringify(written, null, 2)}\n`);
+  await writeAtomically(join(settings.out, "survey.json"), jsonText(written));
   return written;
 }

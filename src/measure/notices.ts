@@ -1,7 +1,7 @@
 // What a reader must know about a result. These come from records, so a result from the store says the same.
 import type { Model } from "../model/model.js";
 import { groupDrift } from "../stats/drift-groups.js";
-import { layersText, listText } from "../support/lists.js";
+import { groupBy, layersText, listText } from "../support/lists.js";
 import { sweepKey } from "./measurement.js";
 import type { DriftRecord, RetrievalRecord, TaskRecord } from "./records.js";
 
@@ -10,8 +10,27 @@ const UNRELATED_DRIFT = 1;
 /** A share of the answers. Training on short documents can teach a model to end its text at once. */
 const MANY_EMPTY = 0.25;
 
-/** Give `modelName` where several models are scored: empty answers are one model's, and the other notices hold for all. */
-export function taskNotices(name: string, record: TaskRecord, modelName = "The model"): string[] {
+/** The records of one measurement, by the name of the model. */
+export type ByModel<Result> = [model: string, record: Result][];
+
+/** A notice that holds for some of the models alone starts with their names. */
+export function taskNotices(name: string, records: ByModel<TaskRecord>): string[] {
+  const found = records.flatMap(([model, record]) => promptNotices(name, record).map((text) => ({ model, text })));
+  const notices = [...groupBy(found, ({ text }) => text)].map(([text, own]) =>
+    own.length === records.length ? text : `${listText(own.map(({ model }) => model))}: ${text}`,
+  );
+  for (const [model, record] of records) {
+    if (record.kind !== "generation") continue;
+    const empty = record.items.filter(({ generated }) => !generated.trim()).length;
+    if (empty <= MANY_EMPTY * record.items.length) continue;
+    notices.push(
+      `${model} wrote nothing for ${empty} of ${record.items.length} items of ${name}, so its score says little of what it knows.`,
+    );
+  }
+  return notices;
+}
+
+function promptNotices(name: string, record: TaskRecord): string[] {
   const { items, truncated } = record;
   const share = (count: number): string => `${count} of ${items.length} items of ${name}`;
   const notices: string[] = [];
@@ -28,37 +47,36 @@ export function taskNotices(name: string, record: TaskRecord, modelName = "The m
         "transformers and lm-evaluation-harness apply that file, and may write other text.",
     );
   }
-  const empty = record.kind === "generation" ? record.items.filter(({ generated }) => !generated.trim()).length : 0;
-  if (empty > MANY_EMPTY * items.length) {
-    notices.push(`${modelName} wrote nothing for ${share(empty)}, so its score says little of what it knows.`);
-  }
   return notices;
 }
 
-export function retrievalNotices(
-  modelName: string,
-  { unstableLayers, sinkLayers = [], outlierLayers = [] }: RetrievalRecord,
-): string[] {
-  const notices: string[] = [];
-  if (sinkLayers.length > 0) {
-    notices.push(
-      `In ${layersText(sinkLayers)} of ${modelName}, attention sinks can dominate the pooled vectors: a few tokens of huge ` +
-        "norm, alike in every sentence. Retrieval there may be far too low. Leave out --pooling to drop them.",
-    );
-  }
-  if (outlierLayers.length > 0) {
-    notices.push(
-      `In ${layersText(outlierLayers)} of ${modelName}, one feature holds over a quarter of the variance between ` +
-        "sentences. It weighs on every cosine, centred or not, so a dip in retrieval there need not be a loss of meaning.",
-    );
-  }
-  if (unstableLayers.length > 0) {
-    notices.push(
-      `In ${layersText(unstableLayers)} of ${modelName}, the margin's denominator is near zero or negative for ` +
-        "some pairs, so margin accuracy there is unreliable. Compare it with plain cosine.",
-    );
-  }
-  return notices;
+const LAYER_FAULTS = [
+  [
+    "sinkLayers",
+    "attention sinks can dominate the pooled vectors: a few tokens of huge norm, alike in every sentence. Retrieval " +
+      "there may be far too low. Leave out --pooling to drop them.",
+  ],
+  [
+    "outlierLayers",
+    "one feature holds over a quarter of the variance between sentences. It weighs on every cosine, centred or not, " +
+      "so a dip in retrieval there need not be a loss of meaning.",
+  ],
+  [
+    "unstableLayers",
+    "the margin's denominator is near zero or negative for some pairs, so margin accuracy there is unreliable. " +
+      "Compare it with plain cosine.",
+  ],
+] as const;
+
+/** Checkpoints mostly inherit these faults, so models that have one in the same layers share a notice. */
+export function retrievalNotices(records: ByModel<RetrievalRecord>): string[] {
+  return LAYER_FAULTS.flatMap(([key, fault]) => {
+    const faulty = records.filter(([, record]) => record[key]?.length);
+    return [...groupBy(faulty, ([, record]) => layersText(record[key] ?? []))].map(([layers, own]) => {
+      const isEvery = own.length === records.length && own.length > 2;
+      return `In ${layers} of ${isEvery ? "every model" : listText(own.map(([model]) => model))}, ${fault}`;
+    });
+  });
 }
 
 export function driftNotices(baseName: string, modelName: string, record: DriftRecord): string[] {

@@ -5,7 +5,7 @@ import { typeHolding } from "../checkpoint/derived-tensors.js";
 import type { Tensor } from "../checkpoint/tensor.js";
 import { writeWeights } from "../checkpoint/write.js";
 import { InputError } from "../support/errors.js";
-import { writeAtomically } from "../support/files.js";
+import { jsonText, writeAtomically } from "../support/files.js";
 import type { Progress, Reporter } from "../support/reporter.js";
 import { chatTemplateIn, TEMPLATE_FILE } from "../tokenizer/chat-template.js";
 import { GENERATION_FILE, isTied, type Model, parameterCount, type StoredModel } from "./model.js";
@@ -92,5 +92,5 @@ export async function lendChatTemplate(
 }
 
 function jsonForPython(settings: object): string {
-  return `${JSON.stringify(settings, null, 2).replace(WHOLE_FLOAT, "$1.0")}\n`;
+  return jsonText(settings).replace(WHOLE_FLOAT, "$1.0");
 }

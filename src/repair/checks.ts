@@ -51,7 +51,7 @@ export async function loadChecks(
     const measurement = taskMeasurement(task);
     const judge: Check["judge"] = async (workbench, models) => {
       const records = await Promise.all(models.map((model) => workbench.read(measurement, model)));
-      for (const notice of taskNotices(task.name, records[2])) reporter.notice(notice);
+      for (const notice of taskNotices(task.name, [["The blend", records[2]]])) reporter.notice(notice);
       const subjects = records.map((record) => ({ tasks: { [task.name]: record } }));
       const scorer = taskScorer(task, subjects[0]) as Scorer<"tasks">;
       return resultOf(scorer, subjects.map(scorer.measure) as Measured[], margin);
@@ -63,7 +63,7 @@ export async function loadChecks(
   const measurement = retrievalMeasurement(parallel, z.object(retrievalSettings).parse({}), () => ["centred"]);
   const judge: Check["judge"] = async (workbench, models) => {
     const records = await Promise.all(models.map((model) => workbench.read(measurement, model)));
-    for (const notice of retrievalNotices("the blend", records[2])) reporter.notice(notice);
+    for (const notice of retrievalNotices([["the blend", records[2]]])) reporter.notice(notice);
     const language = parallel.names[1];
     const subjects = records.map((record) => ({ retrieval: { [language]: record } }));
     const scorer = retrievalScorer(language, subjects[0]);

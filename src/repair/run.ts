@@ -13,7 +13,7 @@ import { difference, intervalOf, type Sample } from "../stats/samples.js";
 import { scoreOf } from "../store/scores.js";
 import { estimateText, figure } from "../store/wording.js";
 import { InputError } from "../support/errors.js";
-import { writeAtomically } from "../support/files.js";
+import { jsonText, writeAtomically } from "../support/files.js";
 import { claimOutputFolder, publishFolder } from "../support/output-folder.js";
 import type { Reporter } from "../support/reporter.js";
 import { VERSION } from "../support/version.js";
@@ -59,7 +59,7 @@ export async function saveRepair(
     notices: reporter.notices,
   };
   // Before the model, since this is what tells a later run that the model there is its own.
-  await writeAtomically(join(out, RESULTS_FILE), `${JSON.stringify(result, null, 2)}\n`);
+  await writeAtomically(join(out, RESULTS_FILE), jsonText(result));
   if (!repair.hasModel) {
     const blend = blendOf(repair, result.take);
     await publishFolder(result.modelPath, (folder) => exportModel(blend, folder, reporter));

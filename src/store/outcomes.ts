@@ -1,11 +1,10 @@
 // Retrieval, the tasks and the loss of a model, as requests to the workbench.
 
 import type { Measurement } from "../measure/measurement.js";
-import { retrievalNotices, taskNotices } from "../measure/notices.js";
+import { type ByModel, retrievalNotices, taskNotices } from "../measure/notices.js";
 import type { Hits, LossRecord, RetrievalRecord, TaskRecord } from "../measure/records.js";
 import type { Model } from "../model/model.js";
-import { mapValues } from "../support/lists.js";
-import type { Reporter } from "../support/reporter.js";
+import { groupBy, mapValues } from "../support/lists.js";
 import type { Work } from "./workbench.js";
 
 /** Retrieval and loss go by language, and tasks by name. */
@@ -23,27 +22,43 @@ export function everyMeasurement({ retrieval, tasks, loss }: OutcomeMeasurements
   return [...retrieval.values(), ...tasks.values(), ...loss.values()];
 }
 
-/** Notices are given for whole models, and not for their variants. */
 export function planOutcomes(
   measurements: OutcomeMeasurements,
   model: Model,
-  reporter: Reporter,
   { withTasks = true } = {},
 ): Work<OutcomeRecords> {
   const own = withTasks ? measurements : { ...measurements, tasks: new Map() };
   return {
     requests: everyMeasurement(own).map((measurement) => ({ subject: model.name, measurement, models: [model] })),
-    async gather(workbench) {
-      const retrieval = mapValues(await workbench.readEach(own.retrieval, model), offHeap);
-      const tasks: OutcomeRecords["tasks"] = await workbench.readEach(own.tasks, model);
-      const notices = [
-        ...Object.values(retrieval).flatMap((record) => retrievalNotices(model.name, record)),
-        ...Object.entries(tasks).flatMap(([name, record]) => taskNotices(name, record, model.name)),
-      ];
-      if (!model.isHybrid) for (const notice of notices) reporter.notice(notice);
-      return { retrieval, tasks, loss: await workbench.readEach(own.loss, model) };
-    },
+    gather: (workbench) => readOutcomes(own, (measurement) => workbench.read(measurement, model)),
   };
+}
+
+/** One after another, since `read` may be the measuring itself. */
+export async function readOutcomes(
+  { retrieval, tasks, loss }: OutcomeMeasurements,
+  read: <Result>(measurement: Measurement<Result>) => Promise<Result>,
+): Promise<OutcomeRecords> {
+  const each = async <Result>(some: Map<string, Measurement<Result>>): Promise<Record<string, Result>> => {
+    const entries: [string, Result][] = [];
+    for (const [name, measurement] of some) entries.push([name, await read(measurement)]);
+    return Object.fromEntries(entries);
+  };
+  return { retrieval: mapValues(await each(retrieval), offHeap), tasks: await each(tasks), loss: await each(loss) };
+}
+
+export function outcomeNotices(records: ByModel<OutcomeRecords>): string[] {
+  const byName = <Result>(kindOf: (own: OutcomeRecords) => Record<string, Result>): [string, ByModel<Result>][] => {
+    const all = records.flatMap(([model, own]) => Object.entries(kindOf(own)).map((entry) => ({ model, entry })));
+    return [...groupBy(all, ({ entry }) => entry[0])].map(([name, own]) => [
+      name,
+      own.map(({ model, entry }) => [model, entry[1]]),
+    ]);
+  };
+  return [
+    ...byName(({ retrieval }) => retrieval).flatMap(([, own]) => retrievalNotices(own)),
+    ...byName(({ tasks }) => tasks).flatMap(([name, own]) => taskNotices(name, own)),
+  ];
 }
 
 /** A large study holds hundreds of millions of hits, which as plain arrays would pass the limit of Node's heap. */

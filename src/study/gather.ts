@@ -8,8 +8,10 @@ import { countParameters, type Slot, slotsOf } from "../model/layout.js";
 import { isTied, type Model, parameterCount, type StoredModel } from "../model/model.js";
 import { slotNameOf } from "../model/stored-layout.js";
 import { sameVocabulary } from "../model/vocabulary.js";
+import { type OutcomeRecords, outcomeNotices } from "../store/outcomes.js";
 import type { Workbench } from "../store/workbench.js";
 import { digestOf } from "../support/digest.js";
+import type { Reporter } from "../support/reporter.js";
 import { tokenStatistics } from "../tokenizer/fertility.js";
 import { splitsSentences } from "./first-step.js";
 import { finalOf, type OpenStudy } from "./input/open-study.js";
@@ -20,11 +22,11 @@ import type { CheckpointRecords, StudyRecords } from "./records.js";
 
 const NO_PAIRS: StudyRecords["parallel"] = { names: ["", ""], pairs: 0, digest: "" };
 
-/** By target. `partsDone` counts those of `partsInTurn`. `notices` is read last, since gathering adds to it. */
+/** By target. `partsDone` counts those of `partsInTurn`. Gathering adds to `findings`. */
 export async function gatherRecords(
   plans: Plan[],
   workbench: Workbench,
-  notices: readonly string[],
+  findings: Reporter & { notices: string[] },
   partsDone = Infinity,
 ): Promise<StudyRecords[]> {
   const hasSwaps = partsDone > 1;
@@ -57,7 +59,15 @@ export async function gatherRecords(
       ...(hasSwaps && (await controls.gather(workbench))),
     });
   }
-  return records.map((own) => ({ ...own, notices: [...notices] }) as StudyRecords);
+  const [{ base, checkpoints }] = records;
+  const ofOutcomes = outcomeNotices([
+    [base.name, base],
+    ...checkpoints.map(({ name, variants: [itself] }): [string, OutcomeRecords] => [name, itself]),
+  ]);
+  // These name the models measured so far, so those of an early report are not kept for the next.
+  if (pending.length === 0) for (const notice of ofOutcomes) findings.notice(notice);
+  const notices = [...new Set([...findings.notices, ...ofOutcomes])];
+  return records.map((own) => ({ ...own, notices }) as StudyRecords);
 }
 
 type OfOneTarget =

@@ -42,7 +42,7 @@ export function planStudy(open: OpenStudy, found: HubAndNeurons[], reporter: Rep
     const study = { ...open, target, ...found[index] };
     const { base, checkpoints } = study;
     const plan = (checkpoint: StudyCheckpoint): CheckpointPlan => planCheckpoint(study, checkpoint, reporter);
-    const [scores, records] = [planOutcomes(study.measurements, base, reporter), planModel(study, base, reporter)];
+    const [scores, records] = [planOutcomes(study.measurements, base), planModel(study, base, reporter)];
     return {
       study,
       base: {
@@ -114,10 +114,10 @@ function planModel(study: TargetStudy, model: StoredModel, reporter: Reporter): 
 }
 
 function planCheckpoint(study: TargetStudy, { model, step }: StudyCheckpoint, reporter: Reporter): CheckpointPlan {
-  const [records, scores] = [planModel(study, model, reporter), planOutcomes(study.measurements, model, reporter)];
+  const [records, scores] = [planModel(study, model, reporter), planOutcomes(study.measurements, model)];
   const swaps = planVariants(study, model).map(({ model: hybrid, ...variant }) => ({
     variant,
-    ...planOutcomes(study.measurements, hybrid, reporter, { withTasks: !isSweep(variant.kind) }),
+    ...planOutcomes(study.measurements, hybrid, { withTasks: !isSweep(variant.kind) }),
   }));
   const itself: Variant = { kind: "cpt", take: "", layers: [], parameters: 0 };
   return {

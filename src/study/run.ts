@@ -6,6 +6,7 @@ import type { BackendSettings } from "../backend/settings.js";
 import type { Model } from "../model/model.js";
 import { Store } from "../store/store.js";
 import { Workbench } from "../store/workbench.js";
+import { listText } from "../support/lists.js";
 import { claimOutputFolder } from "../support/output-folder.js";
 import { type Reporter, recordNotices } from "../support/reporter.js";
 import { analyse } from "./analyse.js";
@@ -107,7 +108,7 @@ export class StudyRun {
 
   /** Call this once everything is measured, or so many of `partsInTurn`. */
   async results(partsDone?: number): Promise<StudyResults> {
-    return analyse(...(await gatherRecords(await this.plans(), this.workbench, this.notices, partsDone)));
+    return analyse(...(await gatherRecords(await this.plans(), this.workbench, this.findings, partsDone)));
   }
 
   protected hubsAndNeurons(): Promise<HubAndNeurons[]> {
@@ -121,7 +122,9 @@ export class StudyRun {
     if (found.budget) await saveChoice(study.settings.out, found.budget);
     workbench.keepsScores = !!found.budget;
     workbench.digests.start([finalOf(study).model, ...later]);
-    await workbench.complete("Finding the hub and the neurons", firstRequests(study));
+    const { retrieval, firing } = study.measurements;
+    const sought = [retrieval.size > 0 ? ["the hub"] : [], firing.size > 0 ? ["the neurons"] : []].flat();
+    await workbench.complete(`Finding ${listText(sought)}`, firstRequests(study));
   }
 
   private async plans(): Promise<Plan[]> {

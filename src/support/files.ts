@@ -37,6 +37,11 @@ export async function writeAtomically(path: string, content: string | Uint8Array
   }
 }
 
+/** Indented, for the files that people read. */
+export function jsonText(value: unknown): string {
+  return `${JSON.stringify(value, null, 2)}\n`;
+}
+
 /** For `catch`. Node's errors on an open file, such as a full disk, do not say which file. */
 export function failureAt(path: string): (error: unknown) => never {
   return (error) => {

@@ -17,6 +17,12 @@ export function product(values: readonly number[]): number {
   return values.reduce((result, value) => result * value, 1);
 }
 
+/** A plain loop, which on millions of values is several times as fast as `every`. */
+export function allFinite(values: ArrayLike<number>): boolean {
+  for (let index = 0; index < values.length; index++) if (!Number.isFinite(values[index])) return false;
+  return true;
+}
+
 /** Groups keep the order of their first members. */
 export function groupBy<Item, Key>(items: Iterable<Item>, keyOf: (item: Item) => Key): Map<Key, Item[]> {
   const groups = new Map<Key, Item[]>();
@@ -88,4 +94,23 @@ export function textTable(rows: readonly (string | number)[][]): string[] {
       .join("  ")
       .trimEnd(),
   );
+}
+
+/** Gives each taker at most one item, and each item to one taker. A rule pairs what the rules before it have left. */
+export async function dealOut<Taker, Item>(
+  items: readonly Item[],
+  takers: readonly Taker[],
+  rules: ((item: Item, taker: Taker) => boolean | Promise<boolean>)[],
+): Promise<Map<Taker, Item>> {
+  const [dealt, free] = [new Map<Taker, Item>(), new Set(items)];
+  for (const fits of rules) {
+    for (const taker of takers) {
+      for (const item of free) {
+        if (dealt.has(taker) || !(await fits(item, taker))) continue;
+        dealt.set(taker, item);
+        free.delete(item);
+      }
+    }
+  }
+  return dealt;
 }

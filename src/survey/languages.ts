@@ -6,7 +6,7 @@ import { likeliestLanguage, mayShareLanguage } from "../data/same-language.js";
 import { firstDocuments, lossDocuments } from "../measure/documents.js";
 import { ENGLISH, SAMPLE_BYTES } from "../study/input/data.js";
 import type { Problems } from "../support/errors.js";
-import { listText } from "../support/lists.js";
+import { dealOut, listText } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 import type { CheckedSettings } from "./settings.js";
 
@@ -42,32 +42,24 @@ export async function readLanguages(
 }
 
 /** Surest first. `side` is 0 for the pivot. */
-const MATCHES: ((language: Language, parallel: Parallel, side: number) => boolean | Promise<boolean>)[] = [
-  ({ name }, { names }, side) => languageName(names[side]) === languageName(name),
-  async ({ sample }, { sentences }, side) => {
-    const own = await likeliestLanguage(sample);
-    return own !== "und" && own === (await likeliestLanguage(sentences[side]));
-  },
-  ({ sample }, { sentences }, side) => mayShareLanguage(sample, sentences[side]),
-];
+function rulesFor(side: number): ((parallel: Parallel, language: Language) => boolean | Promise<boolean>)[] {
+  return [
+    ({ names }, { name }) => languageName(names[side]) === languageName(name),
+    async ({ sentences }, { sample }) => {
+      const own = await likeliestLanguage(sample);
+      return own !== "und" && own === (await likeliestLanguage(sentences[side]));
+    },
+    ({ sentences }, { sample }) => mayShareLanguage(sample, sentences[side]),
+  ];
+}
 
 /** Pairs go to the language of their second side. Where that is English, they were given the other way round. */
 async function dealPairs(languages: Language[], parallels: Parallel[], problems: Problems): Promise<void> {
   const others = languages.filter(({ name }) => !ENGLISH.test(name));
-  const candidates = others.length > 0 ? others : languages;
-  const free = new Set(parallels);
-  for (const side of parallels.length === 1 ? [1, 0] : [1]) {
-    for (const matches of MATCHES) {
-      for (const parallel of free) {
-        for (const language of candidates) {
-          if (language.parallel || !free.has(parallel) || !(await matches(language, parallel, side))) continue;
-          language.parallel = parallel;
-          free.delete(parallel);
-        }
-      }
-    }
-  }
-  for (const { names } of free) {
+  const sides = parallels.length === 1 ? [1, 0] : [1];
+  const dealt = await dealOut(parallels, others.length > 0 ? others : languages, sides.flatMap(rulesFor));
+  for (const [language, parallel] of dealt) language.parallel = parallel;
+  for (const { names } of parallels.filter((own) => languages.every(({ parallel }) => parallel !== own))) {
     problems.add(
       `--parallel pairs ${listText(names)}, but no --text is left that seems to be in the language of ${names[1]}. ` +
         `Add --text ${names[1]}=FILE, or leave that side out.`,

@@ -3,13 +3,12 @@ import { join } from "node:path";
 import type { Backend } from "../backend/backend.js";
 import { disputeText, findHubs, firstLayerText } from "../measure/hubs.js";
 import { lossRequests } from "../measure/loss.js";
-import { type Measurement, measureOne } from "../measure/measurement.js";
-import { retrievalNotices, taskNotices } from "../measure/notices.js";
+import { measureOne } from "../measure/measurement.js";
 import { type Model, parameterCount } from "../model/model.js";
 import { leastBy } from "../stats/descriptive.js";
 import { clampEstimate } from "../stats/estimate.js";
 import { accuracySample, difference, intervalOf, type Sample } from "../stats/samples.js";
-import { everyMeasurement, type OutcomeRecords } from "../store/outcomes.js";
+import { type OutcomeRecords, outcomeNotices, planOutcomes, readOutcomes } from "../store/outcomes.js";
 import { lossSample, type Measured, retrievalScorer, scoreOf, taskScorer } from "../store/scores.js";
 import { Store } from "../store/store.js";
 import { percent } from "../store/wording.js";
@@ -44,6 +43,8 @@ export async function runSurvey(
         backend,
       );
   const recorded = await recordAll(survey, backend, reporter);
+  for (const notice of outcomeNotices(recorded.map(({ model, records }) => [model.name, records])))
+    caveats.notice(notice);
   const [facts, models]: [[string, ModelFacts][], [string, Record<string, LanguageScores>][]] = [[], []];
   for (const own of recorded) {
     const { model, source } = own;
@@ -84,42 +85,38 @@ export async function runSurvey(
     models: byModel,
     facts: Object.fromEntries(facts),
     languages: Object.fromEntries(described),
-    tasks: taskScores(survey, recorded, caveats),
+    tasks: taskScores(survey, recorded),
     speed: { flopsPerSecond, device: settings.tflops ? null : backend.device },
   };
 }
 
 /** Without `out` there is no store, and so no need to hash the weights. */
 async function recordAll({ settings, models }: OpenSurvey, backend: Backend, reporter: Reporter): Promise<Recorded[]> {
-  type Read = <Result>(measurement: Measurement<Result>, model: Model) => Promise<Result>;
-  const readAll = async (read: Read): Promise<Recorded[]> => {
-    const recorded: Recorded[] = [];
+  const recorded: Recorded[] = [];
+  if (settings.out === undefined) {
     for (const own of models) {
-      const each = async <Result>(some: Map<string, Measurement<Result>>): Promise<Record<string, Result>> => {
-        const entries: [string, Result][] = [];
-        for (const [name, measurement] of some) entries.push([name, await read(measurement, own.model)]);
-        return Object.fromEntries(entries);
-      };
-      const { retrieval, tasks, loss } = own.measurements;
-      const records = { retrieval: await each(retrieval), tasks: await each(tasks), loss: await each(loss) };
+      const records = await readOutcomes(own.measurements, (measurement) =>
+        measureOne({ ...measurement, label: `${own.model.name}: ${measurement.label}` }, own.model, {
+          backend,
+          reporter,
+        }),
+      );
       recorded.push({ ...own, records });
     }
     return recorded;
-  };
-  if (settings.out === undefined) {
-    return readAll((measurement, model) =>
-      measureOne({ ...measurement, label: `${model.name}: ${measurement.label}` }, model, { backend, reporter }),
-    );
   }
   await claimOutputFolder(settings.out, "survey");
   const workbench = new Workbench(new Store(join(settings.out, "store"), reporter), backend, reporter);
+  const works = models.map(({ model, measurements }) => planOutcomes(measurements, model));
   try {
-    const requests = models.flatMap(({ model, measurements }) =>
-      everyMeasurement(measurements).map((measurement) => ({ subject: model.name, measurement, models: [model] })),
+    await workbench.complete(
+      "Measuring",
+      works.flatMap(({ requests }) => requests),
     );
-    await workbench.complete("Measuring", requests);
     await workbench.flush();
-    return await readAll((measurement, model) => workbench.read(measurement, model));
+    for (const [index, own] of models.entries())
+      recorded.push({ ...own, records: await works[index].gather(workbench) });
+    return recorded;
   } finally {
     await workbench.close();
   }
@@ -164,7 +161,6 @@ function retrievalScores(
 ): LanguageScores["retrieval"] {
   const record = records.retrieval[name];
   const { hub, hubs } = findHubs(record, settings.pooling, { seed: settings.seed });
-  for (const notice of retrievalNotices(model.name, record)) reporter.notice(notice);
   for (const doubt of [disputeText(hub, hubs), firstLayerText(hub)]) {
     if (doubt) reporter.notice(`${model.name}, ${name}: ${doubt}`);
   }
@@ -175,15 +171,11 @@ function retrievalScores(
   return { score, ...curvesOf(record), overFirstLayer, hub, hubs };
 }
 
-function taskScores({ tasks }: OpenSurvey, recorded: Recorded[], reporter: Reporter): SurveyScores["tasks"] {
+function taskScores({ tasks }: OpenSurvey, recorded: Recorded[]): SurveyScores["tasks"] {
   const scored = tasks.flatMap((task) => {
     const scorer = taskScorer(task, recorded[0].records);
     if (!scorer) return [];
-    const measured = recorded.map(({ model, records }) => {
-      for (const notice of taskNotices(task.name, records.tasks[task.name]))
-        reporter.notice(`${model.name}: ${notice}`);
-      return { model, ...(scorer.measure(records) as Measured) };
-    });
+    const measured = recorded.map(({ model, records }) => ({ model, ...(scorer.measure(records) as Measured) }));
     const scores = Object.fromEntries(measured.map((own) => [own.model.name, scoreOf(own)]));
     return [[task.name, { outcome: scorer.outcome, scores, lead: leadAmong(measured, scorer.direction) }]];
   });

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { TOKENIZER_FILES, VOCABULARY_FILES } from "../huggingface/model-files.js";
 import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
-import { kindOfPath, parseJsonObject, writeAtomically } from "../support/files.js";
+import { jsonText, kindOfPath, parseJsonObject, writeAtomically } from "../support/files.js";
 
 const MAX_FILE_BYTES = 128 * 2 ** 20;
 
@@ -37,7 +37,7 @@ export function digestOfFiles(files: TokenizerFiles): string {
 export function withDeclaredClass(files: TokenizerFiles, className: string): TokenizerFiles {
   const name = "tokenizer_config.json";
   const settings = { ...parseJsonObject(files.get(name)?.toString() ?? "{}", name), tokenizer_class: className };
-  return new Map(files).set(name, Buffer.from(`${JSON.stringify(settings, null, 2)}\n`));
+  return new Map(files).set(name, Buffer.from(jsonText(settings)));
 }
 
 /** Files of an earlier tokenizer are removed, since a stale tokenizer.json would win over the new files. */

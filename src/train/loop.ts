@@ -7,7 +7,7 @@ import { bitsPerByte } from "../measure/loss.js";
 import { measureOne } from "../measure/measurement.js";
 import { type Model, tensorOf } from "../model/model.js";
 import { InputError } from "../support/errors.js";
-import { product } from "../support/lists.js";
+import { allFinite, product } from "../support/lists.js";
 import type { Lock } from "../support/lock.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import type { Executor } from "./executor.js";
@@ -113,11 +113,6 @@ async function checkWeights(plan: RunPlan, model: Model, step: number): Promise<
       if (!allFinite(values)) throw await divergence(plan, `After step ${step}, ${name} is not finite`);
     }
   }
-}
-
-function allFinite(values: Float32Array): boolean {
-  for (let index = 0; index < values.length; index++) if (!Number.isFinite(values[index])) return false;
-  return true;
 }
 
 async function divergence({ settings }: RunPlan, finding: string): Promise<DivergenceError> {

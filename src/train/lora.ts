@@ -13,7 +13,7 @@ import { type Slot, slotsOf } from "../model/layout.js";
 import { type Model, type StoredModel, tensorOf } from "../model/model.js";
 import { factorNames } from "../model/sublayers/modules.js";
 import { InputError } from "../support/errors.js";
-import { kindOfPath, writeAtomically } from "../support/files.js";
+import { jsonText, kindOfPath, writeAtomically } from "../support/files.js";
 import { listText, product } from "../support/lists.js";
 import { randomFor } from "../support/random.js";
 import type { Reporter } from "../support/reporter.js";
@@ -107,7 +107,7 @@ export async function writeAdapter(model: Model, base: AdapterBase, directory: s
     fan_in_fan_out: model.architecture.family.transposed ?? false,
     target_modules: matrices.map((name) => base.root + name.replace(/\.weight$/, "")),
   };
-  await writeAtomically(join(directory, ADAPTER_CONFIG), `${JSON.stringify(config, null, 2)}\n`);
+  await writeAtomically(join(directory, ADAPTER_CONFIG), jsonText(config));
 }
 
 /** Those that `writeAdapter` wrote, unmerged, under the model's names. Their base is not opened, so it may have moved. */

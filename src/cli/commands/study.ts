@@ -121,11 +121,14 @@ function describeInput({ base, checkpoints, pairs, tasks, languages, targetLangu
     percent(own.unknownRate),
     percent(own.byteRate),
   ]);
-  const taskSizes = tasks.map(({ name, items, shots }) => `, ${name} (${items} items, ${shots} shots)`);
+  const data = [
+    pairs > 0 ? `${pairs} sentence pairs` : "no parallel text",
+    ...tasks.map(({ name, items, shots }) => `${name} (${items} items, ${shots} shots)`),
+  ];
   return [
     `Base: ${base.name} (${base.family}, ${base.layers} layers, ${base.parameters.toLocaleString("en")} parameters)`,
     `Checkpoints at steps: ${checkpoints.map(({ step }) => step).join(", ")}`,
-    `Data: ${pairs} sentence pairs${taskSizes.join("")}`,
+    `Data: ${data.join(", ")}`,
     table([["Language", "Tokens per word", "In the base", "Unknown", "Bytes"], ...rows]),
   ].join("\n");
 }

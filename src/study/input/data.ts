@@ -11,7 +11,7 @@ import { loadTasks } from "../../measure/tasks.js";
 import { type WindowsOf, windowedText } from "../../measure/windows.js";
 import type { Model } from "../../model/model.js";
 import type { Problems } from "../../support/errors.js";
-import { groupBy, listText } from "../../support/lists.js";
+import { dealOut, groupBy, listText } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
 import type { StudySettings } from "./settings.js";
 
@@ -123,25 +123,18 @@ export async function readStudyData(
 
 /** A side goes to the target of its name, else to the one whose text it resembles, else by its place in the list. */
 async function withPairs(languages: Language[], parallels: Parallel[], reporter: Reporter): Promise<Target[]> {
-  const targets: Target[] = languages.map((language) => ({ ...language, parallel: undefined, pairsLackTarget: false }));
-  const rules: ((parallel: Parallel, target: Target) => boolean | Promise<boolean>)[] = [
+  const dealt = await dealOut(parallels, languages, [
     ({ names }, { name }) => names.map(languageName).includes(languageName(name)),
-    async (parallel, target) => !(await lacksLanguage(parallel, target)),
+    async (parallel, language) => !(await lacksLanguage(parallel, language)),
     () => true,
-  ];
-  const free = new Set(parallels);
-  for (const fits of rules) {
-    for (const target of targets) {
-      for (const parallel of free) {
-        if (target.parallel || !(await fits(parallel, target))) continue;
-        free.delete(parallel);
-        Object.assign(target, { parallel, pairsLackTarget: await lacksLanguage(parallel, target) });
-      }
-    }
-  }
-  for (const { name, parallel, pairsLackTarget } of targets) {
-    if (parallel && pairsLackTarget) reporter.notice(otherPairsText(parallel.names, name));
-    if (!parallel) reporter.notice(noPairsText(name));
+  ]);
+  const targets: Target[] = [];
+  for (const language of languages) {
+    const parallel = dealt.get(language);
+    const pairsLackTarget = !!parallel && (await lacksLanguage(parallel, language));
+    if (!parallel) reporter.notice(noPairsText(language.name));
+    else if (pairsLackTarget) reporter.notice(otherPairsText(parallel.names, language.name));
+    targets.push({ ...language, parallel, pairsLackTarget });
   }
   return targets;
 }

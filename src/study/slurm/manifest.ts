@@ -6,7 +6,7 @@ import { readdir } from "node:fs/promises";
 import { basename, join, resolve } from "node:path";
 import type { Step, Submitted } from "../../cluster/slurm/queue.js";
 import { InputError } from "../../support/errors.js";
-import { kindOfPath, readJsonObject, writeAtomically } from "../../support/files.js";
+import { jsonText, kindOfPath, readJsonObject, writeAtomically } from "../../support/files.js";
 import type { CheckResult } from "../input/check.js";
 import type { StudySettings } from "../input/settings.js";
 
@@ -36,8 +36,7 @@ export function nextFolder(out: string, earlier: readonly Submitted[]): string {
 }
 
 export async function writeManifest(folder: string, manifest: Manifest): Promise<void> {
-  const content = JSON.stringify({ formatVersion: FORMAT_VERSION, ...manifest }, null, 2);
-  await writeAtomically(join(folder, MANIFEST), `${content}\n`);
+  await writeAtomically(join(folder, MANIFEST), jsonText({ formatVersion: FORMAT_VERSION, ...manifest }));
 }
 
 export async function readManifest(folder: string): Promise<Manifest> {

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { z } from "zod";
 import { TRAINER_STATE } from "../../checkpoint/trainer-state.js";
 import { InputError } from "../../support/errors.js";
-import { readJsonObject, writeAtomically } from "../../support/files.js";
+import { jsonText, readJsonObject, writeAtomically } from "../../support/files.js";
 import type { RunPlan } from "../plan.js";
 
 const MAX_BYTES = 256 * 2 ** 20;
@@ -43,7 +43,7 @@ export async function writeLog(checkpoint: string, log: RunLog, plan: RunPlan): 
     num_input_tokens_seen: log.steps.length * plan.settings.batch * plan.window,
     log_history: history.sort((a, b) => a.step - b.step),
   };
-  await writeAtomically(join(checkpoint, TRAINER_STATE), `${JSON.stringify(state, null, 2)}\n`);
+  await writeAtomically(join(checkpoint, TRAINER_STATE), jsonText(state));
 }
 
 const historySchema = z.array(z.object({ step: z.int() }).catchall(z.number()));

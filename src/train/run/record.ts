@@ -5,7 +5,7 @@ import { RUN_RECORD } from "../../checkpoint/run-settings.js";
 import { weightsDigest } from "../../model/model.js";
 import { digestOf } from "../../support/digest.js";
 import { InputError } from "../../support/errors.js";
-import { readJsonObject, writeAtomically } from "../../support/files.js";
+import { jsonText, readJsonObject, writeAtomically } from "../../support/files.js";
 import type { RunPlan } from "../plan.js";
 import type { TextUse } from "../text/token-stream.js";
 
@@ -55,10 +55,7 @@ export async function identityOf(plan: RunPlan): Promise<RunIdentity> {
 }
 
 export async function writeRunRecord(folder: string, identity: RunIdentity, text: TextUse[]): Promise<void> {
-  await writeAtomically(
-    join(folder, RUN_RECORD),
-    `${JSON.stringify({ formatVersion: 1, ...identity, text }, null, 2)}\n`,
-  );
+  await writeAtomically(join(folder, RUN_RECORD), jsonText({ formatVersion: 1, ...identity, text }));
 }
 
 /** Throws unless `folder` holds the run that `identity` describes. */
