@@ -87,17 +87,27 @@ describe("gradients equal PyTorch's", () => {
 describe("steps follow PyTorch's", () => {
   // A step of a tiny model is all overhead, and more of it through Python.
   const most = RUNS_SLOW && where.engine !== "torch" ? 50 : 12;
-  // Late in these runs rounding outgrows the limits: with its first weights moved by one last bit, PyTorch misses its own
-  // norm at step 45 by up to 0.003 and 0.016. The same moves the norm of all Gemma 4 by 0.003 as early as step 10.
-  const magnifiesRounding = ["qwen3.5 attention@0", "gemma4 attention@0"];
+  // Some runs magnify rounding, which differs by chip. With its first weights moved by one last bit, PyTorch misses its own
+  // loss late in these by up to 4e-4 (Gemma 4) or 1e-4, and its norm by 0.02 or 0.001. So from step 12 their limits are wider.
+  const magnifiesRounding = [
+    "apertus attention@0",
+    "gemma4 all",
+    "qwen3.5 all",
+    "qwen3.5-moe all",
+    "qwen3.5-moe attention@0",
+  ];
+  // In these it misses its own norm at step 45 by 0.003 and 0.016, so they end early.
+  const endsEarly = ["qwen3.5 attention@0", "gemma4 attention@0"];
   const runs = steps.runs.map((run) => [run.family, run.selector ?? "all", JSON.stringify(run.config), run]);
-  test.each(runs)("%s, training %s, with %s", async (family, _part, _config, { selector, config, losses, norms }) => {
+  test.each(runs)("%s, training %s, with %s", async (family, part, _config, { selector, config, losses, norms }) => {
     const model = await open(family);
     const trainer = await trainerOf({ ...model, config: { ...model.config, ...config } }, selector);
-    const count = magnifiesRounding.includes(`${family} ${selector}`) ? Math.min(most, 25) : most;
+    const count = endsEarly.includes(`${family} ${part}`) ? Math.min(most, 25) : most;
     for (const [step, { loss, gradientNorm }] of (await train(trainer, 0, count)).entries()) {
-      expect(Math.abs(loss - losses[step]), `loss ${step}`).toBeLessThan(1e-4);
-      expect(Math.abs(gradientNorm / norms[step] - 1), `norm ${step}`).toBeLessThan(family === "gemma4" ? 1e-2 : 1e-3);
+      const slack = step >= 12 && magnifiesRounding.includes(`${family} ${part}`) ? 5 : 1;
+      const normLimit = family === "gemma4" ? 1e-2 : 1e-3;
+      expect(Math.abs(loss - losses[step]), `loss ${step}`).toBeLessThan(slack * 1e-4);
+      expect(Math.abs(gradientNorm / norms[step] - 1), `norm ${step}`).toBeLessThan(slack * normLimit);
     }
   });
 });
