@@ -20,6 +20,8 @@ interface ParquetOptions {
   maxRows?: number;
   /** Gains the names of the fields that hold floats. */
   floats?: Set<string>;
+  /** Which row groups to decode. Default: all. */
+  keepsGroup?: (index: number, count: number) => boolean;
 }
 
 /** One row group at a time, which is what bounds the memory. */
@@ -41,7 +43,7 @@ async function isCompressed(path: string): Promise<boolean> {
 }
 
 async function* streamRowGroups(path: string, unpacked: string, options: ParquetOptions): AsyncGenerator<Row[]> {
-  const { choose = (columns) => columns, maxBytes = Infinity, maxRows = Infinity } = options;
+  const { choose = (columns) => columns, maxBytes = Infinity, maxRows = Infinity, keepsGroup = () => true } = options;
   try {
     const file = await asyncBufferFromFile(unpacked);
     const metadata = await parquetMetadataAsync(file);
@@ -68,9 +70,11 @@ async function* streamRowGroups(path: string, unpacked: string, options: Parquet
       );
     }
     let rowStart = 0;
-    for (const group of metadata.row_groups) {
+    for (const [index, group] of metadata.row_groups.entries()) {
       const rowEnd = rowStart + Number(group.num_rows);
-      if (rowEnd > rowStart) yield await parquetReadObjects({ file, metadata, columns, rowStart, rowEnd, compressors });
+      if (rowEnd > rowStart && keepsGroup(index, metadata.row_groups.length)) {
+        yield await parquetReadObjects({ file, metadata, columns, rowStart, rowEnd, compressors });
+      }
       rowStart = rowEnd;
     }
   } catch (error) {

@@ -6,16 +6,12 @@ import { lossMeasurement } from "../measure/loss.js";
 import type { Measurement } from "../measure/measurement.js";
 import type { LossRecord } from "../measure/records.js";
 import { DEFAULT_WINDOW } from "../measure/windows.js";
-import type { Slot } from "../model/layout.js";
-import { heldName, isTied, type Model, openModel, type StoredModel } from "../model/model.js";
-import { select } from "../model/selector.js";
-import { factorNames } from "../model/sublayers/modules.js";
-import { readLayerRoles } from "../store/stored-hub.js";
+import { type Model, openModel } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { sum } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 import { initialModel } from "./initial-model.js";
-import { type AdapterBase, adaptableMatrices, adapterBaseOf, withFactors } from "./lora.js";
+import { type Parts, planParts } from "./parts.js";
 import { MAX_STEPS, type Settings } from "./recipe.js";
 import type { Workload } from "./step/plan.js";
 import { chooseHeldOut } from "./text/held-out.js";
@@ -26,17 +22,10 @@ import type { Corpus } from "./text/token-cache.js";
 const DEFAULT_CHECKPOINTS = 10;
 const MAX_STEP_TOKENS = 2 ** 26;
 
-export interface RunPlan {
+export interface RunPlan extends Parts {
   settings: Settings;
   /** The base, or the random weights of a run from scratch. */
   start: Model;
-  /** The names of the tensors to train, in the model's order. */
-  trained: string[];
-  /** The model that takes the steps, and the tensors that the optimizer moves. With LoRA, those are its factors. */
-  learner: Model;
-  learned: string[];
-  /** Set where checkpoints are adapters. */
-  adapterBase?: AdapterBase;
   eosId: number;
   window: number;
   steps: number;
@@ -62,11 +51,7 @@ export async function planRun(settings: Settings, reporter: Reporter): Promise<R
       `The tokenizer in ${directory} has no EOS to put between documents. Name an "eos_token" in tokenizer_config.json.`,
     );
   }
-  const slots = await selectedSlots(start, settings, reporter);
-  const parts =
-    stored && settings.lora
-      ? await planLora(stored, slots, settings.lora, settings, reporter)
-      : planDirect(start, slots, reporter);
+  const parts = await planParts(start, stored, settings, reporter);
   const window = windowOf(start, settings, reporter);
   const { steps, mixture } = lengthOf(settings, [...sources.keys()], window, reporter);
   const saveEvery = Math.min(steps, settings.saveEvery ?? Math.ceil(steps / DEFAULT_CHECKPOINTS));
@@ -95,48 +80,6 @@ export function backendSettingsOf(settings: Settings): BackendSettings {
 /** What the built-in trainer has to fit into memory. */
 export function workloadOf({ learner, learned, window, settings }: RunPlan): Workload {
   return { model: learner, trained: new Set(learned), settings: { window, batch: settings.batch } };
-}
-
-async function selectedSlots(model: Model, { only, study, lora }: Settings, reporter: Reporter): Promise<Slot[]> {
-  const roles = only !== undefined && study ? await readLayerRoles(study, reporter) : undefined;
-  const selector = only ?? (lora ? "attention+ffn" : "all");
-  const slots = select(model.architecture, selector, roles).filter(({ isFixed }) => !isFixed);
-  if (slots.length === 0) throw new InputError("--only names no tensors to train. Leave it out to train them all.");
-  return slots;
-}
-
-type Parts = Pick<RunPlan, "trained" | "learner" | "learned" | "adapterBase">;
-
-async function planLora(
-  base: StoredModel,
-  slots: Slot[],
-  rank: number,
-  { loraAlpha = 2 * rank, seed }: Settings,
-  reporter: Reporter,
-): Promise<Parts> {
-  const matrices = adaptableMatrices(slots, reporter);
-  if (base.checkpoint.adapter) {
-    reporter.notice(`${base.name} is an adapter. In PEFT, merge it into its base before loading the new one.`);
-  }
-  return {
-    trained: matrices,
-    learner: withFactors(base, { rank, alpha: loraAlpha, matrices }, seed),
-    learned: matrices.flatMap(factorNames),
-    adapterBase: await adapterBaseOf(base),
-  };
-}
-
-function planDirect(model: Model, slots: Slot[], reporter: Reporter): Parts {
-  if (slots.some(({ matrix }) => matrix === "router")) {
-    reporter.notice("The routers are trained with no loss that balances the experts' load. --only can leave them out.");
-  }
-  const names = new Set(slots.map(({ name }) => heldName(model, name)));
-  const ends = ["embeddings", "head"].filter((end) => slots.some((slot) => slot.component === end));
-  if (ends.length === 1 && isTied(model)) {
-    reporter.notice("This model's embeddings and head are one tensor, so training one trains both.");
-  }
-  const trained = [...model.tensors.keys()].filter((name) => names.has(name));
-  return { trained, learner: model, learned: trained };
 }
 
 function windowOf({ name, architecture }: Model, { window, batch }: Settings, reporter: Reporter): number {

@@ -3,7 +3,8 @@
 import { open, rm, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
-import { corpusDigest, READER_VERSION, streamCorpus } from "../../data/corpus.js";
+import { corpusDigest, streamCorpus } from "../../data/corpus.js";
+import { READER_VERSION } from "../../data/corpus-file.js";
 import { digestOf } from "../../support/digest.js";
 import { InputError } from "../../support/errors.js";
 import { cacheFolder, kindOfPath, readJsonObject, writeAtomically } from "../../support/files.js";
