@@ -44,6 +44,27 @@ export function paperInputs(
 }
 
 const LANGUAGE_NAMES = new Intl.DisplayNames("en", { type: "language", fallback: "none" });
+/** The languages of FLORES that Node has no name for. */
+const OTHER_NAMES = new Map(
+  Object.entries({
+    acm: "Mesopotamian Arabic",
+    acq: "Ta'izzi-Adeni Arabic",
+    ajp: "South Levantine Arabic",
+    apc: "Levantine Arabic",
+    apd: "Sudanese Arabic",
+    azb: "South Azerbaijani",
+    cjk: "Chokwe",
+    fuv: "Nigerian Fulfulde",
+    hne: "Chhattisgarhi",
+    kbp: "Kabiyè",
+    ktu: "Kituba",
+    lld: "Ladin",
+    pbt: "Southern Pashto",
+    quy: "Ayacucho Quechua",
+    taq: "Tamasheq",
+    uzs: "Southern Uzbek",
+  }),
+);
 /** Codes of languages, but far more often what a user calls a file. */
 const COMMON_WORDS = ["new", "src", "bin", "del", "mix", "mul", "und"];
 
@@ -52,5 +73,5 @@ export function languageName(name: string): string {
   const [, code, script] = /^([a-z]{2,3})(?:[_-]([A-Z][a-z]{3}))?$/.exec(name) ?? [];
   if (!code || (!script && COMMON_WORDS.includes(code))) return name;
   const isUsualScript = !script || new Intl.Locale(code).maximize().script === script;
-  return LANGUAGE_NAMES.of(isUsualScript ? code : `${code}-${script}`) ?? name;
+  return LANGUAGE_NAMES.of(isUsualScript ? code : `${code}-${script}`) ?? OTHER_NAMES.get(code) ?? name;
 }

@@ -7,6 +7,16 @@ import type { Example, TaskSource } from "./task-source.js";
 
 const HARNESS_SEED = 1234;
 
+/**
+ * The item itself, or its prompt in another row. Any written answer to that prompt helps, such as a second translation.
+ * Items with choices may share one prompt, so there it must be the same answer.
+ */
+function givesAway(shot: Example, item: Example): boolean {
+  if (shot.identity === item.identity) return true;
+  if (shot.text !== item.text) return false;
+  return shot.gold < 0 || (shot.answers[0] === item.answers[0] && shot.ending === item.ending);
+}
+
 /** The shots of every item. They come from one stream, so all are drawn even when few items are scored. */
 export async function drawShots(
   source: TaskSource,
@@ -18,16 +28,19 @@ export async function drawShots(
   if (count === 0) return items.map(() => []);
   const pool = await shots.readPool();
   const copies = groupBy(pool, (example) => example.identity);
-  const available = items.reduce(
-    (least, item) => Math.min(least, pool.length - (copies.get(item.identity)?.length ?? 0)),
-    pool.length - (shots.excludesItem && shots.sampler === "default" ? 1 : 0),
-  );
-  if (count > available) {
+  const requireRows = (available: number): void => {
+    if (count <= available) return;
     throw new InputError(
       `${path}: ${count} shots were asked for, but only ${available} rows can serve as shots for an item. ` +
         `Ask for ${available} or fewer.`,
     );
-  }
+  };
+  requireRows(
+    items.reduce(
+      (least, item) => Math.min(least, pool.length - (copies.get(item.identity)?.length ?? 0)),
+      pool.length - (shots.excludesItem && shots.sampler === "default" ? 1 : 0),
+    ),
+  );
   const sample = (random: Random, from: Example[], size: number): Example[] =>
     random.sample(from.length, size).map((position) => from[position]);
   const without = (item: Example, examples: Example[]): Example[] =>
@@ -46,11 +59,12 @@ export async function drawShots(
   let mended = 0;
   const drawn = items.map((item, row) => {
     const examples = draw(item);
-    const kept = without(item, examples);
+    const kept = examples.filter((shot) => !givesAway(shot, item));
     if (kept.length === count) return kept;
     // Here the harness would show an item its own answer. Another generator keeps the other items' shots the same.
-    if (kept.length < examples.length && !shots.excludesItem) mended++;
-    const spare = without(item, pool).filter((example) => !kept.includes(example));
+    if (kept.length < examples.length) mended++;
+    const spare = pool.filter((shot) => !givesAway(shot, item) && !kept.includes(shot));
+    requireRows(kept.length + spare.length);
     const missing = count - kept.length;
     return [
       ...kept,
@@ -62,11 +76,6 @@ export async function drawShots(
       `${path}: ${mended} items were drawn among their own shots and got another shot instead. ` +
         "lm-evaluation-harness would show them their answers, so its score will differ.",
     );
-  }
-  const isTwin = (a: Example, b: Example): boolean => a.text === b.text && a.answers[0] === b.answers[0];
-  const exposed = items.filter((item, row) => drawn[row].some((shot) => isTwin(shot, item))).length;
-  if (exposed > 0) {
-    reporter.notice(`${path}: ${exposed} items have a shot with their own prompt and answer. Remove repeated rows.`);
   }
   return drawn;
 }

@@ -2,6 +2,7 @@
 import { languageName } from "../data/languages.js";
 import { readParallel } from "../data/parallel.js";
 import { likeliestLanguage } from "../data/same-language.js";
+import { isFloresCode } from "../data/sources.js";
 import type { Reporter } from "../support/reporter.js";
 import { translationSides } from "./task-names.js";
 import { generationExample, ownShots, type TaskSource } from "./task-source.js";
@@ -10,10 +11,11 @@ const SHOTS = 5;
 /** Scripts without spaces between words, for which we have no rule that finds them. */
 const UNSPACED = /[\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}\p{sc=Lao}\p{sc=Khmer}\p{sc=Myanmar}\p{sc=Tibetan}]/gu;
 
-/** By the code in the side's name if it has one, and otherwise by its text. */
+/** By the code in the side's name if it has one, and otherwise by its text. A FLORES code without a name stands for itself. */
 async function languageOf(name: string, sentences: string[]): Promise<string> {
-  const code = /^([a-z]{2,3})(?:_[A-Z][a-z]{3}|-[A-Z]{2})?$/.exec(name)?.[1];
-  return code && languageName(code) !== code ? languageName(code) : languageName(await likeliestLanguage(sentences));
+  const code = /^([a-z]{2,3})(?:_[A-Z][a-z]{3}(?:_\w+)?|-[A-Z]{2})?$/.exec(name)?.[1];
+  if (code && languageName(code) !== code) return languageName(code);
+  return isFloresCode(name) ? name : languageName(await likeliestLanguage(sentences));
 }
 
 export async function readTranslation(given: string, reporter: Reporter): Promise<TaskSource> {

@@ -17,8 +17,12 @@ export interface Message {
   content: string;
 }
 
-/** The prompt for the assistant's next turn, or for the rest of its last one if that ends the conversation. */
-export type Chat = (messages: Message[]) => string;
+export interface Chat {
+  /** The prompt for the assistant's next turn, or for the rest of its last one if that ends the conversation. */
+  (messages: Message[]): string;
+  /** The tag that closes an answer, such as `<|im_end|>`. */
+  turnEnd?: string;
+}
 
 export async function chatTemplateIn(directory: string): Promise<string | undefined> {
   const own = join(directory, TEMPLATE_FILE);
@@ -64,27 +68,44 @@ async function chatOf(source: string, directory: string, reporter: Reporter): Pr
       add_generation_prompt: !isBegun,
       tools: null,
       documents: null,
+      enable_thinking: false,
     });
-    if (!isBegun) return text;
+    // Some templates open a reasoning block whatever they are told, and an answer would be scored as a thought.
+    if (!isBegun) return text.replace(/<think>\s*$/, "<think>\n\n</think>\n\n");
     const end = text.lastIndexOf(ANSWER_END.trim());
     if (end < 0) throw new Error("it drops the start of the answer");
     return text.startsWith(ANSWER_END, end) ? text.slice(0, end) : pythonStrip(text.slice(0, end), undefined, "end");
   };
-  const chat: Chat = (messages) => {
+  const attempt = (messages: Message[]): string | Error => {
     try {
       return render(messages);
     } catch (error) {
-      if (messages[0].role !== "system") {
-        throw new InputError(
-          `The chat template in ${directory} failed (${messageOf(error)}). Mend it, or leave out --chat-template.`,
-        );
-      }
-      const text = chat(messages.slice(1));
-      reporter.notice(
-        `The chat template in ${directory} takes no system message, so the task's description is left out, as in the harness.`,
+      return new InputError(
+        `The chat template in ${directory} failed (${messageOf(error)}). Mend it, or leave out --chat-template.`,
       );
-      return text;
     }
   };
+  const chat: Chat = (messages) => {
+    const [first, second, ...rest] = messages;
+    let text = attempt(messages);
+    const shows = (own: string | Error): boolean => typeof own === "string" && own.includes(pythonStrip(first.content));
+    if (first.role === "system" && second && !shows(text)) {
+      const joined = attempt([{ ...second, content: first.content + second.content }, ...rest]);
+      if (typeof text !== "string" || shows(joined)) {
+        text = joined;
+        reporter.notice(
+          `The chat template in ${directory} takes no system message, so the task's description opens the first ` +
+            "question. lm-evaluation-harness would lose it, so its score will differ.",
+        );
+      }
+    }
+    if (typeof text === "string") return text;
+    throw text;
+  };
+  const turns = ["user", "assistant", "user"].map((role) => ({
+    role,
+    content: role === "user" ? "?" : ANSWER_END.trim(),
+  }));
+  chat.turnEnd = /^\s*(<[^\s<>]+>)/.exec(String(attempt(turns)).split(ANSWER_END.trim())[1] ?? "")?.[1];
   return chat;
 }

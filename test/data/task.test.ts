@@ -34,6 +34,39 @@ test("each task has its name, kind and usual shots", async () => {
   ]);
 });
 
+test.each([
+  ["hne_Deva", "Chhattisgarhi"],
+  ["apc_Arab_nort3139", "Levantine Arabic"],
+  ["qqq_Latn", "qqq_Latn"],
+])("the FLORES code %s names the language, whatever the text looks like", async (code, name) => {
+  const table = fileOf("pairs.tsv", `eng_Latn\t${code}\nGood morning to you all.\tBonjour à vous tous, mes amis.\n`);
+  expect((await loadTask(`translate:${table}`, { shots: 0 })).name).toBe(`English to ${name}`);
+});
+
+describe("chat templates", () => {
+  const TURNS = "{% for m in messages %}{{ m.role }}: {{ m.content }}<end>{% endfor %}";
+  const promptIn = async (template, settings = "") => {
+    const templateFolders = [folderOf({ "chat_template.jinja": template })];
+    return (await loadTask(yamlTask(settings), { chatTemplate: true, templateFolders })).items[0];
+  };
+
+  test.each([
+    ["{% if enable_thinking is false %}at once{% else %}<think>{% endif %}", "at once"],
+    ["<think>\n", "<think>\n\n</think>\n\n"],
+  ])("an answer is not scored as a thought: %j", async (opening, expected) => {
+    const { context, text } = await promptIn(TURNS + opening, 'description: ""');
+    expect(context).toBe(`user: ${text}<end>${expected}`);
+  });
+
+  test.each([
+    `{% if messages[0].role == "system" %}{{ raise_exception("no") }}{% endif %}${TURNS}`,
+    TURNS.replace("in messages", 'in messages if m.role != "system"'),
+  ])("one that takes no system message still shows the description: %#", async (template) => {
+    const { context, text } = await promptIn(template, 'description: "Be brief. "');
+    expect(context).toBe(`user: Be brief. ${text}<end>`);
+  });
+});
+
 describe("shots", () => {
   test("a limit samples across the file and changes no item", async () => {
     const whole = await loadTask(choices(rows), { shots: 3 });
@@ -72,10 +105,19 @@ describe("shots", () => {
     expect(reporter.notices).toEqual([expect.stringContaining("among their own shots")]);
   });
 
-  test("a twin under another id is reported", async () => {
-    const reporter = recordNotices();
-    await loadTask(choices([1, 2].map((id) => ({ id, ...rows[0] }))), { shots: 1, reporter });
-    expect(reporter.notices).toContainEqual(expect.stringContaining("2 items have a shot with their own prompt"));
+  test.each([false, true])("nor is its twin under another id (fixed: %s)", async (fixedShots) => {
+    const twins = (count) => choices(range(2 * count).map((id) => ({ id, ...rows[id % count] })));
+    for (const item of (await loadTask(twins(3), { shots: 4, fixedShots })).items) {
+      expect(shotsOf(item)).not.toContain(item.text);
+      expect(shotsOf(item).match(/Q\d\?/g)).toHaveLength(4);
+    }
+    await expectRefusal(loadTask(twins(3), { shots: 5, fixedShots }), /5 shots.*only 4/);
+  });
+
+  test("a sentence to translate is not shown with another of its translations", async () => {
+    const table = fileOf("pairs.tsv", "en\tga\nHello.\tDia duit.\nYes.\tSea.\nHello.\tHaigh.\n");
+    const { items } = await loadTask(`translate:${table}`, { shots: 1 });
+    expect(items.map(shotsOf)[2]).toBe("English sentence: Yes.\nIrish sentence: Sea.\n\n");
   });
 
   test("more shots than rows", async () => {
