@@ -5,10 +5,9 @@ import { type Buffers, type DeviceBuffer, spansOf } from "../backend/backend.js"
 import { Blocks } from "../engine/blocks.js";
 import { blockRowsFor, stateWidth, sweepCost, workBytes } from "../engine/cost.js";
 import { type Chunk, type ChunkObserver, forward, type RunContext } from "../engine/forward.js";
-import { bestTokens } from "../engine/head.js";
 import { runLayers } from "../engine/layer-loop.js";
 import { withWeightsHeld } from "../engine/loading.js";
-import { PromptTree, type Rows } from "../engine/packed-text.js";
+import { PromptTree, type Rows, rowsOf } from "../engine/packed-text.js";
 import { type Stage, stagesOf } from "../engine/stages.js";
 import { visitsOf } from "../engine/variant-tree.js";
 import { longTextLimit } from "../model/architecture.js";
@@ -18,37 +17,22 @@ import { groupBy, sum } from "../support/lists.js";
 import { silentReporter } from "../support/reporter.js";
 import { gradeTexts } from "../tasks/grading.js";
 import type { GenerationTask } from "../tasks/task.js";
+import {
+  type Draft,
+  decodingOf,
+  endTokensOf,
+  nextTokens,
+  specialStopsOf,
+  steeringOf,
+  stopsOf,
+  type Writer,
+} from "./decoding.js";
 import { defineMeasurement, type Measurement, type Prepared } from "./measurement.js";
 import type { GenerationRecord } from "./records.js";
 import { startToken } from "./scoring.js";
 
 /** Where a text ends: after so many tokens, at an end token, or before the first of some strings. */
 type Stopping = Pick<GenerationTask, "stop" | "maxTokens">;
-
-/** Keys of generation_config.json with which transformers writes other text than the likeliest, and their idle values. */
-const STEERING = {
-  repetition_penalty: 1,
-  no_repeat_ngram_size: 0,
-  num_beams: 1,
-  min_length: 0,
-  min_new_tokens: 0,
-  suppress_tokens: null,
-  begin_suppress_tokens: null,
-  bad_words_ids: null,
-  sequence_bias: null,
-  forced_bos_token_id: null,
-  forced_eos_token_id: null,
-  stop_strings: null,
-};
-
-/** A model may name several, such as the end of a turn. */
-export function endTokensOf({ tokenizer, config, generation }: Model): unknown[] {
-  return [tokenizer.eosId, generation?.settings.eos_token_id ?? config.eos_token_id].flat();
-}
-
-export function steeringOf({ generation }: Model): string[] {
-  return Object.entries(STEERING).flatMap(([key, idle]) => ((generation?.settings[key] ?? idle) === idle ? [] : key));
-}
 
 export interface Texts {
   texts: string[];
@@ -64,6 +48,8 @@ export async function prepareGeneration(
 ): Promise<Prepared<Texts>> {
   const { architecture } = model;
   const { maxTokens } = stopping;
+  // Refuses settings that cannot be followed, before any work.
+  steeringOf(model);
   const room = architecture.maxPositions - maxTokens;
   if (room < 1) {
     throw new InputError(
@@ -108,7 +94,7 @@ export async function prepareGeneration(
 export function generationMeasurement(task: GenerationTask): Measurement<GenerationRecord> {
   return defineMeasurement({
     label: task.name,
-    identity: (model) => ["generation", task.digest, endTokensOf(model), ...steeringOf(model)],
+    identity: async (model) => ["generation", task.digest, endTokensOf(model), ...(await decodingOf(model, task.stop))],
     async prepare(first) {
       const { cost, run } = await prepareGeneration(
         first,
@@ -116,23 +102,20 @@ export function generationMeasurement(task: GenerationTask): Measurement<Generat
         task.items.map((item) => item.context),
         task,
       );
-      const recordOf = (model: Model, { texts, truncated }: Texts): GenerationRecord => {
+      const recordOf = ({ texts, truncated }: Texts): GenerationRecord => {
         const written = texts.map((generated, index) => ({ generated, answers: task.items[index].answers }));
         const metrics = gradeTexts(task.metrics, written);
         const matches = metrics.find(({ isAccuracy }) => isAccuracy) ?? gradeTexts(undefined, written)[0];
-        const steering = steeringOf(model);
         return {
           kind: "generation",
           items: texts.map((generated, index) => ({ generated, correct: matches.counts[index][0] === 1 })),
           truncated: truncated.filter(Boolean).length,
           ...(task.metrics && { metrics }),
-          ...(steering.length > 0 && { steering }),
         };
       };
       return {
         cost,
-        run: (models, context, deliver) =>
-          run(models, context, (model, texts) => deliver(model, recordOf(models[model], texts))),
+        run: (models, context, deliver) => run(models, context, (model, texts) => deliver(model, recordOf(texts))),
       };
     },
   });
@@ -168,8 +151,11 @@ function generating(
   const stepContext = { ...context, progress: silentReporter.progress("", 0) };
   const outputRows = Int32Array.from(new Set(text.sequences.map(({ lastRow }) => lastRow))).sort();
 
-  /** Runs the rows from `start` to `end` through every layer, and gives the token that follows each. */
-  const takeStep = async (model: Model, start: number, end: number): Promise<Int32Array> => {
+  const promptAt = (row: number): Int32Array => rowsOf(text, row).map((own) => text.tokens[own]);
+
+  /** Runs a row for each draft, up to `end`, through every layer, and gives the token that follows each. */
+  const takeStep = async (model: Model, drafts: Draft[], end: number): Promise<Int32Array> => {
+    const start = end - drafts.length;
     const most = context.blockRows ?? blockRowsFor(model.architecture, backend.budget);
     const spans = spansOf(end - start, most).map((span) => ({ start: start + span.start, end: start + span.end }));
     const blocks = new Blocks(rows, spans, true, rotations, backend);
@@ -177,7 +163,7 @@ function generating(
     await runLayers({ ...stepContext, models: [model], visits: visitsOf([model]) }, blocks, {
       stateOf,
       async onOutput(_members, buffer) {
-        tokens = await bestTokens(model, { buffer, rows: end - start }, stepContext);
+        tokens = await nextTokens(model, { buffer, rows: end - start }, drafts, stepContext);
       },
     });
     blocks.free();
@@ -188,8 +174,9 @@ function generating(
     outputRows,
     stateOf,
     async onOutput(members, buffer) {
-      // Equal weights may come with other end tokens.
-      for (const alike of groupBy(members, (member) => endTokensOf(models[member]).join()).values()) {
+      // Equal weights may come with other end tokens and settings.
+      const rulesOf = (model: Writer): string => JSON.stringify([endTokensOf(model), steeringOf(model), model.turnEnd]);
+      for (const alike of groupBy(members, (member) => rulesOf(models[member])).values()) {
         const texts = await withWeightsHeld(models[alike[0]], backend, spareBytes, (held) => write(held, buffer));
         for (const member of alike) await onTexts(member, texts);
       }
@@ -198,13 +185,21 @@ function generating(
   };
 
   async function write(model: Model, buffer: DeviceBuffer): Promise<string[]> {
-    const first = await bestTokens(model, { buffer, rows: outputRows.length }, stepContext);
-    const items = text.sequences.map(({ lastRow }) => ({ lastRow, ids: [] as number[], text: "" }));
+    const { stop, maxTokens } = stopping;
+    const stops = { all: stopsOf(model, stop), special: await specialStopsOf(model, stop), maxTokens };
+    const blank = Array.from(outputRows, (row) => ({ prompt: promptAt(row), ids: [] }));
+    const first = await nextTokens(model, { buffer, rows: outputRows.length }, blank, stepContext);
+    const items = text.sequences.map(({ lastRow }) => ({
+      lastRow,
+      prompt: promptAt(lastRow),
+      ids: [] as number[],
+      text: "",
+    }));
     let tokens: Int32Array = Int32Array.from(items, ({ lastRow }) => first[outputRows.indexOf(lastRow)]);
     for (let live = items, used = text.tokens.length; ; ) {
       const unfinished = [];
       for (const [place, item] of live.entries())
-        if (await extend(item, tokens[place], model, stopping)) unfinished.push(item);
+        if (await extend(item, tokens[place], model, stops)) unfinished.push(item);
       live = unfinished;
       if (live.length === 0) break;
       for (const item of live) {
@@ -213,7 +208,7 @@ function generating(
         rows.parents[used] = item.lastRow;
         item.lastRow = used++;
       }
-      tokens = await takeStep(model, used - live.length, used);
+      tokens = await takeStep(model, live, used);
     }
     return items.map((item) => item.text);
   }
@@ -224,12 +219,13 @@ async function extend(
   item: { ids: number[]; text: string },
   token: number,
   model: Model,
-  { stop, maxTokens }: Stopping,
+  { all, special, maxTokens }: { all: string[]; special: string[]; maxTokens: number },
 ): Promise<boolean> {
   if (endTokensOf(model).includes(token)) return false;
   item.ids.push(token);
   const text = await model.tokenizer.decode(item.ids, { skipSpecial: true });
-  const end = Math.min(...stop.filter((mark) => mark && text.includes(mark)).map((mark) => text.indexOf(mark)));
+  const end = Math.min(...all.filter((mark) => text.includes(mark)).map((mark) => text.indexOf(mark)));
   item.text = text.slice(0, end);
-  return end === Infinity && item.ids.length < maxTokens;
+  const spelled = special.length > 0 ? await model.tokenizer.decode(item.ids) : "";
+  return end === Infinity && !special.some((mark) => spelled.includes(mark)) && item.ids.length < maxTokens;
 }

@@ -41,12 +41,6 @@ function promptNotices(name: string, record: TaskRecord): string[] {
         "lm-evaluation-harness scores these differently.",
     );
   }
-  if (record.kind !== "choice" && record.steering?.length) {
-    notices.push(
-      `generation_config.json sets ${listText(record.steering)}, but ${name} always takes the likeliest token. ` +
-        "transformers and lm-evaluation-harness apply that file, and may write other text.",
-    );
-  }
   return notices;
 }
 

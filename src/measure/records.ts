@@ -55,8 +55,6 @@ export interface GenerationRecord {
   truncated: number;
   /** Absent where `correct` is all there is. */
   metrics?: Metric[];
-  /** The model's settings for generation that were not applied. */
-  steering?: string[];
 }
 
 export interface GradedRecord extends Pick<ChoiceRecord, "truncated" | "spanning"> {
@@ -65,7 +63,6 @@ export interface GradedRecord extends Pick<ChoiceRecord, "truncated" | "spanning
   items: { responses: Response[]; values: Record<string, unknown> }[];
   metrics: Metric[];
   chance: number | null;
-  steering: string[];
 }
 
 export type TaskRecord = ChoiceRecord | GenerationRecord | GradedRecord;

@@ -3,7 +3,8 @@ import type { Model } from "../model/model.js";
 import { groupBy, sum } from "../support/lists.js";
 import type { GradedTask, Request, Response } from "../tasks/task.js";
 import { encodeContinuations } from "./choices.js";
-import { endTokensOf, prepareGeneration, steeringOf } from "./generation.js";
+import { decodingOf, endTokensOf } from "./decoding.js";
+import { prepareGeneration } from "./generation.js";
 import { lossRequests } from "./loss.js";
 import { defineMeasurement, type Measurement, type Prepared } from "./measurement.js";
 import type { GradedRecord } from "./records.js";
@@ -87,7 +88,8 @@ export function gradedMeasurement(task: GradedTask): Measurement<GradedRecord> {
     own.requests.map((request, place): Placed => ({ ...request, item, place })),
   );
   const written = requests.filter((request) => request.type === "generate_until");
-  const recordOf = async (model: Model, answered: Answered[]): Promise<GradedRecord> => {
+  const stops = [...new Set(written.flatMap(({ stop }) => stop))];
+  const recordOf = async (answered: Answered[]): Promise<GradedRecord> => {
     const responses = task.items.map((): Response[] => []);
     for (const { request, response } of answered) responses[request.item][request.place] = response;
     const { metrics, values } = await task.grade(responses);
@@ -100,12 +102,15 @@ export function gradedMeasurement(task: GradedTask): Measurement<GradedRecord> {
       chance: metrics[0].isAccuracy ? task.chance : null,
       truncated: countOf("truncated"),
       spanning: countOf("spanning"),
-      steering: written.length > 0 ? steeringOf(model) : [],
     };
   };
   return defineMeasurement({
     label: task.name,
-    identity: (model) => ["requests", task.digest, written.length > 0 && [endTokensOf(model), steeringOf(model)]],
+    identity: async (model) => [
+      "requests",
+      task.digest,
+      written.length > 0 && [endTokensOf(model), await decodingOf(model, stops)],
+    ],
     async prepare(model) {
       const parts = await prepareLikelihoods(model, task, requests);
       for (const alike of groupBy(written, ({ stop, maxTokens }) => JSON.stringify([stop, maxTokens])).values()) {
@@ -122,7 +127,7 @@ export function gradedMeasurement(task: GradedTask): Measurement<GradedRecord> {
           for (const part of parts) {
             await part.run(models, context, async (member, own) => {
               if (answered[member].push(own) < parts.length) return;
-              await deliver(member, await recordOf(models[member], answered[member].flat()));
+              await deliver(member, await recordOf(answered[member].flat()));
             });
           }
         },

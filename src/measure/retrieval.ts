@@ -18,6 +18,7 @@ import { PromptTree } from "../engine/packed-text.js";
 import type { Model } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { sum } from "../support/lists.js";
+import { underBaseRules } from "./base-rules.js";
 import { type DIRECTIONS, type Matches, matchSentences, type SCORES, type Sentences } from "./matching.js";
 import { type Deliver, defineMeasurement, type Measurement } from "./measurement.js";
 import { Pooler, type Pooling } from "./pooling.js";
@@ -92,14 +93,18 @@ function poolingsOf(settings: RetrievalSettings, views: readonly RetrievalView[]
 
 type ViewsOf = (model: Model) => readonly RetrievalView[];
 
-/** The views that a model asks for are scored beside `settings`, from the same sweep. */
+/**
+ * The views that a model asks for are scored beside `settings`, from the same sweep.
+ * With `base`, every model's sentences get that model's special tokens.
+ */
 export function retrievalMeasurement(
   parallel: Parallel,
   settings: RetrievalSettings = PAPER_RETRIEVAL,
   viewsOf: ViewsOf = () => [],
+  base?: Model,
 ): Measurement<RetrievalRecord> {
   const { score, direction, centred } = settings;
-  return defineMeasurement({
+  const measurement = defineMeasurement<RetrievalRecord>({
     label: "retrieval",
     identity: (model) => ["retrieval", parallel.digest, score, direction, settings.pooling, centred, viewsOf(model)],
     async prepare(model) {
@@ -131,6 +136,7 @@ export function retrievalMeasurement(
       };
     },
   });
+  return underBaseRules(measurement, base, { mode: "sentence" });
 }
 
 interface Scoring {

@@ -8,8 +8,10 @@ import type { Model } from "../model/model.js";
 import { metricValue } from "../stats/metrics.js";
 import type { Problems } from "../support/errors.js";
 import { mean } from "../support/lists.js";
+import { pythonStrip } from "../support/python-text.js";
 import type { Reporter } from "../support/reporter.js";
 import { loadTask, type Task, type TaskOptions } from "../tasks/task.js";
+import { underBaseRules } from "./base-rules.js";
 import { choiceMeasurement } from "./choices.js";
 import { generationMeasurement } from "./generation.js";
 import type { Measurement } from "./measurement.js";
@@ -17,9 +19,35 @@ import type { TaskRecord } from "./records.js";
 import { gradedMeasurement } from "./requests.js";
 import type { scoredData } from "./settings.js";
 
-export function taskMeasurement(task: Task): Measurement<TaskRecord> {
-  if (task.kind === "graded") return gradedMeasurement(task);
-  return task.kind === "choice" ? choiceMeasurement(task) : generationMeasurement(task);
+/** With `base`, every model is asked by that model's rules. */
+export function taskMeasurement(task: Task, base?: Model): Measurement<TaskRecord> {
+  const under = (measurement: Measurement<TaskRecord>, contexts: string[], writes: boolean): Measurement<TaskRecord> =>
+    underBaseRules(measurement, base, {
+      mode: "prompt",
+      hasBareText: contexts.some((context) => !pythonStrip(context)),
+      writes,
+      turnEnd: task.turnEnd,
+    });
+  if (task.kind === "choice") {
+    return under(
+      choiceMeasurement(task),
+      task.items.flatMap(({ context, contexts }) => contexts ?? context),
+      false,
+    );
+  }
+  if (task.kind === "generation") {
+    return under(
+      generationMeasurement(task),
+      task.items.map(({ context }) => context),
+      true,
+    );
+  }
+  const requests = task.items.flatMap((item) => item.requests);
+  return under(
+    gradedMeasurement(task),
+    requests.map((request) => ("context" in request ? request.context : "")),
+    requests.some(({ type }) => type === "generate_until"),
+  );
 }
 
 /** Not a number for a task that has no right and wrong. */

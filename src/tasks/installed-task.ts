@@ -97,6 +97,7 @@ export async function loadInstalledTask(
     name: description.task ?? name,
     shots,
     items,
+    turnEnd: chat?.turnEnd,
     chance: isChoice ? mean(items.map(({ requests }) => 1 / requests.length)) : null,
     digest: digestOf([description, items.map(digestOf), asked.map(({ document }) => digestOf(document))]),
     grade: (responses) =>

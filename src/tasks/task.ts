@@ -47,6 +47,8 @@ interface TaskBase {
   shots: number;
   /** Of the finished items and settings, without the name. */
   digest: string;
+  /** What closes an answer in the chat template of the prompts. */
+  turnEnd?: string;
 }
 
 export interface ChoiceTask extends TaskBase {
@@ -150,7 +152,7 @@ export async function loadTask(spec: string, options: TaskOptions = {}): Promise
   if (generation || likelihood) {
     const items = prompts.map((prompt) => ({ ...prompt, answers: source.items[prompt.row].answers }));
     const shared = { name, shots, digest: digestOfAll(items, generation ?? likelihood) };
-    if (generation) return { kind: "generation", ...shared, items, ...generation, metrics };
+    if (generation) return { kind: "generation", ...shared, items, ...generation, metrics, turnEnd: chat?.turnEnd };
     return { ...shared, ...likelihoodTask(source, items) };
   }
   const items = prompts.map((prompt): ChoiceItem => {

@@ -56,15 +56,11 @@ describe("task files", () => {
     expect(items.map(({ context }) => context)).toEqual(["1.0 1.5 it's 7", "None 2.0 it's 8"]);
   });
 
-  test("generation_config.json ends a text, and its other settings are named", async () => {
+  test("generation_config.json ends a text", async () => {
     const [model, task] = [chatModel(), join(TASKS, "translation.yaml")];
-    writeFileSync(
-      join(model, "generation_config.json"),
-      JSON.stringify({ eos_token_id: range(360), repetition_penalty: 1.1 }),
-    );
-    const { items, notices } = await evaluate({ model, task, ...where });
+    writeFileSync(join(model, "generation_config.json"), JSON.stringify({ eos_token_id: range(360) }));
+    const { items } = await evaluate({ model, task, ...where });
     expect(new Set(items.map(({ generated }) => generated))).toEqual(new Set([""]));
-    expect(notices.join()).toMatch(/sets repetition_penalty/);
   });
 });
 
