@@ -4,7 +4,7 @@ import { resolve } from "node:path";
 import { isRecord, kindOfPath } from "../support/files.js";
 
 export const DATA_BY_NAME = /^[a-z]{2,}:/;
-export const HUB_MODEL = /^\w[\w.-]*\/[\w.-]+(@.+)?$/;
+export { HUB_MODEL } from "../huggingface/repository.js";
 
 /** Splits `flores:gle_Latn` into its parts, unless a file has that very name. */
 export async function namedSource<Scheme extends string>(

@@ -6,9 +6,12 @@ import { InputError } from "../support/errors.js";
 
 const PUBLIC_HUB = "https://huggingface.co";
 const SWITCHED_ON = /^(1|on|yes|true)$/i;
+const VARIABLE = process.platform === "win32" ? /\$\w+|\$\{[^}]*\}|%[^%]+%/g : /\$\w+|\$\{[^}]*\}/g;
 
+/** As in Python, `~` and then `$NAME` are expanded, and a name that is not set stays as it is. */
 function pathFrom(variable: string): string | undefined {
-  return process.env[variable]?.replace(/^~(?=$|[\\/])/, () => homedir()) || undefined;
+  const path = process.env[variable]?.replace(/^~(?=$|[\\/])/, () => homedir());
+  return path?.replace(VARIABLE, (whole) => process.env[whole.replace(/[${}%]/g, "")] ?? whole) || undefined;
 }
 
 function homeFolder(): string {

@@ -40,6 +40,21 @@ export async function request(
 ): Promise<Response> {
   if (isOffline()) throw new HubUnreachableError("The Hub is switched off by HF_HUB_OFFLINE.");
   const token = await accessToken();
+  const response = await follow(address, signal, headers, token);
+  if (response.ok) return response;
+  // The Hub refuses an expired token even where it needs none.
+  const without = token && response.status === 401 ? await follow(address, signal, headers) : response;
+  if (without.ok) return without;
+  throw failureOf(without.status === 401 ? response : without, repository, token !== undefined);
+}
+
+/** The response at the end of any redirects. Only a successful one has a body. */
+async function follow(
+  address: string,
+  signal: AbortSignal,
+  headers: Record<string, string>,
+  token?: string,
+): Promise<Response> {
   let url = new URL(address);
   for (let hops = 0; hops <= MAX_REDIRECTS; hops++) {
     // Large files come from other hosts, which must never see the token.
@@ -52,7 +67,7 @@ export async function request(
     if (response.ok) return response;
     await response.body?.cancel();
     const location = response.headers.get("location");
-    if (response.status >= 400 || !location) throw failureOf(response, repository, token !== undefined);
+    if (response.status >= 400 || !location) return response;
     url = new URL(location, url);
   }
   throw new Error("too many redirects");
@@ -73,8 +88,8 @@ function failureOf({ status, headers }: Response, repository: Repository, hasTok
   }
   if (status === 401 && hasToken && code !== "RepoNotFound") {
     return new HubRefusalError(
-      `The Hub refused your token${reason ? ` (${reason})` : ""}, as it does even for public repositories. Run ` +
-        '"hf auth login" or renew HF_TOKEN, or set HF_HUB_DISABLE_IMPLICIT_TOKEN=1 to go without one.',
+      `The Hub refused your token${reason ? ` (${reason})` : ""}, and does not give the ${describe(repository)} ` +
+        'without one. Check the name, and run "hf auth login" or renew HF_TOKEN.',
     );
   }
   if (code === "RepoNotFound" || status === 401 || (status === 404 && !code)) {
@@ -89,7 +104,9 @@ function failureOf({ status, headers }: Response, repository: Repository, hasTok
 }
 
 export function gatedError(repository: Repository, hasToken: boolean): HubRefusalError {
-  const advice = hasToken ? "with the account that owns your token" : 'and set HF_TOKEN or run "hf auth login"';
+  const advice = hasToken
+    ? "with the account that owns your token, and renew that if it has expired"
+    : 'and set HF_TOKEN or run "hf auth login"';
   return new HubRefusalError(
     `The ${describe(repository)} is gated. Accept its terms at ${pageAddress(repository)} ${advice}.`,
   );

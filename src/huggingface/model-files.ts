@@ -9,7 +9,11 @@ export const TOKENIZER_FILES = [
   "special_tokens_map.json",
   "added_tokens.json",
   "chat_template.jinja",
+  "chat_template.json",
 ];
+
+/** Holds NAME.jinja for each chat template but the default one. */
+export const TEMPLATES_FOLDER = "additional_chat_templates";
 
 /** A model has at least one of these. */
 export const CONFIG_FILES = ["adapter_config.json", "config.json"];

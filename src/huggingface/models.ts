@@ -5,7 +5,7 @@ import { type Reporter, silentReporter } from "../support/reporter.js";
 import { branchesAndTags } from "./api.js";
 import { cachedCommit, cachedRevisions, cachePath } from "./cache.js";
 import { HubUnreachableError } from "./http.js";
-import { CONFIG_FILES, chooseWeights, SMALL_FILES, TRAINED_BESIDE_ADAPTER } from "./model-files.js";
+import { CONFIG_FILES, chooseWeights, SMALL_FILES, TEMPLATES_FOLDER, TRAINED_BESIDE_ADAPTER } from "./model-files.js";
 import { type Entry, parseModelName } from "./repository.js";
 import { notCached, openSnapshot, type Snapshot } from "./snapshot.js";
 
@@ -29,7 +29,8 @@ export async function resolveModelFolder(source: string, options: ModelFolderOpt
     if (error instanceof InputError) error.message = `There is no such folder: ${source}. ${error.message}`;
     throw error;
   });
-  const files = new Map((await snapshot.list("")).filter((entry) => !entry.isFolder).map((file) => [file.path, file]));
+  const root = await snapshot.list("");
+  const files = new Map(root.filter((entry) => !entry.isFolder).map((file) => [file.path, file]));
   const entriesOf = (names: string[]): Entry[] => names.flatMap((name) => files.get(name) ?? []);
   if (entriesOf(CONFIG_FILES).length === 0) {
     throw snapshot.lacks("config.json", "If its models lie in subfolders, download one and give that folder.");
@@ -37,6 +38,9 @@ export async function resolveModelFolder(source: string, options: ModelFolderOpt
   const weights = options.weights === false ? [] : chooseWeights((name) => files.has(name));
   if (options.weights !== false && weights.length === 0) {
     throw snapshot.lacks("the weights", "They must be model.safetensors or pytorch_model.bin, whole or in shards.");
+  }
+  if (root.some(({ path, isFolder }) => isFolder && path === TEMPLATES_FOLDER)) {
+    await snapshot.fetch((await snapshot.list(TEMPLATES_FOLDER)).filter(({ path }) => path.endsWith(".jinja")));
   }
   await snapshot.fetch(entriesOf([...SMALL_FILES, ...weights, ...(weights.length > 0 ? TRAINED_BESIDE_ADAPTER : [])]));
   for (const index of weights.filter((name) => name.endsWith(".index.json"))) {

@@ -3,7 +3,7 @@ import { endpoint } from "./environment.js";
 
 export interface Repository {
   type: "model" | "dataset";
-  /** `owner/name` */
+  /** `owner/name`, or an old name such as `gpt2`. */
   name: string;
   /** A branch, a tag or a commit. */
   revision: string;
@@ -20,9 +20,14 @@ export interface Entry {
 
 export const COMMIT_PATTERN = /^[0-9a-f]{40}$/;
 
-/** Reads `owner/name[@revision]`. */
+/**
+ * `owner/name[@revision]`. Of the models that we can run, only GPT-2's date from before names had owners, so any other
+ * single word is a path, and is not sent to the Hub.
+ */
+export const HUB_MODEL = /^(\w[\w.-]{0,95}\/\w[\w.-]{0,95}|gpt2(?:-medium|-large|-xl)?|distilgpt2)(?:@(.{1,255}))?$/;
+
 export function parseModelName(source: string): Repository | undefined {
-  const match = /^(\w[\w.-]{0,95}\/\w[\w.-]{0,95})(?:@(.{1,255}))?$/.exec(source);
+  const match = HUB_MODEL.exec(source);
   if (!match) return undefined;
   const [, name, revision = "main"] = match;
   return /--|\.\./.test(name) || !staysInside(revision) ? undefined : { type: "model", name, revision };

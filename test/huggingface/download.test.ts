@@ -102,14 +102,16 @@ test("a cache that cannot be written says so", async () => {
   await expect(resolveModelFolder("lab/tiny")).rejects.toThrow(/cannot be written .* set HF_HOME/);
 });
 
-test("a refused token gives the server's words, and can be left out", async () => {
+test("an expired token is left out where none is needed, and is named where one is", async () => {
   const hub = await hubWith();
   vi.stubEnv("HF_TOKEN", "hf_expired");
   hub.intercept = ({ headers }, response) =>
     !!headers.authorization && !!response.writeHead(401, { "x-error-message": "Token has expired" }).end();
-  await expect(resolveModelFolder("lab/tiny")).rejects.toThrow(/Token has expired.*HF_HUB_DISABLE_IMPLICIT_TOKEN/);
-  vi.stubEnv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1");
   await expectWholeWeights();
+  hub.publish("lab/gated", { "config.json": "{}", "model.safetensors": "other" }, { gatedBy: "hf_valid" });
+  await expect(resolveModelFolder("lab/private")).rejects.toThrow(/Token has expired.*renew HF_TOKEN/);
+  await expect(resolveModelFolder("lab/gated")).rejects.toThrow(/expired/);
+  await expect(resolveModelFolder("lab/tiny@none")).rejects.toThrow(/has no branch/);
 });
 
 test("a rate limit is waited out, as long as the server asks", async () => {

@@ -97,6 +97,38 @@ describe("what is fetched", () => {
     expect(await resolveModelFolder("lab/tiny")).toContain(join(cache, "models--lab--tiny"));
   });
 
+  // biome-ignore lint/suspicious/noTemplateCurlyInString: this is the shell's form
+  const braced = "${STORE}/${LAB}s";
+  test.each([
+    ["HF_HOME", "$STORE/hf", "hf/hub"],
+    ["HF_HUB_CACHE", braced, "ours"],
+    ["HF_HUB_CACHE", "$STORE/$NOT_SET", "$NOT_SET"],
+  ])("variables in %s=%s are expanded", async (variable, value, expected) => {
+    const [hub, store] = [await startHub(), scratchFolder()];
+    const commit = hub.publish("lab/tiny", model);
+    for (const [name, own] of Object.entries({ STORE: store, LAB: "our", [variable]: value })) vi.stubEnv(name, own);
+    expect(await resolveModelFolder("lab/tiny")).toBe(join(store, expected, "models--lab--tiny/snapshots", commit));
+  });
+
+  test("gpt2 has no owner, and is cached under that name as in Python", async () => {
+    const hub = await startHub();
+    const commit = hub.publish("openai-community/gpt2", model);
+    hub.intercept = ({ url }, response) =>
+      !url.includes("openai-community") &&
+      url.includes("/gpt2/") &&
+      !!response.writeHead(307, { location: url.replace("/gpt2/", "/openai-community/gpt2/") }).end();
+    const folder = await resolveModelFolder("gpt2");
+    expect(folder).toBe(join(hub.home, "hub/models--gpt2/snapshots", commit));
+    expect(readFileSync(join(folder, "model.safetensors"), "utf8")).toBe("weights");
+  });
+
+  test("every chat template is fetched", async () => {
+    const templates = { "chat_template.json": "{}", "additional_chat_templates/tool_use.jinja": "tools" };
+    (await startHub()).publish("lab/tiny", { ...model, ...templates });
+    const folder = await resolveModelFolder("lab/tiny");
+    for (const [name, text] of Object.entries(templates)) expect(readFileSync(join(folder, name), "utf8")).toBe(text);
+  });
+
   test.each([
     [{ "config.json": "{}", "model.gguf": "" }, /lacks the weights/],
     [{ "step1/config.json": "{}" }, /lacks config.json/],
