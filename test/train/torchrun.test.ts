@@ -101,6 +101,9 @@ test("a missing Python or package is named, with what to install", async () => {
   writeFileSync(python, `#!/bin/sh\necho '{"versions": {"torch": "2.4.1", "safetensors": "0.10"}, "gpus": 0}'\n`);
   chmodSync(python, 0o755);
   await expect(train(tinyRecipe(ON_CPU))).rejects.toThrow("has only torch 2.4.1 and no transformers.");
+  const versions = { torch: "2.10.0", transformers: "4.57.6", safetensors: "0.10" };
+  writeFileSync(python, `#!/bin/sh\necho '${JSON.stringify({ versions, gpus: 0 })}'\n`);
+  await expect(train(tinyRecipe(ON_CPU))).rejects.toThrow(/has only transformers 4.57.6\..*transformers>=5/);
 });
 
 test("nodes are read from srun's variables, and flags win", () => {

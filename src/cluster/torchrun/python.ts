@@ -3,8 +3,8 @@ import { promisify } from "node:util";
 import { pythonCommand } from "../../backend/torch/worker.js";
 import { codeOf, InputError, messageOf } from "../../support/errors.js";
 
-/** The first versions with a public `fully_shard`, and with the `dtype` argument of `from_pretrained`. */
-const OLDEST = { torch: "2.6", transformers: "4.56", safetensors: "0.4" };
+/** The first with a public `fully_shard`, and the first to read `rope_parameters`, which earlier ones pass over in silence. */
+const OLDEST = { torch: "2.6", transformers: "5.0", safetensors: "0.4" };
 
 /** Reads versions without importing, which takes seconds. Importing torch is needed only to count GPUs. */
 const PROBE = `
