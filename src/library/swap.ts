@@ -1,12 +1,11 @@
 import type { z } from "zod";
-import { withChangeAdded } from "../model/blend.js";
-import { exportModel, lendChatTemplate } from "../model/export.js";
-import { checkArchitectures, openPair } from "../model/hybrid.js";
+import { exportModel } from "../model/export.js";
+import { openPair } from "../model/hybrid.js";
 import { storedName } from "../model/layout.js";
-import { type Model, openModel, parameterCount, type StoredModel } from "../model/model.js";
-import { listText } from "../support/lists.js";
+import { openModel, parameterCount } from "../model/model.js";
+import { withThirdModel } from "../model/third-model.js";
 import { publishFolder } from "../support/output-folder.js";
-import { type Reporter, recordNotices } from "../support/reporter.js";
+import { recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
 import { swapSchema } from "./settings.js";
 import { type CallOptions, swapIn } from "./subject.js";
@@ -29,11 +28,11 @@ export async function swap(given: SwapSettings, options: CallOptions = {}): Prom
   const reporter = recordNotices(options.reporter);
   const { base, model } = await openPair(pair, reporter);
   const { hybrid, taken } = await swapIn(base, model, { take, study }, reporter);
-  const third = add === undefined ? undefined : await openThird(add, base, model, reporter);
-  const written = third ? withChangeAdded(hybrid, base, third) : hybrid;
+  const third = add === undefined ? undefined : await openModel(add, { base, reporter });
+  let written = hybrid;
   await publishFolder(out, async (folder) => {
+    if (third) written = await withThirdModel(hybrid, base, third, folder, reporter);
     await exportModel(written, folder, reporter);
-    if (third) await lendChatTemplate(third, model, folder, reporter);
   });
   // An adapter shares the tensors that it leaves alone with its base, so the selector decides for those.
   const whole = new Set(taken.flatMap(({ name, share = 1 }) => (share === 1 ? name : [])));
@@ -50,17 +49,4 @@ export async function swap(given: SwapSettings, options: CallOptions = {}): Prom
     parametersFromBase: parameterCount({ tensors: new Map(fromBase.map(({ name, tensor }) => [name, tensor])) }),
     notices: reporter.notices,
   };
-}
-
-async function openThird(given: string, base: StoredModel, model: Model, reporter: Reporter): Promise<StoredModel> {
-  const third = await openModel(given, { base, reporter });
-  checkArchitectures(base, third, reporter);
-  const lost = [...third.tokenizer.vocabulary().keys()].filter((token) => !model.tokenizer.vocabulary().has(token));
-  if (lost.length > 0) {
-    reporter.notice(
-      `${model.name} lacks ${lost.length} of the tokens of ${third.name}, such as ${listText(lost.slice(0, 3))}. Their ` +
-        "rows are left out, so a chat template that uses them will not work as it did.",
-    );
-  }
-  return third;
 }

@@ -7,16 +7,17 @@ import { writeWeights } from "../checkpoint/write.js";
 import { InputError } from "../support/errors.js";
 import { jsonText, writeAtomically } from "../support/files.js";
 import type { Progress, Reporter } from "../support/reporter.js";
-import { chatTemplateIn, TEMPLATE_FILE } from "../tokenizer/chat-template.js";
-import { GENERATION_FILE, isTied, type Model, parameterCount, type StoredModel } from "./model.js";
+import { GENERATION_FILE, isTied, type Model, parameterCount } from "./model.js";
 import { tensorsOfFiles } from "./stored-layout.js";
-import { sharedToken } from "./vocabulary.js";
 
 const TORCH_TYPES = { F32: "float32", F16: "float16", BF16: "bfloat16" } as const;
 
 /** JSON's `30.0` comes back as `30`, which transformers refuses where it expects a float. */
 const WHOLE_FLOAT =
   /("(?:\w+_(?:softcapping|eps|epsilon|dropout|pdrop|theta|factor|range|penalty|coef|noise|beta)|factor|temperature|top_p|beta_fast|beta_slow|logit_scale|mscale\w*)": \d+)(?=,?\n)/g;
+
+/** Keys that call for what an export lacks: Python code, layers that draft tokens, and a file of weights by another name. */
+const LEFT_BEHIND = /^(auto_map|custom_pipelines|mtp_\w+|num_nextn_predict_layers|transformers_weights)$/;
 
 /** Transformers casts every tensor to the config's type, and only float32 holds a mix without rounding. */
 export function torchTypeOf({ tensors }: Model): string {
@@ -35,7 +36,7 @@ export async function writeModel(
   if (model.generation) await writeAtomically(join(directory, GENERATION_FILE), model.generation.text);
   const dtype = torchTypeOf(model);
   const config = {
-    ...model.config,
+    ...Object.fromEntries(Object.entries(model.config).filter(([key]) => !LEFT_BEHIND.test(key))),
     architectures: [architecture.family.className],
     vocab_size: architecture.vocabularySize,
     tie_word_embeddings: isTied(model),
@@ -68,29 +69,6 @@ function finiteTensor(name: string, tensor: Tensor): Tensor {
   return { ...tensor, read };
 }
 
-/**
- * A chat vector is of little use without its model's template, and without the tokens that end its turns. This gives
- * both to the export of `origin` in `directory`, unless that has a template of its own.
- */
-export async function lendChatTemplate(
-  lender: StoredModel,
-  origin: StoredModel,
-  directory: string,
-  reporter: Reporter,
-): Promise<void> {
-  const template = await chatTemplateIn(lender.tokenizer.directory);
-  if (template === undefined || (await chatTemplateIn(directory))) return;
-  const endsOf = ({ generation, tokenizer }: StoredModel): number[] =>
-    [generation?.settings.eos_token_id ?? tokenizer.eosId].flat().filter((id) => typeof id === "number");
-  const lentEnds = endsOf(lender).flatMap((id) => sharedToken(lender, origin, id) ?? []);
-  const settings = { ...origin.generation?.settings, eos_token_id: [...new Set([...endsOf(origin), ...lentEnds])] };
-  await writeAtomically(join(directory, TEMPLATE_FILE), template);
-  await writeAtomically(join(directory, GENERATION_FILE), jsonForPython(settings));
-  reporter.notice(
-    `${origin.name} has no chat template, so the export gets that of ${lender.name}, with its end tokens.`,
-  );
-}
-
-function jsonForPython(settings: object): string {
+export function jsonForPython(settings: object): string {
   return jsonText(settings).replace(WHOLE_FLOAT, "$1.0");
 }

@@ -35,6 +35,13 @@ const ARITHMETIC_SETTINGS: Record<string, (architecture: Architecture) => unknow
   "residual layout": ({ parallelResidual }) => parallelResidual,
 };
 
+/** The settings, in words, by which two models would give other results from the same weights. */
+export function arithmeticDifferences(first: Weights, second: Weights): string[] {
+  return Object.entries(ARITHMETIC_SETTINGS).flatMap(([label, read]) =>
+    JSON.stringify(read(first.architecture)) === JSON.stringify(read(second.architecture)) ? [] : label,
+  );
+}
+
 /** Refuses a base of another shape, and reports differences that leave the two comparable. */
 export function checkArchitectures(base: Weights, model: Weights, reporter: Reporter): void {
   for (const [key, read] of Object.entries(SHAPE_SETTINGS)) {
@@ -57,8 +64,7 @@ export function checkArchitectures(base: Weights, model: Weights, reporter: Repo
         "Use the base model that this checkpoint was trained from.",
     );
   }
-  for (const [label, read] of Object.entries(ARITHMETIC_SETTINGS)) {
-    if (JSON.stringify(read(base.architecture)) === JSON.stringify(read(model.architecture))) continue;
+  for (const label of arithmeticDifferences(base, model)) {
     reporter.notice(
       `${base.name} and ${model.name} differ in their ${label}. Each runs with its own; swapped models run with the ` +
         "checkpoint's.",

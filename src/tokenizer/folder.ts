@@ -1,13 +1,18 @@
 // A tokenizer's files as bytes. They are kept, so that it can be saved after its checkpoint has been deleted.
 import { createHash } from "node:crypto";
-import { readFile, rm, stat } from "node:fs/promises";
+import { readdir, readFile, rm, stat } from "node:fs/promises";
 import { join } from "node:path";
-import { TOKENIZER_FILES, VOCABULARY_FILES } from "../huggingface/model-files.js";
+import { TEMPLATES_FOLDER, TOKENIZER_FILES, VOCABULARY_FILES } from "../huggingface/model-files.js";
 import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
 import { jsonText, kindOfPath, parseJsonObject, writeAtomically } from "../support/files.js";
+import { CLASSES, chooseClass, GENERIC_CLASS } from "./classes.js";
 
 const MAX_FILE_BYTES = 128 * 2 ** 20;
+export const SETTINGS_FILE = "tokenizer_config.json";
+const DEFAULT_TEMPLATE = "chat_template.jinja";
+/** Where a processor of text and images keeps its template. A tokenizer alone does not look there. */
+const PROCESSOR_TEMPLATE = "chat_template.json";
 
 export type TokenizerFiles = ReadonlyMap<string, Buffer>;
 
@@ -18,7 +23,8 @@ export async function holdsTokenizer(directory: string): Promise<boolean> {
 
 export async function readTokenizerFiles(directory: string): Promise<TokenizerFiles> {
   const files = new Map<string, Buffer>();
-  for (const name of TOKENIZER_FILES) {
+  const templates = (await readdir(join(directory, TEMPLATES_FOLDER)).catch(() => [])).sort();
+  for (const name of [...TOKENIZER_FILES, ...templates.map((own) => `${TEMPLATES_FOLDER}/${own}`)]) {
     const path = join(directory, name);
     if ((await kindOfPath(path)) !== "file") continue;
     const { size } = await stat(path);
@@ -34,19 +40,65 @@ export function digestOfFiles(files: TokenizerFiles): string {
   return digestOf([...files].map(([name, bytes]) => [name, createHash("sha256").update(bytes).digest("hex")]));
 }
 
+export function jsonIn(files: TokenizerFiles, name: string): Record<string, unknown> {
+  return parseJsonObject(files.get(name)?.toString() ?? "{}", name);
+}
+
+/** With these keys of one JSON file set. An undefined value removes its key. */
+export function withKeys(files: TokenizerFiles, name: string, keys: Record<string, unknown>): TokenizerFiles {
+  return new Map(files).set(name, Buffer.from(jsonText({ ...jsonIn(files, name), ...keys })));
+}
+
 export function withDeclaredClass(files: TokenizerFiles, className: string): TokenizerFiles {
-  const name = "tokenizer_config.json";
-  const settings = { ...parseJsonObject(files.get(name)?.toString() ?? "{}", name), tokenizer_class: className };
-  return new Map(files).set(name, Buffer.from(jsonText(settings)));
+  return withKeys(files, SETTINGS_FILE, { tokenizer_class: className });
+}
+
+function templateFilesIn(files: TokenizerFiles): [name: string, bytes: Buffer][] {
+  return [...files].filter(([name]) => name.endsWith(".jinja"));
+}
+
+/** The chat templates, wherever they were saved, each as the file that transformers 5 would write for it. */
+export function templatesIn(files: TokenizerFiles): Map<string, Buffer> {
+  if (templateFilesIn(files).length > 0) return new Map(templateFilesIn(files));
+  const given = jsonIn(files, SETTINGS_FILE).chat_template ?? jsonIn(files, PROCESSOR_TEMPLATE).chat_template;
+  const named = Array.isArray(given) ? given : [{ name: "default", template: given }];
+  return new Map(
+    named
+      .filter((own) => typeof own?.template === "string" && /^[\w.-]+$/.test(own.name))
+      .map(({ name, template }) => [
+        name === "default" ? DEFAULT_TEMPLATE : `${TEMPLATES_FOLDER}/${name}.jinja`,
+        Buffer.from(template),
+      ]),
+  );
+}
+
+/** With these chat templates and no others. */
+export function withTemplates(files: TokenizerFiles, templates: TokenizerFiles): TokenizerFiles {
+  const stale = [PROCESSOR_TEMPLATE, ...templateFilesIn(files).map(([name]) => name)];
+  const kept = [...withKeys(files, SETTINGS_FILE, { chat_template: undefined })];
+  return new Map([...kept.filter(([name]) => !stale.includes(name)), ...templates]);
+}
+
+/** A copy has neither the Python code nor the image processor that lay beside its files, so it must not call for them. */
+function standingAlone(given: TokenizerFiles): TokenizerFiles {
+  const { auto_map, processor_class, tokenizer_class, chat_template } = jsonIn(given, SETTINGS_FILE);
+  const files = chat_template ? given : new Map([...given, ...templatesIn(given)]);
+  if (!auto_map && !processor_class) return files;
+  const isCustom = auto_map && !CLASSES.has(chooseClass(String(tokenizer_class), undefined));
+  return withKeys(files, SETTINGS_FILE, {
+    auto_map: undefined,
+    processor_class: undefined,
+    tokenizer_class: isCustom ? `${GENERIC_CLASS}Fast` : tokenizer_class,
+  });
 }
 
 /** Files of an earlier tokenizer are removed, since a stale tokenizer.json would win over the new files. */
-export async function writeTokenizerFiles(files: TokenizerFiles, directory: string): Promise<void> {
-  for (const name of TOKENIZER_FILES) {
-    const bytes = files.get(name);
-    if (bytes) await writeAtomically(join(directory, name), bytes);
-    else await rm(join(directory, name), { force: true });
+export async function writeTokenizerFiles(given: TokenizerFiles, directory: string): Promise<void> {
+  const files = standingAlone(given);
+  for (const name of [...TOKENIZER_FILES, TEMPLATES_FOLDER]) {
+    if (!files.has(name)) await rm(join(directory, name), { force: true, recursive: true });
   }
+  for (const [name, bytes] of files) await writeAtomically(join(directory, name), bytes);
 }
 
 /** Whether two folders hold the very same tokenizer, which is far quicker to see than to load either. */

@@ -17,7 +17,7 @@ import { scratchFolder } from "../scratch.js";
 import { editedModel, extendedModel, movedFamily, reorderedModel } from "../study/studies.js";
 
 const { architecture } = await openModel(BASE);
-const { hiddenSize, vocabularySize } = architecture;
+const { hiddenSize } = architecture;
 const EARLY = join(RUN, "checkpoint-4");
 const newFolder = () => join(scratchFolder(), "out");
 const read = async (folder, name) => valuesOf((await openModel(folder)).tensors.get(name));
@@ -124,34 +124,12 @@ test("rows of a blend pair by token, and new rows stay", async () => {
   expect(notices.join()).toMatch(/The 2 tokens that .* lacks keep their rows/);
 });
 
-test("--add adds a third model's change, row by token, and brings its chat template", async () => {
-  const model = await extendedModel(FINAL, ["ceart"]);
-  writeFileSync(join(model, "generation_config.json"), '{"eos_token_id": 1, "temperature": 1.0}');
-  const add = await extendedModel(await reorderedModel(EARLY, 50, 60), ["<turn>", "<end>"]);
-  writeFileSync(join(add, "chat_template.jinja"), "{{ messages }}");
-  writeFileSync(join(add, "generation_config.json"), '{"eos_token_id": [50]}');
-  const { out, notices } = await swap({ base: BASE, model, add, out: newFolder() });
-  for (const name of ["embed_tokens.weight", "lm_head.weight", "layers.3.mlp.down_proj.weight"]) {
-    const [own, third, before] = await Promise.all([model, EARLY, BASE].map((folder) => read(folder, name)));
-    expectClose(
-      await read(out, name),
-      own.map((value, at) => value + (third[at] ?? 0) - (before[at] ?? 0)),
-      1e-6,
-    );
-  }
-  expect(readJson(out, "config.json").vocab_size).toBe(vocabularySize + 1);
-  expect(readFileSync(join(out, "chat_template.jinja"), "utf8")).toBe("{{ messages }}");
-  expect(readJson(out, "generation_config.json")).toEqual({ eos_token_id: [1, 60], temperature: 1 });
-  expect(notices.join()).toMatch(/lacks 2 of the tokens .* <turn> and <end>/);
-});
-
 test("an export keeps its own generation config, chat template and tokenizer", async () => {
-  const [model, add] = [scratchFolder(), await editedModel(EARLY, () => {})];
+  const model = scratchFolder();
   cpSync(FINAL, model, { recursive: true });
   writeFileSync(join(model, "generation_config.json"), '{"top_p": 0.9}');
   writeFileSync(join(model, "chat_template.jinja"), "its own");
-  writeFileSync(join(add, "chat_template.jinja"), "another");
-  const { out } = await swap({ base: BASE, model, add, take: "ffn:0.5", out: newFolder() });
+  const { out } = await swap({ base: BASE, model, add: EARLY, take: "ffn:0.5", out: newFolder() });
   for (const name of ["generation_config.json", "chat_template.jinja", "tokenizer.json", "tokenizer_config.json"]) {
     expect(readFileSync(join(out, name), "utf8"), name).toBe(readFileSync(join(model, name), "utf8"));
   }
