@@ -78,21 +78,14 @@ export function checkComparable(base: Model, model: Model, reporter: Reporter): 
   const [baseStart, ownStart] = [base, model].map(({ tokenizer }) =>
     tokenizer.token(tokenizer.bosId ?? tokenizer.eosId ?? 0),
   );
+  const rule = model.tokenizer.vocabulary().has(baseStart)
+    ? "Loss is scored after the base's start in both, as are tasks and retrieval."
+    : `${model.name} lacks ${baseStart}, so its own start stands in for that.`;
   if (base.tokenizer.addsBos !== model.tokenizer.addsBos) {
     const [adding, other] = base.tokenizer.addsBos ? [base, model] : [model, base];
-    reporter.notice(
-      `${adding.name} starts each text with BOS and ${other.name} does not, which alone can change scores greatly. ` +
-        "Pass --add-bos or --no-add-bos to treat them alike.",
-    );
+    reporter.notice(`${adding.name} starts each text with BOS and ${other.name} does not. ${rule}`);
   } else if (ownStart !== baseStart) {
-    const isShared = model.tokenizer.vocabulary().has(baseStart);
-    const forLoss = isShared ? "Loss is scored after the base's in both." : "Each one's loss is scored after its own.";
-    const elsewhere = model.tokenizer.addsBos
-      ? " Retrieval and tasks use each one's own, which can change scores."
-      : "";
-    reporter.notice(
-      `${base.name} starts a text with ${baseStart}, and ${model.name} with ${ownStart}. ${forLoss}${elsewhere}`,
-    );
+    reporter.notice(`${base.name} starts a text with ${baseStart}, and ${model.name} with ${ownStart}. ${rule}`);
   } else if (base.tokenizer.digest !== model.tokenizer.digest && sameVocabulary(base, model)) {
     reporter.notice(
       `${base.name} and ${model.name} have one vocabulary, but their tokenizers have different settings. Each uses ` +
