@@ -42,7 +42,8 @@ def scores(model: HFLM, manager: TaskManager, name: str, chat: bool) -> dict[str
         task_manager=manager,
         bootstrap_iters=0,
         apply_chat_template=chat,
-        num_fewshot=1 if chat and name in INSTALLED else None,
+        # Every split has the same rows here, and only Belebele keeps an item out of its own shots.
+        num_fewshot=1 if chat and name.startswith("belebele") else None,
     )
     totals = {
         key: value

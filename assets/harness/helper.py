@@ -11,6 +11,7 @@ import random
 import sys
 from collections.abc import Callable
 from importlib.metadata import version
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,27 @@ def sources_of(name: str) -> list[str]:
     ]
 
 
+def keep_items_from_own_shots(task: Any) -> None:
+    """The harness does so only where a task names its test split for the shots. Other items' draws stay the same."""
+    sampler, context_of = task.sampler, task.fewshot_context
+    draw = sampler.sample
+
+    def sample(item: Any, *given: Any, **named: Any) -> list[Any]:
+        drawn = draw(*given, **named)
+        kept = [shot for shot in drawn if shot != item]
+        spare = (shot for shot in sampler.df if shot != item and shot not in drawn)
+        kept += islice(spare, len(drawn) - len(kept))
+        if len(kept) < len(drawn):
+            raise ValueError(f"only {len(kept)} rows can serve as shots for an item. Ask for fewer")
+        return kept
+
+    def context(doc: Any, *given: Any, **named: Any) -> Any:
+        sampler.sample = functools.partial(sample, doc)
+        return context_of(doc, *given, **named)
+
+    task.fewshot_context = context
+
+
 class Loaded:
     """A task, or a group of them, with the requests of every item."""
 
@@ -71,6 +93,8 @@ class Loaded:
             own = task.get_config("num_fewshot")
             task.set_config(key="num_fewshot", value=(own or 0) if shots is None or own == 0 else shots)
             task.set_fewshot_seed(seed=SEED)
+            if hasattr(task, "sampler"):
+                keep_items_from_own_shots(task)
             task.build_all_requests(
                 apply_chat_template=chat, fewshot_as_multiturn=chat, chat_template=self.mark if chat else None
             )

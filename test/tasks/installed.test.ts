@@ -28,7 +28,10 @@ describe.runIf(RUNS_SLOW)("with lm-eval", () => {
   );
 
   test.each(named(scores.chat))("harness:%s has them in a chat template", (name, expected) =>
-    expectHarnessScores(`harness:${name}`, expected, { chatTemplate: true, shots: 1 }),
+    expectHarnessScores(`harness:${name}`, expected, {
+      chatTemplate: true,
+      shots: name.startsWith("belebele") ? 1 : 0,
+    }),
   );
 
   test.each(
@@ -55,6 +58,15 @@ describe.runIf(RUNS_SLOW)("with lm-eval", () => {
       `include: ${join(TASKS, "translation.yaml")}\ngeneration_kwargs: {do_sample: true, temperature: 0.7}\n`,
     );
     await expect(loadTask(`harness:${file}`)).rejects.toThrow(/more than one greedy answer/);
+  });
+
+  test("no item is among its own shots where the task names no split for them", async () => {
+    const file = join(scratchFolder(), "own-shots.yaml");
+    writeFileSync(file, `include: ${join(TASKS, "translation.yaml")}\nfewshot_split: null\nnum_fewshot: 4\n`);
+    for (const { text, requests } of (await loadTask(`harness:${file}`)).items) {
+      expect(requests[0].context.split(text)).toHaveLength(2);
+      expect(new Set(requests[0].context.split("\n\n")).size).toBe(5);
+    }
   });
 
   test("refuses a metric that has no value on these items", async () => {
