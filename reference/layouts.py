@@ -15,7 +15,7 @@ from unittest import mock
 import torch
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
-from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig
+from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig, MixtralConfig, Qwen3MoeConfig
 
 ROOT = Path("test/fixtures/layouts")
 VOCABULARY = 11
@@ -52,6 +52,21 @@ ADAPTERS: dict[str, tuple[str, int, dict[str, Any]]] = {
     "dora-conv1d": ("gpt2", VOCABULARY, {"target_modules": ["c_attn"], "use_dora": True}),
     "tokens": ("llama", VOCABULARY, {"target_modules": ["up_proj"], "trainable_token_indices": [5, 2]}),
     "tied-tokens": ("tied", VOCABULARY, {"target_modules": ["up_proj"], "trainable_token_indices": [5, 2]}),
+}
+
+EXPERTS = ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"]
+# By target_parameters. In Mixtral's base the experts' first matrix is square, so its shape tells nothing.
+EXPERT_ADAPTERS: dict[str, tuple[str, dict[str, Any]]] = {
+    "experts": ("qwen3-moe", {"target_modules": ["q_proj"], "target_parameters": EXPERTS}),
+    "experts-down": ("qwen3-moe", {"target_modules": ["q_proj"], "target_parameters": EXPERTS[1:]}),
+    "experts-router": (
+        "mixtral",
+        {
+            "target_modules": ["q_proj"],
+            "target_parameters": [EXPERTS[0], "mlp.gate.weight"],
+            "rank_pattern": {"gate_up_proj": 2},
+        },
+    ),
 }
 
 
@@ -166,10 +181,46 @@ def write_adapter(name: str, base: str, vocabulary: int, settings: dict[str, Any
     torch.testing.assert_close(merged(tokens).logits, logits)
     save_floats(merged.state_dict(), ROOT / "merged" / f"{name}.safetensors")
 
+    settle_config(folder, base)
+
+
+def settle_config(folder: Path, base: str) -> None:
     config = json.loads((folder / "adapter_config.json").read_text())
     config["base_model_name_or_path"] = f"../../{base}"
-    config["target_modules"].sort()
+    for key in ("target_modules", "target_parameters"):
+        config[key] = config[key] and sorted(config[key])
     (folder / "adapter_config.json").write_text(json.dumps(config))
+
+
+def write_expert_adapters() -> None:
+    """Each with the whole model that PEFT merges it to, in `merged/`."""
+    sizes: dict[str, Any] = {"vocab_size": VOCABULARY, "hidden_size": 4, "num_hidden_layers": 1}
+    sizes.update(num_attention_heads=2, num_key_value_heads=1, num_experts_per_tok=2)
+    configs = {
+        "qwen3-moe": Qwen3MoeConfig(**sizes, num_experts=4, moe_intermediate_size=5),
+        "mixtral": MixtralConfig(**sizes, num_local_experts=4, intermediate_size=2),
+    }
+    for name, config in configs.items():
+        model = AutoModelForCausalLM.from_config(config)
+        randomise(model)
+        model.save_pretrained(ROOT / name)
+    for name, (base, settings) in EXPERT_ADAPTERS.items():
+        model = AutoModelForCausalLM.from_pretrained(ROOT / base)
+        adapted = get_peft_model(model, LoraConfig(r=3, lora_alpha=5, **settings))
+        randomise(adapted)
+        adapted.save_pretrained(str(ROOT / "expert-adapters" / name))
+        settle_config(ROOT / "expert-adapters" / name, base)
+        adapted.merge_and_unload().save_pretrained(ROOT / "merged" / name)
+
+
+def write_value_head() -> None:
+    """As TRL's wrapper saves itself, and as a trainer saves that wrapper's state."""
+    state = load_file(ROOT / "llama/model.safetensors")
+    head = {f"v_head.summary.{name}": value for name, value in torch.nn.Linear(4, 1).state_dict().items()}
+    for name, prefix in {"value-head": "", "value-head-wrapped": "pretrained_model."}.items():
+        (ROOT / name).mkdir()
+        shutil.copy(ROOT / "llama/config.json", ROOT / name)
+        save_floats({prefix + key: value for key, value in state.items()} | head, ROOT / name / "model.safetensors")
 
 
 def main() -> None:
@@ -182,6 +233,8 @@ def main() -> None:
     write_rounding()
     for name, (base, vocabulary, settings) in ADAPTERS.items():
         write_adapter(name, base, vocabulary, settings)
+    write_expert_adapters()
+    write_value_head()
     for unused in [*ROOT.rglob("README.md"), *ROOT.rglob("generation_config.json")]:
         unused.unlink()
 

@@ -1,8 +1,9 @@
 // cptscope's side of the comparison with PEFT. `lora_steps.py` runs it to get adapters, and the tests to get losses.
 import { mkdir, readFile } from "node:fs/promises";
 import { join } from "node:path";
-import type { Backend } from "../src/backend/backend.js";
+import type { Backend, Span } from "../src/backend/backend.js";
 import { OnnxBackend } from "../src/backend/onnx/backend.js";
+import { holdsTokens } from "../src/model/layout.js";
 import { openModel, type StoredModel } from "../src/model/model.js";
 import { select } from "../src/model/selector.js";
 import { factorNames } from "../src/model/sublayers/modules.js";
@@ -19,11 +20,13 @@ export interface LoraRun {
   rank: number;
   alpha: number;
   rates: number[];
+  /** These rows of the embeddings and head are trained too. */
+  rows?: Span;
 }
 
 /** Takes a step for each rate, and writes the adapter before and after into `start` and `end` of `folder`. */
 export async function trainAdapter(
-  { model, selector, rank, alpha, rates }: LoraRun,
+  { model, selector, rank, alpha, rates, rows }: LoraRun,
   folder: string,
   backend: Backend,
 ): Promise<{ base: StoredModel; results: StepResult[] }> {
@@ -32,10 +35,12 @@ export async function trainAdapter(
   const base = await openModel(join(FIXTURES, model), { base: await openModel(join(FIXTURES, "families/llama")) });
   const matrices = adaptableMatrices(select(base.architecture, selector), silentReporter);
   const start = withFactors(base, { rank, alpha, matrices }, 0);
-  const trainer = await Trainer.create(start, matrices.flatMap(factorNames), settings, backend);
+  const tables = [...base.tensors.keys()].filter((name) => rows && holdsTokens(base.architecture, name));
+  const learned = [...matrices.flatMap(factorNames), ...tables];
+  const trainer = await Trainer.create(start, learned, { ...settings, tokenRows: rows }, backend);
   const save = async (name: string): Promise<void> => {
     await mkdir(join(folder, name), { recursive: true });
-    await writeAdapter(trainer.model, await adapterBaseOf(base), join(folder, name));
+    await writeAdapter(trainer.model, await adapterBaseOf(base), join(folder, name), rows && { tables, rows });
   };
   await save("start");
   const results: StepResult[] = [];

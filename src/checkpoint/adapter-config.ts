@@ -14,7 +14,6 @@ const UNSUPPORTED_SETTINGS: Record<string, string> = {
   kasa_config: "KaSA",
   monteclora_config: "MonteCLoRA",
   layer_replication: "layer replication",
-  target_parameters: "LoRA on bare parameters",
 };
 
 /** The others (PiSSA, OLoRA, CorDA, LoftQ and so on) change the base's weights before training starts. */
@@ -31,6 +30,7 @@ const adapterSchema = z.object({
   use_dora: z.boolean().nullish(),
   trainable_token_indices: z.union([tokenList, z.record(z.string(), tokenList)]).nullish(),
   target_modules: z.union([z.string(), z.array(z.string())]).nullish(),
+  target_parameters: z.array(z.string()).nullish(),
   exclude_modules: z.unknown().optional(),
   layers_to_transform: z.unknown().optional(),
   modules_to_save: z.array(z.string()).nullish(),

@@ -6,7 +6,8 @@ import type { Reporter } from "../support/reporter.js";
 import { type AdapterConfig, scalingOf } from "./adapter-config.js";
 import { splicedTensor } from "./derived-tensors.js";
 import { loraTensor, rescaledTensor } from "./lora-tensor.js";
-import { type NamedWeight, withoutTorchWrappers } from "./names.js";
+import { type NamedWeight, withFamilyNames, withoutTorchWrappers } from "./names.js";
+import { expertsLoraTensor, holdAsTransformers, parameterOf } from "./parameter-lora.js";
 import type { Tensor } from "./tensor.js";
 
 interface Model {
@@ -43,11 +44,11 @@ export function applyAdapter(
   const family = familyOf(given.config);
   const [embedding, head] = [`${family?.embeddings}.weight`, `${family?.head}.weight`];
   const base = withEmbeddings(given, embedding, head);
-  const { pairs, saved, tokens } = sortWeights(weights);
+  const { pairs, saved, tokens } = sortWeights(weights, settings.target_parameters ?? []);
   const baseEmbedding = base.tensors.get(embedding);
   const isTied = baseEmbedding && (!base.tensors.has(head) || base.config.tie_word_embeddings === true);
   const tensors = new Map(base.tensors);
-  requireListedModules(settings, base, [...saved.keys()], [...pairs.keys()], isTied ? head : undefined);
+  requireListedModules(settings, base, [...saved.keys()], pairs, isTied ? head : undefined);
   if (tokens.size === 0 && Object.keys(settings.trainable_token_indices ?? {}).length > 0) {
     throw new InputError(
       `${settings.file} lists trainable tokens, but the adapter's weights lack them. Save the adapter again.`,
@@ -76,7 +77,7 @@ export function applyAdapter(
     tensors.set(name, tensor);
   }
   for (const [name, rows] of tokens)
-    tensors.set(name, withTrainedTokens(name, originalOf(name, rows, tensors, base), rows, settings));
+    tensors.set(name, withTrainedTokens(name, originalOf(name, rows, tensors, base), rows, settings, base));
   mergePairs(pairs, tensors, base, settings);
 
   const config = { ...base.config };
@@ -111,6 +112,7 @@ function withEmbeddings(base: Model, embedding: string, head: string): Model {
 /** The maps are keyed by the canonical name of the weight that they change. */
 function sortWeights(
   weights: Map<string, NamedWeight>,
+  parameters: string[],
 ): { pairs: Map<string, LoraPair> } & Record<"saved" | "tokens", Map<string, Tensor>> {
   const pairs = new Map<string, LoraPair>();
   const [saved, tokens] = [new Map<string, Tensor>(), new Map<string, Tensor>()];
@@ -118,8 +120,11 @@ function sortWeights(
     const name = given.replace(".token_adapter.", ".");
     const match = LORA_FACTOR.exec(name) ?? MAGNITUDE.exec(name);
     if (match) {
-      const target = `${name.slice(0, match.index)}.weight`;
-      const module = withoutTorchWrappers(storedName).replace("base_model.model.", "").slice(0, -match[0].length);
+      const path = withoutTorchWrappers(storedName).replace("base_model.model.", "").slice(0, -match[0].length);
+      const parameter = parameterOf(path, parameters);
+      const within = (owner: string): string => `${owner.replace(/\.base_layer$/, "")}.${parameter}`;
+      const owner = name.slice(0, match.index);
+      const [target, module] = parameter ? [within(owner), within(path)] : [`${owner}.weight`, path];
       const part = MAGNITUDE.test(name)
         ? { magnitude: tensor }
         : { [match[2]]: tensor, isEmbedding: match[1] !== undefined };
@@ -140,34 +145,42 @@ function requireListedModules(
   settings: AdapterConfig,
   base: Model,
   saved: string[],
-  adapted: string[],
+  pairs: Map<string, LoraPair>,
   tiedHead?: string,
 ): void {
   const { modules_to_save: copied, target_modules: targets, exclude_modules, layers_to_transform } = settings;
   const isNarrowed = [exclude_modules, layers_to_transform].some((own) => own !== null && own !== undefined);
   const lists: [string, string[], string[]][] = [
     ["modules_to_save", copied ?? [], saved],
-    ["target_modules", Array.isArray(targets) && !isNarrowed ? targets : [], [...adapted, ...saved]],
+    ["target_modules", Array.isArray(targets) && !isNarrowed ? targets : [], [...pairs.keys(), ...saved]],
   ];
+  const refuse = (key: string, lacking: string): never => {
+    throw new InputError(
+      `${settings.file} lists ${lacking} in ${key}, but the adapter's weights lack it. Save the adapter again. If that ` +
+        "module was not trained, take it off the list.",
+    );
+  };
+  for (const target of settings.target_parameters ?? []) {
+    if (![...pairs.values()].some(({ module }) => `.${module}`.endsWith(`.${target}`)))
+      refuse("target_parameters", target);
+  }
   for (const [key, modules, held] of lists) {
     const lacking = modules.find((module) => {
       const isOf = (name: string): boolean => `.${name}`.includes(`.${module}.`);
       return !held.some(isOf) && [...base.tensors.keys()].some((name) => name !== tiedHead && isOf(name));
     });
-    if (lacking === undefined) continue;
-    throw new InputError(
-      `${settings.file} lists ${lacking} in ${key}, but the adapter's weights lack it. Save the adapter again. If that ` +
-        "module was not trained, take it off the list.",
-    );
+    if (lacking !== undefined) refuse(key, lacking);
   }
 }
 
 /** Despite its name, PEFT's delta holds the new rows themselves. */
-function withTrainedTokens(name: string, table: Tensor, rows: Tensor, settings: AdapterConfig): Tensor {
+function withTrainedTokens(name: string, table: Tensor, rows: Tensor, settings: AdapterConfig, base: Model): Tensor {
   const listed = settings.trainable_token_indices ?? [];
-  const ids = Array.isArray(listed)
-    ? listed
-    : (Object.entries(listed).find(([module]) => name === `${module.split(".").at(-1)}.weight`)?.[1] ?? []);
+  const weightOf = (module: string): string => `${module.split(".").at(-1)}.weight`;
+  const lists = Array.isArray(listed)
+    ? { [name]: listed }
+    : Object.fromEntries(Object.entries(listed).map(([module, own]) => [weightOf(module), own]));
+  const ids = withFamilyNames(new Map(Object.entries(lists)), base.config).get(name) ?? [];
   // New tokens may follow the base's, but a row that neither has would be random in PEFT.
   const end = table.shape[0] + new Set(ids.filter((id) => id >= table.shape[0])).size;
   if (String(rows.shape) !== String([ids.length, table.shape[1]]) || ids.some((id) => id >= end)) {
@@ -197,7 +210,11 @@ function mergePairs(
       throw new InputError(`The adapter of ${settings.file} lacks lora_${A ? "B" : "A"} of ${name}. Save it again.`);
     }
     const { rank, scale } = scalings[index];
-    if (A.shape[0] !== rank || B.shape[1] !== rank) {
+    holdAsTransformers(tensors, name, base.config);
+    const original = originalOf(name, A, tensors, base);
+    const experts = original.shape.length === 3 ? original.shape.slice(0, 1) : [];
+    const ranks = rank * (experts[0] ?? 1);
+    if (A.shape[0] !== ranks || B.shape[1] !== ranks) {
       throw new InputError(
         `${settings.file} gives ${name} rank ${rank}, but its factors have shapes [${A.shape}] and [${B.shape}]. ` +
           "Use the adapter_config.json that was saved with these weights.",
@@ -212,8 +229,7 @@ function mergePairs(
     const [rows, columns] = isInputFirst ? [inputs, outputs] : [outputs, inputs];
     const [inputShape, outputShape] = [A.shape.slice(1), B.shape.toSpliced(1, 1)];
     const shape = isInputFirst ? [...inputShape, ...outputShape] : [...outputShape, ...inputShape];
-    const original = originalOf(name, A, tensors, base);
-    if (shape.length !== 2 || `${shape}` !== `${original.shape}`) {
+    if (shape.length !== 2 || `${[...experts, ...shape]}` !== `${original.shape}`) {
       throw wrongBase(
         A,
         `the update to ${name} has shape [${shape}], but the weight [${original.shape}] in ${base.source}`,
@@ -224,7 +240,10 @@ function mergePairs(
         `${settings.file} and its weights disagree on DoRA's magnitudes for ${name}. Save the adapter again.`,
       );
     }
-    const merged = loraTensor(original, { rows, columns, rank, scale });
+    const merged =
+      experts.length > 0
+        ? expertsLoraTensor(original, A, B, rank, scale)
+        : loraTensor(original, { rows, columns, rank, scale });
     tensors.set(name, magnitude ? rescaledTensor(merged, magnitude, isInputFirst ? 1 : 0) : merged);
   }
 }

@@ -44,6 +44,12 @@ export function splicedTensor(
   runs: readonly { baseRow: number; row: number; count: number }[],
 ): Tensor {
   const width = product(table.shape.slice(1));
+  const joined: (typeof runs)[number][] = [];
+  for (const run of runs) {
+    const last = joined.at(-1);
+    if (last && last.row + last.count === run.row && last.baseRow + last.count === run.baseRow) last.count += run.count;
+    else joined.push({ ...run });
+  }
   return {
     shape: table.shape.with(
       0,
@@ -54,7 +60,7 @@ export function splicedTensor(
     async read(target, firstElement = 0) {
       const left = product(table.shape) - firstElement;
       if (left > 0) await table.read(target.subarray(0, left), firstElement);
-      for (const { baseRow, row, count } of runs) {
+      for (const { baseRow, row, count } of joined) {
         const start = Math.max(firstElement, row * width);
         const end = Math.min(firstElement + target.length, (row + count) * width);
         if (start >= end) continue;

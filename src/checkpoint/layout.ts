@@ -6,6 +6,7 @@ import { codeOf, InputError } from "../support/errors.js";
 import { isRecord, readJsonObject } from "../support/files.js";
 import { groupBy, listText } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
+import { languageModelNames } from "./names.js";
 import { readSafetensorsEntries } from "./safetensors.js";
 import { inspectFile } from "./stored-file.js";
 import type { StoredEntries } from "./stored-tensor.js";
@@ -13,6 +14,8 @@ import { readTorchEntries } from "./torch-file.js";
 
 export const MODEL_CONFIG = "config.json";
 export const ADAPTER_CONFIG = "adapter_config.json";
+/** Beside our own adapters. PEFT would warn of a key that it does not know in its config. */
+export const ADAPTER_BASE = "adapter_base.json";
 export const ADAPTER_WEIGHTS = "adapter_model.safetensors";
 
 /** What accelerate calls a whole state dictionary gathered from FSDP. */
@@ -38,7 +41,8 @@ const OTHER_LAYOUTS: [sign: RegExp, explanation: string][] = [
 ];
 
 /** Files that trainers save beside an adapter and that hold no weights of the model. */
-const TRAINERS_OWN = /^(optimizer|scheduler|scaler|rng_state|training_args|random_states|recipe_state|adapter_)/;
+const TRAINERS_OWN =
+  /^(optimizer|scheduler|scaler|rng_state|training_args|random_states|recipe_state|adapter_|sampler|dl_state|data_?loader|custom_checkpoint)/;
 const WEIGHT_FILE = /\.(safetensors|bin|pt|pth)$/;
 const STEP_FOLDER = /^(checkpoint|ckpt|(global_?)?step|iter|ba|epoch)[-_]?\d/i;
 
@@ -102,19 +106,40 @@ export async function readWeightFolder(given: string, reporter: Reporter): Promi
   }
   if (adapterFile) {
     const config = await readJsonObject(join(directory, ADAPTER_CONFIG));
-    const entries = await readWeightFile(join(directory, adapterFile));
+    const entries = await withoutTwins(await readWeightFile(join(directory, adapterFile)));
     const others = modelFile ? [] : names.filter((name) => WEIGHT_FILE.test(name) && !TRAINERS_OWN.test(name));
     for (const name of others) {
-      const isKnown = TRAINED_BESIDE_ADAPTER.includes(name);
-      if (isKnown) for (const entry of await readWeightFile(join(directory, name))) entries.set(...entry);
-      const handling = isKnown
-        ? "is applied with it, which PEFT alone would not do"
-        : "is not read. If it holds trained weights, merge them into the model first";
-      reporter.notice(`The file ${name} beside an adapter ${handling}.`);
+      if (TRAINED_BESIDE_ADAPTER.includes(name)) {
+        for (const entry of await readWeightFile(join(directory, name))) entries.set(...entry);
+        reporter.notice(`The file ${name} beside an adapter is applied with it, which PEFT alone would not do.`);
+      } else await requireNothingNew(join(directory, name), entries);
     }
     folder.adapter = { config, entries };
   }
   return folder;
+}
+
+/** An adapter may hold each tensor under two names, for the text model alone and within its multimodal wrapper. */
+async function withoutTwins(entries: StoredEntries): Promise<StoredEntries> {
+  for (const [name, entry] of entries) {
+    const twin = entries.get(name.replace(".language_model.", "."));
+    if (!twin || twin === entry || !("digest" in twin && "digest" in entry)) continue;
+    if ((await twin.digest()) === (await entry.digest())) entries.delete(name);
+  }
+  return entries;
+}
+
+/** A trainer's copy of the adapter, or a value head, may lie beside it. Other weights would be left out of the scores. */
+async function requireNothingNew(path: string, adapter: StoredEntries): Promise<void> {
+  const held = new Set(languageModelNames(adapter.keys()));
+  const entries = await readWeightFile(path).catch(() => undefined);
+  const stranger = entries ? languageModelNames(entries.keys()).find((name) => !held.has(name)) : "trained weights";
+  if (stranger === undefined) return;
+  throw new InputError(
+    `${path} lies beside an adapter, and ${entries ? "holds" : "may hold"} ${stranger}, which the adapter lacks. If it ` +
+      `holds trained tensors by the model's names, save them with torch.save as ${TRAINED_BESIDE_ADAPTER[0]}, which is ` +
+      "applied. Then, or if it holds none, move it out of the folder.",
+  );
 }
 
 async function readWholeModel(
@@ -176,6 +201,7 @@ async function readShards(
     );
   }
   const entries: StoredEntries = new Map();
+  const listed = new Set([...shards.values()].flat());
   for (const [shard, tensorNames] of shards) {
     const path = join(directory, shard);
     const stored = await readWeightFile(path);
@@ -187,10 +213,16 @@ async function readShards(
       entries.set(name, entry);
       stored.delete(name);
     }
+    // As transformers does, whatever else a shard holds is read too.
+    for (const [name, entry] of stored) {
+      if (listed.has(name) || entries.has(name)) continue;
+      entries.set(name, entry);
+      stored.delete(name);
+    }
     const [example] = stored.keys();
     if (stored.size > 0) {
       reporter.notice(
-        `${path}: ignored ${stored.size} tensor(s) that the index does not put there, such as ${example}.`,
+        `${path}: ignored ${stored.size} tensor(s) that are read from another shard, such as ${example}.`,
       );
     }
   }

@@ -1,12 +1,41 @@
-// Which model an adapter belongs to, where the files do not say. Samples of the weights decide, so no model is read whole.
-import { resolve } from "node:path";
+// Which model an adapter belongs to. Where the files do not say, samples of the weights decide, so no model is read whole.
+import { basename, dirname, join, resolve } from "node:path";
+import { z } from "zod";
 import { InputError } from "../support/errors.js";
+import { jsonText, kindOfPath, readJsonIfPresent, readJsonObject, writeAtomically } from "../support/files.js";
 import { product } from "../support/lists.js";
+import { ADAPTER_BASE } from "./layout.js";
 import type { Checkpoint } from "./open.js";
+import { RUN_RECORD } from "./run-settings.js";
 import type { Tensor } from "./tensor.js";
 
 const SAMPLED_VALUES = 2048;
 const BFLOAT16_ROUNDING = 2 ** -7;
+
+const baseSchema = z.object({ formatVersion: z.literal(1), digest: z.string() });
+const runSchema = z.object({
+  settings: z.object({ lora: z.number() }),
+  content: z.object({ "the base model": z.string() }),
+});
+
+export function recordBaseDigest(directory: string, digest: string): Promise<void> {
+  return writeAtomically(join(directory, ADAPTER_BASE), jsonText({ formatVersion: 1, digest }));
+}
+
+/** Only our own adapters have one. Those without the file have it in their run's record, while they lie in its folder. */
+export async function recordedBaseDigest(directory: string): Promise<{ digest: string; file: string } | undefined> {
+  const file = join(directory, ADAPTER_BASE);
+  if ((await kindOfPath(file)) === "file") {
+    const { data } = baseSchema.safeParse(await readJsonObject(file));
+    if (data) return { digest: data.digest, file };
+    throw new InputError(`${file} is damaged, or from a later cptscope. Use that one, or remove the file.`);
+  }
+  if (!/^checkpoint-\d+$/.test(basename(resolve(directory)))) return undefined;
+  const record = join(dirname(resolve(directory)), RUN_RECORD);
+  // Other programs write a run.json too.
+  const { data: run } = runSchema.safeParse(await readJsonIfPresent(record).catch(() => null));
+  return run && { digest: run.content["the base model"], file: record };
+}
 
 /** Its first and last values. Training moves nearly all of a tensor, or only its new rows. */
 async function sampleOf(tensor: Tensor): Promise<Float32Array> {

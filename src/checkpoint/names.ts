@@ -6,12 +6,12 @@ import { requireFloats, type StoredEntries } from "./stored-tensor.js";
 import type { Tensor } from "./tensor.js";
 
 const TORCH_WRAPPER = /(?<=^|\.)(_orig_mod|module|_checkpoint_wrapped_module|_fsdp_wrapped_module)\./g;
-const MODEL_WRAPPER = /(?<=^|\.)(language_model|base_model)\./g;
+const MODEL_WRAPPER = /(?<=^|\.)(language_model|base_model|pretrained_model)\./g;
 const ROOT_PREFIXES = /^(?:(?:model|transformer|gpt_neox)\.){1,8}/;
 const BUFFER = /(^|\.)(inv_freq|rotary_emb\.\w+|masked_bias|(attn|attention)\.bias|position_ids|_extra_state)$/;
 const OTHER_SENSES = /^((vision|audio)_tower|multi_modal_projector|visual|vision_embedder|embed_(vision|audio))\./;
-/** Layers that draft further tokens when a model is served. Transformers does not load them either. */
-const DRAFTING = /^mtp\./;
+/** Layers that draft further tokens when a model is served, and TRL's value head. Transformers loads neither. */
+const NOT_FOR_SCORES = /^(mtp|v_head)\./;
 
 export function withoutTorchWrappers(storedName: string): string {
   return storedName.replace(TORCH_WRAPPER, "");
@@ -19,6 +19,13 @@ export function withoutTorchWrappers(storedName: string): string {
 
 function canonicalName(storedName: string): string {
   return withoutTorchWrappers(storedName).replace(MODEL_WRAPPER, "").replace(ROOT_PREFIXES, "");
+}
+
+/** The weights of the language model among these stored names, as PEFT's own files would name them. */
+export function languageModelNames(storedNames: Iterable<string>): string[] {
+  return [...storedNames]
+    .map((name) => canonicalName(name).replace(/(\.modules_to_save)?\.default(?=\.|$)/, ""))
+    .filter((name) => ![BUFFER, NOT_FOR_SCORES, OTHER_SENSES].some((other) => other.test(name)));
 }
 
 export interface NamedWeight {
@@ -36,7 +43,7 @@ export function canonicalWeights(
   let otherCount = 0;
   for (const [storedName, entry] of entries) {
     const name = canonicalName(storedName);
-    if (BUFFER.test(name) || DRAFTING.test(name)) continue;
+    if (BUFFER.test(name) || NOT_FOR_SCORES.test(name)) continue;
     if (OTHER_SENSES.test(name)) {
       otherCount++;
       continue;

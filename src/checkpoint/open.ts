@@ -1,14 +1,15 @@
 import { basename, join, resolve } from "node:path";
 import { isDeepStrictEqual } from "node:util";
+import { familyOf } from "../families/families.js";
 import { cachedModelFolder, resolveModelFolder } from "../huggingface/models.js";
 import { InputError } from "../support/errors.js";
-import { isRecord, kindOfPath, readJsonObject } from "../support/files.js";
+import { isRecord, kindOfPath, readJsonIfPresent } from "../support/files.js";
 import { listText } from "../support/lists.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { applyAdapter, isLoraFactor } from "./adapter.js";
 import { type AdapterConfig, parseAdapterConfig } from "./adapter-config.js";
 import { ADAPTER_CONFIG, MODEL_CONFIG, readWeightFolder, type WeightFolder } from "./layout.js";
-import { haveSameWeights, holdsMerged } from "./lineage.js";
+import { haveSameWeights, holdsMerged, recordedBaseDigest } from "./lineage.js";
 import { canonicalWeights, withFamilyNames } from "./names.js";
 import { displayName, repoOfCachePath } from "./series-sources.js";
 import type { Tensor } from "./tensor.js";
@@ -20,7 +21,7 @@ export interface Checkpoint {
   source: string;
   directory: string;
   /**
-   * config.json as it is stored. An adapter has its base's, with `vocab_size` and `tie_word_embeddings`
+   * config.json as it is stored. An adapter has its own or else its base's, with `vocab_size` and `tie_word_embeddings`
    * put right if it resizes the embeddings or parts them from the head.
    */
   config: Record<string, unknown>;
@@ -35,20 +36,24 @@ const MAX_STACKED_ADAPTERS = 8;
 const BOOKKEEPING =
   /^(_|transformers_version|(torch_)?dtype|use_cache|architectures|quantization_config|unsloth|pad_token)/;
 
-/** Opens a folder or Hub name, reading little but headers. `base` serves an adapter, and weights without a config. */
-export async function openCheckpoint(
-  source: string,
-  { base, reporter = silentReporter }: { base?: Checkpoint; reporter?: Reporter } = {},
-): Promise<Checkpoint> {
-  return openStacked(source, base, reporter, 0);
+interface Context {
+  /** Serves an adapter, and weights without a config. */
+  base?: Checkpoint;
+  reporter: Reporter;
+  /** What our own adapters record of their base. Without it they are taken as any other. */
+  digestOf?(base: Checkpoint): Promise<string>;
 }
 
-async function openStacked(
+/** Opens a folder or Hub name, reading little but headers. */
+export async function openCheckpoint(
   source: string,
-  givenBase: Checkpoint | undefined,
-  reporter: Reporter,
-  depth: number,
+  { reporter = silentReporter, ...options }: Partial<Context> = {},
 ): Promise<Checkpoint> {
+  return openStacked(source, { ...options, reporter }, 0);
+}
+
+async function openStacked(source: string, context: Context, depth: number): Promise<Checkpoint> {
+  const { base: givenBase, reporter } = context;
   const given = await resolveModelFolder(source, { reporter });
   const { directory, whole, adapter } = await readWeightFolder(given, reporter);
   const place = { name: displayName(source, given), source, directory };
@@ -62,13 +67,18 @@ async function openStacked(
     );
   }
   const weights = canonicalWeights(adapter.entries, directory, reporter);
-  const base = await baseOf(settings, directory, givenBase, reporter, depth + 1);
-  const { changed, ...merged } = applyAdapter(base, withFamilyNames(weights, base.config), settings, reporter);
+  const base = await checkedBaseOf(settings, directory, context, depth + 1);
+  const config = await configOfTraining(directory, base, reporter);
+  const { changed, ...merged } = applyAdapter(
+    { ...base, config },
+    withFamilyNames(weights, base.config),
+    settings,
+    reporter,
+  );
   if (stored && (await holdsMerged(stored, base, merged, changed))) {
     reporter.notice("A model that lies beside its adapter already has it merged, and is read alone.");
     return { ...stored, adapter: { changed } };
   }
-  await noteOwnConfig(directory, merged.config, reporter);
   return { ...place, ...merged, configFile: base.configFile, adapter: { changed } };
 }
 
@@ -105,14 +115,43 @@ function wholeModel(
   return { config, configFile, tensors: withFamilyNames(tensors, config) };
 }
 
-/** A second stage is trained on the first one's merged model. So a recorded base that is on disk counts above `given`. */
+async function checkedBaseOf(
+  settings: AdapterConfig,
+  directory: string,
+  context: Context,
+  depth: number,
+): Promise<Checkpoint> {
+  const { base: given, digestOf } = context;
+  const recorded = await recordedBaseDigest(directory);
+  if (!recorded || !digestOf) return baseOf(settings, directory, context, depth);
+  if (given && (await digestOf(given)) === recorded.digest) return given;
+  const named = await baseOf(settings, directory, { ...context, base: undefined }, depth).catch((error) => {
+    if (given && error instanceof InputError) return given;
+    throw error;
+  });
+  if ((await digestOf(named)) !== recorded.digest) {
+    const tried = [...new Set([named.source, given?.source ?? named.source])].join(" or ");
+    throw new InputError(
+      `The adapter in ${directory} was trained on other weights or another config than ${tried} now has, as ` +
+        `${recorded.file} shows. Give an unchanged copy of ${settings.base_model_name_or_path} with --base. To put it ` +
+        `on another model on purpose, copy it to a folder of its own, without ${basename(recorded.file)}.`,
+    );
+  }
+  if (given)
+    context.reporter.notice(
+      `An adapter is merged into its own base, ${named.source}, which differs from ${given.source}.`,
+    );
+  return named;
+}
+
+/** A second stage is trained on the first one's merged model. So a recorded base that is on disk counts above a given one. */
 async function baseOf(
   settings: AdapterConfig,
   directory: string,
-  given: Checkpoint | undefined,
-  reporter: Reporter,
+  context: Context,
   depth: number,
 ): Promise<Checkpoint> {
+  const { base: given, reporter, digestOf } = context;
   const recorded = settings.base_model_name_or_path;
   if (!recorded) {
     if (given) return given;
@@ -124,7 +163,7 @@ async function baseOf(
     if ((await kindOfPath(place)) === "folder") folder ??= place;
   }
   if (!given) {
-    return openStacked(folder ?? name, undefined, reporter, depth).catch((error) => {
+    return openStacked(folder ?? name, context, depth).catch((error) => {
       if (!(error instanceof InputError) || depth > 1) throw error;
       throw new InputError(
         `${settings.file} names ${recorded} as its base, which cannot be opened; name another with --base. ${error.message}`,
@@ -132,7 +171,8 @@ async function baseOf(
     });
   }
   const onDisk = folder ?? (await cachedModelFolder(name).catch(() => undefined));
-  const own = onDisk && (await openStacked(onDisk, undefined, silentReporter, depth).catch(() => undefined));
+  const own =
+    onDisk && (await openStacked(onDisk, { reporter: silentReporter, digestOf }, depth).catch(() => undefined));
   if (own && !(await haveSameWeights(own, given))) {
     reporter.notice(
       `An adapter is merged into its own base, ${recorded}, whose weights are not those of ${given.source}.`,
@@ -148,15 +188,26 @@ async function baseOf(
 }
 
 /** Scripts that stretch the context save the changed config beside the adapter, where PEFT does not look. */
-async function noteOwnConfig(directory: string, used: Record<string, unknown>, reporter: Reporter): Promise<void> {
+async function configOfTraining(
+  directory: string,
+  base: Checkpoint,
+  reporter: Reporter,
+): Promise<Checkpoint["config"]> {
   const file = join(directory, MODEL_CONFIG);
-  if ((await kindOfPath(file)) !== "file") return;
-  const others = Object.entries(await readJsonObject(file)).flatMap(([key, value]) =>
-    BOOKKEEPING.test(key) || isDeepStrictEqual(value ?? null, used[key] ?? null) ? [] : key,
+  // Training on a quantised base does not make the given one so.
+  const { quantization_config: _, ...own } = await readJsonIfPresent(file);
+  const others = Object.keys(own).filter(
+    (key) => !BOOKKEEPING.test(key) && !isDeepStrictEqual(own[key] ?? null, base.config[key] ?? null),
   );
-  if (others.length === 0) return;
+  if (others.length === 0) return base.config;
+  if (familyOf(own) !== familyOf(base.config)) {
+    throw new InputError(
+      `${file} lies beside an adapter, but does not describe a model of the kind of its base, ${base.source}. Give the ` +
+        "model that it was trained on with --base, or move that file out of the folder.",
+    );
+  }
   reporter.notice(
-    `The config.json beside an adapter is not used, and differs from its base's in ${listText(others)}. If training ran ` +
-      "with it, give a copy of the base with that config as --base.",
+    `The config.json beside an adapter is used, which PEFT alone would not do. It differs from its base's in ${listText(others)}.`,
   );
+  return own;
 }

@@ -58,7 +58,14 @@ export async function openWeights(
   source: string,
   { base, reporter = silentReporter }: { base?: StoredWeights; reporter?: Reporter },
 ): Promise<StoredWeights> {
-  const checkpoint = await openCheckpoint(source, { base: base?.checkpoint, reporter });
+  const digestOfBase = async (own: Checkpoint): Promise<string> => modelDigest(await weightsOf(own, silentReporter));
+  return weightsOf(
+    await openCheckpoint(source, { base: base?.checkpoint, reporter, digestOf: digestOfBase }),
+    reporter,
+  );
+}
+
+async function weightsOf(checkpoint: Checkpoint, reporter: Reporter): Promise<StoredWeights> {
   const config = textConfigOf(checkpoint.config);
   const { tied, ...architecture } = architectureOf(config, checkpoint.configFile);
   const stored = await settleTying(checkpoint, architecture, tied, reporter);
@@ -72,11 +79,18 @@ export async function withTokenizer(weights: StoredWeights, options: OpenOptions
   const tokenizer = await loadTokenizer(checkpoint.directory, {
     fallback: base?.tokenizer ?? (await adapterBaseTokenizer(checkpoint, addBos)),
     embeddingRows: architecture.vocabularySize,
+    isFromScratch: await isFromScratch(checkpoint),
     config,
     addBos,
     reporter,
   });
   return { ...weights, tokenizer, generation: await generationOf(checkpoint) };
+}
+
+/** Whether it is a checkpoint of one of our runs from scratch, or such a run's `initial/model`. */
+async function isFromScratch({ configFile }: Checkpoint): Promise<boolean> {
+  const places = ["..", "../.."].map((run) => join(dirname(configFile), run, "initial", "model"));
+  return (await Promise.all(places.map(kindOfPath))).includes("folder");
 }
 
 /** An adapter that has none of its own goes by its base's. */
@@ -146,6 +160,11 @@ export function headOf(model: Weights): Tensor {
 
 export function parameterCount(model: Pick<Model, "tensors">): number {
   return sum([...model.tensors.values()].map((tensor) => product(tensor.shape)));
+}
+
+/** Equal for models with equal weights and arithmetic. */
+export async function modelDigest(model: Weights): Promise<string> {
+  return digestOf([await weightsDigest(model), model.architecture]);
 }
 
 /** Equal for models with equal weights. Reads each tensor once; after that, digests come from a cache. */

@@ -26,6 +26,10 @@ export interface Assembly extends Surroundings {
   digest: string;
   vocabulary: ReadonlyMap<string, number>;
   size: number;
+  /** Those of a tokenizer.model that tokenizer.json hides, or 0. */
+  pieces: number;
+  /** Special tokens that transformers would split where a text spells them. */
+  splitTokens: string[];
   bosId?: number;
   eosId?: number;
   /** Each continues "The tokenizer in FOLDER". */
@@ -57,6 +61,17 @@ export async function assemble(
   const source = await readSource(directory, files, settings, className);
   // Each step over a large vocabulary takes a good part of a second. Ctrl-C acts in the pauses.
   await pause();
+  const hasJson = files.has("tokenizer.json");
+  const hasCode = Array.isArray(settings.auto_map) || (isRecord(settings.auto_map) && settings.auto_map.AutoTokenizer);
+  // Only tokenizer.json says how text is normalised and split. Beside other files, the class does.
+  if (!hasJson && (hasCode || (className !== GENERIC_CLASS && !CLASSES.has(className)))) {
+    throw new InputError(
+      `The tokenizer in ${directory} has no tokenizer.json, and ${hasCode ? "its Python code (auto_map) is not run" : `its class ${className} is not known here`}, ` +
+        "so its ids would be a guess. Save it as tokenizer.json with transformers, or name a class that gives the same " +
+        "ids in tokenizer_config.json, without auto_map.",
+    );
+  }
+  if (hasCode) notices.push("comes with Python code (auto_map), which is not run. Its tokenizer.json is followed.");
   const named = usableClass(className, source, notices);
   const pipeline = named ? rebuild(source, named, settings) : source.pipeline;
   const roles = withDefaultRoles(settings.roles, named?.roles ?? source.roles ?? {}, pipeline, settings);
@@ -85,7 +100,6 @@ export async function assemble(
         wayOut,
     );
   }
-  const hasJson = files.has("tokenizer.json");
   const pieces = hasJson ? piecesIn(files.get("tokenizer.model")) : 0;
   if (pieces > size) {
     notices.push(
@@ -109,7 +123,16 @@ export async function assemble(
         "as in transformers. Check that its files come from one model.",
     );
   }
-  notices.push(...ignoredSettings(settings, pipeline));
+  // Mistral's corrected pattern tells capitals from small letters. A tokenizer saved with the setting already has it.
+  if (settings.fix_mistral_regex && !JSON.stringify(pipeline.pre_tokenizer ?? null).includes("p{Lu}")) {
+    throw new InputError(
+      `The tokenizer in ${directory} sets fix_mistral_regex, but its tokenizer.json lacks the corrected pattern. Load and ` +
+        "save it with transformers, which corrects the file, or take the setting out of tokenizer_config.json.",
+    );
+  }
+  const splitTokens = added.flatMap(({ content, special }) =>
+    special && settings.split_special_tokens ? content : [],
+  );
 
   const [bosId, eosId] = [roles.bos_token, roles.eos_token].map((token) => vocabulary.get(token?.content ?? ""));
   const asked = {
@@ -130,7 +153,7 @@ export async function assemble(
         'If the model was trained with it, set "add_bos_token": true in tokenizer_config.json.',
     );
   }
-  return { encoder, digest, vocabulary, size, bosId, eosId, ...around, notices, classToDeclare };
+  return { encoder, digest, vocabulary, size, pieces, splitTokens, bosId, eosId, ...around, notices, classToDeclare };
 }
 
 function usableClass(name: string, source: Source, notices: string[]): TokenizerClass | undefined {
@@ -162,21 +185,6 @@ async function differsFromFile(encoder: Encoder, digest: string, source: Source)
   const probes = [...PROBES, ...stored.map((token) => token.content)];
   const own = await new Encoder(source.pipeline, source.path).encode(probes);
   return JSON.stringify(own) !== JSON.stringify(await encoder.encode(probes));
-}
-
-function ignoredSettings(settings: Settings, pipeline: Pipeline): string[] {
-  const hasCode = Array.isArray(settings.auto_map) || (isRecord(settings.auto_map) && settings.auto_map.AutoTokenizer);
-  // Mistral's corrected pattern tells capitals from small letters. A tokenizer saved with the setting already has it.
-  const lacksFix = settings.fix_mistral_regex && !JSON.stringify(pipeline.pre_tokenizer ?? null).includes("p{Lu}");
-  return [
-    ...(hasCode ? ["comes with Python code (auto_map), which is not run. That code may give other ids."] : []),
-    ...(settings.split_special_tokens
-      ? ["sets split_special_tokens, which is ignored: a special token spelled out in a text stays one token."]
-      : []),
-    ...(lacksFix
-      ? ["sets fix_mistral_regex, which is ignored. Load and save it with transformers, which corrects tokenizer.json."]
-      : []),
-  ];
 }
 
 /** 0 for a file that is not SentencePiece's, as Llama 3's of that name is not. */

@@ -19,6 +19,8 @@ interface TokenizerOptions {
   /** The base model's tokenizer, for a checkpoint that was saved without one. */
   fallback?: Tokenizer;
   embeddingRows?: number;
+  /** Such a model was made for its tokenizer, however many rows it has to spare. */
+  isFromScratch?: boolean;
   /** The model's config.json; by default, the one in the folder. */
   config?: Record<string, unknown>;
   /** Overrides the tokenizer's own choice, for prompts and sentences alike. */
@@ -27,8 +29,10 @@ interface TokenizerOptions {
 }
 
 const KEPT_ASSEMBLIES = 8;
-/** Models round their embeddings up by a few hundred rows at most. */
-const MAX_SPARE_ROWS = 1024;
+/** Models round their embeddings up, by this many rows at most or to a multiple of the second number. */
+const [MAX_SPARE_ROWS, LARGEST_ROUNDING] = [1024, 4096];
+/** In config.json, the user's word that no token was trained in the rows that the tokenizer lacks. */
+const PADDING_KEY = "spare_rows_are_padding";
 
 const assemblies = new Map<string, { assembly: Promise<Assembly>; files: TokenizerFiles; firstFolder: string }>();
 const rowsOfItsModel = new WeakMap<Tokenizer, number>();
@@ -76,10 +80,17 @@ function checkFallbackFits(fallback: Tokenizer, directory: string, rows: number 
   );
 }
 
+/** Whether a model has rows for tokens that its tokenizer lacks. `baseRows` are those of a base with as many tokens. */
+function hasLostTokens(size: number, rows: number, baseRows: number | undefined): boolean {
+  const roundedUp = (count: number, multiple: number): number => Math.ceil(count / multiple) * multiple;
+  if (baseRows === undefined) return rows > size + MAX_SPARE_ROWS && rows !== roundedUp(size, LARGEST_ROUNDING);
+  return rows > baseRows && ![8, 16, 32, 64, 128].some((multiple) => rows === roundedUp(baseRows, multiple));
+}
+
 async function openTokenizer(
   directory: string,
   config: Record<string, unknown>,
-  { addBos, embeddingRows, fallback, reporter }: TokenizerOptions,
+  { addBos, embeddingRows, fallback, isFromScratch, reporter }: TokenizerOptions,
 ): Promise<Tokenizer> {
   const text = (value: unknown): string | undefined => (typeof value === "string" ? value : undefined);
   const modelType = text(config.model_type);
@@ -94,11 +105,18 @@ async function openTokenizer(
     );
   }
   const baseRows = fallback && size === fallback.size ? rowsOfItsModel.get(fallback) : undefined;
-  if (embeddingRows !== undefined && embeddingRows > (baseRows ?? size + MAX_SPARE_ROWS)) {
-    reporter?.notice(
-      `The tokenizer in ${directory} has ${size} tokens, but its model has ${embeddingRows} embedding rows` +
-        `${baseRows ? `, and the base ${baseRows}` : ""}. If training added tokens, this is the tokenizer from before: copy the new one there.`,
-    );
+  if (embeddingRows !== undefined && !isFromScratch && config[PADDING_KEY] !== true) {
+    const hasUnusedPieces = assembly.pieces > size && assembly.pieces <= embeddingRows;
+    if (hasUnusedPieces || hasLostTokens(size, embeddingRows, baseRows)) {
+      const wayOut = hasUnusedPieces
+        ? `Its tokenizer.model has ${assembly.pieces} pieces: remove the older tokenizer.json, which hides them.`
+        : "Training has probably added tokens: copy the tokenizer that it used into the model's folder.";
+      throw new InputError(
+        `The tokenizer in ${directory} has ${size} tokens, but its model has ${embeddingRows} embedding rows` +
+          `${baseRows ? `, and the base ${baseRows}` : ""}. ${wayOut} If no token was trained in the other rows, put ` +
+          `"${PADDING_KEY}": true beside vocab_size in the model's config.json.`,
+      );
+    }
   }
   // Naming the first folder makes twenty checkpoints repeat one notice, not raise twenty.
   for (const notice of assembly.notices) reporter?.notice(`The tokenizer in ${firstFolder} ${notice}`);
@@ -121,11 +139,19 @@ async function openTokenizer(
     directory,
     digest: digestOf([assembly.digest, before, after, bosId, eosId]),
     size,
+    addedWords: encoder.pipeline.added_tokens.flatMap(({ id, special }) => (special ? [] : (id ?? []))),
     bosId,
     eosId,
     unknownId: typeof unknownId === "number" ? unknownId : vocabulary.get(text(unknownToken) ?? ""),
     addsBos,
     async encode(texts, mode, most) {
+      const spelled = assembly.splitTokens.find((token) => texts.some((text) => text.includes(token)));
+      if (spelled) {
+        throw new InputError(
+          `The text holds ${spelled}, which the tokenizer in ${directory} would split, since it sets split_special_tokens. ` +
+            "That is not supported: take the token out of the text, or the setting out of tokenizer_config.json.",
+        );
+      }
       if (isDecomposed(texts) && !(await composes(encoder))) {
         reporter?.notice(
           "Some of the text has decomposed accents (NFD), which this tokenizer does not join, so it gives other tokens " +

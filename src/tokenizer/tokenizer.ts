@@ -14,6 +14,8 @@ export interface Tokenizer {
   digest: string;
   /** The highest id plus one, added tokens included. */
   size: number;
+  /** The ids of added tokens that are not special, as `add_tokens` makes them. */
+  addedWords: readonly number[];
   bosId: number | null;
   eosId: number | null;
   /** The id that text outside the vocabulary becomes, if there is one. */

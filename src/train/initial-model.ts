@@ -36,6 +36,7 @@ export async function initialModel(scratch: Scratch, reporter: Reporter): Promis
   const tokenizer = await loadTokenizer(await folderOf(scratch.tokenizer ?? file), {
     config,
     embeddingRows: architecture.vocabularySize,
+    isFromScratch: true,
     reporter,
   });
   const tensors = slotsOf(architecture)

@@ -22,7 +22,7 @@ interface LocalState {
 }
 
 export async function startLocalExecutor(
-  { settings, learned, window }: RunPlan,
+  { settings, learned, tokenRows, window }: RunPlan,
   model: Model,
   resumption: Resumption | undefined,
   { backend, reporter }: { backend: Backend; reporter: Reporter },
@@ -37,7 +37,7 @@ export async function startLocalExecutor(
   ].filter(Boolean);
   for (const what of changes)
     reporter.notice(`${what} has changed since the last checkpoint, so rounding may differ from an unbroken run's.`);
-  const options = { window, batch, beta1, beta2, epsilon, weightDecay, clip };
+  const options = { window, batch, tokenRows, beta1, beta2, epsilon, weightDecay, clip };
   const trainer = await Trainer.create(
     model,
     learned,

@@ -1,7 +1,10 @@
 // LoRA leaves a matrix W as it is, and learns two thin factors whose product is added to it: W + scale·B·A. A model with
 // such factors is one more architecture, so the engine and the optimizer treat them as any other tensors.
 import { join, resolve } from "node:path";
+import type { Span } from "../backend/backend.js";
+import { rowsOfTensor, splicedTensor } from "../checkpoint/derived-tensors.js";
 import { ADAPTER_CONFIG, ADAPTER_WEIGHTS } from "../checkpoint/layout.js";
+import { recordBaseDigest } from "../checkpoint/lineage.js";
 import { memoryTensor } from "../checkpoint/memory-tensor.js";
 import { readSafetensors } from "../checkpoint/safetensors.js";
 import type { Tensor } from "../checkpoint/tensor.js";
@@ -9,25 +12,36 @@ import { writeSafetensors } from "../checkpoint/write.js";
 import { familyOf, textConfigOf } from "../families/families.js";
 import { parseModelName } from "../huggingface/repository.js";
 import type { LoraSettings } from "../model/architecture.js";
-import { type Slot, slotsOf } from "../model/layout.js";
-import { type Model, type StoredModel, tensorOf } from "../model/model.js";
+import { headName, holdsTokens, type Slot, slotsOf } from "../model/layout.js";
+import { type Model, modelDigest, type StoredModel, tensorOf } from "../model/model.js";
 import { factorNames } from "../model/sublayers/modules.js";
 import { InputError } from "../support/errors.js";
 import { jsonText, kindOfPath, writeAtomically } from "../support/files.js";
-import { listText, product } from "../support/lists.js";
+import { listText, product, range } from "../support/lists.js";
 import { randomFor } from "../support/random.js";
 import type { Reporter } from "../support/reporter.js";
 
 /** What PEFT puts before the names of the model that it wraps. */
 const PEFT_PREFIX = "base_model.model.";
+const TRAINED_ROWS = ".token_adapter.trainable_tokens_delta";
 
 /** An adapter's files name its base, and its matrices as transformers does in that base. */
 export interface AdapterBase {
   /** A Hub name, or an absolute path. */
   name: string;
   revision: string | null;
-  /** In place of the family's own. */
-  root: string;
+  /**
+   * In place of the family's own. Some multimodal models also load as their text model alone. No one name serves both
+   * ways, and a reader that finds none of its own runs the base. So each tensor is stored under both roots.
+   */
+  roots: string[];
+  digest(): Promise<string>;
+}
+
+/** The same rows of some tensors that have one for each token: the embeddings and the head. */
+export interface TrainedRows {
+  tables: string[];
+  rows: Span;
 }
 
 /** The names of those that take factors. A notice lists the other parts, but for biases and the like. */
@@ -80,23 +94,53 @@ function initialFactor(shape: number[], purpose: (string | number)[] | null): Te
   };
 }
 
-export async function adapterBaseOf({ checkpoint, architecture }: StoredModel): Promise<AdapterBase> {
-  const { source, directory, config } = checkpoint;
+export async function adapterBaseOf(base: StoredModel): Promise<AdapterBase> {
+  const { source, directory, config } = base.checkpoint;
   const hub = (await kindOfPath(source)) === "folder" ? undefined : parseModelName(source);
-  const isWrapped = textConfigOf(config) !== config && !familyOf(config)?.leavesWrapper;
+  const isWrapped = textConfigOf(config) !== config;
+  const loadsAlone = !isWrapped || familyOf(config)?.leavesWrapper;
   return {
     name: hub?.name ?? resolve(directory),
     revision: hub && hub.revision !== "main" ? hub.revision : null,
-    root: isWrapped ? "model.language_model." : architecture.family.root,
+    roots: [...(loadsAlone ? [base.architecture.family.root] : []), ...(isWrapped ? ["model.language_model."] : [])],
+    digest: () => modelDigest(base),
   };
 }
 
-/** Fills a folder with what PEFT needs to put the model's factors on `base`. */
-export async function writeAdapter(model: Model, base: AdapterBase, directory: string): Promise<void> {
+/** The path in transformers of the module that holds a tensor. */
+function moduleOf({ architecture, config }: Model, root: string, name: string): string {
+  const module = name.replace(/\.weight$/, "");
+  return name === headName(architecture) ? (familyOf(config)?.headAlias ?? module) : root + module;
+}
+
+/** Where an adapter's file has a factor, or a table's trained rows. */
+function keyOf(model: Model, root: string, name: string): string {
+  return (
+    PEFT_PREFIX + (holdsTokens(model.architecture, name) ? moduleOf(model, root, name) + TRAINED_ROWS : root + name)
+  );
+}
+
+/** Fills a folder with what PEFT needs to put the model's factors and trained rows on `base`. */
+export async function writeAdapter(
+  model: Model,
+  base: AdapterBase,
+  directory: string,
+  trained?: TrainedRows,
+): Promise<void> {
   const { rank, alpha, matrices } = model.architecture.lora as LoraSettings;
-  const factors = matrices.flatMap(factorNames).map((name) => [PEFT_PREFIX + base.root + name, tensorOf(model, name)]);
-  await writeSafetensors(join(directory, ADAPTER_WEIGHTS), new Map(factors as [string, Tensor][]));
+  const tensors = [
+    ...matrices.flatMap(factorNames).map((name) => [name, tensorOf(model, name)] as const),
+    ...(trained?.tables.map((name) => [name, rowsOfTensor(tensorOf(model, name), trained.rows)] as const) ?? []),
+  ];
+  const stored = base.roots.flatMap((root) =>
+    tensors.map(([name, tensor]) => [keyOf(model, root, name), tensor] as const),
+  );
+  await writeSafetensors(join(directory, ADAPTER_WEIGHTS), new Map(stored));
   await model.tokenizer.saveTo(directory);
+  await recordBaseDigest(directory, await base.digest());
+  // PEFT matches the ends of paths.
+  const listed = (name: string): string => moduleOf(model, base.roots.length === 1 ? base.roots[0] : "", name);
+  const ids = trained && range(trained.rows.end).slice(trained.rows.start);
   const config = {
     peft_type: "LORA",
     task_type: "CAUSAL_LM",
@@ -105,13 +149,27 @@ export async function writeAdapter(model: Model, base: AdapterBase, directory: s
     r: rank,
     lora_alpha: alpha,
     fan_in_fan_out: model.architecture.family.transposed ?? false,
-    target_modules: matrices.map((name) => base.root + name.replace(/\.weight$/, "")),
+    target_modules: matrices.map(listed),
+    trainable_token_indices: trained && Object.fromEntries(trained.tables.map((name) => [listed(name), ids])),
   };
   await writeAtomically(join(directory, ADAPTER_CONFIG), jsonText(config));
 }
 
-/** Those that `writeAdapter` wrote, unmerged, under the model's names. Their base is not opened, so it may have moved. */
-export async function readFactors(directory: string, { root }: AdapterBase): Promise<Map<string, Tensor>> {
+/** What `writeAdapter` wrote, as tensors of `start`. The adapter's base is not opened, so it may have moved. */
+export async function readLearned(
+  directory: string,
+  start: Model,
+  { roots: [root] }: AdapterBase,
+  rows?: Span,
+): Promise<Map<string, Tensor>> {
   const stored = await readSafetensors(join(directory, ADAPTER_WEIGHTS));
-  return new Map([...stored].map(([name, tensor]) => [name.replace(PEFT_PREFIX + root, ""), tensor]));
+  const learned = new Map<string, Tensor>();
+  for (const [name, original] of start.tensors) {
+    const tensor = stored.get(keyOf(start, root, name));
+    if (!tensor) continue;
+    if (!rows || !holdsTokens(start.architecture, name)) learned.set(name, tensor);
+    else if (String(tensor.shape) === String(original.shape.with(0, rows.end - rows.start)))
+      learned.set(name, splicedTensor(original, tensor, [{ baseRow: 0, row: rows.start, count: tensor.shape[0] }]));
+  }
+  return learned;
 }

@@ -1,20 +1,30 @@
 // Which tensors a run trains, directly or through LoRA's factors.
-import type { Slot } from "../model/layout.js";
-import { heldName, isTied, type Model, type StoredModel } from "../model/model.js";
+import { readdir } from "node:fs/promises";
+import { join } from "node:path";
+import type { Span } from "../backend/backend.js";
+import { ADAPTER_CONFIG } from "../checkpoint/layout.js";
+import { architectureOf } from "../model/architecture.js";
+import { holdsTokens, type Slot } from "../model/layout.js";
+import { heldName, isTied, type Model, type StoredModel, tensorOf } from "../model/model.js";
 import { select } from "../model/selector.js";
 import { factorNames } from "../model/sublayers/modules.js";
 import { readLayerRoles } from "../store/stored-hub.js";
 import { InputError } from "../support/errors.js";
+import { readJsonIfPresent } from "../support/files.js";
+import { product, sum } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
-import { type AdapterBase, adaptableMatrices, adapterBaseOf, withFactors } from "./lora.js";
+import { publishedSize } from "../tokenizer/published.js";
+import { type AdapterBase, adaptableMatrices, adapterBaseOf, type TrainedRows, withFactors } from "./lora.js";
 import type { Settings } from "./recipe.js";
 
 export interface Parts {
-  /** The names of the tensors to train, in the model's order. */
+  /** The names of the tensors to train. */
   trained: string[];
-  /** The model that takes the steps, and the tensors that the optimizer moves. With LoRA, those are its factors. */
+  /** The model that takes the steps, and the tensors that the optimizer moves. With LoRA, its factors and any tables. */
   learner: Model;
   learned: string[];
+  /** Of the learned tensors that have a row for each token, only these rows are trained. */
+  tokenRows?: Span;
   /** Set where checkpoints are adapters. */
   adapterBase?: AdapterBase;
 }
@@ -32,6 +42,17 @@ export async function planParts(
     : planDirect(start, slots, reporter);
 }
 
+/** How many values the optimizer moves in these tensors. */
+export function learnedParameters({ learner, learned, tokenRows }: Parts, names = learned): number {
+  const shapes = names.map((name) => {
+    const { shape } = tensorOf(learner, name);
+    return tokenRows && holdsTokens(learner.architecture, name)
+      ? shape.with(0, tokenRows.end - tokenRows.start)
+      : shape;
+  });
+  return sum(shapes.map((shape) => product(shape)));
+}
+
 async function selectedSlots(model: Model, { only, study, lora }: Settings, reporter: Reporter): Promise<Slot[]> {
   const roles = only !== undefined && study ? await readLayerRoles(study, reporter) : undefined;
   const selector = only ?? (lora ? "attention+ffn" : "all");
@@ -44,19 +65,79 @@ async function planLora(
   base: StoredModel,
   slots: Slot[],
   rank: number,
-  { loraAlpha = 2 * rank, seed }: Settings,
+  settings: Settings,
   reporter: Reporter,
 ): Promise<Parts> {
-  const matrices = adaptableMatrices(slots, reporter);
+  const { loraAlpha = 2 * rank, seed } = settings;
+  const isTable = ({ name }: Slot): boolean => holdsTokens(base.architecture, name);
+  const matrices = adaptableMatrices(
+    slots.filter((slot) => !isTable(slot)),
+    reporter,
+  );
+  const { tables = [], rows } = (await rowsBesideLora(base, slots.filter(isTable), settings, reporter)) ?? {};
   if (base.checkpoint.adapter) {
     reporter.notice(`${base.name} is an adapter. In PEFT, merge it into its base before loading the new one.`);
   }
   return {
-    trained: matrices,
+    trained: [...matrices, ...tables],
     learner: withFactors(base, { rank, alpha: loraAlpha, matrices }, seed),
-    learned: matrices.flatMap(factorNames),
+    learned: [...matrices.flatMap(factorNames), ...tables],
+    tokenRows: rows,
     adapterBase: await adapterBaseOf(base),
   };
+}
+
+/** The rows of tokens that were added to the base's vocabulary. Undefined where any of them may have been. */
+function newRowsOf({ tokenizer }: Model, isChosenByUser: boolean): Span | undefined {
+  const firstAdded = tokenizer.addedWords.reduce((first, id) => Math.min(first, id), tokenizer.size);
+  const start = publishedSize(tokenizer) ?? (isChosenByUser ? firstAdded : undefined);
+  return start === undefined ? undefined : { start, end: tokenizer.size };
+}
+
+/** No factor of a layer can teach a token whose rows are untrained, so those rows are trained themselves. */
+async function rowsBesideLora(
+  base: StoredModel,
+  selected: Slot[],
+  { only, out, executor }: Settings,
+  reporter: Reporter,
+): Promise<TrainedRows | undefined> {
+  const { name, architecture, config, checkpoint } = base;
+  const fresh = newRowsOf(base, only !== undefined);
+  const hasFresh = !fresh || fresh.start < fresh.end;
+  if (!hasFresh && selected.length === 0) return undefined;
+  if (await beganWithoutRows(out)) {
+    reporter.notice(
+      `The run in ${out} goes on as it began, with the embeddings and head frozen. A new --out trains them.`,
+    );
+    return undefined;
+  }
+  if (!isTied(base) && architectureOf(config, checkpoint.configFile).tied) {
+    throw new InputError(
+      `${checkpoint.configFile} ties the head to the embeddings, yet another head is stored, whose trained rows PEFT ` +
+        'would lose. Set "tie_word_embeddings" to false there.',
+    );
+  }
+  const named = selected.map((slot) => heldName(base, slot.name));
+  const tables = [...base.tensors.keys()].filter((own) =>
+    hasFresh ? holdsTokens(architecture, own) : named.includes(own),
+  );
+  // torchrun's workers train whole tensors only.
+  if (fresh && selected.length === 0 && executor !== "torchrun") {
+    reporter.notice(`The rows of ${name}'s ${fresh.end - fresh.start} added tokens are trained beside LoRA's factors.`);
+    return { tables, rows: fresh };
+  }
+  if (selected.length === 0) {
+    const reason = fresh ? "has added tokens" : "may have added tokens, as its vocabulary is no known one";
+    const wayOut = fresh ? "" : " If it has none, --only attention+ffn trains the factors alone.";
+    reporter.notice(`${name} ${reason}, so its embeddings and head are trained whole beside LoRA's factors.${wayOut}`);
+  }
+  return { tables, rows: { start: 0, end: architecture.vocabularySize } };
+}
+
+async function beganWithoutRows(out: string): Promise<boolean> {
+  const saved = (await readdir(out).catch(() => [])).find((name) => /^checkpoint-\d+$/.test(name));
+  const config = saved ? await readJsonIfPresent(join(out, saved, ADAPTER_CONFIG)) : {};
+  return "r" in config && !config.trainable_token_indices;
 }
 
 function planDirect(model: Model, slots: Slot[], reporter: Reporter): Parts {

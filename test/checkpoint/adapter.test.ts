@@ -6,6 +6,7 @@ import { loraTensor } from "../../src/checkpoint/lora-tensor.js";
 import { openCheckpoint } from "../../src/checkpoint/open.js";
 import { readSafetensors } from "../../src/checkpoint/safetensors.js";
 import { writeSafetensors } from "../../src/checkpoint/write.js";
+import { openWeights } from "../../src/model/model.js";
 import { recordNotices } from "../../src/support/reporter.js";
 import { scratchFolder } from "../scratch.js";
 import { copyOfLayout, editJson, expectRefusal, layout, randomTensor, valuesOf, writeFile } from "./layouts.js";
@@ -43,6 +44,19 @@ async function expectMergedAsByPeft({ tensors, config }, name) {
 
 it.each(readdirSync(layout("adapters")))("merges %s as PEFT does", async (name) => {
   await expectMergedAsByPeft(await openAdapter(name), name);
+});
+
+it.each(readdirSync(layout("expert-adapters")))("merges %s, by target_parameters, as PEFT does", async (name) => {
+  const [own, merged] = await Promise.all(
+    ["expert-adapters", "merged"].map((kind) => openWeights(layout(`${kind}/${name}`), {})),
+  );
+  expect([...own.tensors.keys()]).toEqual([...merged.tensors.keys()]);
+  for (const [key, tensor] of own.tensors) {
+    for (const first of [0, 1]) {
+      const wanted = [...(await valuesOf(merged.tensors.get(key), first))].map((value) => expect.closeTo(value, 5));
+      expect([...(await valuesOf(tensor, first))], key).toEqual(wanted);
+    }
+  }
 });
 
 it("matches patterns through wrappers in the stored names", async () => {
@@ -127,6 +141,7 @@ describe("refuses", () => {
     [{ init_lora_weights: "pissa_niter_4" }, /pissa_niter_4/],
     [{ trainable_token_indices: [0] }, /trainable tokens/],
     [{ modules_to_save: ["lm_head"] }, /lists lm_head in modules_to_save, but the adapter's weights lack it/],
+    [{ target_parameters: ["experts.down_proj"] }, /lists experts.down_proj in target_parameters/],
     [{ r: "three" }, /bad value for r/],
     [{ r: 4 }, /rank 4, but its factors have shapes \[3,/],
     [{ alpha_pattern: { "q_proj\\Z": 1 } }, /alpha_pattern that cannot be used/],
@@ -185,14 +200,32 @@ it("a second stage is merged into its own base, whatever --base is", async () =>
   expect(reporter.notices).toEqual([expect.stringContaining("merged into its own base")]);
 });
 
-it("finds an adapter one folder down, and names the other files beside it", async () => {
+it("finds an adapter one folder down, and runs it with the config that lies beside it", async () => {
   const step = scratchFolder();
   const folder = copyOfLayout("adapters/lora", join(step, "pt_lora_model"));
-  cpSync(layout("merged/lora.safetensors"), join(folder, "extra.safetensors"));
-  writeFile(join(folder, "config.json"), { ...base.config, max_position_embeddings: 99_999 });
-  const reporter = recordNotices();
-  await expectMergedAsByPeft(await openCheckpoint(step, { base, reporter }), "lora");
-  expect(reporter.notices.join()).toMatch(/pt_lora_model.*extra.safetensors.*max_position_embeddings/);
+  const stretched = { ...base.config, rope_parameters: { rope_type: "linear", factor: 4, rope_theta: 10_000 } };
+  writeFile(join(folder, "config.json"), { ...stretched, quantization_config: { quant_method: "bitsandbytes" } });
+  const opened = await openCheckpoint(step, { base });
+  await expectMergedAsByPeft(opened, "lora");
+  expect(opened.config).toEqual(stretched);
+  cpSync(layout("gpt2/config.json"), join(folder, "config.json"));
+  await expectRefusal(openCheckpoint(step, { base }), /config.json lies beside an adapter, but does not describe/);
+});
+
+it("passes over a copy of an adapter or a value head beside it, and refuses other weights", async () => {
+  const folder = editedAdapter({});
+  const own = await readSafetensors(join(folder, "adapter_model.safetensors"));
+  const copy = [...own].map(([name, tensor]) => [name.replace(".weight", ".default.weight"), tensor]);
+  await writeSafetensors(join(folder, "copy.safetensors"), new Map(copy));
+  await writeSafetensors(join(folder, "value_head.safetensors"), new Map([["v_head.summary.bias", randomTensor([1])]]));
+  await expectMergedAsByPeft(await openCheckpoint(folder, { base }), "lora");
+  await writeSafetensors(join(folder, "extra.safetensors"), new Map([["model.norm.weight", randomTensor([4])]]));
+  await expectRefusal(
+    openCheckpoint(folder, { base }),
+    /extra.safetensors lies beside an adapter, and holds norm.weight/,
+  );
+  cpSync(layout("torch/nested.bin"), join(folder, "also.pt"));
+  await expectRefusal(openCheckpoint(folder, { base }), /also.pt lies beside an adapter, and may hold trained weights/);
 });
 
 it("leaves the embeddings alone where a tied base stores them under the head's name", async () => {

@@ -39,6 +39,10 @@ it("describes a folder", async () => {
   });
 });
 
+it.each(["value-head", "value-head-wrapped"])("reads the language model alone from TRL's %s", async (name) => {
+  expect((await opened(layout(name))).contents).toEqual(plain);
+});
+
 describe("shards", () => {
   it("give the same tensors as one file, and a stale file beside them a notice", async () => {
     const folder = copyOfLayout("sharded");
@@ -64,10 +68,10 @@ describe("shards", () => {
     expect(await opened(snapshot)).toMatchObject({ name: "org/tiny@abcdef0", contents: plain });
   });
 
-  it("say when they hold a tensor that the index lacks", async () => {
+  it("also give a tensor that the index lacks", async () => {
     const folder = copyOfLayout("sharded");
     editJson(join(folder, INDEX), { weight_map: { ...weightMap, "lm_head.weight": undefined } });
-    expect((await opened(folder)).notices).toEqual([expect.stringContaining("such as lm_head.weight")]);
+    expect((await opened(folder)).contents).toEqual(plain);
   });
 
   it.each([

@@ -73,13 +73,13 @@ describe("the text model of a wrapper", () => {
   });
 });
 
-test.each([
-  [String.raw`\p{L}+`, [expect.stringMatching(/sets fix_mistral_regex, which is ignored\. Load and save/)]],
-  [String.raw`\p{Lu}*\p{Ll}+`, []],
-])("fix_mistral_regex gets a notice unless the file has the corrected pattern: %s", async (pattern, notices) => {
-  const [file, reporter] = [readJson(VOCABULARIES, "marks.json"), recordNotices()];
-  file.pre_tokenizer.pretokenizers[0].pattern = { Regex: pattern };
-  const changed = { "tokenizer.json": file, "tokenizer_config.json": { fix_mistral_regex: true } };
-  await loadTokenizer(folderWith({ ...caseOf("mistral3").files, ...changed }), { reporter });
-  expect(reporter.notices).toEqual(notices);
+test("fix_mistral_regex is refused unless the file has the corrected pattern", async () => {
+  const loadWith = (pattern) => {
+    const file = readJson(VOCABULARIES, "marks.json");
+    file.pre_tokenizer.pretokenizers[0].pattern = { Regex: pattern };
+    const changed = { "tokenizer.json": file, "tokenizer_config.json": { fix_mistral_regex: true } };
+    return loadTokenizer(folderWith({ ...caseOf("mistral3").files, ...changed }));
+  };
+  await expect(loadWith(String.raw`\p{L}+`)).rejects.toThrow(/sets fix_mistral_regex, but/);
+  await expect(loadWith(String.raw`\p{Lu}*\p{Ll}+`)).resolves.toHaveProperty("size");
 });

@@ -80,10 +80,24 @@ describe("notices", () => {
   test.each([
     [{ tokenizer_class: "HomeMadeTokenizer" }, /HomeMadeTokenizer is not known/],
     [{ auto_map: { AutoTokenizer: ["mine.Tokenizer", null] } }, /Python code/],
-    [{ split_special_tokens: true }, /split_special_tokens/],
     [{ added_tokens_decoder: { 450: { content: "<far>" } } }, /lists "<far>" as id 450, but it gets id 400/],
   ])("one for a setting that is not followed: %j", async (settings, pattern) => {
     expect(await noticesOf("json", { "tokenizer_config.json": settings })).toEqual([expect.stringMatching(pattern)]);
+  });
+
+  test.each([{ tokenizer_class: "HomeMadeTokenizer" }, { auto_map: { AutoTokenizer: ["mine.Tokenizer", null] } }])(
+    "without tokenizer.json, %j is refused",
+    (settings) => expect(load("pieces", {}, { "tokenizer_config.json": settings })).rejects.toThrow(/would be a guess/),
+  );
+
+  test("split_special_tokens is refused only for a text on which it bears", async () => {
+    const [usual, splitting] = await Promise.all(
+      [false, true].map((split) =>
+        load("json", {}, { "tokenizer_config.json": { split_special_tokens: split, eos_token: "!" } }),
+      ),
+    );
+    expect(await splitting.encode(["a b"], "plain")).toEqual(await usual.encode(["a b"], "plain"));
+    await expect(splitting.encode(["a b!"], "plain")).rejects.toThrow(/holds !.*split_special_tokens/);
   });
 
   test("a class that would garble the vocabulary is passed over", async () => {

@@ -41,6 +41,23 @@ describe("finding the tokenizer", () => {
     await expect(loadTokenizer(folder, { embeddingRows: 399 })).rejects.toThrow(/400 tokens.*399 embedding rows/);
   });
 
+  test("an extended model is refused with its old tokenizer, and a padded one is not", async () => {
+    const folder = folderWith(plainFiles);
+    const fallback = await loadTokenizer(folder, { embeddingRows: 400 });
+    for (const options of [{ fallback, embeddingRows: 403 }, { embeddingRows: 2000 }]) {
+      await expect(loadTokenizer(folder, options)).rejects.toThrow(/400 tokens.*probably added tokens/);
+      expect((await loadTokenizer(folder, { ...options, config: { spare_rows_are_padding: true } })).size).toBe(400);
+    }
+    expect((await loadTokenizer(folder, { fallback, embeddingRows: 448 })).size).toBe(400);
+    expect((await loadTokenizer(folder, { embeddingRows: 2000, isFromScratch: true })).size).toBe(400);
+  });
+
+  test("a tokenizer.json that hides appended pieces is refused where the model has rows for them", async () => {
+    const folder = folderWith({ ...plainFiles, "tokenizer.model": "appended.model" });
+    await expect(loadTokenizer(folder, { embeddingRows: 1000 })).rejects.toThrow(/remove the older tokenizer.json/);
+    expect((await loadTokenizer(folder, { embeddingRows: 400 })).size).toBe(400);
+  });
+
   test("Gemma 3's picture token needs no row in a text model", async () => {
     const folder = folderWith({ "tokenizer.model": "gemma.model", "added_tokens.json": { "<image_soft_token>": 400 } });
     expect((await loadTokenizer(folder, { config: { model_type: "gemma3_text" }, embeddingRows: 400 })).size).toBe(400);

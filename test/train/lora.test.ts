@@ -3,19 +3,23 @@ import { cpSync, readdirSync, rmSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { describe, expect, test } from "vitest";
 import { trainAdapter } from "../../reference/lora-adapters.js";
+import { splicedTensor } from "../../src/checkpoint/derived-tensors.js";
 import { readRunSettings } from "../../src/checkpoint/run-settings.js";
 import { readSafetensors } from "../../src/checkpoint/safetensors.js";
 import { listSeries } from "../../src/checkpoint/series.js";
 import { writeSafetensors } from "../../src/checkpoint/write.js";
 import { bitsPerByte } from "../../src/measure/loss.js";
 import { measureOne } from "../../src/measure/measurement.js";
+import { writeModel } from "../../src/model/export.js";
 import { openModel } from "../../src/model/model.js";
 import { select } from "../../src/model/selector.js";
 import { recordNotices, silentReporter } from "../../src/support/reporter.js";
+import { publishedSize } from "../../src/tokenizer/published.js";
 import { adaptableMatrices, adapterBaseOf } from "../../src/train/lora.js";
 import { heldOutLosses, planRun } from "../../src/train/plan.js";
 import { recipeSchema } from "../../src/train/recipe.js";
 import { train } from "../../src/train/train.js";
+import { editJson, randomTensor, valuesOf, writeFile } from "../checkpoint/layouts.js";
 import { backend, expectClose, FAMILIES, FIXTURES, readJson, score, where } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
 import { afterStep, BASE, filesUnder, tinyRecipe } from "./runs.js";
@@ -28,7 +32,7 @@ describe("LoRA follows PEFT", () => {
   const unseen = readJson(FIXTURES, "training/steps.json").batches[rates.length];
   // A step of a tiny model is all overhead, and more of it through Python.
   const chosen = runs.filter(({ model }) => !onTorch || /gpt2|qwen3.5-moe/.test(model));
-  test.each(chosen)("$model, adapting $selector", async (run) => {
+  test.each(chosen)("$model, adapting $selector, with rows $rows", async (run) => {
     const folder = scratchFolder();
     const { base, results } = await trainAdapter({ ...run, rates }, folder, backend);
     const [losses, norms] = [results.map(({ loss }) => loss), results.map(({ gradientNorm }) => gradientNorm)];
@@ -100,6 +104,88 @@ describe.skipIf(onTorch)("train --lora", () => {
 
     expect((await train(moved)).resumedFrom).toBe(2);
     expect(filesUnder(join(moved.out, "checkpoint-6"))).toEqual(filesUnder(join(whole.out, "checkpoint-6")));
+  });
+
+  const stopAfter = (step) => ({
+    reporter: afterStep(step, () => {
+      throw new Error("stopped");
+    }),
+  });
+
+  /** With two common words as new tokens. */
+  async function extended(isTied) {
+    const [model, folder] = [await openModel(BASE), scratchFolder()];
+    const tensors = new Map(model.tensors);
+    for (const name of ["embed_tokens.weight", "lm_head.weight"])
+      tensors.set(name, splicedTensor(tensors.get(name), randomTensor([2, 32]), [{ baseRow: 0, row: 360, count: 2 }]));
+    if (isTied) tensors.delete("lm_head.weight");
+    await writeModel({ ...model, tensors, architecture: { ...model.architecture, vocabularySize: 362 } }, folder);
+    writeFile(join(folder, "added_tokens.json"), { " agus": 360, " an": 361 });
+    return folder;
+  }
+
+  /** For each table, the rows in which the last checkpoint differs from the base. */
+  async function movedRows({ base, out }) {
+    const [before, after] = [await openModel(base), await openModel(join(out, "checkpoint-6"))];
+    const moved = [];
+    for (const name of ["embed_tokens.weight", "lm_head.weight"].filter((own) => after.tensors.has(own))) {
+      const [old, now] = await Promise.all([before, after].map(({ tensors }) => valuesOf(tensors.get(name))));
+      moved.push([...new Set([...now].flatMap((value, at) => (value === old[at] ? [] : Math.floor(at / 32))))]);
+    }
+    return moved;
+  }
+
+  test.each([true, false])(
+    "trains added tokens' rows and no others, and resumes them exactly; tied: %s",
+    async (isTied) => {
+      const settings = { ...LORA, base: await extended(isTied), weightDecay: 0.1 };
+      const [whole, broken] = [tinyRecipe(settings), tinyRecipe(settings)];
+      await train(whole);
+      expect(await movedRows(whole)).toEqual(Array(isTied ? 1 : 2).fill([360, 361]));
+      await expect(train(broken, stopAfter(3))).rejects.toThrow("stopped");
+      expect((await train(broken)).resumedFrom).toBe(2);
+      expect(filesUnder(join(broken.out, "checkpoint-6"))).toEqual(filesUnder(join(whole.out, "checkpoint-6")));
+    },
+  );
+
+  test("by default trains every row of an unknown vocabulary, but not in a run that began without", async () => {
+    const recipe = tinyRecipe({ lora: 2 });
+    await train(recipe);
+    expect((await movedRows(recipe))[1]).toHaveLength(360);
+    const earlier = tinyRecipe({ lora: 2, only: "attention+ffn" });
+    await expect(train(earlier, stopAfter(3))).rejects.toThrow("stopped");
+    expect((await train({ ...earlier, only: undefined })).resumedFrom).toBe(2);
+    expect(await movedRows(earlier)).toEqual([[], []]);
+  });
+
+  test("knows a published vocabulary by its last token, within a longer one", () => {
+    const sizeWith = (tokens) => publishedSize({ token: (id) => tokens[id] ?? "other" });
+    expect(sizeWith({ 31999: "给" })).toBe(32_000);
+    expect(sizeWith({ 31999: "给", 32010: "<|user|>" })).toBe(32_011);
+    expect(sizeWith({ 32000: "给" })).toBeUndefined();
+  });
+
+  test("an adapter is merged only into the base as it was", async () => {
+    const [base, copy] = [scratchFolder(), scratchFolder()];
+    cpSync(BASE, base, { recursive: true });
+    const recipe = tinyRecipe({ ...LORA, base, steps: 2 });
+    await train(recipe);
+    const [inRun, original] = [join(recipe.out, "checkpoint-2"), await openModel(BASE)];
+    cpSync(inRun, copy, { recursive: true });
+    // As released adapters are: known by their run's record alone.
+    rmSync(join(inRun, "adapter_base.json"));
+    const name = "layers.1.self_attn.q_proj.weight";
+    const right = await valuesOf((await openModel(copy)).tensors.get(name));
+
+    editJson(join(base, "config.json"), { rms_norm_eps: 0.1 });
+    await expect(openModel(copy)).rejects.toThrow(/trained on other weights or another config/);
+    const oneRow = splicedTensor(original.tensors.get(name), randomTensor([1, 32]), [{ baseRow: 0, row: 9, count: 1 }]);
+    await writeModel({ ...original, tensors: new Map(original.tensors).set(name, oneRow) }, base);
+    for (const adapter of [copy, inRun]) {
+      for (const given of [undefined, await openModel(base)])
+        await expect(openModel(adapter, { base: given })).rejects.toThrow(/trained on other weights/);
+      expect(await valuesOf((await openModel(adapter, { base: original })).tensors.get(name))).toEqual(right);
+    }
   });
 
   test.each([

@@ -3,16 +3,19 @@ import { mkdir, readdir, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
 import { BYTES_PER_ELEMENT } from "../../backend/backend.js";
+import { byteLengthOf } from "../../checkpoint/tensor.js";
 import { writeModel } from "../../model/export.js";
+import { holdsTokens } from "../../model/layout.js";
 import { type Model, openModel, tensorOf } from "../../model/model.js";
 import { InputError } from "../../support/errors.js";
 import { freeDiskBytes, kindOfPath, readJsonObject, writeAtomically } from "../../support/files.js";
-import { product, sum } from "../../support/lists.js";
+import { sum } from "../../support/lists.js";
 import { publishFolder } from "../../support/output-folder.js";
 import type { Reporter } from "../../support/reporter.js";
 import { formatBytes } from "../../support/settings.js";
 import type { Executor, Resumption } from "../executor.js";
-import { readFactors, writeAdapter } from "../lora.js";
+import { readLearned, writeAdapter } from "../lora.js";
+import { learnedParameters } from "../parts.js";
 import type { RunPlan } from "../plan.js";
 import { type RunLog, writeLog } from "./log.js";
 
@@ -75,7 +78,9 @@ export async function saveCheckpoint(
     const executor = await contents.executor.saveState(join(folder, RESUME));
     await writeAtomically(join(folder, RESUME, STATE_FILE), `${JSON.stringify({ formatVersion: 1, executor })}\n`);
     await writeLog(folder, contents.log, plan);
-    if (plan.adapterBase) await writeAdapter(contents.model, plan.adapterBase, folder);
+    const tables = plan.learned.filter((name) => holdsTokens(plan.start.architecture, name));
+    if (plan.adapterBase)
+      await writeAdapter(contents.model, plan.adapterBase, folder, plan.tokenRows && { tables, rows: plan.tokenRows });
     else await writeModel(contents.model, folder);
     await beforeRename();
   });
@@ -86,7 +91,7 @@ export async function saveCheckpoint(
 export async function openForResuming(
   { step, directory }: SavedCheckpoint,
   start: Model,
-  { learned, adapterBase }: RunPlan,
+  { learned, adapterBase, tokenRows }: RunPlan,
 ): Promise<{ model: Model; resumption: Resumption }> {
   const folder = join(directory, RESUME);
   const path = join(folder, STATE_FILE);
@@ -98,7 +103,9 @@ export async function openForResuming(
         `Start again in a new --out, or train on with --base ${directory}.`,
     );
   }
-  const saved = adapterBase ? await readFactors(directory, adapterBase) : (await openModel(directory)).tensors;
+  const saved = adapterBase
+    ? await readLearned(directory, start, adapterBase, tokenRows)
+    : (await openModel(directory)).tensors;
   const tensors = new Map(start.tensors);
   for (const name of learned) {
     const [tensor, { shape }] = [saved.get(name), tensorOf(start, name)];
@@ -115,10 +122,12 @@ export async function openForResuming(
 /** Bytes for the rest of the run, and for its next checkpoint alone. */
 export function diskNeeds(plan: RunPlan, stepsTaken: number): { needed: number; least: number } {
   const trained = new Set(plan.learned);
+  const learnedBytes = (name: string): number => learnedParameters(plan, [name]) * BYTES_PER_ELEMENT.F32;
+  const copies = plan.adapterBase?.roots.length ?? 1;
   const saved = [...plan.learner.tensors].filter(([name]) => !plan.adapterBase || trained.has(name));
-  const sizes = saved.map(([name, { shape, dtype }]) => ({
-    weights: product(shape) * BYTES_PER_ELEMENT[trained.has(name) ? "F32" : dtype],
-    moments: trained.has(name) ? 2 * product(shape) * BYTES_PER_ELEMENT.F32 : 0,
+  const sizes = saved.map(([name, tensor]) => ({
+    weights: trained.has(name) ? copies * learnedBytes(name) : byteLengthOf(tensor),
+    moments: trained.has(name) ? 2 * learnedBytes(name) : 0,
   }));
   const [weights, moments] = [sum(sizes.map((size) => size.weights)), sum(sizes.map((size) => size.moments))];
   const remaining = Math.ceil((plan.steps - stepsTaken) / plan.saveEvery);

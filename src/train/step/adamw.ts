@@ -28,7 +28,9 @@ interface Trained {
   name: string;
   shape: readonly number[];
   decays: boolean;
-  /** On a CPU, these fit the cache. */
+  /** The rows that move. The moments have only these. */
+  rows: Span;
+  /** Of those rows. On a CPU, these fit the cache. */
   pieces: Span[];
   values: DeviceBuffer;
   gradient: DeviceBuffer;
@@ -68,17 +70,20 @@ export class AdamW {
     private readonly backend: Backend,
   ) {}
 
-  /** Starts from the values of `trained`. */
+  /** Starts from the values of `trained`. Of a tensor in `someRows`, the others neither move nor count in the norm. */
   static async create(
     trained: ReadonlyMap<string, Tensor>,
     decaying: ReadonlySet<string>,
     settings: OptimizerSettings,
     backend: Backend,
+    someRows: ReadonlyMap<string, Span> = new Map(),
   ): Promise<AdamW> {
     const tensors = [...trained].map(([name, { shape }]): Trained => {
-      const [values, gradient, first, second] = [shape, shape, shape, shape].map((own) => backend.zeros(own));
-      const pieces = piecesOf(shape, backend.budget);
-      return { name, shape, decays: decaying.has(name), pieces, values, gradient, first, second };
+      const rows = someRows.get(name) ?? { start: 0, end: shape[0] };
+      const moving = shape.with(0, rows.end - rows.start);
+      const [values, gradient, first, second] = [shape, shape, moving, moving].map((own) => backend.zeros(own));
+      const pieces = piecesOf(moving, backend.budget).map((piece) => shifted(piece, rows.start));
+      return { name, shape, decays: decaying.has(name), rows, pieces, values, gradient, first, second };
     });
     for (const { name, values } of tensors) await copyInto(backend, trained.get(name) as Tensor, values);
     return new AdamW(tensors, settings, backend);
@@ -128,8 +133,9 @@ export class AdamW {
     for (const tensor of this.tensors) {
       const decay = tensor.decays ? factors.decay : factors.noDecay;
       for (const rows of tensor.pieces) {
-        const [values, gradient, first, second] = [tensor.values, tensor.gradient, tensor.first, tensor.second].map(
-          (all) => backend.view(all, rows),
+        const [values, gradient] = [tensor.values, tensor.gradient].map((all) => backend.view(all, rows));
+        const [first, second] = [tensor.first, tensor.second].map((all) =>
+          backend.view(all, shifted(rows, -tensor.rows.start)),
         );
         const into = { "new values": values, "new first": first, "new second": second };
         await backend.run(UPDATE, { ...factors, decay, values, gradient, first, second }, into);
@@ -163,9 +169,16 @@ export class AdamW {
 
   /** Under PyTorch's names. */
   private moments(): { key: string; buffer: DeviceBuffer; shape: readonly number[] }[] {
-    return this.tensors.flatMap(({ name, shape, first, second }) => [
-      { key: `${name}.exp_avg`, buffer: first, shape },
-      { key: `${name}.exp_avg_sq`, buffer: second, shape },
-    ]);
+    return this.tensors.flatMap(({ name, shape: whole, rows, first, second }) => {
+      const shape = whole.with(0, rows.end - rows.start);
+      return [
+        { key: `${name}.exp_avg`, buffer: first, shape },
+        { key: `${name}.exp_avg_sq`, buffer: second, shape },
+      ];
+    });
   }
+}
+
+function shifted({ start, end }: Span, by: number): Span {
+  return { start: start + by, end: end + by };
 }

@@ -1,11 +1,11 @@
 // One optimizer step at a time. On a CPU, the same windows, settings and plan always give the same bytes.
-import type { Backend } from "../../backend/backend.js";
+import type { Backend, Span } from "../../backend/backend.js";
 import type { Tensor } from "../../checkpoint/tensor.js";
 import { requireAgreement } from "../../engine/agreement.js";
 import { type BackwardOptions, backward } from "../../engine/backward.js";
 import { GradientSums } from "../../engine/gradient-sums.js";
 import { paddingRowOf } from "../../families/families.js";
-import { decayingNames } from "../../model/layout.js";
+import { decayingNames, holdsTokens } from "../../model/layout.js";
 import { heldName, holding, type Model } from "../../model/model.js";
 import { InputError } from "../../support/errors.js";
 import { sum } from "../../support/lists.js";
@@ -18,6 +18,8 @@ export interface StepSettings extends OptimizerSettings {
   window: number;
   /** Windows in a step. */
   batch: number;
+  /** Of the trained tensors that have a row for each token, only these rows move. */
+  tokenRows?: Span;
 }
 
 export interface StepResult {
@@ -58,7 +60,10 @@ export class Trainer {
     const settled = settlePlan(workload, backend.budget, plan);
     await requireAgreement(model, backend, "backward");
     const tensors = new Map([...model.tensors].filter(([name]) => workload.trained.has(name)));
-    const optimizer = await AdamW.create(tensors, decayingNames(model.architecture), settings, backend);
+    const tables = [...tensors.keys()].filter((name) => holdsTokens(model.architecture, name));
+    const { tokenRows } = settings;
+    const someRows = new Map(tokenRows && tables.map((name) => [name, tokenRows]));
+    const optimizer = await AdamW.create(tensors, decayingNames(model.architecture), settings, backend, someRows);
     return new Trainer(workload, settled, optimizer, backend);
   }
 
