@@ -63,7 +63,7 @@ describe.runIf(RUNS_SLOW)("two processes on the CPU", { timeout: 300_000 }, () =
     const base = scratchFolder();
     await writeModel(await openModel("test/fixtures/families/gpt2"), base);
     // A rank of 1 leaves the second process with no row of A.
-    const lora = { ...TWENTY_STEPS, base, lora: 1, loraAlpha: 3, lr: 0.02, only: "attention+c_fc@1" };
+    const lora = { ...TWENTY_STEPS, base, lora: 1, loraAlpha: 3, lr: 0.02, only: "attention+c_fc@1+head" };
     const recipe = tinyRecipe({ ...lora, ...ON_CPU, processes: 2 });
     const stop = () => {
       throw new Error("stopped");
@@ -71,7 +71,7 @@ describe.runIf(RUNS_SLOW)("two processes on the CPU", { timeout: 300_000 }, () =
     await expect(train(recipe, { reporter: afterStep(12, stop) })).rejects.toThrow("stopped");
     const result = await train(recipe);
     expect(result.resumedFrom).toBe(10);
-    expect((await expectSameAsBuiltIn(result, lora)).checkpoint.adapter.changed).toHaveLength(5);
+    expect((await expectSameAsBuiltIn(result, lora)).checkpoint.adapter.changed).toHaveLength(6);
   });
 
   test("as two nodes, train a selection as the built-in trainer does, without dropout or the router's noise", async () => {
