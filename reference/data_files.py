@@ -1,5 +1,9 @@
-"""Writes tiny Parquet files in the layouts of FLORES+, Wikipedia and mOSCAR, with model-written rows."""
+"""Writes tiny Parquet files in the layouts of FLORES+, Wikipedia and mOSCAR, with model-written rows.
 
+It also packs text with the programs zstd and pzstd, which must be on the path.
+"""
+
+import subprocess
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +16,10 @@ FOLDER = Path(__file__).resolve().parent.parent / "test/fixtures/data/parquet"
 def write(name: str, rows: list[dict[str, Any]], compression: str) -> None:
     table = pyarrow.Table.from_pylist(rows)
     pyarrow.parquet.write_table(table, FOLDER / name, compression=compression, row_group_size=2, store_schema=False)
+
+
+def pack(name: str, command: list[str], data: bytes) -> None:
+    (FOLDER.parent / name).write_bytes(subprocess.run(command, input=data, capture_output=True, check=True).stdout)
 
 
 def main() -> None:
@@ -33,6 +41,12 @@ def main() -> None:
         stream.write_table(table, max_chunksize=2)
     with pyarrow.output_stream(FOLDER.parent / "sentences.txt.zst") as packed:
         packed.write("\n".join(sentences.values()).encode())
+    text = "".join(f"{line}\n" for line in sentences.values()).encode()
+    pack("pzstd.txt.zst", ["pzstd", "-c"], text)
+    pack("wide-window.txt.zst", ["zstd", "--long=31"], text)
+    # The same lines again, 100 MiB later.
+    squares = "".join(f"Líne {index * index}.\n" for index in range(200)).encode()
+    pack("far-repeat.txt.zst", ["zstd", "--long"], squares + b"\n" * 100 * 2**20 + squares)
 
 
 if __name__ == "__main__":

@@ -30,6 +30,8 @@ export function missingColumns(path: string, wanted: readonly string[], found: r
 }
 
 export const TEXT_COLUMNS = ["text", "sentence", "content", "document"];
+/** These hold a list of turns. */
+export const CHAT_COLUMNS = ["messages", "conversations", "conversation"];
 
 /** `chosen` is the user's name for it, or its number from 1. */
 export function textColumnOf(path: string, columns: readonly string[], chosen?: string): string {

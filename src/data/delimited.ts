@@ -15,6 +15,8 @@ export interface GridOptions {
   columns?: string[];
   /** For rows that pair up by position. In a table of one column, an empty row among the others is then a cell. */
   keepsBlankCells?: boolean;
+  /** For running text. In TSV, quotes that no writer would have added are then speech. pandas drops them. */
+  keepsNeedlessQuotes?: boolean;
   reporter?: Reporter;
 }
 
@@ -35,7 +37,7 @@ export function parseGrid(path: string, lines: string[], options: GridOptions): 
   const title = lines.slice(0, start).find((line) => /[\p{L}\p{N}]/u.test(line) && !/^sep=/i.test(line));
   if (title) options.reporter?.notice(`${path}: the table starts on line ${start + 1}; skipped ${shown(title)}.`);
   const body = lines.slice(start);
-  const all = separator === "\t" ? splitTabs(path, body, options.reporter) : splitCsv(path, body, separator);
+  const all = separator === "\t" ? splitTabs(path, body, options) : splitCsv(path, body, separator);
   const filled = all.filter(({ cells }) => !cells.every(isBlank));
   if (filled.length === 0) return [];
   const header = filled[0].cells;
@@ -149,8 +151,17 @@ function splitCsv(path: string, lines: string[], separator: string): Line[] {
   }
 }
 
+/** Some writers quote every cell of a column, and Excel quotes each cell that has a comma. */
+function isQuotedByRule(rows: Line[]): boolean {
+  const isQuoted = (cell = ""): boolean => cell.startsWith('"');
+  const isAlways = rows[0].cells.map((_, column) => rows.every(({ cells }) => isQuoted(cells[column])));
+  return rows.every(({ cells }) =>
+    cells.every((cell, column) => isQuoted(cell) === cell.includes(",") || isAlways[column]),
+  );
+}
+
 /** TSV comes with CSV's quoting (SIB-200, Excel) and without (Tatoeba), and nothing in the file says which. */
-function splitTabs(path: string, lines: string[], reporter?: Reporter): Line[] {
+function splitTabs(path: string, lines: string[], { reporter, keepsNeedlessQuotes }: GridOptions): Line[] {
   const plain = lines.map((line, index) => ({ number: index + 1, cells: line.split("\t") }));
   if (!lines.some((line) => line.includes('"'))) return plain;
   const filled = (records: Line[]): Line[] => records.filter(({ cells }) => !cells.every(isBlank));
@@ -167,6 +178,7 @@ function splitTabs(path: string, lines: string[], reporter?: Reporter): Line[] {
   if (quoted && !(linesAreRows && spansLines)) {
     const neededQuotes = quoted.some(({ cells }) => cells.some((cell) => /["\t\n]/.test(cell)));
     if (!neededQuotes && !lines[0].includes('"')) {
+      if (keepsNeedlessQuotes) return isQuotedByRule(filled(plain).slice(1)) ? quoted : plain;
       reporter?.notice(`${path}: quotes around whole cells were read as CSV quoting, not as part of the text.`);
     }
     return quoted;

@@ -17,7 +17,6 @@ const FORMAT_OF_EXTENSION = new Map<string, FileFormat>([
 ]);
 
 const MARKUP = /^<(\?xml|!doctype|html|tmx|xliff|mediawiki|mteval|(?:src|ref|tst)set|seg)[\s>]/i;
-export const TAGGED_LINE = /^\s*<\/?[a-z][\w:-]*[\s>/].*(?<=>)\s*$/i;
 
 function withoutCompression(path: string): string {
   return basename(path).replace(/\.(gz|zstd?)$/i, "");

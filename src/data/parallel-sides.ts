@@ -6,6 +6,7 @@ import { groupBy } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 import { columnKey, findColumn, isLabelRow, type Row, shown, textColumnOf, textIn } from "./columns.js";
 import { formatOf, stemOf } from "./file-format.js";
+import { layoutOf } from "./plain-text.js";
 import { chosenColumns, namedSource } from "./sources.js";
 import { readTable } from "./table.js";
 import { isBlank, readLines } from "./text-file.js";
@@ -45,8 +46,16 @@ export async function readSide(source: string, reporter?: Reporter): Promise<Sid
     path,
     columns: [chosen],
   } = await chosenColumns(source);
-  if ((await formatOf(path)) === "text" && !chosen) return { source, sentences: await readLines(source) };
-  const { columns, rows } = await readTable(path, { reporter, isHeader: isLabelRow, keepsBlankCells: true });
+  if ((await formatOf(path)) === "text" && !chosen) {
+    if ((await layoutOf(path)).kind === "text") return { source, sentences: await readLines(path) };
+    throw new InputError(`${path} is a table, not one sentence a line. Write its column's number, as in ${path}#2.`);
+  }
+  const { columns, rows } = await readTable(path, {
+    reporter,
+    isHeader: isLabelRow,
+    keepsBlankCells: true,
+    keepsNeedlessQuotes: true,
+  });
   const sentences = sentencesIn(path, rows, columns.length === 1 ? columns[0] : textColumnOf(path, columns, chosen));
   const idColumn = findColumn(columns, ID_COLUMNS);
   if (idColumn === undefined) return { source, sentences };
@@ -67,7 +76,7 @@ export async function readBothSides(given: string, reporter?: Reporter): Promise
   const { path, columns: chosen } = await chosenColumns(given);
   const twoSources = "Give two sources, one for each language, or choose two columns as FILE#FIRST,SECOND.";
   if (await namedSource(path, ["udhr", "flores"])) throw new InputError(`${path} is one language. ${twoSources}`);
-  const table = await readTable(path, { reporter, isHeader: isLabelRow });
+  const table = await readTable(path, { reporter, isHeader: isLabelRow, keepsNeedlessQuotes: true });
   // Translation data sets on the Hub nest both languages under one key.
   const nested = table.rows.map((row) => row.translation).filter(isRecord);
   const rows = nested.length > 0 && nested.length === table.rows.length ? nested : table.rows;

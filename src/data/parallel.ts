@@ -7,8 +7,8 @@ import { groupBy } from "../support/lists.js";
 import { samplePositions } from "../support/random.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { shown } from "./columns.js";
-import { TAGGED_LINE } from "./file-format.js";
 import { readBothSides, readSide, type Side } from "./parallel-sides.js";
+import { MarkupCheck } from "./plain-text.js";
 import { isFloresCode } from "./sources.js";
 import { isBlank } from "./text-file.js";
 
@@ -24,42 +24,27 @@ type Pair = [string, string];
 
 const MAX_SENTENCE_CHARACTERS = 100_000;
 
-/** Sentences are kept as written, so what may be a mistake is reported. */
-const ODDITIES: { isOdd: (pair: Pair) => boolean; toleratedShare: number; effect: string }[] = [
-  { isOdd: isUntranslated, toleratedShare: 0.05, effect: "are the same on both sides, which raises accuracy" },
-  {
-    isOdd: (pair) => pair.some((text) => text !== text.trim()),
-    toleratedShare: 0.25,
-    effect: "start or end with white space, which is kept and becomes tokens",
-  },
-  {
-    isOdd: (pair) => pair.some((text) => TAGGED_LINE.test(text)),
-    toleratedShare: 0.02,
-    effect: "are markup, such as <seg> or <doc>, which is read as language. Remove the tags",
-  },
-  {
-    isOdd: (pair) => pair.some((text) => text.includes("\t")),
-    toleratedShare: 0.25,
-    effect: 'hold tabs. If those separate columns, add a header that names one of them "text"',
-  },
-  {
-    isOdd: (pair) => pair.some((text) => /\uFFFD|(?![\t\n\x85])\p{Cc}/u.test(text)),
-    toleratedShare: 0,
-    effect: "hold control characters or U+FFFD, the marks of an earlier bad conversion",
-  },
-];
+/** Up to these shares of the pairs, names that need no translation and stray spaces are part of the text. */
+const USUAL_SHARES = { untranslated: 0.05, padded: 0.25 };
+const BAD_CONVERSION = /\uFFFD|(?![\t\n\r\x85])\p{Cc}/u;
+
+interface ParallelOptions {
+  /** Takes a seeded sample, kept in file order. */
+  limit?: number;
+  seed?: number;
+  /** For uses that judge each pair alone, such as translation. Retrieval needs one right answer for each sentence. */
+  keepsRepeats?: boolean;
+  reporter?: Reporter;
+}
 
 /** The sources of each parallel text among a pivot and its other sides, or in one table. */
 export function sidesOfEach(sources: string[]): string[][] {
   return sources.length === 1 ? [sources] : sources.slice(1).map((side) => [sources[0], side]);
 }
 
-/** `sources` is two sources, or one table of two columns. `limit` takes a seeded sample, kept in file order. */
-export async function readParallel(
-  sources: string[],
-  options: { limit?: number; seed?: number; reporter?: Reporter } = {},
-): Promise<Parallel> {
-  const { limit, seed, reporter = silentReporter } = options;
+/** `sources` is two sources, or one table of two columns. */
+export async function readParallel(sources: string[], options: ParallelOptions = {}): Promise<Parallel> {
+  const { limit, seed, keepsRepeats, reporter = silentReporter } = options;
   if (sources.length < 1 || sources.length > 2) {
     throw new InputError(`Parallel text is two sources, or one table of two columns; ${sources.length} were given.`);
   }
@@ -68,9 +53,10 @@ export async function readParallel(
       ? await readBothSides(sources[0], reporter)
       : [await readSide(sources[0], reporter), await readSide(sources[1], reporter)];
   const label = sources.join(" and ");
-  const all = usablePairs(label, align(first, second, reporter), reporter);
+  for (const side of [first, second]) refuseMarkup(side);
+  const sound = soundPairs(label, usablePairs(label, align(first, second, reporter), reporter), reporter);
+  const all = keepsRepeats ? sound : withoutRepeats(label, sound, reporter);
   const pairs = samplePositions(all.length, limit, seed).map((position) => all[position]);
-  noticeOddities(label, pairs, reporter);
   const sentences: Parallel["sentences"] = [pairs.map((pair) => pair[0]), pairs.map((pair) => pair[1])];
   return { names: namesOf(first, second), sentences, digest: digestOf(sentences) };
 }
@@ -164,21 +150,54 @@ function usablePairs(label: string, aligned: Pair[], reporter: Reporter): Pair[]
   return pairs;
 }
 
-function noticeOddities(label: string, pairs: Pair[], reporter: Reporter): void {
-  for (const side of [0, 1]) {
-    const groups = [...groupBy(pairs, (pair) => pair[side])];
-    const repeated = groups.find(([, members]) => members.length > 1);
-    if (!repeated) continue;
-    reporter.notice(
-      `${label}: ${pairs.length - groups.length} of ${pairs.length} sentences in the ${side ? "second" : "first"} ` +
-        `language are repeats, such as ${shown(repeated[0])}. Retrieval cannot tell them apart, which lowers accuracy.`,
-    );
+function refuseMarkup({ source, sentences }: Side): void {
+  const markup = new MarkupCheck(source, "sentence");
+  for (const [index, text] of sentences.entries()) markup.add(text, index + 1);
+  markup.judge();
+}
+
+function leaveOut(
+  label: string,
+  pairs: Pair[],
+  isBad: (pair: Pair) => boolean,
+  why: string,
+  reporter: Reporter,
+): Pair[] {
+  const groups = groupBy(pairs, isBad);
+  const [bad, kept] = [groups.get(true), groups.get(false)];
+  if (!kept) throw new InputError(`${label}: all the pairs that are left ${why}. Check the files.`);
+  if (bad) {
+    reporter.notice(`${label}: left out ${bad.length} of ${pairs.length} pairs that ${why}, such as ${shown(bad[0])}.`);
   }
-  for (const { isOdd, toleratedShare, effect } of ODDITIES) {
-    const count = pairs.filter(isOdd).length;
-    if (count > toleratedShare * pairs.length)
-      reporter.notice(`${label}: ${count} of ${pairs.length} pairs ${effect}.`);
+  return kept;
+}
+
+function soundPairs(label: string, given: Pair[], reporter: Reporter): Pair[] {
+  const isGarbled = (pair: Pair): boolean => pair.some((text) => BAD_CONVERSION.test(text));
+  let pairs = leaveOut(label, given, isGarbled, "hold control characters or U+FFFD from a bad conversion", reporter);
+  if (pairs.filter(isUntranslated).length > USUAL_SHARES.untranslated * pairs.length) {
+    pairs = leaveOut(label, pairs, isUntranslated, "are the same on both sides", reporter);
   }
+  const padded = pairs.filter((pair) => pair.some((text) => text !== text.trim())).length;
+  if (padded <= USUAL_SHARES.padded * pairs.length) return pairs;
+  reporter.notice(`${label}: took the white space off the ends of ${padded} of ${pairs.length} pairs.`);
+  return pairs.map(([text, other]) => [text.trim(), other.trim()]);
+}
+
+/** Keeps a pair unless one of its sentences is, or anywhere translates, a sentence of a pair that was kept before. */
+function withoutRepeats(label: string, pairs: Pair[], reporter: Reporter): Pair[] {
+  const keyOf = (text: string): string => text.trim().normalize();
+  const pairsWith = [0, 1].map((side) => groupBy(pairs, (pair) => keyOf(pair[side])));
+  const taken = [new Set<string>(), new Set<string>()];
+  const isRepeat = (pair: Pair): boolean => {
+    const keys = pair.map(keyOf);
+    if (keys.some((key, side) => taken[side].has(key))) return true;
+    for (const side of [0, 1]) {
+      for (const linked of pairsWith[side].get(keys[side]) ?? []) taken[1 - side].add(keyOf(linked[1 - side]));
+    }
+    return false;
+  };
+  return leaveOut(label, pairs, isRepeat, "repeat a sentence", reporter);
 }
 
 /** The part of each path that tells the two apart: `gle_Latn` from `sib200/gle_Latn/test.tsv`, `ga` from `news.ga`. */

@@ -4,7 +4,7 @@ import { isTypedArray } from "node:util/types";
 import { InputError, messageOf } from "../support/errors.js";
 import { isRecord, parsePythonJson } from "../support/files.js";
 import { streamArrow } from "./arrow.js";
-import { columnKey, findColumn, missingColumns, type Row, shown } from "./columns.js";
+import { CHAT_COLUMNS, columnKey, findColumn, missingColumns, type Row, shown } from "./columns.js";
 import { type GridOptions, parseGrid } from "./delimited.js";
 import { formatOf } from "./file-format.js";
 import { streamParquet } from "./parquet.js";
@@ -137,7 +137,8 @@ function parseJsonRows(path: string, lines: string[]): Row[] {
     );
   }
   const wrapped = isRecord(value) ? (value.data ?? value.rows ?? Object.values(value)[0]) : undefined;
-  const isWrapped = Array.isArray(wrapped) && wrapped.every(isRecord) && !(isRecord(value) && "text" in value);
+  const isOneRow = isRecord(value) && ["text", ...CHAT_COLUMNS].some((column) => column in value);
+  const isWrapped = Array.isArray(wrapped) && wrapped.every(isRecord) && !isOneRow;
   const lists = Object.entries(isWrapped && isRecord(value) && !value.data && !value.rows ? value : {}).filter(
     ([, list]) => Array.isArray(list) && list.length > 0 && list.every(isRecord),
   );

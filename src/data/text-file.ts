@@ -6,9 +6,9 @@ import { stat } from "node:fs/promises";
 import { pipeline } from "node:stream";
 import { createGunzip } from "node:zlib";
 import { getBOMEncoding } from "@exodus/bytes/encoding-lite.js";
-import { Decompress } from "fzstd";
 import { codeOf, InputError, messageOf } from "../support/errors.js";
 import { refuseLfsPointer } from "../support/files.js";
+import { isZstd, unpackZstd, ZstdError } from "./zstd.js";
 
 export const MEBI = 2 ** 20;
 const MAX_LINE_CHARACTERS = 16 * MEBI;
@@ -21,8 +21,6 @@ const SAVE_AS_UTF8 = 'Save it as UTF-8 ("CSV UTF-8" in Excel), or convert it wit
 const LINE_END = /\r{0,2}\n/;
 /** Only where most lines end in a lone CR, as from old Macs. Elsewhere one is a stray, and would shift the lines after it. */
 const ANY_LINE_END = /\r{0,2}\n|\r/;
-/** Small, since each can unpack to thousands of times its size. */
-const ZSTD_PIECE_BYTES = 1024;
 
 /** First bytes, read as Latin-1, of files that are often mistaken for data we can read. */
 const FOREIGN_FORMATS: [signature: string, explanation: string][] = [
@@ -44,9 +42,10 @@ async function requireFile(path: string): Promise<void> {
 }
 
 function unreadable(path: string, error: unknown): InputError {
+  if (error instanceof ZstdError) return new InputError(`${path} is ${error.message}.`);
   return new InputError(
-    /^(Z_|\d+$)/.test(codeOf(error) ?? "")
-      ? `${path} is a damaged or unfinished gzip or zstd file (${messageOf(error)}). Copy or download it again.`
+    codeOf(error)?.startsWith("Z_")
+      ? `${path} is a damaged or unfinished gzip file (${messageOf(error)}). Copy or download it again.`
       : `${path} cannot be read (${messageOf(error)}). Check the file and its permissions.`,
   );
 }
@@ -81,24 +80,11 @@ async function peek(chunks: AsyncGenerator<Buffer>, count: number): Promise<[Buf
   return [head, whole()];
 }
 
-async function* unpackZstd(chunks: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
-  const unpacked: Buffer[] = [];
-  const stream = new Decompress((bytes) => unpacked.push(Buffer.from(bytes)));
-  for await (const chunk of chunks) {
-    for (let at = 0; at < chunk.length; at += ZSTD_PIECE_BYTES) {
-      stream.push(chunk.subarray(at, at + ZSTD_PIECE_BYTES));
-      yield* unpacked.splice(0).filter(({ length }) => length > 0);
-    }
-  }
-  stream.push(new Uint8Array(), true);
-  yield* unpacked;
-}
-
 /** By a file's first bytes. A failure of the pipeline reaches us through the stream that we read. */
 export function unpackerFor(head: Buffer): ((chunks: AsyncIterable<Buffer>) => AsyncIterable<Buffer>) | undefined {
   const start = head.toString("hex", 0, 4);
   if (start.startsWith("1f8b")) return (chunks) => pipeline(chunks, createGunzip({ chunkSize: 65536 }), () => {});
-  return start === "28b52ffd" ? unpackZstd : undefined;
+  return isZstd(head) ? unpackZstd : undefined;
 }
 
 /** The file's bytes, unpacked if they are gzip or zstd, whatever its name says. */

@@ -91,9 +91,7 @@ test("columns of language codes name the sides", async () => {
 test("markup is named", async () => {
   await expectRefusal(readParallel([fileOf("a.tmx", '<?xml version="1.0"?>\n<tmx version="1.4">')]), /is TMX/);
   await expectRefusal(documentsOf(fileOf("a.sgm", '<refset setid="x">\n<seg id="1">A.</seg>')), /SGML/);
-  const reporter = recordNotices();
-  await checkCorpus(fileOf("a.txt", `A.\n${each((text) => `<p>${text}</p>`)}`), { reporter });
-  expect(reporter.notices).toEqual([expect.stringContaining("markup")]);
+  await expectRefusal(checkCorpus(fileOf("a.txt", `A.\n${each((text) => `<p>${text}</p>`)}`)), /has markup.*line 2/);
 });
 
 test("a very long line gives the same tokens in pieces, and only as many as are wanted", async () => {

@@ -44,8 +44,9 @@ test("FLORES+ Parquet joins on ids", async () => {
 });
 
 test("sentences stay as written: U+2028, U+0085, spaces and markup", async () => {
-  const odd = ["a\u2028b\u0085c ", "<script>x</script>", "=cmd()"];
-  expect((await read({ a: lines(odd), b: lines(irish) })).sentences).toEqual([odd, irish]);
+  const odd = ["a\u2028b\u0085c ", "<script>x</script>", "=cmd()", "a\tb"];
+  const other = [...irish, "Slán."];
+  expect((await read({ a: lines(odd), b: lines(other) })).sentences).toEqual([odd, other]);
 });
 
 test("a blank side drops the pair, and an unmatched id its row, each with a notice", async () => {
@@ -61,27 +62,30 @@ test("a blank side drops the pair, and an unmatched id its row, each with a noti
 });
 
 test.each([
-  [(text) => `${text} `, "white space"],
-  [(text) => `7\t${text}`, "hold tabs"],
-  [(text) => text.replace("á", "\uFFFD"), "bad conversion"],
-])("likely mistake %# is reported", async (spoil, notice) => {
-  expect((await read({ a: lines(english), b: lines(irish.map(spoil)) })).notices).toEqual([
-    expect.stringContaining(notice),
-  ]);
+  ["padding", (text) => ` ${text} `, [0, 1, 2], /white space/],
+  ["a bad conversion", (text) => text.replace("é", "\uFFFD"), [1, 2], /left out 1 of 3.*bad conversion/],
+  ["no translation", (text, row) => (row === 1 ? english[1] : text), [0, 2], /left out 1 of 3.*same on both/],
+  ["a repeat", (text, row) => (row === 2 ? irish[0].normalize("NFD") : text), [0, 1], /left out 1 of 3.*repeat/],
+])("%s does not reach the pairs", async (_, spoil, kept, notice) => {
+  expect(await read({ a: lines(english), b: lines(irish.map(spoil)) })).toMatchObject({
+    sentences: [english, irish].map((texts) => kept.map((row) => texts[row])),
+    notices: [expect.stringMatching(notice)],
+  });
 });
 
-test("repeated and untranslated sentences are kept and reported", async () => {
-  const { sentences, notices } = await read({ a: lines(english), b: lines([irish[0], irish[0], english[2]]) });
-  expect(sentences[1]).toHaveLength(3);
-  expect(notices).toEqual([
-    expect.stringMatching(/second language are repeats/),
-    expect.stringMatching(/same on both/),
-  ]);
+test("each sentence has one right answer among the pairs, unless repeats are asked for", async () => {
+  // `y` translates both A and B, so beside the pair of A it would be a right answer that counts as wrong.
+  const files = { a: lines([..."ABACD"]), b: lines([..."xyyzz"]) };
+  expect((await read(files)).sentences).toEqual([[..."AC"], [..."xz"]]);
+  expect((await read(files, { limit: 2 })).sentences).toEqual([[..."AC"], [..."xz"]]);
+  expect((await read(files, { keepsRepeats: true })).sentences).toEqual([[..."ABACD"], [..."xyyzz"]]);
 });
 
 test.each([
   [{ a: lines(english), b: lines(irish.slice(1)) }, /has 3 lines of text but .* has 2/],
   [{ a: lines(english), b: english.join("\r\n") }, /both sides are the same/],
+  [{ a: lines(english), b: lines(irish.map((text) => `7\t${text}`)) }, /is a table.*b#2/],
+  [{ a: lines(english), b: lines(irish.map((text) => `<p>${text}</p>`)) }, /has markup.*sentence 1/],
   [{ a: "", b: "\n" }, /no pair has text/],
   [{ a: lines(english), b: Buffer.from(lines(irish), "latin1") }, /line 1, is not valid UTF-8/],
   [{ "a.tsv": tsv(english), "b.tsv": tsv(irish).replace("\n2", "\n0") }, /id "0" in rows 1 and 3/],
@@ -102,12 +106,12 @@ test("the same file twice, a missing file and a folder", async () => {
 });
 
 test("a limit is a seeded sample of whole pairs in file order", async () => {
-  const files = { a: lines(range(100)), b: lines(range(100).map((index) => `#${index}`)) };
+  const files = { a: lines(range(100).map((index) => `a${index}`)), b: lines(range(100).map((index) => `b${index}`)) };
   const { sentences, digest } = await read(files, { limit: 10 });
-  const numbers = sentences[0].map(Number);
+  const numbers = sentences[0].map((text) => Number(text.slice(1)));
   expect(new Set(numbers).size).toBe(10);
   expect(numbers).toEqual(numbers.toSorted((a, b) => a - b));
-  expect(sentences[1]).toEqual(numbers.map((number) => `#${number}`));
+  expect(sentences[1]).toEqual(numbers.map((number) => `b${number}`));
   expect((await read(files, { limit: 10 })).digest).toBe(digest);
   expect((await read(files, { limit: 10, seed: 1 })).digest).not.toBe(digest);
 });
