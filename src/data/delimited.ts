@@ -183,10 +183,19 @@ function splitTabs(path: string, lines: string[], { reporter, keepsNeedlessQuote
     }
     return quoted;
   }
-  const isEscaped = (cell: string): boolean =>
-    /^".*"".*"$/s.test(cell) && !cell.slice(1, -1).replaceAll('""', "").includes('"');
   if (!plain.some(({ cells }) => cells.some(isEscaped))) return plain;
   reporter?.notice(`${path} mixes CSV quoting with bare quotes. Only cells with doubled quotes were unquoted.`);
-  const unquote = (cell: string): string => (isEscaped(cell) ? cell.slice(1, -1).replaceAll('""', '"') : cell);
-  return plain.map(({ number, cells }) => ({ number, cells: cells.map(unquote) }));
+  return plain.map(({ number, cells }) => ({
+    number,
+    cells: cells.map((cell) => (isEscaped(cell) ? unquoted(cell) : cell)),
+  }));
+}
+
+/** In quotes, with doubled quotes inside and no others: only CSV's quoting gives that. */
+export function isEscaped(cell: string): boolean {
+  return /^".*"".*"$/s.test(cell) && !cell.slice(1, -1).replaceAll('""', "").includes('"');
+}
+
+export function unquoted(cell: string): string {
+  return cell.slice(1, -1).replaceAll('""', '"');
 }

@@ -4,12 +4,14 @@ import { InputError } from "../support/errors.js";
 import { groupBy, range } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 import { isLabelRow, shown } from "./columns.js";
+import { isEscaped, unquoted } from "./delimited.js";
 import { isBlank, streamLines } from "./text-file.js";
 
 /** Lines that are judged together. */
 const STRETCH = 200;
 /** Past this many rows on end, a table is no part of an article. */
 const MAX_TABLE_ROWS = 1000;
+const MAX_TITLE_LINES = 5;
 const DOC_TAG = /^<(doc(\s+\w+=.*)?|\/doc)>\s*$/i;
 const TAG = /<\/?[a-z][\w:.-]*(\s+[\w:-]+=[^<>]*)?\s*\/?>/.source;
 const [OPENS_WITH_TAG, LONE_TAG] = [new RegExp(`^(${TAG}|<!doctype|<\\?xml)`, "i"), new RegExp(`^${TAG}$`, "i")];
@@ -93,6 +95,7 @@ export async function layoutOf(path: string): Promise<Layout> {
   const isUsual = <Item>(items: Item[], holds: (item: Item) => boolean, share = 0.8): boolean =>
     items.filter(holds).length > share * items.length;
   if (isUsual(head, isNumbers)) return { kind: "side table" };
+  if (isUsual(head, (line) => /^("?)\d+\1[,;|][^\s\d]/.test(line))) return { kind: "columns" };
   if (!isUsual(head, isRow)) return { kind: "text" };
   const all = head.filter(isRow).map((line) => line.trimEnd().split("\t"));
   const [rows] = [...groupBy(all, (cells) => cells.length).values()].sort((a, b) => b.length - a.length);
@@ -115,20 +118,24 @@ function sentenceIn(line: string, { column, width }: { column: number; width: nu
   const isLast = column === width - 1;
   if (cells.length < width) return /^\d+\t+$/.test(line) ? "" : line;
   if (cells.some((cell, index) => index < column && isSentence(cell) && !/\d/.test(cell))) return line;
-  return isLast ? cells.slice(column).join("\t") : cells[column];
+  const text = isLast ? cells.slice(column).join("\t") : cells[column];
+  // Quotes are CSV's where they are doubled inside, or stand around the numbers too.
+  return isEscaped(text) || cells.every((cell) => /^".*"$/.test(cell)) ? unquoted(text) : text;
 }
 
 /** Batches of a text file's lines of language. Blank lines stay, but `<doc>` tags put one after each document alone. */
 export async function* languageLines(path: string, reporter?: Reporter): AsyncGenerator<string[]> {
   const layout = await layoutOf(path);
   const choose = `To read one column, write its number, as in ${path}#2.`;
-  if (layout.kind === "columns") throw new InputError(`${path} is a table, with tabs between its columns. ${choose}`);
+  if (layout.kind === "columns") throw new InputError(`${path} is a table of several columns. ${choose}`);
   if (layout.kind === "side table") {
     throw new InputError(`${path} is a table of numbers or single words. Give a file of running text. ${choose}`);
   }
-  if (layout.kind === "numbered") reporter?.notice(`${path}: the numbers beside the sentences are left out.`);
+  if (layout.kind === "numbered")
+    reporter?.notice(`${path}: the numbers beside the sentences, and any title above them, are left out.`);
   const markup = new MarkupCheck(path, "line", " To read it as code, save it as JSON Lines and write FILE#text.");
   let [number, tableRows] = [0, 0];
+  let isAboveRows = layout.kind === "numbered";
   let place: "plain" | "in doc" | "after doc" = "plain";
   for await (const lines of streamLines(path)) {
     const kept: string[] = [];
@@ -142,7 +149,8 @@ export async function* languageLines(path: string, reporter?: Reporter): AsyncGe
       } else {
         if (place === "after doc") place = "plain";
         const text = layout.kind === "numbered" ? sentenceIn(line, layout) : line;
-        if (number === 1 && text !== line && isLabelRow(line.split("\t")) && !isSentence(text)) continue;
+        isAboveRows &&= number <= MAX_TITLE_LINES && (text === line || isLabelRow(line.split("\t")));
+        if (isAboveRows) continue;
         tableRows = isNumbers(text) || /^\S+\t+\S/.test(text) ? tableRows + 1 : 0;
         if (tableRows > MAX_TABLE_ROWS) {
           throw new InputError(

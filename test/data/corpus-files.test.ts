@@ -102,7 +102,8 @@ describe("tabs", () => {
 
   test.each([
     ["numbers", numbered(three), three],
-    ["a header", ["id\tabairt", ...numbered(prose(9))], prose(9)],
+    ["a title and a header", ["Abairtí", "id\tabairt", ...numbered(prose(9))], prose(9)],
+    ["CSV's quotes", numbered(['"Slán."', '"Abair ""slán""."']), ['"Slán."', 'Abair "slán".']],
     ["ids and dates", three.map((text, row) => `s${row}\t${text}\t2020-01-01`), three],
     ["numbers before text without spaces", numbered(["今天很冷。", "猫在哪里？"]), ["今天很冷。", "猫在哪里？"]],
     ["numbers, in a sentence with a tab", numbered([...three, "A b\tc d."]), [...three, "A b\tc d."]],
@@ -112,6 +113,7 @@ describe("tabs", () => {
 
   test.each([
     [counts, /table of numbers/],
+    [three.map((text, row) => `${row};${text}`), /is a table.*a.txt#2/],
     [words, /table of numbers or single words/],
     [three.map((text) => `It is so.\t${text}`), /is a table.*a.txt#2/],
     [[...prose(300), ...numbered(prose(1100))], /turns into a table/],
