@@ -44,9 +44,9 @@ def main() -> None:
     text = "".join(f"{line}\n" for line in sentences.values()).encode()
     pack("pzstd.txt.zst", ["pzstd", "-c"], text)
     pack("wide-window.txt.zst", ["zstd", "--long=31"], text)
-    # The same lines again, 100 MiB later.
-    squares = "".join(f"Líne {index * index}.\n" for index in range(200)).encode()
-    pack("far-repeat.txt.zst", ["zstd", "--long"], squares + b"\n" * 100 * 2**20 + squares)
+    # The same paragraphs again, 100 MiB later and in reverse, so that each is a far match of its own.
+    blocks = [" ".join(str((40 * row + index) ** 2) for index in range(40)).encode() + b"\n" for row in range(20)]
+    pack("far-repeat.txt.zst", ["zstd", "--long"], b"".join([*blocks, b"\n" * 100 * 2**20, *reversed(blocks)]))
 
 
 if __name__ == "__main__":

@@ -74,7 +74,9 @@ function isNumbers(line: string): boolean {
 }
 
 function isSentence(cell: string): boolean {
-  return /\p{L}/u.test(cell) && (/\S\s+\S|\p{Sentence_Terminal}$/u.test(cell.trim()) || UNSPACED_WORDS.test(cell));
+  return (
+    /\p{L}/u.test(cell) && (/\S\s+\S|\p{Sentence_Terminal}\p{P}*$/u.test(cell.trim()) || UNSPACED_WORDS.test(cell))
+  );
 }
 
 /**

@@ -29,17 +29,17 @@ describe("zstd", () => {
   });
 
   test("text that recurs 100 MiB later comes out whole, in small pieces", async () => {
-    const squares = Buffer.from(
-      range(200)
-        .map((index) => `Líne ${index * index}.\n`)
-        .join(""),
-    );
+    const blocks = range(20).map((row) => range(40).map((index) => (40 * row + index) ** 2));
+    const squares = blocks
+      .toReversed()
+      .map((block) => `${block.join(" ")}\n`)
+      .join("");
     let [bytes, largest, last] = [0, 0, []];
     for await (const piece of streamBytes(fixture("far-repeat.txt.zst"))) {
       [bytes, largest, last] = [bytes + piece.length, Math.max(largest, piece.length), [...last.slice(-1), piece]];
     }
     expect([bytes, largest]).toEqual([100 * 2 ** 20 + 2 * squares.length, 128 * 1024]);
-    expect(Buffer.concat(last).subarray(-squares.length).toString()).toBe(squares.toString());
+    expect(Buffer.concat(last).subarray(-squares.length).toString()).toBe(squares);
   });
 
   test("a changed letter, a cut at any byte of a frame, and too wide a window are refused", async () => {
