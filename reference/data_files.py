@@ -46,7 +46,8 @@ def main() -> None:
     pack("wide-window.txt.zst", ["zstd", "--long=31"], text)
     # The same paragraphs again, 100 MiB later and in reverse, so that each is a far match of its own.
     blocks = [" ".join(str((40 * row + index) ** 2) for index in range(40)).encode() + b"\n" for row in range(20)]
-    pack("far-repeat.txt.zst", ["zstd", "--long"], b"".join([*blocks, b"\n" * 100 * 2**20, *reversed(blocks)]))
+    far = b"".join([*blocks, b"\n" * 100 * 2**20, *reversed(blocks)])
+    pack("far-repeat.txt.zst", ["zstd", "--long", "--single-thread"], far)
 
 
 if __name__ == "__main__":
