@@ -5,7 +5,8 @@ import { textTable } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 import { terminalReporter } from "./terminal.js";
 
-/** The exit code. */
+/** The exit codes. */
+export const FAILED_CHECKS = 1;
 export const BAD_INPUT = 2;
 
 export const reporter: Reporter = terminalReporter();

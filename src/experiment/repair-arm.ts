@@ -3,6 +3,7 @@ import { join } from "node:path";
 import type { Backend } from "../backend/backend.js";
 import { corpusDigest } from "../data/corpus.js";
 import { bytesOfBlend, openRepair } from "../repair/open.js";
+import { lockRepair } from "../repair/run.js";
 import { InputError } from "../support/errors.js";
 import { kindOfPath } from "../support/files.js";
 import type { Reporter } from "../support/reporter.js";
@@ -18,6 +19,13 @@ export async function checkRepair(
   backend: Backend,
   reporter: Reporter,
 ): Promise<number> {
+  const trainedOn = source.runs[0].plan.languages.flatMap(({ corpora }) => corpora.map(({ digest }) => digest));
+  for (const text of Object.values({ ...runs[0].settings.keep, ...runs[0].settings.restore })) {
+    if (!trainedOn.includes(await corpusDigest(text))) continue;
+    throw new InputError(
+      `In the arm ${name}: ${source.name} trains on ${text}, so a repair would measure what was memorised. Give it other text.`,
+    );
+  }
   let needed = 0;
   for (const { title, settings, source: run } of runs) {
     // Until there is a checkpoint, the base stands in for it: the two have one shape and one tokenizer.
@@ -28,13 +36,6 @@ export async function checkRepair(
       throw new InputError(`In the arm ${name}: ${error.message}`);
     });
     if (!opened.hasModel) needed += bytesOfBlend(opened);
-  }
-  const trainedOn = source.runs[0].plan.languages.flatMap(({ corpora }) => corpora.map(({ digest }) => digest));
-  for (const text of Object.values(runs[0].settings.keep)) {
-    if (!trainedOn.includes(await corpusDigest(text))) continue;
-    reporter.notice(
-      `${name} keeps the gain on ${text}, which ${source.name} trains on, and so keeps what was memorised. Give it other text.`,
-    );
   }
   return needed;
 }
@@ -51,7 +52,8 @@ export async function finishRepair(
   // A repair that finds some of its work in the store is quicker than it would be.
   const isWhole = (await kindOfPath(join(out, "store"))) === "missing";
   const job = { settings, withheld: [...withheld] };
-  const done = await inWorker(title, "repair", job, { ...reporter, notice: () => {} });
+  const lock = await lockRepair(out, reporter);
+  const done = await inWorker(title, "repair", job, { ...reporter, notice: () => {} }).finally(lock.release);
   const { identity, seconds, processorSeconds, peakMemory, notices, modelPath } = done;
   for (const notice of notices) caveats.notice(`${title}: ${notice}`);
   if (!modelPath) caveats.notice(`${title} is therefore ${run.title} as it was trained.`);

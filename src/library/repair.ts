@@ -2,23 +2,34 @@ import { withBackend } from "../backend/open.js";
 import { noticePrecision } from "../backend/settings.js";
 import { openRepair } from "../repair/open.js";
 import type { RepairResult } from "../repair/results.js";
-import { runRepair, saveRepair } from "../repair/run.js";
+import { lockRepair, runRepair, saveRepair } from "../repair/run.js";
 import { type RepairSettings, repairSchema } from "../repair/settings.js";
+import type { Lock } from "../support/lock.js";
 import { recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
 import { writeRepairReport } from "./pages.js";
 import type { CallOptions } from "./subject.js";
 
-/** Finds the blend of a base and a checkpoint that undoes most forgetting while it keeps the gain, and writes it. */
+/**
+ * Finds the blend of a base and a checkpoint that undoes most forgetting while it keeps the gain, and writes it. If none
+ * passes its checks, the result is not `ok` and has no `modelPath`.
+ */
 export async function repair(given: RepairSettings, options: CallOptions = {}): Promise<RepairResult> {
   const settings = parseUserSettings(repairSchema, given, "repair");
   const reporter = recordNotices(options.reporter);
   noticePrecision(settings.precision, reporter);
-  const { opened, measured } = await withBackend(settings, reporter, async (backend) => {
-    const own = await openRepair(settings, backend, reporter);
-    return { opened: own, measured: await runRepair(own, backend, reporter) };
-  });
-  const result = await saveRepair(opened, measured, reporter);
-  await writeRepairReport(result, settings.out);
-  return result;
+  let lock: Lock | undefined;
+  try {
+    const { opened, measured } = await withBackend(settings, reporter, async (backend) => {
+      const own = await openRepair(settings, backend, reporter);
+      lock = await lockRepair(settings.out, reporter);
+      return { opened: own, measured: await runRepair(own, backend, reporter) };
+    });
+    await lock?.confirm();
+    const result = await saveRepair(opened, measured, reporter);
+    await writeRepairReport(result, settings.out);
+    return result;
+  } finally {
+    await lock?.release();
+  }
 }

@@ -5,10 +5,12 @@
 import { Path } from "../model/blend.js";
 import { selectorOfShares } from "../model/selector.js";
 import { leastBy } from "../stats/descriptive.js";
-import type { Sample } from "../stats/samples.js";
+import type { Estimate } from "../stats/estimate.js";
+import { combine, difference, intervalOf, type Sample } from "../stats/samples.js";
 import { mean } from "../support/lists.js";
+import { leansAbove } from "./checks.js";
 import { Fitter } from "./fit.js";
-import { blendOf, type Ends, isAtStake, type Losses, type Pair, shareOf } from "./scores.js";
+import { blendOf, type Ends, isAtStake, type Losses, type Pair, shareOf, stakeOf } from "./scores.js";
 import type { CheckedSettings } from "./settings.js";
 import type { Complete, TrackedWorkbench } from "./tracked-workbench.js";
 
@@ -28,8 +30,10 @@ export interface FrontierPoint {
   gainKept: number;
   /** The mean over the restored languages. */
   forgettingUndone: number;
-  /** Whether every kept language keeps enough, with about one standard error to spare. */
+  /** Whether every kept language is likely to keep enough on other text, and none to end worse than in both models. */
   keepsEnough: boolean;
+  /** The checks for which it was passed over. */
+  mayHarm?: string[];
 }
 
 const UNCHANGED = { take: "", gainKept: 1, forgettingUndone: 0, keepsEnough: true };
@@ -108,14 +112,29 @@ async function pointOf(
 ): Promise<FrontierPoint> {
   const { ends, losses, pair, settings } = search;
   const blend = await losses.of(blendOf(pair, take), complete);
-  // A blend that just reached the mark on this text would miss it on other text every other time.
+  const kept = ends.filter((own) => own.language.role === "keep" && isAtStake(own));
   const keepsEnough = ends.every((own, index) => {
-    const { interval } = shareOf(own, blend[index]);
-    if (own.language.role !== "keep" || !isAtStake(own)) return true;
-    return !!interval && (interval.value + interval.low) / 2 >= settings.retain;
+    if (!kept.includes(own)) return !leansAbove(overWorse(own, blend[index]));
+    return keepsWithMargin(own, blend[index], settings.retain, kept.length);
   });
   const { gainKept, forgettingUndone } = overall(ends, blend, ends.map(isAtStake));
   return { kind, take, gainKept: gainKept ?? 0, forgettingUndone: forgettingUndone ?? 0, keepsEnough };
+}
+
+/**
+ * A blend that just reached the mark on this text would miss it on the held-out part every other time. That part's figure
+ * is as noisy as this one's, so the margin is that of a prediction: 95% sure, on one side, for all the kept `languages`.
+ */
+export function keepsWithMargin(ends: Ends, blend: Sample, retain: number, languages: number): boolean {
+  const { choice, heldOut } = ends.language;
+  const spare = combine([1, difference(ends.base, blend)], [-retain, stakeOf(ends)]);
+  const { value, low } = intervalOf(spare, languages / 2);
+  return value >= Math.sqrt(1 + choice.length / heldOut.length) * (value - low);
+}
+
+/** The blend's loss less that of the worse of the base and the checkpoint. */
+export function overWorse({ base, model }: Ends, blend: Sample): Estimate {
+  return intervalOf(difference(blend, base.value > model.value ? base : model));
 }
 
 /** Over the languages that count. Null where none of them shows anything at stake on this text. */

@@ -1,5 +1,4 @@
 // Everything about a repair that can be known before the long work.
-import { readdir } from "node:fs/promises";
 import { join } from "node:path";
 import type { Backend } from "../backend/backend.js";
 import { byteLengthOf } from "../checkpoint/tensor.js";
@@ -10,25 +9,23 @@ import { openPair } from "../model/hybrid.js";
 import { weightsDigest } from "../model/model.js";
 import { digestOf } from "../support/digest.js";
 import { Problems } from "../support/errors.js";
-import { freeDiskBytes, kindOfPath, readJsonObject } from "../support/files.js";
+import { freeDiskBytes } from "../support/files.js";
 import { sum } from "../support/lists.js";
 import { checkOutputFolder } from "../support/output-folder.js";
 import type { Reporter } from "../support/reporter.js";
 import { formatBytes } from "../support/settings.js";
 import { type Check, loadChecks } from "./checks.js";
 import { type Language, readLanguages } from "./languages.js";
+import { holdsModel, MODEL_FOLDER, openWrittenModel } from "./model-folder.js";
 import { blendOf, type Pair } from "./scores.js";
 import type { CheckedSettings } from "./settings.js";
-
-export const RESULTS_FILE = "repair.json";
-export const MODEL_FOLDER = "model";
 
 /** A repair whose input has passed every check. */
 export interface OpenRepair extends Pair {
   settings: CheckedSettings;
   languages: Language[];
   checks: Check[];
-  /** Whether an earlier run of this very repair wrote its model. */
+  /** Whether a model is there already. Its weights can be checked only when the blend is chosen. */
   hasModel: boolean;
 }
 
@@ -60,16 +57,9 @@ export async function openRepair(
   });
 
   const folder = join(out, MODEL_FOLDER);
-  const kind = await kindOfPath(folder);
-  const hasModel = kind === "file" || (kind === "folder" && (await readdir(folder)).some((name) => name[0] !== "."));
+  const hasModel = await holdsModel(folder);
   const repair = { ...pair, settings, languages, checks, hasModel };
-  const earlier = hasModel && (await readJsonObject(join(out, RESULTS_FILE)).catch(() => undefined));
-  if (hasModel && (!earlier || earlier.identity !== (await identityOf(repair)))) {
-    problems.add(
-      `${folder} holds a model that these settings did not make, and no run writes over a model. Move it away, or ` +
-        `choose another --out. What ${out} has measured is used again.`,
-    );
-  }
+  if (hasModel) await problems.attempt(async () => openWrittenModel(folder, await identityOf(repair), model, reporter));
   const [needed, room] = [bytesOfBlend(pair), await freeDiskBytes(out)];
   if (!hasModel && needed > room) {
     problems.add(

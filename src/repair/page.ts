@@ -1,5 +1,7 @@
 // The page of a repair: what it kept and undid, the frontier that it was chosen from, and the blend itself.
 
+import { rm } from "node:fs/promises";
+import { join } from "node:path";
 import * as Plot from "@observablehq/plot";
 import { languageName } from "../data/languages.js";
 import { type Figure, type Section, type Table, tableOf } from "../report/exhibits.js";
@@ -13,7 +15,7 @@ import { isAccuracy } from "../store/scores.js";
 import { statusText, unitName } from "../store/wording.js";
 import { groupBy, mean } from "../support/lists.js";
 import type { FrontierPoint } from "./frontier.js";
-import type { RepairResult } from "./results.js";
+import { BLEND_FILES, type RepairResult } from "./results.js";
 
 const CURVES: Record<FrontierPoint["kind"], SeriesStyle> = {
   fitted: { ...STYLES.hub, label: "Fitted blends" },
@@ -21,17 +23,23 @@ const CURVES: Record<FrontierPoint["kind"], SeriesStyle> = {
 };
 /** Towards the base both curves fall to nothing, which would squeeze the part that matters. */
 const SHOWN_BELOW_RETAIN = 0.25;
+const NO_MODEL = "No blend passed its checks, so no model was written.";
 
-/** Also writes the selector and the mergekit recipe as files. */
-export function writeRepairReport(result: RepairResult, directory: string): Promise<string> {
-  const { harms, findings, notices, take, mergekitRecipe, baseName, modelName, retain, version } = result;
+/** Also writes a written model's selector and mergekit recipe as files. */
+export async function writeRepairReport(result: RepairResult, directory: string): Promise<string> {
+  const { ok, harms, findings, notices, take, mergekitRecipe, baseName, modelName, retain, version } = result;
+  const [selectorFile, recipeFile] = BLEND_FILES;
+  const whereabouts = ok
+    ? "The model is in the folder “model”. To make it again from the base and the checkpoint, give the selector in " +
+      `${selectorFile} to “cptscope swap --take”${mergekitRecipe ? `, or ${recipeFile} to mergekit.` : `. ${result.mergekitObstacle}`}`
+    : NO_MODEL;
   const sections: Section[] = [
     {
       id: "findings",
       title: "Findings",
       content: [
-        ...(harms.length > 0 ? [bulletList("caution", harms)] : []),
-        bulletList("findings", findings.slice(harms.length)),
+        ...(ok ? [] : [bulletList("caution", [NO_MODEL, ...harms])]),
+        ...(take ? [bulletList("findings", findings.slice(harms.length))] : []),
         frontierFigure(result),
         ...lossTable(result),
         ...checkTable(result),
@@ -42,10 +50,7 @@ export function writeRepairReport(result: RepairResult, directory: string): Prom
       id: "blend",
       title: "The blend",
       content: [
-        paragraph(
-          "The model is in the folder “model”. To make it again from the base and the checkpoint, give the selector in " +
-            "take.txt to “cptscope swap --take”, or mergekit.yml to mergekit.",
-        ),
+        paragraph(whereabouts),
         ...shareMap(result),
         ...frontierTable(result),
         listing("Selector", take || "(none: the checkpoint itself)"),
@@ -58,10 +63,10 @@ export function writeRepairReport(result: RepairResult, directory: string): Prom
     Blend: take ? result.kind : "none",
   };
   const masthead = { kicker: "A repair of what was forgotten", name: modelName, facts, version };
-  return writePage(masthead, sections, directory, [
-    ["take.txt", `${take}\n`],
-    ["mergekit.yml", mergekitRecipe],
-  ]);
+  const files: [string, string][] = ok ? [[selectorFile, `${take}\n`]] : [];
+  if (mergekitRecipe) files.push([recipeFile, mergekitRecipe]);
+  else await rm(join(directory, recipeFile), { force: true });
+  return writePage(masthead, sections, directory, files);
 }
 
 function frontierFigure({ frontier, take, kind, retain }: RepairResult): Figure {
@@ -124,7 +129,8 @@ function checkTable({ checks }: RepairResult): Table[] {
   const about = {
     name: "checks",
     title: "Beyond loss",
-    caption: "An accuracy is in percent. The change is from the checkpoint, item by item, with its 95% interval.",
+    caption:
+      "On the half of the items that had no part in the choice. An accuracy is in percent. The change is from the checkpoint, item by item, with its 95% interval.",
   };
   return tableOf(about, checks, {
     Check: (check) => (isAccuracy(check) ? check.label : `${check.label}, ${unitName(check)}`),
@@ -170,7 +176,7 @@ function frontierTable({ frontier }: RepairResult): Table[] {
     name: "frontier",
     title: "Every blend that was scored",
     caption:
-      "On the text for choosing. A blend keeps enough if it does so with about one standard error to spare. repair.json has each one’s selector.",
+      "On the text for choosing. A blend keeps enough if it does so with a margin for noise. repair.json has each one’s selector.",
     folded: true,
   };
   return tableOf(about, frontier, {
@@ -178,5 +184,6 @@ function frontierTable({ frontier }: RepairResult): Table[] {
     "Gain kept (%)": ({ gainKept }) => quantity(gainKept, PERCENT),
     "Forgetting undone (%)": ({ forgettingUndone }) => quantity(forgettingUndone, PERCENT),
     "Keeps enough": ({ keepsEnough }) => (keepsEnough ? "yes" : "no"),
+    "Passed over for": ({ mayHarm = [] }) => mayHarm.join(", "),
   });
 }

@@ -2,13 +2,14 @@
 // within a format version.
 import { languageName } from "../data/languages.js";
 import { type Estimate, sideOfZero } from "../stats/estimate.js";
-import { directionOf } from "../store/scores.js";
 import { changeText, figure, nameOf, percent, scoreText } from "../store/wording.js";
 import { listText } from "../support/lists.js";
-import type { BlendCheck } from "./checks.js";
+import { type BlendCheck, harmOf } from "./checks.js";
 import type { FrontierPoint } from "./frontier.js";
 
-export const REPAIR_FORMAT_VERSION = 1;
+export const REPAIR_FORMAT_VERSION = 2;
+/** The ways to make a written model again: its selector, and its recipe. */
+export const BLEND_FILES = ["take.txt", "mergekit.yml"] as const;
 
 /** A blend on one language's held-out text. */
 export interface BlendScore {
@@ -47,7 +48,9 @@ interface Standing {
 export interface RepairResult extends Standing {
   formatVersion: typeof REPAIR_FORMAT_VERSION;
   version: string;
-  /** Equal for repairs that choose the same blend. */
+  /** Whether the blend passed every check. Only then is there a model. */
+  ok: boolean;
+  /** Equal for repairs that trace the same frontier. */
   identity: string;
   baseName: string;
   modelName: string;
@@ -60,23 +63,42 @@ export interface RepairResult extends Standing {
   frontier: FrontierPoint[];
   /** How far each tensor went back to the base, by its Hugging Face name. */
   tensors: { name: string; layer: number | null; component: string; matrix: string | null; share: number }[];
+  /** On the held-out half of their items. */
   checks: BlendCheck[];
-  /** What the blend made worse. `findings` starts with these. */
+  /** Why there is no model. `findings` starts with these. */
   harms: string[];
   findings: string[];
-  mergekitRecipe: string;
-  modelPath: string;
+  mergekitRecipe: string | null;
+  /** Why the pair can have no recipe. */
+  mergekitObstacle: string | null;
+  modelPath: string | null;
   reportPath: string;
   notices: string[];
 }
 
-type Evidence = Pick<RepairResult, "take" | "kind" | "retain" | "uniform" | "languages" | "checks">;
+type Evidence = Pick<
+  RepairResult,
+  keyof Standing | "kind" | "retain" | "uniform" | "languages" | "checks" | "frontier"
+>;
+
+const MORE_TEXT = "Give more text and raise --loss-bytes, which narrows the noise";
 
 function isHarmed(check: BlendCheck): boolean {
-  return sideOfZero(check.blend.change) === -directionOf(check);
+  return sideOfZero(harmOf(check)) > 0;
 }
 
-export function harmsOf({ checks, languages, retain }: Evidence): string[] {
+function passedOverFor(frontier: FrontierPoint[]): string {
+  return listText([...new Set(frontier.flatMap(({ mayHarm = [] }) => mayHarm))]);
+}
+
+export function harmsOf({ take, forgettingUndone, checks, languages, retain, frontier }: Evidence): string[] {
+  if (take === "") {
+    return [
+      frontier.some(({ mayHarm }) => mayHarm)
+        ? `Every blend that undoes forgetting and keeps enough may harm ${passedOverFor(frontier)}. Keep the checkpoint.`
+        : `No blend undoes any forgetting while it safely keeps ${percent(retain)} of the gain. ${MORE_TEXT}, or lower --retain.`,
+    ];
+  }
   const onChecks = checks
     .filter((check) => !check.isGuessed && isHarmed(check))
     .map(
@@ -88,9 +110,10 @@ export function harmsOf({ checks, languages, retain }: Evidence): string[] {
     const name = languageName(code);
     if (sideOfZero(overWorse) > 0) return `The repair leaves ${name} worse than both the base and the checkpoint.`;
     if (role !== "keep" || !counts || (blend.share ?? 1) >= retain) return [];
-    return `On held-out text ${name} keeps ${shareText(blend)} of its gain, short of the ${percent(retain)} asked for. Raise --loss-bytes or --retain.`;
+    return `On held-out text ${name} keeps ${shareText(blend)} of its gain, short of the ${percent(retain)} asked for. ${MORE_TEXT}.`;
   });
-  return [...onChecks, ...onLoss];
+  const inVain = (forgettingUndone ?? 1) > 0 ? [] : [`On held-out text the blend undoes no forgetting. ${MORE_TEXT}.`];
+  return [...onChecks, ...onLoss, ...inVain];
 }
 
 function shareText({ share, interval }: BlendScore): string {
@@ -100,12 +123,8 @@ function shareText({ share, interval }: BlendScore): string {
   return `${percent(share ?? 0)} (${range})`;
 }
 
-export function findingsOf({ take, kind, retain, uniform, languages, checks }: Evidence): string[] {
-  if (take === "") {
-    return [
-      `No blend undoes any forgetting while it keeps ${percent(retain)} of the gain, so the model is the checkpoint itself. Lower --retain.`,
-    ];
-  }
+export function findingsOf({ take, kind, uniform, languages, checks, frontier }: Evidence): string[] {
+  if (take === "") return [];
   const ofLanguages = Object.entries(languages).map(([code, { role, counts, base, model, blend }]) => {
     const name = languageName(code);
     const losses = `base ${figure(base.value)}, checkpoint ${figure(model.value)}, blend ${figure(blend.loss.value)} bits per byte`;
@@ -118,11 +137,14 @@ export function findingsOf({ take, kind, retain, uniform, languages, checks }: E
   );
   const rival =
     kind === "uniform"
-      ? `The uniform blend ${take} did better than any fitted one, and is the one taken.`
+      ? `The uniform blend ${take} did better than any fitted one that passed, and is the one taken.`
       : uniform.take === ""
         ? "No uniform blend undoes any forgetting while it keeps enough."
         : `The best uniform blend, ${uniform.take}, keeps ${kept} and undoes ${undone}.`;
-  return [...ofLanguages, rival, ...checkFindings(checks)];
+  const passedOver = frontier.some(({ mayHarm }) => mayHarm)
+    ? [`Blends that undo more were passed over, since they may harm ${passedOverFor(frontier)}.`]
+    : [];
+  return [...ofLanguages, ...passedOver, rival, ...checkFindings(checks)];
 }
 
 function checkFindings(checks: BlendCheck[]): string[] {

@@ -1,26 +1,29 @@
 // A repair from its checked input to its results: find what is at stake, trace the frontier, choose, and then score the
-// choice on text that had no part in it.
+// choice on text and items that had no part in it. That last look is taken once: it can fail the blend, but picks no other.
 
+import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import type { Backend } from "../backend/backend.js";
 import { driftMeasurement } from "../measure/drift.js";
 import { driftNotices } from "../measure/notices.js";
-import { exportModel } from "../model/export.js";
 import { slotsOf, storedName } from "../model/layout.js";
-import { mergekitCaveat, recipeOfBlend } from "../model/mergekit.js";
+import { mergekitObstacle, recipeOfBlend } from "../model/mergekit.js";
 import { selectShares } from "../model/selector.js";
-import { difference, intervalOf, type Sample } from "../stats/samples.js";
+import { intervalOf, type Sample } from "../stats/samples.js";
 import { scoreOf } from "../store/scores.js";
 import { estimateText, figure } from "../store/wording.js";
 import { InputError } from "../support/errors.js";
 import { jsonText, writeAtomically } from "../support/files.js";
-import { claimOutputFolder, publishFolder } from "../support/output-folder.js";
+import { type Lock, lockFolder } from "../support/lock.js";
+import { claimOutputFolder } from "../support/output-folder.js";
 import type { Reporter } from "../support/reporter.js";
 import { VERSION } from "../support/version.js";
-import type { Models } from "./checks.js";
-import { bestOf, overall, traceFrontier } from "./frontier.js";
-import { identityOf, MODEL_FOLDER, type OpenRepair, RESULTS_FILE } from "./open.js";
+import { type BlendCheck, type Models, type Part, warnsOfHarm } from "./checks.js";
+import { bestOf, type FrontierPoint, overall, overWorse, traceFrontier } from "./frontier.js";
+import { holdsModel, MODEL_FOLDER, modelInTheWay, provideModel } from "./model-folder.js";
+import { identityOf, type OpenRepair } from "./open.js";
 import {
+  BLEND_FILES,
   type BlendScore,
   findingsOf,
   harmsOf,
@@ -31,39 +34,48 @@ import {
 import { blendOf, type Ends, isAtStake, Losses, type Pair, shareOf, stakeOf } from "./scores.js";
 import { type Complete, TrackedWorkbench } from "./tracked-workbench.js";
 
+const [RESULTS_FILE, PAGE_FILE] = ["repair.json", "report.html"];
+
 type MeasuredRepair = Omit<RepairResult, "formatVersion" | "version" | "modelPath" | "reportPath" | "notices">;
 
 /** Nothing was clearly gained, or nothing clearly forgotten. Only measuring shows that. */
 export class NothingAtStakeError extends InputError {}
 
-export async function runRepair(repair: OpenRepair, backend: Backend, reporter: Reporter): Promise<MeasuredRepair> {
-  const { out } = repair.settings;
+/** One repair to a folder, from its first measurement until its page is written. */
+export async function lockRepair(out: string, reporter: Reporter): Promise<Lock> {
   await claimOutputFolder(out, "repair");
-  const tracked = new TrackedWorkbench(join(out, "store"), backend, reporter);
+  return lockFolder(out, reporter);
+}
+
+export async function runRepair(repair: OpenRepair, backend: Backend, reporter: Reporter): Promise<MeasuredRepair> {
+  const tracked = new TrackedWorkbench(join(repair.settings.out, "store"), backend, reporter);
   return measureRepair(repair, tracked, reporter).finally(() => tracked.workbench.close());
 }
 
-/** Writes the results and the model. The page is the caller's to write. */
+/** Writes the results, and the model if it passed. The page is the caller's to write. */
 export async function saveRepair(
   repair: OpenRepair,
   measured: MeasuredRepair,
   reporter: Reporter & { notices: string[] },
 ): Promise<RepairResult> {
   const { out } = repair.settings;
+  const folder = join(out, MODEL_FOLDER);
+  // An earlier run's figures must never lie beside this run's model, nor this run's beside another model.
+  if (!(await holdsModel(folder))) {
+    for (const name of [RESULTS_FILE, PAGE_FILE, ...BLEND_FILES]) await rm(join(out, name), { force: true });
+  } else if (!measured.ok) {
+    throw modelInTheWay(folder, `is an earlier run's. This run's checks fail (${measured.harms.join(" ")})`);
+  }
+  if (measured.ok) await provideModel(folder, blendOf(repair, measured.take), measured, reporter);
   const result: RepairResult = {
     formatVersion: REPAIR_FORMAT_VERSION,
     version: VERSION,
     ...measured,
-    modelPath: join(out, MODEL_FOLDER),
-    reportPath: join(out, "report.html"),
+    modelPath: measured.ok ? folder : null,
+    reportPath: join(out, PAGE_FILE),
     notices: reporter.notices,
   };
-  // Before the model, since this is what tells a later run that the model there is its own.
   await writeAtomically(join(out, RESULTS_FILE), jsonText(result));
-  if (!repair.hasModel) {
-    const blend = blendOf(repair, result.take);
-    await publishFolder(result.modelPath, (folder) => exportModel(blend, folder, reporter));
-  }
   return result;
 }
 
@@ -81,8 +93,10 @@ async function measureRepair(
   requireStakes(repair, ends, reporter);
 
   const frontier = await traceFrontier({ pair: repair, moved, losses, ends, workbench, settings });
-  const { kind, take } = bestOf(frontier);
   const uniformTake = bestOf(frontier.filter((point) => point.kind === "uniform")).take;
+  const { kind, take } = await workbench.track("Checking the blend", 1, (complete) =>
+    choose(repair, frontier, complete),
+  );
   const blend = blendOf(repair, take);
 
   const heldOut = new Losses(repair, languages, "heldOut");
@@ -96,14 +110,9 @@ async function measureRepair(
         await heldOut.of(blendOf(repair, uniformTake), complete),
       ] as const,
   );
-  const checks = await workbench.track("Checking the blend", 1, async (complete) => {
-    const models: Models = [base, model, blend];
-    const done = await complete(
-      repair.checks.map(({ measurement }) => ({ subject: model.name, measurement, models })),
-      1,
-    );
-    return Promise.all(repair.checks.map(({ judge }) => judge(done, models)));
-  });
+  const checks = await workbench.track("Checking the blend", 1, (complete) =>
+    judged(repair, take, "heldOut", complete),
+  );
 
   const counts = ends.map(isAtStake);
   const byLanguage = finalEnds.map((each, index) => [
@@ -118,27 +127,49 @@ async function measureRepair(
     uniform: { take: uniformTake, ...overall(finalEnds, rival, counts) },
     languages: Object.fromEntries(byLanguage),
     checks,
+    frontier,
   };
-  const caveat = mergekitCaveat(model);
-  if (caveat) reporter.notice(caveat);
   const harms = harmsOf(evidence);
+  const ok = harms.length === 0;
+  const obstacle = await mergekitObstacle(base, model);
   const { architecture } = model;
   const shares = new Map(selectShares(architecture, take).map(({ name, share = 1 }) => [name, share]));
   return {
+    ok,
     harms,
     findings: [...harms, ...findingsOf(evidence)],
     ...evidence,
-    frontier,
     tensors: slotsOf(architecture).flatMap(({ name, layer, component, matrix }) =>
       moved.has(name)
         ? { name: storedName(architecture, name), layer, component, matrix, share: shares.get(name) ?? 0 }
         : [],
     ),
-    mergekitRecipe: recipeOfBlend(base, model, take, blend),
+    mergekitRecipe: ok && !obstacle ? recipeOfBlend(base, model, take, blend) : null,
+    mergekitObstacle: obstacle,
     baseName: base.name,
     modelName: model.name,
     identity: await identityOf(repair),
   };
+}
+
+/** Steps back from the best blend until no check warns of harm, marking those passed over. At worst it is the checkpoint. */
+async function choose(repair: OpenRepair, frontier: FrontierPoint[], complete: Complete): Promise<FrontierPoint> {
+  for (;;) {
+    const point = bestOf(frontier.filter(({ mayHarm }) => !mayHarm));
+    const warnings = (await judged(repair, point.take, "choice", complete)).filter(warnsOfHarm);
+    if (point.take === "" || warnings.length === 0) return point;
+    point.mayHarm = warnings.map(({ label }) => label);
+  }
+}
+
+async function judged(repair: OpenRepair, take: string, part: Part, complete: Complete): Promise<BlendCheck[]> {
+  const { base, model, checks } = repair;
+  const models: Models = [base, model, blendOf(repair, take)];
+  const done = await complete(
+    checks.map(({ measurement }) => ({ subject: model.name, measurement, models })),
+    1,
+  );
+  return Promise.all(checks.map(({ judge }) => judge(done, models, part)));
 }
 
 /** Drift is quick, and it also names a weight that is not finite, or a model that is not related. */
@@ -197,6 +228,6 @@ function languageResult(ends: Ends, counts: boolean, blend: Sample, uniform: Sam
     model: lossOf(ends.model),
     blend: scored(blend),
     uniform: scored(uniform),
-    overWorse: intervalOf(difference(blend, ends.base.value > ends.model.value ? ends.base : ends.model)),
+    overWorse: overWorse(ends, blend),
   };
 }

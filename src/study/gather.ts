@@ -5,6 +5,7 @@ import { readRunSettings } from "../checkpoint/run-settings.js";
 import { isNamedByTokens } from "../checkpoint/series-sources.js";
 import type { TrainingLogEntry } from "../checkpoint/trainer-state.js";
 import { countParameters, type Slot, slotsOf } from "../model/layout.js";
+import { mergekitObstacle } from "../model/mergekit.js";
 import { isTied, type Model, parameterCount, type StoredModel } from "../model/model.js";
 import { slotNameOf } from "../model/stored-layout.js";
 import { sameVocabulary } from "../model/vocabulary.js";
@@ -89,6 +90,7 @@ async function factsOf(study: OpenStudy): Promise<Omit<StudyRecords, OfOneTarget
     sameVocabulary: sameVocabulary(study.base, model),
     tiedHead: isTied(model),
     adapterComponents: adapterComponentsOf(model),
+    mergekitObstacle: await mergekitObstacle(study.base, model),
     languages: await describeLanguages(study, model),
     tasks: study.tasks.map(({ name, label, kind, shots, digest, items }) => ({
       ...{ name, label, kind, shots, digest },

@@ -48,6 +48,8 @@ export interface StudyRecords extends StudyFacts, Pick<HubAndNeurons, "hub" | "h
   tiedHead: boolean;
   /** The components that the final checkpoint's adapter touches; null if it is not an adapter. */
   adapterComponents: ("attention" | "ffn")[] | null;
+  /** Why the final checkpoint and the base can have no mergekit recipe. */
+  mergekitObstacle: string | null;
   /** Whether neither side of the parallel text is in the target language. */
   pairsLackTarget: boolean;
   tasks: TaskFacts[];

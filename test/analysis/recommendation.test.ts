@@ -76,6 +76,11 @@ it.each([
   expect(found.trainCommand).not.toContain("--only");
 });
 
+it("gives the reason in place of a recipe that mergekit is not known to follow", () => {
+  const found = recommend({}, (study) => Object.assign(study, { mergekitObstacle: "There is no recipe." }));
+  expect(found).toMatchObject({ mergekitRecipe: null, mergekitObstacle: "There is no recipe." });
+});
+
 it("names an adapter, a Hub revision and a changed vocabulary as mergekit does", () => {
   const { mergekitRecipe } = recommend({}, (study) => {
     Object.assign(study, { adapterComponents: ["attention", "ffn"], sameVocabulary: false });

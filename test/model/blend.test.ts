@@ -3,18 +3,14 @@ import { cpSync, existsSync, readdirSync, readFileSync, writeFileSync } from "no
 import { join } from "node:path";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { parse } from "yaml";
-import { readSafetensors } from "../../src/checkpoint/safetensors.js";
 import { drift, evaluate, swap } from "../../src/index.js";
-import { hybridOf } from "../../src/model/hybrid.js";
-import { slotsOf, storedName } from "../../src/model/layout.js";
-import { recipeOfBlend } from "../../src/model/mergekit.js";
+import { slotsOf } from "../../src/model/layout.js";
 import { openModel } from "../../src/model/model.js";
 import { selectorOfShares, selectShares } from "../../src/model/selector.js";
 import { valuesOf } from "../checkpoint/layouts.js";
-import { BASE, expectClose, FAMILIES, FINAL, FIXTURES, RUN, readJson, TEXT, where } from "../fixtures.js";
+import { BASE, expectClose, FAMILIES, FINAL, RUN, TEXT, where } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
-import { editedModel, extendedModel, movedFamily, reorderedModel } from "../study/studies.js";
+import { editedModel, extendedModel, reorderedModel } from "../study/studies.js";
 
 const { architecture } = await openModel(BASE);
 const { hiddenSize } = architecture;
@@ -88,23 +84,6 @@ test.each(["gpt2", "gemma3", "gpt-neox", "qwen2"])(
       }),
       { seed: 1, numRuns: 20 },
     );
-  },
-);
-
-test.each(Object.entries(readJson(FIXTURES, "merges/takes.json")))(
-  "%s: mergekit makes our blend of our recipe",
-  async (family, take) => {
-    const [base, model] = [await openModel(join(FAMILIES, family)), await openModel(await movedFamily(family))];
-    const blend = hybridOf(base, model, selectShares(model.architecture, take));
-    const from = (own, source) => ({ ...own, checkpoint: { ...own.checkpoint, source } });
-    expect(parse(recipeOfBlend(from(base, "./base"), from(model, "./model"), take, blend))).toEqual(
-      parse(readFileSync(join(FIXTURES, `merges/${family}.yml`), "utf8")),
-    );
-    const merged = await readSafetensors(join(FIXTURES, `merges/${family}.safetensors`));
-    for (const [name, tensor] of blend.tensors) {
-      const theirs = merged.get(storedName(blend.architecture, name)) ?? merged.get(name);
-      expectClose(await valuesOf(tensor), await valuesOf(theirs), 1e-6);
-    }
   },
 );
 

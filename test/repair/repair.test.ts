@@ -4,14 +4,21 @@ import { expect, test } from "vitest";
 import { writeSafetensors } from "../../src/checkpoint/write.js";
 import { evaluate, repair, swap } from "../../src/index.js";
 import { openModel, weightsDigest } from "../../src/model/model.js";
-import { bestOf } from "../../src/repair/frontier.js";
+import { partOf } from "../../src/repair/checks.js";
+import { bestOf, keepsWithMargin } from "../../src/repair/frontier.js";
 import { readLanguages } from "../../src/repair/languages.js";
+import { openRepair } from "../../src/repair/open.js";
 import { findingsOf, harmsOf } from "../../src/repair/results.js";
+import { lockRepair, runRepair, saveRepair } from "../../src/repair/run.js";
 import { repairSchema } from "../../src/repair/settings.js";
-import { silentReporter } from "../../src/support/reporter.js";
+import { TrackedWorkbench } from "../../src/repair/tracked-workbench.js";
+import { ratioSample } from "../../src/stats/samples.js";
+import { mean, range } from "../../src/support/lists.js";
+import { Random } from "../../src/support/random.js";
+import { recordNotices, silentReporter } from "../../src/support/reporter.js";
 import { randomTensor, writeFile } from "../checkpoint/layouts.js";
 import { run } from "../cli/command.js";
-import { BASE, data, FINAL, PARALLEL, readJson, TEXT } from "../fixtures.js";
+import { BASE, backend, data, FINAL, PARALLEL, readJson, TEXT } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
 import { editedModel, extendedModel, storedFiles } from "../study/studies.js";
 
@@ -35,7 +42,7 @@ function finishedCopy(changes = {}) {
 }
 
 test("the fitted blend undoes more than the uniform one, and is the best that keeps enough", () => {
-  expect(result.kind).toBe("fitted");
+  expect(result).toMatchObject({ ok: true, kind: "fitted", harms: [], mergekitObstacle: null });
   expect(result.forgettingUndone).toBeGreaterThan(result.uniform.forgettingUndone);
   const able = result.frontier.filter(({ keepsEnough }) => keepsEnough);
   expect(able.every(({ gainKept }) => gainKept >= 0.8)).toBe(true);
@@ -44,8 +51,8 @@ test("the fitted blend undoes more than the uniform one, and is the best that ke
     Math.max(...able.map((own) => own.forgettingUndone)),
   );
   expect(result.checks.map(({ id, n }) => [id, n])).toEqual([
-    ["sib200", 4],
-    ["retrieval", 16],
+    ["sib200", 2],
+    ["retrieval", 8],
   ]);
   expect(readFileSync(result.reportPath, "utf8")).toMatch(
     /Fitted blends.*Uniform blends|Uniform blends.*Fitted blends/s,
@@ -109,6 +116,134 @@ test("no run writes over a model", async () => {
   expect(readdirSync(own)).toEqual(files);
 });
 
+const RECORD = "model/cptscope-repair.json";
+const otherWeights = (out) => cpSync(join(FINAL, "model.safetensors"), join(out, "model/model.safetensors"));
+
+test.each([
+  ["with no weights", (out) => rmSync(join(out, "model/model.safetensors")), /holds no whole model/],
+  ["with other weights", otherWeights, /is not the blend that this run chose/],
+  ["with other weights and no record", (out) => [otherWeights(out), rmSync(join(out, RECORD))], /is not the blend/],
+  ["of other settings", (out) => writeFile(join(out, RECORD), { formatVersion: 1, identity: "0" }), /other settings/],
+  ["of a later release", (out) => writeFile(join(out, RECORD), { formatVersion: 2 }), /cannot read/],
+  ["with a stale template", (out) => writeFile(join(out, "model/chat_template.jinja"), "{{ 1 }}"), /chat template/],
+  [
+    "with other end tokens",
+    (out) => writeFile(join(out, "model/generation_config.json"), { eos_token_id: 7 }),
+    /generation/,
+  ],
+])("a model %s is refused, whatever repair.json says, and stays", async (_, change, message) => {
+  const copy = finishedCopy();
+  change(copy.out);
+  const files = readdirSync(join(copy.out, "model"));
+  await expect(repair(copy)).rejects.toThrow(message);
+  expect([readdirSync(join(copy.out, "model")), readJson(copy.out, "repair.json")]).toEqual([files, result]);
+});
+
+test("a model without a record is known by its content, even beside another blend's figures", async () => {
+  const copy = finishedCopy();
+  rmSync(join(copy.out, RECORD));
+  writeFile(join(copy.out, "repair.json"), { identity: "0", take: "all:0.5" });
+  expect(await repair(copy)).toMatchObject({ ok: true, take: result.take });
+  expect(readJson(copy.out, RECORD)).toEqual({ formatVersion: 1, identity: result.identity, take: result.take });
+});
+
+test("of two repairs on one folder, one is refused", async () => {
+  const copy = finishedCopy();
+  const lock = await lockRepair(copy.out, silentReporter);
+  await expect(repair(copy)).rejects.toThrow(/Another run is writing/);
+  await lock.release();
+  const held = [];
+  const reporter = {
+    ...silentReporter,
+    progress: () => ({ advance: () => held.push(existsSync(join(copy.out, ".lock"))), finish() {} }),
+  };
+  await repair(copy, { reporter });
+  expect([new Set(held), existsSync(join(copy.out, ".lock"))]).toEqual([new Set([true]), false]);
+});
+
+test("where no blend passes, the page says why, nothing of an earlier blend stays, and the exit code is 1", async () => {
+  const { out } = finishedCopy();
+  rmSync(join(out, "model"), { recursive: true });
+  const flags = ["--retain", 1, "--steps", 1, "--batch-bytes", 100, "--loss-bytes", 700, "--threads", 1, "--out", out];
+  const words = ["repair", BASE, FINAL, "--keep", `gle=${TEXT.gle}`, "--restore", `eng=${TEXT.eng}`, ...flags];
+  expect(await run(words)).toMatchObject({ code: 1, stdout: expect.stringMatching(/No blend.*No model was written/s) });
+  expect(readJson(out, "repair.json")).toMatchObject({ ok: false, modelPath: null, mergekitRecipe: null });
+  expect(readFileSync(join(out, "report.html"), "utf8")).toContain("no model was written");
+  expect(readdirSync(out).filter((name) => /^(model|take|mergekit)/.test(name))).toEqual([]);
+});
+
+/** The finished repair, with a check on which the blends that `isHarmful` picks are clearly worse. */
+async function withCheck(copy, isHarmful) {
+  const opened = await openRepair(repairSchema.parse(copy), backend, silentReporter);
+  const looks = [];
+  const judge = async (_, __, part) => {
+    const value = isHarmful(part, looks.push(part)) ? -0.3 : 0;
+    const [check] = result.checks;
+    return {
+      ...check,
+      isGuessed: false,
+      blend: { ...check.blend, change: { value, low: value - 0.1, high: value + 0.1 } },
+    };
+  };
+  const measured = await runRepair({ ...opened, checks: [{ ...opened.checks[0], judge }] }, backend, silentReporter);
+  return { looks, measured, save: () => saveRepair(opened, measured, recordNotices()) };
+}
+
+test("a blend that may harm a task is passed over for the next best, before the one look at held-out items", async () => {
+  const { looks, measured } = await withCheck(finishedCopy(), (_, look) => look <= 2);
+  const ranked = result.frontier
+    .filter((own) => own.keepsEnough)
+    .sort((a, b) => b.forgettingUndone - a.forgettingUndone);
+  expect(looks).toEqual(["choice", "choice", "choice", "heldOut"]);
+  expect(measured).toMatchObject({ ok: true, take: ranked[2].take });
+  expect(measured.findings.join()).toContain("passed over, since they may harm SIB-200");
+  const none = await withCheck(finishedCopy(), (part) => part === "choice");
+  expect(none.measured).toMatchObject({ ok: false, take: "", harms: [expect.stringMatching(/Every blend.*SIB-200/)] });
+});
+
+test("a miss at the last look gives no model, and never lies beside one", async () => {
+  const copy = finishedCopy();
+  const { looks, save } = await withCheck(copy, (part) => part === "heldOut");
+  expect(looks).toEqual(["choice", "heldOut"]);
+  await expect(save()).rejects.toThrow(/checks fail .*harms SIB-200/);
+  expect(readJson(copy.out, "repair.json")).toEqual(result);
+  rmSync(join(copy.out, "model"), { recursive: true });
+  expect(await save()).toMatchObject({ ok: false, take: result.take, modelPath: null });
+  expect(existsSync(join(copy.out, "model"))).toBe(false);
+});
+
+test("a task's figures are those of the items that had no part in the choice", async () => {
+  const [choice, heldOut] = ["choice", "heldOut"].map((part) => partOf(range(16), part, 0));
+  expect([...choice, ...heldOut].sort((a, b) => a - b)).toEqual(range(16));
+  const { workbench } = new TrackedWorkbench(join(settings.out, "store"), backend, silentReporter);
+  const opened = await openRepair(repairSchema.parse(settings), backend, silentReporter);
+  const { hits } = await workbench.read(opened.checks[1].measurement, opened.model);
+  const expected = mean(hits.flatMap((layer) => heldOut.map((sentence) => layer[sentence])));
+  expect(result.checks[1]).toMatchObject({ chance: 1 / 16, model: { value: expect.closeTo(expected, 9) } });
+});
+
+test.each([8, 32])(
+  "with %i documents a part, the boldest blend with the margin misses about once in twenty",
+  (count) => {
+    const random = new Random(count);
+    const noise = () => range(3).reduce((total) => total + random.below(2001) / 1000 - 1, 0);
+    const sampleOf = (values) => ratioSample(values, Array(count).fill(1));
+    const language = { role: "keep", choice: range(count), heldOut: range(count) };
+    const ends = { language, base: sampleOf(Array(count).fill(2)), model: sampleOf(Array(count).fill(1)) };
+    const misses = range(400).map(() => {
+      const [choice, heldOut] = [range(count), range(count)].map((own) => own.map(() => 1 + 0.02 * noise()));
+      let [safe, bold] = [-0.1, 0.1];
+      for (const _ of range(12)) {
+        const cost = (safe + bold) / 2;
+        if (keepsWithMargin(ends, sampleOf(choice.map((loss) => loss + cost)), 0.98, 1)) safe = cost;
+        else bold = cost;
+      }
+      return Number(2 - (mean(heldOut) + safe) < 0.98);
+    });
+    expect(Math.abs(mean(misses) - 0.05)).toBeLessThan(0.025);
+  },
+);
+
 test.each([
   ["nothing forgotten", () => ({ restore: { gle2: data("gle.txt") } }), /Nothing was clearly forgotten/],
   ["nothing gained", () => ({ keep: { eng: TEXT.eng }, restore: { gle: TEXT.gle } }), /Nothing was clearly gained/],
@@ -118,6 +253,7 @@ test.each([
     () => ({ keep: { gle: textFile(["Tá", "Níl"].flatMap((own) => Array(40).fill(own))) } }),
     /text\.txt has too little text: 2 distinct/,
   ],
+  ["a task of three items", () => ({ ...checks, limit: 3 }), /sib200 has 3 items/],
   ["one text twice", () => ({ restore: { eng: TEXT.gle } }), /is also the text of gle/],
   ["one language twice", () => ({ restore: { gle: TEXT.eng } }), /gle is in both/],
   [
@@ -170,6 +306,8 @@ test("of an adapter, only what it changes is blended", async () => {
   const own = await repair(tiny({ model: folder, retain: 0.5, lossBytes: 2000 }));
   expect(own.tensors.map(({ name }) => name)).toEqual(["model.layers.1.self_attn.q_proj.weight", "lm_head.weight"]);
   expect(own.forgettingUndone).toBeGreaterThan(0);
+  expect([own.mergekitRecipe, existsSync(join(own.modelPath, "../mergekit.yml"))]).toEqual([null, false]);
+  expect(readFileSync(own.reportPath, "utf8")).toMatch(/There is no mergekit recipe.*more than LoRA/);
   expect(readdirSync(own.modelPath)).toEqual(expect.arrayContaining(["model.safetensors", "generation_config.json"]));
 });
 
@@ -177,7 +315,7 @@ test("the uniform blend wins where it is better, and the checkpoint where no ble
   const point = (kind, forgettingUndone, keepsEnough = true) => ({ kind, forgettingUndone, keepsEnough });
   const points = [point("uniform", 0), point("uniform", 0.6), point("fitted", 0.5), point("fitted", 0.9, false)];
   expect([bestOf(points), bestOf([points[0], points[3]])]).toEqual([points[1], points[0]]);
-  expect(findingsOf({ ...result, take: "" })).toEqual([expect.stringMatching(/the checkpoint itself/)]);
+  expect(harmsOf({ ...result, take: "" })).toEqual([expect.stringMatching(/No blend undoes any forgetting/)]);
 });
 
 test("a clear drop on a task is a harm, and comes before a gain that falls short", () => {
@@ -191,7 +329,6 @@ test("a clear drop on a task is a harm, and comes before a gain that falls short
   ]);
   for (const checks of [dropped(0.1), dropped(-0.1, true)])
     expect(harmsOf({ ...result, retain: 0.1, checks })).toEqual([]);
-  expect(result.findings.slice(0, result.harms.length)).toEqual(result.harms);
 });
 
 test("on a task where less is better, a rise is the harm", () => {

@@ -1,7 +1,7 @@
 import { repair } from "../../library/repair.js";
 import type { RepairResult } from "../../repair/results.js";
 import type { RepairSettings } from "../../repair/settings.js";
-import { type Flags, printResult, reporter } from "../command.js";
+import { FAILED_CHECKS, type Flags, printResult, reporter } from "../command.js";
 import { textsByLanguage } from "../flags.js";
 
 type RepairFlags = Flags<
@@ -17,9 +17,12 @@ export async function runRepair(
     keep: textsByLanguage(keep, "--keep") ?? {},
     restore: textsByLanguage(restore, "--restore") ?? {},
   };
-  printResult(json, await repair({ ...flags, ...texts, base, model, tasks: task }, { reporter }), describeRepair);
+  const result = await repair({ ...flags, ...texts, base, model, tasks: task }, { reporter });
+  printResult(json, result, describeRepair);
+  if (!result.ok) process.exitCode = FAILED_CHECKS;
 }
 
 export function describeRepair({ findings, modelPath, reportPath }: RepairResult): string {
-  return [...findings.map((finding) => `- ${finding}`), "", `Model: ${modelPath}`, `Report: ${reportPath}`].join("\n");
+  const model = modelPath ? `Model: ${modelPath}` : "No model was written.";
+  return [...findings.map((finding) => `- ${finding}`), "", model, `Report: ${reportPath}`].join("\n");
 }

@@ -94,7 +94,9 @@ function recommendationOf(evidence: Evidence): Recommendation {
       selector,
       `Try training only ${selector}, ${percent(parameterShare)} of the parameters. ${grounds} ${caveats}`,
     ),
-    mergekitRecipe: fromBase && mergekitRecipe(study, checkpoint, fromBase, parts),
+    ...(fromBase && study.mergekitObstacle
+      ? { mergekitRecipe: null, mergekitObstacle: study.mergekitObstacle }
+      : { mergekitRecipe: fromBase && mergekitRecipe(study, checkpoint, fromBase, parts) }),
   };
 }
 

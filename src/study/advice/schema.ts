@@ -17,6 +17,8 @@ const recommendation = z.object({
   trainCommand: z.string(),
   /** YAML: the final checkpoint with the base's parts outside the selector. */
   mergekitRecipe: z.string().nullable(),
+  /** Why the pair can have no such recipe. */
+  mergekitObstacle: z.string().optional(),
 });
 
 const nextStep = z.object({

@@ -2,7 +2,7 @@
 import type { Section, SectionItem } from "../../report/exhibits.js";
 import { html } from "../../report/markup.js";
 import { COUNT, PERCENT, show } from "../../report/numbers.js";
-import { listing } from "../../report/prose.js";
+import { listing, paragraph } from "../../report/prose.js";
 import type { StudyResults } from "../results.js";
 import { nextStepOf } from "./next-step.js";
 
@@ -27,5 +27,6 @@ export function sections({ recommendation }: StudyResults): Section[] {
     const recipe = listing("The final checkpoint, with the base’s parts outside the selector", mergekitRecipe);
     content.push(html`<details><summary><b>The mergekit recipe</b></summary>${recipe}</details>`);
   }
+  if (recommendation.mergekitObstacle) content.push(paragraph(recommendation.mergekitObstacle));
   return [{ id: "advice", title: "Next time", content }];
 }
