@@ -2,6 +2,7 @@
 
 import { cpSync, existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import { isDeepStrictEqual } from "node:util";
 import { describe, expect, test } from "vitest";
 import { parse } from "yaml";
 import {
@@ -32,6 +33,18 @@ function release(name) {
   return { folder, copyOf };
 }
 
+/** Those releases scored lines alone, from the start of a text. */
+function expectOnlyLossChanged(scores, stored) {
+  expect(Object.keys(scores)).toEqual(Object.keys(stored));
+  const changed = Object.keys(stored).filter((id) => !isDeepStrictEqual(scores[id], stored[id]));
+  expect(changed).toEqual(Object.keys(stored).filter((id) => id.startsWith("loss:")));
+}
+
+function labelsAdded(out, before) {
+  const added = storedFiles(out).filter((file) => !before.includes(file));
+  return new Set(added.map((file) => readJson(file).label.match(/: (\w+)/)[1]));
+}
+
 describe("the files of v1", () => {
   const { folder, copyOf } = release("v1");
 
@@ -46,7 +59,7 @@ describe("the files of v1", () => {
   });
 
   test.each(["without-sinks", "mean"])(
-    "a study with pooling %s measures only retrieval again, and attribution",
+    "a study with pooling %s measures only retrieval and loss again, and attribution",
     async (pooling) => {
       const out = copyOf("study");
       const before = storedFiles(out);
@@ -58,10 +71,11 @@ describe("the files of v1", () => {
       const retrievals = 2 + (pooling === "mean" ? 0 : swaps.size);
       expect(added.map((file) => readJson(file).label.split(": ")[1]).sort()).toEqual([
         ...["attribution (eng)", "attribution (gle)"],
+        ...["eng", "gle"].flatMap((language) => new Array(2 + swaps.size).fill(`loss (${language})`)),
         ...new Array(retrievals).fill("retrieval"),
       ]);
-      expect(reused).toBe(before.length - retrievals);
-      expect(results.base.scores).toEqual(stored.base.scores);
+      expect(reused).toBe(before.length - retrievals - 2 * (2 + swaps.size));
+      expectOnlyLossChanged(results.base.scores, stored.base.scores);
     },
   );
 
@@ -85,7 +99,9 @@ test.each([
   ["v1-arms", "a stopped LoRA run"],
 ])("of %s, %s goes on", async (name) => {
   const { folder, copyOf } = release(name);
-  const { resumedFrom, steps } = await train(await readRecipe(join(folder, "recipe.yaml"), { out: copyOf("run") }));
+  const recipe = await readRecipe(join(folder, "recipe.yaml"), { out: copyOf("run") });
+  await expect(train({ ...recipe, separateLines: false })).rejects.toThrow("separateLines was on and is now off");
+  const { resumedFrom, steps } = await train(recipe);
   expect(resumedFrom).toBe(2);
   expectClose(
     steps.map(({ loss }) => loss),
@@ -97,33 +113,42 @@ test.each([
 describe("the files of v1-repair", () => {
   const { folder, copyOf } = release("v1-repair");
 
-  test("a study with a budget, attribution and translation opens, and measures nothing again", async () => {
+  test("a study with a budget, attribution and translation opens, and measures only loss again", async () => {
     const out = copyOf("study");
+    const before = storedFiles(out);
     const stored = readJson(out, "results.json");
     expect(await readResults(out)).toMatchObject(stored);
     expect(readFileSync(await report(out), "utf8")).toContain("chrF");
-    const { results, computed } = await study(await readStudyFile(join(folder, "study.yaml"), { out }));
-    expect(computed).toBe(0);
-    expect(results.base.scores).toEqual(stored.base.scores);
-    expect(results.attribution.languages).toMatchObject(stored.attribution.languages);
+    const { results } = await study(await readStudyFile(join(folder, "study.yaml"), { out }));
+    expect(labelsAdded(out, before)).toEqual(new Set(["loss", "attribution"]));
+    expectOnlyLossChanged(results.base.scores, stored.base.scores);
+
+    const { runs, notices } = await compare([out, copyOf("study")]);
+    expect(notices.join()).toContain("separate lines");
+    expect(Object.values(runs).map(({ gain }) => gain === null)).toEqual([false, true]);
   });
 
-  test("a repair takes no step again, and ends with the same blend", async () => {
+  test("with separate lines, a repair takes no step again, and ends with the same blend", async () => {
     const out = copyOf("repair");
     const [before, stored] = [storedFiles(out), readJson(out, "repair.json")];
-    const { take, languages } = await repair({ ...parse(readFileSync(join(folder, "repair.yaml"), "utf8")), out });
+    const { take, languages } = await repair({
+      ...parse(readFileSync(join(folder, "repair.yaml"), "utf8")),
+      separateLines: true,
+      out,
+    });
     expect(storedFiles(out)).toEqual(before);
     expect({ take, languages }).toMatchObject({ take: stored.take, languages: stored.languages });
   });
 });
 
-test("a survey of v1-survey measures nothing again, and keeps its scores", async () => {
+test("a survey of v1-survey measures only loss again, and keeps its other scores", async () => {
   const { folder, copyOf } = release("v1-survey");
   const out = copyOf("survey");
   const [before, stored] = [storedFiles(out), readJson(out, "survey.json")];
   const { models, tasks } = await survey({ ...parse(readFileSync(join(folder, "survey.yaml"), "utf8")), out });
-  expect(storedFiles(out)).toEqual(before);
-  expect({ models, tasks }).toMatchObject({ models: stored.models, tasks: stored.tasks });
+  expect(labelsAdded(out, before)).toEqual(new Set(["loss"]));
+  const retrievalIn = (all) => Object.values(all).map(({ gle }) => gle.retrieval);
+  expect([retrievalIn(models), tasks]).toEqual([retrievalIn(stored.models), stored.tasks]);
 });
 
 test("an experiment of v1-arms keeps its seeds, adapters and repair, and what they cost", async () => {

@@ -27,6 +27,13 @@ export async function compareStudies(
 ): Promise<Comparison> {
   const reporter = recordNotices(options.reporter);
   const runs = await readRuns(directories, reporter);
+  const hasPassages = runs.some(({ losses }) => losses.some(({ ofLines }) => !ofLines));
+  for (const run of runs.filter(({ losses }) => hasPassages && losses.some(({ ofLines }) => ofLines))) {
+    run.losses = [];
+    reporter.notice(
+      `${run.name}: its losses are of separate lines and the others' of passages, so they are left out. Run that study again.`,
+    );
+  }
   for (const [language, same] of groupBy(
     runs.flatMap(({ losses }) => losses),
     (loss) => loss.language,

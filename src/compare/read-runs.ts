@@ -30,7 +30,7 @@ export interface RunTables {
   /** The tasks on which the final checkpoint does not beat guessing, as far as `results.json` says. */
   guessed: string[];
   /** From `results.json`. `text` is the same in two runs that scored the same text. */
-  losses: { language: string; isTarget: boolean; base: number; final: number; text: string | undefined }[];
+  losses: { language: string; isTarget: boolean; base: number; final: number; text?: string; ofLines: boolean }[];
   labels: Map<string, string>;
   /** From `results.json`: the tasks that are scored by no accuracy. */
   metrics: Comparison["runs"][string]["scores"];
@@ -200,7 +200,14 @@ function lossesOf(results: StudyResults): RunTables["losses"] {
       const language = languageOf(outcome);
       const [base, final] = [results.base, finalCheckpoint(results)].map(({ scores }) => scores[outcome.id].value);
       const text = results.languages.find(({ name }) => name === language)?.digest;
-      return { language, isTarget: targetsOf(results).includes(language), base, final, text };
+      return {
+        language,
+        isTarget: targetsOf(results).includes(language),
+        base,
+        final,
+        text,
+        ofLines: results.settings.separateLines !== false,
+      };
     });
 }
 

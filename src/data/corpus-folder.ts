@@ -23,7 +23,7 @@ const SPLIT_WORDS = {
 };
 
 /** What the text is for, which decides the split that is read. */
-export type Purpose = "training" | "scoring";
+export type Purpose = "training" | "scoring" | "every split";
 
 /** Beside their sentences, the Leipzig corpora put tables and metadata whose names start alike. */
 function isLeipzigSentences(path: string): boolean {
@@ -102,7 +102,7 @@ export async function localFiles(
       `${source} has no .txt, .jsonl, .json, .csv, .tsv, .parquet or .arrow files of text. Name the file itself.`,
     );
   }
-  const read = new Set(filesOfSplit(source, data, purpose));
+  const read = new Set(purpose === "every split" ? data : filesOfSplit(source, data, purpose));
   const skipped = all.filter((path) => !read.has(path));
   const rest = skipped.length > 0 ? `; skipped ${named(source, skipped)}` : "";
   reporter?.notice(`${source}: read ${named(source, [...read])}${rest}.`);

@@ -4,11 +4,12 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { asyncBufferFromFile, parquetMetadataAsync, parquetReadObjects, parquetSchema } from "hyparquet";
-import { compressors } from "hyparquet-compressors";
+import { compressors as codecs } from "hyparquet-compressors";
 import { InputError, messageOf } from "../support/errors.js";
 import { sum } from "../support/lists.js";
 import type { Row } from "./columns.js";
 import { MEBI, streamBytes, streamStoredBytes, unpackerFor } from "./text-file.js";
+import { zstdCodec } from "./zstd.js";
 
 const MAX_ROW_GROUP_BYTES = 1024 * MEBI;
 
@@ -69,6 +70,7 @@ async function* streamRowGroups(path: string, unpacked: string, options: Parquet
         `${path} has a row group of more than ${MAX_ROW_GROUP_BYTES} bytes, the limit. Write it with smaller groups.`,
       );
     }
+    const compressors = { ...codecs, ZSTD: await zstdCodec() };
     let rowStart = 0;
     for (const [index, group] of metadata.row_groups.entries()) {
       const rowEnd = rowStart + Number(group.num_rows);

@@ -1,5 +1,6 @@
 // Turns each arm's settings into its runs, one for each seed. Writes nothing.
 
+import { readdir } from "node:fs/promises";
 import { join } from "node:path";
 import { type BackendSettings, backendSettings } from "../backend/settings.js";
 import { findCluster } from "../cluster/torchrun/nodes.js";
@@ -8,9 +9,10 @@ import { InputError, type Problems } from "../support/errors.js";
 import { entryOf, groupBy, listText, mapValues, withoutUndefined } from "../support/lists.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
-import { backendSettingsOf, planRun, type RunPlan } from "../train/plan.js";
+import { backendSettingsOf, planRun, type RunPlan, withLinesAsBegun } from "../train/plan.js";
 import { ALTERNATIVES, readRecipe, recipeSchema, type Settings } from "../train/recipe.js";
 import { checkpointAt } from "../train/run/checkpoints.js";
+import { holdsFirstFormat } from "../train/run/record.js";
 import { sourcesByLanguage } from "../train/text/languages.js";
 import { type ArmSettings, type ExperimentSettings, WHOLE_MODEL } from "./settings.js";
 
@@ -68,11 +70,20 @@ export function whereOf(settings: BackendSettings): BackendSettings {
   return mapValues(backendSettings, (_, key) => settings[key as keyof BackendSettings]) as BackendSettings;
 }
 
-export async function readSharedRecipe(settings: ExperimentSettings): Promise<Settings> {
-  const { recipe: file, out, study } = settings;
-  const recipe = parseUserSettings(recipeSchema, await readRecipe(file, { out, study, ...whereOf(settings) }), file);
-  if (recipe.only === undefined) return recipe;
-  throw new InputError(`${file} has "only", but each arm chooses its own tensors. Move that selector to an arm.`);
+export async function readSharedRecipe(settings: ExperimentSettings, reporter: Reporter): Promise<Settings> {
+  const { recipe: file, out, study, separateLines } = settings;
+  const recipe = parseUserSettings(
+    recipeSchema,
+    await readRecipe(file, { out, study, separateLines, ...whereOf(settings) }),
+    file,
+  );
+  if (recipe.only !== undefined) {
+    throw new InputError(`${file} has "only", but each arm chooses its own tensors. Move that selector to an arm.`);
+  }
+  for (const arm of await readdir(join(out, "arms")).catch(() => [])) {
+    if (await holdsFirstFormat(join(out, "arms", arm))) return withLinesAsBegun(recipe, out, reporter);
+  }
+  return recipe;
 }
 
 interface Context {
@@ -170,7 +181,14 @@ function planRepair(name: string, { repair, seeds }: ArmSettings, source: Traine
     const { out, title } = placeOf(name, seed, context);
     const pair = { base, model: checkpointAt(recipe.out, steps).directory };
     // The repair's own draws follow the seed too, so that repeats cover them.
-    const given = { ...options, ...pair, seed: seed % REPAIR_SEEDS, out, ...whereOf(backendSettingsOf(recipe)) };
+    const given = {
+      ...options,
+      ...pair,
+      separateLines: recipe.separateLines,
+      seed: seed % REPAIR_SEEDS,
+      out,
+      ...whereOf(backendSettingsOf(recipe)),
+    };
     return { seed, title, source: run, settings: parseUserSettings(repairSchema, given, "repair") };
   });
   return { kind: "repaired", name, source, runs };

@@ -48,7 +48,7 @@ export async function openExperiment(settings: ExperimentSettings, reporter: Rep
   const problems = new Problems("experiment");
   await problems.attempt(() => checkOutputFolder(out, "experiment"));
   const parallel = await problems.attempt(() => readParallel(settings.parallel, { limit, seed, reporter }));
-  const recipe = await problems.attempt(() => readSharedRecipe(settings));
+  const recipe = await problems.attempt(() => readSharedRecipe(settings, reporter));
   const arms = recipe ? await planArms({ settings, shared: recipe, reporter }, problems) : [];
   const trained = trainedArms(arms);
   for (const arm of trained) {
@@ -65,11 +65,13 @@ export async function openExperiment(settings: ExperimentSettings, reporter: Rep
   // A model from scratch is scored in pieces of its window, so all are scored in those of the shortest such window.
   const plans = trained.map(({ runs }) => runs[0].plan);
   const strictest = leastBy(plans, (plan) => (plan.settings.base ? Number.MAX_VALUE : plan.window)) ?? plans[0];
+  // The intervals need many documents.
+  const cut = (own: string[]): string[] => (recipe.separateLines ? withLongOnesCut(own) : own);
+  const heldOut = new Map([...text.documents].map(([language, own]) => [language, cut(own)]));
   const measurements: OutcomeMeasurements = {
-    retrieval: new Map([[parallel.names[1], retrievalMeasurement(parallel, settings)]]),
-    tasks: new Map(tasks.map((task) => [task.name, taskMeasurement(task)])),
-    // The intervals need many documents.
-    loss: heldOutLosses({ ...strictest, heldOut: text.documents }, withLongOnesCut),
+    retrieval: new Map([[parallel.names[1], retrievalMeasurement(parallel, settings, undefined, starts[0])]]),
+    tasks: new Map(tasks.map((task) => [task.name, taskMeasurement(task, starts[0])])),
+    loss: heldOutLosses({ ...strictest, heldOut }, starts[0]),
   };
   const backendSettings = backendSettingsOf(recipe);
   const experiment = { settings, recipe, base: starts[0], arms, text, tasks, measurements, backendSettings };

@@ -14,7 +14,7 @@ import type { TrainedArm } from "./arms.js";
 export interface CommonText {
   /** What is scored, by language. */
   documents: Map<string, string[]>;
-  /** The whole documents of which those are the starts. */
+  /** The digests of the rows that those come from. */
   withheld: Set<string>;
   /** The languages in which gain is measured. The others show forgetting. */
   targets: string[];

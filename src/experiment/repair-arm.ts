@@ -1,12 +1,13 @@
 // The runs of an arm that repairs another. They never see the documents on which the experiment scores.
+
 import { join } from "node:path";
 import type { Backend } from "../backend/backend.js";
-import { corpusDigest } from "../data/corpus.js";
 import { bytesOfBlend, openRepair } from "../repair/open.js";
 import { lockRepair } from "../repair/run.js";
 import { InputError } from "../support/errors.js";
 import { kindOfPath } from "../support/files.js";
 import type { Reporter } from "../support/reporter.js";
+import { textRecordOf } from "../train/run/record.js";
 import type { RepairedArm, RepairRun } from "./arms.js";
 import { conditionsOf, readCost, totalCost, writeCost } from "./cost.js";
 import { type FinishedRun, stepsTaken } from "./train-arm.js";
@@ -19,22 +20,18 @@ export async function checkRepair(
   backend: Backend,
   reporter: Reporter,
 ): Promise<number> {
-  const trainedOn = source.runs[0].plan.languages.flatMap(({ corpora }) => corpora.map(({ digest }) => digest));
-  for (const text of Object.values({ ...runs[0].settings.keep, ...runs[0].settings.restore })) {
-    if (!trainedOn.includes(await corpusDigest(text))) continue;
-    throw new InputError(
-      `In the arm ${name}: ${source.name} trains on ${text}, so a repair would measure what was memorised. Give it other text.`,
-    );
-  }
+  const planned = new Map([[source.name, await textRecordOf(source.runs[0].plan)]]);
   let needed = 0;
   for (const { title, settings, source: run } of runs) {
     // Until there is a checkpoint, the base stands in for it: the two have one shape and one tokenizer.
     const model = (await stepsTaken(run.plan)) < run.plan.steps ? settings.base : settings.model;
     const own = { ...reporter, notice: (text: string): void => reporter.notice(`${title}: ${text}`) };
-    const opened = await openRepair({ ...settings, model }, backend, own, withheld).catch((error: unknown) => {
-      if (!(error instanceof InputError)) throw error;
-      throw new InputError(`In the arm ${name}: ${error.message}`);
-    });
+    const opened = await openRepair({ ...settings, model }, backend, own, { without: withheld, planned }).catch(
+      (error: unknown) => {
+        if (!(error instanceof InputError)) throw error;
+        throw new InputError(`In the arm ${name}: ${error.message}`);
+      },
+    );
     if (!opened.hasModel) needed += bytesOfBlend(opened);
   }
   return needed;

@@ -184,7 +184,7 @@ function noticeDoubts(arms: Arm[], results: ArmResult[], caveats: Reporter): voi
   for (const { name, runs } of results) {
     if (new Set(runs.map((run) => run.weightsDigest)).size === runs.length) continue;
     caveats.notice(
-      `Two seeds of ${name} gave the same weights, so they show nothing of chance. A seed only orders the documents: give a corpus of many.`,
+      `Two seeds of ${name} gave the same weights, so they show nothing of chance. A seed only orders the windows: give a longer corpus.`,
     );
   }
   const [first] = trainedArms(arms);

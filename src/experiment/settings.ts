@@ -4,7 +4,7 @@ import { dirname } from "node:path";
 import { z } from "zod";
 import { backendSettings } from "../backend/settings.js";
 import { DATA_BY_NAME, locate, mapStrings } from "../data/sources.js";
-import { names, retrievalSettings, scoredData, taskSettings } from "../measure/settings.js";
+import { names, retrievalSettings, scoredData, separateLines, taskSettings } from "../measure/settings.js";
 import { repairSchema } from "../repair/settings.js";
 import { readLocatedSettings } from "../study/input/study-file.js";
 import { isRecord } from "../support/files.js";
@@ -60,6 +60,7 @@ const armSchema = z
     ...overrides,
     heldOut: sameForAll,
     heldOutBytes: sameForAll,
+    separateLines: sameForAll,
     rates: rates.optional().describe("Peak learning rates, of which this arm takes its best."),
     seeds: seeds.optional().describe("This arm is run once with each. Default: the experiment's."),
     repair: repair.optional().describe("Makes this arm another one repaired, in place of training it."),
@@ -108,6 +109,7 @@ export const experimentSchema = z
       .max(MAX_STEPS)
       .optional()
       .describe("Steps for which each rate is tried. Default: a twentieth of the arm's, and at least 2."),
+    separateLines,
     ...scoredData,
     ...taskSettings,
     ...retrievalSettings,

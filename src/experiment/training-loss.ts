@@ -1,5 +1,4 @@
-// Training packs documents into windows, while a held-out document is scored alone, after a separator that seldom
-// starts a window. An arm can fit the first as well as another and still be worse at the second, so both are reported.
+// An arm can fit its training batches as well as another and still be worse on held-out text, so both are reported.
 import { isDeepStrictEqual } from "node:util";
 import { percent } from "../store/wording.js";
 import { mean } from "../support/lists.js";
@@ -36,8 +35,7 @@ export function disagreements([first, ...others]: ArmResult[], trainedLanguages:
     if (Math.max(heldOut / training, training / heldOut) <= TOLERATED_FACTOR) return [];
     return (
       `${name} has ${percent(heldOut)} of the held-out ${language} loss of ${first.name}, but ${percent(training)} of its ` +
-      "training loss. Held-out documents are scored alone, not packed as in training, and may be other kinds of text " +
-      "or show overfitting. Do not rank this arm by one loss alone."
+      "training loss. The held-out text may be of another kind, or show overfitting. Do not rank this arm by one loss alone."
     );
   });
 }

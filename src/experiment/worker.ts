@@ -64,7 +64,7 @@ async function timedTraining(recipe: Jobs["train"]["input"]): Promise<Jobs["trai
 /** That there is nothing to repair is a result here: it must not end an experiment after hours of training. */
 function repair({ settings, withheld }: Jobs["repair"]["input"]): Promise<Jobs["repair"]["result"]> {
   return withBackend(settings, reporter, async (backend) => {
-    const opened = await openRepair(settings, backend, reporter, new Set(withheld));
+    const opened = await openRepair(settings, backend, reporter, { without: new Set(withheld) });
     const [started, processorStarted] = [performance.now(), processorTime()];
     const measured = await runRepair(opened, backend, reporter).catch((error: unknown) => {
       if (!(error instanceof NothingAtStakeError)) throw error;

@@ -1,5 +1,11 @@
 // Public data sets by language. File names come from each repository's listing, which also serves the error messages.
-import { join, posix } from "node:path";
+
+import { stat } from "node:fs/promises";
+import { basename, join, posix } from "node:path";
+import { z } from "zod";
+import { digestOf } from "../support/digest.js";
+import { InputError } from "../support/errors.js";
+import { cacheFolder, readJsonIfPresent, writeAtomically } from "../support/files.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { floresCodes, hasUnusualScript, wikipediaCode } from "./language-codes.js";
 import type { Entry } from "./repository.js";
@@ -9,6 +15,15 @@ interface DatasetOptions {
   reporter?: Reporter;
 }
 
+/** One file of a corpus. */
+export interface Shard {
+  /** In bytes, as it is stored. */
+  size: number;
+  /** Gives its path, after any download. */
+  fetch(): Promise<string>;
+}
+
+const listingSchema = z.object({ shards: z.array(z.object({ path: z.string(), size: z.number() })) });
 const DATA_FILE_ENDING = /\.(jsonl|parquet|txt)(\.gz)?$/;
 const MAX_SUGGESTIONS = 8;
 
@@ -37,22 +52,24 @@ export async function fetchBelebele(language: string, options: DatasetOptions = 
 }
 
 /** Parquet shards of the newest dump. `language` is a FLORES code, or Wikipedia's own such as `ga`. */
-export async function* wikipediaFiles(language: string, options: DatasetOptions = {}): AsyncGenerator<string> {
+export async function wikipediaShards(language: string, options: DatasetOptions = {}): Promise<Shard[]> {
   const snapshot = await openDataset("wikimedia/wikipedia", options);
   // Folders are named DATE.CODE.
   const newestFirst = (await foldersIn(snapshot, "")).sort((a, b) => byPath(b, a));
   const code = wikipediaCode(language);
   if (hasUnusualScript(language)) {
-    options.reporter?.notice(`The Wikipedia "${code}" is used for ${language}, but may be mostly in another script.`);
+    throw new InputError(
+      `The Wikipedia "${code}" may be mostly in another script than ${language}. Give other text, or wikipedia:${code} to use it.`,
+    );
   }
   const folder = pick(snapshot, newestFirst, [code], `the Wikipedia "${code}"`, {
     shorten: (name) => name.replace(/^\d+\./, ""),
   });
-  yield* shardsIn(snapshot, folder, options);
+  return shardsIn(snapshot, folder);
 }
 
 /** Shards of mOSCAR's web documents. */
-export async function* moscarFiles(language: string, options: DatasetOptions = {}): AsyncGenerator<string> {
+export async function moscarShards(language: string, options: DatasetOptions = {}): Promise<Shard[]> {
   const snapshot = await openDataset("oscar-corpus/mOSCAR", options);
   // The languages' folders lie at the root or one level below it.
   const folders = await foldersIn(snapshot, "");
@@ -60,7 +77,7 @@ export async function* moscarFiles(language: string, options: DatasetOptions = {
     folders.push(...(await foldersIn(snapshot, path)));
   }
   const wayOut = `For other text, give --text for every language, such as ${language}=wikipedia:${language} or a file. `;
-  yield* shardsIn(snapshot, pick(snapshot, folders, floresCodes(language), language, { wayOut }), options);
+  return shardsIn(snapshot, pick(snapshot, folders, floresCodes(language), language, { wayOut }));
 }
 
 function openDataset(name: string, { reporter = silentReporter }: DatasetOptions): Promise<Snapshot> {
@@ -104,20 +121,33 @@ async function fetchLanguageFile(snapshot: Snapshot, folder: Entry, language: st
   return join(snapshot.folder, file.path);
 }
 
-/** Downloads each shard only when it is asked for. */
-async function* shardsIn(snapshot: Snapshot, folder: Entry, { reporter }: DatasetOptions): AsyncGenerator<string> {
+/**
+ * The Hub's cache shows only the shards that were downloaded, so the whole list is kept in ours. Offline work then
+ * reads the same shards as online work, or stops at one that is missing.
+ */
+async function shardsIn(snapshot: Snapshot, folder: Entry): Promise<Shard[]> {
   const entries = await snapshot.list(folder.path);
   for (const { path } of entries.filter((entry) => entry.isFolder)) entries.push(...(await snapshot.list(path)));
-  const shards = entries.filter((entry) => DATA_FILE_ENDING.test(entry.path)).sort(byPath);
-  if (shards.length === 0) {
+  const found = entries.filter((entry) => DATA_FILE_ENDING.test(entry.path)).sort(byPath);
+  if (found.length === 0) {
     throw snapshot.lacks(`the text of ${folder.path}`, "Its files are not Parquet, JSON Lines or plain text.");
   }
-  const isWhole = shards.every(({ path }) => Number(/-of-(\d+)/.exec(path)?.[1]) === shards.length);
-  if (snapshot.isPartial && !isWhole) {
-    reporter?.notice(`Without the Hub, only the cached shards of ${folder.path} are read (${shards.length}).`);
+  const listing = join(cacheFolder(), "shards-v1", `${digestOf([basename(snapshot.folder), folder.path])}.json`);
+  const sizeOf = async ({ path, size }: Entry): Promise<number> =>
+    snapshot.isPartial ? (await stat(join(snapshot.folder, path))).size : size;
+  let shards = await Promise.all(found.map(async (entry) => ({ path: entry.path, size: await sizeOf(entry) })));
+  if (!snapshot.isPartial) await writeAtomically(listing, JSON.stringify({ shards }));
+  else if (!found.every(({ path }) => Number(/-of-(\d+)/.exec(path)?.[1]) === found.length)) {
+    const kept = listingSchema.safeParse(await readJsonIfPresent(listing)).data;
+    shards = kept?.shards ?? [...shards, { path: `the other shards of ${folder.path}`, size: 0 }];
   }
-  for (const shard of shards) {
-    await snapshot.fetch([shard]);
-    yield join(snapshot.folder, shard.path);
-  }
+  return shards.map(({ path, size }) => ({
+    size,
+    async fetch(): Promise<string> {
+      const entry = found.find((own) => own.path === path);
+      if (!entry) throw snapshot.lacks(path, "");
+      await snapshot.fetch([entry]);
+      return join(snapshot.folder, path);
+    },
+  }));
 }

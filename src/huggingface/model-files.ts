@@ -19,7 +19,13 @@ export const TEMPLATES_FOLDER = "additional_chat_templates";
 export const CONFIG_FILES = ["adapter_config.json", "config.json"];
 
 /** The configs come last, so that an interrupted download does not pass for a whole one. */
-export const SMALL_FILES = [...TOKENIZER_FILES, "generation_config.json", "trainer_state.json", ...CONFIG_FILES];
+export const SMALL_FILES = [
+  "adapter_base.json",
+  ...TOKENIZER_FILES,
+  "generation_config.json",
+  "trainer_state.json",
+  ...CONFIG_FILES,
+];
 
 const WEIGHT_FILES = [
   "model.safetensors.index.json",

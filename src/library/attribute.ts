@@ -2,8 +2,9 @@ import { join } from "node:path";
 import type { z } from "zod";
 import { withBackend } from "../backend/open.js";
 import { noticePrecision } from "../backend/settings.js";
+import { textsInOrder } from "../data/corpus-sample.js";
 import { attributionMeasurement } from "../measure/attribution.js";
-import { lossDocuments } from "../measure/documents.js";
+import { scoredPassages } from "../measure/documents.js";
 import { driftMeasurement } from "../measure/drift.js";
 import { measureOne } from "../measure/measurement.js";
 import { driftNotices, pathNotice } from "../measure/notices.js";
@@ -38,11 +39,13 @@ export async function attribute(given: AttributeSettings, options: CallOptions =
   const reporter = recordNotices(options.reporter);
   noticePrecision(precision, reporter);
   if (out !== undefined) await checkOutputFolder(out, "attribute");
+  const { base, model } = await openPair(settings, reporter);
+  const { lossBytes: bytes, separateLines } = settings;
+  const checkpoints = [model.checkpoint.directory];
   const texts: [string, string[]][] = [];
   for (const [name, file] of Object.entries(settings.text)) {
-    texts.push([name, await lossDocuments(file, settings.lossBytes, reporter)]);
+    texts.push([name, textsInOrder(await scoredPassages(file, { bytes, separateLines, checkpoints, reporter }))]);
   }
-  const { base, model } = await openPair(settings, reporter);
   if (out !== undefined) await claimOutputFolder(out, "attribute");
 
   const languages: [string, AttributeResult["languages"][string]][] = [];

@@ -1,11 +1,11 @@
 // A first run that needs nothing from its user: adapt a small model to Catalan for a few steps, study that, and repair it.
 // The model knows just enough Catalan to have a hub for it, and little enough to gain from one page.
+
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import type { z } from "zod";
-import { streamCorpus } from "../data/corpus.js";
+import { readLines } from "../data/text-file.js";
 import { resolveModelFolder } from "../huggingface/models.js";
-import { firstDocuments } from "../measure/documents.js";
 import type { RepairResult } from "../repair/results.js";
 import type { RepairSettings } from "../repair/settings.js";
 import type { Study } from "../study/input/settings.js";
@@ -49,8 +49,6 @@ const REAL: Scale = {
     attributionBytes: 1000,
     // These add up. Adding points as needed would take twice as long.
     attributionPoints: 8,
-    // Half way along the path, the loss of a first token is four times that at either end.
-    firstTokens: false,
     tokens: 512,
     window: 256,
   },
@@ -110,7 +108,7 @@ async function trainTinyBase(folder: string, backend: Partial<Recipe>, reporter:
   reporter.notice('A model this small is not expected to have a hub: "no hub found" is a correct result.');
   const tokenizer = join(folder, "tokenizer");
   if ((await kindOfPath(tokenizer)) === "missing") {
-    const texts = await Promise.all([ENGLISH, CATALAN].map((file) => firstDocuments(streamCorpus(file), Infinity)));
+    const texts = await Promise.all([ENGLISH, CATALAN].map((file) => readLines(file)));
     const size = Number((await readJsonObject(TINY_CONFIG)).vocab_size);
     await publishFolder(tokenizer, (temporary) => trainTokenizer(texts.flat(), size, temporary));
   }

@@ -1,6 +1,8 @@
+import { resolve } from "node:path";
 import type { z } from "zod";
 import { withBackend } from "../backend/open.js";
-import { byteCount, lossDocuments } from "../measure/documents.js";
+import { textsInOrder } from "../data/corpus-sample.js";
+import { scoredPassages } from "../measure/documents.js";
 import { lossMeasurement } from "../measure/loss.js";
 import { measureOne } from "../measure/measurement.js";
 import { taskNotices } from "../measure/notices.js";
@@ -17,7 +19,7 @@ import type { Estimate } from "../stats/estimate.js";
 import { type Metric, metricSample, metricValue } from "../stats/metrics.js";
 import { wilson } from "../stats/proportions.js";
 import { lossSample, scoreOf } from "../store/scores.js";
-import { mean } from "../support/lists.js";
+import { mean, sum } from "../support/lists.js";
 import { recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
 import { loadTask, type Task } from "../tasks/task.js";
@@ -29,7 +31,7 @@ export type EvaluateSettings = AnySettings & { task: string };
 export type LossSettings = AnySettings & { text: Record<string, string> };
 
 export interface LossResult {
-  /** By language, in bits per byte, with a 95% interval over documents. */
+  /** By language, in bits per byte, with a 95% interval over passages, which `documents` counts. */
   loss: Record<string, Estimate & { documents: number; bytes: number; tokens: number }>;
   notices: string[];
 }
@@ -74,32 +76,35 @@ export async function evaluate(given: AnySettings, options: CallOptions = {}): P
   const templateFolders = foldersOf([opened ?? [], opened?.base ?? []].flat());
   const task =
     settings.task === undefined ? undefined : await loadTask(settings.task, { ...settings, templateFolders, reporter });
+  const model = opened ?? (await openSubject(settings, reporter));
+  const { lossBytes: bytes, separateLines, window } = settings;
+  const sampling = { bytes, separateLines, checkpoints: [resolve(settings.model)], reporter };
   const texts: [string, string[]][] = [];
   for (const [name, file] of Object.entries(settings.text ?? {})) {
-    texts.push([name, await lossDocuments(file, settings.lossBytes, reporter)]);
+    texts.push([name, textsInOrder(await scoredPassages(file, sampling))]);
   }
-  const model = opened ?? (await openSubject(settings, reporter));
   return withBackend(settings, reporter, async (backend) => {
     const losses: [string, LossResult["loss"][string]][] = [];
     for (const [name, documents] of texts) {
       const measurement = lossMeasurement(documents, {
-        window: settings.window,
+        window,
+        separateLines,
         base: model.base,
         label: `loss (${name})`,
       });
       const record = await measureOne(measurement, model, { backend, reporter });
-      const sizes = { documents: documents.length, bytes: byteCount(documents), tokens: record.tokens };
+      const sizes = { documents: documents.length, bytes: sum(record.bytes), tokens: record.tokens };
       losses.push([name, { ...scoreOf({ sample: lossSample(record), details: {} }), ...sizes }]);
     }
     const loss = Object.fromEntries(losses);
     if (!task) return { loss, notices: reporter.notices };
-    const record = await measureOne(taskMeasurement(task), model, { backend, reporter });
+    const record = await measureOne(taskMeasurement(task, model.base), model, { backend, reporter });
     for (const notice of taskNotices(task.name, [[model.name, record]])) reporter.notice(notice);
     return { ...resultOf(task, record, model, reporter.notices), ...(settings.text && { loss }) };
   });
 }
 
-function resultOf(task: Task, record: TaskRecord, model: Model, notices: string[]): EvaluateResult {
+function resultOf(task: Task, record: TaskRecord, model: Model & { base?: Model }, notices: string[]): EvaluateResult {
   const accuracy = accuracyOf(record);
   const { low, high } = Number.isNaN(accuracy)
     ? { low: accuracy, high: accuracy }
@@ -119,7 +124,7 @@ function resultOf(task: Task, record: TaskRecord, model: Model, notices: string[
       const { low, high } = scoreOf({ sample: metricSample(metric), details: {} });
       return { low, high, isAccuracy: metric.isAccuracy };
     }),
-    ...{ addsBos: model.tokenizer.addsBos, truncated: record.truncated, notices },
+    ...{ addsBos: (model.base ?? model).tokenizer.addsBos, truncated: record.truncated, notices },
   };
   const numbered = <Item extends object>(items: Item[]): Numbered<Item>[] =>
     items.map((item, index) => ({

@@ -34,7 +34,7 @@ export async function retrieve(given: RetrieveSettings, options: CallOptions = {
   const reporter = recordNotices(options.reporter);
   const parallel = await readParallel(settings.parallel, { limit: settings.pairs, reporter });
   const model = await openSubject(settings, reporter);
-  const measurement = retrievalMeasurement(parallel, settings, () => HUB_RULES);
+  const measurement = retrievalMeasurement(parallel, settings, () => HUB_RULES, model.base);
   const record = await withBackend(settings, reporter, (backend) =>
     measureOne(measurement, model, { backend, reporter }),
   );
@@ -52,7 +52,7 @@ export async function retrieve(given: RetrieveSettings, options: CallOptions = {
     curves: Object.fromEntries(curves),
     pairs: parallel.sentences[0].length,
     unstableLayers: record.unstableLayers,
-    addsBos: model.tokenizer.addsBos,
+    addsBos: (model.base ?? model).tokenizer.addsBos,
     notices: reporter.notices,
   };
 }

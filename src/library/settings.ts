@@ -1,4 +1,5 @@
 // What the commands without a folder of their own are told. Their help is made from these, without loading their work.
+
 import { z } from "zod";
 import { backendSettings } from "../backend/settings.js";
 import {
@@ -9,6 +10,7 @@ import {
   languageTexts,
   lossBytes,
   retrievalSettings,
+  separateLines,
   someTexts,
   taskSettings,
   windowSettings,
@@ -38,6 +40,7 @@ export const attributeSchema = z.strictObject({
     .optional()
     .describe("Points on the path from the base to the model. Default: more, until the shares add up to within 2%."),
   lossBytes: lossBytes.default(ATTRIBUTION_BYTES).describe("Bytes of each language's text to use."),
+  separateLines,
   firstTokens,
   window: windowSettings.window,
   out: source.optional().describe("A folder for the map, as a page with its figures and tables."),
@@ -65,6 +68,7 @@ export const evaluateSchema = z
     ...taskSettings,
     text: someTexts.optional().describe("Text in each language, as LANG=FILE, for its loss in bits per byte."),
     lossBytes: lossBytes.default(LOSS_BYTES).describe("Bytes of each language's text to use."),
+    separateLines,
     window: windowSettings.window,
     ...subjectSettings,
   })

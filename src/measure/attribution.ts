@@ -28,9 +28,9 @@ export const TOP_COUNT = 10;
 type Shares = Pick<AttributionRecord, "tensors" | "heads" | "neurons" | "experts" | "tokens">;
 type DocumentRequests = readonly (Continuation & { document: number })[];
 
-interface AttributionOptions extends Pick<LossOptions, "window"> {
+interface AttributionOptions extends Pick<LossOptions, "window" | "separateLines"> {
   points?: number;
-  /** Whether the loss counts each document's first token. */
+  /** With separate lines: whether the loss counts each one's first token. */
   firstTokens?: boolean;
   label?: string;
 }
@@ -39,9 +39,11 @@ interface AttributionOptions extends Pick<LossOptions, "window"> {
 export function attributionMeasurement(
   base: Model,
   documents: readonly string[],
-  { points, window, firstTokens = true, label = "attribution" }: AttributionOptions,
+  { points, window, separateLines, firstTokens = true, label = "attribution" }: AttributionOptions,
 ): Measurement<AttributionRecord> {
-  const loss = lossMeasurement(documents, { window, base });
+  const options = { window, base, separateLines };
+  const skipsFirst = separateLines && !firstTokens;
+  const loss = lossMeasurement(documents, options);
   const inTurn = base.architecture.experts ? POINT_COUNTS_WITH_EXPERTS : POINT_COUNTS;
   const counts = points === undefined ? inTurn : [points];
 
@@ -61,7 +63,7 @@ export function attributionMeasurement(
     );
     const [{ bytes }] = ends;
     const [baseNats, nats] = ends.map((end) =>
-      end.nats.map((own, at) => own - ((!firstTokens && end.firstNats?.[at]) || 0)),
+      end.nats.map((own, at) => own - ((skipsFirst && end.firstNats?.[at]) || 0)),
     );
     for (let round = 0; ; round++) {
       context.progress.advance(0, `${counts[round]} points`);
@@ -81,11 +83,11 @@ export function attributionMeasurement(
         base.tokenizer.digest,
         await loss.identity(model),
         counts,
-        ...(firstTokens ? [] : ["without first tokens"]),
+        ...(skipsFirst ? ["without first tokens"] : []),
       ]),
     async prepare(model) {
-      const requests = (await lossRequests(documents, model, { window, base })).map((own, at, all) =>
-        firstTokens || all[at - 1]?.document === own.document ? own : { ...own, scored: own.scored - 1 },
+      const requests = (await lossRequests(documents, model, options)).map((own, at, all) =>
+        !skipsFirst || all[at - 1]?.document === own.document ? own : { ...own, scored: own.scored - 1 },
       );
       return {
         cost(models, budget) {

@@ -29,7 +29,7 @@ async function prepareLikelihoods(model: Model, task: GradedTask, requests: Plac
     if (request.type === "loglikelihood_rolling") {
       encoded.push({
         request,
-        pieces: await lossRequests([request.text], model, { window: Infinity, mode: "prompt" }),
+        pieces: await lossRequests([request.text], model, { window: Infinity, mode: "prompt", separateLines: true }),
       });
     } else if (request.type === "loglikelihood") {
       const place = (): string => `A continuation in row ${task.items[request.item].row} of the task ${task.name}`;

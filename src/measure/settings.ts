@@ -49,12 +49,15 @@ export const lossBytes = z
   .min(4)
   .max(2 ** 28);
 
+export const separateLines = z
+  .boolean()
+  .optional()
+  .describe("Take each line or row as a document of its own. Default: short ones are joined into running text.");
+
 export const firstTokens = z
   .boolean()
   .optional()
-  .describe(
-    "Whether attribution counts each document's first token, whose loss can jump on the path. Default: it does.",
-  );
+  .describe("With --separate-lines: whether attribution counts each line's first token. Default: it does.");
 
 export const addBos = z
   .boolean()

@@ -56,6 +56,7 @@ export async function loadChecks(
   reporter: Reporter,
 ): Promise<Check[]> {
   const { parallel: sources, pairs: limit, seed, margin } = settings;
+  const [, base] = opened;
   const requireItems = (name: string, count: number): void => {
     if (count >= FEWEST_ITEMS) return;
     problems.add(
@@ -64,7 +65,7 @@ export async function loadChecks(
   };
   const checks = (await loadTasks(settings.tasks ?? [], settings, opened, problems, reporter)).map((task): Check => {
     requireItems(task.name, task.items.length);
-    const measurement = taskMeasurement(task);
+    const measurement = taskMeasurement(task, base);
     const judge: Check["judge"] = async (workbench, models, part) => {
       const records = await Promise.all(models.map((model) => workbench.read(measurement, model)));
       const notices = part === "heldOut" ? taskNotices(task.name, [["The blend", records[2]]]) : [];
@@ -78,7 +79,7 @@ export async function loadChecks(
   const parallel = sources && (await problems.attempt(() => readParallel(sources, { limit, seed, reporter })));
   if (!parallel) return checks;
   requireItems("The parallel text", parallel.sentences[0].length);
-  const measurement = retrievalMeasurement(parallel, z.object(retrievalSettings).parse({}), () => ["centred"]);
+  const measurement = retrievalMeasurement(parallel, z.object(retrievalSettings).parse({}), () => ["centred"], base);
   const judge: Check["judge"] = async (workbench, models, part) => {
     const records = await Promise.all(models.map((model) => workbench.read(measurement, model)));
     const notices = part === "heldOut" ? retrievalNotices([["the blend", records[2]]]) : [];

@@ -1,9 +1,10 @@
 // Fits how far each tensor goes back to the base, by Adam on gain kept plus a weight times forgetting undone. The
 // gradient for a tensor's share is the slope of the loss along that tensor's change.
+
+import { byteCount } from "../data/running-text.js";
 import { requireFinite } from "../engine/head.js";
 import { slopesCost, slopesOf } from "../engine/slopes.js";
-import { byteCount } from "../measure/documents.js";
-import { lossRequests } from "../measure/loss.js";
+import { lossRequests, scoredBytes } from "../measure/loss.js";
 import { defineMeasurement, type Measurement } from "../measure/measurement.js";
 import { startToken } from "../measure/scoring.js";
 import type { Path } from "../model/blend.js";
@@ -26,17 +27,22 @@ interface FitPlan {
 }
 
 /** By tensor, then by batch: the slope of that batch's nats, towards the checkpoint. */
-export function batchSlopes({ base, model }: Pair, path: Path, batches: readonly string[][]): Measurement<number[][]> {
+export function batchSlopes(
+  { base, model }: Pair,
+  path: Path,
+  batches: readonly string[][],
+  separateLines?: boolean,
+): Measurement<number[][]> {
   const owners = batches.flatMap((documents, batch) => documents.map(() => batch));
   return defineMeasurement({
     label: "slopes",
     identity: async () =>
       digestOf([
         ...["slopes", await weightsDigest(base), base.tokenizer.digest, await weightsDigest(model)],
-        ...[startToken(model, base), [...path.change.keys()], batches],
+        ...[startToken(model, base), [...path.change.keys()], batches, ...(separateLines ? [] : ["passages"])],
       ]),
     async prepare() {
-      const requests = await lossRequests(batches.flat(), model, { base });
+      const requests = await lossRequests(batches.flat(), model, { base, separateLines });
       return {
         cost: (_, budget) => slopesCost(model.architecture, requests, budget),
         async run([blend], context, deliver) {
@@ -75,10 +81,13 @@ export class Fitter {
     const [moments, squares] = [shares.map(() => 0), shares.map(() => 0)];
     for (const step of range(steps)) {
       const batches = this.nextBatches();
-      const measurement = batchSlopes(this.pair, this.path, batches);
+      const [{ language }] = this.ends;
+      const measurement = batchSlopes(this.pair, this.path, batches, language.separateLines);
       const blend = this.path.at((name) => shares[places.get(name) ?? -1] ?? 0);
       const workbench = await complete([{ subject: blend.name, measurement, models: [blend] }], 1);
-      const weights = this.ends.map((own, index) => this.weightOf(own, weight) / Math.LN2 / byteCount(batches[index]));
+      const weights = this.ends.map(
+        (own, index) => this.weightOf(own, weight) / Math.LN2 / sum(scoredBytes(batches[index], language)),
+      );
       for (const [tensor, slopes] of (await workbench.read(measurement, blend)).entries()) {
         // A share moves a tensor away from the checkpoint, so the loss falls with it where this is positive.
         const pull = sum(slopes.map((slope, index) => weights[index] * slope));

@@ -15,7 +15,7 @@ import { checkOutputFolder } from "../support/output-folder.js";
 import type { Reporter } from "../support/reporter.js";
 import { formatBytes } from "../support/settings.js";
 import { type Check, loadChecks } from "./checks.js";
-import { type Language, readLanguages } from "./languages.js";
+import { type Language, readLanguages, type Withheld } from "./languages.js";
 import { holdsModel, MODEL_FOLDER, openWrittenModel } from "./model-folder.js";
 import { blendOf, type Pair } from "./scores.js";
 import type { CheckedSettings } from "./settings.js";
@@ -34,7 +34,7 @@ export async function openRepair(
   settings: CheckedSettings,
   backend: Backend,
   reporter: Reporter,
-  withheld?: ReadonlySet<string>,
+  withheld?: Withheld,
 ): Promise<OpenRepair> {
   const { out } = settings;
   const problems = new Problems("repair");
@@ -51,7 +51,7 @@ export async function openRepair(
     const sample = await lossRequests(
       languages.flatMap(({ choice }) => choice),
       model,
-      { base },
+      { base, separateLines: settings.separateLines },
     );
     requireMemory("a blend's slopes", slopesCost(model.architecture, sample, backend.budget), backend);
   });
@@ -79,5 +79,13 @@ export async function identityOf({ base, model, languages, settings }: OpenRepai
   const { retain, steps, batchBytes, precision = "float32" } = settings;
   const texts = languages.map(({ role, fit, choice }) => [role, fit, choice]);
   const models = [base, model].map(async (own) => [await weightsDigest(own), sweepKey(own)]);
-  return digestOf([await Promise.all(models), texts, retain, steps, batchBytes, precision]);
+  return digestOf([
+    await Promise.all(models),
+    texts,
+    retain,
+    steps,
+    batchBytes,
+    precision,
+    ...(settings.separateLines ? [] : ["passages"]),
+  ]);
 }

@@ -54,7 +54,7 @@ export class Losses {
     part: "choice" | "heldOut",
   ) {
     this.measurements = languages.map((own) =>
-      lossMeasurement(own[part], { base: pair.base, label: `loss (${own.name})` }),
+      lossMeasurement(own[part], { base: pair.base, separateLines: own.separateLines, label: `loss (${own.name})` }),
     );
   }
 

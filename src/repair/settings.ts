@@ -1,7 +1,16 @@
 // What a repair is told: the flags of `repair`.
+
 import { z } from "zod";
 import { backendSettings } from "../backend/settings.js";
-import { addBos, lossBytes, retrievalSettings, scoredData, someTexts, taskSettings } from "../measure/settings.js";
+import {
+  addBos,
+  lossBytes,
+  retrievalSettings,
+  scoredData,
+  separateLines,
+  someTexts,
+  taskSettings,
+} from "../measure/settings.js";
 
 const name = z.string().min(1);
 
@@ -9,7 +18,7 @@ export const repairSchema = z
   .strictObject({
     base: name,
     model: name,
-    keep: someTexts.describe("Text in each language whose gain is to be kept, as LANG=FILE. Not the training text."),
+    keep: someTexts.describe("Text in each language whose gain is to be kept, as LANG=FILE."),
     restore: someTexts.describe("Text in each language that was forgotten, as LANG=FILE."),
     retain: z.number().gt(0).max(1).default(0.98).describe("The share of each kept language's gain that must remain."),
     steps: z.int().min(1).max(1000).default(20).describe("Steps of the fit."),
@@ -22,6 +31,7 @@ export const repairSchema = z
     lossBytes: lossBytes
       .default(4096)
       .describe("Bytes of each language on which the blend is chosen. As many others give the figures."),
+    separateLines,
     tasks: scoredData.tasks,
     ...taskSettings,
     parallel: scoredData.parallel.optional(),

@@ -1,69 +1,52 @@
-// How many tokens a corpus holds for each tokenizer. It is read once, and a sample from all through it is tokenized:
-// its start would mislead, since corpora are seldom shuffled.
-import { streamCorpus } from "../data/corpus.js";
-import { byteCount, withLongOnesCut } from "../measure/documents.js";
+// How many tokens a corpus holds for each tokenizer. It is read once, and a sample from all through it is tokenized.
+import { streamWithBlanks } from "../data/corpus.js";
+import { type CorpusSample, sampleCorpus } from "../data/corpus-sample.js";
+import { type Block, blocksOf, runningRows } from "../data/running-text.js";
 import type { Estimate } from "../stats/estimate.js";
 import { intervalOf, ratioSample } from "../stats/samples.js";
 import { sum } from "../support/lists.js";
-import { Random } from "../support/random.js";
 import type { Reporter } from "../support/reporter.js";
 import type { Tokenizer } from "../tokenizer/tokenizer.js";
+import { BLOCK_CHARACTERS, encodeBlocks } from "../train/text/token-cache.js";
 
-/** The sample holds between half of this and all of it, unless the corpus is smaller. */
-const MOST_SAMPLE_BYTES = 2 ** 20;
-const LARGE_BYTES = 2 ** 30;
+const SAMPLE_BYTES = 2 ** 20;
+/** In the sample. They are long, so that few of the line feeds between rows fall on a cut. */
+const PASSAGES = 256;
 
-export interface CorpusSample {
+export interface CountedCorpus extends CorpusSample {
   source: string;
-  /** Of the whole corpus. */
-  bytes: number;
-  documents: number;
-  /** Documents, and pieces of long ones. */
-  pieces: string[];
-  /** Whether those are the very documents of the corpus. */
-  isWhole: boolean;
+  /** All of them, where the corpus is no larger than the sample. */
+  blocks?: Block[];
 }
 
-export async function sampleCorpus(
+export async function countCorpus(
   source: string,
-  seed: number,
+  { seed, separateLines }: { seed: number; separateLines?: boolean },
   reporter: Reporter,
-  mostBytes = MOST_SAMPLE_BYTES,
-): Promise<CorpusSample> {
-  const random = new Random(seed);
-  // Every piece draws a number, and the sample is those below a bar that falls as the corpus grows.
-  let kept: { text: string; draw: number }[] = [];
-  let [bar, keptBytes, bytes, documents, pieces] = [1, 0, 0, 0, 0];
-  for await (const batch of streamCorpus(source, { reporter })) {
-    bytes += byteCount(batch);
-    if (bytes > LARGE_BYTES) reporter.notice(`All of ${source} is read, to count its tokens. That takes a while.`);
-    documents += batch.length;
-    for (const text of withLongOnesCut(batch, mostBytes / 8)) {
-      pieces++;
-      const draw = random.uniform();
-      if (draw >= bar) continue;
-      // A copy, since a slice of a string keeps all of that string in memory.
-      const copy = Buffer.from(text);
-      kept.push({ text: copy.toString(), draw });
-      keptBytes += copy.length;
-      if (keptBytes <= mostBytes) continue;
-      bar /= 2;
-      kept = kept.filter((piece) => piece.draw < bar);
-      keptBytes = byteCount(kept.map((piece) => piece.text));
-    }
+  bytes = SAMPLE_BYTES,
+): Promise<CountedCorpus> {
+  const options = { bytes, passageBytes: bytes / PASSAGES, readBytes: Infinity, seed, separateLines, reporter };
+  const sample = { source, ...(await sampleCorpus(source, options)) };
+  if (!sample.isWhole) return sample;
+  const blocks: Block[][] = [];
+  for await (const batch of blocksOf(runningRows(streamWithBlanks(source), { separateLines }), BLOCK_CHARACTERS)) {
+    blocks.push(batch);
   }
-  return { source, bytes, documents, pieces: kept.map(({ text }) => text), isWhole: bar === 1 && pieces === documents };
+  return { ...sample, blocks: blocks.flat() };
 }
 
 /** As `train` counts them: with the EOS after each document, and a BOS before it unless that is the same token. */
-export async function corpusTokens(corpus: CorpusSample, tokenizer: Tokenizer): Promise<Estimate> {
-  const { bytes, documents, pieces, isWhole } = corpus;
-  const counts = (await tokenizer.encode(pieces, "plain")).map((ids) => ids.length);
-  const separators = documents * (tokenizer.addsBos && tokenizer.bosId !== tokenizer.eosId ? 2 : 1);
-  const exact = sum(counts) + separators;
-  if (isWhole) return { value: exact, low: exact, high: exact };
-  const sizes = pieces.map((piece) => Buffer.byteLength(piece));
+export async function corpusTokens(corpus: CountedCorpus, tokenizer: Tokenizer): Promise<Estimate> {
+  const { bytes, rows, documents, passages, blocks } = corpus;
+  if (blocks) {
+    const exact = sum((await encodeBlocks(blocks, tokenizer)).map(({ length }) => length));
+    return { value: exact, low: exact, high: exact };
+  }
+  const texts = passages.map(({ text }) => text);
+  const counts = (await tokenizer.encode(texts, "plain")).map(({ length }) => length);
+  const sizes = texts.map((text) => Buffer.byteLength(text));
   const { value, low, high } = intervalOf(ratioSample(counts, sizes));
-  const total = (perByte: number): number => Math.round(perByte * bytes) + separators;
+  const separators = documents * (tokenizer.addsBos && tokenizer.bosId !== tokenizer.eosId ? 2 : 1);
+  const total = (perByte: number): number => Math.round(perByte * (bytes + rows - documents)) + separators;
   return { value: total(value), low: total(low), high: total(high) };
 }

@@ -1,10 +1,11 @@
 // Each language of a survey: the text that all models are scored on, and the sentence pairs that belong to it.
-import { streamCorpus } from "../data/corpus.js";
+import { resolve } from "node:path";
+import { textsInOrder } from "../data/corpus-sample.js";
 import { languageName } from "../data/languages.js";
 import { type Parallel, readParallel, sidesOfEach } from "../data/parallel.js";
 import { likeliestLanguage, mayShareLanguage } from "../data/same-language.js";
-import { firstDocuments, lossDocuments } from "../measure/documents.js";
-import { ENGLISH, SAMPLE_BYTES } from "../study/input/data.js";
+import { sampleLines, scoredPassages } from "../measure/documents.js";
+import { ENGLISH } from "../study/input/data.js";
 import type { Problems } from "../support/errors.js";
 import { dealOut, listText } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
@@ -21,15 +22,18 @@ export interface Language {
 }
 
 export async function readLanguages(
-  { text, parallel: sources = [], lossBytes, pairs: limit, seed }: CheckedSettings,
+  { text, parallel: sources = [], lossBytes: bytes, separateLines, models, pairs: limit, seed }: CheckedSettings,
   problems: Problems,
   reporter: Reporter,
 ): Promise<Language[]> {
   const languages: Language[] = [];
   for (const [name, source] of Object.entries(text)) {
     await problems.attempt(async () => {
-      const documents = await lossDocuments(source, lossBytes, reporter);
-      const sample = await firstDocuments(streamCorpus(source, { reporter }), SAMPLE_BYTES);
+      const checkpoints = models.map((model) => resolve(model));
+      const documents = textsInOrder(
+        await scoredPassages(source, { bytes, separateLines, seed, checkpoints, reporter }),
+      );
+      const sample = await sampleLines(source);
       languages.push({ name, source, sample, documents });
     });
   }

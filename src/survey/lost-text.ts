@@ -1,6 +1,6 @@
 // Bits per byte compare across tokenizers only if each model has to predict all of the text. A tokenizer that drops,
 // lowers or does not know a character spares its model that work.
-import { byteCount } from "../measure/documents.js";
+import { byteCount } from "../data/running-text.js";
 import type { Tokenizer } from "../tokenizer/tokenizer.js";
 
 /** Stray no-break spaces and the like, which many tokenizers replace, stay under this. */

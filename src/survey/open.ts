@@ -12,7 +12,7 @@ import { everyMeasurement, type OutcomeMeasurements } from "../store/outcomes.js
 import { Problems } from "../support/errors.js";
 import { checkOutputFolder } from "../support/output-folder.js";
 import type { Reporter } from "../support/reporter.js";
-import { type CorpusSample, sampleCorpus } from "./corpus.js";
+import { type CountedCorpus, countCorpus } from "./corpus.js";
 import { type Language, readLanguages } from "./languages.js";
 import type { CheckedSettings } from "./settings.js";
 
@@ -31,12 +31,12 @@ export interface OpenSurvey {
   /** The same items for all models. */
   tasks: NamedTask[];
   /** By language. */
-  corpora: Map<string, CorpusSample>;
+  corpora: Map<string, CountedCorpus>;
 }
 
 /** Reads the data and the models' headers, and tokenizes. Throws one `InputError` that lists every problem. */
 export async function openSurvey(settings: CheckedSettings, backend: Backend, reporter: Reporter): Promise<OpenSurvey> {
-  const { out, window } = settings;
+  const { out, window, separateLines } = settings;
   const problems = new Problems("survey");
   if (out !== undefined) await problems.attempt(() => checkOutputFolder(out, "survey"));
   const languages = await readLanguages(settings, problems, reporter);
@@ -54,7 +54,7 @@ export async function openSurvey(settings: CheckedSettings, backend: Backend, re
   const retrieval: OutcomeMeasurements["retrieval"] = new Map();
   const loss: OutcomeMeasurements["loss"] = new Map();
   for (const { name, documents, parallel } of languages) {
-    loss.set(name, lossMeasurement(documents, { window, label: `loss (${name})` }));
+    loss.set(name, lossMeasurement(documents, { window, separateLines, allowsUnknown: true, label: `loss (${name})` }));
     if (parallel)
       retrieval.set(
         name,
@@ -77,7 +77,7 @@ export async function openSurvey(settings: CheckedSettings, backend: Backend, re
   for (const { model } of models) await problems.attempt(() => requireAgreement(model, backend, "forward"));
   const corpora: OpenSurvey["corpora"] = new Map();
   for (const [language, source] of corpusSources) {
-    await problems.attempt(async () => corpora.set(language, await sampleCorpus(source, settings.seed, reporter)));
+    await problems.attempt(async () => corpora.set(language, await countCorpus(source, settings, reporter)));
   }
   if (problems.any) throw problems.toError();
   return { settings, models, languages, tasks, corpora };

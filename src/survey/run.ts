@@ -76,7 +76,7 @@ export async function runSurvey(
     const about: SurveyScores["languages"][string] = {
       ...{ source, documents: bytes.length, bytes: sum(bytes) },
       parallel: parallel ? { names: parallel.names, pairs: parallel.sentences[0].length } : null,
-      corpus: corpus ? { source: corpus.source, documents: corpus.documents, bytes: corpus.bytes } : null,
+      corpus: corpus ? { source: corpus.source, documents: corpus.rows, bytes: corpus.bytes } : null,
       lead: leadAmong(samples, -1),
     };
     return [name, about];
@@ -141,12 +141,15 @@ async function lossScores(
         "model need not predict that, which flatters its loss, so it is left out of the ranking.",
     );
   }
-  const pieces = groupBy(await lossRequests(documents, model, { window }), ({ document }) => document);
+  const pieces = groupBy(
+    await lossRequests(documents, model, { window, separateLines: true }),
+    ({ document }) => document,
+  );
   const long = [...pieces.values()].filter((own) => own.length > 1).length;
   if (long > 0) {
     reporter.notice(
       `${long} of ${documents.length} documents of ${name} are longer than the window of ${model.name}, which sees them ` +
-        "in parts. That raises its loss against a model that sees them whole. A lower --loss-bytes makes shorter documents.",
+        "in parts. That raises its loss against a model that sees them whole. To compare alike, give that --window to all.",
     );
   }
   const loss = scoreOf({ sample: lossSample(records.loss[name]), details: {} });

@@ -1,4 +1,5 @@
 // What a survey is told: the flags of `survey`. Those that a study has too mean the same there.
+
 import { z } from "zod";
 import { backendSettings } from "../backend/settings.js";
 import {
@@ -8,6 +9,7 @@ import {
   names,
   retrievalSettings,
   scoredData,
+  separateLines,
   someTexts,
   taskSettings,
   windowSettings,
@@ -30,6 +32,7 @@ export const surveySchema = z
     ...taskSettings,
     ...retrievalSettings,
     lossBytes: lossBytes.default(LOSS_BYTES).describe("Bytes of each language's text on which loss is measured."),
+    separateLines,
     window: windowSettings.window,
     tflops: z
       .number()

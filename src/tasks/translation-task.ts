@@ -19,7 +19,7 @@ async function languageOf(name: string, sentences: string[]): Promise<string> {
 }
 
 export async function readTranslation(given: string, reporter: Reporter): Promise<TaskSource> {
-  const { names, sentences } = await readParallel(await translationSides(given), { reporter });
+  const { names, sentences } = await readParallel(await translationSides(given), { reporter, keepsRepeats: true });
   const [from, to] = await Promise.all(names.map((name, side) => languageOf(name, sentences[side])));
   const items = sentences[0].map((source, index) => {
     const reference = sentences[1][index];

@@ -2,7 +2,7 @@
 // weights cannot tell that, since good ways of starting a row make it look like a trained one.
 import type { Tokenizer } from "./tokenizer.js";
 
-/** Each size with its last token. A vocabulary that is missing here is only treated with more care. */
+/** Each size with its last token. */
 const ENDS: [size: number, last: string][] = [
   [32_000, "给"], // Llama 2
   [32_011, "<|user|>"], // Phi-3

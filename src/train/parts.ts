@@ -87,23 +87,22 @@ async function planLora(
   };
 }
 
-/** The rows of tokens that were added to the base's vocabulary. Undefined where any of them may have been. */
-function newRowsOf({ tokenizer }: Model, isChosenByUser: boolean): Span | undefined {
+/** The rows of tokens that were added to the base's vocabulary. Of an unknown one, only those that its files list. */
+function newRowsOf({ tokenizer }: Model): Span {
   const firstAdded = tokenizer.addedWords.reduce((first, id) => Math.min(first, id), tokenizer.size);
-  const start = publishedSize(tokenizer) ?? (isChosenByUser ? firstAdded : undefined);
-  return start === undefined ? undefined : { start, end: tokenizer.size };
+  return { start: publishedSize(tokenizer) ?? firstAdded, end: tokenizer.size };
 }
 
 /** No factor of a layer can teach a token whose rows are untrained, so those rows are trained themselves. */
 async function rowsBesideLora(
   base: StoredModel,
   selected: Slot[],
-  { only, out, executor }: Settings,
+  { out, executor }: Settings,
   reporter: Reporter,
 ): Promise<TrainedRows | undefined> {
   const { name, architecture, config, checkpoint } = base;
-  const fresh = newRowsOf(base, only !== undefined);
-  const hasFresh = !fresh || fresh.start < fresh.end;
+  const fresh = newRowsOf(base);
+  const hasFresh = fresh.start < fresh.end;
   if (!hasFresh && selected.length === 0) return undefined;
   if (await beganWithoutRows(out)) {
     reporter.notice(
@@ -122,14 +121,12 @@ async function rowsBesideLora(
     hasFresh ? holdsTokens(architecture, own) : named.includes(own),
   );
   // torchrun's workers train whole tensors only.
-  if (fresh && selected.length === 0 && executor !== "torchrun") {
+  if (selected.length === 0 && executor !== "torchrun") {
     reporter.notice(`The rows of ${name}'s ${fresh.end - fresh.start} added tokens are trained beside LoRA's factors.`);
     return { tables, rows: fresh };
   }
   if (selected.length === 0) {
-    const reason = fresh ? "has added tokens" : "may have added tokens, as its vocabulary is no known one";
-    const wayOut = fresh ? "" : " If it has none, --only attention+ffn trains the factors alone.";
-    reporter.notice(`${name} ${reason}, so its embeddings and head are trained whole beside LoRA's factors.${wayOut}`);
+    reporter.notice(`${name} has added tokens, so its embeddings and head are trained whole beside LoRA's factors.`);
   }
   return { tables, rows: { start: 0, end: architecture.vocabularySize } };
 }

@@ -13,8 +13,9 @@ import type { Reporter } from "../support/reporter.js";
 import { initialModel } from "./initial-model.js";
 import { type Parts, planParts } from "./parts.js";
 import { MAX_STEPS, type Settings } from "./recipe.js";
+import { holdsFirstFormat } from "./run/record.js";
 import type { Workload } from "./step/plan.js";
-import { chooseHeldOut } from "./text/held-out.js";
+import { chooseHeldOut, type Reading } from "./text/held-out.js";
 import { sourcesByLanguage } from "./text/languages.js";
 import { type Mixture, planMixture } from "./text/mixture.js";
 import type { Corpus } from "./text/token-cache.js";
@@ -35,12 +36,17 @@ export interface RunPlan extends Parts {
   heldOut: Map<string, string[]>;
 }
 
-export async function planRun(settings: Settings, reporter: Reporter): Promise<RunPlan> {
+export async function planRun(given: Settings, reporter: Reporter): Promise<RunPlan> {
+  const isFirstFormat = await holdsFirstFormat(given.out);
+  const settings = isFirstFormat ? withLinesAsBegun(given, given.out, reporter) : given;
+  const purpose = isFirstFormat ? "every split" : undefined;
+  const reading: Reading = { separateLines: settings.separateLines, isFirstFormat, purpose };
   const sources = await sourcesByLanguage(settings.text);
   const heldOutSources = await sourcesByLanguage(settings.heldOut);
   if (sources.size === 0) throw new InputError('"text" names no corpus. Give --text FILE.');
-  for (const source of [...sources.values(), ...heldOutSources.values()].flat())
-    await checkCorpus(source, { reporter });
+  for (const source of [...sources.values()].flat()) await checkCorpus(source, { reporter, purpose });
+  for (const source of [...heldOutSources.values()].flat())
+    await checkCorpus(source, { reporter, purpose: purpose ?? "scoring" });
 
   const { base, config = "", tokenizer, seed } = settings;
   const stored = base ? await openModel(base, { reporter }) : undefined;
@@ -56,20 +62,32 @@ export async function planRun(settings: Settings, reporter: Reporter): Promise<R
   const { steps, mixture } = lengthOf(settings, [...sources.keys()], window, reporter);
   const saveEvery = Math.min(steps, settings.saveEvery ?? Math.ceil(steps / DEFAULT_CHECKPOINTS));
 
-  const { documents, excluded } = await chooseHeldOut(sources, heldOutSources, settings.heldOutBytes, reporter);
+  const { heldOutBytes } = settings;
+  const { passages, excluded } = await chooseHeldOut(sources, heldOutSources, { heldOutBytes, ...reading }, reporter);
   const languages: RunPlan["languages"] = [];
   for (const [name, list] of sources) {
     const corpora: Corpus[] = [];
     for (const source of list) {
       corpora.push({
         source,
-        digest: await corpusDigest(source, { reporter }),
+        digest: await corpusDigest(source, { reporter, purpose }),
         excluded: excluded.get(name) ?? new Set(),
+        ...reading,
       });
     }
     languages.push({ name, corpora });
   }
-  return { settings, start, ...parts, eosId, window, steps, saveEvery, languages, mixture, heldOut: documents };
+  return { settings, start, ...parts, eosId, window, steps, saveEvery, languages, mixture, heldOut: passages };
+}
+
+/** Runs of the first format took each line as a document, and one run cannot be trained in two ways. */
+export function withLinesAsBegun(settings: Settings, folder: string, reporter: Reporter): Settings {
+  if (settings.separateLines !== undefined) return settings;
+  reporter.notice(
+    `${folder} was begun with --separate-lines, the default of its release, and goes on so. That teaches a model to ` +
+      "stop after each line. To train on running text, choose a new --out.",
+  );
+  return { ...settings, separateLines: true };
 }
 
 /** Under torchrun the device is the workers', and this process only scores. */
@@ -125,13 +143,10 @@ function lengthOf(
 /** By language. A model from scratch has seen no position past its window, so it is scored in pieces of that length. */
 export function heldOutLosses(
   { heldOut, settings, window }: RunPlan,
-  cut = (documents: string[]): string[] => documents,
+  base?: Model,
 ): Map<string, Measurement<LossRecord>> {
-  const pieces = settings.base ? {} : { window };
+  const options = { ...(!settings.base && { window }), separateLines: settings.separateLines, base };
   return new Map(
-    [...heldOut].map(([name, text]) => [
-      name,
-      lossMeasurement(cut(text), { ...pieces, label: `held-out loss (${name})` }),
-    ]),
+    [...heldOut].map(([name, text]) => [name, lossMeasurement(text, { ...options, label: `held-out loss (${name})` })]),
   );
 }

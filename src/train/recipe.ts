@@ -5,6 +5,7 @@ import { z } from "zod";
 import { backendSettings } from "../backend/settings.js";
 import { TRAINING_DEFAULTS } from "../checkpoint/run-settings.js";
 import { DATA_BY_NAME, HUB_MODEL, locate, mapStrings } from "../data/sources.js";
+import { separateLines } from "../measure/settings.js";
 import { withoutUndefined } from "../support/lists.js";
 import { parseUserSettings } from "../support/settings.js";
 import { LANGUAGE_NAME, splitLanguage } from "./text/languages.js";
@@ -55,6 +56,7 @@ export const recipeSchema = z
     config: name.optional().describe("To train from scratch: a config.json, or a folder or Hub model that has one."),
     tokenizer: name.optional().describe("From scratch: a tokenizer's folder or Hub model. Default: that of config."),
     text: texts.describe("Training corpora: FILE or LANG=FILE, or files by language."),
+    separateLines,
     mix: mix.optional().describe("Tokens of each language, interleaved. With steps or tokens, only the ratio counts."),
     phases: z.array(mix).min(1).max(MAX_PHASES).optional().describe("Several mixes, trained one after another."),
     heldOut: texts.optional().describe("Held-out text by language. Default: a slice kept out of the training text."),
@@ -99,7 +101,7 @@ export const recipeSchema = z
       .min(0)
       .max(2 ** 32 - 1)
       .default(TRAINING_DEFAULTS.seed)
-      .describe("Seeds the order of the documents, weights made from scratch, and LoRA's factors."),
+      .describe("Seeds the order of the text, weights made from scratch, and LoRA's factors."),
     saveEvery: z.int().min(1).optional().describe("Steps between checkpoints. Default: a tenth of the steps."),
     out: name.describe("The folder for checkpoint-N. The same recipe on the same folder resumes."),
     executor: z

@@ -1,4 +1,5 @@
 // One call of `train`: it plans the run, starts or resumes it in its folder, and says what came of it.
+
 import { isDeepStrictEqual } from "node:util";
 import type { Backend } from "../backend/backend.js";
 import { enginesFor, withBackend } from "../backend/open.js";
@@ -6,7 +7,7 @@ import { noticePrecision } from "../backend/settings.js";
 import { launchWorkers } from "../cluster/torchrun/launch.js";
 import { type Cluster, findCluster } from "../cluster/torchrun/nodes.js";
 import { checkScoringMemory } from "../measure/measurement.js";
-import { parameterCount, tensorOf } from "../model/model.js";
+import { parameterCount } from "../model/model.js";
 import { codeOf, InputError, messageOf } from "../support/errors.js";
 import { cacheFolder } from "../support/files.js";
 import { sum } from "../support/lists.js";
@@ -16,6 +17,7 @@ import { type Reporter, recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
 import { startLocalExecutor } from "./local-executor.js";
 import { runSteps, type TrainingCallbacks } from "./loop.js";
+import { learnedParameters } from "./parts.js";
 import { backendSettingsOf, heldOutLosses, planRun, type RunPlan } from "./plan.js";
 import { type Recipe, recipeSchema } from "./recipe.js";
 import {
@@ -153,7 +155,7 @@ async function trainToTheEnd(context: Context & { backend: Backend }, lock: Lock
     : await startLocalExecutor(plan, model, resumption, context);
   try {
     const stream = await openTokenStream(plan, reporter);
-    if (!newest) await writeRunRecord(out, identity, stream.text);
+    if (!newest) await writeRunRecord(plan, identity, stream.text);
     else if (!isDeepStrictEqual(await readRunRecord(out, identity), stream.text)) {
       throw anotherRun(out, "the training text now gives another number of tokens");
     }
@@ -170,9 +172,7 @@ async function resultOf(plan: RunPlan, outcome: Outcome, notices: string[]): Pro
     out,
     base,
     checkpoints: await listCheckpoints(out),
-    trainedParameters: parameterCount({
-      tensors: new Map(plan.learned.map((name) => [name, tensorOf(plan.learner, name)])),
-    }),
+    trainedParameters: learnedParameters(plan),
     totalParameters: parameterCount(plan.start),
     tokens: sum(outcome.text.map(({ used }) => used)),
     ...outcome,

@@ -4,7 +4,6 @@ import { expect, test } from "vitest";
 import { checkCorpus, streamCorpus } from "../../src/data/corpus.js";
 import { readParallel } from "../../src/data/parallel.js";
 import { readTable } from "../../src/data/table.js";
-import { firstDocuments } from "../../src/measure/documents.js";
 import { recordNotices } from "../../src/support/reporter.js";
 import { loadTokenizer } from "../../src/tokenizer/load.js";
 import { BASE } from "../fixtures.js";
@@ -12,7 +11,11 @@ import { expectRefusal, fileOf, fixture, folderOf } from "./samples.js";
 
 const lines = ["Tá an bád mall.", "Tá sé fuar.", "Cá bhfuil an cat?"];
 const each = (write) => lines.map(write).join("\n");
-const documentsOf = (source, reporter?) => firstDocuments(streamCorpus(source, { reporter }), Infinity);
+async function documentsOf(source, reporter?) {
+  const batches = [];
+  for await (const batch of streamCorpus(source, { reporter })) batches.push(batch);
+  return batches.flat();
+}
 const arrow = readFileSync(fixture("data-00000-of-00001.arrow"));
 
 test.each([

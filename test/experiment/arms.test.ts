@@ -5,7 +5,9 @@ import { planArms, readSharedRecipe } from "../../src/experiment/arms.js";
 import { experimentSchema } from "../../src/experiment/settings.js";
 import { experiment, readRecipe, train } from "../../src/index.js";
 import { openModel, weightsDigest } from "../../src/model/model.js";
+import { readLanguages } from "../../src/repair/languages.js";
 import { Problems } from "../../src/support/errors.js";
+import { sum } from "../../src/support/lists.js";
 import { silentReporter } from "../../src/support/reporter.js";
 import { recipeSchema } from "../../src/train/recipe.js";
 import { readJson, TEXT } from "../fixtures.js";
@@ -45,7 +47,11 @@ test("a repaired arm scores the repair's model, on text that it never saw, and c
   const [source] = once.arms;
   expect(repaired).toMatchObject({ repairOf: "full", checkpoint: join("arms/repaired/model"), trainingLoss: null });
   expect(repaired.forgetting.eng.value).toBeLessThan(source.forgetting.eng.value);
-  expect(results.notices.join()).toMatch(/repaired: .*text-eng.txt: \d+ documents are held out for scoring/);
+  const passagesIn = ({ languages }) => sum(Object.values(languages.eng.documents));
+  const { repair: given } = arms.repaired;
+  const open = await readLanguages({ ...given, model: "", seed: 0 }, silentReporter);
+  const inRepair = passagesIn(readJson(settings.out, "arms/repaired/repair.json"));
+  expect(inRepair).toBeLessThan(sum([open[1].fit, open[1].choice, open[1].heldOut].map(({ length }) => length)) - 3);
   for (const key of ["seconds", "processorSeconds"]) {
     expect(repaired.cost[key]).toBeCloseTo(source.cost[key] + readJson(folder, "arm.json").cost[key], 9);
   }

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { stringify } from "yaml";
 import { BASE, PARALLEL, TEXT } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
+import { textLike } from "../train/runs.js";
 
 export function settingsWith(changes = {}, recipeChanges = {}) {
   const folder = scratchFolder();
@@ -16,5 +17,5 @@ export function settingsWith(changes = {}, recipeChanges = {}) {
 
 export function repairOf(arm, changes = {}) {
   const sizes = { retain: 0.8, steps: 2, batchBytes: 100, lossBytes: 700 };
-  return { repair: { arm, keep: { gle: PARALLEL[1] }, restore: { eng: TEXT.eng }, ...sizes, ...changes } };
+  return { repair: { arm, keep: { gle: textLike(PARALLEL[1]) }, restore: { eng: TEXT.eng }, ...sizes, ...changes } };
 }

@@ -5,14 +5,15 @@ import {
   fetchBelebele,
   fetchFloresPlus,
   fetchSib200,
-  moscarFiles,
-  wikipediaFiles,
+  moscarShards,
+  wikipediaShards,
 } from "../../src/huggingface/datasets.js";
 import { HubUnreachableError } from "../../src/huggingface/http.js";
 import { hasUnusualScript, wikipediaCode } from "../../src/huggingface/language-codes.js";
 import { recordNotices } from "../../src/support/reporter.js";
 import { loadTask } from "../../src/tasks/task.js";
 import { fileOf } from "../data/samples.js";
+import { scratchFolder } from "../scratch.js";
 import { startHub } from "./server.js";
 
 /** Each file holds its own path. */
@@ -24,9 +25,9 @@ async function hubWith(name, paths, options) {
 
 const read = (path) => readFileSync(path, "utf8");
 
-async function readAll(files) {
+async function readAll(shards) {
   const contents = [];
-  for await (const path of files) contents.push(read(path));
+  for (const shard of await shards) contents.push(read(await shard.fetch()));
   return contents;
 }
 
@@ -81,15 +82,19 @@ test("Wikipedia's newest dump comes shard by shard", async () => {
   const shards = [0, 1].map((shard) => `20231101.ga/train-0000${shard}-of-00002.parquet`);
   const others = ["20220301.ga/train.parquet", "20231101.gag/train.parquet"];
   const [hub, reporter] = [await hubWith("wikimedia/wikipedia", [...others, ...shards.toReversed()]), recordNotices()];
-  expect(read((await wikipediaFiles("gle_Latn").next()).value)).toBe(shards[0]);
+  expect(read(await (await wikipediaShards("gle_Latn"))[0].fetch())).toBe(shards[0]);
   expect(hub.requests.filter(({ url }) => url.includes("/resolve/"))).toHaveLength(1);
 
   vi.stubEnv("HF_HUB_OFFLINE", "1");
-  expect(await readAll(wikipediaFiles("ga", { reporter }))).toEqual([shards[0]]);
-  expect(reporter.notices.splice(0)).toEqual([expect.stringContaining("only the cached shards")]);
+  const [first] = await wikipediaShards("ga");
+  expect(read(await first.fetch())).toBe(shards[0]);
+  await expect(readAll(wikipediaShards("ga"))).rejects.toThrow(/lacks 20231101.ga\/train-00001-of-00002.parquet/);
+  vi.stubEnv("CPTSCOPE_CACHE", scratchFolder());
+  await expect(readAll(wikipediaShards("ga"))).rejects.toThrow(/lacks the other shards/);
+  await expect(wikipediaShards("gle_Cyrl")).rejects.toThrow(/another script/);
   for (const offline of ["0", "1"]) {
     vi.stubEnv("HF_HUB_OFFLINE", offline);
-    expect(await readAll(wikipediaFiles("ga", { reporter }))).toEqual(shards);
+    expect(await readAll(wikipediaShards("ga", { reporter }))).toEqual(shards);
   }
   expect(reporter.notices).toEqual([]);
 });
@@ -104,7 +109,7 @@ test("FLORES codes become Wikipedia's", () => {
 test.each(["", "data/"])('mOSCAR\'s shards are found under "%s", in numeric order', async (prefix) => {
   const shards = ["2.parquet", "10.parquet"].map((name) => `${prefix}gle_Latn/${name}`);
   await hubWith("oscar-corpus/mOSCAR", [...shards.toReversed(), `${prefix}eus_Latn/0.parquet`, "README.md"]);
-  expect(await readAll(moscarFiles("gle_Latn"))).toEqual(shards);
+  expect(await readAll(moscarShards("gle_Latn"))).toEqual(shards);
 });
 
 test("a task file reads a data set by name, from the files that its card lists", async () => {

@@ -98,7 +98,15 @@ test("more points are taken until the shares add up", async () => {
 });
 
 test("without first tokens, the shares add up to the change in the other tokens' loss", async () => {
-  const settings = { base: BASE, model: FINAL, text: { gle: TEXT.gle }, lossBytes: 400, points: 12, ...where };
+  const settings = {
+    base: BASE,
+    model: FINAL,
+    text: { gle: TEXT.gle },
+    lossBytes: 400,
+    points: 24,
+    separateLines: true,
+    ...where,
+  };
   const [all, rest] = await Promise.all(
     [true, false].map(async (firstTokens) => (await attribute({ ...settings, firstTokens })).languages.gle),
   );

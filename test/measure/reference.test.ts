@@ -113,20 +113,27 @@ describe("loss", () => {
   const expected = reference.loss.gle;
 
   test("by document, in bits per byte", async () => {
-    const record = await measureOne(lossMeasurement(lines), model, { backend });
+    const record = await measureOne(lossMeasurement(lines, { separateLines: true }), model, { backend });
     expectClose(record.nats, expected.nats["checkpoint-12"], 1e-3);
     expect([record.bytes, record.tokens]).toEqual([expected.bytes, sum(expected.tokens)]);
     expectClose(bitsPerByte(record), sum(expected.nats["checkpoint-12"]) / Math.log(2) / sum(expected.bytes), 1e-5);
   });
 
   test("of documents that span windows", async () => {
-    const { nats } = await measureOne(lossMeasurement(lines, { window: 32 }), model, { backend, chunkRows: 300 });
+    const { nats } = await measureOne(lossMeasurement(lines, { window: 32, separateLines: true }), model, {
+      backend,
+      chunkRows: 300,
+    });
     expectClose(nats, expected.natsWindow32, 1e-3);
   });
 
   test("with neurons silenced", async () => {
     const quiet = silenced(model, unitsByLayer(reference.neurons.byLanguage.gle));
-    expectClose((await measureOne(lossMeasurement(lines), quiet, { backend })).nats, expected.natsSilenced, 1e-3);
+    expectClose(
+      (await measureOne(lossMeasurement(lines, { separateLines: true }), quiet, { backend })).nats,
+      expected.natsSilenced,
+      1e-3,
+    );
   });
 });
 

@@ -10,7 +10,7 @@ import { backend, expectClose, FAMILIES, readJson, score, TEXT } from "../fixtur
 import { scratchFolder } from "../scratch.js";
 import { RUNS_SLOW } from "../slow.js";
 import { editedModel, movedFamily, tinyStudy } from "../study/studies.js";
-import { afterStep, tinyRecipe } from "../train/runs.js";
+import { afterStep, textLike, tinyRecipe } from "../train/runs.js";
 
 describe.each(["apertus", "gemma4", "qwen3.5-moe"])("%s", (family) => {
   const learn = async (start, text) => {
@@ -22,7 +22,7 @@ describe.each(["apertus", "gemma4", "qwen3.5-moe"])("%s", (family) => {
 
   test("learns, and is studied and repaired", async () => {
     const base = await learn(join(FAMILIES, family), { eng: TEXT.eng });
-    const model = await learn(base, { gle: TEXT.gle });
+    const model = await learn(base, { gle: textLike(TEXT.gle) });
     const sizes = { pairs: 8, tokens: 128, lossBytes: 200, attributionBytes: 100, draws: 1, tasks: [] };
     const { results } = await study(tinyStudy({ base, checkpoints: [model], ...sizes }));
     const { change, residual } = results.attribution.languages.gle;

@@ -16,6 +16,6 @@ test("an experiment goes on past a repair that fails its checks, and says so", a
 
 test("a repair on the text that its arm trains on is refused before any training", async () => {
   const settings = settingsWith({ arms: { full: "all", repaired: repairOf("full", { keep: { gle: TEXT.gle } }) } });
-  await expect(experiment(settings)).rejects.toThrow(/full trains on .*text-gle.txt, so a repair would measure/);
+  await expect(experiment(settings)).rejects.toThrow(/text-gle.txt holds text that full is trained on/);
   expect(existsSync(join(settings.out, "arms"))).toBe(false);
 });

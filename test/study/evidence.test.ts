@@ -1,4 +1,5 @@
 // Inputs on which a study could say more, or less, than its measurements hold.
+
 import { cpSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
@@ -7,6 +8,7 @@ import { check, compare, study, train } from "../../src/index.js";
 import { withLongOnesCut } from "../../src/measure/documents.js";
 import { BASE, FINAL, readJson, TEXT } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
+import { textLike } from "../train/runs.js";
 import { editedModel, tinyStudy } from "./studies.js";
 
 const small = (changes) => tinyStudy({ checkpoints: [FINAL], tasks: [], draws: 1, ...changes });
@@ -35,9 +37,13 @@ test("a change that the first tokens make is told apart", async () => {
   const edited = await editedModel(FINAL, (name, values) => {
     if (name === "embed_tokens.weight") values.copyWithin(0, 32 * 100, 32 * 101);
   });
-  const { findings } = (await study(small({ base: FINAL, checkpoints: [edited], lossBytes: 3000 }))).results;
+  const { findings } = (
+    await study(small({ separateLines: true, base: FINAL, checkpoints: [edited], lossBytes: 3000 }))
+  ).results;
   expect(findings.join()).toMatch(/first tokens.* decide much of the change in Irish loss/);
-  expect((await study(small({ lossBytes: 3000 }))).results.findings.join()).not.toMatch(/first tokens.* in Irish loss/);
+  expect((await study(small({ separateLines: true, lossBytes: 3000 }))).results.findings.join()).not.toMatch(
+    /first tokens.* in Irish loss/,
+  );
 });
 
 test("a large change on a single short document is called unsettled, not absent", async () => {
@@ -87,7 +93,15 @@ test("pairs without the target language are named, whatever the languages are ca
 
 test("the recommended command repeats the run's settings and languages", async () => {
   const out = join(scratchFolder(), "run");
-  const recipe = { base: BASE, text: TEXT, mix: { gle: 3, eng: 1 }, steps: 2, batch: 4, window: 16, lr: 0.004 };
+  const recipe = {
+    base: BASE,
+    text: { eng: textLike(TEXT.eng), gle: textLike(TEXT.gle) },
+    mix: { gle: 3, eng: 1 },
+    steps: 2,
+    batch: 4,
+    window: 16,
+    lr: 0.004,
+  };
   await train({ ...recipe, weightDecay: 0.1, heldOutBytes: 0, threads: 1, out });
   const { trainCommand } = (await study(small({ checkpoints: [out] }))).results.recommendation;
   expect(trainCommand).toContain("--text 'eng=CORPUS' 'gle=CORPUS' --mix 'eng=1' 'gle=3' ");

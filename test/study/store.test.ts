@@ -78,7 +78,7 @@ test("changed weights, data or settings under the same names are measured again"
   expect(scoresAt(rotated, 1)["loss:gle"]).not.toEqual(scoresAt(clean, 1)["loss:gle"]);
   expect(rotated.results.notices.join()).toMatch(/base and checkpoint-8 differ in their rotary settings/);
 
-  writeFileSync(text, `Dia duit.\n${readFileSync(text, "utf8")}`);
+  writeFileSync(text, readFileSync(text, "utf8").replaceAll(" a", " á"));
   expect(scoresAt(await study(moved), 2)["loss:gle"]).not.toEqual(scoresAt(clean, 2)["loss:gle"]);
   const lastOnly = { ...moved, checkpoints: [FINAL] };
   expect(scoresAt(await study({ ...lastOnly, addBos: false }), 0).retrieval).not.toEqual(scoresAt(clean, 2).retrieval);

@@ -6,7 +6,7 @@ import { evaluate, retrieve, survey } from "../../src/index.js";
 import { openModel } from "../../src/model/model.js";
 import { sum } from "../../src/support/lists.js";
 import { silentReporter } from "../../src/support/reporter.js";
-import { corpusTokens, sampleCorpus } from "../../src/survey/corpus.js";
+import { corpusTokens, countCorpus } from "../../src/survey/corpus.js";
 import { findingsOf } from "../../src/survey/results.js";
 import { BASE, data, expectClose, FAMILIES, FINAL, PARALLEL, readJson, reference, TEXT } from "../fixtures.js";
 import { HOSTILE } from "../report/studies.js";
@@ -32,7 +32,15 @@ function copyOf(model, name) {
 describe("a survey of three families", () => {
   const task = `choices:${data("choices.jsonl")}`;
   const models = [BASE, FINAL, GPT2, MIXTRAL];
-  const settings = { models, text: SENTENCES, parallel: PARALLEL, tasks: [task], tflops: 0.001, threads: 1 };
+  const settings = {
+    models,
+    text: SENTENCES,
+    separateLines: true,
+    parallel: PARALLEL,
+    tasks: [task],
+    tflops: 0.001,
+    threads: 1,
+  };
   const out = join(scratchFolder(), "survey");
   let result: Awaited<ReturnType<typeof survey>>;
   beforeAll(async () => {
@@ -53,7 +61,7 @@ describe("a survey of three families", () => {
   });
 
   test("measures a model of another family and tokenizer as the single commands do", async () => {
-    const { loss } = await evaluate({ model: GPT2, text: SENTENCES, threads: 1 });
+    const { loss } = await evaluate({ model: GPT2, text: SENTENCES, separateLines: true, threads: 1 });
     const { layers } = await retrieve({ model: GPT2, parallel: PARALLEL, threads: 1 });
     const { gle } = result.models.gpt2;
     expectClose(gle.bitsPerByte, loss.gle.value, 1e-6);
@@ -150,12 +158,12 @@ test("a corpus is sampled from all through it, and its interval holds the true c
   // Its first half takes far fewer tokens than its second.
   const corpus = fileWith(
     Object.values(TEXT)
-      .map((file) => readFileSync(file, "utf8").repeat(8))
+      .map((file) => readFileSync(file, "utf8").repeat(40))
       .join(""),
   );
   const [whole, sample] = [
-    await sampleCorpus(corpus, 0, silentReporter),
-    await sampleCorpus(corpus, 0, silentReporter, 30_000),
+    await countCorpus(corpus, { seed: 0 }, silentReporter),
+    await countCorpus(corpus, { seed: 0 }, silentReporter, 256_000),
   ];
   expect([whole.isWhole, sample.isWhole, sample.bytes]).toEqual([true, false, whole.bytes]);
   const [exact, { low, high }] = [(await corpusTokens(whole, tokenizer)).value, await corpusTokens(sample, tokenizer)];

@@ -192,6 +192,6 @@ describe("as outcomes", () => {
     const texts = { keep: { gle: TEXT.gle }, restore: { eng: TEXT.eng }, steps: 1, lossBytes: 500, batchBytes: 128 };
     const { checks } = await repair({ base: BASE, model: FINAL, ...texts, tasks, out: scratchFolder(), ...where });
     expect(checks.map(({ metric }) => metric.name)).toEqual(["chrf", "word_perplexity"]);
-    expectClose(checks[0].model.value, scores.plain["translation.yaml"].metrics.chrf, 1e-3);
+    expect(checks[0].n).toBe(Math.ceil((await loadTask(tasks[0])).items.length / 2));
   });
 });

@@ -148,13 +148,10 @@ describe.skipIf(onTorch)("train --lora", () => {
     },
   );
 
-  test("by default trains every row of an unknown vocabulary, but not in a run that began without", async () => {
-    const recipe = tinyRecipe({ lora: 2 });
-    await train(recipe);
-    expect((await movedRows(recipe))[1]).toHaveLength(360);
-    const earlier = tinyRecipe({ lora: 2, only: "attention+ffn" });
+  test("leaves a vocabulary without added tokens alone, and a run that began without rows goes on so", async () => {
+    const earlier = tinyRecipe({ lora: 2 });
     await expect(train(earlier, stopAfter(3))).rejects.toThrow("stopped");
-    expect((await train({ ...earlier, only: undefined })).resumedFrom).toBe(2);
+    expect((await train({ ...earlier, only: "attention+ffn+embeddings" })).resumedFrom).toBe(2);
     expect(await movedRows(earlier)).toEqual([[], []]);
   });
 

@@ -45,7 +45,7 @@ test("a targeted run from scratch on two languages resumes to the same bytes, wi
   const changes = { base: undefined, config: BASE, only: "ffn@1-2", text: { gle: IRISH, eng: ENGLISH } };
   const [whole, broken] = [tinyRecipe(changes), await stoppedAfterStep3(changes)];
   await train(whole);
-  rmSync(join(process.env.CPTSCOPE_CACHE, "tokens-v1"), { recursive: true });
+  rmSync(join(process.env.CPTSCOPE_CACHE, "tokens-v2"), { recursive: true });
   expect((await train(broken)).resumedFrom).toBe(2);
   expect(filesUnder(broken.out)).toEqual(filesUnder(whole.out));
 });

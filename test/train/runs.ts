@@ -3,6 +3,7 @@ import { createHash } from "node:crypto";
 import { once } from "node:events";
 import { readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
+import { fileOf } from "../data/samples.js";
 import { scratchFolder } from "../scratch.js";
 
 export const BASE = "test/fixtures/study/base";
@@ -13,6 +14,11 @@ export function tinyRecipe(changes = {}) {
   const out = join(scratchFolder(), "run");
   const sizes = { steps: 6, batch: 2, window: 16, saveEvery: 2, heldOutBytes: 200, threads: 1 };
   return { base: BASE, text: { gle: IRISH }, lr: 3e-3, out, ...sizes, ...changes };
+}
+
+/** Text that is much like a file's, but shares no line with it, so that a run on the one may be scored on the other. */
+export function textLike(file) {
+  return fileOf("like.txt", readFileSync(file, "utf8").replaceAll("\n", " -\n"));
 }
 
 /** Every file under a folder, hidden ones too, with its hash. */

@@ -1,8 +1,10 @@
 import { readFileSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { gzipSync } from "node:zlib";
 import fc from "fast-check";
-import { expect, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { corpusDigest } from "../../src/data/corpus.js";
+import { rowDigest } from "../../src/data/running-text.js";
 import { range, sum } from "../../src/support/lists.js";
 import { recordNotices, silentReporter } from "../../src/support/reporter.js";
 import { loadTokenizer } from "../../src/tokenizer/load.js";
@@ -12,19 +14,20 @@ import { chooseHeldOut } from "../../src/train/text/held-out.js";
 import { sourcesByLanguage } from "../../src/train/text/languages.js";
 import { placeOfWindow, planMixture } from "../../src/train/text/mixture.js";
 import { ShuffledTokens } from "../../src/train/text/shuffled-tokens.js";
-import { tokenizeCorpus } from "../../src/train/text/token-cache.js";
+import { tokenizeCorpus, tokensIn } from "../../src/train/text/token-cache.js";
 import { openTokenStream } from "../../src/train/text/token-stream.js";
+import { fileOf, folderOf, jsonLines } from "../data/samples.js";
 import { scratchFolder } from "../scratch.js";
 import { BASE, ENGLISH, IRISH, tinyRecipe } from "./runs.js";
 
-const SIZES = { segment: 500, block: 60 };
+const SIZES = { segment: 500, span: 60, block: 40 };
 const tokenizer = await loadTokenizer(BASE);
 const planOf = (changes) => planRun(recipeSchema.parse(tinyRecipe(changes)), silentReporter);
 
-async function corpusOf(lines) {
+async function corpusOf(lines, reading = {}) {
   const source = join(scratchFolder(), "corpus.txt");
   writeFileSync(source, lines.join("\n"));
-  return { source, digest: await corpusDigest(source), excluded: new Set() };
+  return { source, digest: await corpusDigest(source), excluded: new Set(), ...reading };
 }
 
 function documentsIn(tokens) {
@@ -36,10 +39,16 @@ function documentsIn(tokens) {
 
 const encoded = async (lines) => (await tokenizer.encode(lines, "prompt")).map((ids) => ids.join(" "));
 
-test("each pass holds every document once, in a new order, and can be entered anywhere", async () => {
+test("each pass holds every separate line once, in a new order, and can be entered anywhere", async () => {
   const lines = range(200).map((index) => `line ${index}`);
-  const { blocks } = await tokenizeCorpus(await corpusOf(lines), tokenizer, 1e9, silentReporter, SIZES);
-  const open = (seed) => new ShuffledTokens(blocks, tokenizer.eosId, seed, 4);
+  const spans = await tokenizeCorpus(
+    await corpusOf(lines, { separateLines: true }),
+    tokenizer,
+    1e9,
+    silentReporter,
+    SIZES,
+  );
+  const open = (seed) => new ShuffledTokens(spans, tokenizer.eosId, seed, undefined, 4);
   const { length } = open(0);
   const all = await open(0).read(0, 3 * length);
   const passes = range(3).map((pass) => documentsIn(all.subarray(pass * length, (pass + 1) * length)));
@@ -52,24 +61,84 @@ test("each pass holds every document once, in a new order, and can be entered an
   await fc.assert(anywhere, { seed: 1, numRuns: 15 });
 });
 
-test("a corpus is read only as far as needed, once, and the cache's history does not show", async () => {
-  const lines = range(300).map((index) => `sentence ${index}`);
-  const corpus = await corpusOf(lines);
-  const seen = [];
-  const watched = { ...tokenizer, encode: (texts, mode) => seen.push(texts[0]) && tokenizer.encode(texts, mode) };
+test("each pass holds all of a running text, in windows within which it runs on", async () => {
+  const lines = range(200).map((index) => `line ${index}`);
+  const spans = await tokenizeCorpus(await corpusOf(lines), tokenizer, 1e9, silentReporter, { ...SIZES, span: 400 });
+  const stream = new ShuffledTokens(spans, tokenizer.eosId, 0, 32, 2);
+  const [whole] = await tokenizer.encode([lines.join("\n")], "prompt");
+  for (const pass of range(2)) {
+    const tokens = await stream.read(pass * stream.length, stream.length);
+    expect(tokens.toSorted()).toEqual(Int32Array.from([...whole, tokenizer.eosId]).sort());
+  }
+  const windows = [];
+  for (const index of range(Math.floor(stream.length / 32))) windows.push((await stream.read(32 * index, 32)).join());
+  const places = windows.map((window) => whole.join().indexOf(window));
+  expect(places.filter((place) => place < 0).length).toBeLessThanOrEqual(spans.length + 1);
+  expect(places).not.toEqual(places.toSorted((a, b) => a - b));
+});
+
+test("a corpus far larger than the run is drawn from all through, once, and the cache's history does not show", async () => {
+  const corpus = await corpusOf(range(3000).map((index) => `sentence ${index}`));
+  const modes = [];
+  const watched = { ...tokenizer, encode: (texts, mode) => modes.push(mode) && tokenizer.encode(texts, mode) };
   const read = (wanted) => tokenizeCorpus(corpus, watched, wanted, silentReporter, SIZES);
-  const short = await read(600);
-  expect(short.isWhole).toBe(false);
-  expect(sum(short.blocks.map(({ tokens }) => tokens))).toSatisfy((count) => count >= 600 && count < 1100);
+  const textOf = async (spans) => {
+    const stream = new ShuffledTokens(spans, tokenizer.eosId, 0, 1e6);
+    return tokenizer.decode([...(await stream.read(0, stream.length))]);
+  };
+  const short = await read(1500);
+  const text = await textOf(short);
+  expect(tokensIn(short)).toSatisfy((count) => count >= 1500 && count < 5000);
+  expect(new Set(text.match(/\d+/g).map((number) => Math.floor(number / 500))).size).toBe(6);
 
   const whole = await read(1e9);
-  expect(seen.splice(0).filter((text) => text === lines[0])).toHaveLength(1);
-  expect([await read(600), await read(1e9)]).toEqual([short, whole]);
-  expect(seen).toEqual([]);
+  expect((await textOf(whole)).match(/\d+/g)).toHaveLength(3000);
+  modes.length = 0;
+  expect([await read(1500), await read(1e9)]).toEqual([short, whole]);
+  expect(modes).not.toContain("prompt");
 
-  truncateSync(short.blocks.at(-1).file, 8);
-  const stream = new ShuffledTokens((await read(1e9)).blocks, tokenizer.eosId, 0);
-  expect(documentsIn(await stream.read(0, stream.length)).sort()).toEqual((await encoded(lines)).sort());
+  truncateSync(short.at(-1).file, 8);
+  expect(await textOf(await read(1500))).toBe(text);
+});
+
+test("a run of the first format goes on with the start of its corpus, as it is written", async () => {
+  const lines = range(300).map((index) => `sentence ${index}</s>`);
+  const corpus = await corpusOf(lines, { separateLines: true, isFirstFormat: true });
+  const spans = await tokenizeCorpus(corpus, tokenizer, 600, silentReporter, SIZES);
+  const stream = new ShuffledTokens(spans, tokenizer.eosId, 0, undefined);
+  const start = (await tokenizer.encode(lines, "prompt")).flatMap((ids) => [...ids, tokenizer.eosId]);
+  expect(stream.length).toSatisfy((count) => count >= 600 && count < 1100);
+  expect((await stream.read(0, stream.length)).sort()).toEqual(Int32Array.from(start.slice(0, stream.length)).sort());
+});
+
+async function windowsOf(changes) {
+  const plan = await planOf(changes);
+  const stream = await openTokenStream(plan, silentReporter);
+  const windows = [];
+  for (const step of range(plan.steps)) windows.push(...(await stream.windowsOf(step + 1)));
+  return { plan, windows };
+}
+
+test("a corpus gives the same windows however it is saved, with line feeds and one EOS", async () => {
+  const lines = readFileSync(IRISH, "utf8").trimEnd().split("\n");
+  const rows = (texts) => jsonLines(texts.map((text) => ({ text })));
+  const [plain, ...others] = [
+    IRISH,
+    fileOf("a.txt.gz", gzipSync(`\uFEFF${lines.join("\r\n\r\n")}`)),
+    fileOf("a.jsonl", rows(lines.map((line) => `${line}\n`))),
+    fileOf("a.jsonl", rows(lines.map((line) => `<s>${line}</s>`))),
+    fileOf("a.csv", `id,text\n${lines.map((line, id) => `${id},"${line}"\n`).join("")}`),
+    folderOf({ "1.txt": lines.slice(0, 20).join("\n"), "2.jsonl": rows(lines.slice(20)) }),
+  ];
+  const { plan, windows } = await windowsOf({ text: plain, steps: 1, batch: 300 });
+  for (const text of others) {
+    const other = await windowsOf({ text, steps: 1, batch: 300 });
+    expect([other.windows, other.plan.heldOut]).toEqual([windows, plan.heldOut]);
+  }
+  const predicted = windows.flatMap((ids) => [...ids.subarray(1)]);
+  expect(new Set(windows.map(([first]) => first))).toEqual(new Set([tokenizer.bosId]));
+  expect(predicted.filter((id) => id === tokenizer.eosId || id === tokenizer.bosId).length).toBeLessThan(2);
+  expect((await tokenizer.decode(predicted)).split("\n").length).toBeGreaterThan(35);
 });
 
 test("a mixture gives each language its windows, in order and evenly spread", () => {
@@ -93,7 +162,7 @@ test("a mixture gives each language its windows, in order and evenly spread", ()
 });
 
 test("phases follow one another, and give the run its length", async () => {
-  const [first, second] = [await corpusOf(["1 1 1 1"]), await corpusOf(["2 2 2 2"])];
+  const [first, second] = [await corpusOf(["a1 a1 a1 a1."]), await corpusOf(["a2 a2 a2 a2."])];
   const text = { one: first.source, two: second.source };
   const plan = await planOf({ text, phases: [{ two: 64 }, { one: 32, two: 32 }], steps: undefined });
   const stream = await openTokenStream(plan, silentReporter);
@@ -105,27 +174,29 @@ test("phases follow one another, and give the run its length", async () => {
   expect(stream.text.map(({ used }) => used)).toEqual([32, 96]);
 });
 
-test("the held-out slice is never trained on, and is the same in other runs on that text", async () => {
-  const plan = await planOf({ steps: 400 });
-  const other = await planOf({ steps: 9, lr: 1, seed: 5, only: "ffn", text: { gle: IRISH, eng: ENGLISH } });
-  const slice = plan.heldOut.get("gle");
-  expect(slice.length).toBeGreaterThan(1);
-  expect(other.heldOut.get("gle")).toEqual(slice);
+describe.each([false, true])("with separate lines %s", (separateLines) => {
+  test("the held-out slice is never trained on, and is the same in other runs on that text", async () => {
+    // Each line is known by its number, which comes twice, so that the end of a window cannot hide it.
+    const lines = range(300).map((index) => `#${100 + index}# agus an bád #${100 + index}#`);
+    const text = { gle: (await corpusOf([...lines, ...lines.slice(0, 100)])).source };
+    const { plan, windows } = await windowsOf({ text, steps: 1, batch: 400, window: 64, separateLines });
+    const other = await planOf({ steps: 9, seed: 5, only: "ffn", text: { ...text, eng: ENGLISH }, separateLines });
+    expect(other.heldOut.get("gle")).toEqual(plan.heldOut.get("gle"));
 
-  const stream = await openTokenStream(plan, silentReporter);
-  const tokens = [];
-  for (const step of range(plan.steps)) for (const window of await stream.windowsOf(step + 1)) tokens.push(...window);
-  const rest = readFileSync(IRISH, "utf8")
-    .split("\n")
-    .filter((line) => line && !slice.includes(line));
-  expect(new Set(documentsIn(tokens))).toEqual(new Set(await encoded(rest)));
-});
+    const numbersIn = (texts) => new Set(texts.join(" ").match(/#\d{3}#/g));
+    const slice = numbersIn(plan.heldOut.get("gle"));
+    const trained = numbersIn(await Promise.all(windows.map((ids) => tokenizer.decode([...ids]))));
+    expect(slice.size).toBeGreaterThan(3);
+    expect(trained).toEqual(new Set([...numbersIn(lines)].filter((number) => !slice.has(number))));
+  });
 
-test("a corpus of a few repeated lines keeps them all, with a notice", async () => {
-  const { source } = await corpusOf(range(300).map((index) => `line ${index % 3}`));
-  const reporter = recordNotices();
-  const { documents } = await chooseHeldOut(new Map([["x", [source]]]), new Map(), 100, reporter);
-  expect([documents.size, reporter.notices]).toEqual([0, [expect.stringContaining("too few documents")]]);
+  test("a corpus of a few repeated lines keeps them all, with a notice", async () => {
+    const { source } = await corpusOf(range(300).map((index) => `line ${index % 3}`));
+    const reporter = recordNotices();
+    const settings = { heldOutBytes: 100, separateLines };
+    const { passages } = await chooseHeldOut(new Map([["x", [source]]]), new Map(), settings, reporter);
+    expect([passages.size, reporter.notices]).toEqual([0, [expect.stringContaining("too few documents")]]);
+  });
 });
 
 test("only a language's name before = labels a file", async () => {
@@ -137,9 +208,11 @@ test("only a language's name before = labels a file", async () => {
   });
 });
 
-test("a held-out document that is scored only in part is kept out whole", async () => {
-  const article = "Tá an aimsir go breá inniu.";
-  const sources = new Map([["gle", [(await corpusOf([article, "Níl."])).source]]]);
-  const { documents, excluded } = await chooseHeldOut(sources, sources, 6, silentReporter);
-  expect([documents.get("gle"), [...excluded.get("gle")]]).toEqual([["Tá an"], [article]]);
+test("a held-out row that is scored only in part is kept out whole", async () => {
+  const articles = range(3).map((index) => `Tá an aimsir go breá inniu ${index}. `.repeat(50).trim());
+  const sources = new Map([["gle", [(await corpusOf(articles)).source]]]);
+  const { passages, excluded } = await chooseHeldOut(sources, sources, { heldOutBytes: 130 }, silentReporter);
+  const [passage] = passages.get("gle");
+  expect(passage.length).toBeLessThan(130);
+  expect([...excluded.get("gle")]).toEqual(articles.filter((article) => article.includes(passage)).map(rowDigest));
 });

@@ -131,7 +131,7 @@ export function residualNotice(language: string, own: LanguageAttribution, preci
       ? "The change itself is within noise, so there is little to share out."
       : own.top.experts
         ? "The loss jumps wherever a token changes experts on the way, and no share counts those jumps. Check with swaps of router and experts."
-        : `Try ${precision === "float32" ? "" : "--precision float32, or "}--no-first-tokens, or "cptscope attribute" with --points ${2 * own.points}.`;
+        : `Try ${precision === "float32" ? "" : "--precision float32, or "}"cptscope attribute" with --points ${2 * own.points}.`;
   return (
     `With ${own.points} ${own.points === 1 ? "point" : "points"}, the shares of ${languageName(language)} miss its change of ${figure(own.change.value)} bits per byte by ` +
     `${figure(own.residual)}, which is over ${percent(RESIDUAL_LIMIT)} of it. ${wayOut}`

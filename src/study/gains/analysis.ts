@@ -51,7 +51,7 @@ function trainingFindings(evidence: Evidence): string[] {
   return sentences.filter((sentence) => sentence !== false);
 }
 
-/** A document's first token has no context. It shows which language the model expects, not how well it knows one. */
+/** A separate line's first token has no context. It shows which language the model expects, not how well it knows one. */
 function firstTokenFindings({ study, checkpoint }: Evidence): string[] {
   return Object.entries(checkpoint.variants[0].loss).flatMap(([language, after]) => {
     const before = entryOf(study.base.loss, language);

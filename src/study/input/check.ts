@@ -78,7 +78,7 @@ export async function openStudy(
   const shape = models?.base.architecture;
   const speed = shape && (await problems.attempt(() => speedAt(backend, shape.hiddenSize, shape.ffnSize)));
   const open = async (settings: StudySettings, found: Problems, listener: Reporter): Promise<Estimated | undefined> => {
-    const data = await readStudyData(settings, found, listener, models && { ...models, final: finalOf(models).model });
+    const data = await readStudyData(settings, found, listener, models);
     if (!models || !data || !speed) return undefined;
     const study = { ...models, ...data, settings, measurements: measurementsFor(settings, models, data) };
     return { study, estimate: await estimateCost(study, backend, EFFICIENCY * speed, found) };
@@ -186,7 +186,7 @@ async function compareTokenizers(study: OpenStudy, reporter: Reporter): Promise<
     if (worst > UNKNOWN_RATE_LIMIT) {
       reporter.notice(
         `${(100 * worst).toFixed(1)}% of the tokens of ${language.name} are unknown to the tokenizer of ` +
-          `${worst === unknownRate ? study.base.name : model.name}, which hides that text from the model and flatters its loss.`,
+          `${worst === unknownRate ? study.base.name : model.name}, which hides that text from the model.`,
       );
     }
     return { ...language, base: { tokensPerWord, unknownRate, byteRate } };

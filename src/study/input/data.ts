@@ -1,22 +1,21 @@
 // Reads the parallel text, the tasks and each language's text of a study.
 
-import { checkCorpus, streamCorpus } from "../../data/corpus.js";
+import { streamCorpus } from "../../data/corpus.js";
+import { type Text, textsInOrder } from "../../data/corpus-sample.js";
 import { languageName, paperInputs } from "../../data/languages.js";
 import { type Parallel, readParallel, sidesOfEach } from "../../data/parallel.js";
 import { mayShareLanguage } from "../../data/same-language.js";
-import { firstDocuments, withLongOnesCut } from "../../measure/documents.js";
+import { firstWithin, sampleLines, scoredPassages } from "../../measure/documents.js";
 import { ATTRIBUTION_BYTES } from "../../measure/settings.js";
 import type { NamedTask } from "../../measure/tasks.js";
 import { loadTasks } from "../../measure/tasks.js";
 import { type WindowsOf, windowedText } from "../../measure/windows.js";
-import type { Model } from "../../model/model.js";
 import type { Problems } from "../../support/errors.js";
 import { dealOut, groupBy, listText } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
+import type { StudyModels } from "./models.js";
 import type { StudySettings } from "./settings.js";
 
-/** Enough text to count tokens per word, whatever is scored. */
-export const SAMPLE_BYTES = 65_536;
 export const ENGLISH = /(^|[^a-z])(en|eng|english)([^a-z]|$)/i;
 
 export interface Language {
@@ -47,7 +46,7 @@ export async function readStudyData(
   settings: StudySettings,
   problems: Problems,
   reporter: Reporter,
-  models: { base: Model; final: Model } | undefined,
+  models: StudyModels | undefined,
 ): Promise<StudyData | undefined> {
   const base = models?.base;
   const codes = settings.languages;
@@ -61,36 +60,35 @@ export async function readStudyData(
   const tasks = await loadTasks(
     settings.tasks ?? paper?.tasks ?? [],
     settings,
-    models ? [models.final, models.base] : [],
+    models ? [models.checkpoints[models.checkpoints.length - 1].model, models.base] : [],
     problems,
     reporter,
   );
 
   const languages: Language[] = [];
-  const addLanguage = async (name: string, documents: () => AsyncIterable<string[]> | string[][]): Promise<void> => {
+  const checkpoints = models?.checkpoints.map(({ model }) => model.checkpoint.directory) ?? [];
+  const addLanguage = async (name: string, text: Text): Promise<void> => {
+    const { lossBytes: bytes, separateLines } = settings;
+    const passages = await scoredPassages(text, { bytes, separateLines, seed, checkpoints, reporter });
+    const rows = (): AsyncIterable<string[]> | string[][] =>
+      typeof text === "string" ? streamCorpus(text, { reporter }) : [[...text]];
     languages.push({
       name,
-      sample: await firstDocuments(documents(), SAMPLE_BYTES),
-      lossDocuments: withLongOnesCut(await firstDocuments(documents(), settings.lossBytes)),
-      attributionDocuments: withLongOnesCut(
-        await firstDocuments(documents(), Math.min(settings.lossBytes, settings.attributionBytes ?? ATTRIBUTION_BYTES)),
-      ),
-      windows: windowedText(name, documents, { ...settings, base }, reporter),
+      sample: await sampleLines(text),
+      lossDocuments: textsInOrder(passages),
+      attributionDocuments: textsInOrder(firstWithin(passages, settings.attributionBytes ?? ATTRIBUTION_BYTES)),
+      windows: windowedText(name, rows, { ...settings, base }, reporter),
     });
   };
   const texts = Object.entries(settings.text ?? paper?.text ?? {});
-  for (const [name, source] of texts) {
-    await problems.attempt(async () => {
-      await checkCorpus(source, { reporter });
-      await addLanguage(name, () => streamCorpus(source, { reporter }));
-    });
-  }
+  for (const [name, source] of texts) await problems.attempt(() => addLanguage(name, source));
   const lacksPairs = parallels.length < sidesOfEach(sources).length;
   if (texts.length === 0) {
     if (lacksPairs) return undefined;
     reporter.notice("No --text was given, so neurons and loss are measured on the parallel sentences.");
     for (const [index, { names, sentences }] of parallels.entries()) {
-      for (const side of index === 0 ? [0, 1] : [1]) await addLanguage(names[side], () => [sentences[side]]);
+      for (const side of index === 0 ? [0, 1] : [1])
+        await problems.attempt(() => addLanguage(names[side], sentences[side]));
     }
     for (const [name, same] of groupBy(languages, (language) => language.name)) {
       if (same.length > 1) problems.add(`Two sides of --parallel are both called ${name}. Rename one, or give --text.`);

@@ -28,22 +28,22 @@ export interface OpenStudy extends StudyModels, StudyData {
 export function measurementsFor(settings: StudySettings, { base }: StudyModels, data: StudyData): Measurements {
   const scored = data.languages.filter(({ lossDocuments }) => lossDocuments.length > 0);
   const compared = data.languages.length > 1 || base.architecture.experts ? data.languages : [];
-  const { window, firstTokens, attributionPoints: points } = settings;
+  const { window, separateLines, firstTokens, attributionPoints: points } = settings;
   const views = RETRIEVAL_VIEWS.filter((view) => view !== settings.pooling);
   return {
     retrieval: new Map(
       data.targets.flatMap(({ name, parallel }) =>
         parallel
-          ? [[name, retrievalMeasurement(parallel, settings, (model) => (model.isHybrid ? ["centred"] : views))]]
+          ? [[name, retrievalMeasurement(parallel, settings, (model) => (model.isHybrid ? ["centred"] : views), base)]]
           : [],
       ),
     ),
     drift: driftMeasurement(base),
-    tasks: new Map(data.tasks.map((task) => [task.name, taskMeasurement(task)])),
+    tasks: new Map(data.tasks.map((task) => [task.name, taskMeasurement(task, base)])),
     loss: new Map(
       scored.map(({ name, lossDocuments }) => [
         name,
-        lossMeasurement(lossDocuments, { window, base, label: `loss (${name})` }),
+        lossMeasurement(lossDocuments, { window, base, separateLines, label: `loss (${name})` }),
       ]),
     ),
     attribution: new Map(
@@ -54,6 +54,7 @@ export function measurementsFor(settings: StudySettings, { base }: StudyModels, 
           attributionMeasurement(base, attributionDocuments, {
             points,
             window,
+            separateLines,
             firstTokens,
             label: `attribution (${name})`,
           }),

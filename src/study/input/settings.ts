@@ -12,6 +12,7 @@ import {
   names,
   retrievalSettings,
   scoredData,
+  separateLines,
   taskSettings,
   windowSettings,
 } from "../../measure/settings.js";
@@ -84,6 +85,8 @@ const subject = {
     .max(256)
     .optional()
     .describe("Points on the path from the base, for that. Default: more, until the shares add up to within 2%."),
+  // Recorded even where it is off, since results that lack it scored lines alone.
+  separateLines: separateLines.default(false),
   firstTokens,
   swapsAt: z.enum(["all", "final"]).optional().describe("The checkpoints at which swaps are run. Default: all."),
   ffnLayers: z

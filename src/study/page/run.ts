@@ -40,7 +40,8 @@ function modelTable({ base, checkpoints }: StudyResults): Table[] {
   const about = {
     name: "models",
     title: "Models and their content hashes",
-    caption: "The first row is the base model. BOS says whether the tokenizer starts each text with that token.",
+    caption:
+      "The first row is the base model. BOS says whether a tokenizer starts each text with that token; all are scored by the base's rule.",
   };
   return tableOf(about, [{ ...base, step: null }, ...checkpoints], {
     Step: ({ step }) => quantity(step, INDEX),

@@ -10,7 +10,7 @@ import { Workbench } from "../../store/workbench.js";
 import { InputError, Problems } from "../../support/errors.js";
 import { type Reporter, recordNotices, silentReporter } from "../../support/reporter.js";
 import { readStudyData } from "../input/data.js";
-import { finalOf, measurementsFor, type OpenStudy } from "../input/open-study.js";
+import { measurementsFor, type OpenStudy } from "../input/open-study.js";
 import type { StudySettings } from "../input/settings.js";
 import type { StudyResults } from "../results.js";
 import { StudyRun } from "../run.js";
@@ -64,7 +64,7 @@ async function reopenStudy({ settings, found, sources, dataDigest: checked }: Ma
     checkpoints.push({ ...entry, source, log, model });
   }
   const models = { base, checkpoints, skipped: found.skipped };
-  const data = await readStudyData(settings, problems, silentReporter, { base, final: finalOf(models).model });
+  const data = await readStudyData(settings, problems, silentReporter, models);
   if (!data || problems.any) throw problems.toError();
   const study = { ...models, ...data, settings, measurements: measurementsFor(settings, models, data) };
   if ((await dataDigest(study)) === checked) return study;

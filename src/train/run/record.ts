@@ -1,17 +1,21 @@
-// run.json says what a folder's checkpoints were trained from, so that another recipe cannot continue them.
+// run.json says what a folder's checkpoints were trained from, so that another recipe cannot continue them. text.json
+// lets other commands know the training text when they are given it.
+
 import { join } from "node:path";
 import { z } from "zod";
 import { RUN_RECORD } from "../../checkpoint/run-settings.js";
+import { fingerprintOf, TEXT_RECORD, type TextRecord } from "../../measure/documents.js";
 import { weightsDigest } from "../../model/model.js";
 import { digestOf } from "../../support/digest.js";
 import { InputError } from "../../support/errors.js";
 import { jsonText, readJsonObject, writeAtomically } from "../../support/files.js";
 import type { RunPlan } from "../plan.js";
 import type { TextUse } from "../text/token-stream.js";
+import { listCheckpoints } from "./checkpoints.js";
 
 const recordSchema = z.object({
   /** Raise it when the same recipe would give another token stream, schedule or initial model. */
-  formatVersion: z.literal(1),
+  formatVersion: z.literal([1, 2]),
   settings: z.record(z.string(), z.union([z.number(), z.string()])),
   /** Digests of content, so that files may move. The keys are worded for the message that names a change. */
   content: z.record(z.string(), z.string()),
@@ -40,6 +44,7 @@ export async function identityOf(plan: RunPlan): Promise<RunIdentity> {
       saveEvery,
       heldOutBytes,
       executor,
+      ...(!plan.settings.separateLines && { separateLines: "off" }),
       ...(precision !== "float32" && { precision }),
       ...(lora && { lora: lora.rank, loraAlpha: lora.alpha }),
     },
@@ -54,8 +59,26 @@ export async function identityOf(plan: RunPlan): Promise<RunIdentity> {
   };
 }
 
-export async function writeRunRecord(folder: string, identity: RunIdentity, text: TextUse[]): Promise<void> {
-  await writeAtomically(join(folder, RUN_RECORD), jsonText({ formatVersion: 1, ...identity, text }));
+export async function textRecordOf({ languages }: RunPlan): Promise<TextRecord> {
+  const corpora = languages.flatMap((language) => language.corpora);
+  const heldOut = [...new Set(corpora.flatMap(({ excluded }) => [...excluded]))];
+  const record: TextRecord = { formatVersion: 1, corpora: [], heldOut };
+  for (const { source, purpose } of corpora) {
+    const { rows, share } = await fingerprintOf(source, purpose);
+    record.corpora.push({ rows: rows.map(({ digest }) => digest), share });
+  }
+  return record;
+}
+
+export async function writeRunRecord(plan: RunPlan, identity: RunIdentity, text: TextUse[]): Promise<void> {
+  await writeAtomically(join(plan.settings.out, TEXT_RECORD), JSON.stringify(await textRecordOf(plan)));
+  await writeAtomically(join(plan.settings.out, RUN_RECORD), jsonText({ formatVersion: 2, ...identity, text }));
+}
+
+/** Whether the folder has checkpoints of a run whose record is of the first format. */
+export async function holdsFirstFormat(folder: string): Promise<boolean> {
+  const record = await readJsonObject(join(folder, RUN_RECORD)).catch(() => undefined);
+  return record?.formatVersion === 1 && (await listCheckpoints(folder)).length > 0;
 }
 
 /** Throws unless `folder` holds the run that `identity` describes. */
@@ -70,6 +93,7 @@ export async function readRunRecord(folder: string, identity: RunIdentity): Prom
     precision: "float32",
     lora: "unset",
     loraAlpha: "unset",
+    separateLines: "on",
     ...settings,
   }));
   const changes = [

@@ -1,49 +1,60 @@
 // The text on which a run is scored. It depends on the corpora and on `heldOutBytes` alone, not even on the recipe's
 // seed or tokenizer, so that runs on the same text can be compared.
-import { streamCorpus } from "../../data/corpus.js";
-import { firstDocuments } from "../../measure/documents.js";
-import { sum } from "../../support/lists.js";
+import { type CorpusOptions, streamWithBlanks } from "../../data/corpus.js";
+import { type Passage, rowsOf, textsInOrder } from "../../data/corpus-sample.js";
+import { firstBytes, type RowOptions, rowDigest, runningRows } from "../../data/running-text.js";
+import { drawPassages, firstWithin } from "../../measure/documents.js";
+import { groupBy, sum } from "../../support/lists.js";
 import { randomFor } from "../../support/random.js";
 import type { Reporter } from "../../support/reporter.js";
 
-/** A slice is drawn from this much of the start of a language's corpora. */
-const SAMPLED_BYTES = 2 ** 24;
 const MAX_SLICE_SHARE = 0.05;
-/** Only the start of a long document is scored, so that a few of them do not make up the whole slice. */
+/** A slice is chosen among this much text, in which repeats show. */
+const CANDIDATE_BYTES = 2 ** 20;
+/** Separate lines are chosen among all of a corpus up to this size. */
+const SHUFFLED_BYTES = 2 ** 24;
+/** Only the start of a long line is scored, so that a few of them do not make up the whole slice. */
 const SCORED_START = /^.{1,1024}/su;
+
+/** How a run reads its corpora. */
+export interface Reading extends Pick<RowOptions, "separateLines">, Pick<CorpusOptions, "purpose"> {
+  /** Set for a run of the first format, which goes on as it began: with the start of every split, as it is written. */
+  isFirstFormat?: boolean;
+}
 
 export interface HeldOut {
   /** What is scored, by language. */
-  documents: Map<string, string[]>;
-  /** What each language must not be trained on. */
+  passages: Map<string, string[]>;
+  /** The digests of the rows that each language must not be trained on. A row that is scored in part is kept out whole. */
   excluded: Map<string, Set<string>>;
+}
+
+interface Slice {
+  passages: string[];
+  rows: string[];
 }
 
 export async function chooseHeldOut(
   training: Map<string, string[]>,
   given: Map<string, string[]>,
-  maxBytes: number,
+  { heldOutBytes, ...reading }: Reading & { heldOutBytes: number },
   reporter: Reporter,
 ): Promise<HeldOut> {
-  const heldOut: HeldOut = { documents: new Map(), excluded: new Map() };
-  if (maxBytes === 0) return heldOut;
-  // A document that is scored only in part is kept out whole.
-  const wholes: string[][] = [];
+  const heldOut: HeldOut = { passages: new Map(), excluded: new Map() };
+  if (heldOutBytes === 0) return heldOut;
+  const fromFiles: Slice[] = [];
   for (const [language, sources] of given) {
-    const bytes = Math.ceil(maxBytes / sources.length);
-    const documents: string[][] = [];
+    const slices: Slice[] = [];
     for (const source of sources) {
-      const whole = await firstDocuments(streamCorpus(source, { reporter }), bytes, { cutsLast: false });
-      wholes.push(whole);
-      documents.push(await firstDocuments([whole], bytes));
+      slices.push(await sampleOfFile(source, Math.ceil(heldOutBytes / sources.length), reading, reporter));
     }
-    heldOut.documents.set(language, documents.flat());
+    fromFiles.push(...slices);
+    heldOut.passages.set(language, joined(slices).passages);
   }
-  const fromFiles = wholes.flat();
   for (const [language, sources] of training) {
-    const slice = given.has(language) ? [] : await drawSlice(sources, maxBytes, reporter);
-    heldOut.excluded.set(language, new Set([...fromFiles, ...slice]));
-    if (slice.length > 0) heldOut.documents.set(language, slice.map(scoredPart));
+    const slice = given.has(language) ? joined([]) : await sliceOfCorpora(sources, heldOutBytes, reading, reporter);
+    heldOut.excluded.set(language, new Set(joined([...fromFiles, slice]).rows));
+    if (slice.passages.length > 0) heldOut.passages.set(language, slice.passages);
     else if (!given.has(language)) {
       reporter.notice(
         `${sources.join(", ")}: too few documents to hold any out, so there are no bits per byte for "${language}". ` +
@@ -54,36 +65,97 @@ export async function chooseHeldOut(
   return heldOut;
 }
 
-function scoredPart(document: string): string {
-  return SCORED_START.exec(document)?.[0] ?? document;
+function joined(slices: Slice[]): Slice {
+  return { passages: slices.flatMap(({ passages }) => passages), rows: slices.flatMap(({ rows }) => rows) };
 }
 
-async function drawSlice(sources: string[], maxBytes: number, reporter: Reporter): Promise<string[]> {
-  // Holding a document out removes its repeats too, so they count towards its cost.
-  const bytesOf = new Map<string, number>();
-  for (const source of sources) {
-    let read = 0;
-    for await (const batch of streamCorpus(source, { reporter })) {
-      for (const text of batch) {
-        if (read >= SAMPLED_BYTES / sources.length) break;
-        const bytes = Buffer.byteLength(text);
-        bytesOf.set(text, (bytesOf.get(text) ?? 0) + bytes);
-        read += bytes;
-      }
-      if (read >= SAMPLED_BYTES / sources.length) break;
-    }
+function sliceOf(passages: Passage[]): Slice {
+  return { passages: textsInOrder(passages), rows: passages.flatMap(({ rows }) => rows.map(({ digest }) => digest)) };
+}
+
+async function sampleOfFile(source: string, bytes: number, reading: Reading, reporter: Reporter): Promise<Slice> {
+  if (!reading.isFirstFormat) {
+    return sliceOf((await drawPassages(source, { bytes, ...reading, purpose: "scoring", reporter })).passages);
   }
-  const candidates = [...bytesOf];
+  const { lines } = await firstLines(source, bytes, reading, reporter);
+  const room = bytes - sum(lines.slice(0, -1).map((line) => Buffer.byteLength(line)));
+  const passages = lines.map((line, place) => (place < lines.length - 1 ? line : firstBytes(line, room)));
+  return { passages: passages.filter((passage) => passage !== ""), rows: lines.map(rowDigest) };
+}
+
+async function sliceOfCorpora(sources: string[], bytes: number, reading: Reading, reporter: Reporter): Promise<Slice> {
+  if (reading.separateLines) {
+    const starts = [];
+    for (const source of sources) {
+      starts.push(await firstLines(source, SHUFFLED_BYTES / sources.length, reading, reporter));
+    }
+    const lines = starts.flatMap((start) => start.lines);
+    if (reading.isFirstFormat || starts.every(({ isWhole }) => isWhole)) return sliceOfLines(lines, bytes);
+  }
+  const slices: Slice[] = [];
+  for (const source of sources) slices.push(await sliceOfPassages(source, bytes / sources.length, reading, reporter));
+  return joined(slices);
+}
+
+async function sliceOfPassages(source: string, bytes: number, reading: Reading, reporter: Reporter): Promise<Slice> {
+  const sizedFor = (all: number): number => Math.min(bytes, MAX_SLICE_SHARE * all);
+  const sample = await drawPassages(source, { bytes: CANDIDATE_BYTES + bytes, sizedFor, ...reading, reporter });
+  const rows = rowsOf(sample.passages);
+  const alike = groupBy(rows, ({ digest }) => digest);
+  // Holding a row out removes its repeats too, and those in the sample stand for the corpus's.
+  const scale = sample.bytes / sum(rows.map((row) => row.bytes));
+  const costOf = (row: Passage["rows"][number]): number =>
+    row.bytes * (1 + ((alike.get(row.digest)?.length ?? 1) - 1) * scale);
+  const taken = new Set<string>();
+  let spare = MAX_SLICE_SHARE * sample.bytes;
+  const affordable = sample.passages.filter((passage) => {
+    const added = new Map(passage.rows.filter(({ digest }) => !taken.has(digest)).map((row) => [row.digest, row]));
+    const cost = sum([...added.values()].map(costOf));
+    if (cost > spare) return false;
+    spare -= cost;
+    for (const digest of added.keys()) taken.add(digest);
+    return true;
+  });
+  return sliceOf(firstWithin(affordable, bytes));
+}
+
+function sliceOfLines(lines: string[], maxBytes: number): Slice {
+  const candidates = [...groupBy(lines, (line) => line)].map(([text, { length }]) => ({
+    text,
+    bytes: length * Buffer.byteLength(text),
+  }));
   randomFor("held-out").shuffle(candidates);
-  let spare = sum(bytesOf.values()) * MAX_SLICE_SHARE;
+  let spare = sum(candidates.map(({ bytes }) => bytes)) * MAX_SLICE_SHARE;
   let scored = 0;
-  const slice: string[] = [];
-  for (const [text, bytes] of candidates) {
+  const slice: Slice = { passages: [], rows: [] };
+  for (const { text, bytes } of candidates) {
     if (scored >= maxBytes) break;
     if (bytes > spare) continue;
-    slice.push(text);
+    const passage = SCORED_START.exec(text)?.[0] ?? text;
+    slice.passages.push(passage);
+    slice.rows.push(rowDigest(text));
     spare -= bytes;
-    scored += Buffer.byteLength(scoredPart(text));
+    scored += Buffer.byteLength(passage);
   }
   return slice;
+}
+
+/** Up to the one that brings them to `bytes`. */
+async function firstLines(
+  source: string,
+  bytes: number,
+  { isFirstFormat, purpose }: Reading,
+  reporter: Reporter,
+): Promise<{ lines: string[]; isWhole: boolean }> {
+  const lines: string[] = [];
+  let room = bytes;
+  const options = { separateLines: true, keepsMarks: isFirstFormat };
+  for await (const rows of runningRows(streamWithBlanks(source, { reporter, purpose }), options)) {
+    for (const { text } of rows) {
+      if (room <= 0) return { lines, isWhole: false };
+      lines.push(text);
+      room -= Buffer.byteLength(text);
+    }
+  }
+  return { lines, isWhole: true };
 }

@@ -1,87 +1,124 @@
-// A corpus is tokenized once, into numbered segments. Where a segment ends depends on the text alone, so a longer run
-// adds to what a shorter one left, a killed run loses one segment, and runs side by side write the same bytes.
+// A corpus is tokenized once, into numbered segments: all of it, or a draw of blocks from all through it if it is far
+// larger than the run. Where a segment ends depends on the text alone, so a killed run loses one segment, and runs side
+// by side write the same bytes.
+
 import { open, rm, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
-import { corpusDigest, streamCorpus } from "../../data/corpus.js";
+import { corpusDigest, shardsToRead, streamWithBlanks } from "../../data/corpus.js";
 import { READER_VERSION } from "../../data/corpus-file.js";
+import { READ_BYTES, sampleCorpus } from "../../data/corpus-sample.js";
+import { type Block, blocksOf, byteCount, runningRows } from "../../data/running-text.js";
+import { PASSAGE_BYTES } from "../../measure/documents.js";
 import { digestOf } from "../../support/digest.js";
 import { InputError } from "../../support/errors.js";
-import { cacheFolder, kindOfPath, readJsonObject, writeAtomically } from "../../support/files.js";
+import { cacheFolder, readJsonObject, writeAtomically } from "../../support/files.js";
 import { sum } from "../../support/lists.js";
+import { randomFor } from "../../support/random.js";
 import type { Reporter } from "../../support/reporter.js";
 import type { Tokenizer } from "../../tokenizer/tokenizer.js";
+import type { Reading } from "./held-out.js";
 
-const FORMAT_VERSION = 1;
+const FORMAT_VERSION = 2;
 /** Stands for the EOS that ends a document, since EOS may also occur inside one. */
 export const DOCUMENT_END = -1;
 const TOKEN_BYTES = Int32Array.BYTES_PER_ELEMENT;
 
-/** In tokens. A segment and a block each end with the document that reaches their size. */
-const SIZES = { segment: 2 ** 22, block: 2 ** 15 };
+export const BLOCK_CHARACTERS = 2 ** 14;
+/** A segment and a span each end with the block that brings them to so many tokens. */
+const SIZES = { segment: 2 ** 22, span: 2 ** 15, block: BLOCK_CHARACTERS };
+/** Of the tokens wanted: how many a draw aims at. */
+const MARGIN = 1.25;
 
-/** Whole documents that lie side by side in a segment's file. */
-export interface Block {
+/** Whole blocks that lie side by side in a segment's file. */
+export interface Span {
   file: string;
   firstToken: number;
   tokens: number;
 }
 
-export interface Corpus {
+export interface Corpus extends Reading {
   source: string;
   digest: string;
-  /** Documents to leave out, wherever they occur. */
+  /** Rows to leave out, by their digests. */
   excluded: ReadonlySet<string>;
 }
 
-export interface TokenizedCorpus {
-  blocks: Block[];
-  /** False if reading stopped before the end. */
-  isWhole: boolean;
-  excludedDocuments: number;
-}
-
 const segmentSchema = z.object({
-  /** How many of the corpus's documents it covers, the excluded ones too. */
-  documents: z.int(),
-  excluded: z.int(),
-  blocks: z.array(z.int().positive()),
+  /** How many of the drawn blocks it covers. */
+  blocks: z.int(),
+  spans: z.array(z.int().positive()),
   isLast: z.boolean(),
 });
 
 type Segment = z.infer<typeof segmentSchema>;
 
-/** The fewest segments that hold `wanted` tokens, however many more the cache has. */
+/** Which blocks are drawn: a share of those in about `readBytes` of the corpus's files. */
+interface Draw {
+  share: number;
+  readBytes: number;
+}
+
+interface Context {
+  tokenizer: Tokenizer;
+  sizes: typeof SIZES;
+  reporter: Reporter;
+}
+
+/** At least `wanted` tokens, if the corpus has them. A draw's size is a power of two, so runs of about one length share it. */
 export async function tokenizeCorpus(
   corpus: Corpus,
   tokenizer: Tokenizer,
   wanted: number,
   reporter: Reporter,
   sizes = SIZES,
-): Promise<TokenizedCorpus> {
-  const key = digestOf([corpus.digest, READER_VERSION, tokenizer.digest, [...corpus.excluded].sort(), sizes]);
-  const folder = join(cacheFolder(), `tokens-v${FORMAT_VERSION}`, key);
+): Promise<Span[]> {
+  const context = { tokenizer, sizes, reporter };
+  if (corpus.isFirstFormat) return tokenize(corpus, { share: 1, readBytes: Infinity }, wanted, context);
+  const { source, separateLines } = corpus;
+  const options = { bytes: 2 ** 16, passageBytes: PASSAGE_BYTES, separateLines, reporter };
+  const sample = (await sampleCorpus(source, options)).passages.map(({ text }) => text);
+  const perToken = byteCount(sample) / sum((await tokenizer.encode(sample, "plain")).map(({ length }) => length + 1));
+  const shards = await shardsToRead(source, { reporter });
+  const storedBytes = sum(shards.map(({ size }) => size));
+  for (let bytes = 2 ** Math.ceil(Math.log2(MARGIN * Math.max(wanted, sizes.segment) * perToken)); ; bytes *= 2) {
+    const readBytes = Math.max(READ_BYTES, 4 * bytes);
+    const share = Math.min(1, bytes / (await sampleCorpus(source, { ...options, readBytes })).bytes);
+    const isAllRead = readBytes >= storedBytes;
+    const spans = await tokenize(corpus, { share, readBytes: isAllRead ? Infinity : readBytes }, wanted, context);
+    if (tokensIn(spans) >= wanted || (share === 1 && isAllRead)) return spans;
+  }
+}
+
+export function tokensIn(spans: readonly Span[]): number {
+  return sum(spans.map((span) => span.tokens));
+}
+
+/** A run of the first format takes the fewest segments that hold `wanted` tokens, however many more the cache has. */
+async function tokenize(corpus: Corpus, draw: Draw, wanted: number, context: Context): Promise<Span[]> {
+  const { source, digest, excluded, separateLines = false, isFirstFormat = false } = corpus;
+  const { tokenizer, sizes, reporter } = context;
+  const reading = [READER_VERSION, separateLines, isFirstFormat, draw, [...excluded].sort()];
+  const folder = join(cacheFolder(), `tokens-v${FORMAT_VERSION}`, digestOf([digest, tokenizer.digest, reading, sizes]));
   const segments: Segment[] = [];
-  const tokens = (): number => sum(segments.flatMap((segment) => segment.blocks));
-  const isEnough = (): boolean => segments.at(-1)?.isLast || tokens() >= wanted;
-  // Offline, a Hub corpus ends at its last cached shard, so its end is looked for anew each time.
-  const isLocal = (await kindOfPath(corpus.source)) !== "missing";
+  const tokens = (): number => sum(segments.flatMap((segment) => segment.spans));
+  const isEnough = (): boolean => segments.at(-1)?.isLast || (isFirstFormat && tokens() >= wanted);
   while (!isEnough()) {
     const segment = await readSegment(join(folder, String(segments.length)));
-    if (!segment || (segment.isLast && !isLocal)) break;
+    if (!segment) break;
     segments.push(segment);
   }
 
   if (!isEnough()) {
-    const progress = reporter.progress(`Tokenizing ${corpus.source}`, wanted - tokens());
-    let unreported = wanted - tokens();
+    let unreported = Math.max(1, MARGIN * wanted - tokens());
+    const progress = reporter.progress(`Tokenizing ${source}`, unreported);
     const onTokens = (count: number): void => {
       progress.advance(Math.min(count, unreported));
       unreported -= Math.min(count, unreported);
     };
-    const skipped = sum(segments.map((segment) => segment.documents));
+    const blocks = drawnBlocks(corpus, draw, sum(segments.map((segment) => segment.blocks)), context);
     try {
-      for await (const { ids, ...segment } of segmentsOf(corpus, tokenizer, { skipped, sizes, reporter, onTokens })) {
+      for await (const { ids, ...segment } of segmentsOf(blocks, isFirstFormat, context, onTokens)) {
         const path = join(folder, String(segments.length));
         await writeAtomically(`${path}.tokens`, new Uint8Array(ids.buffer, 0, ids.byteLength));
         await writeAtomically(`${path}.json`, JSON.stringify(segment));
@@ -91,98 +128,114 @@ export async function tokenizeCorpus(
     } finally {
       progress.finish();
     }
-    if ((await corpusDigest(corpus.source)) !== corpus.digest) {
+    if ((await corpusDigest(source, corpus)) !== digest) {
       await rm(folder, { recursive: true, force: true });
-      throw new InputError(`${corpus.source} changed while it was read. Run again once nothing is writing to it.`);
+      throw new InputError(`${source} changed while it was read. Run again once nothing is writing to it.`);
     }
   }
 
-  return {
-    blocks: segments.flatMap((segment, index) => {
-      let end = 0;
-      return segment.blocks.map((count) => {
-        end += count;
-        return { file: join(folder, `${index}.tokens`), firstToken: end - count, tokens: count };
-      });
-    }),
-    isWhole: segments.some((segment) => segment.isLast),
-    excludedDocuments: sum(segments.map((segment) => segment.excluded)),
-  };
+  return segments.flatMap((segment, index) => {
+    let end = 0;
+    return segment.spans.map((count) => {
+      end += count;
+      return { file: join(folder, `${index}.tokens`), firstToken: end - count, tokens: count };
+    });
+  });
 }
 
 /** A segment that is missing or cut short is just made again. */
 async function readSegment(path: string): Promise<Segment | undefined> {
   try {
     const segment = segmentSchema.parse(await readJsonObject(`${path}.json`));
-    return (await stat(`${path}.tokens`)).size === sum(segment.blocks) * TOKEN_BYTES ? segment : undefined;
+    return (await stat(`${path}.tokens`)).size === sum(segment.spans) * TOKEN_BYTES ? segment : undefined;
   } catch {
     return undefined;
   }
 }
 
-interface Reading {
-  /** Documents at the start that are tokenized already. */
-  skipped: number;
-  sizes: typeof SIZES;
-  reporter: Reporter;
-  onTokens(count: number): void;
+/** But for the first `skipped`, which are tokenized already. */
+async function* drawnBlocks(
+  { source, excluded, separateLines, isFirstFormat, purpose }: Corpus,
+  { share, readBytes }: Draw,
+  skipped: number,
+  { sizes, reporter }: Context,
+): AsyncGenerator<Block[]> {
+  // Held-out rows go before the rest are joined, or they would be trained on within a block.
+  const keeps = excluded.size > 0 ? (digest: string): boolean => !excluded.has(digest) : undefined;
+  const batches = streamWithBlanks(source, { readBytes, reporter, purpose });
+  const rows = runningRows(batches, { separateLines, keepsMarks: isFirstFormat, keeps });
+  const random = randomFor("blocks to tokenize");
+  let count = 0;
+  for await (const blocks of blocksOf(rows, sizes.block)) {
+    yield blocks.filter(() => random.uniform() < share && count++ >= skipped);
+  }
+}
+
+/** A document starts with any BOS and ends with `DOCUMENT_END`. A block that goes on ends with its line feed. */
+export async function encodeBlocks(
+  blocks: readonly Block[],
+  tokenizer: Tokenizer,
+  keepsMarks = false,
+): Promise<number[][]> {
+  const { bosId, eosId, addsBos } = tokenizer;
+  const texts = blocks.map(({ text, endsDocument }) => (endsDocument ? text : `${text}\n`));
+  // Where BOS is EOS, the end of one document already starts the next.
+  const encoded = await tokenizer.encode(texts, bosId === eosId ? "plain" : "prompt");
+  return encoded.map((ids, index) => {
+    const { startsDocument, endsDocument } = blocks[index];
+    if (!startsDocument && addsBos && ids[0] === bosId) ids.shift();
+    while (endsDocument && !keepsMarks && ids.at(-1) === eosId) ids.pop();
+    if (endsDocument) ids.push(DOCUMENT_END);
+    return ids;
+  });
 }
 
 /** Each segment's `ids` are valid until the next is asked for. */
 async function* segmentsOf(
-  { source, excluded }: Corpus,
-  tokenizer: Tokenizer,
-  { skipped, sizes, reporter, onTokens }: Reading,
+  batches: AsyncIterable<Block[]>,
+  keepsMarks: boolean,
+  { tokenizer, sizes }: Context,
+  onTokens: (count: number) => void,
 ): AsyncGenerator<Segment & { ids: Int32Array }> {
-  const empty = (): Segment => ({ documents: 0, excluded: 0, blocks: [], isLast: false });
-  // Where BOS is EOS, the end of one document already starts the next.
-  const mode = tokenizer.bosId === tokenizer.eosId ? "plain" : "prompt";
+  const empty = (): Segment => ({ blocks: 0, spans: [], isLast: false });
   let segment = empty();
   let ids = new Int32Array(sizes.segment);
   let filled = 0;
-  let seen = 0;
-  for await (const batch of streamCorpus(source, { reporter })) {
-    const texts = batch.slice(Math.max(0, skipped - seen));
-    seen += batch.length;
-    if (texts.length === 0) continue;
-    const encoded = await tokenizer.encode(texts, mode);
-    for (const [index, document] of encoded.entries()) {
+  for await (const batch of batches) {
+    const encoded = await encodeBlocks(batch, tokenizer, keepsMarks);
+    for (const block of encoded) {
       if (filled >= sizes.segment) {
         yield { ...segment, ids: ids.subarray(0, filled) };
         segment = empty();
         filled = 0;
       }
-      segment.documents++;
-      if (excluded.has(texts[index])) {
-        segment.excluded++;
-        continue;
-      }
-      if (filled + document.length >= ids.length) {
-        const larger = new Int32Array(filled + document.length + sizes.block);
+      segment.blocks++;
+      if (block.length === 0) continue;
+      if (filled + block.length > ids.length) {
+        const larger = new Int32Array(filled + block.length + sizes.span);
         larger.set(ids);
         ids = larger;
       }
-      ids.set(document, filled);
-      filled += document.length;
-      ids[filled++] = DOCUMENT_END;
-      const { blocks } = segment;
-      if ((blocks.at(-1) ?? sizes.block) >= sizes.block) blocks.push(0);
-      blocks[blocks.length - 1] += document.length + 1;
+      ids.set(block, filled);
+      filled += block.length;
+      const { spans } = segment;
+      if ((spans.at(-1) ?? sizes.span) >= sizes.span) spans.push(0);
+      spans[spans.length - 1] += block.length;
     }
-    onTokens(sum(encoded.map((document) => document.length + 1)));
+    onTokens(sum(encoded.map(({ length }) => length)));
   }
   yield { ...segment, isLast: true, ids: ids.subarray(0, filled) };
 }
 
-/** Fills `target`, which has the block's length. */
-export async function readBlock(block: Block, target: Int32Array): Promise<void> {
-  const damaged = new InputError(`${block.file} is missing or damaged. Remove it if it is there, and run again.`);
-  const handle = await open(block.file, "r").catch(() => {
+/** Fills `target`, which has the span's length. */
+export async function readSpan({ file, firstToken }: Span, target: Int32Array): Promise<void> {
+  const damaged = new InputError(`${file} is missing or damaged. Remove it if it is there, and run again.`);
+  const handle = await open(file, "r").catch(() => {
     throw damaged;
   });
   try {
-    const { bytesRead } = await handle.read(target, 0, target.byteLength, block.firstToken * TOKEN_BYTES);
-    if (bytesRead !== target.byteLength || target.at(-1) !== DOCUMENT_END) throw damaged;
+    const { bytesRead } = await handle.read(target, 0, target.byteLength, firstToken * TOKEN_BYTES);
+    if (bytesRead !== target.byteLength) throw damaged;
   } finally {
     await handle.close();
   }

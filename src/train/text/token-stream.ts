@@ -5,7 +5,7 @@ import type { Reporter } from "../../support/reporter.js";
 import type { RunPlan } from "../plan.js";
 import { placeOfWindow, windowsOfLanguage } from "./mixture.js";
 import { ShuffledTokens } from "./shuffled-tokens.js";
-import { type Block, tokenizeCorpus } from "./token-cache.js";
+import { type Span, tokenizeCorpus } from "./token-cache.js";
 
 export interface TextUse {
   language: string;
@@ -23,27 +23,14 @@ export interface TokenStream {
 
 export async function openTokenStream(plan: RunPlan, reporter: Reporter): Promise<TokenStream> {
   const { window, mixture, settings } = plan;
+  const [{ tokenizer }, { separateLines }] = [plan.start, settings];
   const streams: ShuffledTokens[] = [];
   const text: TextUse[] = [];
   for (const [index, { name, corpora }] of plan.languages.entries()) {
     const used = windowsOfLanguage(mixture, index) * window;
-    const blocks: Block[][] = [];
-    for (const corpus of corpora) {
-      const tokenized = await tokenizeCorpus(corpus, plan.start.tokenizer, used, reporter);
-      blocks.push(tokenized.blocks);
-      if (!tokenized.isWhole) {
-        reporter.notice(
-          `${corpus.source} holds more than the ${counted(used)} tokens that are needed, so only its start was read. ` +
-            "If it is sorted by source or topic, shuffle it first.",
-        );
-      }
-      if (tokenized.excludedDocuments > 0) {
-        reporter.notice(
-          `${corpus.source}: ${counted(tokenized.excludedDocuments)} documents are held out of training.`,
-        );
-      }
-    }
-    const stream = new ShuffledTokens(blocks.flat(), plan.eosId, settings.seed);
+    const spans: Span[][] = [];
+    for (const corpus of corpora) spans.push(await tokenizeCorpus(corpus, tokenizer, used, reporter));
+    const stream = new ShuffledTokens(spans.flat(), plan.eosId, settings.seed, separateLines ? undefined : window);
     const sources = corpora.map((corpus) => corpus.source).join(", ");
     if (stream.length === 0) {
       throw new InputError(
@@ -65,7 +52,10 @@ export async function openTokenStream(plan: RunPlan, reporter: Reporter): Promis
       const windows: Int32Array[] = [];
       for (const offset of range(settings.batch)) {
         const { language, index } = placeOfWindow(mixture, (step - 1) * settings.batch + offset);
-        windows.push(await streams[language].read(index * window, window));
+        const ids = await streams[language].read(index * window, window);
+        // Running text may hold no BOS, without which a model that expects one fails. A first token is not predicted.
+        if (!separateLines && tokenizer.addsBos && ids[1] !== tokenizer.bosId) ids[0] = tokenizer.bosId ?? ids[0];
+        windows.push(ids);
       }
       return windows;
     },
