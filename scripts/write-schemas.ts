@@ -1,8 +1,8 @@
 // Writes the JSON Schemas with which editors check study files, recipes and experiment files. A test keeps them up to date.
 import { writeFile } from "node:fs/promises";
 import { z } from "zod";
-import { experimentSchema } from "../src/experiment/settings.js";
-import { studySchema } from "../src/study/input/settings.js";
+import { experimentSchema } from "../src/commands/experiment/settings.js";
+import { studySchema } from "../src/commands/study/input/settings.js";
 import { recipeSchema } from "../src/train/recipe.js";
 
 for (const [name, schema] of Object.entries({

@@ -1,23 +1,25 @@
 // The library. Everything exported here keeps working in later releases; nothing else is public.
 
-export type { Comparison } from "./compare/comparison.js";
-export type { ExperimentResults } from "./experiment/results.js";
-export type { Experiment } from "./experiment/settings.js";
-export { readExperimentFile } from "./experiment/settings.js";
-export { type AttributeResult, type AttributeSettings, attribute } from "./library/attribute.js";
-export { type DoctorResult, type DoctorSettings, doctor } from "./library/doctor.js";
-export { type DriftResult, type DriftSettings, drift } from "./library/drift.js";
+export { type AttributeResult, type AttributeSettings, attribute } from "./commands/attribute.js";
+export type { Comparison } from "./commands/compare/comparison.js";
+export { type DoctorResult, type DoctorSettings, doctor } from "./commands/doctor.js";
+export { type DriftResult, type DriftSettings, drift } from "./commands/drift.js";
 export {
   type EvaluateResult,
   type EvaluateSettings,
   evaluate,
   type LossResult,
   type LossSettings,
-} from "./library/evaluate.js";
-export { type ExperimentOutcome, experiment } from "./library/experiment.js";
-export { type NeuronsResult, type NeuronsSettings, neurons } from "./library/neurons.js";
-export { repair } from "./library/repair.js";
-export { type RetrieveResult, type RetrieveSettings, retrieve } from "./library/retrieve.js";
+} from "./commands/evaluate.js";
+export { type ExperimentOutcome, experiment } from "./commands/experiment/index.js";
+export type { ExperimentResults } from "./commands/experiment/results.js";
+export type { Experiment } from "./commands/experiment/settings.js";
+export { readExperimentFile } from "./commands/experiment/settings.js";
+export { type NeuronsResult, type NeuronsSettings, neurons } from "./commands/neurons.js";
+export { repair } from "./commands/repair/index.js";
+export type { RepairResult } from "./commands/repair/results.js";
+export type { RepairSettings } from "./commands/repair/settings.js";
+export { type RetrieveResult, type RetrieveSettings, retrieve } from "./commands/retrieve.js";
 export {
   check,
   compare,
@@ -28,22 +30,20 @@ export {
   study,
   submitStudy,
   type WorkDone,
-} from "./library/study.js";
-export type { CallOptions } from "./library/subject.js";
-export { survey } from "./library/survey.js";
-export { type SwapResult, type SwapSettings, swap } from "./library/swap.js";
-export type { RepairResult } from "./repair/results.js";
-export type { RepairSettings } from "./repair/settings.js";
-export type { CheckResult } from "./study/input/check.js";
-export type { Study } from "./study/input/settings.js";
-export { readStudyFile } from "./study/input/study-file.js";
-export { readResults } from "./study/read-results.js";
-export type { StudyResults } from "./study/results.js";
-export type { Submission } from "./study/slurm/submit.js";
+} from "./commands/study/index.js";
+export type { CheckResult } from "./commands/study/input/check.js";
+export type { Study } from "./commands/study/input/settings.js";
+export { readStudyFile } from "./commands/study/input/study-file.js";
+export { readResults } from "./commands/study/read-results.js";
+export type { StudyResults } from "./commands/study/results.js";
+export type { Submission } from "./commands/study/slurm/submit.js";
+export type { CallOptions } from "./commands/subject.js";
+export { survey } from "./commands/survey/index.js";
+export type { SurveyResult } from "./commands/survey/results.js";
+export type { SurveySettings } from "./commands/survey/settings.js";
+export { type SwapResult, type SwapSettings, swap } from "./commands/swap.js";
 export { InputError } from "./support/errors.js";
 export type { Progress, Reporter } from "./support/reporter.js";
-export type { SurveyResult } from "./survey/results.js";
-export type { SurveySettings } from "./survey/settings.js";
 export type { Recipe } from "./train/recipe.js";
 export { readRecipe } from "./train/recipe.js";
 export { type TrainingOptions, type TrainingResult, train } from "./train/train.js";

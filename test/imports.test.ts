@@ -5,11 +5,10 @@ import { expect, test } from "vitest";
 const SOURCE = join(import.meta.dirname, "../src");
 const LEVELS = [
   "index.ts cli",
-  "library",
-  "survey experiment repair compare",
-  "study",
+  "commands",
   "train",
   "report",
+  "scoring",
   "cluster store",
   "measure",
   "engine",

@@ -1,6 +1,7 @@
 // Work that is run for its memory, and has no peer.
 import type { Backend } from "../../dist/backend/backend.js";
 import { withBackend } from "../../dist/backend/open.js";
+import { batchSlopes } from "../../dist/commands/repair/fit.js";
 import { backward } from "../../dist/engine/backward.js";
 import { type GradientPiece, GradientSums } from "../../dist/engine/gradient-sums.js";
 import { retrieve } from "../../dist/index.js";
@@ -10,7 +11,6 @@ import { Path } from "../../dist/model/blend.js";
 import { slotsOf } from "../../dist/model/layout.js";
 import { openModel, type StoredModel, tensorOf } from "../../dist/model/model.js";
 import { selectorOf } from "../../dist/model/selector.js";
-import { batchSlopes } from "../../dist/repair/fit.js";
 import { range } from "../../dist/support/lists.js";
 import { Random } from "../../dist/support/random.js";
 import { silentReporter } from "../../dist/support/reporter.js";

@@ -1,6 +1,7 @@
 // Every command's flags. This imports settings, and none of the work.
 import type { Command } from "commander";
-import { experimentSchema, WHOLE_MODEL } from "../experiment/settings.js";
+import { experimentSchema, WHOLE_MODEL } from "../commands/experiment/settings.js";
+import { repairSchema } from "../commands/repair/settings.js";
 import {
   attributeSchema,
   demoSchema,
@@ -10,10 +11,9 @@ import {
   neuronsSchema,
   retrieveSchema,
   swapSchema,
-} from "../library/settings.js";
-import { repairSchema } from "../repair/settings.js";
-import { studySchema } from "../study/input/settings.js";
-import { surveySchema } from "../survey/settings.js";
+} from "../commands/settings.js";
+import { studySchema } from "../commands/study/input/settings.js";
+import { surveySchema } from "../commands/survey/settings.js";
 import { recipeSchema } from "../train/recipe.js";
 import { addFlags, addTaskFlag, type FlagOptions, parseNumber } from "./flags.js";
 

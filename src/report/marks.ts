@@ -1,8 +1,8 @@
 // The few marks and axes that the figures share.
 
 import * as Plot from "@observablehq/plot";
+import type { Outcome } from "../scoring/outcomes.js";
 import type { Estimate } from "../stats/estimate.js";
-import type { Outcome } from "../store/scores.js";
 import { range } from "../support/lists.js";
 import type { Chart } from "./chart.js";
 import { labelMargin, shorten, textWidth } from "./legend.js";

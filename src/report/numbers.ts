@@ -1,8 +1,8 @@
 // How numbers read. A quantity keeps its full value for CSV beside the rounded text for people.
 
+import { directionOf, isAccuracy, type Outcome } from "../scoring/outcomes.js";
+import { unitName } from "../scoring/wording.js";
 import type { Estimate } from "../stats/estimate.js";
-import { directionOf, isAccuracy, type Outcome } from "../store/scores.js";
-import { unitName } from "../store/wording.js";
 
 export interface Quantity {
   value: number;

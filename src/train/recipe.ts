@@ -5,7 +5,7 @@ import { z } from "zod";
 import { backendSettings } from "../backend/settings.js";
 import { TRAINING_DEFAULTS } from "../checkpoint/run-settings.js";
 import { DATA_BY_NAME, HUB_MODEL, locate, mapStrings } from "../data/sources.js";
-import { separateLines } from "../measure/settings.js";
+import { separateLines } from "../scoring/settings.js";
 import { withoutUndefined } from "../support/lists.js";
 import { parseUserSettings } from "../support/settings.js";
 import { LANGUAGE_NAME, splitLanguage } from "./text/languages.js";

@@ -1,8 +1,8 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
+import { analyse } from "../../src/commands/study/analyse.js";
+import { findSpikes } from "../../src/commands/study/training/analysis.js";
 import { accuracyMetric } from "../../src/stats/metrics.js";
-import { analyse } from "../../src/study/analyse.js";
-import { findSpikes } from "../../src/study/training/analysis.js";
 import { mean, range, sum } from "../../src/support/lists.js";
 import { syntheticRecords } from "./synthetic.js";
 

@@ -3,10 +3,10 @@ import { fileURLToPath } from "node:url";
 import { expect, it } from "vitest";
 import { parse } from "yaml";
 import { readSafetensors } from "../../src/checkpoint/safetensors.js";
+import { mergekitRecipe, modelPartsOf, selectorOfParts } from "../../src/commands/study/advice/model-parts.js";
 import { architectureOf } from "../../src/model/architecture.js";
 import { slotsOf, storedName } from "../../src/model/layout.js";
 import { select } from "../../src/model/selector.js";
-import { mergekitRecipe, modelPartsOf, selectorOfParts } from "../../src/study/advice/model-parts.js";
 
 it.each(["llama", "qwen3", "gemma3", "olmo2", "phi3", "gpt2", "gpt-neox"])(
   "sees %s's parts as selectors do",

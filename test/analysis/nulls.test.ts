@@ -1,6 +1,6 @@
 // Runs in which the listed claims are false, or only just. Everything else about them is as in a good run.
 import { expect, it } from "vitest";
-import { analyse } from "../../src/study/analyse.js";
+import { analyse } from "../../src/commands/study/analyse.js";
 import { range } from "../../src/support/lists.js";
 import { Random } from "../../src/support/random.js";
 import { syntheticRecords } from "./synthetic.js";

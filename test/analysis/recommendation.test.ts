@@ -1,8 +1,8 @@
 import { execFileSync } from "node:child_process";
 import { expect, it } from "vitest";
 import { parse } from "yaml";
-import { analyse } from "../../src/study/analyse.js";
-import { summarise } from "../../src/study/page/summary.js";
+import { analyse } from "../../src/commands/study/analyse.js";
+import { summarise } from "../../src/commands/study/page/summary.js";
 import { syntheticRecords } from "./synthetic.js";
 
 function recommend(options, change = () => {}) {

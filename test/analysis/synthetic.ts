@@ -1,8 +1,9 @@
 // Seeded, realistic measurements of a run that never happened, with effects planted through the options.
 // Each item has a difficulty that all models share, so that results pair up as real ones do.
+
+import type { StudyRecords } from "../../src/commands/study/records.js";
 import { architectureOf } from "../../src/model/architecture.js";
 import { findHub } from "../../src/stats/hub.js";
-import type { StudyRecords } from "../../src/study/records.js";
 import { formatRanges, range, sum } from "../../src/support/lists.js";
 import { Random } from "../../src/support/random.js";
 

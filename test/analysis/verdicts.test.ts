@@ -1,5 +1,5 @@
 import { describe, expect, it } from "vitest";
-import { analyse } from "../../src/study/analyse.js";
+import { analyse } from "../../src/commands/study/analyse.js";
 import { mean } from "../../src/support/lists.js";
 import { syntheticRecords } from "./synthetic.js";
 

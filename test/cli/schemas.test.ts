@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { z } from "zod";
-import { experimentSchema } from "../../src/experiment/settings.js";
-import { studySchema } from "../../src/study/input/settings.js";
+import { experimentSchema } from "../../src/commands/experiment/settings.js";
+import { studySchema } from "../../src/commands/study/input/settings.js";
 import { recipeSchema } from "../../src/train/recipe.js";
 import { readJson } from "../fixtures.js";
 

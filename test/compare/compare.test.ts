@@ -1,11 +1,11 @@
 import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
-import { compareStudies } from "../../src/compare/compare.js";
-import { describeComparison } from "../../src/compare/describe.js";
+import { compareStudies } from "../../src/commands/compare/compare.js";
+import { describeComparison } from "../../src/commands/compare/describe.js";
+import { analyse } from "../../src/commands/study/analyse.js";
+import { paperTables } from "../../src/commands/study/page/csv-tables.js";
 import { formatCsv } from "../../src/report/csv.js";
-import { analyse } from "../../src/study/analyse.js";
-import { paperTables } from "../../src/study/page/csv-tables.js";
 import { InputError } from "../../src/support/errors.js";
 import { syntheticRecords } from "../analysis/synthetic.js";
 import { scratchFolder } from "../scratch.js";

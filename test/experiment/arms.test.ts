@@ -1,11 +1,11 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { planArms, readSharedRecipe } from "../../src/experiment/arms.js";
-import { experimentSchema } from "../../src/experiment/settings.js";
+import { planArms, readSharedRecipe } from "../../src/commands/experiment/arms.js";
+import { experimentSchema } from "../../src/commands/experiment/settings.js";
+import { readLanguages } from "../../src/commands/repair/languages.js";
 import { experiment, readRecipe, train } from "../../src/index.js";
 import { openModel, weightsDigest } from "../../src/model/model.js";
-import { readLanguages } from "../../src/repair/languages.js";
 import { Problems } from "../../src/support/errors.js";
 import { sum } from "../../src/support/lists.js";
 import { silentReporter } from "../../src/support/reporter.js";

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { changeOverSeeds, repeatsOf, unseeded } from "../../src/experiment/seeds.js";
+import { changeOverSeeds, repeatsOf, unseeded } from "../../src/commands/experiment/seeds.js";
 import { meanSample } from "../../src/stats/samples.js";
 import { randomFor } from "../../src/support/random.js";
 

@@ -1,4 +1,4 @@
-import { analyse } from "../../src/study/analyse.js";
+import { analyse } from "../../src/commands/study/analyse.js";
 import { syntheticRecords } from "../analysis/synthetic.js";
 
 const SMALL = { layerCount: 6, hub: [3, 4], steps: [100, 200, 400], sentences: 200, items: 40, documents: 12 };

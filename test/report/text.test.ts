@@ -2,12 +2,12 @@ import { parse } from "csv-parse/sync";
 import fc from "fast-check";
 import { parseHTML } from "linkedom";
 import { expect, it } from "vitest";
+import { summarise } from "../../src/commands/study/page/summary.js";
 import { formatCsv, tableAsCsv } from "../../src/report/csv.js";
 import { withFileNames } from "../../src/report/exhibits.js";
 import { tableAsLatex } from "../../src/report/latex.js";
 import { html, printable } from "../../src/report/markup.js";
 import { COUNT, POINTS, quantity, SIGNIFICANT, show } from "../../src/report/numbers.js";
-import { summarise } from "../../src/study/page/summary.js";
 import { hostileResults, smallResults } from "./studies.js";
 
 const awkwardText = fc.string({

@@ -5,7 +5,7 @@ import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { jobBackend } from "../../src/cluster/slurm/resources.js";
 import { batchScript, checkFolderName } from "../../src/cluster/slurm/script.js";
-import { studySchema } from "../../src/study/input/settings.js";
+import { studySchema } from "../../src/commands/study/input/settings.js";
 import { memoryLimitBytes } from "../../src/support/memory.js";
 import { parseUserSettings } from "../../src/support/settings.js";
 import { folderOf } from "../data/samples.js";

@@ -1,7 +1,7 @@
 import { describe, expect, it } from "vitest";
 import { describeFailure } from "../../src/cluster/slurm/failures.js";
 import { isAlive, parseQueue } from "../../src/cluster/slurm/queue.js";
-import { chooseSteps } from "../../src/study/slurm/missing-steps.js";
+import { chooseSteps } from "../../src/commands/study/slurm/missing-steps.js";
 
 const steps = ["hub", "one", "two", "report"].map((name) => ({ name, key: name }));
 const folder = "/out/slurm/1-abcdef12";

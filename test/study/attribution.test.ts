@@ -3,11 +3,11 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { attributionAnalysis } from "../../src/commands/study/attribution/analysis.js";
 import { attribute, drift, evaluate, readResults, study } from "../../src/index.js";
 import { openModel } from "../../src/model/model.js";
 import { Store } from "../../src/store/store.js";
 import { Workbench } from "../../src/store/workbench.js";
-import { attributionAnalysis } from "../../src/study/attribution/analysis.js";
 import { range, sum } from "../../src/support/lists.js";
 import { Random } from "../../src/support/random.js";
 import { run } from "../cli/command.js";

@@ -1,10 +1,10 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
+import { fitBudget, saveChoice } from "../../src/commands/study/input/budget.js";
+import { lengthWarning } from "../../src/commands/study/input/check.js";
+import { secondsIn, studySchema } from "../../src/commands/study/input/settings.js";
 import { check, study } from "../../src/index.js";
-import { fitBudget, saveChoice } from "../../src/study/input/budget.js";
-import { lengthWarning } from "../../src/study/input/check.js";
-import { secondsIn, studySchema } from "../../src/study/input/settings.js";
 import { scratchFolder } from "../scratch.js";
 import { tinyStudy } from "./studies.js";
 

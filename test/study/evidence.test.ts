@@ -5,7 +5,7 @@ import { join } from "node:path";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { check, compare, study, train } from "../../src/index.js";
-import { withLongOnesCut } from "../../src/measure/documents.js";
+import { withLongOnesCut } from "../../src/measure/passages.js";
 import { BASE, FINAL, readJson, TEXT } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
 import { textLike } from "../train/runs.js";

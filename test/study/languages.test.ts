@@ -2,8 +2,8 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
+import { summarise } from "../../src/commands/study/page/summary.js";
 import { check, evaluate, readResults, study } from "../../src/index.js";
-import { summarise } from "../../src/study/page/summary.js";
 import { BASE, expectClose, FINAL, PARALLEL, TEXT } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
 import { tinyStudy } from "./studies.js";

@@ -2,7 +2,7 @@ import { mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { expect, test, vi } from "vitest";
 import { programFor } from "../../src/cli/program.js";
-import { readStudyFile } from "../../src/study/input/study-file.js";
+import { readStudyFile } from "../../src/commands/study/input/study-file.js";
 import { sum } from "../../src/support/lists.js";
 import { readRecipe } from "../../src/train/recipe.js";
 import { scratchFolder } from "../scratch.js";

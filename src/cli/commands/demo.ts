@@ -1,5 +1,5 @@
-import { type DemoSettings, demo } from "../../library/demo.js";
-import { summarise } from "../../study/page/summary.js";
+import { type DemoSettings, demo } from "../../commands/demo.js";
+import { summarise } from "../../commands/study/page/summary.js";
 import { type Flags, printResult, reporter } from "../command.js";
 import { describeRepair } from "./repair.js";
 

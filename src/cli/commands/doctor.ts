@@ -1,4 +1,4 @@
-import { type DoctorResult, type DoctorSettings, doctor } from "../../library/doctor.js";
+import { type DoctorResult, type DoctorSettings, doctor } from "../../commands/doctor.js";
 import { formatBytes } from "../../support/settings.js";
 import { BAD_INPUT, type Flags, printResult, reporter, table } from "../command.js";
 

@@ -1,9 +1,9 @@
-import type { ExperimentResults } from "../../experiment/results.js";
-import { type Experiment, readExperimentFile } from "../../experiment/settings.js";
-import { experiment } from "../../library/experiment.js";
+import { experiment } from "../../commands/experiment/index.js";
+import type { ExperimentResults } from "../../commands/experiment/results.js";
+import { type Experiment, readExperimentFile } from "../../commands/experiment/settings.js";
 import { DECIMAL, show, unitsOf } from "../../report/numbers.js";
-import { isAccuracy, type Score } from "../../store/scores.js";
-import { percent } from "../../store/wording.js";
+import { isAccuracy, type Score } from "../../scoring/outcomes.js";
+import { percent } from "../../scoring/wording.js";
 import { formatBytes } from "../../support/settings.js";
 import { type Flags, printResult, reporter, table } from "../command.js";
 import { namedValues } from "../flags.js";

@@ -1,10 +1,10 @@
-import { type EvaluateResult, type EvaluateSettings, evaluate, type LossResult } from "../../library/evaluate.js";
-import { type NeuronsResult, type NeuronsSettings, neurons } from "../../library/neurons.js";
-import { type RetrieveResult, type RetrieveSettings, retrieve } from "../../library/retrieve.js";
+import { type EvaluateResult, type EvaluateSettings, evaluate, type LossResult } from "../../commands/evaluate.js";
+import { type NeuronsResult, type NeuronsSettings, neurons } from "../../commands/neurons.js";
+import { type RetrieveResult, type RetrieveSettings, retrieve } from "../../commands/retrieve.js";
 import { type ExpertUse, leadOver, NAMED_EXPERTS, topExperts } from "../../measure/expert-use.js";
 import { firstLayerText, HUB_RULES, placeOf } from "../../measure/hubs.js";
 import { PERCENT, show } from "../../report/numbers.js";
-import { estimateText, figure, metricTitle, percent } from "../../store/wording.js";
+import { estimateText, figure, metricTitle, percent } from "../../scoring/wording.js";
 import { formatRanges } from "../../support/lists.js";
 import { type Flags, printResult, reporter, table } from "../command.js";
 import { textsByLanguage } from "../flags.js";

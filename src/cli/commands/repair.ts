@@ -1,6 +1,6 @@
-import { repair } from "../../library/repair.js";
-import type { RepairResult } from "../../repair/results.js";
-import type { RepairSettings } from "../../repair/settings.js";
+import { repair } from "../../commands/repair/index.js";
+import type { RepairResult } from "../../commands/repair/results.js";
+import type { RepairSettings } from "../../commands/repair/settings.js";
 import { FAILED_CHECKS, type Flags, printResult, reporter } from "../command.js";
 import { textsByLanguage } from "../flags.js";
 

@@ -1,7 +1,7 @@
 // The commands that read finished studies.
 
-import { describeComparison } from "../../compare/describe.js";
-import { compare, report } from "../../library/study.js";
+import { describeComparison } from "../../commands/compare/describe.js";
+import { compare, report } from "../../commands/study/index.js";
 import { type Flags, printResult, reporter } from "../command.js";
 
 export async function runCompare(directories: string[], { json, out }: Flags<{ out?: string }>): Promise<void> {

@@ -8,13 +8,13 @@ import {
   submitStudy,
   unusedFolder,
   type WorkDone,
-} from "../../library/study.js";
-import { percent } from "../../store/wording.js";
-import { type CheckResult, lengthWarning } from "../../study/input/check.js";
-import type { Study } from "../../study/input/settings.js";
-import { readStudyOver } from "../../study/input/study-file.js";
-import { summarise } from "../../study/page/summary.js";
-import type { Submission } from "../../study/slurm/submit.js";
+} from "../../commands/study/index.js";
+import { type CheckResult, lengthWarning } from "../../commands/study/input/check.js";
+import type { Study } from "../../commands/study/input/settings.js";
+import { readStudyOver } from "../../commands/study/input/study-file.js";
+import { summarise } from "../../commands/study/page/summary.js";
+import type { Submission } from "../../commands/study/slurm/submit.js";
+import { percent } from "../../scoring/wording.js";
 import { kindOfPath } from "../../support/files.js";
 import { formatBytes } from "../../support/settings.js";
 import { type Flags, printAside, printResult, reporter, table } from "../command.js";

@@ -1,10 +1,10 @@
-import { survey } from "../../library/survey.js";
+import { survey } from "../../commands/survey/index.js";
+import type { SurveyResult } from "../../commands/survey/results.js";
+import type { SurveySettings } from "../../commands/survey/settings.js";
+import { footnotesOf, groupsOf } from "../../commands/survey/table.js";
 import type { Cell } from "../../report/exhibits.js";
 import { oneLine } from "../../report/markup.js";
 import { textOf } from "../../report/numbers.js";
-import type { SurveyResult } from "../../survey/results.js";
-import type { SurveySettings } from "../../survey/settings.js";
-import { footnotesOf, groupsOf } from "../../survey/table.js";
 import { type Flags, printResult, reporter, table } from "../command.js";
 import { textsByLanguage } from "../flags.js";
 

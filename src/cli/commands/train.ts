@@ -1,4 +1,4 @@
-import { percent } from "../../store/wording.js";
+import { percent } from "../../scoring/wording.js";
 import { InputError } from "../../support/errors.js";
 import { formatBytes } from "../../support/settings.js";
 import { type Recipe, readRecipe } from "../../train/recipe.js";

@@ -1,7 +1,7 @@
-import { type DriftResult, type DriftSettings, drift } from "../../library/drift.js";
-import { type SwapResult, type SwapSettings, swap } from "../../library/swap.js";
+import { type DriftResult, type DriftSettings, drift } from "../../commands/drift.js";
+import { type SwapResult, type SwapSettings, swap } from "../../commands/swap.js";
 import { NAMED_EXPERTS, topExperts } from "../../measure/expert-use.js";
-import { percent } from "../../store/wording.js";
+import { percent } from "../../scoring/wording.js";
 import { type Flags, printResult, reporter, table } from "../command.js";
 
 export async function runDrift(base: string, model: string, { json, ...flags }: Flags<DriftSettings>): Promise<void> {

@@ -4,7 +4,7 @@
 import { join } from "node:path";
 import { z } from "zod";
 import { RUN_RECORD } from "../../checkpoint/run-settings.js";
-import { fingerprintOf, TEXT_RECORD, type TextRecord } from "../../measure/documents.js";
+import { fingerprintOf, TEXT_RECORD, type TextRecord } from "../../measure/passages.js";
 import { weightsDigest } from "../../model/model.js";
 import { digestOf } from "../../support/digest.js";
 import { InputError } from "../../support/errors.js";

@@ -3,7 +3,7 @@
 import { type CorpusOptions, streamWithBlanks } from "../../data/corpus.js";
 import { type Passage, rowsOf, textsInOrder } from "../../data/corpus-sample.js";
 import { firstBytes, type RowOptions, rowDigest, runningRows } from "../../data/running-text.js";
-import { drawPassages, firstWithin } from "../../measure/documents.js";
+import { drawPassages, firstWithin } from "../../measure/passages.js";
 import { groupBy, sum } from "../../support/lists.js";
 import { randomFor } from "../../support/random.js";
 import type { Reporter } from "../../support/reporter.js";

@@ -9,7 +9,7 @@ import { corpusDigest, shardsToRead, streamWithBlanks } from "../../data/corpus.
 import { READER_VERSION } from "../../data/corpus-file.js";
 import { READ_BYTES, sampleCorpus } from "../../data/corpus-sample.js";
 import { type Block, blocksOf, byteCount, runningRows } from "../../data/running-text.js";
-import { PASSAGE_BYTES } from "../../measure/documents.js";
+import { PASSAGE_BYTES } from "../../measure/passages.js";
 import { digestOf } from "../../support/digest.js";
 import { InputError } from "../../support/errors.js";
 import { cacheFolder, readJsonObject, writeAtomically } from "../../support/files.js";

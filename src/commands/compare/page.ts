@@ -1,0 +1,82 @@
+// The page of a comparison: what each run gained for what it forgot.
+
+import * as Plot from "@observablehq/plot";
+import type { SectionItem } from "../../report/exhibits.js";
+import { tableOf } from "../../report/exhibits.js";
+import { writePage } from "../../report/files.js";
+import { BOTTOM_AXIS, valueAxis } from "../../report/marks.js";
+import { counted, DECIMAL, PERCENT, quantity } from "../../report/numbers.js";
+import { GREY, numberedStyle } from "../../report/palette.js";
+import { bulletList, notMeasured } from "../../report/prose.js";
+import { VERSION } from "../../support/version.js";
+import type { Comparison, RunSummary } from "./comparison.js";
+
+export function writeComparisonReport({ runs, notices }: Comparison, directory: string): Promise<string> {
+  const named = Object.entries(runs);
+  const rows = named.flatMap(([run, { scores }]) =>
+    Object.entries(scores).map(([id, score]) => ({
+      run,
+      ...score,
+      unit: id.startsWith("loss:") || score.metric ? DECIMAL : PERCENT,
+    })),
+  );
+  const about = {
+    name: "scores",
+    title: "Base against final",
+    caption: "Loss is in bits per byte, and accuracy in percent.",
+  };
+  const content = [
+    ...(notices.length > 0 ? [bulletList("caution", notices)] : []),
+    tradeFigure(named),
+    ...tableOf(about, rows, {
+      Run: ({ run }) => run,
+      Measure: ({ label }) => label,
+      Base: ({ base, unit }) => quantity(base, unit),
+      Final: ({ final, unit }) => quantity(final, unit),
+    }),
+  ];
+  const masthead = {
+    kicker: "A comparison of studies",
+    name: counted(named.length, "run"),
+    facts: {},
+    version: VERSION,
+  };
+  return writePage(masthead, [{ id: "runs", title: "Gain and forgetting", content }], directory);
+}
+
+function tradeFigure(runs: [string, RunSummary][]): SectionItem {
+  const series = runs.flatMap(([name, { gain, forgetting }], index) =>
+    gain === null || forgetting === null
+      ? []
+      : { style: { ...numberedStyle(index, name), markOnly: true }, point: { x: forgetting, y: gain } },
+  );
+  if (series.length === 0)
+    return notMeasured("Gain against forgetting needs the loss of two languages.", "--text LANG=FILE...");
+  const lacking = series.length < runs.length ? " Runs without the loss of two languages are left out." : "";
+  return {
+    kind: "figure",
+    name: "gain-against-forgetting",
+    title: "Gain against forgetting",
+    caption: `Up and to the left is better. Each is a mean over a run’s languages, at its final checkpoint.${lacking}`,
+    wide: true,
+    chart: () => ({
+      plot: {
+        height: 340,
+        x: {
+          ...valueAxis("Forgetting: rise of the other languages’ loss (bits per byte)", { zero: true }),
+          ...BOTTOM_AXIS,
+          inset: 10,
+        },
+        y: valueAxis("Gain: fall of the new languages’ loss (bits per byte)", { zero: true }),
+        marks: [
+          Plot.ruleX([0], { stroke: GREY }),
+          Plot.ruleY([0], { stroke: GREY }),
+          series.map(({ style: { colour, symbol, label }, point }) =>
+            Plot.dot([point], { x: "x", y: "y", fill: colour, symbol, r: 6, title: () => label }),
+          ),
+        ],
+      },
+      legend: series.map(({ style }) => style),
+    }),
+  };
+}

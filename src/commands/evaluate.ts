@@ -1,0 +1,141 @@
+import { resolve } from "node:path";
+import type { z } from "zod";
+import { withBackend } from "../backend/open.js";
+import { textsInOrder } from "../data/corpus-sample.js";
+import { lossMeasurement } from "../measure/loss.js";
+import { measureOne } from "../measure/measurement.js";
+import { taskNotices } from "../measure/notices.js";
+import { scoredPassages } from "../measure/passages.js";
+import {
+  type ChoiceItemResult,
+  type GenerationRecord,
+  type GradedRecord,
+  metricsOf,
+  type TaskRecord,
+} from "../measure/records.js";
+import { accuracyOf, taskMeasurement } from "../measure/tasks.js";
+import type { Model } from "../model/model.js";
+import { lossSample, scoreOf } from "../scoring/outcomes.js";
+import { foldersOf } from "../scoring/tasks.js";
+import type { Estimate } from "../stats/estimate.js";
+import { type Metric, metricSample, metricValue } from "../stats/metrics.js";
+import { wilson } from "../stats/proportions.js";
+import { mean, sum } from "../support/lists.js";
+import { recordNotices } from "../support/reporter.js";
+import { parseUserSettings } from "../support/settings.js";
+import { loadTask, type Task } from "../tasks/task.js";
+import { evaluateSchema } from "./settings.js";
+import { type CallOptions, openSubject } from "./subject.js";
+
+type AnySettings = z.input<typeof evaluateSchema>;
+export type EvaluateSettings = AnySettings & { task: string };
+export type LossSettings = AnySettings & { text: Record<string, string> };
+
+export interface LossResult {
+  /** By language, in bits per byte, with a 95% interval over passages, which `documents` counts. */
+  loss: Record<string, Estimate & { documents: number; bytes: number; tokens: number }>;
+  notices: string[];
+}
+
+interface Evaluation {
+  task: string;
+  shots: number;
+  /** The share of right answers. Not a number for a task that has no right and wrong. */
+  accuracy: number;
+  /** Wilson's 95% interval. */
+  interval: { low: number; high: number };
+  /** Named and scaled as in lm-evaluation-harness. The first is the task's score in a study. */
+  metrics: Record<string, number>;
+  /** At 95%, by metric. `isAccuracy` marks those that people read in percent. */
+  intervals: Record<string, { low: number; high: number; isAccuracy: boolean }>;
+  /** Items whose prompt was cut from the left. */
+  truncated: number;
+  addsBos: boolean;
+  notices: string[];
+}
+
+/** `row` counts from 0. `values` are the item's own scores, by metric. */
+type Numbered<Item> = Item & { row: number; values: Record<string, unknown> };
+
+/** Items are in file order. */
+export type EvaluateResult = Evaluation &
+  Partial<LossResult> &
+  (
+    | { kind: "choice"; normalizedAccuracy: number; spanning: number; items: Numbered<ChoiceItemResult>[] }
+    | { kind: "generation"; items: Numbered<GenerationRecord["items"][number]>[] }
+    | { kind: "graded"; spanning: number; items: Numbered<GradedRecord["items"][number]>[] }
+  );
+
+/** Scores a task as lm-evaluation-harness does, or the loss on some text, or both. */
+export function evaluate(given: EvaluateSettings, options?: CallOptions): Promise<EvaluateResult>;
+export function evaluate(given: LossSettings, options?: CallOptions): Promise<LossResult>;
+export async function evaluate(given: AnySettings, options: CallOptions = {}): Promise<EvaluateResult | LossResult> {
+  const settings = parseUserSettings(evaluateSchema, given, "eval");
+  const reporter = recordNotices(options.reporter);
+  // The data is read first, as it is quicker to refuse, unless it needs the model's template.
+  const opened = settings.chatTemplate ? await openSubject(settings, reporter) : undefined;
+  const templateFolders = foldersOf([opened ?? [], opened?.base ?? []].flat());
+  const task =
+    settings.task === undefined ? undefined : await loadTask(settings.task, { ...settings, templateFolders, reporter });
+  const model = opened ?? (await openSubject(settings, reporter));
+  const { lossBytes: bytes, separateLines, window } = settings;
+  const sampling = { bytes, separateLines, checkpoints: [resolve(settings.model)], reporter };
+  const texts: [string, string[]][] = [];
+  for (const [name, file] of Object.entries(settings.text ?? {})) {
+    texts.push([name, textsInOrder(await scoredPassages(file, sampling))]);
+  }
+  return withBackend(settings, reporter, async (backend) => {
+    const losses: [string, LossResult["loss"][string]][] = [];
+    for (const [name, documents] of texts) {
+      const measurement = lossMeasurement(documents, {
+        window,
+        separateLines,
+        base: model.base,
+        label: `loss (${name})`,
+      });
+      const record = await measureOne(measurement, model, { backend, reporter });
+      const sizes = { documents: documents.length, bytes: sum(record.bytes), tokens: record.tokens };
+      losses.push([name, { ...scoreOf({ sample: lossSample(record), details: {} }), ...sizes }]);
+    }
+    const loss = Object.fromEntries(losses);
+    if (!task) return { loss, notices: reporter.notices };
+    const record = await measureOne(taskMeasurement(task, model.base), model, { backend, reporter });
+    for (const notice of taskNotices(task.name, [[model.name, record]])) reporter.notice(notice);
+    return { ...resultOf(task, record, model, reporter.notices), ...(settings.text && { loss }) };
+  });
+}
+
+function resultOf(task: Task, record: TaskRecord, model: Model & { base?: Model }, notices: string[]): EvaluateResult {
+  const accuracy = accuracyOf(record);
+  const { low, high } = Number.isNaN(accuracy)
+    ? { low: accuracy, high: accuracy }
+    : wilson(accuracy, task.items.length);
+  const metrics = metricsOf(record);
+  const byMetric = <Value>(read: (metric: Metric) => Value): Record<string, Value> =>
+    Object.fromEntries(metrics.map((metric) => [metric.name, read(metric)]));
+  const shared = {
+    ...{
+      task: task.name,
+      shots: task.shots,
+      accuracy,
+      interval: { low, high },
+      metrics: byMetric((own) => metricValue(own)),
+    },
+    intervals: byMetric((metric) => {
+      const { low, high } = scoreOf({ sample: metricSample(metric), details: {} });
+      return { low, high, isAccuracy: metric.isAccuracy };
+    }),
+    ...{ addsBos: (model.base ?? model).tokenizer.addsBos, truncated: record.truncated, notices },
+  };
+  const numbered = <Item extends object>(items: Item[]): Numbered<Item>[] =>
+    items.map((item, index) => ({
+      row: task.items[index].row,
+      values: record.kind === "graded" ? {} : byMetric((metric) => metricValue(metric, [index])),
+      ...item,
+    }));
+  if (record.kind === "generation") return { ...shared, kind: record.kind, items: numbered(record.items) };
+  const { spanning } = record;
+  if (record.kind === "graded") return { ...shared, kind: record.kind, spanning, items: numbered(record.items) };
+  const normalizedAccuracy = mean(record.items.map((item) => Number(item.predictedNormalized === item.gold)));
+  return { ...shared, kind: record.kind, normalizedAccuracy, spanning, items: numbered(record.items) };
+}

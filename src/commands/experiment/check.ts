@@ -1,0 +1,135 @@
+// Plans every run and reads all the data, so that nothing is found wrong after hours of training. Writes nothing.
+
+import type { Backend } from "../../backend/backend.js";
+import { withBackend } from "../../backend/open.js";
+import type { BackendSettings } from "../../backend/settings.js";
+import { readParallel } from "../../data/parallel.js";
+import { checkScoringMemory } from "../../measure/measurement.js";
+import { withLongOnesCut } from "../../measure/passages.js";
+import { retrievalMeasurement } from "../../measure/retrieval.js";
+import { taskMeasurement } from "../../measure/tasks.js";
+import type { Model } from "../../model/model.js";
+import { everyMeasurement, type OutcomeMeasurements } from "../../scoring/suite.js";
+import { loadTasks, type NamedTask } from "../../scoring/tasks.js";
+import { leastBy } from "../../stats/descriptive.js";
+import { digestOf } from "../../support/digest.js";
+import { Problems } from "../../support/errors.js";
+import { freeDiskBytes } from "../../support/files.js";
+import { groupBy } from "../../support/lists.js";
+import { checkOutputFolder } from "../../support/output-folder.js";
+import type { Reporter } from "../../support/reporter.js";
+import { formatBytes } from "../../support/settings.js";
+import { backendSettingsOf, heldOutLosses } from "../../train/plan.js";
+import type { Settings } from "../../train/recipe.js";
+import { type Arm, planArms, readSharedRecipe, type TrainedArm, trainedArms, trainingOf, whereOf } from "./arms.js";
+import { type CommonText, commonText } from "./held-out.js";
+import { checkTrial } from "./rate-search.js";
+import { checkRepair } from "./repair-arm.js";
+import type { ExperimentSettings } from "./settings.js";
+import { checkRunFolder, checkTrainingRoom } from "./train-arm.js";
+
+export interface OpenExperiment {
+  settings: ExperimentSettings;
+  /** Without any arm's keys. */
+  recipe: Settings;
+  /** What every arm's gain and forgetting are measured from. */
+  base: Model;
+  /** At least one of them trains. */
+  arms: Arm[];
+  text: CommonText;
+  tasks: NamedTask[];
+  measurements: OutcomeMeasurements;
+  /** For the scoring. */
+  backendSettings: BackendSettings;
+}
+
+/** Throws one `InputError` that lists every problem. */
+export async function openExperiment(settings: ExperimentSettings, reporter: Reporter): Promise<OpenExperiment> {
+  const { out, pairs: limit, seed } = settings;
+  const problems = new Problems("experiment");
+  await problems.attempt(() => checkOutputFolder(out, "experiment"));
+  const parallel = await problems.attempt(() => readParallel(settings.parallel, { limit, seed, reporter }));
+  const recipe = await problems.attempt(() => readSharedRecipe(settings, reporter));
+  const arms = recipe ? await planArms({ settings, shared: recipe, reporter }, problems) : [];
+  const trained = trainedArms(arms);
+  for (const arm of trained) {
+    // A search's rate is not known yet.
+    for (const { plan } of arm.runs)
+      await problems.attempt(() => checkRunFolder(plan, arm.rates ? undefined : arm.recipe.lr));
+    await problems.attempt(() => checkTrial(arm, settings));
+  }
+  const starts = recipe ? startsOf(trained, recipe, reporter) : [];
+  const tasks = await loadTasks(settings.tasks ?? [], settings, starts, problems, reporter);
+  const text = trained.length > 0 && (await problems.attempt(() => commonText(trained, settings.target, reporter)));
+  if (!recipe || !parallel || !text) throw problems.toError();
+
+  // A model from scratch is scored in pieces of its window, so all are scored in those of the shortest such window.
+  const plans = trained.map(({ runs }) => runs[0].plan);
+  const strictest = leastBy(plans, (plan) => (plan.settings.base ? Number.MAX_VALUE : plan.window)) ?? plans[0];
+  // The intervals need many documents.
+  const cut = (own: string[]): string[] => (recipe.separateLines ? withLongOnesCut(own) : own);
+  const heldOut = new Map([...text.documents].map(([language, own]) => [language, cut(own)]));
+  const measurements: OutcomeMeasurements = {
+    retrieval: new Map([[parallel.names[1], retrievalMeasurement(parallel, settings, undefined, starts[0])]]),
+    tasks: new Map(tasks.map((task) => [task.name, taskMeasurement(task, starts[0])])),
+    loss: heldOutLosses({ ...strictest, heldOut }, starts[0]),
+  };
+  const backendSettings = backendSettingsOf(recipe);
+  const experiment = { settings, recipe, base: starts[0], arms, text, tasks, measurements, backendSettings };
+  await checkRoom(experiment, starts, problems, reporter);
+  if (problems.any) throw problems.toError();
+  return experiment;
+}
+
+/** The distinct models that arms start from. The first is the base: the recipe's, if any arm starts from that. */
+function startsOf(arms: TrainedArm[], shared: Settings, reporter: Reporter): Model[] {
+  const startOf = ({ base, config, tokenizer }: Settings): string => digestOf([base, config, tokenizer]);
+  const groups = [...groupBy(arms, ({ recipe }) => startOf(recipe))]
+    .sort(([a], [b]) => Number(b === startOf(shared)) - Number(a === startOf(shared)))
+    .map(([, same]) => same);
+  const starts = groups.map(([arm]) => arm.runs[0].plan.start);
+  for (const { name, recipe } of groups.slice(1).flat()) {
+    reporter.notice(
+      `${name} starts from ${recipe.base ?? "random weights"}. Its gain and forgetting are measured from ` +
+        `${starts[0].name}, as every arm's are, so they include how the two differed before any training.`,
+    );
+  }
+  return starts;
+}
+
+/** Memory on each device that is asked for, and disk, for the work that is left. */
+async function checkRoom(
+  { settings, arms, text, measurements, backendSettings }: OpenExperiment,
+  starts: Model[],
+  problems: Problems,
+  reporter: Reporter,
+): Promise<void> {
+  let needed = 0;
+  const checkScoring = async (backend: Backend): Promise<number> => {
+    for (const measurement of everyMeasurement(measurements)) {
+      for (const start of starts) await problems.attempt(() => checkScoringMemory(measurement, start, backend));
+    }
+    return 0;
+  };
+  // Each gives the bytes that it will write.
+  const checks: { where: BackendSettings; check(backend: Backend): Promise<number> }[] = [
+    { where: backendSettings, check: checkScoring },
+    ...arms.map((arm) => ({
+      where: backendSettingsOf(trainingOf(arm).recipe),
+      check: (backend: Backend) =>
+        arm.kind === "trained" ? checkTrainingRoom(arm, backend) : checkRepair(arm, text.withheld, backend, reporter),
+    })),
+  ];
+  for (const same of groupBy(checks, ({ where }) => digestOf(whereOf(where))).values()) {
+    // Closed again at once, since each run's own process needs the device.
+    const checkAll = async (backend: Backend): Promise<void> => {
+      for (const { check } of same) needed += (await problems.attempt(() => check(backend))) ?? 0;
+    };
+    await problems.attempt(() => withBackend(same[0].where, reporter, checkAll));
+  }
+  const free = await freeDiskBytes(settings.out);
+  if (needed <= free) return;
+  problems.add(
+    `${settings.out} has ${formatBytes(free)} free, but the arms' checkpoints need ${formatBytes(needed)}. Free some space, or raise the recipe's saveEvery.`,
+  );
+}

@@ -1,0 +1,195 @@
+// An experiment from its checked input to its results: every search, then every training, then the repairs, then the scores.
+
+import { basename, join, relative, resolve } from "node:path";
+import { withBackend } from "../../backend/open.js";
+import { slotsOf } from "../../model/layout.js";
+import { type Model, openModel, parameterCount, weightsDigest } from "../../model/model.js";
+import { type OutcomeRecords, outcomeNotices, planOutcomes } from "../../scoring/suite.js";
+import { Store } from "../../store/store.js";
+import { Workbench } from "../../store/workbench.js";
+import { mapValues, mean } from "../../support/lists.js";
+import type { Reporter } from "../../support/reporter.js";
+import { VERSION } from "../../support/version.js";
+import type { RunPlan } from "../../train/plan.js";
+import { type Arm, trainedArms, trainingOf } from "./arms.js";
+import type { OpenExperiment } from "./check.js";
+import { typicalCost } from "./cost.js";
+import { findingsOf } from "./findings.js";
+import { bestRate, searchStepsOf, tryRates } from "./rate-search.js";
+import { finishRepair } from "./repair-arm.js";
+import { type ArmResult, EXPERIMENT_FORMAT_VERSION, type ExperimentResults, type RunResult } from "./results.js";
+import { scoreArms } from "./scores.js";
+import { tradeOffFindings } from "./trade-off.js";
+import { checkRunFolder, type FinishedRun, finishTraining } from "./train-arm.js";
+import { closingLoss, disagreements, sharesBatches } from "./training-loss.js";
+
+type Search = Pick<ArmResult, "lr" | "trials">;
+
+/** What bears on the results goes to `caveats`, and is kept. What befell this one call goes only to `reporter`. */
+export async function runExperiment(
+  experiment: OpenExperiment,
+  reporter: Reporter,
+  caveats: Reporter & { notices: string[] },
+): Promise<ExperimentResults> {
+  const { settings, arms, base, text } = experiment;
+  const { out } = settings;
+  const store = new Store(join(out, "store"), reporter);
+
+  // All searches come first, so that a rate that no longer fits an arm's folder is refused before the long runs.
+  const searches: Record<string, Search> = {};
+  for (const arm of trainedArms(arms)) {
+    const trials = await tryRates(arm, settings, store, reporter);
+    const lr = bestRate(arm, trials, caveats);
+    for (const { plan } of arm.runs) await checkRunFolder(plan, lr);
+    searches[arm.name] = { lr, trials };
+  }
+
+  // By title. Every arm gets its first seed before any gets a second, so that dropping seeds never wastes an arm.
+  const finished: Record<string, FinishedRun> = {};
+  const trainings = trainedArms(arms).flatMap(({ name, runs }) => runs.map((run, turn) => ({ name, run, turn })));
+  for (const { name, run } of trainings.sort((a, b) => a.turn - b.turn)) {
+    finished[run.title] = await finishTraining(run, searches[name].lr, reporter, caveats);
+  }
+  for (const run of arms.flatMap((arm) => (arm.kind === "repaired" ? arm.runs : []))) {
+    finished[run.title] = await finishRepair(run, finished[run.source.title], text.withheld, reporter, caveats);
+  }
+
+  const models: Record<string, Model> = {};
+  for (const [title, { directory, training }] of Object.entries(finished)) {
+    // A checkpoint may be an adapter, which lies on its base.
+    models[title] = { ...(await openModel(directory, { base: await openModel(training.base) })), name: title };
+  }
+  const records = await measureModels(experiment, [base, ...Object.values(models)], store, reporter, caveats);
+  const recordsOf = (model: Model): OutcomeRecords => records.get(model) as OutcomeRecords;
+  const scored = scoreArms(
+    experiment,
+    recordsOf(base),
+    arms.map(({ runs }) => runs.map(({ title }) => recordsOf(models[title]))),
+  );
+
+  const armResults: ArmResult[] = [];
+  for (const [index, arm] of arms.entries()) {
+    const runs: RunResult[] = [];
+    for (const [turn, { seed, title }] of arm.runs.entries()) {
+      const { directory, training, cost } = finished[title];
+      const log = { trainingLoss: closingLoss(training.steps), heldOut: training.heldOut };
+      runs.push({
+        ...{ seed, cost, checkpoint: relative(out, directory), weightsDigest: await weightsDigest(models[title]) },
+        ...(arm.kind === "trained" ? log : { trainingLoss: null, heldOut: [] }),
+        ...scored.arms[index].runs[turn],
+      });
+    }
+    const facts = factsOf(arm, searches[trainingOf(arm).name], finished[arm.runs[0].title], experiment);
+    armResults.push({ ...facts, ...overRuns(runs), ...scored.arms[index], runs });
+  }
+  noticeDoubts(arms, armResults, caveats);
+
+  const { only: _only, out: _out, ...recipe } = experiment.recipe;
+  const results = {
+    formatVersion: EXPERIMENT_FORMAT_VERSION,
+    version: VERSION,
+    name: settings.name ?? basename(resolve(out)),
+    settings,
+    recipe,
+    margin: settings.margin,
+    steps: armResults[0].steps,
+    tokens: armResults[0].tokens,
+    searchSteps: armResults.find(({ searchSteps }) => searchSteps !== null)?.searchSteps ?? null,
+    outcomes: scored.outcomes,
+    base: {
+      name: base.name,
+      parameters: parameterCount(base),
+      weightsDigest: await weightsDigest(base),
+      scores: scored.base,
+    },
+    arms: armResults,
+    armPairs: scored.armPairs,
+  };
+  return {
+    ...results,
+    findings: [...tradeOffFindings(results), ...findingsOf(results)],
+    notices: [...caveats.notices],
+  };
+}
+
+function measureModels(
+  { measurements, backendSettings }: OpenExperiment,
+  models: Model[],
+  store: Store,
+  reporter: Reporter,
+  caveats: Reporter,
+): Promise<Map<Model, OutcomeRecords>> {
+  const scoring = models.map((model) => planOutcomes(measurements, model));
+  const requests = scoring.flatMap((work) => work.requests);
+  return withBackend(backendSettings, reporter, async (backend) => {
+    const workbench = new Workbench(store, backend, reporter);
+    await workbench.complete("Scoring", requests).finally(() => workbench.close());
+    await workbench.flush();
+    const records = new Map<Model, OutcomeRecords>();
+    for (const [index, work] of scoring.entries()) records.set(models[index], await work.gather(workbench));
+    for (const notice of outcomeNotices([...records].map(([{ name }, own]) => [name, own]))) caveats.notice(notice);
+    return records;
+  });
+}
+
+type OverRuns = Pick<ArmResult, "cost" | "trainingLoss" | "checkpoint" | "weightsDigest" | "heldOut">;
+type Facts = Omit<ArmResult, keyof OverRuns | "scores" | "gains" | "gain" | "forgetting" | "coversSeeds" | "runs">;
+
+function factsOf(arm: Arm, { lr, trials }: Search, { training }: FinishedRun, { settings }: OpenExperiment): Facts {
+  const trained = trainingOf(arm);
+  const { plan } = trained.runs[0];
+  const isSearched = arm.kind === "trained" && trials.length > 0;
+  return {
+    name: arm.name,
+    selector: trained.selector,
+    overrides: trained.overrides,
+    repairOf: arm.kind === "repaired" ? trained.name : null,
+    layers: layersOf(plan),
+    trainedParameters: training.trainedParameters,
+    steps: plan.steps,
+    tokens: training.tokens,
+    lr,
+    trials: isSearched ? trials : [],
+    searchSteps: isSearched ? searchStepsOf(settings, trained) : null,
+  };
+}
+
+function layersOf({ trained, start }: RunPlan): number[] {
+  const names = new Set(trained);
+  const slots = slotsOf(start.architecture).filter(({ name }) => names.has(name));
+  return [...new Set(slots.flatMap(({ layer }) => layer ?? []))];
+}
+
+function overRuns(runs: RunResult[]): OverRuns {
+  const [{ checkpoint, weightsDigest: digest, heldOut }] = runs;
+  const losses = runs.flatMap(({ trainingLoss }) => trainingLoss ?? []);
+  return {
+    cost: typicalCost(runs.map(({ cost }) => cost)),
+    trainingLoss: losses.length > 0 ? mean(losses) : null,
+    checkpoint,
+    weightsDigest: digest,
+    heldOut: heldOut.map(({ step, bitsPerByte }, index) => ({
+      step,
+      bitsPerByte: mapValues(bitsPerByte, (_, name) => mean(runs.map((run) => run.heldOut[index].bitsPerByte[name]))),
+    })),
+  };
+}
+
+/** What makes the arms less comparable than they look. */
+function noticeDoubts(arms: Arm[], results: ArmResult[], caveats: Reporter): void {
+  const conditions = new Set(results.flatMap(({ runs }) => runs.flatMap(({ cost }) => cost?.conditions ?? [])));
+  if (conditions.size > 1) {
+    caveats.notice(`The arms' times and memory do not compare, since they ran on: ${[...conditions].join("; ")}.`);
+  }
+  for (const { name, runs } of results) {
+    if (new Set(runs.map((run) => run.weightsDigest)).size === runs.length) continue;
+    caveats.notice(
+      `Two seeds of ${name} gave the same weights, so they show nothing of chance. A seed only orders the windows: give a longer corpus.`,
+    );
+  }
+  const [first] = trainedArms(arms);
+  const isAlike = (arm: Arm): boolean => arm.kind === "trained" && sharesBatches(arm.runs[0].plan, first.runs[0].plan);
+  const alike = results.filter((_, index) => isAlike(arms[index]));
+  const languages = first.runs[0].plan.languages.map(({ name }) => name);
+  for (const notice of disagreements(alike, languages)) caveats.notice(notice);
+}

@@ -1,0 +1,161 @@
+// Traces gain kept against forgetting undone along two curves from the checkpoint to the base, and picks a blend. One
+// curve moves all tensors alike. The other runs through two fitted blends, on either side of the gain that is asked for
+// where it can.
+
+import { Path } from "../../model/blend.js";
+import { selectorOfShares } from "../../model/selector.js";
+import { leastBy } from "../../stats/descriptive.js";
+import type { Estimate } from "../../stats/estimate.js";
+import { combine, difference, intervalOf, type Sample } from "../../stats/samples.js";
+import { mean } from "../../support/lists.js";
+import { leansAbove } from "./checks.js";
+import { Fitter } from "./fit.js";
+import { blendOf, type Ends, isAtStake, type Losses, type Pair, shareOf, stakeOf } from "./scores.js";
+import type { CheckedSettings } from "./settings.js";
+import type { Complete, TrackedWorkbench } from "./tracked-workbench.js";
+
+/** The first fit starts from the uniform blend that usually does best. */
+const FIRST_FIT = { share: 0.3, weight: 0.8, rate: 0.15 };
+/** The second goes on from the first, with forgetting counting so many times as much, or as little. */
+const SECOND_FIT = { factor: 4, stepShare: 0.4, rate: 0.1 };
+/** Places on the curves, from 0 at the checkpoint to 1 at the base. The fitted blends lie at thirds. */
+const PLACES = { uniform: [0.15, 0.3, 0.5, 0.75], fitted: [1 / 6, 1 / 3, 2 / 3, 7 / 9, 8 / 9] };
+/** Of the stretch in which a curve falls below the gain that is asked for. */
+const HALVINGS = 2;
+
+export interface FrontierPoint {
+  kind: "uniform" | "fitted";
+  take: string;
+  /** Of the kept language that keeps least. */
+  gainKept: number;
+  /** The mean over the restored languages. */
+  forgettingUndone: number;
+  /** Whether every kept language is likely to keep enough on other text, and none to end worse than in both models. */
+  keepsEnough: boolean;
+  /** The checks for which it was passed over. */
+  mayHarm?: string[];
+}
+
+const UNCHANGED = { take: "", gainKept: 1, forgettingUndone: 0, keepsEnough: true };
+
+export interface Search {
+  pair: Pair;
+  /** The tensors that training changed. */
+  moved: ReadonlySet<string>;
+  /** On the text for choosing. */
+  losses: Losses;
+  ends: readonly Ends[];
+  workbench: TrackedWorkbench;
+  settings: Pick<CheckedSettings, "retain" | "steps" | "batchBytes">;
+}
+
+/** Each curve from the checkpoint on. */
+export async function traceFrontier(search: Search): Promise<FrontierPoint[]> {
+  const { pair, ends, workbench, settings } = search;
+  const path = new Path(pair.base, pair.model, search.moved);
+  const slots = path.slots.filter(({ name }) => path.change.has(name));
+  const rounded = (share: number): number => Number(share.toFixed(2));
+  // Blends are scored by their selectors, so that a selector gives exactly the model that was scored.
+  const takeOf = (shares: readonly number[]): string =>
+    selectorOfShares(
+      pair.model.architecture,
+      slots.map((slot, index) => ({ ...slot, share: rounded(shares[index]) })),
+    );
+
+  const fitter = new Fitter(pair, path, ends, settings.batchBytes);
+  const moreSteps = Math.ceil(SECOND_FIT.stepShare * settings.steps);
+  const fits = await workbench.track("Fitting the blend", settings.steps + 1 + moreSteps, async (complete) => {
+    const start = slots.map(() => FIRST_FIT.share);
+    const first = await fitter.fit({ ...FIRST_FIT, start, steps: settings.steps }, complete);
+    const { keepsEnough } = await pointOf(search, "fitted", takeOf(first), complete);
+    const weight = FIRST_FIT.weight * SECOND_FIT.factor ** (keepsEnough ? 1 : -1);
+    const second = await fitter.fit({ start: first, weight, steps: moreSteps, rate: SECOND_FIT.rate }, complete);
+    return keepsEnough ? [first, second] : [second, first];
+  });
+
+  const corners = [slots.map(() => 0), ...fits, slots.map(() => 1)];
+  const fittedAt = (place: number): string => {
+    const stretch = Math.min(2, Math.floor(3 * place));
+    const [from, to, along] = [corners[stretch], corners[stretch + 1], 3 * place - stretch];
+    return takeOf(from.map((share, index) => share + along * (to[index] - share)));
+  };
+  const count = PLACES.uniform.length + PLACES.fitted.length + 2 * HALVINGS;
+  return workbench.track("Tracing the frontier", count, async (complete) => [
+    ...(await traceCurve(search, "uniform", (place) => `all:${rounded(place)}`, complete)),
+    ...(await traceCurve(search, "fitted", fittedAt, complete)),
+  ]);
+}
+
+async function traceCurve(
+  search: Search,
+  kind: FrontierPoint["kind"],
+  takeAt: (place: number) => string,
+  complete: Complete,
+): Promise<FrontierPoint[]> {
+  const points = new Map<number, FrontierPoint>([[0, { kind, ...UNCHANGED }]]);
+  const add = async (place: number): Promise<void> => {
+    points.set(place, await pointOf(search, kind, takeAt(place), complete));
+  };
+  for (const place of PLACES[kind]) await add(place);
+  for (let halving = 0; halving < HALVINGS; halving++) {
+    const last = Math.max(...[...points].flatMap(([place, { keepsEnough }]) => (keepsEnough ? place : [])));
+    await add((last + Math.min(1, ...[...points.keys()].filter((place) => place > last))) / 2);
+  }
+  return [...points].sort(([a], [b]) => a - b).map(([, point]) => point);
+}
+
+async function pointOf(
+  search: Search,
+  kind: FrontierPoint["kind"],
+  take: string,
+  complete: Complete,
+): Promise<FrontierPoint> {
+  const { ends, losses, pair, settings } = search;
+  const blend = await losses.of(blendOf(pair, take), complete);
+  const kept = ends.filter((own) => own.language.role === "keep" && isAtStake(own));
+  const keepsEnough = ends.every((own, index) => {
+    if (!kept.includes(own)) return !leansAbove(overWorse(own, blend[index]));
+    return keepsWithMargin(own, blend[index], settings.retain, kept.length);
+  });
+  const { gainKept, forgettingUndone } = overall(ends, blend, ends.map(isAtStake));
+  return { kind, take, gainKept: gainKept ?? 0, forgettingUndone: forgettingUndone ?? 0, keepsEnough };
+}
+
+/**
+ * A blend that just reached the mark on this text would miss it on the held-out part every other time. That part's figure
+ * is as noisy as this one's, so the margin is that of a prediction: 95% sure, on one side, for all the kept `languages`.
+ */
+export function keepsWithMargin(ends: Ends, blend: Sample, retain: number, languages: number): boolean {
+  const { choice, heldOut } = ends.language;
+  const spare = combine([1, difference(ends.base, blend)], [-retain, stakeOf(ends)]);
+  const { value, low } = intervalOf(spare, languages / 2);
+  return value >= Math.sqrt(1 + choice.length / heldOut.length) * (value - low);
+}
+
+/** The blend's loss less that of the worse of the base and the checkpoint. */
+export function overWorse({ base, model }: Ends, blend: Sample): Estimate {
+  return intervalOf(difference(blend, base.value > model.value ? base : model));
+}
+
+/** Over the languages that count. Null where none of them shows anything at stake on this text. */
+export function overall(
+  ends: readonly Ends[],
+  blend: readonly Sample[],
+  counts: readonly boolean[],
+): Record<"gainKept" | "forgettingUndone", number | null> {
+  const [kept, restored] = ["keep", "restore"].map((role) =>
+    ends.flatMap((own, index) =>
+      own.language.role === role && counts[index] ? (shareOf(own, blend[index]).value ?? []) : [],
+    ),
+  );
+  return {
+    gainKept: kept.length > 0 ? Math.min(...kept) : null,
+    forgettingUndone: restored.length > 0 ? mean(restored) : null,
+  };
+}
+
+/** The one that undoes most while keeping enough. On a tie the simpler, uniform one wins, since it comes first. */
+export function bestOf(points: readonly FrontierPoint[]): FrontierPoint {
+  const able = points.filter(({ keepsEnough }) => keepsEnough);
+  return leastBy(able, ({ forgettingUndone }) => -forgettingUndone) as FrontierPoint;
+}

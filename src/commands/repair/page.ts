@@ -1,0 +1,189 @@
+// The page of a repair: what it kept and undid, the frontier that it was chosen from, and the blend itself.
+
+import { rm } from "node:fs/promises";
+import { join } from "node:path";
+import * as Plot from "@observablehq/plot";
+import { languageName } from "../../data/languages.js";
+import { type Figure, type Section, type Table, tableOf } from "../../report/exhibits.js";
+import { writePage } from "../../report/files.js";
+import { layerMap, matrixRow } from "../../report/layer-map.js";
+import { BOTTOM_AXIS, baselineMark, colourRamp, type Point, seriesMarks, valueAxis } from "../../report/marks.js";
+import { COUNT, DECIMAL, PERCENT, quantity, show, unitsOf } from "../../report/numbers.js";
+import { INK, type SeriesStyle, STYLES } from "../../report/palette.js";
+import { bulletList, listing, paragraph, subheading } from "../../report/prose.js";
+import { isAccuracy } from "../../scoring/outcomes.js";
+import { statusText, unitName } from "../../scoring/wording.js";
+import { groupBy, mean } from "../../support/lists.js";
+import type { FrontierPoint } from "./frontier.js";
+import { BLEND_FILES, type RepairResult } from "./results.js";
+
+const CURVES: Record<FrontierPoint["kind"], SeriesStyle> = {
+  fitted: { ...STYLES.hub, label: "Fitted blends" },
+  uniform: { ...STYLES.random, label: "Uniform blends" },
+};
+/** Towards the base both curves fall to nothing, which would squeeze the part that matters. */
+const SHOWN_BELOW_RETAIN = 0.25;
+const NO_MODEL = "No blend passed its checks, so no model was written.";
+
+/** Also writes a written model's selector and mergekit recipe as files. */
+export async function writeRepairReport(result: RepairResult, directory: string): Promise<string> {
+  const { ok, harms, findings, notices, take, mergekitRecipe, baseName, modelName, retain, version } = result;
+  const [selectorFile, recipeFile] = BLEND_FILES;
+  const whereabouts = ok
+    ? "The model is in the folder “model”. To make it again from the base and the checkpoint, give the selector in " +
+      `${selectorFile} to “cptscope swap --take”${mergekitRecipe ? `, or ${recipeFile} to mergekit.` : `. ${result.mergekitObstacle}`}`
+    : NO_MODEL;
+  const sections: Section[] = [
+    {
+      id: "findings",
+      title: "Findings",
+      content: [
+        ...(ok ? [] : [bulletList("caution", [NO_MODEL, ...harms])]),
+        ...(take ? [bulletList("findings", findings.slice(harms.length))] : []),
+        frontierFigure(result),
+        ...lossTable(result),
+        ...checkTable(result),
+        ...(notices.length > 0 ? [subheading("Notices"), bulletList("caution", notices)] : []),
+      ],
+    },
+    {
+      id: "blend",
+      title: "The blend",
+      content: [
+        paragraph(whereabouts),
+        ...shareMap(result),
+        ...frontierTable(result),
+        listing("Selector", take || "(none: the checkpoint itself)"),
+      ],
+    },
+  ];
+  const facts = {
+    "Base model": baseName,
+    "Gain to keep": `${show(retain, PERCENT)}%`,
+    Blend: take ? result.kind : "none",
+  };
+  const masthead = { kicker: "A repair of what was forgotten", name: modelName, facts, version };
+  const files: [string, string][] = ok ? [[selectorFile, `${take}\n`]] : [];
+  if (mergekitRecipe) files.push([recipeFile, mergekitRecipe]);
+  else await rm(join(directory, recipeFile), { force: true });
+  return writePage(masthead, sections, directory, files);
+}
+
+function frontierFigure({ frontier, take, kind, retain }: RepairResult): Figure {
+  const pointOf = ({ forgettingUndone, gainKept }: FrontierPoint): Point => ({
+    x: 100 * forgettingUndone,
+    y: 100 * gainKept,
+  });
+  const shown = frontier.filter(({ gainKept }) => gainKept >= retain - SHOWN_BELOW_RETAIN);
+  const series = [...groupBy(shown, (point) => point.kind)].map(([own, points]) => ({
+    style: CURVES[own],
+    points: points.map(pointOf),
+  }));
+  const chosen = frontier.filter((point) => point.take === take && point.kind === kind).map(pointOf);
+  const asked = { ...STYLES.base, label: "Gain to keep" };
+  return {
+    kind: "figure",
+    name: "frontier",
+    title: "Gain kept against forgetting undone",
+    caption:
+      "Up and to the right is better. Both curves start at the checkpoint, on the left, and the ring marks the blend " +
+      "taken. These are scores on the text for choosing; the findings come from other text.",
+    wide: true,
+    chart: () => ({
+      plot: {
+        x: { ...BOTTOM_AXIS, label: "Forgetting undone (%)", nice: true, inset: 8 },
+        y: valueAxis("Gain kept (%)"),
+        marks: [
+          baselineMark(100 * retain, asked),
+          series.map((each) => seriesMarks(each)),
+          Plot.dot(chosen, { x: "x", y: "y", r: 8, stroke: INK }),
+        ],
+      },
+      legend: [...series.map(({ style }) => style), asked],
+    }),
+  };
+}
+
+function lossTable({ languages }: RepairResult): Table[] {
+  const about = {
+    name: "held-out",
+    title: "On held-out text",
+    caption:
+      "Losses are in bits per byte. The last two columns give the gain kept for a kept language, and the forgetting " +
+      "undone for a restored one, with 95% intervals over documents. Neither the fit nor the choice saw this text.",
+  };
+  return tableOf(about, Object.entries(languages), {
+    Language: ([name]) => languageName(name),
+    Role: ([, { role }]) => role,
+    Documents: ([, { documents }]) => quantity(documents.heldOut, COUNT),
+    Base: ([, { base }]) => quantity(base.value, DECIMAL),
+    Checkpoint: ([, { model }]) => quantity(model.value, DECIMAL),
+    Blend: ([, { blend }]) => quantity(blend.loss.value, DECIMAL),
+    "This blend (%)": ([, { blend, counts }]) => quantity(counts ? (blend.interval ?? blend.share) : null, PERCENT),
+    "Best uniform (%)": ([, { uniform, counts }]) =>
+      quantity(counts ? (uniform.interval ?? uniform.share) : null, PERCENT),
+  });
+}
+
+function checkTable({ checks }: RepairResult): Table[] {
+  const about = {
+    name: "checks",
+    title: "Beyond loss",
+    caption:
+      "On the half of the items that had no part in the choice. An accuracy is in percent. The change is from the checkpoint, item by item, with its 95% interval.",
+  };
+  return tableOf(about, checks, {
+    Check: (check) => (isAccuracy(check) ? check.label : `${check.label}, ${unitName(check)}`),
+    Items: ({ n }) => quantity(n, COUNT),
+    Base: (check) => quantity(check.base.value, unitsOf(check).score),
+    Checkpoint: (check) => quantity(check.model.value, unitsOf(check).score),
+    Blend: (check) => quantity(check.blend.value, unitsOf(check).score),
+    Change: (check) => quantity(check.blend.change, unitsOf(check).change),
+    Status: (check) => (check.isGuessed ? "not judged" : statusText(check, check.blend)),
+  });
+}
+
+function shareMap({ tensors }: RepairResult): Figure[] {
+  const colourAt = colourRamp("viridis", [0, 1]);
+  const placed = tensors.flatMap(({ layer, component, matrix, share }) =>
+    layer === null ? [] : { layer, share, row: matrix ? matrixRow({ component, matrix }) : "norms" },
+  );
+  const cells = [...groupBy(placed, ({ layer, row }) => `${layer} ${row}`).values()].map((same) => {
+    const share = mean(same.map((own) => own.share));
+    return { ...same[0], fill: colourAt(share), value: `${show(share, PERCENT)}%` };
+  });
+  if (cells.length === 0) return [];
+  const rows = [...new Set(cells.map(({ row }) => row))].sort((a, b) => a.localeCompare(b));
+  const layerCount = 1 + Math.max(...cells.map(({ layer }) => layer));
+  const outside = tensors.flatMap(({ name, layer, share }) =>
+    layer === null ? ` ${name}: ${show(share, PERCENT)}%.` : [],
+  );
+  const legend = [{ label: "Back to the base", from: "0%", to: "100%", colourAt }];
+  return [
+    {
+      kind: "figure",
+      name: "shares",
+      title: "How far each matrix went back to the base",
+      caption: `Brighter went further. A cell of several tensors shows their mean.${outside.join("")}`,
+      wide: true,
+      chart: (width) => layerMap({ cells, rows, layerCount }, width, { legend }),
+    },
+  ];
+}
+
+function frontierTable({ frontier }: RepairResult): Table[] {
+  const about = {
+    name: "frontier",
+    title: "Every blend that was scored",
+    caption:
+      "On the text for choosing. A blend keeps enough if it does so with a margin for noise. repair.json has each one’s selector.",
+    folded: true,
+  };
+  return tableOf(about, frontier, {
+    Blend: ({ kind, take }) => (take === "" ? "checkpoint" : kind === "uniform" ? take : kind),
+    "Gain kept (%)": ({ gainKept }) => quantity(gainKept, PERCENT),
+    "Forgetting undone (%)": ({ forgettingUndone }) => quantity(forgettingUndone, PERCENT),
+    "Keeps enough": ({ keepsEnough }) => (keepsEnough ? "yes" : "no"),
+    "Passed over for": ({ mayHarm = [] }) => mayHarm.join(", "),
+  });
+}

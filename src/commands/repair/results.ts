@@ -1,0 +1,162 @@
+// The shape of `repair.json`, and what it says in words. Keys may be added; none may be removed or change meaning
+// within a format version.
+import { languageName } from "../../data/languages.js";
+import { changeText, figure, nameOf, percent, scoreText } from "../../scoring/wording.js";
+import { type Estimate, sideOfZero } from "../../stats/estimate.js";
+import { listText } from "../../support/lists.js";
+import { type BlendCheck, harmOf } from "./checks.js";
+import type { FrontierPoint } from "./frontier.js";
+
+export const REPAIR_FORMAT_VERSION = 2;
+/** The ways to make a written model again: its selector, and its recipe. */
+export const BLEND_FILES = ["take.txt", "mergekit.yml"] as const;
+
+/** A blend on one language's held-out text. */
+export interface BlendScore {
+  /** In bits per byte. */
+  loss: Estimate;
+  /** The gain kept, or the forgetting undone. Null where this text shows nothing at stake. */
+  share: number | null;
+  /** Null too where what is at stake is within noise. */
+  interval: Estimate | null;
+}
+
+export interface LanguageResult {
+  role: "keep" | "restore";
+  /** False where the text for choosing showed no clear gain to keep, or no clear forgetting. */
+  counts: boolean;
+  documents: { fit: number; choice: number; heldOut: number };
+  /** Held-out loss, in bits per byte. */
+  base: Estimate;
+  model: Estimate;
+  blend: BlendScore;
+  uniform: BlendScore;
+  /** The blend's loss less that of the worse of the base and the checkpoint. */
+  overWorse: Estimate;
+}
+
+/** On held-out text, over the languages that count. */
+interface Standing {
+  /** A selector, for `--take`. Empty for the checkpoint itself. */
+  take: string;
+  /** Of the kept language that keeps least. */
+  gainKept: number | null;
+  /** The mean over the restored languages. */
+  forgettingUndone: number | null;
+}
+
+export interface RepairResult extends Standing {
+  formatVersion: typeof REPAIR_FORMAT_VERSION;
+  version: string;
+  /** Whether the blend passed every check. Only then is there a model. */
+  ok: boolean;
+  /** Equal for repairs that trace the same frontier. */
+  identity: string;
+  baseName: string;
+  modelName: string;
+  retain: number;
+  kind: FrontierPoint["kind"];
+  /** The best blend that moves all tensors alike. */
+  uniform: Standing;
+  languages: Record<string, LanguageResult>;
+  /** On the text for choosing. */
+  frontier: FrontierPoint[];
+  /** How far each tensor went back to the base, by its Hugging Face name. */
+  tensors: { name: string; layer: number | null; component: string; matrix: string | null; share: number }[];
+  /** On the held-out half of their items. */
+  checks: BlendCheck[];
+  /** Why there is no model. `findings` starts with these. */
+  harms: string[];
+  findings: string[];
+  mergekitRecipe: string | null;
+  /** Why the pair can have no recipe. */
+  mergekitObstacle: string | null;
+  modelPath: string | null;
+  reportPath: string;
+  notices: string[];
+}
+
+type Evidence = Pick<
+  RepairResult,
+  keyof Standing | "kind" | "retain" | "uniform" | "languages" | "checks" | "frontier"
+>;
+
+const MORE_TEXT = "Give more text and raise --loss-bytes, which narrows the noise";
+
+function isHarmed(check: BlendCheck): boolean {
+  return sideOfZero(harmOf(check)) > 0;
+}
+
+function passedOverFor(frontier: FrontierPoint[]): string {
+  return listText([...new Set(frontier.flatMap(({ mayHarm = [] }) => mayHarm))]);
+}
+
+export function harmsOf({ take, forgettingUndone, checks, languages, retain, frontier }: Evidence): string[] {
+  if (take === "") {
+    return [
+      frontier.some(({ mayHarm }) => mayHarm)
+        ? `Every blend that undoes forgetting and keeps enough may harm ${passedOverFor(frontier)}. Keep the checkpoint.`
+        : `No blend undoes any forgetting while it safely keeps ${percent(retain)} of the gain. ${MORE_TEXT}, or lower --retain.`,
+    ];
+  }
+  const onChecks = checks
+    .filter((check) => !check.isGuessed && isHarmed(check))
+    .map(
+      (check) =>
+        `The repair harms ${nameOf(check)}: ${scoreText(check, check.blend.value)} against the checkpoint's ` +
+        `${scoreText(check, check.model.value)}, a change of ${changeText(check, check.blend.change)}. Raise --retain, or keep the checkpoint.`,
+    );
+  const onLoss = Object.entries(languages).flatMap(([code, { role, counts, blend, overWorse }]) => {
+    const name = languageName(code);
+    if (sideOfZero(overWorse) > 0) return `The repair leaves ${name} worse than both the base and the checkpoint.`;
+    if (role !== "keep" || !counts || (blend.share ?? 1) >= retain) return [];
+    return `On held-out text ${name} keeps ${shareText(blend)} of its gain, short of the ${percent(retain)} asked for. ${MORE_TEXT}.`;
+  });
+  const inVain = (forgettingUndone ?? 1) > 0 ? [] : [`On held-out text the blend undoes no forgetting. ${MORE_TEXT}.`];
+  return [...onChecks, ...onLoss, ...inVain];
+}
+
+function shareText({ share, interval }: BlendScore): string {
+  const range = interval
+    ? `95% interval ${percent(interval.low)} to ${percent(interval.high)}`
+    : "too little text for an interval";
+  return `${percent(share ?? 0)} (${range})`;
+}
+
+export function findingsOf({ take, kind, uniform, languages, checks, frontier }: Evidence): string[] {
+  if (take === "") return [];
+  const ofLanguages = Object.entries(languages).map(([code, { role, counts, base, model, blend }]) => {
+    const name = languageName(code);
+    const losses = `base ${figure(base.value)}, checkpoint ${figure(model.value)}, blend ${figure(blend.loss.value)} bits per byte`;
+    const stake = role === "keep" ? "gain" : "forgetting";
+    if (!counts || blend.share === null) return `${name} shows no clear ${stake}: ${losses}.`;
+    return `In ${name}, the blend ${role === "keep" ? "keeps" : "undoes"} ${shareText(blend)} of the ${stake}: ${losses}.`;
+  });
+  const [kept, undone] = [uniform.gainKept, uniform.forgettingUndone].map((share) =>
+    share === null ? "an unknown share" : percent(share),
+  );
+  const rival =
+    kind === "uniform"
+      ? `The uniform blend ${take} did better than any fitted one that passed, and is the one taken.`
+      : uniform.take === ""
+        ? "No uniform blend undoes any forgetting while it keeps enough."
+        : `The best uniform blend, ${uniform.take}, keeps ${kept} and undoes ${undone}.`;
+  const passedOver = frontier.some(({ mayHarm }) => mayHarm)
+    ? [`Blends that undo more were passed over, since they may harm ${passedOverFor(frontier)}.`]
+    : [];
+  return [...ofLanguages, ...passedOver, rival, ...checkFindings(checks)];
+}
+
+function checkFindings(checks: BlendCheck[]): string[] {
+  if (checks.length === 0) return ["Only loss was checked, which can hide harm to a task. Add --task or --parallel."];
+  const guessed = checks.filter(({ isGuessed }) => isGuessed).map(nameOf);
+  const judged = checks.filter((check) => !check.isGuessed && !isHarmed(check));
+  return [
+    ...judged.map(
+      (check) =>
+        `On ${nameOf(check)}, the blend differs from the checkpoint by ${changeText(check, check.blend.change)}` +
+        `${check.blend.status === "preserved" ? "" : ", which does not rule out harm"}.`,
+    ),
+    ...(guessed.length > 0 ? [`No model clearly beats guessing on ${listText(guessed)}, so that checks nothing.`] : []),
+  ];
+}

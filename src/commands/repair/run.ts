@@ -1,0 +1,233 @@
+// A repair from its checked input to its results: find what is at stake, trace the frontier, choose, and then score the
+// choice on text and items that had no part in it. That last look is taken once: it can fail the blend, but picks no other.
+
+import { rm } from "node:fs/promises";
+import { join } from "node:path";
+import type { Backend } from "../../backend/backend.js";
+import { driftMeasurement } from "../../measure/drift.js";
+import { driftNotices } from "../../measure/notices.js";
+import { slotsOf, storedName } from "../../model/layout.js";
+import { mergekitObstacle, recipeOfBlend } from "../../model/mergekit.js";
+import { selectShares } from "../../model/selector.js";
+import { scoreOf } from "../../scoring/outcomes.js";
+import { estimateText, figure } from "../../scoring/wording.js";
+import { intervalOf, type Sample } from "../../stats/samples.js";
+import { InputError } from "../../support/errors.js";
+import { jsonText, writeAtomically } from "../../support/files.js";
+import { type Lock, lockFolder } from "../../support/lock.js";
+import { claimOutputFolder } from "../../support/output-folder.js";
+import type { Reporter } from "../../support/reporter.js";
+import { VERSION } from "../../support/version.js";
+import { type BlendCheck, type Models, type Part, warnsOfHarm } from "./checks.js";
+import { bestOf, type FrontierPoint, overall, overWorse, traceFrontier } from "./frontier.js";
+import { holdsModel, MODEL_FOLDER, modelInTheWay, provideModel } from "./model-folder.js";
+import { identityOf, type OpenRepair } from "./open.js";
+import {
+  BLEND_FILES,
+  type BlendScore,
+  findingsOf,
+  harmsOf,
+  type LanguageResult,
+  REPAIR_FORMAT_VERSION,
+  type RepairResult,
+} from "./results.js";
+import { blendOf, type Ends, isAtStake, Losses, type Pair, shareOf, stakeOf } from "./scores.js";
+import { type Complete, TrackedWorkbench } from "./tracked-workbench.js";
+
+const [RESULTS_FILE, PAGE_FILE] = ["repair.json", "report.html"];
+
+type MeasuredRepair = Omit<RepairResult, "formatVersion" | "version" | "modelPath" | "reportPath" | "notices">;
+
+/** Nothing was clearly gained, or nothing clearly forgotten. Only measuring shows that. */
+export class NothingAtStakeError extends InputError {}
+
+/** One repair to a folder, from its first measurement until its page is written. */
+export async function lockRepair(out: string, reporter: Reporter): Promise<Lock> {
+  await claimOutputFolder(out, "repair");
+  return lockFolder(out, reporter);
+}
+
+export async function runRepair(repair: OpenRepair, backend: Backend, reporter: Reporter): Promise<MeasuredRepair> {
+  const tracked = new TrackedWorkbench(join(repair.settings.out, "store"), backend, reporter);
+  return measureRepair(repair, tracked, reporter).finally(() => tracked.workbench.close());
+}
+
+/** Writes the results, and the model if it passed. The page is the caller's to write. */
+export async function saveRepair(
+  repair: OpenRepair,
+  measured: MeasuredRepair,
+  reporter: Reporter & { notices: string[] },
+): Promise<RepairResult> {
+  const { out } = repair.settings;
+  const folder = join(out, MODEL_FOLDER);
+  // An earlier run's figures must never lie beside this run's model, nor this run's beside another model.
+  if (!(await holdsModel(folder))) {
+    for (const name of [RESULTS_FILE, PAGE_FILE, ...BLEND_FILES]) await rm(join(out, name), { force: true });
+  } else if (!measured.ok) {
+    throw modelInTheWay(folder, `is an earlier run's. This run's checks fail (${measured.harms.join(" ")})`);
+  }
+  if (measured.ok) await provideModel(folder, blendOf(repair, measured.take), measured, reporter);
+  const result: RepairResult = {
+    formatVersion: REPAIR_FORMAT_VERSION,
+    version: VERSION,
+    ...measured,
+    modelPath: measured.ok ? folder : null,
+    reportPath: join(out, PAGE_FILE),
+    notices: reporter.notices,
+  };
+  await writeAtomically(join(out, RESULTS_FILE), jsonText(result));
+  return result;
+}
+
+async function measureRepair(
+  repair: OpenRepair,
+  workbench: TrackedWorkbench,
+  reporter: Reporter,
+): Promise<MeasuredRepair> {
+  const { base, model, settings, languages } = repair;
+  const losses = new Losses(repair, languages, "choice");
+  const { moved, ends } = await workbench.track("Finding what was gained and forgotten", 3, async (complete) => ({
+    moved: await movedTensors(repair, complete, reporter),
+    ends: await losses.ends(complete),
+  }));
+  requireStakes(repair, ends, reporter);
+
+  const frontier = await traceFrontier({ pair: repair, moved, losses, ends, workbench, settings });
+  const uniformTake = bestOf(frontier.filter((point) => point.kind === "uniform")).take;
+  const { kind, take } = await workbench.track("Checking the blend", 1, (complete) =>
+    choose(repair, frontier, complete),
+  );
+  const blend = blendOf(repair, take);
+
+  const heldOut = new Losses(repair, languages, "heldOut");
+  const [finalEnds, own, rival] = await workbench.track(
+    "Scoring on held-out text",
+    4,
+    async (complete) =>
+      [
+        await heldOut.ends(complete),
+        await heldOut.of(blend, complete),
+        await heldOut.of(blendOf(repair, uniformTake), complete),
+      ] as const,
+  );
+  const checks = await workbench.track("Checking the blend", 1, (complete) =>
+    judged(repair, take, "heldOut", complete),
+  );
+
+  const counts = ends.map(isAtStake);
+  const byLanguage = finalEnds.map((each, index) => [
+    each.language.name,
+    languageResult(each, counts[index], own[index], rival[index]),
+  ]);
+  const evidence = {
+    take,
+    ...overall(finalEnds, own, counts),
+    kind,
+    retain: settings.retain,
+    uniform: { take: uniformTake, ...overall(finalEnds, rival, counts) },
+    languages: Object.fromEntries(byLanguage),
+    checks,
+    frontier,
+  };
+  const harms = harmsOf(evidence);
+  const ok = harms.length === 0;
+  const obstacle = await mergekitObstacle(base, model);
+  const { architecture } = model;
+  const shares = new Map(selectShares(architecture, take).map(({ name, share = 1 }) => [name, share]));
+  return {
+    ok,
+    harms,
+    findings: [...harms, ...findingsOf(evidence)],
+    ...evidence,
+    tensors: slotsOf(architecture).flatMap(({ name, layer, component, matrix }) =>
+      moved.has(name)
+        ? { name: storedName(architecture, name), layer, component, matrix, share: shares.get(name) ?? 0 }
+        : [],
+    ),
+    mergekitRecipe: ok && !obstacle ? recipeOfBlend(base, model, take, blend) : null,
+    mergekitObstacle: obstacle,
+    baseName: base.name,
+    modelName: model.name,
+    identity: await identityOf(repair),
+  };
+}
+
+/** Steps back from the best blend until no check warns of harm, marking those passed over. At worst it is the checkpoint. */
+async function choose(repair: OpenRepair, frontier: FrontierPoint[], complete: Complete): Promise<FrontierPoint> {
+  for (;;) {
+    const point = bestOf(frontier.filter(({ mayHarm }) => !mayHarm));
+    const warnings = (await judged(repair, point.take, "choice", complete)).filter(warnsOfHarm);
+    if (point.take === "" || warnings.length === 0) return point;
+    point.mayHarm = warnings.map(({ label }) => label);
+  }
+}
+
+async function judged(repair: OpenRepair, take: string, part: Part, complete: Complete): Promise<BlendCheck[]> {
+  const { base, model, checks } = repair;
+  const models: Models = [base, model, blendOf(repair, take)];
+  const done = await complete(
+    checks.map(({ measurement }) => ({ subject: model.name, measurement, models })),
+    1,
+  );
+  return Promise.all(checks.map(({ judge }) => judge(done, models, part)));
+}
+
+/** Drift is quick, and it also names a weight that is not finite, or a model that is not related. */
+async function movedTensors({ base, model }: Pair, complete: Complete, reporter: Reporter): Promise<Set<string>> {
+  const measurement = driftMeasurement(base);
+  const drift = await (await complete([{ subject: model.name, measurement, models: [model] }], 1)).read(
+    measurement,
+    model,
+  );
+  for (const notice of driftNotices(base.name, model.name, drift)) reporter.notice(notice);
+  const { architecture } = model;
+  const slots = slotsOf(architecture).filter(({ name }) => drift.tensors[storedName(architecture, name)]?.meanAbs > 0);
+  if (slots.length > 0) return new Set(slots.map(({ name }) => name));
+  throw new InputError(
+    `${model.name} has the weights of ${base.name}, so there is nothing to repair. Check the two paths.`,
+  );
+}
+
+function requireStakes({ base, model }: Pair, ends: readonly Ends[], reporter: Reporter): void {
+  for (const role of ["keep", "restore"] as const) {
+    const own = ends.filter(({ language }) => language.role === role);
+    const unclear = own.filter((each) => !isAtStake(each));
+    const sentences = unclear.map(
+      (each) =>
+        `On ${each.language.source}, the loss of ${each.language.name} is ${figure(each.base.value)} bits per byte ` +
+        `for ${base.name} and ${figure(each.model.value)} for ${model.name}: a ${role === "keep" ? "fall" : "rise"} of ` +
+        `${estimateText(intervalOf(stakeOf(each)))}.`,
+    );
+    if (unclear.length < own.length) {
+      for (const sentence of sentences) reporter.notice(`${sentence} That is not clear, so the fit only guards it.`);
+      continue;
+    }
+    const [verdict, wayOut] =
+      role === "keep"
+        ? ["Nothing was clearly gained, so there is nothing to keep.", "On such text the base will do."]
+        : ["Nothing was clearly forgotten, so there is nothing to repair.", "Use the checkpoint as it is."];
+    const more = unclear.some((each) => stakeOf(each).value > 0)
+      ? " To tell a small change from noise, give more text and raise --loss-bytes."
+      : "";
+    throw new NothingAtStakeError(`${verdict} ${sentences.join(" ")} ${wayOut}${more}`);
+  }
+}
+
+function languageResult(ends: Ends, counts: boolean, blend: Sample, uniform: Sample): LanguageResult {
+  const { role, fit, choice, heldOut } = ends.language;
+  const lossOf = (sample: Sample): BlendScore["loss"] => scoreOf({ sample, details: {} });
+  const scored = (sample: Sample): BlendScore => {
+    const { value: share, interval } = shareOf(ends, sample);
+    return { loss: lossOf(sample), share, interval };
+  };
+  return {
+    role,
+    counts,
+    documents: { fit: fit.length, choice: choice.length, heldOut: heldOut.length },
+    base: lossOf(ends.base),
+    model: lossOf(ends.model),
+    blend: scored(blend),
+    uniform: scored(uniform),
+    overWorse: overWorse(ends, blend),
+  };
+}

@@ -1,0 +1,52 @@
+// What a repair is told: the flags of `repair`.
+
+import { z } from "zod";
+import { backendSettings } from "../../backend/settings.js";
+import {
+  addBos,
+  lossBytes,
+  retrievalSettings,
+  scoredData,
+  separateLines,
+  someTexts,
+  taskSettings,
+} from "../../scoring/settings.js";
+
+const name = z.string().min(1);
+
+export const repairSchema = z
+  .strictObject({
+    base: name,
+    model: name,
+    keep: someTexts.describe("Text in each language whose gain is to be kept, as LANG=FILE."),
+    restore: someTexts.describe("Text in each language that was forgotten, as LANG=FILE."),
+    retain: z.number().gt(0).max(1).default(0.98).describe("The share of each kept language's gain that must remain."),
+    steps: z.int().min(1).max(1000).default(20).describe("Steps of the fit."),
+    batchBytes: z
+      .int()
+      .min(1)
+      .max(2 ** 18)
+      .default(512)
+      .describe("Bytes of each kept language in a step. A restored one gets twice as many."),
+    lossBytes: lossBytes
+      .default(4096)
+      .describe("Bytes of each language on which the blend is chosen. As many others give the figures."),
+    separateLines,
+    tasks: scoredData.tasks,
+    ...taskSettings,
+    parallel: scoredData.parallel.optional(),
+    pairs: retrievalSettings.pairs,
+    margin: scoredData.margin,
+    seed: z.int().min(0).max(1_000_000).default(0).describe("Seeds the split of the text, and the samples."),
+    addBos,
+    out: name.describe("The repair's folder. Running again on the same folder computes only what is missing."),
+    ...backendSettings,
+  })
+  .superRefine(({ keep, restore }, context) => {
+    for (const language of Object.keys(keep).filter((own) => Object.hasOwn(restore, own))) {
+      context.addIssue({ code: "custom", message: `${language} is in both --keep and --restore. Leave it in one.` });
+    }
+  });
+
+export type RepairSettings = z.input<typeof repairSchema>;
+export type CheckedSettings = z.output<typeof repairSchema>;

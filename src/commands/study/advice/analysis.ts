@@ -1,0 +1,185 @@
+// Train what could not be put back. Only swaps that were really run count: two harmless swaps may be harmful together.
+
+import { languageName } from "../../../data/languages.js";
+import { countParameters } from "../../../model/layout.js";
+import { changeBetween, headroom, type Reference, statusOf } from "../../../scoring/comparison.js";
+import { benefitOf, changeText, journeysOf, languageOf, nameOf, namesOf, percent } from "../../../scoring/wording.js";
+import { leastBy } from "../../../stats/descriptive.js";
+import { listText } from "../../../support/lists.js";
+import type { Analysis } from "../analysis.js";
+import { type Evidence, movedBy } from "../evidence.js";
+import { type Swap, sampleOf } from "../swaps/scores.js";
+import type { ModelPart } from "./model-parts.js";
+import { mergekitRecipe, modelPartsOf, partsTakenBy, selectorOfParts } from "./model-parts.js";
+import { freezingElsewhere } from "./parameter-patterns.js";
+import type { Recommendation } from "./schema.js";
+import { trainCommand, trainedMix } from "./train-command.js";
+
+const CAVEAT = "A swap shows what is needed, not what would suffice: only a training run can show that.";
+/** This and the advice against forgetting rest on the experiment in docs/findings.md. */
+const WITHOUT_FFNS =
+  "It trains no FFN, so try one beside it: in a short run on Basque, attention gained far less than FFNs of its size.";
+
+export const adviceAnalysis: Analysis = {
+  conclude(evidence) {
+    const awaitsSwaps = evidence.study.pending && evidence.swaps.length === 0;
+    return {
+      recommendation: evidence.isTrained && !awaitsSwaps ? recommendationOf(evidence.ofAllTargets ?? evidence) : null,
+    };
+  },
+  page: () => import("./section.js"),
+};
+
+function recommendationOf(evidence: Evidence): Recommendation {
+  const { study, checkpoint, gained } = evidence;
+  const parts = modelPartsOf(study, checkpoint);
+  const sizeOf = (some: ModelPart[]): number => countParameters(some.flatMap(({ slots }) => slots));
+  const moved = parts.filter((part) => part.moved);
+  const taken = new Map<Swap, ModelPart[]>();
+  for (const swap of evidence.swaps.filter(({ kind }) => kind !== "random")) {
+    const own = partsTakenBy(swap.draws[0].take, parts, study);
+    if (own) taken.set(swap, own);
+  }
+  const options = [null, ...harmlessSwaps(evidence, taken)].map((swap) => ({
+    swap,
+    trained: moved.filter((part) => !swap || !taken.get(swap)?.includes(part)),
+  }));
+  const best = leastBy(
+    options.filter(({ trained }) => trained.length > 0),
+    ({ trained }) => sizeOf(trained),
+  );
+  const marginText = `the ${percent(study.margin)} margin`;
+  const forgotten = movedBy(evidence, -1);
+  const { replayed, advice } = againstForgetting(evidence, forgotten);
+  const advise = (
+    selector: string | null,
+    grounds: string,
+  ): Pick<Recommendation, "explanation" | "forgotten" | "trainCommand"> => {
+    const { command, note } = trainCommand(evidence, selector, replayed);
+    const explanation = [grounds, ...advice, note].join(" ");
+    return { explanation, forgotten: forgotten.map(({ outcome }) => outcome.id), trainCommand: command };
+  };
+  if (gained.length === 0 || !best || best.trained.length === parts.length) {
+    const reason =
+      gained.length === 0
+        ? `Training did not clearly gain more than ${marginText} on any outcome`
+        : `No swap clearly stayed within ${marginText} in every language`;
+    const more = gained.length > 0 && study.controls === "basic" ? " --controls full tries more swaps." : "";
+    return {
+      selector: null,
+      parameters: study.parameters.total,
+      parameterShare: 1,
+      ...advise(null, `${reason}, so this run gives no ground for freezing anything.${more}`),
+      mergekitRecipe: null,
+    };
+  }
+  const { swap, trained } = best;
+  const selector = selectorOfParts(trained, parts);
+  const parameters = sizeOf(trained);
+  const parameterShare = parameters / study.parameters.total;
+  const grounds = swap ? groundsOf(evidence, swap, marginText) : "Nothing else changed in this run.";
+  const trains = (kind: ModelPart["kind"]): boolean => trained.some((part) => part.kind === kind);
+  const caveats = trains("attention") && !trains("ffn") ? `${CAVEAT} ${WITHOUT_FFNS}` : CAVEAT;
+  const fromBase = swap && (taken.get(swap) as ModelPart[]);
+  return {
+    selector,
+    frozen: selectorOfParts(
+      parts.filter((part) => !trained.includes(part)),
+      parts,
+    ),
+    ...freezingElsewhere(study.architecture, trained),
+    parameters,
+    parameterShare,
+    ...advise(
+      selector,
+      `Try training only ${selector}, ${percent(parameterShare)} of the parameters. ${grounds} ${caveats}`,
+    ),
+    ...(fromBase && study.mergekitObstacle
+      ? { mergekitRecipe: null, mergekitObstacle: study.mergekitObstacle }
+      : { mergekitRecipe: fromBase && mergekitRecipe(study, checkpoint, fromBase, parts) }),
+  };
+}
+
+/** `taken` has the candidates, with the parts that each puts back. */
+function harmlessSwaps({ study, judged, gained, meaningful }: Evidence, taken: Map<Swap, ModelPart[]>): Swap[] {
+  const { margin } = study;
+  const candidates = [...taken.keys()];
+  const tasks = judged.filter(({ outcome }) => outcome.kind !== "loss" && outcome.kind !== "retrieval");
+  // Tasks are seldom large enough to rule harm out, so for them it is enough that none beyond the margin was seen.
+  const failing = candidates.filter((swap) =>
+    meaningful.some((reference) => {
+      const sample = sampleOf(swap, reference);
+      if (!sample) return false;
+      if (gained.includes(reference) || reference.outcome.kind === "loss")
+        return headroom(sample, reference, margin).value < 0;
+      return statusOf(sample, reference, margin, judged.length) === "harmed";
+    }),
+  );
+  const failingTasks = failing.filter((swap) =>
+    tasks.some((task) => {
+      const sample = sampleOf(swap, task);
+      return sample && headroom(sample, task, margin).value < 0;
+    }),
+  );
+  const contains = (outer: Swap, inner: Swap): boolean =>
+    !!taken.get(inner)?.every((part) => taken.get(outer)?.includes(part));
+  return candidates.filter((swap) => {
+    const skippedTasks = tasks.some((task) => !sampleOf(swap, task));
+    if (failing.includes(swap) || (skippedTasks && failingTasks.some((other) => contains(swap, other)))) return false;
+    // The best of many swaps is chosen, so each interval allows for their number.
+    const preserved = gained.filter((reference) => {
+      const sample = sampleOf(swap, reference);
+      return sample && statusOf(sample, reference, margin, candidates.length) === "preserved";
+    });
+    return preserved.length > 0 && gained.every((each) => tasks.includes(each) || preserved.includes(each));
+  });
+}
+
+/** Names every outcome that the swap made worse, however slightly, and every one where that is not ruled out. */
+function groundsOf({ study, gained, meaningful }: Evidence, swap: Swap, marginText: string): string {
+  const preserved = meaningful.filter((reference) => {
+    const sample = sampleOf(swap, reference);
+    return sample && statusOf(sample, reference, study.margin) === "preserved";
+  });
+  const open = meaningful.filter((reference) => !preserved.includes(reference));
+  const doubt = open.length > 0 ? `; harm to ${namesOf(open)} is not ruled out` : "";
+  const changes = (benefit: number, verb: string): string[] => {
+    const texts = meaningful.flatMap((reference) => {
+      const [{ outcome, cpt }, sample] = [reference, sampleOf(swap, reference)];
+      const change = sample && changeBetween(sample, cpt.sample);
+      return change && benefitOf(outcome, change) === benefit
+        ? `${nameOf(outcome)} by ${changeText(outcome, change)}`
+        : [];
+    });
+    return texts.length > 0 ? [`It ${verb} ${listText(texts)}.`] : [];
+  };
+  const kept = namesOf(preserved.filter((reference) => gained.includes(reference)));
+  return [
+    `Putting back the base's ${swap.draws[0].take} kept ${kept} within ${marginText}${doubt}.`,
+    ...changes(-1, "worsened"),
+    ...changes(1, "improved"),
+  ].join(" ");
+}
+
+/** A language that lost more than the margin is replayed, unless the run already had it. */
+function againstForgetting(evidence: Evidence, forgotten: Reference[]): { replayed: string[]; advice: string[] } {
+  if (forgotten.length === 0) return { replayed: [], advice: [] };
+  const languages = forgotten
+    .filter(
+      ({ outcome, base, cpt }) =>
+        outcome.kind === "loss" && cpt.sample.value > (1 + evidence.study.margin) * base.sample.value,
+    )
+    .map(({ outcome }) => languageOf(outcome));
+  const trained = Object.keys(trainedMix(evidence));
+  const [already, replayed] = [true, false].map((wanted) =>
+    languages.filter((own) => trained.includes(own) === wanted),
+  );
+  const advice = [
+    `Training also worsened ${journeysOf(forgotten)}. Do not count on freezing or LoRA to prevent that: in a short run on Basque, replay and repair did far more.`,
+    replayed.length > 0 &&
+      `So the command mixes in ${listText(replayed.map(languageName))}, one token for four as in that run, which this study has not tested.`,
+    already.length > 0 &&
+      `The run did train on ${listText(already.map(languageName))}: try a lower rate, or more text like the study's.`,
+  ];
+  return { replayed, advice: advice.filter((sentence) => sentence !== false) };
+}

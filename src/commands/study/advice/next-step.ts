@@ -1,0 +1,118 @@
+// The one thing to do next. It reads only the results, so that a study of any release gets one.
+
+import { languageName } from "../../../data/languages.js";
+import { selectorInWords } from "../../../model/selector.js";
+import type { Outcome } from "../../../scoring/outcomes.js";
+import { languageOf, nameOf } from "../../../scoring/wording.js";
+import { isRecord } from "../../../support/files.js";
+import { entryOf, listText } from "../../../support/lists.js";
+import { flagOf } from "../../../support/settings.js";
+import { commandOf } from "../../../support/shell.js";
+import { outcomesInOrder, targetsOf, trainingBenefit } from "../gains/changes.js";
+import { studySchema } from "../input/settings.js";
+import type { StudyResults } from "../results.js";
+import { finalCheckpoint, isTrained } from "../results.js";
+import type { NextStep } from "./schema.js";
+import { folderBeside } from "./train-command.js";
+
+export const NOTHING_TRAINED: NextStep = {
+  kind: "none",
+  action: "Check the paths of the base and the checkpoints.",
+  reason: "The final checkpoint has the base's weights, so there is nothing to judge.",
+  command: null,
+};
+
+export function nextStepOf(results: StudyResults): NextStep {
+  const { recommendation } = results;
+  const outcomes = outcomesInOrder(results);
+  if (!isTrained(results)) return { ...NOTHING_TRAINED };
+  const [better, worse] = [1, -1].map((benefit) => outcomes.filter((own) => trainingBenefit(results, own) === benefit));
+  const [learned, forgotten] = [better, worse].map((some) =>
+    some.filter(({ kind }) => kind === "loss").map(languageOf),
+  );
+  const namesIn = (some: Outcome[]): string => listText(some.map(nameOf));
+  const freezing =
+    recommendation?.selector &&
+    (recommendation.frozen
+      ? `freeze ${selectorInWords(recommendation.frozen)}`
+      : `train only ${selectorInWords(recommendation.selector)}`);
+  if (learned.length > 0 && forgotten.length > 0) {
+    const [kept, restored] = [learned, forgotten].map((some) => listText(some.map(languageName)));
+    return {
+      kind: "repair",
+      action: `Repair the checkpoint: win back ${restored}, and keep the gain in ${kept}.`,
+      reason: `A repair blends part of the base back in, and trains nothing. If you train again, keep some ${restored} in the mix${freezing ? `, and try to ${freezing}` : ""}.`,
+      command: repairCommand(results, learned, forgotten),
+    };
+  }
+  if (!recommendation) {
+    return {
+      kind: "none",
+      action: "Wait for the swaps.",
+      reason: "They show what could have been frozen.",
+      command: null,
+    };
+  }
+  const command = recommendation.trainCommand;
+  const harm = worse.length > 0 ? ` Training also worsened ${namesIn(worse)}, which freezing may not prevent.` : "";
+  if (freezing) {
+    const reason = `With the base's weights there, the gain held within the margin. Only a training run can show that the rest suffices.${harm}`;
+    return { kind: "freeze", action: `Next time, ${freezing}.`, reason, command };
+  }
+  if (better.length === 0) {
+    const targets = listText(targetsOf(results).map(languageName));
+    const cost = worse.length > 0 ? `, and it worsened ${namesIn(worse)}` : "";
+    const mayBeSmall = targetsOf(results).some((target) => !forgotten.includes(target));
+    return {
+      kind: "train",
+      action: `For ${targets}, keep the base: train again on text more like this study's, or with more steps.`,
+      reason: `Training shows no clear gain on this data${cost}.${mayBeSmall ? " A small gain may need more text to be seen." : ""}`,
+      command,
+    };
+  }
+  const reason = `Training improved ${namesIn(better)}, and no swap so far shows a part that could be frozen.${harm}`;
+  if (results.controls === "basic") {
+    const action = "Use this checkpoint, and try more swaps to see what could have been frozen.";
+    return { kind: "measure", action, reason, command: studyCommand({ ...results.settings, controls: "full" }) };
+  }
+  return { kind: "train", action: "Use this checkpoint, and go on training the whole model.", reason, command };
+}
+
+function repairCommand(results: StudyResults, learned: string[], forgotten: string[]): string {
+  const textsOf = (some: string[]): string[] => some.map((language) => `${language}=${sourceOf(results, language)}`);
+  const words = [
+    ...["cptscope", "repair", results.base.source, finalCheckpoint(results).source],
+    ...["--keep", ...textsOf(learned), "--restore", ...textsOf(forgotten)],
+    ...["--out", folderBeside(results, "repaired")],
+  ];
+  return commandOf(words);
+}
+
+/** Of a language's text. A column of a table cannot be named, and gets a placeholder. */
+function sourceOf({ settings, languages }: StudyResults, language: string): string {
+  const { text, parallel, languages: codes } = settings;
+  if (isRecord(text) && Object.keys(text).length > 0) return String(entryOf(text, language));
+  if (codes) return `moscar:${language}`;
+  const sides = [parallel].flat();
+  return sides.length === languages.length
+    ? String(sides[languages.findIndex(({ name }) => name === language)])
+    : "FILE";
+}
+
+/** Null where a task has settings of its own, which only a file can hold. */
+function studyCommand({
+  tasks = [],
+  variants,
+  formatVersion: _version,
+  ...settings
+}: Record<string, unknown>): string | null {
+  if ([tasks].flat().some(isRecord)) return null;
+  const defaults: Record<string, unknown> = studySchema.parse({ base: "-", checkpoints: "-", parallel: "-", out: "-" });
+  const words = Object.entries({ ...settings, task: tasks, variant: variants }).flatMap(([key, value]) => {
+    if (value === undefined || value === defaults[key]) return [];
+    if (typeof value === "boolean") return value ? flagOf(key) : flagOf(key).replace("--", "--no-");
+    const values = isRecord(value) ? Object.entries(value).map((entry) => entry.join("=")) : [value].flat().map(String);
+    return values.length > 0 ? [flagOf(key), ...values] : [];
+  });
+  return commandOf(["cptscope", "study", ...words]);
+}

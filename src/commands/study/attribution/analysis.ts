@@ -1,0 +1,142 @@
+// Attribution in a study: each language's gain or loss at the final checkpoint, and the paper's claims held against it.
+
+import { languageName } from "../../../data/languages.js";
+import { unitsByLayer } from "../../../measure/lape.js";
+import { pathNotice } from "../../../measure/notices.js";
+import type { AttributionRecord } from "../../../measure/records.js";
+import { estimateText, percent } from "../../../scoring/wording.js";
+import { quantile } from "../../../stats/descriptive.js";
+import { sideOfZero } from "../../../stats/estimate.js";
+import { combine, difference, intervalOf, ratioInterval } from "../../../stats/samples.js";
+import type { Work } from "../../../store/workbench.js";
+import { entryOf, layersText, mean, range, sum } from "../../../support/lists.js";
+import { Random } from "../../../support/random.js";
+import type { Reporter } from "../../../support/reporter.js";
+import type { Analysis } from "../analysis.js";
+import type { TargetStudy } from "../first-step.js";
+import { finalOf } from "../input/open-study.js";
+import type { StudyRecords } from "../records.js";
+import { inconclusive, type Judgement, verdictOfSide, whyNoNeurons } from "../verdicts.js";
+import type { StudyAttribution } from "./schema.js";
+import { describeAttribution, residualNotice, shareSample, summarize } from "./summary.js";
+
+const RANDOM_DRAWS = 999;
+
+declare module "../records.js" {
+  interface StudyRecords {
+    /** By language, at the final checkpoint. */
+    attribution?: Record<string, AttributionRecord>;
+  }
+}
+
+export const attributionAnalysis: Analysis = {
+  planFinal: planAttribution,
+  conclude({ study, isTrained }) {
+    const attribution = isTrained && attributionOf(study);
+    if (!attribution) return {};
+    const findings = Object.entries(attribution.languages).flatMap(([language, own]) =>
+      sideOfZero(own.change) === 0 ? [] : `On the text for attribution: ${describeAttribution(language, own)}`,
+    );
+    return { attribution, findings };
+  },
+  page: () => import("./section.js"),
+};
+
+function planAttribution(study: TargetStudy, reporter: Reporter): Work<Pick<StudyRecords, "attribution">> {
+  const { model } = finalOf(study);
+  const { attribution } = study.measurements;
+  return {
+    requests: [...attribution.values()].map((measurement) => ({ subject: model.name, measurement, models: [model] })),
+    async gather(workbench) {
+      const records = await workbench.readEach(attribution, model);
+      for (const [language, record] of Object.entries(records)) {
+        const residual = residualNotice(language, summarize(record), study.settings.precision);
+        for (const notice of [pathNotice(study.base, model), residual]) if (notice) reporter.notice(notice);
+      }
+      return { attribution: records };
+    },
+  };
+}
+
+type Judge = (record: AttributionRecord, study: StudyRecords) => Judgement;
+
+const SHARE_CLAIMS: (Pick<StudyAttribution["verdicts"][number], "claim" | "title"> & { judge: Judge })[] = [
+  { claim: "hub-learns-little", title: "The hub learns less than its part", judge: hubLearnsLittle },
+  { claim: "attention-learns-more", title: "Attention learns more than FFN", judge: attentionLearnsMore },
+  { claim: "neurons-learn-more", title: "The language's neurons learn more than others", judge: neuronsLearnMore },
+];
+
+function attributionOf(study: StudyRecords): StudyAttribution | undefined {
+  const { attribution = {}, targetLanguage } = study;
+  const record = entryOf(attribution, targetLanguage);
+  if (!record) return undefined;
+  const languages = Object.fromEntries(Object.entries(attribution).map(([name, own]) => [name, summarize(own)]));
+  const { change, addsUp } = languages[targetLanguage];
+  const obstacle =
+    (sideOfZero(change) !== 1 && `There is no clear gain in ${languageName(targetLanguage)} to share out.`) ||
+    (!addsUp && "The shares do not add up to the gain.");
+  const verdicts = SHARE_CLAIMS.filter(({ claim }) => study.hubs || claim !== "hub-learns-little").map(
+    ({ judge, ...about }) => ({
+      ...about,
+      ...(obstacle ? inconclusive(obstacle) : judge(record, study)),
+    }),
+  );
+  return { languages, verdicts };
+}
+
+function hubLearnsLittle(record: AttributionRecord, { hub, hubs, layerCount }: StudyRecords): Judgement {
+  if (hub.hub.length === 0) return inconclusive("There is no hub.");
+  const inLayers = record.tensors.filter(({ layer }) => layer !== null);
+  const inHub = inLayers.filter(({ layer }) => hub.hub.includes(layer ?? -1));
+  const [own, all] = [inHub, inLayers].map((tensors) => shareSample(record, tensors));
+  const fraction = all.value > 0 ? ratioInterval(own, all) : null;
+  if (!fraction) return inconclusive("The layers together have no clear share of the gain.");
+  const part = hub.hub.length / layerCount;
+  const effect = { ...fraction, label: "The hub's fraction of the layers' gain" };
+  const explanation = `The hub (${layersText(hub.hub)}) is ${percent(part)} of the layers, and has ${estimateText(fraction, "%")} of their gain.`;
+  if (!hub.hubFound || hubs?.isArtefact) return inconclusive(`${explanation} But no hub was clearly found.`, effect);
+  return { verdict: verdictOfSide(sideOfZero(intervalOf(combine([part, all], [-1, own])))), effect, explanation };
+}
+
+function attentionLearnsMore(record: AttributionRecord, { parameters }: StudyRecords): Judgement {
+  const [attention, ffn] = ["attention", "ffn"].map((wanted) =>
+    shareSample(
+      record,
+      record.tensors.filter(({ component }) => component === wanted),
+    ),
+  );
+  if (attention.value === 0 || ffn.value === 0) return inconclusive("Training did not change both attention and FFN.");
+  const whole = shareSample(record, record.tensors).value;
+  const lead = intervalOf(difference(attention, ffn));
+  return {
+    verdict: verdictOfSide(sideOfZero(lead)),
+    effect: { ...lead, label: "Attention's share less the FFN's, in bits per byte" },
+    explanation:
+      `Attention has ${percent(attention.value / whole)} of the gain and the FFN ${percent(ffn.value / whole)}. ` +
+      `Attention has ${percent(parameters.attention / parameters.layer)} of a layer's parameters.`,
+  };
+}
+
+/** The interval is over draws of as many neurons from the same layers, not over documents. */
+function neuronsLearnMore(record: AttributionRecord, study: StudyRecords): Judgement {
+  const neurons = entryOf(study.neurons.neurons, study.targetLanguage);
+  if (!neurons) return inconclusive(whyNoNeurons(study.architecture));
+  if (neurons.length === 0) return inconclusive("The language has no neurons of its own.");
+  const whole = sum(record.tensors.map(({ shares }) => sum(shares)));
+  const byLayer = [...unitsByLayer(neurons)];
+  const fractionOf = (unitsOf: (layer: number, own: number[]) => number[]): number =>
+    sum(byLayer.flatMap(([layer, own]) => unitsOf(layer, own).map((unit) => record.neurons[layer][unit]))) / whole;
+  const random = new Random(0);
+  const own = fractionOf((_, units) => units);
+  const draws = range(RANDOM_DRAWS).map(() =>
+    fractionOf((layer, units) => random.sample(record.neurons[layer].length, units.length)),
+  );
+  const lead = { value: own - mean(draws), low: own - quantile(draws, 0.975), high: own - quantile(draws, 0.025) };
+  return {
+    verdict: verdictOfSide(sideOfZero(lead)),
+    effect: { ...lead, label: "The neurons' fraction of the gain, less that of random ones" },
+    explanation:
+      `The ${neurons.length} neurons of ${languageName(study.targetLanguage)} have ${percent(own)} of the gain. As many random ` +
+      `neurons of the same layers have ${percent(mean(draws))}, over ${RANDOM_DRAWS} draws.`,
+  };
+}

@@ -1,0 +1,257 @@
+// Where each language's gain or loss lies: a section of a study, and the whole page of `attribute`.
+
+import * as Plot from "@observablehq/plot";
+import { languageName } from "../../../data/languages.js";
+import type { Component } from "../../../model/sublayers/sublayer.js";
+import { type Figure, type Section, type SectionItem, type Table, tableOf } from "../../../report/exhibits.js";
+import { writePage } from "../../../report/files.js";
+import { layerMap, matrixRow } from "../../../report/layer-map.js";
+import { labelMargin, shorten } from "../../../report/legend.js";
+import { colourRamp } from "../../../report/marks.js";
+import {
+  counted,
+  INDEX,
+  PERCENT,
+  quantity,
+  SIGNED,
+  SIGNIFICANT,
+  show,
+  WHOLE_PERCENT,
+} from "../../../report/numbers.js";
+import { bulletList, notMeasured, paragraph, subheading } from "../../../report/prose.js";
+import { type Estimate, sideOfZero } from "../../../stats/estimate.js";
+import { range, sum } from "../../../support/lists.js";
+import { VERSION } from "../../../support/version.js";
+import { hubLine, hubNote } from "../hub/marks.js";
+import { isTrained, type StudyResults } from "../results.js";
+import type { NamedAttribution } from "./summary.js";
+import { COMPONENT_NAMES, describeAttribution, languagesOf } from "./summary.js";
+
+const MOST_LANGUAGES_IN_ONE_MAP = 5;
+
+const MEANING =
+  "Training moved every weight at once. A weight’s share is how much its own move lowered the loss on the way from " +
+  "the base to the checkpoint, so the shares add up to the whole change. A swap asks something else: what is lost " +
+  "when one part goes back and all the others stay. Shares are in bits per byte, and intervals are 95%, over documents.";
+
+export function overview(results: StudyResults): SectionItem[] {
+  if (!isTrained(results)) return [];
+  if (!results.attribution)
+    return [notMeasured("Where the gain and the forgetting lie is not known.", "--attribution-bytes 8192")];
+  return [overviewMap(languagesOf(results), results.otherTargets ? undefined : results)];
+}
+
+export function sections(results: StudyResults): Section[] {
+  if (!results.attribution) return [];
+  const { maps, details } = attributionContent(languagesOf(results), results);
+  return [{ id: "attribution", title: "Where it was learned", content: [...maps, ...details] }];
+}
+
+export interface AttributionPage {
+  baseName: string;
+  modelName: string;
+  languages: NamedAttribution[];
+  notices: string[];
+}
+
+export function writeAttributionReport(page: AttributionPage, directory: string): Promise<string> {
+  const { baseName, modelName: name, languages, notices } = page;
+  const { maps, details } = attributionContent(languages);
+  const sections = [
+    {
+      id: "map",
+      title: "The map",
+      content: [
+        { ...overviewMap(languages), wide: true },
+        ...maps,
+        ...(notices.length > 0 ? [bulletList("caution", notices)] : []),
+      ],
+    },
+    { id: "details", title: "Details", content: details },
+  ];
+  const facts = { "Base model": baseName, Languages: languages.map(([own]) => languageName(own)).join(", ") };
+  return writePage({ kicker: "Where training changed the loss", name, facts, version: VERSION }, sections, directory);
+}
+
+function attributionContent(
+  languages: NamedAttribution[],
+  study?: StudyResults,
+): Record<"maps" | "details", SectionItem[]> {
+  const maps = [paragraph(MEANING), ...componentTable(languages)];
+  const details = languages.flatMap(([name, own]) => {
+    return [
+      subheading(languageName(name)),
+      matrixMap([name, own], study),
+      ...topTable([name, own]),
+      ...layerTables([name, own]),
+    ];
+  });
+  return { maps, details };
+}
+
+const colourAt = colourRamp("rdbu", [0, 1]);
+
+function reachOf(shares: Estimate[]): number {
+  return shares.reduce((most, { value }) => Math.max(most, Math.abs(value)), 0);
+}
+
+function fillOf({ value }: Estimate, reach: number): string {
+  return colourAt(0.5 + (reach > 0 ? value / reach / 2 : 0));
+}
+
+/** All languages in one small map. Each has its own scale, but noise is not stretched to fill one. */
+function overviewMap(all: NamedAttribution[], study?: StudyResults): Figure {
+  const languages = all.slice(0, MOST_LANGUAGES_IN_ONE_MAP);
+  const widest = reachOf(languages.flatMap(([, own]) => own.sublayers));
+  const labels = new Map<string, string>();
+  const titles: { row: string; text: string }[] = [];
+  const cells = languages.flatMap(([name, own]) => {
+    const side = sideOfZero(own.change);
+    const partOf = (...components: Component[]): string => {
+      const shares = own.components.filter(({ component }) => components.includes(component));
+      return side === 0 ? "" : ` ${show(sum(shares.map(({ value }) => value)) / own.change.value, WHOLE_PERCENT)}%`;
+    };
+    const change = ["forgetting", "too small a change for this sample", "gain"][side + 1];
+    const outside = side === 0 ? "" : `, with${partOf("embeddings", "head")} in the embeddings`;
+    titles.push({ row: name, text: `${shorten(languageName(name), 16)}: ${change}${outside}` });
+    labels.set(name, "");
+    return (["attention", "ffn"] as const).flatMap((component) => {
+      const row = `${name} ${COMPONENT_NAMES[component]}`;
+      labels.set(row, COMPONENT_NAMES[component] + partOf(component));
+      const reach = side === 0 ? widest : reachOf(own.sublayers);
+      const shares = own.sublayers.filter((cell) => cell.component === component);
+      return shares.map((share) => ({
+        layer: share.layer,
+        row,
+        fill: fillOf(share, reach),
+        value: show(share, SIGNED),
+      }));
+    });
+  });
+  const hub = study && hubLine(study);
+  const map = {
+    cells,
+    rows: [...labels.keys()],
+    layerCount: languages[0][1].layers.length,
+    labelOf: (row: string) => labels.get(row) ?? "",
+    rowHeight: Math.min(26, Math.max(15, 190 / labels.size)),
+  };
+  const dx = 4 - labelMargin([...labels.values()]);
+  const rough = languages.filter(([, own]) => !own.addsUp && sideOfZero(own.change) !== 0);
+  const others = all.length > languages.length ? " The other languages are further down." : "";
+  return {
+    kind: "figure",
+    name: "gain-and-forgetting",
+    title: "Where the gain and the forgetting lie",
+    caption: `Each language has its own scale.${others}`,
+    chart: (width) =>
+      layerMap(map, width, {
+        legend: [{ label: "Loss", from: "raised", to: "lowered", colourAt }, ...(hub?.legend ?? [])],
+        note: rough.length > 0 ? "Some shares are rough: they do not add up." : study && hubNote(study),
+        over: [
+          hub?.over,
+          Plot.text(titles, { y: "row", text: "text", frameAnchor: "left", dx, dy: 2, fontWeight: "bold" }),
+        ],
+      }),
+  };
+}
+
+function matrixMap([name, own]: NamedAttribution, study?: StudyResults): Figure {
+  const shares = own.matrices.map((cell) => ({ ...cell, row: matrixRow(cell) }));
+  const reach = reachOf(shares);
+  const rows = [...new Set(shares.map(({ row }) => row))].sort((a, b) => a.localeCompare(b));
+  const cells = shares.map(({ layer, row, ...share }) => ({
+    layer,
+    row,
+    fill: fillOf(share, reach),
+    value: show(share, SIGNED),
+  }));
+  const outside = own.components
+    .filter(({ component }) => !own.sublayers.some((cell) => cell.component === component))
+    .map(({ component, value }) => `${COMPONENT_NAMES[component]} ${show(value, SIGNED)}`);
+  const hub = study && hubLine(study);
+  const ramp = {
+    label: shorten(languageName(name), 16),
+    from: show(-reach, SIGNIFICANT),
+    to: show(reach, SIGNIFICANT),
+    colourAt,
+  };
+  return {
+    kind: "figure",
+    name: `attribution-matrix-${name}`,
+    title: `Shares of the change in ${languageName(name)}, by layer and matrix`,
+    caption:
+      `Blue lowered the loss, and red raised it. Outside the layers: ${outside.join(", ")}. ` +
+      describeAttribution(name, own),
+    wide: true,
+    chart: (width) =>
+      layerMap({ cells, rows, layerCount: own.layers.length }, width, {
+        legend: [ramp, ...(hub?.legend ?? [])],
+        note: own.addsUp ? study && hubNote(study) : "These shares do not add up to the change.",
+        over: hub?.over,
+      }),
+  };
+}
+
+function componentTable(languages: NamedAttribution[]): Table[] {
+  const sizes = languages.map(
+    ([name, own]) =>
+      `${languageName(name)}: ${counted(own.documents, "document")}, ${counted(own.points, "point")}, and a residual of ${show(own.residual, SIGNED)}`,
+  );
+  const about = {
+    name: "attribution-components",
+    title: "Shares by component",
+    caption: `A positive share lowered the loss. The residual is what the shares miss of the change. ${sizes.join("; ")}.`,
+  };
+  const rows = languages.flatMap(([name, own]) => own.components.map((share) => ({ name, share })));
+  return tableOf(about, rows, {
+    Language: ({ name }) => languageName(name),
+    Component: ({ share }) => COMPONENT_NAMES[share.component],
+    Share: ({ share }) => quantity(share, SIGNED),
+    "Of the change (%)": ({ share }) => quantity(share.fraction, PERCENT),
+  });
+}
+
+function topTable([name, { top, change }]: NamedAttribution): Table[] {
+  const [unit, units] = top.experts ? ["Expert", top.experts] : ["Neuron", top.neurons];
+  const noun = unit.toLowerCase();
+  const about = {
+    name: `attribution-top-${name}`,
+    title: `The heads, ${noun}s and tokens behind the change in ${languageName(name)}`,
+    caption: `Those that ${change.value < 0 ? "raised" : "lowered"} the loss most. A head or ${noun} is given as its layer and its index there. A token’s share is that of its rows in the embeddings and the head.`,
+  };
+  const placeOf = (unit?: { layer: number; index: number }): string | null =>
+    unit ? `${unit.layer}, ${unit.index}` : null;
+  return tableOf(about, range(Math.max(top.heads.length, units.length, top.tokens.length)), {
+    Head: (rank) => placeOf(top.heads[rank]),
+    "Head’s share": (rank) => quantity(top.heads[rank]?.share, SIGNED),
+    [unit]: (rank) => placeOf(units[rank]),
+    [`${unit}’s share`]: (rank) => quantity(units[rank]?.share, SIGNED),
+    Token: (rank) => top.tokens[rank]?.token ?? null,
+    "Token’s share": (rank) => quantity(top.tokens[rank]?.share, SIGNED),
+  });
+}
+
+function layerTables([name, { layers, sublayers, matrices }]: NamedAttribution): Table[] {
+  const about = (by: string): Parameters<typeof tableOf>[0] => ({
+    name: `attribution-${by}-${name}`,
+    title: `Shares of the change in ${languageName(name)}, by ${by}`,
+    caption: "A positive share lowered the loss.",
+    folded: true,
+  });
+  const shareOf = (layer: number, component: string): Estimate | undefined =>
+    sublayers.find((own) => own.layer === layer && own.component === component);
+  return [
+    ...tableOf(about("layer"), range(layers.length), {
+      Layer: (layer) => quantity(layer, INDEX),
+      Whole: (layer) => quantity(layers[layer], SIGNED),
+      Attention: (layer) => quantity(shareOf(layer, "attention"), SIGNED),
+      FFN: (layer) => quantity(shareOf(layer, "ffn"), SIGNED),
+    }),
+    ...tableOf(about("matrix"), matrices, {
+      Layer: ({ layer }) => quantity(layer, INDEX),
+      Matrix: matrixRow,
+      Share: (own) => quantity(own, SIGNED),
+    }),
+  ];
+}

@@ -1,0 +1,83 @@
+// What training gained and lost, and what those figures cannot show.
+
+import { languageName } from "../../../data/languages.js";
+import { disputeText } from "../../../measure/hubs.js";
+import type { LossRecord } from "../../../measure/records.js";
+import { changeBetween } from "../../../scoring/comparison.js";
+import { beatsGuessing, guessingLevel, lossSample, scoreOf } from "../../../scoring/outcomes.js";
+import { estimateText, figure, journeysOf, nameOf, percent } from "../../../scoring/wording.js";
+import type { Estimate } from "../../../stats/estimate.js";
+import { sideOfZero } from "../../../stats/estimate.js";
+import { entryOf } from "../../../support/lists.js";
+import type { Analysis } from "../analysis.js";
+import type { Evidence } from "../evidence.js";
+import { movedBy } from "../evidence.js";
+import { otherPairsText } from "../input/data.js";
+
+export const gainsAnalysis: Analysis = {
+  conclude(evidence) {
+    const { hub, hubs, pairsLackTarget, parallel, targetLanguage } = evidence.study;
+    const whole = evidence.ofAllTargets ?? evidence;
+    const findings = [
+      ...[(hubs && disputeText(hub, hubs)) ?? []].flat(),
+      ...(pairsLackTarget ? [otherPairsText(parallel.names, targetLanguage)] : []),
+      ...trainingFindings(whole),
+      ...firstTokenFindings(whole),
+      ...guessingFindings(whole),
+    ];
+    return { findings };
+  },
+  page: () => import("./section.js"),
+};
+
+function trainingFindings(evidence: Evidence): string[] {
+  const [better, worse] = [movedBy(evidence, 1), movedBy(evidence, -1)];
+  // An interval that spans zero is no sign of a small change where it rests on a few documents.
+  const unsettled = movedBy(evidence, 0).filter(
+    ({ outcome, base, cpt }) =>
+      outcome.kind === "loss" && Math.abs(cpt.sample.value / base.sample.value - 1) > evidence.study.margin,
+  );
+  const sentences = [
+    better.length > 0 && `Training improved ${journeysOf(better)}.`,
+    worse.length > 0 && `Training worsened ${journeysOf(worse)}.`,
+    ...unsettled.map(
+      (reference) =>
+        `Training took ${journeysOf([reference])}, but there is too little text (n = ${reference.outcome.n}) to tell ` +
+        "that from noise. Give more, or raise --loss-bytes.",
+    ),
+    better.length + unsettled.length === 0 &&
+      "Training improved no outcome beyond noise, so a harmless swap says little here.",
+  ];
+  return sentences.filter((sentence) => sentence !== false);
+}
+
+/** A separate line's first token has no context. It shows which language the model expects, not how well it knows one. */
+function firstTokenFindings({ study, checkpoint }: Evidence): string[] {
+  return Object.entries(checkpoint.variants[0].loss).flatMap(([language, after]) => {
+    const before = entryOf(study.base.loss, language);
+    if (!before?.firstNats || !after.firstNats) return [];
+    const changeIn = (nats: (record: LossRecord) => number[]): Estimate =>
+      changeBetween(lossSample({ ...after, nats: nats(after) }), lossSample({ ...before, nats: nats(before) }));
+    const whole = changeIn(({ nats }) => nats);
+    const first = changeIn(({ firstNats = [] }) => firstNats);
+    if (sideOfZero(first) === 0 || Math.abs(first.value) < Math.abs(whole.value) / 2) return [];
+    const rest = changeIn(({ nats, firstNats = [] }) => nats.map((own, document) => own - firstNats[document]));
+    return (
+      `The documents' first tokens, which only show what language the model expects, decide much of the change in ` +
+      `${languageName(language)} loss. They give ${figure(first.value)}, and the other tokens ${estimateText(rest, " bits per byte")}.`
+    );
+  });
+}
+
+function guessingFindings({ references }: Evidence): string[] {
+  return references
+    .filter(({ outcome, cpt }) => outcome.kind !== "loss" && !beatsGuessing(scoreOf(cpt), outcome))
+    .map(({ outcome, cpt }) => {
+      const level = guessingLevel(outcome);
+      const standing = cpt.sample.value > level ? "not clearly above" : "no better than";
+      return (
+        `On ${nameOf(outcome)}, the checkpoint's ${percent(cpt.sample.value)} is ${standing} the ${percent(level)} ` +
+        `that guessing gets (n = ${outcome.n}), so no swap is judged on it.`
+      );
+    });
+}

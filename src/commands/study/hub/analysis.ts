@@ -1,0 +1,91 @@
+// Retrieval by layer, and whether it shows a semantic hub.
+
+import { languageName } from "../../../data/languages.js";
+import { firstLayerText, HUB_DISPUTED } from "../../../measure/hubs.js";
+import type { Hits, RetrievalRecord } from "../../../measure/records.js";
+import { estimateText } from "../../../scoring/wording.js";
+import { layersText, listText, mean } from "../../../support/lists.js";
+import type { Analysis } from "../analysis.js";
+import { type Evidence, verdictsBy } from "../evidence.js";
+import { retrievalOf } from "../records.js";
+import { inconclusive, type Judgement } from "../verdicts.js";
+import type { RetrievalCurves } from "./schema.js";
+
+/** A gap in accuracy that is surely below this rules a hub out; otherwise the sentences may just be too few. */
+const NEGLIGIBLE_GAP = 0.02;
+/** Near the floor or the ceiling all layers score alike, whether there is a hub or not. */
+const LEAST_ROOM = 0.1;
+
+export const hubAnalysis: Analysis = {
+  atCheckpoint: ({ study, checkpoint }) => ({ retrieval: curvesOf(retrievalOf(study, checkpoint.variants[0])) }),
+  conclude(evidence) {
+    const { hub, hubs } = evidence.study;
+    if (!hubs) return { hub };
+    const verdicts = verdictsBy([{ claim: "hub-exists", title: "A semantic hub exists", judge: hubExists }], evidence);
+    const findings = [...verdicts.map(({ explanation }) => explanation), ...unstableFindings(evidence)];
+    return { hub, hubs, verdicts, findings };
+  },
+  page: () => import("./section.js"),
+  isPerTarget: true,
+};
+
+/** Over all sentences, whichever of them the outcomes are judged on. */
+export function curvesOf(record: RetrievalRecord | undefined): RetrievalCurves {
+  const { hits = [], views = {}, unstableLayers = [] } = record ?? {};
+  const byLayer = (some: Hits): number[] => some.map((layer) => mean(layer));
+  return {
+    accuracy: byLayer(hits),
+    views: Object.fromEntries(Object.entries<Hits>(views).map(([view, some]) => [view, byLayer(some)])),
+    unstableLayers,
+  };
+}
+
+export function noHubText({ study }: Evidence): string {
+  return `No hub was found: ${study.hub.reason}.`;
+}
+
+export const ARTEFACT = "The split of the layers is an artefact of attention sinks, so it says nothing about a hub.";
+
+/** To follow any statement about the hub. */
+export function hubCaveats({ study }: Evidence): string {
+  const dispute = study.hubs?.disputedBy.length ? ` ${HUB_DISPUTED}` : "";
+  return dispute + (study.pairsLackTarget ? ` The pairs behind the hub have no side in ${study.targetLanguage}.` : "");
+}
+
+function hubExists(evidence: Evidence): Judgement {
+  const { hub: split, hubs, parallel } = evidence.study;
+  const { hub, hubFound, gap } = split;
+  const effect = { ...gap, label: "Retrieval accuracy: hub layers minus interface layers" };
+  if (hubs?.isArtefact) return inconclusive(ARTEFACT, effect);
+  const gapText = estimateText(gap, " points");
+  if (hubFound) {
+    const opening = `Retrieval between ${listText(parallel.names.map(languageName))} in ${layersText(hub)} stands above the other layers' by ${gapText}.`;
+    const doubt = firstLayerText(split);
+    const explanation = `${opening}${doubt ? ` ${doubt}` : ""}${hubCaveats(evidence)}`;
+    return { verdict: doubt ? "inconclusive" : "supported", effect, explanation };
+  }
+  const opening = `${noHubText(evidence)}${hubCaveats(evidence)}`;
+  const curve = curvesOf(retrievalOf(evidence.study, evidence.checkpoint.variants[0])).accuracy;
+  if (Math.max(...curve) < LEAST_ROOM) {
+    return inconclusive(`${opening} The model finds too few translations for a hub to show.`, effect);
+  }
+  if (Math.min(...curve) > 1 - LEAST_ROOM) {
+    return inconclusive(`${opening} Every layer finds nearly all translations, so a hub could not show.`, effect);
+  }
+  const explanation = `${opening} The best split of the layers has a gap of ${gapText}.`;
+  if (gap.high < NEGLIGIBLE_GAP && parallel.pairs * NEGLIGIBLE_GAP >= 1 && hubCaveats(evidence) === "") {
+    return { verdict: "contradicted", effect, explanation };
+  }
+  return inconclusive(`${explanation} More sentence pairs may settle it.`, effect);
+}
+
+function unstableFindings({ study, checkpoint }: Evidence): string[] {
+  const layers = new Set(
+    [study.base, ...checkpoint.variants].flatMap((model) => retrievalOf(study, model)?.unstableLayers ?? []),
+  );
+  if (layers.size === 0) return [];
+  return [
+    `Retrieval's margin score is unreliable in ${layersText([...layers])} of the base, the final checkpoint or its ` +
+      "swaps, where its denominator nears zero. Compare plain cosine there.",
+  ];
+}

@@ -1,0 +1,242 @@
+import * as Plot from "@observablehq/plot";
+import { languageName } from "../../../data/languages.js";
+import { HUB_RULES, placeOf } from "../../../measure/hubs.js";
+import type { RetrievalView } from "../../../measure/records.js";
+import type { Chart } from "../../../report/chart.js";
+import { type Figure, type Section, type SectionItem, type Table, tableOf } from "../../../report/exhibits.js";
+import type { LegendEntry } from "../../../report/legend.js";
+import {
+  baselineMark,
+  colourRamp,
+  layerAxis,
+  type Point,
+  panelGrid,
+  SIDE_MARGINS,
+  seriesMarks,
+  valueAxis,
+} from "../../../report/marks.js";
+import { counted, INDEX, PERCENT, quantity, show } from "../../../report/numbers.js";
+import { GREY, INK, STYLES } from "../../../report/palette.js";
+import { caution, paragraph } from "../../../report/prose.js";
+import { formatRanges, listText, range } from "../../../support/lists.js";
+import { finalCheckpoint, type StudyResults } from "../results.js";
+import { hubNote, hubShading, pointsOf, VIEW_LABELS } from "./marks.js";
+import type { RetrievalCurves } from "./schema.js";
+
+const MOST_LISTED_STEPS = 5;
+
+type CurveOf = (curves: RetrievalCurves) => number[] | undefined;
+
+export function sections(results: StudyResults): Section[] {
+  const { hub, parallel } = results;
+  if (parallel.pairs === 0) return [];
+  const final = finalCheckpoint(results);
+  const views = (Object.keys(VIEW_LABELS) as RetrievalView[]).filter((view) => final.retrieval.views[view]);
+  const content: SectionItem[] = [
+    paragraph(
+      `Retrieval asks, at each layer, how often the nearest sentence in the other language is the translation ` +
+        `(${listText(parallel.names.map(languageName))}, ${counted(parallel.pairs, "pair")}). The final checkpoint’s layers are split ` +
+        "into a higher cluster, the semantic hub, and a lower one, the interface." +
+        (results.splitHalf
+          ? " The split was made on half of the sentences, and swaps are judged on the rest; the curves here use them all."
+          : ""),
+    ),
+    hub.hubFound
+      ? paragraph(
+          `Hub layers: ${formatRanges(hub.hub)}. Interface layers: ${formatRanges(hub.interface)}. ` +
+            `The hub leads by ${show(hub.gap, PERCENT)} points; brackets hold 95% intervals throughout.`,
+        )
+      : caution(hub.reason ? `No hub found: ${hub.reason}.` : "No hub found."),
+    ...hubsTable(results),
+    ...unstableCautions(results),
+    {
+      kind: "figure",
+      name: "retrieval-by-layer",
+      title: results.checkpoints.length > 1 ? "Retrieval by layer and step" : "Retrieval by layer",
+      caption:
+        "One line for each checkpoint, darker as training goes on. Where the lines rise above the base model’s, " +
+        "training brought the two languages closer.",
+      wide: true,
+      chart: (width) => curvesChart(results, ({ accuracy }) => accuracy, "Retrieval accuracy (%)", width),
+    },
+    ...(views.includes("centred") ? [centredFigure(results)] : []),
+    ...(hub.hub.length > 0 ? [frequencyFigure(results)] : []),
+    ...(views.length > 0 ? [viewsFigure(results, views)] : []),
+    ...layerTable(results, views),
+  ];
+  return [{ id: "retrieval", title: "Retrieval", content }];
+}
+
+function hubsTable({ hubs }: StudyResults): Table[] {
+  if (!hubs) return [];
+  const about = {
+    name: "hub-by-pooling",
+    title: "The hub under each way of pooling",
+    caption:
+      "Real models put a huge vector, an attention sink, on the first token. It is alike in every sentence, and can " +
+      "drown the paper’s mean over all tokens. Centring takes away each language’s mean vector.",
+  };
+  return tableOf(about, [...HUB_RULES], {
+    Pooling: (rule) => VIEW_LABELS[rule],
+    Hub: (rule) => placeOf(hubs.rules[rule]),
+    "Lead (points)": (rule) => (hubs.rules[rule].hubFound ? quantity(hubs.rules[rule].gap, PERCENT) : null),
+    "Against the study’s hub": (rule) => (hubs.disputedBy.includes(rule) ? "disagrees" : "agrees"),
+  });
+}
+
+function unstableCautions({ base, checkpoints }: StudyResults): SectionItem[] {
+  const places = [
+    { ...base, label: "base model" },
+    ...checkpoints.map((each) => ({ ...each, label: `step ${each.step}` })),
+  ]
+    .filter(({ retrieval }) => retrieval.unstableLayers.length > 0)
+    .map(({ label, retrieval }) => `${label}, layers ${formatRanges(retrieval.unstableLayers)}`);
+  if (places.length === 0) return [];
+  return [
+    caution(
+      `The margin score’s denominator is near zero or negative, so read plain cosine instead, at: ${places.join("; ")}.`,
+    ),
+  ];
+}
+
+function chanceOf({ outcomes }: StudyResults): { mark: Plot.Markish; legend: LegendEntry[] } {
+  const chance = outcomes.find(({ kind }) => kind === "retrieval")?.chance ?? null;
+  if (chance === null) return { mark: null, legend: [] };
+  return { mark: baselineMark(100 * chance, STYLES.chance), legend: [STYLES.chance] };
+}
+
+function curvesChart(results: StudyResults, curveOf: CurveOf, axisLabel: string, width: number): Chart {
+  const earlier = results.checkpoints.slice(0, -1);
+  const final = finalCheckpoint(results);
+  const colourAt = colourRamp("purples", [0.35, 0.9]);
+  const [first, last] = [earlier[0]?.step, earlier.at(-1)?.step ?? 0];
+  const between = earlier.map(({ step, retrieval }) => ({
+    style: { label: `Step ${step}`, colour: colourAt(last > first ? (step - first) / (last - first) : 0.5) },
+    points: pointsOf(curveOf(retrieval)),
+  }));
+  const series = [
+    ...between,
+    { style: STYLES.base, points: pointsOf(curveOf(results.base.retrieval)) },
+    { style: { ...STYLES.cpt, label: `Step ${final.step} (final)` }, points: pointsOf(curveOf(final.retrieval)) },
+  ];
+  const steps: LegendEntry[] =
+    earlier.length > MOST_LISTED_STEPS
+      ? [{ label: "Step", from: `${first}`, to: `${last}`, colourAt }]
+      : between.map(({ style }) => style);
+  const [shading, chance] = [hubShading(results), chanceOf(results)];
+  return {
+    plot: {
+      height: width > 600 ? 340 : 270,
+      x: layerAxis(results.layerCount, width),
+      y: valueAxis(axisLabel, { zero: true }),
+      marks: [shading.mark, chance.mark, series.map((each) => seriesMarks(each))],
+    },
+    legend: [STYLES.base, ...steps, series[series.length - 1].style, ...chance.legend, ...shading.legend],
+    note: hubNote(results),
+  };
+}
+
+function centredFigure(results: StudyResults): Figure {
+  return {
+    kind: "figure",
+    name: "retrieval-centred",
+    title: "Centred retrieval",
+    caption:
+      "The same, after each language’s mean vector is taken away. A dip that goes away here came from an offset " +
+      "between the languages, not from lost meaning.",
+    chart: (width) => curvesChart(results, ({ views }) => views.centred, "Centred retrieval accuracy (%)", width),
+  };
+}
+
+function frequencyFigure(results: StudyResults): Figure {
+  const shading = hubShading(results);
+  const bars = { x1: ({ x }: Point) => x - 0.36, x2: ({ x }: Point) => x + 0.36, y1: 0, y2: "y" };
+  return {
+    kind: "figure",
+    name: "hub-frequency",
+    title: "How firmly each layer belongs to the hub",
+    caption:
+      "The split is made again on resampled sentences. Bars at 0 or 100 are settled; a layer in between could " +
+      "fall on either side.",
+    chart: (width) => ({
+      plot: {
+        x: layerAxis(results.layerCount, width),
+        y: valueAxis("Resamples that put the layer in the hub (%)", { domain: [0, 100], insetBottom: 0 }),
+        marks: [shading.mark, Plot.rect(pointsOf(results.hub.frequency), { ...bars, fill: STYLES.hub.colour })],
+      },
+      legend: shading.legend,
+      note: hubNote(results),
+    }),
+  };
+}
+
+function viewsFigure(results: StudyResults, views: RetrievalView[]): Figure {
+  const final = finalCheckpoint(results).retrieval;
+  const shading = hubShading(results);
+  const own = { label: "Checkpoint, as the study scores it", colour: "#b4b9bf" };
+  const chart = (width: number): Chart => {
+    const columns = width > 600 ? 3 : 2;
+    const grid = panelGrid(
+      views.map((view) => VIEW_LABELS[view]),
+      columns,
+    );
+    const lines = (curveOf: (view: RetrievalView) => number[] | undefined, options: Plot.LineOptions): Plot.Markish => {
+      const points = views.flatMap((view, panel) =>
+        pointsOf(curveOf(view)).map((point) => ({ ...point, ...grid.at(panel) })),
+      );
+      return Plot.line(points, { x: "x", y: "y", fx: "fx", fy: "fy", strokeLinecap: "butt", ...options });
+    };
+    return {
+      plot: {
+        height: 84 + grid.rows * 145,
+        marginTop: 44,
+        fx: { axis: null, padding: 0.08 },
+        fy: { axis: null, paddingInner: 0.22 },
+        x: layerAxis(results.layerCount, SIDE_MARGINS + (width - SIDE_MARGINS) / columns),
+        y: valueAxis("Accuracy (%)", { zero: true, ticks: 3 }),
+        marks: [
+          shading.mark,
+          lines(() => final.accuracy, { stroke: own.colour, strokeWidth: 3 }),
+          lines((view) => results.base.retrieval.views[view], { stroke: GREY, strokeDasharray: STYLES.base.dashes }),
+          lines((view) => final.views[view], { stroke: INK }),
+          grid.titles,
+        ],
+      },
+      legend: [{ label: "Checkpoint", colour: INK }, STYLES.base, own, ...shading.legend],
+      note: hubNote(results),
+    };
+  };
+  return {
+    kind: "figure",
+    name: "retrieval-views",
+    title: "Other ways to score retrieval",
+    caption:
+      "The final checkpoint and the base model, with one thing changed in each panel: the similarity, the direction " +
+      "or the pooling. MEXA counts a pair only if it wins both ways. A hub that shows in one panel alone is fragile. " +
+      "The mean over all tokens and the position-weighted one keep attention sinks, which can drown the middle layers.",
+    wide: true,
+    chart,
+  };
+}
+
+function layerTable(results: StudyResults, views: RetrievalView[]): Table[] {
+  const { retrieval } = finalCheckpoint(results);
+  const { hub, hubFound, frequency } = results.hub;
+  const [higher, lower] = hubFound ? ["hub", "interface"] : ["higher (no hub found)", "lower (no hub found)"];
+  const about = {
+    name: "retrieval-by-layer",
+    title: "Retrieval by layer",
+    caption: "Accuracies in percent. The other ways of scoring are those of the final checkpoint.",
+    folded: true,
+  };
+  return tableOf(about, range(results.layerCount), {
+    Layer: (layer) => quantity(layer, INDEX),
+    Role: (layer) => (hub.includes(layer) ? higher : lower),
+    "In hub (%)": (layer) => quantity(frequency[layer], PERCENT),
+    "Base model": (layer) => quantity(results.base.retrieval.accuracy[layer], PERCENT),
+    "Final checkpoint": (layer) => quantity(retrieval.accuracy[layer], PERCENT),
+    ...Object.fromEntries(
+      views.map((view) => [VIEW_LABELS[view], (layer: number) => quantity(retrieval.views[view]?.[layer], PERCENT)]),
+    ),
+  });
+}

@@ -1,0 +1,194 @@
+// Everything that can be known before the long work: all problems with the input, and what the study will cost.
+
+import type { Backend } from "../../../backend/backend.js";
+import { noticePrecision } from "../../../backend/settings.js";
+import { speedAt } from "../../../backend/speed.js";
+import { requireAgreement } from "../../../engine/agreement.js";
+import { requireDistinctTexts } from "../../../measure/firing.js";
+import { requireMemory, sweepKey } from "../../../measure/measurement.js";
+import type { Model } from "../../../model/model.js";
+import { parameterCount } from "../../../model/model.js";
+import { Problems } from "../../../support/errors.js";
+import { freeDiskBytes } from "../../../support/files.js";
+import { groupBy } from "../../../support/lists.js";
+import { checkOutputFolder } from "../../../support/output-folder.js";
+import { type Reporter, silentReporter } from "../../../support/reporter.js";
+import { formatBytes } from "../../../support/settings.js";
+import { firstRequests, guessHubsAndNeurons } from "../first-step.js";
+import { describeLanguages } from "../gather.js";
+import { partsInTurn, planStudy } from "../plan.js";
+import type { BudgetChoice, Duration } from "./budget.js";
+import { describeChoice, fitBudget } from "./budget.js";
+import { readStudyData } from "./data.js";
+import { openStudyModels } from "./models.js";
+import { finalOf, measurementsFor, type OpenStudy } from "./open-study.js";
+import type { StudySettings } from "./settings.js";
+import { secondsIn } from "./settings.js";
+
+/** Attention, norms and reading weights leave a whole study at about this share of a bare product's speed. */
+const EFFICIENCY = 0.8;
+
+/** A sweep reads each model's weights, which on a CPU takes as long as running this many tokens through them. */
+const READING_TOKENS = 100;
+const LONG_SECONDS = 3600;
+
+/** Above this share of unknown tokens, a language's scores say more about the tokenizer than about the model. */
+const UNKNOWN_RATE_LIMIT = 0.01;
+
+interface Fertility {
+  tokensPerWord: number;
+  unknownRate: number;
+  byteRate: number;
+}
+
+export interface CheckResult {
+  base: { name: string; family: string; layers: number; parameters: number };
+  /** `numbered` where no step is known, so that `step` only counts the checkpoints. */
+  checkpoints: { name: string; step: number; numbered?: true }[];
+  skipped: { name: string; reason: string }[];
+  /** Of the first target language; 0 without parallel text. */
+  pairs: number;
+  tasks: { name: string; items: number; shots: number }[];
+  /** The first of `targetLanguages`. */
+  targetLanguage: string;
+  targetLanguages: string[];
+  /** With the final checkpoint's tokenizer, and with the base's. */
+  languages: (Fertility & { name: string; base: Fertility })[];
+  /** For an empty store, with the later half of the layers as the hub. */
+  estimate: Duration & { memoryBytes: number; scratchBytes: number; flops: number };
+  /** What was picked to fit `budget`. */
+  budget?: BudgetChoice;
+}
+
+interface Estimated {
+  study: OpenStudy;
+  estimate: CheckResult["estimate"];
+}
+
+/** Reads the data and the models' headers. Throws one `InputError` that lists every problem. */
+export async function openStudy(
+  given: StudySettings,
+  backend: Backend,
+  reporter: Reporter,
+): Promise<{ study: OpenStudy; found: CheckResult }> {
+  noticePrecision(given.precision, reporter);
+  const problems = new Problems("study");
+  await problems.attempt(() => checkOutputFolder(given.out, "study"));
+  const models = await openStudyModels(given, problems, reporter);
+  const shape = models?.base.architecture;
+  const speed = shape && (await problems.attempt(() => speedAt(backend, shape.hiddenSize, shape.ffnSize)));
+  const open = async (settings: StudySettings, found: Problems, listener: Reporter): Promise<Estimated | undefined> => {
+    const data = await readStudyData(settings, found, listener, models);
+    if (!models || !data || !speed) return undefined;
+    const study = { ...models, ...data, settings, measurements: measurementsFor(settings, models, data) };
+    return { study, estimate: await estimateCost(study, backend, EFFICIENCY * speed, found) };
+  };
+  const durationOf = async (settings: StudySettings): Promise<Duration | undefined> => {
+    const own = new Problems("study");
+    const tried = await open(settings, own, { ...reporter, notice: () => {} });
+    return own.any ? undefined : tried?.estimate;
+  };
+  const time = given.budget;
+  const budget =
+    time === undefined ? undefined : await problems.attempt(() => fitBudget(given, secondsIn(time), durationOf));
+  const opened = await open({ ...given, ...budget?.sizes }, problems, reporter);
+  if (!opened) throw problems.toError();
+
+  const { study, estimate: cost } = opened;
+  const { settings } = study;
+  await problems.attempt(() => requireDistinctTexts(study.measurements.firing, finalOf(study).model));
+  const room = await freeDiskBytes(settings.out);
+  if (cost.scratchBytes > room) {
+    problems.add(
+      `Retrieval must keep ${formatBytes(cost.scratchBytes)} of sentence vectors in ${settings.out} while it runs, but ` +
+        `that disk has ${formatBytes(room)} free. Make room, raise --memory, or use fewer --pairs.`,
+    );
+  }
+  await problems.attempt(() => requireAgreement(finalOf(study).model, backend, "forward"));
+  if (problems.any) throw problems.toError();
+  if (budget) reporter.notice(describeChoice(budget, study));
+
+  const { base } = study;
+  const found = {
+    base: {
+      name: base.name,
+      family: base.architecture.modelType,
+      layers: base.architecture.layers.length,
+      parameters: parameterCount(base),
+    },
+    checkpoints: study.checkpoints.map(({ name, step, numbered }) => ({ name, step, ...(numbered && { numbered }) })),
+    skipped: study.skipped,
+    pairs: study.targets[0].parallel?.sentences[0].length ?? 0,
+    tasks: study.tasks.map(({ name, items, shots }) => ({ name, items: items.length, shots })),
+    targetLanguage: study.targets[0].name,
+    targetLanguages: study.targets.map(({ name }) => name),
+    languages: await compareTokenizers(study, reporter),
+    estimate: cost,
+    ...(budget && { budget }),
+  };
+  return { study, found };
+}
+
+/** Null for a study that is short, or was fitted to a time. */
+export function lengthWarning({ estimate, budget, checkpoints, tasks, pairs }: CheckResult): string | null {
+  if (budget || estimate.seconds <= LONG_SECONDS) return null;
+  const flags = [
+    checkpoints.length > 1 && "--swaps-at final",
+    tasks.length > 0 && "--fixed-shots, --limit",
+    pairs > 0 && "--pairs, --draws",
+    "--loss-bytes, --tokens",
+  ];
+  return (
+    `With nothing stored yet, this study takes about ${(estimate.seconds / 3600).toFixed(1)} hours. --budget 20m picks ` +
+    `samples that fit that time. Or shorten it yourself with ${flags.filter(Boolean).join(", ")}, or a GPU with --device.`
+  );
+}
+
+/** Also tokenizes everything, which finds sentences and choices that a model cannot take. */
+async function estimateCost(
+  study: OpenStudy,
+  backend: Backend,
+  speed: number,
+  problems: Problems,
+): Promise<CheckResult["estimate"]> {
+  const plans = await problems.attempt(() => planStudy(study, guessHubsAndNeurons(study), silentReporter));
+  const parts = [firstRequests(study), ...(plans ? partsInTurn(plans).map(({ requests }) => requests) : [])];
+  const total = { seconds: 0, firstReportSeconds: 0, flops: 0, memoryBytes: 0, scratchBytes: 0 };
+  const readingFlops = backend.device === "cpu" ? 2 * READING_TOKENS * parameterCount(study.base) : 0;
+  const counted = new Map<unknown, Set<Model>>();
+  for (const [index, requests] of parts.entries()) {
+    for (const { measurement, models } of requests) {
+      const done = counted.get(measurement) ?? new Set();
+      const lacking = models.filter((model) => !done.has(model));
+      counted.set(measurement, new Set([...done, ...models]));
+      for (const group of groupBy(lacking, sweepKey).values()) {
+        await problems.attempt(async () => {
+          const cost = (await measurement.prepare(group[0])).cost(group, backend.budget);
+          requireMemory(measurement.label, cost, backend);
+          total.flops += cost.flops;
+          total.seconds += (cost.flops + cost.chunks * group.length * readingFlops) / speed;
+          total.memoryBytes = Math.max(total.memoryBytes, Math.ceil(cost.bytes));
+          total.scratchBytes = Math.max(total.scratchBytes, Math.ceil(cost.scratchBytes ?? 0));
+        });
+      }
+    }
+    if (index === 1) total.firstReportSeconds = total.seconds;
+  }
+  return total;
+}
+
+async function compareTokenizers(study: OpenStudy, reporter: Reporter): Promise<CheckResult["languages"]> {
+  const { model } = finalOf(study);
+  const [before, after] = [await describeLanguages(study, study.base), await describeLanguages(study, model)];
+  return after.map(({ digest: _digest, ...language }, index) => {
+    const { tokensPerWord, unknownRate, byteRate } = before[index];
+    const worst = Math.max(unknownRate, language.unknownRate);
+    if (worst > UNKNOWN_RATE_LIMIT) {
+      reporter.notice(
+        `${(100 * worst).toFixed(1)}% of the tokens of ${language.name} are unknown to the tokenizer of ` +
+          `${worst === unknownRate ? study.base.name : model.name}, which hides that text from the model.`,
+      );
+    }
+    return { ...language, base: { tokensPerWord, unknownRate, byteRate } };
+  });
+}

@@ -1,0 +1,77 @@
+// The paper's Appendix D: confusion matrices, and single items across variants.
+
+import type { TaskRecord } from "../../../measure/records.js";
+import { confusionOfPicks, pickAt } from "../../../scoring/outcomes.js";
+import type { OutcomeRecords } from "../../../scoring/suite.js";
+import { metricValue } from "../../../stats/metrics.js";
+import { entryOf, groupBy } from "../../../support/lists.js";
+import type { Response } from "../../../tasks/task.js";
+import type { Analysis } from "../analysis.js";
+import type { CheckpointRecords, StudyRecords, TaskFacts } from "../records.js";
+import type { TaskDetails } from "./schema.js";
+
+type Answer = TaskDetails["items"][number]["answers"][string];
+
+export const itemsAnalysis: Analysis = {
+  conclude: ({ study, checkpoint }) => ({ tasks: taskDetailsOf(study, checkpoint) }),
+  page: () => import("./section.js"),
+};
+
+function taskDetailsOf(study: StudyRecords, final: CheckpointRecords): TaskDetails[] {
+  const models: [string, OutcomeRecords][] = [["base", study.base]];
+  for (const [kind, [first]] of groupBy(final.variants, ({ kind, name }) => name ?? kind)) models.push([kind, first]);
+  return study.tasks.map(({ items, label: _label, ...facts }) => {
+    const records = models.flatMap(([kind, model]): [string, TaskRecord][] => {
+      const record = entryOf(model.tasks, facts.name);
+      return record ? [[kind, record]] : [];
+    });
+    const first = records.at(0)?.[1];
+    return {
+      ...facts,
+      confusion: facts.kind === "choice" ? confusionOf(items, records) : null,
+      items: items.map(({ text, choices }, index) => ({
+        text,
+        choices,
+        gold: first?.kind === "choice" ? first.items[index].gold : null,
+        answers: Object.fromEntries(records.map(([kind, record]) => [kind, answerOf(record, index)])),
+      })),
+    };
+  });
+}
+
+function confusionOf(items: TaskFacts["items"], records: [string, TaskRecord][]): TaskDetails["confusion"] {
+  if (new Set(items.map((item) => JSON.stringify(item.choices))).size !== 1) return null;
+  const labels = items[0].choices;
+  const counts = records.flatMap(([kind, record]) =>
+    record.kind === "choice" ? [[kind, confusionOfPicks(record, labels.length)]] : [],
+  );
+  return { labels, counts: Object.fromEntries(counts) };
+}
+
+function answerOf(record: TaskRecord, index: number): Answer {
+  const lead = record.metrics?.[0];
+  const own = lead?.counts.length === record.items.length ? metricValue(lead, [index]) : undefined;
+  const graded = lead?.isAccuracy ? { correct: own === 1 } : Number.isFinite(own) && { score: own };
+  if (record.kind === "generation") return { ...record.items[index], ...graded };
+  if (record.kind === "graded")
+    return { correct: false, generated: responsesText(record.items[index].responses), ...graded };
+  const { gold, logLikelihoods } = record.items[index];
+  const predicted = pickAt(record, index);
+  const [best, second = best] = logLikelihoods.toSorted((a, b) => b - a);
+  return {
+    correct: predicted === gold,
+    predicted,
+    logLikelihoods,
+    gap: best - second,
+    ...(lead?.isAccuracy && graded),
+  };
+}
+
+/** The written text if there is one, and otherwise the likeliest choice or the one log-likelihood. */
+function responsesText(responses: Response[]): string {
+  const written = responses.find((response) => typeof response === "string");
+  const values = responses.map((response) => Number([response].flat()[0]));
+  return (
+    written ?? (values.length > 1 ? `choice ${values.indexOf(Math.max(...values))}` : `log p = ${values[0].toFixed(2)}`)
+  );
+}

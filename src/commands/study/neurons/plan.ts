@@ -1,0 +1,195 @@
+// What a study does with the new language's neurons once they are found: track them, and test what they do.
+
+import { gateDriftMeasurement } from "../../../measure/drift.js";
+import { tokenCount } from "../../../measure/firing.js";
+import { inModelOrder, specificNeurons, unitsByLayer } from "../../../measure/lape.js";
+import { routingMeasurement, topTokensMeasurement } from "../../../measure/probes.js";
+import type { LossRecord, Neuron, NeuronTokens, RoutingRecord } from "../../../measure/records.js";
+import { sizesOf } from "../../../model/architecture.js";
+import { silenced } from "../../../model/gates.js";
+import { hybridOf } from "../../../model/hybrid.js";
+import type { Model } from "../../../model/model.js";
+import { select } from "../../../model/selector.js";
+import { sameVocabulary } from "../../../model/vocabulary.js";
+import type { Work } from "../../../store/workbench.js";
+import { mean, range } from "../../../support/lists.js";
+import { Random } from "../../../support/random.js";
+import type { Reporter } from "../../../support/reporter.js";
+import type { TargetStudy } from "../first-step.js";
+import { finalOf } from "../input/open-study.js";
+import type { ModelRecords, StudyRecords } from "../records.js";
+import { seedOfDraw } from "../swaps/variants.js";
+
+declare module "../records.js" {
+  interface ModelRecords {
+    /** Null where the target language has no neurons. */
+    activations?: Activations | null;
+  }
+  interface StudyRecords {
+    neurons: FoundNeurons;
+    /** Under full controls. */
+    neuronTests?: NeuronTests;
+  }
+}
+
+/** Mean activation values on the target language's text. */
+export interface Activations {
+  neurons: number;
+  /** As many other units, drawn at random from the same layers. */
+  control: number;
+  /** The mean absolute drift of the neurons' gate rows. */
+  gateDrift: number;
+}
+
+/** At the final checkpoint, by language. */
+interface FoundNeurons {
+  neurons: Record<string, Neuron[]>;
+  tokens: Record<string, number>;
+  /** Neurons found on each half of the text alone, and in both; null where there was only one window. */
+  halves: Record<string, { first: number; second: number; shared: number }> | null;
+  /** The target language's neurons, most specific first. */
+  topTokens: NeuronTokens[];
+}
+
+export interface NeuronTests {
+  /** Loss by language, with the target's neurons silenced and with random ones of the same layers. */
+  silencing: { neurons: Record<string, LossRecord>; random: Record<string, LossRecord>[] } | null;
+  routing: RoutingRecord;
+}
+
+const DESCRIBED_NEURONS = 200;
+const DESCRIBING_TOKENS = 16_384;
+const SILENCING_DRAWS = 3;
+
+/** As many other units in each layer. */
+function randomNeurons(neurons: readonly Neuron[], { architecture }: Model, seed: number): Neuron[] {
+  const random = new Random(seed);
+  return [...unitsByLayer(neurons)].flatMap(([layer, units]) => {
+    const taken = new Set(units);
+    const others = range(sizesOf(architecture, layer).ffnSize).filter((unit) => !taken.has(unit));
+    return random.sample(others.length, Math.min(units.length, others.length)).map((at): Neuron => [layer, others[at]]);
+  });
+}
+
+export function trackNeurons(study: TargetStudy, model: Model): Work<Pick<ModelRecords, "activations">> {
+  const { neurons } = study;
+  const firing = study.measurements.firing.get(study.target.name);
+  if (!firing || neurons.length === 0) return { requests: [], gather: async () => ({ activations: null }) };
+  const gateDrift = gateDriftMeasurement(study.base, inModelOrder(neurons));
+  const control = randomNeurons(neurons, model, seedOfDraw(study.settings.seed, 0));
+  return {
+    requests: [firing, gateDrift].map((measurement) => ({ subject: model.name, measurement, models: [model] })),
+    async gather(workbench) {
+      const { meanActivation } = await workbench.read(firing, model);
+      const meanOf = (units: readonly Neuron[]): number =>
+        mean(units.map(([layer, unit]) => meanActivation[layer][unit]));
+      return {
+        activations: {
+          neurons: meanOf(neurons),
+          control: meanOf(control),
+          gateDrift: await workbench.read(gateDrift, model),
+        },
+      };
+    },
+  };
+}
+
+export function describeNeurons(study: TargetStudy): Work<Pick<StudyRecords, "neurons">> {
+  const { model } = finalOf(study);
+  const firstWindows = async (own: Model): Promise<Int32Array[]> => {
+    const windows = await study.target.windows(own);
+    return windows.slice(0, Math.ceil(DESCRIBING_TOKENS / windows[0].length));
+  };
+  const topTokens =
+    study.neurons.length > 0 && topTokensMeasurement(firstWindows, study.neurons.slice(0, DESCRIBED_NEURONS));
+  return {
+    requests: topTokens ? [{ subject: model.name, measurement: topTokens, models: [model] }] : [],
+    async gather(workbench) {
+      const firing = model.architecture.experts ? {} : await workbench.readEach(study.measurements.firing, model);
+      const [names, records] = [Object.keys(firing), Object.values(firing)];
+      const byName = <Value>(valueAt: (index: number) => Value): Record<string, Value> =>
+        Object.fromEntries(names.map((name, index) => [name, valueAt(index)]));
+      const found = names.length > 0 ? specificNeurons(records) : [];
+      const hasHalves = names.length > 0 && records.every((record) => record.halves.every((half) => half.tokens > 0));
+      const [first, second] = hasHalves ? [specificNeurons(records, 0), specificNeurons(records, 1)] : [];
+      const neurons = {
+        neurons: byName((index) => inModelOrder(found[index])),
+        tokens: byName((index) => tokenCount(records[index])),
+        halves: first && second ? byName((index) => overlapOf(first[index], second[index])) : null,
+        topTokens: topTokens ? await workbench.read(topTokens, model) : [],
+      };
+      return { neurons };
+    },
+  };
+}
+
+function overlapOf(first: Neuron[], second: Neuron[]): { first: number; second: number; shared: number } {
+  const inFirst = new Set(first.map(String));
+  const shared = second.filter((neuron) => inFirst.has(String(neuron))).length;
+  return { first: first.length, second: second.length, shared };
+}
+
+export function testNeurons(
+  study: TargetStudy,
+  reporter: Reporter,
+): Work<Pick<StudyRecords, "neuronTests">> | undefined {
+  const { neurons, settings, measurements } = study;
+  if (neurons.length === 0 || settings.controls !== "full") return undefined;
+  const silencing = measurements.loss.size > 0 ? silencingTest(study, neurons) : null;
+  const routing = routingTest(study, inModelOrder(neurons), reporter);
+  return {
+    requests: [...(silencing?.requests ?? []), ...routing.requests],
+    gather: async (workbench) => ({
+      neuronTests: {
+        silencing: (await silencing?.gather(workbench)) ?? null,
+        routing: await routing.gather(workbench),
+      },
+    }),
+  };
+}
+
+function silencingTest(study: TargetStudy, neurons: readonly Neuron[]): Work<NeuronTests["silencing"]> {
+  const { model } = finalOf(study);
+  const draws = range(SILENCING_DRAWS).map((draw) =>
+    randomNeurons(neurons, model, seedOfDraw(study.settings.seed, draw)),
+  );
+  const models = [neurons, ...draws].map((units) => silenced(model, unitsByLayer(units)));
+  const { loss } = study.measurements;
+  return {
+    requests: [...loss.values()].map((measurement) => ({ subject: `${model.name}, silenced`, measurement, models })),
+    async gather(workbench) {
+      const [own, ...random] = await Promise.all(models.map((variant) => workbench.readEach(loss, variant)));
+      return { neurons: own, random };
+    },
+  };
+}
+
+function routingTest(study: TargetStudy, neurons: readonly Neuron[], reporter: Reporter): Work<RoutingRecord> {
+  const { base } = study;
+  const { model } = finalOf(study);
+  const withBase = (selector: string): Model => hybridOf(base, model, select(model.architecture, selector));
+  // Windows must be the same tokens on both sides, or they would not pair up.
+  const readsAlike =
+    sameVocabulary(base, model) &&
+    base.tokenizer.digest === model.tokenizer.digest &&
+    base.architecture.maxPositions === model.architecture.maxPositions;
+  if (!readsAlike) {
+    reporter.notice("In the routing test, the base's input comes from its layers on the checkpoint's embeddings.");
+  }
+  const models = [readsAlike ? base : withBase("layers"), model, withBase("attention"), withBase("ffn")];
+  const measurement = routingMeasurement(study.target.windows, neurons, [base, model]);
+  return {
+    requests: [{ subject: model.name, measurement, models }],
+    async gather(workbench) {
+      const [before, after, attention, ffn] = await Promise.all(models.map((own) => workbench.read(measurement, own)));
+      return {
+        baseInputBaseGate: before[0],
+        baseInputAdaptedGate: before[1],
+        adaptedInputBaseGate: after[0],
+        adaptedInputAdaptedGate: after[1],
+        baseAttention: attention[1],
+        baseFfn: ffn[1],
+      };
+    },
+  };
+}

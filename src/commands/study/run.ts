@@ -1,0 +1,134 @@
+// A study from its checked input to its results: first the hub and the neurons, then the parts, then the analysis.
+
+import { join } from "node:path";
+import { withBackend } from "../../backend/open.js";
+import type { BackendSettings } from "../../backend/settings.js";
+import type { Model } from "../../model/model.js";
+import { Store } from "../../store/store.js";
+import { Workbench } from "../../store/workbench.js";
+import { listText } from "../../support/lists.js";
+import { claimOutputFolder } from "../../support/output-folder.js";
+import { type Reporter, recordNotices } from "../../support/reporter.js";
+import { analyse } from "./analyse.js";
+import type { HubAndNeurons } from "./first-step.js";
+import { firstRequests, readHubsAndNeurons } from "./first-step.js";
+import { gatherRecords } from "./gather.js";
+import { saveChoice } from "./input/budget.js";
+import { type CheckResult, openStudy } from "./input/check.js";
+import { finalOf, type OpenStudy } from "./input/open-study.js";
+import type { StudySettings } from "./input/settings.js";
+import { type Plan, partNames, partsInTurn, partsOf, planStudy } from "./plan.js";
+import type { StudyResults } from "./results.js";
+
+/** Part `index` of `count`, from 1. Part 0 is the first step alone. */
+interface Shard {
+  index: number;
+  count: number;
+}
+
+/** A shorter study has its report before anyone would look at an early one. */
+const LEAST_SECONDS_FOR_EARLY_REPORTS = 60;
+const SECONDS_BETWEEN_REPORTS = 60;
+
+export class StudyRun {
+  private planned: Plan[] | undefined;
+
+  /** For a study that was checked elsewhere. `with` is the usual way in. */
+  constructor(
+    readonly study: OpenStudy,
+    /** What the check found. */
+    readonly found: CheckResult,
+    readonly workbench: Workbench,
+    private readonly findings: Reporter & { notices: string[] },
+  ) {}
+
+  /** Checks the input, and then lends the run to `work`. `where` replaces the settings' own backend. */
+  static with<Result>(
+    settings: StudySettings,
+    reporter: Reporter,
+    work: (run: StudyRun) => Promise<Result>,
+    where: BackendSettings = settings,
+  ): Promise<Result> {
+    return withBackend(where, reporter, async (backend) => {
+      // What bears on the results is kept with them. What befell this one run, such as a damaged file, is only shown.
+      const findings = recordNotices(reporter);
+      const { study, found } = await openStudy(settings, backend, findings);
+      const workbench = new Workbench(new Store(join(settings.out, "store"), reporter), backend, reporter);
+      return work(new StudyRun(study, found, workbench, findings)).finally(() => workbench.close());
+    });
+  }
+
+  get notices(): string[] {
+    return this.findings.notices;
+  }
+
+  /** Computes what the store lacks, of the whole study or of one shard. Parts are dealt to the shards in turn. */
+  async measure({ index, count }: Shard = { index: 1, count: 1 }): Promise<void> {
+    const isOwn = (_: unknown, part: number): boolean => part % count === index - 1;
+    const models = this.study.checkpoints.map(({ model }) => model);
+    await this.takeFirstStep(index > 0 ? [this.study.base, ...models.filter(isOwn)] : []);
+    const parts = partsOf(await this.plans());
+    // The last two parts use the final checkpoint, which a device still holds.
+    const inOrder = [...parts.slice(-2), ...parts.slice(0, -2)].filter((part) => isOwn(part, parts.indexOf(part)));
+    await this.workbench.complete(
+      "Measuring",
+      inOrder.flatMap((part) => part.requests),
+    );
+    await this.workbench.flush();
+  }
+
+  /** As `measure`, but a long study shows what it has once the base and the final checkpoint are done, and then fills in. */
+  async measureInTurn(show: (soFar: StudyResults) => Promise<void>): Promise<void> {
+    const { study, found, workbench } = this;
+    if (!found.budget && found.estimate.seconds < LEAST_SECONDS_FOR_EARLY_REPORTS) return this.measure();
+    await this.takeFirstStep([study.base, ...study.checkpoints.map(({ model }) => model)]);
+    const parts = partsInTurn(await this.plans());
+    let shownAt = -Infinity;
+    for (const [index, { name, requests }] of parts.entries()) {
+      const isNew = await workbench.complete(`Measuring ${name}`, requests);
+      const isDue = index < 2 || performance.now() - shownAt > 1000 * SECONDS_BETWEEN_REPORTS;
+      if (!isNew || !isDue || index === parts.length - 1) continue;
+      await show(await this.results(index + 1));
+      shownAt = performance.now();
+    }
+    await workbench.flush();
+  }
+
+  /** What is in the store. Until the first step is, no part counts as done. */
+  async status(): Promise<{ firstStepDone: boolean; parts: { name: string; done: boolean }[] }> {
+    if (!(await this.workbench.isComplete(firstRequests(this.study)))) {
+      return { firstStepDone: false, parts: partNames(this.study).map((name) => ({ name, done: false })) };
+    }
+    const parts = [];
+    for (const { name, requests } of partsOf(await this.plans())) {
+      parts.push({ name, done: await this.workbench.isComplete(requests) });
+    }
+    return { firstStepDone: true, parts };
+  }
+
+  /** Call this once everything is measured, or so many of `partsInTurn`. */
+  async results(partsDone?: number): Promise<StudyResults> {
+    return analyse(...(await gatherRecords(await this.plans(), this.workbench, this.findings, partsDone)));
+  }
+
+  protected hubsAndNeurons(): Promise<HubAndNeurons[]> {
+    return readHubsAndNeurons(this.study, this.workbench);
+  }
+
+  /** `later` are the models to hash meanwhile. */
+  private async takeFirstStep(later: Model[]): Promise<void> {
+    const { study, found, workbench } = this;
+    await claimOutputFolder(study.settings.out, "study");
+    if (found.budget) await saveChoice(study.settings.out, found.budget);
+    workbench.keepsScores = !!found.budget;
+    workbench.digests.start([finalOf(study).model, ...later]);
+    const { retrieval, firing } = study.measurements;
+    const sought = [retrieval.size > 0 ? ["the hub"] : [], firing.size > 0 ? ["the neurons"] : []].flat();
+    await workbench.complete(`Finding ${listText(sought)}`, firstRequests(study));
+  }
+
+  private async plans(): Promise<Plan[]> {
+    this.planned ??= planStudy(this.study, await this.hubsAndNeurons(), this.findings);
+    return this.planned;
+  }
+}

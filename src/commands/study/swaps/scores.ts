@@ -1,0 +1,77 @@
+// A checkpoint's variants, scored against the checkpoint itself and against the base.
+
+import type { Reference } from "../../../scoring/comparison.js";
+import { swapScoreOf } from "../../../scoring/comparison.js";
+import { beatsGuessing, type Measured, type Scorer, scoreOf } from "../../../scoring/outcomes.js";
+import type { OutcomeRecords } from "../../../scoring/suite.js";
+import { leastBy } from "../../../stats/descriptive.js";
+import { meanOfDraws, type Sample } from "../../../stats/samples.js";
+import { groupBy, mean } from "../../../support/lists.js";
+import type { CheckpointRecords, Variant } from "../records.js";
+import type { VariantKind } from "./kinds.js";
+import type { ScoredSwap } from "./schema.js";
+
+export interface Swap {
+  kind: Exclude<VariantKind, "cpt">;
+  /** Several only for `random`. */
+  draws: Variant[];
+  /** By outcome id. */
+  measured: Map<string, Measured>;
+}
+
+export function referencesOf(scorers: Scorer[], base: OutcomeRecords, checkpoint: CheckpointRecords): Reference[] {
+  return scorers.flatMap((scorer) => {
+    const [before, after] = [scorer.measure(base), scorer.measure(checkpoint.variants[0])];
+    return before && after ? [{ ...scorer, base: before, cpt: after }] : [];
+  });
+}
+
+export function swapsOf(scorers: Scorer[], checkpoint: CheckpointRecords): Swap[] {
+  const groups = groupBy(checkpoint.variants, (variant) => (variant.kind === "random" ? variant.kind : variant));
+  return [...groups.values()].flatMap((draws) => {
+    const { kind } = draws[0];
+    if (kind === "cpt") return [];
+    const measured = new Map<string, Measured>();
+    for (const scorer of scorers) {
+      const each = draws.flatMap((draw) => scorer.measure(draw) ?? []);
+      if (each.length > 0) measured.set(scorer.outcome.id, meanOfMeasured(each));
+    }
+    return [{ kind, draws, measured }];
+  });
+}
+
+function meansByKey(records: Record<string, number>[]): Record<string, number> {
+  const byKey = groupBy(records.flatMap(Object.entries), ([key]) => key);
+  return Object.fromEntries([...byKey].map(([key, entries]) => [key, mean(entries.map(([, value]) => value))]));
+}
+
+export function meanOfMeasured(each: Measured[]): Measured {
+  const metrics = each.flatMap(({ details }) => (details.metrics ? [details.metrics] : []));
+  const plain = meansByKey(each.map(({ details: { metrics: _metrics, ...rest } }) => rest));
+  return {
+    sample: meanOfDraws(each.map((measured) => measured.sample)),
+    details: { ...plain, ...(metrics.length > 0 && { metrics: meansByKey(metrics) }) },
+  };
+}
+
+export function sampleOf(swap: Swap, { outcome }: Scorer): Sample | undefined {
+  return swap.measured.get(outcome.id)?.sample;
+}
+
+export function swapResultOf(swap: Swap, references: Reference[], margin: number): ScoredSwap {
+  const scored = references.flatMap((reference) => {
+    const measured = swap.measured.get(reference.outcome.id);
+    return measured ? [{ ...reference, score: swapScoreOf(measured, reference, margin) }] : [];
+  });
+  const { name, target } = swap.draws[0];
+  const tasks = scored.filter(({ outcome, cpt }) => outcome.kind !== "loss" && beatsGuessing(scoreOf(cpt), outcome));
+  return {
+    variant: swap.kind,
+    ...(name && { name }),
+    ...(target && { target }),
+    draws: swap.draws.map(({ take, layers }) => ({ take, layers })),
+    parameters: Math.round(mean(swap.draws.map((draw) => draw.parameters))),
+    scores: Object.fromEntries(scored.map(({ outcome, score }) => [outcome.id, score])),
+    worstTask: leastBy(tasks, ({ score, direction }) => direction * (score.relativeChange ?? 0))?.outcome.id ?? null,
+  };
+}

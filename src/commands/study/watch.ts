@@ -1,0 +1,119 @@
+// Follows a training job: studies its checkpoints again whenever they change, until it has written its last step.
+// Trainers often keep only their last few checkpoints, so the results of the others are carried on.
+
+import { dirname } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { listSeries, stampOfFolder } from "../../checkpoint/series.js";
+import { readTrainerState } from "../../checkpoint/trainer-state.js";
+import { resolveModelFolder } from "../../huggingface/models.js";
+import { digestOf } from "../../support/digest.js";
+import { InputError } from "../../support/errors.js";
+import { listText } from "../../support/lists.js";
+import type { Reporter } from "../../support/reporter.js";
+import { driftSummaryOf } from "./drift/analysis.js";
+import { correlationsOf } from "./drift/correlations.js";
+import type { StudySettings } from "./input/settings.js";
+import { type CheckpointResult, finalCheckpoint, type StudyResults } from "./results.js";
+import type { ScoredSwap } from "./swaps/schema.js";
+
+interface Sighting {
+  /** Changes when a checkpoint comes, goes, is finished or is written again. */
+  signature: string;
+  count: number;
+  isOver: boolean;
+}
+
+async function look(sources: string[]): Promise<Sighting> {
+  const { checkpoints, unfinished } = await listSeries(sources);
+  const last = checkpoints.at(-1);
+  const finalStep = last && (await readTrainerState(await resolveModelFolder(last.source))).finalStep;
+  const stamps = [];
+  for (const { source } of checkpoints) stamps.push(await stampOfFolder(source));
+  return {
+    signature: JSON.stringify([
+      checkpoints.map(({ source, step, log }) => [source, step, log.length]),
+      stamps,
+      unfinished.length,
+    ]),
+    count: checkpoints.length,
+    isOver: last !== undefined && finalStep !== undefined && last.step >= finalStep,
+  };
+}
+
+/** Gives the last study's outcome. Without a `max_steps` in trainer_state.json, only `signal` ends the watch. */
+export async function watchCheckpoints<Outcome>(
+  { checkpoints: sources, watchInterval }: StudySettings,
+  study: () => Promise<Outcome>,
+  reporter: Reporter,
+  signal?: AbortSignal,
+): Promise<Outcome> {
+  const pause = (): Promise<void> => sleep(1000 * watchInterval, undefined, { signal });
+  let studied: string | undefined;
+  // A checkpoint counts once it has looked the same twice, since a trainer writes its small files after the weights.
+  for (let earlier = await look(sources); ; ) {
+    if (!earlier.isOver) await pause();
+    const now = await look(sources);
+    if (now.signature === earlier.signature && now.signature !== studied) {
+      try {
+        const outcome = now.count > 0 ? await study() : undefined;
+        if (outcome !== undefined && now.isOver) return outcome;
+        studied = now.signature;
+        reporter.notice(`Waiting for checkpoint number ${now.count + 1} in ${sources.join(", ")}.`);
+      } catch (error) {
+        // A trainer that keeps only its last few checkpoints may remove one in the middle of a study.
+        if (!(error instanceof InputError) || (await look(sources)).signature === now.signature) throw error;
+        reporter.notice("The checkpoints changed during the study, so it starts again with what it has measured.");
+      }
+    }
+    earlier = now;
+  }
+}
+
+/**
+ * Adds the steps of `earlier` whose folders are gone. Only a watching study starts to keep a step; any later one goes on
+ * keeping it, unless it is skipped. What rested on another hub or other neurons cannot be measured again, and is dropped.
+ */
+export function withDeletedSteps(
+  results: StudyResults,
+  earlier: StudyResults | undefined,
+  { watch, skip = [] }: StudySettings,
+  reporter: Reporter,
+): StudyResults {
+  const final = finalCheckpoint(results);
+  const deleted = (earlier?.checkpoints ?? []).filter((own) => {
+    const isWanted =
+      (watch || own.flags.some(isDeletion)) &&
+      !skip.map(String).some((name) => name === own.name || name === String(own.step));
+    const isMissing = own.step < final.step && results.checkpoints.every(({ step }) => step !== own.step);
+    return isWanted && isMissing && dirname(own.source) === dirname(final.source);
+  });
+  if (!earlier || deleted.length === 0) return results;
+  const groundOf = ({ base, languages, parallel, tasks, margin }: StudyResults): string =>
+    digestOf([base.weightsDigest, base.scores, languages, parallel, tasks.map(({ digest }) => digest), margin]);
+  if (groundOf(earlier) !== groundOf(results)) {
+    reporter.notice(
+      `The deleted steps ${listText(deleted.map(({ step }) => step))} were measured on other data or settings, and are left out.`,
+    );
+    return results;
+  }
+  const swapKey = ({ variant, name, draws }: ScoredSwap): string => digestOf([variant, name, draws]);
+  const current = new Set(final.swaps.map(swapKey));
+  const sameNeurons = digestOf(earlier.neurons.neurons) === digestOf(results.neurons.neurons);
+  const flag = {
+    kind: "deleted",
+    text: "Its folder is gone. Its scores are from before, with the swaps that still apply.",
+  } as const;
+  const kept = deleted.map((own) => ({
+    ...own,
+    swaps: own.swaps.filter((swap) => current.has(swapKey(swap))),
+    drift: driftSummaryOf(own.drift, results.hub),
+    neurons: sameNeurons ? own.neurons : null,
+    flags: [...own.flags.filter((other) => !isDeletion(other)), flag],
+  }));
+  const checkpoints = [...kept, ...results.checkpoints].sort((a, b) => a.step - b.step);
+  return { ...results, checkpoints, correlations: correlationsOf(checkpoints, results.outcomes) };
+}
+
+function isDeletion({ kind }: CheckpointResult["flags"][number]): boolean {
+  return kind === "deleted";
+}

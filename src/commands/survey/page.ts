@@ -1,0 +1,227 @@
+// The page of a survey: the table, and then for each language its loss, its cost and its retrieval, model by model.
+
+import type * as Plot from "@observablehq/plot";
+import type { Chart } from "../../report/chart.js";
+import { type Figure, type Section, type SectionItem, type Table, tableOf } from "../../report/exhibits.js";
+import { writePage } from "../../report/files.js";
+import { shorten } from "../../report/legend.js";
+import { BOTTOM_AXIS, barChart, baselineMark, layerAxis, pointAt, seriesMarks, valueAxis } from "../../report/marks.js";
+import { counted, DECIMAL, INDEX, PERCENT, quantity, SIGNED } from "../../report/numbers.js";
+import { numberedStyle, type SeriesStyle, STYLES } from "../../report/palette.js";
+import { bulletList, paragraph, subheading } from "../../report/prose.js";
+import { entryOf, listText, range } from "../../support/lists.js";
+import { hubNote, hubShading, pointsOf, VIEW_LABELS } from "../study/hub/marks.js";
+import type { LanguageScores, SurveyResult } from "./results.js";
+import { footnotesOf, groupsOf, titleOf } from "./table.js";
+
+/** A model in one language. It keeps its colour throughout the page. */
+type Entry = LanguageScores & { model: string; style: SeriesStyle };
+type WithRetrieval = Entry & { retrieval: NonNullable<Entry["retrieval"]> };
+type Pairs = NonNullable<SurveyResult["languages"][string]["parallel"]>;
+
+const OTHER_POOLINGS = { "without-sinks": "8 3", mean: "2 2", centred: "5 3" } as const;
+
+export function writeSurveyReport(result: SurveyResult, directory: string): Promise<string> {
+  const { findings, notices, version } = result;
+  const [models, languages] = [Object.keys(result.models), Object.keys(result.languages)];
+  const sections: Section[] = [
+    {
+      id: "findings",
+      title: "Findings",
+      content: [
+        ...(findings.length > 0 ? [bulletList("findings", findings)] : []),
+        wholeTable(result),
+        ...footnotesOf(result).map(paragraph),
+        ...(notices.length > 0 ? [subheading("Notices"), bulletList("caution", notices)] : []),
+      ],
+    },
+    ...languages.map((language, index) => ({
+      id: `language-${index + 1}`,
+      title: titleOf(language, languages),
+      content: languageItems(result, language),
+    })),
+  ];
+  const name = `${counted(models.length, "base model")} in ${listText(languages.map((own) => titleOf(own, languages)))}`;
+  return writePage({ kicker: "A survey", name, facts: { Models: listText(models) }, version }, sections, directory);
+}
+
+function wholeTable(result: SurveyResult): Table {
+  return {
+    kind: "table",
+    name: "survey",
+    title: "The models side by side",
+    caption: "Lower is better for tokens, bits and costs. Brackets hold 95% intervals.",
+    columns: ["Measure", ...Object.keys(result.models)],
+    rows: groupsOf(result).flatMap(({ title, rows }) =>
+      rows.map(({ label, cells }) => [`${title}: ${label}`, ...cells]),
+    ),
+  };
+}
+
+function languageItems(result: SurveyResult, language: string): SectionItem[] {
+  const entries = Object.entries(result.models).map(
+    ([model, own], index): Entry => ({
+      ...own[language],
+      model,
+      style: numberedStyle(index, shortName(model, result)),
+    }),
+  );
+  const { lead, parallel } = result.languages[language];
+  const title = titleOf(language, Object.keys(result.languages));
+  const about = {
+    name: `loss-${language}`,
+    title: `Loss in ${title}, against the lowest`,
+    caption:
+      "In bits per byte. The gap is paired by document, so it can be clear where the models’ own intervals overlap. " +
+      "Its interval allows for the number of models.",
+    folded: true,
+  };
+  const gaps = tableOf(about, lead ? entries : [], {
+    Model: ({ model }) => model,
+    Loss: ({ loss }) => quantity(loss, DECIMAL),
+    "Above the lowest": ({ model }) => quantity(lead && entryOf(lead.over, model), SIGNED),
+    "Text lost by the tokenizer (%)": ({ lostRate }) => quantity(lostRate, PERCENT),
+  });
+  return [
+    ...lossFigures(entries, language, title),
+    ...gaps,
+    ...(parallel ? retrievalItems(entries as WithRetrieval[], parallel, language, title) : []),
+  ];
+}
+
+/** Labels are cut at their ends, where paths and Hub names differ. So they lose their starts, if they stay distinct. */
+function shortName(model: string, { models }: SurveyResult): string {
+  const tail = (name: string, parts: number): string => name.split(/[\\/]/).filter(Boolean).slice(-parts).join("/");
+  const isOwn = (parts: number): boolean =>
+    Object.keys(models).every((other) => other === model || tail(other, parts) !== tail(model, parts));
+  const parts = [1, 2, 3].find(isOwn);
+  return shorten(parts ? tail(model, parts) : model, 40);
+}
+
+function lossFigures(entries: Entry[], language: string, title: string): Figure[] {
+  const left = entries.filter(({ isComparable }) => !isComparable).map(({ style }) => style.label);
+  const note = left.length > 0 ? shorten(`Without ${listText(left)}: not comparable.`, 56) : undefined;
+  const comparable = entries.filter(({ isComparable }) => isComparable);
+  const costs = comparable.flatMap(({ style, loss, training }) =>
+    training ? { style: { ...style, markOnly: true }, points: [pointAt(training.flops, loss, DECIMAL)] } : [],
+  );
+  const tokens: Figure = {
+    kind: "figure",
+    name: `tokens-${language}`,
+    title: `Tokens per word in ${title}`,
+    caption: "Fewer tokens make training and use cheaper, and fit more text in a window.",
+    chart: () =>
+      barChart(
+        entries.map(({ style, tokensPerWord }) => ({ ...style, y: tokensPerWord })),
+        "Tokens per word",
+      ),
+  };
+  const lossAlone = (): Chart =>
+    barChart(
+      comparable.map(({ style, loss }) => ({ ...style, ...pointAt(0, loss, DECIMAL) })),
+      "Bits per byte",
+    );
+  const largest = 1000 ** Math.floor(Math.log10(Math.max(1, ...costs.map(({ points }) => points[0].x))) / 3);
+  const lossByCost = (): Chart => ({
+    plot: {
+      x: {
+        ...BOTTOM_AXIS,
+        ...{ label: `Training (${largest.toExponential().replace("+", "")} FLOP)`, zero: true, nice: true, ticks: 5 },
+        tickFormat: (flops: number) => String(Number((flops / largest).toPrecision(6))),
+      },
+      y: valueAxis("Bits per byte"),
+      marks: costs.map((series) => seriesMarks(series)),
+    },
+    legend: costs.map(({ style }) => style),
+  });
+  const loss: Figure = {
+    kind: "figure",
+    name: `loss-${language}`,
+    title: costs.length > 0 ? `Loss in ${title}, against the cost of training` : `Loss in ${title}`,
+    caption: `Lower is better${costs.length > 0 ? ", and further left is cheaper" : ""}. All models are scored on the same text.`,
+    chart: () => ({ ...(costs.length > 0 ? lossByCost() : lossAlone()), note }),
+  };
+  return comparable.length > 0 ? [loss, tokens] : [tokens];
+}
+
+function retrievalItems(entries: WithRetrieval[], parallel: Pairs, language: string, title: string): SectionItem[] {
+  const chance = baselineMark(100 / parallel.pairs, STYLES.chance);
+  const peaks = entries.flatMap(({ retrieval: { accuracy, views } }) => [
+    ...accuracy,
+    ...Object.keys(OTHER_POOLINGS).flatMap((view) => entryOf(views as Record<string, number[]>, view) ?? []),
+  ]);
+  // One scale for all the models' own figures, so that their heights compare.
+  const shared = valueAxis("Retrieval accuracy (%)", { domain: [0, 100 * Math.max(1 / parallel.pairs, ...peaks)] });
+  const byDepth = entries.map(({ style, retrieval: { accuracy } }) => ({
+    style,
+    points: pointsOf(accuracy).map(({ x, y }) => ({ x: Number(((100 * (x + 1)) / accuracy.length).toFixed(1)), y })),
+  }));
+  const together: Figure = {
+    kind: "figure",
+    name: `retrieval-${language}`,
+    title: `Retrieval in ${title}, by depth`,
+    caption:
+      `How often the nearest sentence in the other language is the translation (${listText(parallel.names)}, ` +
+      `${counted(parallel.pairs, "pair")}). Shared names and numbers find some translations even in the first layer.`,
+    wide: true,
+    chart: () => ({
+      plot: {
+        x: { ...BOTTOM_AXIS, label: "Depth (% of the layers)", domain: [0, 100], inset: 6 },
+        y: valueAxis("Retrieval accuracy (%)", { zero: true }),
+        marks: [chance, byDepth.map((series) => seriesMarks(series))],
+      },
+      legend: [...byDepth.map(({ style }) => style), STYLES.chance],
+    }),
+  };
+  const alone = entries.map(
+    (entry): Figure => ({
+      kind: "figure",
+      name: `hub-${language}-${entry.style.label}`,
+      title: `The hub of ${entry.model} in ${title}`,
+      caption: entry.retrieval.hub.hubFound
+        ? "The shaded layers find more translations than the others. The thin lines pool sentences in other ways."
+        : `No hub found: ${entry.retrieval.hub.reason}. The thin lines pool sentences in other ways.`,
+      chart: (width) => hubChart(entry, parallel, { y: shared, chance, width }),
+    }),
+  );
+  const about = {
+    name: `retrieval-${language}`,
+    title: `Retrieval in ${title}, by layer`,
+    caption: "Accuracies in percent.",
+    folded: true,
+  };
+  const layers = range(Math.max(...entries.map(({ retrieval }) => retrieval.accuracy.length)));
+  const table: Table = {
+    kind: "table",
+    ...about,
+    columns: ["Layer", ...entries.map(({ model }) => model)],
+    rows: layers.map((layer) => [
+      quantity(layer, INDEX),
+      ...entries.map(({ retrieval }) => quantity(retrieval.accuracy.at(layer), PERCENT)),
+    ]),
+  };
+  return [together, ...alone, table];
+}
+
+function hubChart(
+  { style, retrieval }: WithRetrieval,
+  parallel: Pairs,
+  { y, chance, width }: { y: Plot.ScaleOptions; chance: Plot.Markish; width: number },
+): Chart {
+  const others = (Object.keys(OTHER_POOLINGS) as (keyof typeof OTHER_POOLINGS)[]).flatMap((view) => {
+    const curve = retrieval.views[view];
+    const own = { label: VIEW_LABELS[view], colour: STYLES.base.colour, dashes: OTHER_POOLINGS[view] };
+    return curve ? { style: own, points: pointsOf(curve) } : [];
+  });
+  const series = [{ style, points: pointsOf(retrieval.accuracy) }, ...others];
+  const shading = hubShading(retrieval);
+  return {
+    plot: {
+      x: layerAxis(retrieval.accuracy.length, width),
+      y,
+      marks: [shading.mark, chance, series.toReversed().map((each) => seriesMarks(each))],
+    },
+    legend: [...series.map((each) => each.style), STYLES.chance, ...shading.legend],
+    note: hubNote({ ...retrieval, parallel }),
+  };
+}

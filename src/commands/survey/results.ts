@@ -1,0 +1,140 @@
+// The shape of `survey.json`, and what it says in words. Keys may be added; none may be removed or change meaning
+// within a format version.
+import { languageName } from "../../data/languages.js";
+import type { Hubs } from "../../measure/hubs.js";
+import { beatsGuessing, type Outcome, type Score } from "../../scoring/outcomes.js";
+import { changeText, estimateText, figure, scoreText } from "../../scoring/wording.js";
+import { leastBy } from "../../stats/descriptive.js";
+import { type Estimate, sideOfZero } from "../../stats/estimate.js";
+import type { HubSplit } from "../../stats/hub.js";
+import { listText } from "../../support/lists.js";
+import type { TokenStatistics } from "../../tokenizer/fertility.js";
+import type { RetrievalCurves } from "../study/hub/schema.js";
+import type { TrainingCost } from "./training-cost.js";
+
+export const SURVEY_FORMAT_VERSION = 1;
+
+/** One model in one language. */
+export interface LanguageScores extends TokenStatistics {
+  bitsPerByte: number;
+  /** The same, with its 95% interval over documents. */
+  loss: Estimate;
+  /** The share of the scored bytes that the tokenizer does not give back. Where it is too high, the loss is not comparable. */
+  lostRate: number;
+  isComparable: boolean;
+  /**
+   * `score` is the mean over layers. `overFirstLayer` is the best layer's lead over layer 0, which shows what names and
+   * numbers alone can find. Null without sentence pairs.
+   */
+  retrieval: (RetrievalCurves & { score: Score; overFirstLayer: Estimate; hub: HubSplit; hubs: Hubs }) | null;
+  /** One pass of the whole model over the corpus. Null without one. */
+  training: { tokens: Estimate; flops: number; seconds: number } | null;
+}
+
+export interface ModelFacts {
+  /** The folder or Hub name, as it was given. */
+  source: string;
+  family: string;
+  layers: number;
+  parameters: number;
+  vocabularySize: number;
+  maxPositions: number;
+  training: TrainingCost;
+}
+
+/** The model that scored best, and by how much it beat each of the others, paired by item. */
+export interface Lead {
+  model: string;
+  over: Record<string, Estimate>;
+}
+
+interface TextSize {
+  source: string;
+  documents: number;
+  bytes: number;
+}
+
+export interface SurveyScores {
+  /** By model, then by language. */
+  models: Record<string, Record<string, LanguageScores>>;
+  /** By model. */
+  facts: Record<string, ModelFacts>;
+  /** The text that was scored. `lead` is in loss, and null unless two models are comparable. */
+  languages: Record<
+    string,
+    TextSize & {
+      parallel: { names: [string, string]; pairs: number } | null;
+      corpus: TextSize | null;
+      lead: Lead | null;
+    }
+  >;
+  /** `scores` go by model. */
+  tasks: Record<string, { outcome: Outcome; scores: Record<string, Score>; lead: Lead | null }>;
+  /** Behind the times of training. `device` is the one that was timed, and null where the user gave the speed. */
+  speed: { flopsPerSecond: number; device: string | null };
+}
+
+export interface SurveyResult extends SurveyScores {
+  formatVersion: typeof SURVEY_FORMAT_VERSION;
+  version: string;
+  findings: string[];
+  /** The page, where `out` was given. */
+  reportPath: string | null;
+  notices: string[];
+}
+
+export function findingsOf(scores: SurveyScores): string[] {
+  const ofLanguages = Object.entries(scores.languages).flatMap(([language, { lead }]) => {
+    const opening = `In ${languageName(language)},`;
+    const loss = lead && figure(scores.models[lead.model][language].bitsPerByte);
+    const gapText = (gap: Estimate): string => estimateText(gap, " bits per byte");
+    return [
+      ...(lead
+        ? [`${opening} ${lead.model} has the lowest loss, ${loss} bits per byte. ${leadText(lead, gapText)}`]
+        : []),
+      ...[...costText(scores, language), ...retrievalText(scores, language)].map((text) => `${opening} ${text}`),
+    ];
+  });
+  const ofTasks = Object.values(scores.tasks).flatMap(({ outcome, scores: byModel, lead }) => {
+    if (!Object.values(byModel).some((score) => beatsGuessing(score, outcome))) {
+      return `On ${outcome.label}, no model clearly beats guessing, so it tells none from another.`;
+    }
+    if (!lead) return [];
+    const best = `${lead.model} does best, with ${scoreText(outcome, byModel[lead.model].value)}`;
+    return `On ${outcome.label}, ${best}. ${leadText(lead, (gap) => changeText(outcome, gap))}`;
+  });
+  const caveat = "These scores are from before training, which can change their order: try a short run on the closest.";
+  return [...ofLanguages, ...ofTasks, ...(Object.keys(scores.models).length > 1 ? [caveat] : [])];
+}
+
+function leadText({ over }: Lead, gapText: (gap: Estimate) => string): string {
+  const gaps = Object.entries(over);
+  const close = gaps.filter(([, gap]) => sideOfZero(gap) <= 0).map(([model]) => model);
+  if (close.length > 0) return `Its lead over ${listText(close)} is within noise.`;
+  const [next, gap] = leastBy(gaps, ([, { value }]) => value) as [string, Estimate];
+  return `It leads the next, ${next}, by ${gapText(gap)}.`;
+}
+
+/** Without this, a model that only spaces its vectors more widely would seem to know the language better. */
+function retrievalText({ models }: SurveyScores, language: string): string[] {
+  const shallow = Object.keys(models).filter((model) => {
+    const { retrieval } = models[model][language];
+    return retrieval && sideOfZero(retrieval.overFirstLayer) <= 0;
+  });
+  if (shallow.length === 0) return [];
+  return [
+    `no later layer clearly finds more translations than the first does in ${listText(shallow)}. ` +
+      "That retrieval may rest on shared names and numbers alone, so do not choose by it.",
+  ];
+}
+
+function costText({ models }: SurveyScores, language: string): string[] {
+  const costs = Object.entries(models).flatMap(([model, own]) => {
+    const { training } = own[language];
+    return training ? { model, flops: training.flops } : [];
+  });
+  const [least, most] = [1, -1].map((sign) => leastBy(costs, ({ flops }) => sign * flops));
+  const ratio = least && most && figure(most.flops / least.flops);
+  if (!ratio || ratio === "1") return [];
+  return [`training takes the fewest operations with ${least.model}, and ${ratio} times as many with ${most.model}.`];
+}

@@ -1,0 +1,198 @@
+// A survey from its checked input to its results: take every measurement of every model, then set them side by side.
+import { join } from "node:path";
+import type { Backend } from "../../backend/backend.js";
+import { disputeText, findHubs, firstLayerText } from "../../measure/hubs.js";
+import { lossRequests } from "../../measure/loss.js";
+import { measureOne } from "../../measure/measurement.js";
+import { type Model, parameterCount } from "../../model/model.js";
+import { lossSample, type Measured, retrievalScorer, scoreOf, taskScorer } from "../../scoring/outcomes.js";
+import { type OutcomeRecords, outcomeNotices, planOutcomes, readOutcomes } from "../../scoring/suite.js";
+import { percent } from "../../scoring/wording.js";
+import { leastBy } from "../../stats/descriptive.js";
+import { clampEstimate } from "../../stats/estimate.js";
+import { accuracySample, difference, intervalOf, type Sample } from "../../stats/samples.js";
+import { Store } from "../../store/store.js";
+import { Workbench } from "../../store/workbench.js";
+import { groupBy, sum } from "../../support/lists.js";
+import { claimOutputFolder } from "../../support/output-folder.js";
+import type { Reporter } from "../../support/reporter.js";
+import { tokenStatistics } from "../../tokenizer/fertility.js";
+import { curvesOf } from "../study/hub/analysis.js";
+import { corpusTokens } from "./corpus.js";
+import type { Language } from "./languages.js";
+import { lostRateOf, TOLERATED_LOST_RATE } from "./lost-text.js";
+import type { OpenSurvey, SurveyedModel } from "./open.js";
+import type { LanguageScores, Lead, ModelFacts, SurveyScores } from "./results.js";
+import { deviceSpeed, trainingCostOf } from "./training-cost.js";
+
+interface Recorded extends SurveyedModel {
+  records: OutcomeRecords;
+}
+
+/** `caveats` keeps what bears on the results. What befell this one run, such as a damaged file, goes to `reporter`. */
+export async function runSurvey(
+  survey: OpenSurvey,
+  backend: Backend,
+  { reporter, caveats }: Record<"reporter" | "caveats", Reporter>,
+): Promise<SurveyScores> {
+  const { settings, languages, corpora } = survey;
+  const flopsPerSecond = settings.tflops
+    ? 1e12 * settings.tflops
+    : await deviceSpeed(
+        survey.models.map(({ model }) => model),
+        backend,
+      );
+  const recorded = await recordAll(survey, backend, reporter);
+  for (const notice of outcomeNotices(recorded.map(({ model, records }) => [model.name, records])))
+    caveats.notice(notice);
+  const [facts, models]: [[string, ModelFacts][], [string, Record<string, LanguageScores>][]] = [[], []];
+  for (const own of recorded) {
+    const { model, source } = own;
+    const training = trainingCostOf(model, backend.budget, settings.window);
+    const scores: [string, LanguageScores][] = [];
+    for (const language of languages) {
+      const corpus = corpora.get(language.name);
+      const tokens = corpus && (await corpusTokens(corpus, model.tokenizer));
+      const flops = (tokens?.value ?? 0) * training.flopsPerToken;
+      scores.push([
+        language.name,
+        {
+          ...(await tokenStatistics(model.tokenizer, language.sample)),
+          ...(await lossScores(own, language, settings.window, caveats)),
+          retrieval: language.parallel ? retrievalScores(own, language, survey, caveats) : null,
+          training: tokens ? { tokens, flops, seconds: flops / flopsPerSecond } : null,
+        },
+      ]);
+    }
+    facts.push([model.name, { source, ...sizesOf(model), training }]);
+    models.push([model.name, Object.fromEntries(scores)]);
+  }
+  const byModel = Object.fromEntries(models);
+  const described = languages.map(({ name, source, parallel }) => {
+    const { bytes } = recorded[0].records.loss[name];
+    const corpus = corpora.get(name);
+    const comparable = recorded.filter(({ model }) => byModel[model.name][name].isComparable);
+    const samples = comparable.map(({ model, records }) => ({ model, sample: lossSample(records.loss[name]) }));
+    const about: SurveyScores["languages"][string] = {
+      ...{ source, documents: bytes.length, bytes: sum(bytes) },
+      parallel: parallel ? { names: parallel.names, pairs: parallel.sentences[0].length } : null,
+      corpus: corpus ? { source: corpus.source, documents: corpus.rows, bytes: corpus.bytes } : null,
+      lead: leadAmong(samples, -1),
+    };
+    return [name, about];
+  });
+  return {
+    models: byModel,
+    facts: Object.fromEntries(facts),
+    languages: Object.fromEntries(described),
+    tasks: taskScores(survey, recorded),
+    speed: { flopsPerSecond, device: settings.tflops ? null : backend.device },
+  };
+}
+
+/** Without `out` there is no store, and so no need to hash the weights. */
+async function recordAll({ settings, models }: OpenSurvey, backend: Backend, reporter: Reporter): Promise<Recorded[]> {
+  const recorded: Recorded[] = [];
+  if (settings.out === undefined) {
+    for (const own of models) {
+      const records = await readOutcomes(own.measurements, (measurement) =>
+        measureOne({ ...measurement, label: `${own.model.name}: ${measurement.label}` }, own.model, {
+          backend,
+          reporter,
+        }),
+      );
+      recorded.push({ ...own, records });
+    }
+    return recorded;
+  }
+  await claimOutputFolder(settings.out, "survey");
+  const workbench = new Workbench(new Store(join(settings.out, "store"), reporter), backend, reporter);
+  const works = models.map(({ model, measurements }) => planOutcomes(measurements, model));
+  try {
+    await workbench.complete(
+      "Measuring",
+      works.flatMap(({ requests }) => requests),
+    );
+    await workbench.flush();
+    for (const [index, own] of models.entries())
+      recorded.push({ ...own, records: await works[index].gather(workbench) });
+    return recorded;
+  } finally {
+    await workbench.close();
+  }
+}
+
+function sizesOf(model: Model): Omit<ModelFacts, "source" | "training"> {
+  const { modelType, layers, vocabularySize, maxPositions } = model.architecture;
+  return { family: modelType, layers: layers.length, parameters: parameterCount(model), vocabularySize, maxPositions };
+}
+
+async function lossScores(
+  { model, records }: Recorded,
+  { name, documents }: Language,
+  window: number | undefined,
+  reporter: Reporter,
+): Promise<Pick<LanguageScores, "bitsPerByte" | "loss" | "lostRate" | "isComparable">> {
+  const lostRate = await lostRateOf(model.tokenizer, documents);
+  const isComparable = lostRate <= TOLERATED_LOST_RATE;
+  if (!isComparable) {
+    reporter.notice(
+      `The tokenizer of ${model.name} drops, changes or does not know ${percent(lostRate)} of the text of ${name}. The ` +
+        "model need not predict that, which flatters its loss, so it is left out of the ranking.",
+    );
+  }
+  const pieces = groupBy(
+    await lossRequests(documents, model, { window, separateLines: true }),
+    ({ document }) => document,
+  );
+  const long = [...pieces.values()].filter((own) => own.length > 1).length;
+  if (long > 0) {
+    reporter.notice(
+      `${long} of ${documents.length} documents of ${name} are longer than the window of ${model.name}, which sees them ` +
+        "in parts. That raises its loss against a model that sees them whole. To compare alike, give that --window to all.",
+    );
+  }
+  const loss = scoreOf({ sample: lossSample(records.loss[name]), details: {} });
+  return { bitsPerByte: loss.value, loss, lostRate, isComparable };
+}
+
+function retrievalScores(
+  { model, records }: Recorded,
+  { name }: Language,
+  { settings }: OpenSurvey,
+  reporter: Reporter,
+): LanguageScores["retrieval"] {
+  const record = records.retrieval[name];
+  const { hub, hubs } = findHubs(record, settings.pooling, { seed: settings.seed });
+  for (const doubt of [disputeText(hub, hubs), firstLayerText(hub)]) {
+    if (doubt) reporter.notice(`${model.name}, ${name}: ${doubt}`);
+  }
+  const score = scoreOf(retrievalScorer(name, records).measure(records) as Measured);
+  const [first, ...later] = record.hits.map((layer) => accuracySample([...layer]));
+  const best = leastBy(later, ({ value }) => -value) ?? first;
+  const overFirstLayer = clampEstimate(intervalOf(difference(best, first), Math.max(1, later.length)), -1, 1);
+  return { score, ...curvesOf(record), overFirstLayer, hub, hubs };
+}
+
+function taskScores({ tasks }: OpenSurvey, recorded: Recorded[]): SurveyScores["tasks"] {
+  const scored = tasks.flatMap((task) => {
+    const scorer = taskScorer(task, recorded[0].records);
+    if (!scorer) return [];
+    const measured = recorded.map(({ model, records }) => ({ model, ...(scorer.measure(records) as Measured) }));
+    const scores = Object.fromEntries(measured.map((own) => [own.model.name, scoreOf(own)]));
+    return [[task.name, { outcome: scorer.outcome, scores, lead: leadAmong(measured, scorer.direction) }]];
+  });
+  return Object.fromEntries(scored);
+}
+
+/** The best is picked after the fact, so each interval allows for every pair of models that could have been compared. */
+function leadAmong(scored: { model: Model; sample: Sample }[], direction: 1 | -1): Lead | null {
+  const best = leastBy(scored, ({ sample }) => -direction * sample.value);
+  if (!best || scored.length < 2) return null;
+  const comparisons = (scored.length * (scored.length - 1)) / 2;
+  const over = scored.flatMap(({ model, sample }) => {
+    const gap = intervalOf(difference(best.sample, sample, direction), comparisons);
+    return model === best.model ? [] : [[model.name, sample.accuracy ? clampEstimate(gap, -1, 1) : gap]];
+  });
+  return { model: best.model.name, over: Object.fromEntries(over) };
+}

@@ -1,0 +1,77 @@
+// What the commands that measure models are told, in the same words for all of them.
+
+import { z } from "zod";
+import { DIRECTIONS, SCORES } from "../measure/matching.js";
+import { POOLINGS } from "../measure/pooling.js";
+import { TASK_FORMS } from "../tasks/task-names.js";
+
+const name = z.string().min(1);
+export const names = z.union([name.transform((one) => [one]), z.array(name).max(10_000)]);
+
+export const taskSettings = {
+  shots: z.int().min(0).optional().describe("Examples before each item. Default: the task's own number."),
+  limit: z.int().min(1).optional().describe("Score a seeded sample of this many items, drawn across the file."),
+  fixedShots: z.boolean().optional().describe("Give every item the same shots, which is much faster."),
+  chatTemplate: z.boolean().optional().describe("Ask in the model's chat template, with each shot as a turn."),
+};
+
+export const retrievalSettings = {
+  pairs: z.int().min(2).optional().describe("Use a seeded sample of this many sentence pairs."),
+  score: z.enum(SCORES).default("margin").describe("How a pair of sentences is scored."),
+  direction: z.enum(DIRECTIONS).default("forward").describe("forward looks up the first language's sentences."),
+  pooling: z
+    .enum(POOLINGS)
+    .default("without-sinks")
+    .describe("How a sentence's tokens become one vector. mean is the paper's rule, which attention sinks drown."),
+  centred: z.boolean().default(false).describe("Subtract each language's mean vector."),
+};
+
+export const languageTexts = z.record(name.max(64), name);
+
+export const someTexts = languageTexts.refine(
+  (texts) => Object.keys(texts).length > 0,
+  "give at least one language, as LANG=FILE.",
+);
+
+export const windowSettings = {
+  window: z.int().min(1).optional().describe("Tokens in a window of text. Default: 2048, or the model's positions."),
+  tokens: z.int().min(1).max(1e8).optional().describe("Tokens of each language for the neurons. Default: 100000."),
+};
+
+export const LOSS_BYTES = 32_768;
+
+/** A backward sweep at each of several points makes this text cost about as much as a dozen variants' loss. */
+export const ATTRIBUTION_BYTES = 8192;
+
+/** For the commands that need some text. */
+export const lossBytes = z
+  .int()
+  .min(4)
+  .max(2 ** 28);
+
+export const separateLines = z
+  .boolean()
+  .optional()
+  .describe("Take each line or row as a document of its own. Default: short ones are joined into running text.");
+
+export const firstTokens = z
+  .boolean()
+  .optional()
+  .describe("With --separate-lines: whether attribution counts each line's first token. Default: it does.");
+
+export const addBos = z
+  .boolean()
+  .optional()
+  .describe("Whether a text starts with BOS. Default: as the tokenizer does.");
+
+const task = z.union([
+  name,
+  z.strictObject({ task: name, name: name.optional().describe("Its name in the results."), ...taskSettings }),
+]);
+
+/** What models are scored on, and by how much they may differ. Experiments share these keys. */
+export const scoredData = {
+  parallel: names.describe("Parallel text: two files, one table of two columns, or udhr:eng udhr:gle."),
+  tasks: z.array(task).max(100).optional().describe(`Each is ${TASK_FORMS}.`),
+  margin: z.number().gt(0).lt(1).default(0.05).describe("The largest relative loss that counts as preserved."),
+};

@@ -1,0 +1,83 @@
+// Figures as they appear inside sentences.
+import { type Estimate, sideOfZero } from "../stats/estimate.js";
+import { listText } from "../support/lists.js";
+import type { Reference, SwapScore } from "./comparison.js";
+import { directionOf, isAccuracy, type Outcome, type Score } from "./outcomes.js";
+
+/** Three significant digits, without trailing zeros. */
+export function figure(value: number): string {
+  return String(Number(value.toPrecision(3)));
+}
+
+/** In hundredths, to one decimal, or to two significant digits where that is finer. */
+function hundredths(share: number): string {
+  const scaled = 100 * share;
+  return String(Number(Math.abs(scaled) >= 1 ? scaled.toFixed(1) : scaled.toPrecision(2)));
+}
+
+export function percent(share: number): string {
+  return `${hundredths(share)}%`;
+}
+
+/** `+1.2 points (95% interval -0.4 to +2.8)` */
+export function estimateText({ value, low, high }: Estimate, unit = ""): string {
+  const write = unit === "%" || unit === " points" ? hundredths : figure;
+  const signed = (number: number): string => (number > 0 ? "+" : "") + write(number);
+  return `${signed(value)}${unit} (95% interval ${signed(low)} to ${signed(high)})`;
+}
+
+const METRIC_TITLES = new Map(
+  Object.entries({ chrf: "chrF", "chrf++": "chrF++", bleu: "BLEU", acc: "Accuracy", acc_norm: "Normalised by length" }),
+);
+
+export function metricTitle(name: string): string {
+  return METRIC_TITLES.get(name) ?? name.replaceAll("_", " ").replace(",", ", ");
+}
+
+/** What an outcome that is no accuracy is measured in. */
+export function unitName({ metric }: Outcome): string {
+  return metric ? metricTitle(metric.name) : "bits per byte";
+}
+
+export function changeText(outcome: Outcome, change: Estimate): string {
+  return estimateText(change, isAccuracy(outcome) ? " points" : ` ${unitName(outcome)}`);
+}
+
+export function scoreText(outcome: Outcome, value: number): string {
+  return isAccuracy(outcome) ? percent(value) : `${figure(value)} ${unitName(outcome)}`;
+}
+
+export function languageOf(loss: Outcome): string {
+  return loss.id.slice("loss:".length);
+}
+
+/** The outcome's name in the middle of a sentence. */
+export function nameOf({ id, kind, label }: Outcome): string {
+  if (kind !== "loss" && kind !== "retrieval") return label;
+  const language = /^\w+ \((.*)\)$/s.exec(label)?.[1];
+  return language ? `${language} ${kind}` : id;
+}
+
+export function namesOf(items: readonly { outcome: Outcome }[]): string {
+  return listText(items.map(({ outcome }) => nameOf(outcome)));
+}
+
+/** `Irish loss from 3.1 bits per byte to 2.2 bits per byte` */
+export function journeysOf(references: readonly Reference[]): string {
+  return listText(
+    references.map(
+      ({ outcome, base, cpt }) =>
+        `${nameOf(outcome)} from ${scoreText(outcome, base.sample.value)} to ${scoreText(outcome, cpt.sample.value)}`,
+    ),
+  );
+}
+
+/** 1 where the change is clearly for the better, -1 where it is clearly for the worse, else 0. */
+export function benefitOf(outcome: Outcome, change: Estimate): number {
+  return directionOf(outcome) * sideOfZero(change);
+}
+
+/** `status` says only whether the margin held, so it calls a clear improvement "preserved". */
+export function statusText(outcome: Outcome, { status, change }: Score & Partial<SwapScore>): string | null {
+  return change && benefitOf(outcome, change) > 0 ? "improved" : (status ?? null);
+}
