@@ -15,7 +15,7 @@ import { recipeOfBlend } from "../src/model/mergekit.js";
 import { headOf, isTied, type Model, openModel, type StoredModel } from "../src/model/model.js";
 import { selectorOfShares, selectShares } from "../src/model/selector.js";
 import { tensorsOfFiles } from "../src/model/stored-layout.js";
-import { digestOf } from "../src/support/digest.js";
+import { digestOf } from "../src/support/files.js";
 import { mean, product, sum } from "../src/support/lists.js";
 import { silentReporter } from "../src/support/reporter.js";
 

@@ -1,7 +1,7 @@
 // Tensors whose values are worked out from others as they are read: blends, tables with rows from two sources, and
 // other cuts of the same values.
 import type { Loadable, Span } from "../backend/backend.js";
-import { digestOf } from "../support/digest.js";
+import { digestOf } from "../support/files.js";
 import { product } from "../support/lists.js";
 import { roundTo } from "./dtypes.js";
 import { type Dtype, digestOfTensor, type Tensor } from "./tensor.js";

@@ -2,8 +2,7 @@
 // Lines are appended without locks. Each carries a check, so a torn or damaged one is just a miss.
 import { appendFile, mkdir, readFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { digestOf } from "../support/digest.js";
-import { cacheFolder } from "../support/files.js";
+import { cacheFolder, digestOf } from "../support/files.js";
 import { type StoredFile, withFile } from "./stored-file.js";
 
 const FORMAT_VERSION = 1;

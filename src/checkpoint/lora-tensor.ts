@@ -3,7 +3,7 @@
 import { collect, type HostArray, scalarOf } from "../backend/backend.js";
 import { OnnxBackend } from "../backend/onnx/backend.js";
 import type { Program } from "../graph/graph.js";
-import { digestOf } from "../support/digest.js";
+import { digestOf } from "../support/files.js";
 import { CHUNK_ELEMENTS, checkReadRange, type Tensor } from "./tensor.js";
 
 /** `[count, rank]`, or `[rank, count]` when `rankFirst`. */

@@ -1,6 +1,6 @@
 // LoRA by PEFT's `target_parameters`: on weights that are no linear layers in transformers, the routers and the experts.
 import { familyOf } from "../families/families.js";
-import { digestOf } from "../support/digest.js";
+import { digestOf } from "../support/files.js";
 import { range } from "../support/lists.js";
 import { reshapedTensor, rowsOfTensor, stackedTensor } from "./derived-tensors.js";
 import { loraTensor } from "./lora-tensor.js";

@@ -2,7 +2,7 @@
 // load and the work takes a second, so each is loaded only when a command is named, or runs.
 import { Command } from "commander";
 import { JOB_COMMAND } from "../cluster/slurm/script.js";
-import { VERSION } from "../support/version.js";
+import { VERSION } from "../support/files.js";
 
 interface Declaration {
   usage: string;

@@ -15,11 +15,11 @@ import { architectureOf } from "../model/architecture.js";
 import { slotsOf } from "../model/layout.js";
 import type { Weights } from "../model/model.js";
 import { InputError } from "../support/errors.js";
+import { VERSION } from "../support/files.js";
 import { product } from "../support/lists.js";
 import { Random } from "../support/random.js";
 import { recordNotices, silentReporter } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
-import { VERSION } from "../support/version.js";
 import { doctorSchema } from "./settings.js";
 import type { CallOptions } from "./subject.js";
 

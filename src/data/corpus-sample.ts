@@ -2,8 +2,7 @@
 // seldom shuffled. Every passage draws a number, and the sample is those with the lowest, so a larger one holds a smaller.
 import { stat } from "node:fs/promises";
 import { join, resolve } from "node:path";
-import { digestOf } from "../support/digest.js";
-import { cacheFolder, readJsonObject, writeAtomically } from "../support/files.js";
+import { cacheFolder, digestOf, readJsonObject, writeAtomically } from "../support/files.js";
 import { sum } from "../support/lists.js";
 import { randomFor } from "../support/random.js";
 import { type CorpusOptions, shardsToRead, streamWithBlanks } from "./corpus.js";

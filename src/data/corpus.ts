@@ -3,8 +3,8 @@
 import { createHash } from "node:crypto";
 import { stat } from "node:fs/promises";
 import { moscarShards, type Shard, wikipediaShards } from "../huggingface/datasets.js";
-import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
+import { digestOf } from "../support/files.js";
 import { sum } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 import { documentsInFile } from "./corpus-file.js";

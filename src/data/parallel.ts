@@ -1,8 +1,8 @@
 // Sentences and their translations, pair by pair. A pair is kept or dropped whole.
 
 import { resolve } from "node:path";
-import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
+import { digestOf } from "../support/files.js";
 import { groupBy } from "../support/lists.js";
 import { samplePositions } from "../support/random.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";

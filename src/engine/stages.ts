@@ -17,7 +17,7 @@ import {
 import { prelude } from "../model/sublayers/layer-inputs.js";
 import { Modules } from "../model/sublayers/modules.js";
 import type { Loan, Sublayer, Wiring } from "../model/sublayers/sublayer.js";
-import { digestOf } from "../support/digest.js";
+import { digestOf } from "../support/files.js";
 import { sum } from "../support/lists.js";
 
 export interface Stage {

@@ -3,9 +3,8 @@
 import { stat } from "node:fs/promises";
 import { basename, join, posix } from "node:path";
 import { z } from "zod";
-import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
-import { cacheFolder, readJsonIfPresent, writeAtomically } from "../support/files.js";
+import { cacheFolder, digestOf, readJsonIfPresent, writeAtomically } from "../support/files.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { floresCodes, hasUnusualScript, wikipediaCode } from "./language-codes.js";
 import type { Entry } from "./repository.js";

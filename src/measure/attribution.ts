@@ -6,8 +6,7 @@ import { type Slopes, slopesCost, slopesOf } from "../engine/slopes.js";
 import { Path } from "../model/blend.js";
 import { holdsTokens, type Slot, storedName, unitCounts } from "../model/layout.js";
 import { type Model, weightsDigest } from "../model/model.js";
-import { gaussLegendre } from "../stats/quadrature.js";
-import { digestOf } from "../support/digest.js";
+import { digestOf } from "../support/files.js";
 import { range, sum } from "../support/lists.js";
 import { type LossOptions, lossMeasurement, lossRequests } from "./loss.js";
 import { defineMeasurement, type Measurement } from "./measurement.js";
@@ -182,4 +181,22 @@ function namesOfTop({ tokenizer }: Model, tokens: readonly number[]): Attributio
   return Object.fromEntries(
     [...ranked.slice(0, TOP_COUNT), ...ranked.slice(-TOP_COUNT)].map((id) => [id, tokenizer.token(id)]),
   );
+}
+
+/** Gauss-Legendre points for an integral from 0 to 1, ascending. They are exact up to degree 2·`count` − 1. */
+export function gaussLegendre(count: number): { at: number; weight: number }[] {
+  return range(count).map((index) => {
+    let root = Math.cos((Math.PI * (index + 0.75)) / (count + 0.5));
+    let slope = 0;
+    // Newton's method on the Legendre polynomial doubles the digits each time.
+    for (let round = 0; round < 8; round++) {
+      let [value, before] = [root, 1];
+      for (let degree = 2; degree <= count; degree++) {
+        [value, before] = [((2 * degree - 1) * root * value - (degree - 1) * before) / degree, value];
+      }
+      slope = (count * (root * value - before)) / (root ** 2 - 1);
+      root -= value / slope;
+    }
+    return { at: (1 - root) / 2, weight: 1 / ((1 - root ** 2) * slope ** 2) };
+  });
 }

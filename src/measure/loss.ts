@@ -3,8 +3,8 @@
 
 import { leadOf } from "../data/running-text.js";
 import type { Model } from "../model/model.js";
-import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
+import { digestOf } from "../support/files.js";
 import { range, sum } from "../support/lists.js";
 import type { EncodingMode } from "../tokenizer/tokenizer.js";
 import { defineMeasurement, type Measurement } from "./measurement.js";

@@ -5,8 +5,8 @@ import { requireAgreement } from "../engine/agreement.js";
 import { type Cost, workBytes } from "../engine/cost.js";
 import type { RunContext } from "../engine/forward.js";
 import type { Model } from "../model/model.js";
-import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
+import { digestOf } from "../support/files.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { formatBytes } from "../support/settings.js";
 

@@ -14,9 +14,8 @@ import {
   type Text,
 } from "../data/corpus-sample.js";
 import { byteCount, PassageCutter } from "../data/running-text.js";
-import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
-import { readJsonIfPresent } from "../support/files.js";
+import { digestOf, readJsonIfPresent } from "../support/files.js";
 import { sum } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 

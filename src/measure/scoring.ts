@@ -6,8 +6,8 @@ import { logProbabilities } from "../engine/head.js";
 import { PromptTree, rowsOf } from "../engine/packed-text.js";
 import type { Model } from "../model/model.js";
 import { sharedToken } from "../model/vocabulary.js";
-import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
+import { digestOf } from "../support/files.js";
 import { range, sum } from "../support/lists.js";
 import type { Deliver, Prepared } from "./measurement.js";
 

@@ -1,6 +1,6 @@
 // A neuron is one unit of an FFN's gate. This finds its weights wherever a family keeps them, and silences them.
 import type { Tensor } from "../checkpoint/tensor.js";
-import { digestOf } from "../support/digest.js";
+import { digestOf } from "../support/files.js";
 import { product } from "../support/lists.js";
 import { layerSlots, type Slot } from "./layout.js";
 import { type Model, tensorOf, type Weights } from "./model.js";

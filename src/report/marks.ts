@@ -2,7 +2,7 @@
 
 import * as Plot from "@observablehq/plot";
 import type { Outcome } from "../scoring/outcomes.js";
-import type { Estimate } from "../stats/estimate.js";
+import type { Estimate } from "../stats/intervals.js";
 import { range } from "../support/lists.js";
 import type { Chart } from "./chart.js";
 import { labelMargin, shorten, textWidth } from "./legend.js";

@@ -2,7 +2,7 @@
 
 import { directionOf, isAccuracy, type Outcome } from "../scoring/outcomes.js";
 import { unitName } from "../scoring/wording.js";
-import type { Estimate } from "../stats/estimate.js";
+import type { Estimate } from "../stats/intervals.js";
 
 export interface Quantity {
   value: number;

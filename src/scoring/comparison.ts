@@ -2,10 +2,16 @@
 
 import { z } from "zod";
 import { relativeChange } from "../stats/descriptive.js";
-import type { Estimate } from "../stats/estimate.js";
-import { clampEstimate, estimate, sideOfZero } from "../stats/estimate.js";
-import type { Sample } from "../stats/samples.js";
-import { combine, difference, intervalOf, ratioInterval } from "../stats/samples.js";
+import type { Estimate, Sample } from "../stats/intervals.js";
+import {
+  clampEstimate,
+  combine,
+  difference,
+  estimate,
+  intervalOf,
+  ratioInterval,
+  sideOfZero,
+} from "../stats/intervals.js";
 import type { Measured, Scorer } from "./outcomes.js";
 import { scoreOf, scoreSchema } from "./outcomes.js";
 

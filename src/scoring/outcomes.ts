@@ -3,10 +3,8 @@
 import { z } from "zod";
 import { languageName } from "../data/languages.js";
 import { type ChoiceRecord, type Hits, type LossRecord, metricsOf } from "../measure/records.js";
-import { estimate } from "../stats/estimate.js";
-import { metricSample, metricValue } from "../stats/metrics.js";
-import { confusionMatrix, macroF1, wilson } from "../stats/proportions.js";
-import { accuracySample, intervalOf, ratioSample, type Sample } from "../stats/samples.js";
+import { accuracySample, estimate, intervalOf, ratioSample, type Sample, wilson } from "../stats/intervals.js";
+import { confusionMatrix, macroF1, metricSample, metricValue } from "../stats/metrics.js";
 import { InputError } from "../support/errors.js";
 import { entryOf, groupBy, mean, range, sum } from "../support/lists.js";
 import type { OutcomeRecords } from "./suite.js";

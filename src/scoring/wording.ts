@@ -1,5 +1,5 @@
 // Figures as they appear inside sentences.
-import { type Estimate, sideOfZero } from "../stats/estimate.js";
+import { type Estimate, sideOfZero } from "../stats/intervals.js";
 import { listText } from "../support/lists.js";
 import type { Reference, SwapScore } from "./comparison.js";
 import { directionOf, isAccuracy, type Outcome, type Score } from "./outcomes.js";

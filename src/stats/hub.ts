@@ -5,9 +5,15 @@
 import { z } from "zod";
 import { mean, range, sum } from "../support/lists.js";
 import { Random } from "../support/random.js";
-import { ALPHA, clampEstimate, type Estimate, estimate } from "./estimate.js";
-import { binomialTail } from "./proportions.js";
-import { accuracySample, intervalOf } from "./samples.js";
+import {
+  ALPHA,
+  accuracySample,
+  binomialTail,
+  clampEstimate,
+  type Estimate,
+  estimate,
+  intervalOf,
+} from "./intervals.js";
 
 const RESAMPLES = 999;
 /** A sentence adds at most two halves to a layer, and a byte holds 255. */

@@ -2,9 +2,8 @@
 // Runs that share the folder, on one machine or many, need no lock: at worst two compute the same file.
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
-import { digestOf } from "../support/digest.js";
 import { codeOf } from "../support/errors.js";
-import { isRecord, kindOfPath, writeAtomically } from "../support/files.js";
+import { digestOf, isRecord, kindOfPath, writeAtomically } from "../support/files.js";
 import type { Reporter } from "../support/reporter.js";
 
 const STORE_FORMAT_VERSION = 1;

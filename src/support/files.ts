@@ -1,5 +1,7 @@
-import { randomBytes } from "node:crypto";
+// Files and the JSON in them: reading, writing atomically, and digests.
+import { createHash, randomBytes } from "node:crypto";
 import { mkdir, readFile, rename, rm, stat, statfs, writeFile } from "node:fs/promises";
+import { createRequire } from "node:module";
 import { homedir } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
 import { codeOf, InputError, messageOf } from "./errors.js";
@@ -117,3 +119,11 @@ export function isCount(value: unknown): value is number {
 export function cacheFolder(): string {
   return process.env.CPTSCOPE_CACHE || join(process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "cptscope");
 }
+
+/** SHA-256 of a value's JSON. Object keys count in the order they were written. */
+export function digestOf(value: unknown): string {
+  return createHash("sha256").update(JSON.stringify(value)).digest("hex");
+}
+
+/** From this package's own `package.json`. */
+export const VERSION: string = createRequire(import.meta.url)("../../package.json").version;

@@ -6,9 +6,8 @@ import { hostname } from "node:os";
 import { basename, dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import lockfile from "proper-lockfile";
-import { digestOf } from "./digest.js";
 import { codeOf, InputError } from "./errors.js";
-import { kindOfPath } from "./files.js";
+import { digestOf, kindOfPath } from "./files.js";
 import type { Reporter } from "./reporter.js";
 
 /** Longer than the minute for which NFS may cache a file's times. */

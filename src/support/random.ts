@@ -1,7 +1,8 @@
 // Python's `random.Random`, draw for draw, because lm-evaluation-harness picks its shots with it.
 // Every other seeded draw in the project uses it too, so that there is one generator.
-import { digestOf } from "./digest.js";
+
 import { InputError } from "./errors.js";
+import { digestOf } from "./files.js";
 import { range } from "./lists.js";
 
 const STATE_WORDS = 624;

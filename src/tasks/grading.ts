@@ -1,6 +1,5 @@
 // How a model's answers become metrics, as lm-evaluation-harness works them out.
-import { accuracyMetric, type Formula, type Metric } from "../stats/metrics.js";
-import { bleuCounts, chrfCounts, type WordRule } from "../stats/translation.js";
+import { accuracyMetric, bleuCounts, chrfCounts, type Formula, type Metric, type WordRule } from "../stats/metrics.js";
 import { sum } from "../support/lists.js";
 import { ASCII_PUNCTUATION, pythonPattern, pythonStrip, SOME_SPACE } from "../support/python-text.js";
 

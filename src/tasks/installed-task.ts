@@ -1,8 +1,8 @@
 // harness:NAME. The user's lm-eval says what to ask and how to grade; the asking, and the intervals, are ours.
 import { z } from "zod";
 import type { Formula, Metric } from "../stats/metrics.js";
-import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
+import { digestOf } from "../support/files.js";
 import { mean, range } from "../support/lists.js";
 import { samplePositions } from "../support/random.js";
 import type { Reporter } from "../support/reporter.js";

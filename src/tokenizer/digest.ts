@@ -1,6 +1,5 @@
 // Versions of the tokenizers library write the same pipeline in different ways; the digest sees through that.
-import { digestOf } from "../support/digest.js";
-import { isRecord } from "../support/files.js";
+import { digestOf, isRecord } from "../support/files.js";
 import { flattenSteps, modelTokens, type Pipeline, type Step } from "./pipeline.js";
 
 const FORMAT_VERSION = 1;

@@ -3,9 +3,8 @@ import { createHash } from "node:crypto";
 import { readdir, readFile, rm, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { TEMPLATES_FOLDER, TOKENIZER_FILES, VOCABULARY_FILES } from "../huggingface/model-files.js";
-import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
-import { jsonText, kindOfPath, parseJsonObject, writeAtomically } from "../support/files.js";
+import { digestOf, jsonText, kindOfPath, parseJsonObject, writeAtomically } from "../support/files.js";
 import { CLASSES, chooseClass, GENERIC_CLASS } from "./classes.js";
 
 const MAX_FILE_BYTES = 128 * 2 ** 20;

@@ -1,7 +1,6 @@
 import { dirname, join, resolve } from "node:path";
-import { digestOf } from "../support/digest.js";
 import { InputError } from "../support/errors.js";
-import { isRecord, kindOfPath, readJsonIfPresent } from "../support/files.js";
+import { digestOf, isRecord, kindOfPath, readJsonIfPresent } from "../support/files.js";
 import type { Reporter } from "../support/reporter.js";
 import { type Assembly, assemble, type ModelHints } from "./assemble.js";
 import { IMPOSING_TYPES } from "./classes.js";

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { changeOverSeeds, repeatsOf, unseeded } from "../../src/commands/experiment/seeds.js";
-import { meanSample } from "../../src/stats/samples.js";
+import { meanSample } from "../../src/stats/intervals.js";
 import { randomFor } from "../../src/support/random.js";
 
 const measured = (values) => ({ sample: meanSample(values), details: {} });

@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { fingerprintOf, mergesOf, PAIRS, writePair } from "../../reference/merge-pairs.js";
 import { openPair } from "../../src/model/hybrid.js";
 import { AGREEING_KINDS, mergekitObstacle, pairKindOf } from "../../src/model/mergekit.js";
-import { digestOf } from "../../src/support/digest.js";
+import { digestOf } from "../../src/support/files.js";
 import { silentReporter } from "../../src/support/reporter.js";
 import { writeFile } from "../checkpoint/layouts.js";
 import { BASE, FINAL, FIXTURES, readJson } from "../fixtures.js";

@@ -12,7 +12,7 @@ import { repairSchema } from "../../src/commands/repair/settings.js";
 import { TrackedWorkbench } from "../../src/commands/repair/tracked-workbench.js";
 import { evaluate, repair, swap } from "../../src/index.js";
 import { openModel, weightsDigest } from "../../src/model/model.js";
-import { ratioSample } from "../../src/stats/samples.js";
+import { ratioSample } from "../../src/stats/intervals.js";
 import { mean, range } from "../../src/support/lists.js";
 import { Random } from "../../src/support/random.js";
 import { recordNotices, silentReporter } from "../../src/support/reporter.js";

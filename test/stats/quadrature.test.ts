@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { gaussLegendre } from "../../src/stats/quadrature.js";
+import { gaussLegendre } from "../../src/measure/attribution.js";
 import { sum } from "../../src/support/lists.js";
 
 test.each([1, 2, 3, 6, 24, 256])("%i points integrate every power that they should", (count) => {

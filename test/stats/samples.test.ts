@@ -2,17 +2,18 @@ import fc from "fast-check";
 import { expect, it } from "vitest";
 import { pearson } from "../../src/stats/descriptive.js";
 import { groupDrift } from "../../src/stats/drift-groups.js";
-import { sideOfZero } from "../../src/stats/estimate.js";
-import { bcaInterval, pairedT } from "../../src/stats/paired-tests.js";
-import { confusionMatrix, macroF1 } from "../../src/stats/proportions.js";
 import {
   accuracySample,
+  bcaInterval,
   difference,
   intervalOf,
   meanOfDraws,
   meanSample,
+  pairedT,
   ratioInterval,
-} from "../../src/stats/samples.js";
+  sideOfZero,
+} from "../../src/stats/intervals.js";
+import { confusionMatrix, macroF1 } from "../../src/stats/metrics.js";
 
 it("stays uncertain about two models that agree on a few items", () => {
   const scores = accuracySample([1, 0, 1, 1, 0, 1, 1, 1, 0, 1]);

@@ -1,9 +1,17 @@
 import { readFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
 import { pearson, quantile } from "../../src/stats/descriptive.js";
-import { bcaInterval, pairedT } from "../../src/stats/paired-tests.js";
-import { binomialTail, wilson } from "../../src/stats/proportions.js";
-import { difference, intervalOf, meanSample, ratioInterval, ratioSample } from "../../src/stats/samples.js";
+import {
+  bcaInterval,
+  binomialTail,
+  difference,
+  intervalOf,
+  meanSample,
+  pairedT,
+  ratioInterval,
+  ratioSample,
+  wilson,
+} from "../../src/stats/intervals.js";
 
 const scipy = JSON.parse(readFileSync(new URL("../fixtures/statistics/values.json", import.meta.url), "utf8"));
 

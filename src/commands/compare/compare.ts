@@ -1,5 +1,5 @@
 import { languageName } from "../../data/languages.js";
-import { BCA_RESAMPLES, bcaInterval, pairedT } from "../../stats/paired-tests.js";
+import { BCA_RESAMPLES, bcaInterval, pairedT } from "../../stats/intervals.js";
 import { groupBy, mean } from "../../support/lists.js";
 import { type Reporter, recordNotices } from "../../support/reporter.js";
 import { COMPARISON_FORMAT_VERSION, type Comparison, type CorrelationTable } from "./comparison.js";

@@ -1,6 +1,5 @@
 // The shape of `compare --json`. Changes are fractions, negative for a drop; what cannot be computed is null.
-import type { Estimate } from "../../stats/estimate.js";
-import type { PairedT } from "../../stats/paired-tests.js";
+import type { Estimate, PairedT } from "../../stats/intervals.js";
 
 export const COMPARISON_FORMAT_VERSION = 1;
 

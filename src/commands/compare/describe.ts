@@ -1,8 +1,8 @@
 // A comparison as plain tables for the terminal, one row for each run.
 
 import { oneLine } from "../../report/markup.js";
-import { type Estimate, sideOfZero } from "../../stats/estimate.js";
-import type { PairedT } from "../../stats/paired-tests.js";
+import type { PairedT } from "../../stats/intervals.js";
+import { type Estimate, sideOfZero } from "../../stats/intervals.js";
 import { formatRanges, textTable } from "../../support/lists.js";
 import type { Comparison, CorrelationTable, RunSummary } from "./comparison.js";
 

@@ -8,7 +8,7 @@ import { BOTTOM_AXIS, valueAxis } from "../../report/marks.js";
 import { counted, DECIMAL, PERCENT, quantity } from "../../report/numbers.js";
 import { GREY, numberedStyle } from "../../report/palette.js";
 import { bulletList, notMeasured } from "../../report/prose.js";
-import { VERSION } from "../../support/version.js";
+import { VERSION } from "../../support/files.js";
 import type { Comparison, RunSummary } from "./comparison.js";
 
 export function writeComparisonReport({ runs, notices }: Comparison, directory: string): Promise<string> {

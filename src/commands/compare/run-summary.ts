@@ -1,6 +1,6 @@
 import { lossLabel } from "../../scoring/outcomes.js";
 import { leastBy, meanOrNull, relativeChange } from "../../stats/descriptive.js";
-import { type PairedT, pairedT } from "../../stats/paired-tests.js";
+import { type PairedT, pairedT } from "../../stats/intervals.js";
 import { groupBy, mean } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
 import type { Averages, RunSummary, SwapSummary, TaskChange } from "./comparison.js";

@@ -2,7 +2,7 @@
 
 import { beatsGuessing, directionOf, guessingLevel, type Outcome } from "../../scoring/outcomes.js";
 import { changeText, nameOf, percent, scoreText } from "../../scoring/wording.js";
-import { sideOfZero } from "../../stats/estimate.js";
+import { sideOfZero } from "../../stats/intervals.js";
 import { listText } from "../../support/lists.js";
 import type { ArmCost, ArmResult, ExperimentResults } from "./results.js";
 

@@ -2,7 +2,7 @@
 
 import type { SwapScore } from "../../scoring/comparison.js";
 import type { Outcome, Score } from "../../scoring/outcomes.js";
-import type { Estimate } from "../../stats/estimate.js";
+import type { Estimate } from "../../stats/intervals.js";
 
 export const EXPERIMENT_FORMAT_VERSION = 1;
 

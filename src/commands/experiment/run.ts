@@ -7,9 +7,9 @@ import { type Model, openModel, parameterCount, weightsDigest } from "../../mode
 import { type OutcomeRecords, outcomeNotices, planOutcomes } from "../../scoring/suite.js";
 import { Store } from "../../store/store.js";
 import { Workbench } from "../../store/workbench.js";
+import { VERSION } from "../../support/files.js";
 import { mapValues, mean } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
-import { VERSION } from "../../support/version.js";
 import type { RunPlan } from "../../train/plan.js";
 import { type Arm, trainedArms, trainingOf } from "./arms.js";
 import type { OpenExperiment } from "./check.js";

@@ -4,7 +4,7 @@ import { changeBetween } from "../../scoring/comparison.js";
 import { type Measured, type Scorer, scoreOf, scorersOf } from "../../scoring/outcomes.js";
 import type { OutcomeRecords } from "../../scoring/suite.js";
 import { languageOf } from "../../scoring/wording.js";
-import type { Estimate } from "../../stats/estimate.js";
+import type { Estimate } from "../../stats/intervals.js";
 import type { OpenExperiment } from "./check.js";
 import type { ArmPair, ArmResult, ExperimentResults, RunResult, Scores } from "./results.js";
 import { changeOverSeeds, repeatsOf, scoreOverSeeds, standingOverSeeds, unseeded } from "./seeds.js";

@@ -10,8 +10,7 @@ import jStat from "jstat";
 import { changeBetween, headroom, type SwapScore, statusOfHeadroom, swapScoreOf } from "../../scoring/comparison.js";
 import { type Measured, type Score, type Scorer, scoreOf } from "../../scoring/outcomes.js";
 import { variance } from "../../stats/descriptive.js";
-import { ALPHA, clampEstimate, type Estimate, sideOfZero } from "../../stats/estimate.js";
-import { intervalOf, type Sample } from "../../stats/samples.js";
+import { ALPHA, clampEstimate, type Estimate, intervalOf, type Sample, sideOfZero } from "../../stats/intervals.js";
 import { meanOfMeasured } from "../study/swaps/scores.js";
 
 /** A model on one outcome. */

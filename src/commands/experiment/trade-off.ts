@@ -2,7 +2,7 @@
 
 import { estimateText, languageOf } from "../../scoring/wording.js";
 import { leastBy } from "../../stats/descriptive.js";
-import { type Estimate, sideOfZero } from "../../stats/estimate.js";
+import { type Estimate, sideOfZero } from "../../stats/intervals.js";
 import { listText } from "../../support/lists.js";
 import type { ArmPair, ArmResult, ExperimentResults } from "./results.js";
 

@@ -22,7 +22,7 @@ import {
 } from "../../scoring/outcomes.js";
 import { retrievalSettings } from "../../scoring/settings.js";
 import { loadTasks } from "../../scoring/tasks.js";
-import type { Estimate } from "../../stats/estimate.js";
+import type { Estimate } from "../../stats/intervals.js";
 import type { Workbench } from "../../store/workbench.js";
 import type { Problems } from "../../support/errors.js";
 import { Random } from "../../support/random.js";

@@ -9,7 +9,7 @@ import { defineMeasurement, type Measurement } from "../../measure/measurement.j
 import { startToken } from "../../measure/scoring.js";
 import type { Path } from "../../model/blend.js";
 import { weightsDigest } from "../../model/model.js";
-import { digestOf } from "../../support/digest.js";
+import { digestOf } from "../../support/files.js";
 import { mean, range, sum } from "../../support/lists.js";
 import { type Ends, isAtStake, type Pair, stakeOf } from "./scores.js";
 import type { Complete } from "./tracked-workbench.js";

@@ -5,8 +5,8 @@
 import { Path } from "../../model/blend.js";
 import { selectorOfShares } from "../../model/selector.js";
 import { leastBy } from "../../stats/descriptive.js";
-import type { Estimate } from "../../stats/estimate.js";
-import { combine, difference, intervalOf, type Sample } from "../../stats/samples.js";
+import type { Estimate } from "../../stats/intervals.js";
+import { combine, difference, intervalOf, type Sample } from "../../stats/intervals.js";
 import { mean } from "../../support/lists.js";
 import { leansAbove } from "./checks.js";
 import { Fitter } from "./fit.js";

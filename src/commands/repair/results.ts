@@ -2,7 +2,7 @@
 // within a format version.
 import { languageName } from "../../data/languages.js";
 import { changeText, figure, nameOf, percent, scoreText } from "../../scoring/wording.js";
-import { type Estimate, sideOfZero } from "../../stats/estimate.js";
+import { type Estimate, sideOfZero } from "../../stats/intervals.js";
 import { listText } from "../../support/lists.js";
 import { type BlendCheck, harmOf } from "./checks.js";
 import type { FrontierPoint } from "./frontier.js";

@@ -6,8 +6,14 @@ import { hybridOf } from "../../model/hybrid.js";
 import type { Model, StoredModel } from "../../model/model.js";
 import { selectShares } from "../../model/selector.js";
 import { lossSample } from "../../scoring/outcomes.js";
-import { type Estimate, sideOfZero } from "../../stats/estimate.js";
-import { difference, intervalOf, ratioInterval, type Sample } from "../../stats/samples.js";
+import {
+  difference,
+  type Estimate,
+  intervalOf,
+  ratioInterval,
+  type Sample,
+  sideOfZero,
+} from "../../stats/intervals.js";
 import type { Language } from "./languages.js";
 import type { Complete } from "./tracked-workbench.js";
 

@@ -3,7 +3,7 @@
 import type { z } from "zod";
 import { changeBetween } from "../../scoring/comparison.js";
 import { scoreOf, scorersOf } from "../../scoring/outcomes.js";
-import { VERSION } from "../../support/version.js";
+import { VERSION } from "../../support/files.js";
 import { NOTHING_TRAINED, nextStepOf } from "./advice/next-step.js";
 import { ANALYSES } from "./analyses.js";
 import type { Evidence } from "./evidence.js";

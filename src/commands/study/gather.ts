@@ -11,7 +11,7 @@ import { slotNameOf } from "../../model/stored-layout.js";
 import { sameVocabulary } from "../../model/vocabulary.js";
 import { type OutcomeRecords, outcomeNotices } from "../../scoring/suite.js";
 import type { Workbench } from "../../store/workbench.js";
-import { digestOf } from "../../support/digest.js";
+import { digestOf } from "../../support/files.js";
 import type { Reporter } from "../../support/reporter.js";
 import { tokenStatistics } from "../../tokenizer/fertility.js";
 import { splitsSentences } from "./first-step.js";

@@ -3,7 +3,7 @@
 
 import { z } from "zod";
 import { outcomeSchema, scoreSchema } from "../../scoring/outcomes.js";
-import { estimate } from "../../stats/estimate.js";
+import { estimate } from "../../stats/intervals.js";
 import { adviceKeys } from "./advice/schema.js";
 import { attributionKeys } from "./attribution/schema.js";
 import { driftKeys } from "./drift/schema.js";

@@ -2,7 +2,7 @@
 
 import { z } from "zod";
 import type { Architecture } from "../../model/architecture.js";
-import { estimate } from "../../stats/estimate.js";
+import { estimate } from "../../stats/intervals.js";
 
 const judgement = z.object({
   verdict: z.enum(["supported", "contradicted", "inconclusive"]),

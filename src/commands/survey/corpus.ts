@@ -2,8 +2,8 @@
 import { streamWithBlanks } from "../../data/corpus.js";
 import { type CorpusSample, sampleCorpus } from "../../data/corpus-sample.js";
 import { type Block, blocksOf, runningRows } from "../../data/running-text.js";
-import type { Estimate } from "../../stats/estimate.js";
-import { intervalOf, ratioSample } from "../../stats/samples.js";
+import type { Estimate } from "../../stats/intervals.js";
+import { intervalOf, ratioSample } from "../../stats/intervals.js";
 import { sum } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
 import type { Tokenizer } from "../../tokenizer/tokenizer.js";

@@ -1,10 +1,9 @@
 import { join } from "node:path";
 import { withBackend } from "../../backend/open.js";
 import { noticePrecision } from "../../backend/settings.js";
-import { jsonText, writeAtomically } from "../../support/files.js";
+import { jsonText, VERSION, writeAtomically } from "../../support/files.js";
 import { recordNotices, silentReporter } from "../../support/reporter.js";
 import { parseUserSettings } from "../../support/settings.js";
-import { VERSION } from "../../support/version.js";
 import { writeSurveyReport } from "../pages.js";
 import type { CallOptions } from "../subject.js";
 import { openSurvey } from "./open.js";

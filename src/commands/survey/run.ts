@@ -9,8 +9,7 @@ import { lossSample, type Measured, retrievalScorer, scoreOf, taskScorer } from 
 import { type OutcomeRecords, outcomeNotices, planOutcomes, readOutcomes } from "../../scoring/suite.js";
 import { percent } from "../../scoring/wording.js";
 import { leastBy } from "../../stats/descriptive.js";
-import { clampEstimate } from "../../stats/estimate.js";
-import { accuracySample, difference, intervalOf, type Sample } from "../../stats/samples.js";
+import { accuracySample, clampEstimate, difference, intervalOf, type Sample } from "../../stats/intervals.js";
 import { Store } from "../../store/store.js";
 import { Workbench } from "../../store/workbench.js";
 import { groupBy, sum } from "../../support/lists.js";

@@ -1,7 +1,7 @@
 // Attribution's keys in `results.json`, and in the result of `attribute`.
 
 import { z } from "zod";
-import { estimate } from "../../../stats/estimate.js";
+import { estimate } from "../../../stats/intervals.js";
 import { verdictOn } from "../verdicts.js";
 
 const component = z.enum(["embeddings", "attention", "ffn", "norms", "final-norm", "head"]);

@@ -19,9 +19,9 @@ import {
   WHOLE_PERCENT,
 } from "../../../report/numbers.js";
 import { bulletList, notMeasured, paragraph, subheading } from "../../../report/prose.js";
-import { type Estimate, sideOfZero } from "../../../stats/estimate.js";
+import { type Estimate, sideOfZero } from "../../../stats/intervals.js";
+import { VERSION } from "../../../support/files.js";
 import { range, sum } from "../../../support/lists.js";
-import { VERSION } from "../../../support/version.js";
 import { hubLine, hubNote } from "../hub/marks.js";
 import { isTrained, type StudyResults } from "../results.js";
 import type { NamedAttribution } from "./summary.js";

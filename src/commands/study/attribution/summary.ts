@@ -5,8 +5,7 @@ import { addsUp, RESIDUAL_LIMIT, residualOf, TOP_COUNT } from "../../../measure/
 import type { AttributionRecord } from "../../../measure/records.js";
 import type { Component } from "../../../model/sublayers/sublayer.js";
 import { estimateText, figure, percent } from "../../../scoring/wording.js";
-import { sideOfZero } from "../../../stats/estimate.js";
-import { intervalOf, ratioInterval, ratioSample, type Sample } from "../../../stats/samples.js";
+import { intervalOf, ratioInterval, ratioSample, type Sample, sideOfZero } from "../../../stats/intervals.js";
 import { groupBy, listText, range, sum } from "../../../support/lists.js";
 import { outcomesInOrder } from "../gains/changes.js";
 import type { StudyResults } from "../results.js";

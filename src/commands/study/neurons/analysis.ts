@@ -5,8 +5,15 @@ import type { LossRecord, RoutingRecord } from "../../../measure/records.js";
 import { lossSample } from "../../../scoring/outcomes.js";
 import { estimateText, figure, percent } from "../../../scoring/wording.js";
 import { leastBy } from "../../../stats/descriptive.js";
-import { sideOfZero } from "../../../stats/estimate.js";
-import { combine, difference, intervalOf, meanOfDraws, meanSample, type Sample } from "../../../stats/samples.js";
+import {
+  combine,
+  difference,
+  intervalOf,
+  meanOfDraws,
+  meanSample,
+  type Sample,
+  sideOfZero,
+} from "../../../stats/intervals.js";
 import { entryOf, listText, mapValues, mean, sum } from "../../../support/lists.js";
 import type { Analysis } from "../analysis.js";
 import { needingBoth } from "../drift/analysis.js";

@@ -2,7 +2,7 @@
 
 import { z } from "zod";
 import { neuron, neuronTokens } from "../../../measure/records.js";
-import { estimate } from "../../../stats/estimate.js";
+import { estimate } from "../../../stats/intervals.js";
 
 const [language, number] = [z.string(), z.number()];
 

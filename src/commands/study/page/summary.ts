@@ -2,7 +2,7 @@
 
 import { oneLine } from "../../../report/markup.js";
 import { counted, textOf } from "../../../report/numbers.js";
-import { sideOfZero } from "../../../stats/estimate.js";
+import { sideOfZero } from "../../../stats/intervals.js";
 import { textTable } from "../../../support/lists.js";
 import { nextStepOf } from "../advice/next-step.js";
 import { describeAttribution, languagesOf } from "../attribution/summary.js";

@@ -4,8 +4,7 @@ import { join } from "node:path";
 import { z } from "zod";
 import type { Step } from "../../../cluster/slurm/queue.js";
 import { Store } from "../../../store/store.js";
-import { digestOf } from "../../../support/digest.js";
-import { kindOfPath, readJsonObject, writeAtomically } from "../../../support/files.js";
+import { digestOf, kindOfPath, readJsonObject, writeAtomically } from "../../../support/files.js";
 import { silentReporter } from "../../../support/reporter.js";
 import { slurmFolder } from "./manifest.js";
 

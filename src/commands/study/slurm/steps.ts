@@ -5,8 +5,7 @@
 import { stampOfFolder } from "../../../checkpoint/series.js";
 import type { Stage, Step } from "../../../cluster/slurm/queue.js";
 import { everyMeasurement } from "../../../scoring/suite.js";
-import { digestOf } from "../../../support/digest.js";
-import { VERSION } from "../../../support/version.js";
+import { digestOf, VERSION } from "../../../support/files.js";
 import { finalOf, type OpenStudy } from "../input/open-study.js";
 import { recordedSettings } from "../input/settings.js";
 import { partNames } from "../plan.js";

@@ -11,7 +11,7 @@ import { ALERT, GREY, STYLES } from "../../../report/palette.js";
 import type { Outcome } from "../../../scoring/outcomes.js";
 import { nameOf } from "../../../scoring/wording.js";
 import { leastBy } from "../../../stats/descriptive.js";
-import type { Estimate } from "../../../stats/estimate.js";
+import type { Estimate } from "../../../stats/intervals.js";
 import { entryOf, listText, mean, range } from "../../../support/lists.js";
 import { outcomesInOrder, trainingBenefit } from "../gains/changes.js";
 import { hubNote } from "../hub/marks.js";

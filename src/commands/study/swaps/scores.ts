@@ -5,7 +5,7 @@ import { swapScoreOf } from "../../../scoring/comparison.js";
 import { beatsGuessing, type Measured, type Scorer, scoreOf } from "../../../scoring/outcomes.js";
 import type { OutcomeRecords } from "../../../scoring/suite.js";
 import { leastBy } from "../../../stats/descriptive.js";
-import { meanOfDraws, type Sample } from "../../../stats/samples.js";
+import { meanOfDraws, type Sample } from "../../../stats/intervals.js";
 import { groupBy, mean } from "../../../support/lists.js";
 import type { CheckpointRecords, Variant } from "../records.js";
 import type { VariantKind } from "./kinds.js";

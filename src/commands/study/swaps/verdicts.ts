@@ -3,7 +3,7 @@
 import { headroom, statusOf, swapScoreOf } from "../../../scoring/comparison.js";
 import { changeText, nameOf, namesOf, percent } from "../../../scoring/wording.js";
 import { leastBy } from "../../../stats/descriptive.js";
-import { intervalOf } from "../../../stats/samples.js";
+import { intervalOf } from "../../../stats/intervals.js";
 import { formatRanges, layersText, mean } from "../../../support/lists.js";
 import { needingBoth } from "../drift/analysis.js";
 import type { ClaimRule, Evidence } from "../evidence.js";

@@ -1,9 +1,30 @@
-// Means over the same items, which can be added and subtracted while staying paired. Intervals of means have closed
-// forms: a study needs thousands, and a bootstrap of few disagreeing items would be both slow and too narrow.
+// Values with their 95% intervals. Most come from samples: means over the same items, which can be added and subtracted
+// while staying paired. Their intervals have closed forms: a study needs thousands, and a bootstrap of few disagreeing
+// items would be both slow and too narrow.
+
 import jStat from "jstat";
+import { z } from "zod";
 import { mean, sum } from "../support/lists.js";
-import { variance } from "./descriptive.js";
-import { ALPHA, type Estimate } from "./estimate.js";
+import { Random } from "../support/random.js";
+import { isConstant, quantile, variance } from "./descriptive.js";
+
+export const estimate = z.object({ value: z.number(), low: z.number(), high: z.number() });
+
+/** A value with its 95% interval. */
+export type Estimate = z.infer<typeof estimate>;
+
+/** The two-sided error rate of every interval and test. */
+export const ALPHA = 0.05;
+
+/** 1 or -1 where the whole interval lies on that side of zero, else 0. */
+export function sideOfZero({ low, high }: Estimate): 1 | 0 | -1 {
+  if (low > 0) return 1;
+  return high < 0 ? -1 : 0;
+}
+
+export function clampEstimate({ value, low, high }: Estimate, least: number, most: number): Estimate {
+  return { value, low: Math.max(low, least), high: Math.min(high, most) };
+}
 
 export interface Sample {
   value: number;
@@ -133,4 +154,79 @@ export function ratioInterval(numerator: Sample, denominator: Sample): Estimate 
     low: Math.min(value, (linear - root) / quadratic),
     high: Math.max(value, (linear + root) / quadratic),
   };
+}
+
+const NORMAL_QUANTILE = jStat.normal.inv(1 - ALPHA / 2, 0, 1);
+
+/** Wilson's score interval. Where items may score between 0 and 1, it errs on the wide side. */
+export function wilson(share: number, count: number): Estimate {
+  const pull = NORMAL_QUANTILE ** 2 / count;
+  const centre = (share + pull / 2) / (1 + pull);
+  const reach = Math.sqrt(pull * share * (1 - share) + pull ** 2 / 4) / (1 + pull);
+  return {
+    value: share,
+    low: share <= 0 ? 0 : centre - reach,
+    high: share >= 1 ? 1 : centre + reach,
+  };
+}
+
+/** The probability of at least `successes` in `trials`. */
+export function binomialTail(successes: number, trials: number, probability: number): number {
+  if (successes <= 0 || probability >= 1) return 1;
+  return probability <= 0 ? 0 : jStat.ibeta(probability, successes, trials - successes + 1);
+}
+
+export const BCA_RESAMPLES = 9999;
+
+/** A test on a few paired differences, such as one for each run. */
+export interface PairedT {
+  t: number;
+  degreesOfFreedom: number;
+  pTwoSided: number;
+  /** Against the alternative that the mean difference is above zero. */
+  pOneSided: number;
+  interval: Estimate;
+}
+
+/** Null where the differences do not vary, or there are fewer than two. */
+export function pairedT(differences: readonly number[]): PairedT | null {
+  if (isConstant(differences)) return null;
+  const value = mean(differences);
+  const degreesOfFreedom = differences.length - 1;
+  const error = Math.sqrt(variance(differences) / differences.length);
+  const t = value / error;
+  const reach = jStat.studentt.inv(1 - ALPHA / 2, degreesOfFreedom) * error;
+  const pTwoSided = jStat.ibeta(degreesOfFreedom / (degreesOfFreedom + t * t), degreesOfFreedom / 2, 0.5);
+  return {
+    t,
+    degreesOfFreedom,
+    pTwoSided,
+    pOneSided: t > 0 ? pTwoSided / 2 : 1 - pTwoSided / 2,
+    interval: { value, low: value - reach, high: value + reach },
+  };
+}
+
+/** The bias-corrected and accelerated bootstrap interval of the mean. Null for fewer than three, or equal, values. */
+export function bcaInterval(differences: readonly number[], resamples = BCA_RESAMPLES): Estimate | null {
+  const count = differences.length;
+  if (count < 3 || isConstant(differences)) return null;
+  const value = mean(differences);
+  // Sorted, so that the order of the runs does not change the draws.
+  const deviations = differences.toSorted((a, b) => a - b).map((difference) => difference - value);
+  const random = new Random(0);
+  const resampled = Array.from({ length: resamples }, () =>
+    mean(deviations.map(() => deviations[random.below(count)])),
+  );
+
+  const tie = 1e-12 * Math.sqrt(variance(deviations));
+  const shareBelow = mean(resampled.map((shift) => (Math.abs(shift) <= tie ? 0.5 : Number(shift < 0))));
+  const bias = jStat.normal.inv(shareBelow, 0, 1);
+  // For a mean, the jackknife's estimate of the acceleration comes down to the skewness.
+  const moment = (power: number): number => sum(deviations.map((deviation) => deviation ** power));
+  const acceleration = moment(3) / (6 * moment(2) ** 1.5);
+  const limit = (probability: number): number => {
+    const shifted = bias + jStat.normal.inv(probability, 0, 1);
+    return value + quantile(resampled, jStat.normal.cdf(bias + shifted / (1 - acceleration * shifted), 0, 1));
+  };
+  return { value, low: limit(ALPHA / 2), high: limit(1 - ALPHA / 2) };
 }
