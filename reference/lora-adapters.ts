@@ -6,10 +6,10 @@ import { OnnxBackend } from "../src/backend/onnx/backend.js";
 import { holdsTokens } from "../src/model/layout.js";
 import { openModel, type StoredModel } from "../src/model/model.js";
 import { select } from "../src/model/selector.js";
-import { factorNames } from "../src/model/sublayers/modules.js";
+import { factorNames } from "../src/model/sublayers/sublayer.js";
 import { silentReporter } from "../src/support/reporter.js";
 import { adaptableMatrices, adapterBaseOf, withFactors, writeAdapter } from "../src/train/lora.js";
-import { type StepResult, Trainer } from "../src/train/step/trainer.js";
+import { type StepResult, Trainer } from "../src/train/trainer.js";
 
 const FIXTURES = join(import.meta.dirname, "../test/fixtures");
 

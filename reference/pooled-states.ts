@@ -1,8 +1,8 @@
 // cptscope's side of a comparison with transformers' hidden states.
 import type { DeviceBuffer } from "../src/backend/backend.js";
 import { forward, type RunContext } from "../src/engine/forward.js";
-import { PromptTree } from "../src/engine/packed-text.js";
-import { Pooler } from "../src/measure/pooling.js";
+import { PromptTree } from "../src/engine/trees.js";
+import { Pooler } from "../src/measure/sentence-vectors.js";
 import type { Weights } from "../src/model/model.js";
 
 /** [sequence][layer][D]: the mean over all tokens. */

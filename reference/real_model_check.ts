@@ -2,8 +2,8 @@
 // Usage: npx tsx reference/real_model_check.ts MODEL REFERENCE.json SIB200_DIR
 import { readFile } from "node:fs/promises";
 import { OnnxBackend } from "../src/backend/onnx/backend.js";
-import { choiceMeasurement } from "../src/measure/choices.js";
 import { measureOne } from "../src/measure/measurement.js";
+import { choiceMeasurement } from "../src/measure/scoring.js";
 import { type Model, openModel } from "../src/model/model.js";
 import { silentReporter } from "../src/support/reporter.js";
 import { loadTask } from "../src/tasks/task.js";

@@ -5,7 +5,7 @@ import { openModel } from "../../dist/model/model.js";
 import { select } from "../../dist/model/selector.js";
 import { quantile } from "../../dist/stats/descriptive.js";
 import { silentReporter } from "../../dist/support/reporter.js";
-import { type StepSettings, Trainer } from "../../dist/train/step/trainer.js";
+import { type StepSettings, Trainer } from "../../dist/train/trainer.js";
 import type { Place, Timed } from "../child.js";
 import { timed } from "./timed.js";
 

@@ -1,6 +1,6 @@
 // The one door to whatever does the arithmetic. Above it, values are buffers that nobody looks into, and only results
 // are read. Calls take effect in the order in which they are made, but only `read` waits for the device.
-import type { Program } from "../graph/graph.js";
+import type { Graph, Program } from "../graph/graph.js";
 import { product } from "../support/lists.js";
 import type { Device, Engine, Precision } from "./settings.js";
 
@@ -20,6 +20,9 @@ export interface HostArray {
 /** A host array is sent with the one run that takes it. */
 export type Inputs = Record<string, DeviceBuffer | HostArray>;
 export type Buffers = Record<string, DeviceBuffer>;
+
+/** Composite operators by name (engine/composite.ts). Each gives new buffers, and leaves its operands as they are. */
+export type Composites = Record<string, (operands: DeviceBuffer[]) => Promise<DeviceBuffer[]>>;
 
 /** Along the first axis: from `start` up to, not including, `end`. */
 export interface Span {
@@ -185,5 +188,38 @@ export async function copyInto(backend: Backend, tensor: Loadable, buffer: Devic
     const values = await backend.load(tensor, { rows });
     await backend.run(COPY, { values }, { copy: backend.view(buffer, rows) });
     backend.free(values);
+  }
+}
+
+// Works out a blend of tensors where the arithmetic is done, in pieces that stay in the cache. A device that keeps the
+// base and the checkpoint so needs nothing sent for any blend of the two.
+
+/** `start` names the input that is moved, which in a blend is `from` again. */
+function shiftProgram(start: string | null, dtype: Dtype): Program {
+  const build = (graph: Graph): void => {
+    const change = graph.multiply(graph.subtract(graph.input("to"), graph.input("from")), graph.input("factor"));
+    const moved = start ? graph.add(graph.input(start), change) : change;
+    graph.output("values", dtype === "F32" ? moved : graph.apply("RoundTo", [moved], { type: dtype }));
+  };
+  return { key: `shift ${start} ${dtype}`, build };
+}
+
+/** Fills `target`, a float32 buffer, with these rows of a tensor that has a `shift`. */
+export async function fillShifted(backend: Backend, tensor: Loadable, rows: Span, target: DeviceBuffer): Promise<void> {
+  const { start, factor, to, from } = tensor.shift as NonNullable<Loadable["shift"]>;
+  const terms = Object.entries({ to, from, ...(start && start !== from && { start }) });
+  const program = shiftProgram(start && (start === from ? "from" : "start"), tensor.dtype);
+  const pieces = piecesOf(tensor.shape.with(0, rows.end - rows.start), backend.budget);
+  const load = (piece: Span): Promise<DeviceBuffer[]> => {
+    const own = { start: rows.start + piece.start, end: rows.start + piece.end };
+    return awaitedLater(Promise.all(terms.map(([, term]) => backend.load(term, { rows: own }))));
+  };
+  let next = load(pieces[0]);
+  for (const [index, piece] of pieces.entries()) {
+    const buffers = await next;
+    if (index + 1 < pieces.length) next = load(pieces[index + 1]);
+    const inputs = Object.fromEntries(terms.map(([name], at) => [name, buffers[at]]));
+    await backend.run(program, { ...inputs, factor: scalarOf(factor) }, { values: backend.view(target, piece) });
+    backend.free(...buffers);
   }
 }

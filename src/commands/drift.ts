@@ -5,9 +5,16 @@ import { driftNotices } from "../measure/notices.js";
 import type { DriftRecord } from "../measure/records.js";
 import { checkArchitectures } from "../model/hybrid.js";
 import { slotsOf } from "../model/layout.js";
-import { openWeights, parameterCount, type StoredWeights, withTokenizer } from "../model/model.js";
+import {
+  openWeights,
+  pairInOrder,
+  pairTokens,
+  parameterCount,
+  type RowPairing,
+  type StoredWeights,
+  withTokenizer,
+} from "../model/model.js";
 import { select } from "../model/selector.js";
-import { pairInOrder, pairTokens, type RowPairing } from "../model/vocabulary.js";
 import { DRIFT_WAYS, type DriftWay, groupDrift, orderVaries } from "../stats/drift-groups.js";
 import { range } from "../support/lists.js";
 import { type Reporter, recordNotices } from "../support/reporter.js";

@@ -1,10 +1,17 @@
 import type { z } from "zod";
 import { withBackend } from "../backend/open.js";
 import { checkCorpus, streamCorpus } from "../data/corpus.js";
-import { type ExpertUse, expertUseOf } from "../measure/expert-use.js";
-import { type FiringRecord, firingMeasurement, requireDistinctTexts, tokenCount } from "../measure/firing.js";
-import { inModelOrder, specificNeurons } from "../measure/lape.js";
 import { measureOne } from "../measure/measurement.js";
+import {
+  type ExpertUse,
+  expertUseOf,
+  type FiringRecord,
+  firingMeasurement,
+  inModelOrder,
+  requireDistinctTexts,
+  specificNeurons,
+  tokenCount,
+} from "../measure/neurons.js";
 import type { Neuron } from "../measure/records.js";
 import { windowedText } from "../measure/windows.js";
 import { recordNotices } from "../support/reporter.js";

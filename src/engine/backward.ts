@@ -1,27 +1,39 @@
 // The backward sweep. Documents go up through the layers, leaving each stage's input behind; then the stages are loaded
 // again from the top, one at a time, and their gradients go to a sink. Memory is one stage plus what was saved.
-
-import { type Buffers, COPY, type DeviceBuffer, type Inputs, spansOf } from "../backend/backend.js";
-import { type Differentiable, differentiate } from "../graph/differentiable.js";
+import {
+  awaitedLater,
+  type Backend,
+  type Buffers,
+  COPY,
+  collect,
+  type DeviceBuffer,
+  type Inputs,
+  rowsOfWidth,
+  type Span,
+  spansOf,
+} from "../backend/backend.js";
+import { ANY_SIZE } from "../graph/gradient-rules.js";
+import { type Differentiable, differentiate } from "../graph/gradients.js";
+import type { Graph, Value } from "../graph/graph.js";
+import type { Architecture } from "../model/architecture.js";
 import { longTextLimit } from "../model/architecture.js";
-import { embeddingSlots } from "../model/layout.js";
+import { embeddingSlots, headName } from "../model/layout.js";
 import type { Weights } from "../model/model.js";
+import { headOf, heldName } from "../model/model.js";
 import type { Loan } from "../model/sublayers/sublayer.js";
+import { Modules } from "../model/sublayers/sublayer.js";
 import { InputError } from "../support/errors.js";
 import { sum } from "../support/lists.js";
-import { Blocks, Rotations } from "./blocks.js";
+import { Blocks, Loans, Rotations } from "./blocks.js";
 import { runStage } from "./composite.js";
 import { blockRowsFor, headFlops } from "./cost.js";
 import { lookupsOf } from "./embed.js";
 import type { RunContext } from "./forward.js";
-import type { GradientSink, WantedWeight } from "./gradient-sink.js";
-import { backwardThroughHead } from "./head-loss.js";
-import { runLayers } from "./layer-loop.js";
+import { runLayers } from "./forward.js";
+import type { GradientSink, WantedWeight } from "./gradient-sinks.js";
 import { loadInTurn, weightsOf } from "./loading.js";
-import { Loans } from "./loans.js";
-import { packApart } from "./packed-text.js";
-import { buildWithSeeds, type Stage, stageShapes, stagesOf } from "./stages.js";
-import { visitsOf } from "./variant-tree.js";
+import { buildWithSeeds, graphKeyOf, type Stage, stageShapes, stagesOf } from "./stages.js";
+import { packApart, visitsOf } from "./trees.js";
 
 /** Every token but the first is predicted, so it needs two. Its nats count `weight` times, a positive number. */
 export interface Document {
@@ -208,4 +220,96 @@ function stepsOf(
     return [stage, { stage, wanted, programs, passesOn, repaid, products: new Map() }];
   });
   return new Map(steps);
+}
+
+// The head's cross-entropy and its gradient, for some rows. The vocabulary goes in slices, twice: the first time
+// finds each row's total, and keeps the logits for the second.
+
+export interface ScoredRows {
+  /** Of the whole text. */
+  block: Span;
+  /** [T, D], after the final norm. */
+  normed: DeviceBuffer;
+  /** Its gradient is added here, if it is wanted. */
+  gradient: DeviceBuffer | null;
+  targets: Int32Array;
+  /** How much each row's nats count in the loss. Not negative. */
+  weights: Float32Array;
+}
+
+/** Gives each row's nats, which arrive later. */
+export async function backwardThroughHead(
+  model: Weights,
+  { block, normed, gradient, targets, weights }: ScoredRows,
+  { sink, backend, vocabularyRows }: { sink: GradientSink; backend: Backend; vocabularyRows: number },
+): Promise<{ nats: Promise<Float32Array> }> {
+  const { architecture } = model;
+  const [head, name] = [headOf(model), heldName(model, headName(architecture))];
+  const shape = [ANY_SIZE, architecture.hiddenSize];
+  const wanted = sink.names.has(name) ? [{ name, localName: "head", shape: head.shape, axis: 0 }] : [];
+  const form = sink.formOf(wanted);
+  const programs = differentiate({
+    key: `head ${graphKeyOf(architecture)}`,
+    shapes: { input: shape, head: shape },
+    returned: [],
+    ...form,
+    summed: [...(gradient ? ["input"] : []), ...form.summed],
+    savesProducts: true,
+    build: (graph) => buildSlice(graph, architecture),
+  });
+  const column = (values: Float32Array | Int32Array): DeviceBuffer => backend.upload(rowsOfWidth(values, 1));
+  const fixed = { input: normed, weights: column(weights), logWeights: column(weights.map(Math.log)) };
+  let carried: Buffers = {
+    logTotals: column(new Float32Array(targets.length).fill(-1e30)),
+    picked: column(new Float32Array(targets.length)),
+  };
+  const slices = [];
+  for (const rows of spansOf(head.shape[0], vocabularyRows)) {
+    const holds = (target: number): boolean => target >= rows.start && target < rows.end;
+    const own = {
+      columns: column(targets.map((target) => (holds(target) ? target - rows.start : 0))),
+      holds: column(Float32Array.from(targets, (target) => Number(holds(target)))),
+    };
+    const slice = await backend.load(head, { rows });
+    const outputs = await backend.run(programs.forward, { ...fixed, ...own, ...carried, head: slice });
+    backend.free(slice, ...Object.values(carried));
+    const { "new logTotals": logTotals, "new picked": picked, ...saved } = outputs;
+    for (const buffer of Object.values(saved)) backend.keep(buffer);
+    carried = { logTotals, picked };
+    slices.push({ rows, buffers: { ...own, ...saved } });
+  }
+  for (const { rows, buffers } of slices) {
+    const open = await sink.open(wanted.map((own) => ({ ...own, rows })));
+    const slice = await backend.load(head, { rows });
+    const inputs: Inputs = { ...fixed, ...buffers, ...carried, ...open.inputs, head: slice };
+    const into: Buffers = { ...open.into };
+    if (gradient) inputs["sum of input"] = into["gradient of input"] = gradient;
+    open.take(block, await backend.run(programs.backward, inputs, into));
+    backend.free(slice, ...Object.values(buffers));
+    await open.close();
+  }
+  backend.free(fixed.weights, fixed.logWeights);
+  const nats = collect(backend, carried).then(({ logTotals, picked }) =>
+    logTotals.map((total, row) => total - picked[row]),
+  );
+  return { nats: awaitedLater(nats) };
+}
+
+/** The gradient of a row's logits is its weight times (softmax - one-hot). */
+function buildSlice(graph: Graph, architecture: Architecture): { result: Value; seed: Value } {
+  const logits = new Modules(graph, architecture).logits(graph.input("input"), graph.input("head"), false);
+  const [columns, holds, logTotals] = [graph.input("columns", "int32"), graph.input("holds"), graph.input("logTotals")];
+  const own = graph.multiply(graph.apply("GatherElements", [logits, columns], { axis: 1 }), holds);
+  graph.output("new picked", graph.add(graph.input("picked"), own));
+  // The slice's own total comes first, where LogSumExp needs a value of ordinary size.
+  graph.output(
+    "new logTotals",
+    graph.apply("LogSumExp", [graph.concat([graph.apply("LogSumExp", [logits]), logTotals], 1)]),
+  );
+  const shares = graph.apply("Exp", [graph.subtract(logits, graph.subtract(logTotals, graph.input("logWeights")))]);
+  const pulls = graph.apply("Neg", [graph.multiply(holds, graph.input("weights"))]);
+  return {
+    result: logits,
+    seed: graph.apply("ScatterElements", [shares, columns, pulls], { axis: 1, reduction: "add" }),
+  };
 }

@@ -1,5 +1,7 @@
 // A chunk of text in blocks, which a stage runs one at a time, and what a mixer needs to know of each: its rows'
 // rotations and who sees whom. Those are put on the device once, for all layers and variants.
+
+import type { DeviceBuffer } from "../backend/backend.js";
 import {
   type Backend,
   type Buffers,
@@ -13,10 +15,10 @@ import { eachKeyOf } from "../backend/tiles.js";
 import type { Program } from "../graph/graph.js";
 import type { Architecture, DeltaSettings } from "../model/architecture.js";
 import { type Rope, rotationTables } from "../model/rope.js";
+import type { Loan } from "../model/sublayers/sublayer.js";
 import { range } from "../support/lists.js";
-import { type Chains, chainsOf } from "./chains.js";
-import { Loans } from "./loans.js";
-import type { Rows } from "./packed-text.js";
+import { type Chains, chainsOf } from "./delta-rule.js";
+import type { Rows } from "./trees.js";
 
 function rotationProgram(names: string[]): Program {
   return {
@@ -164,5 +166,35 @@ export class Blocks {
     const buffers = this.uploaded.get(key) ?? (await upload());
     this.uploaded.set(key, buffers);
     return buffers;
+  }
+}
+
+// What stages leave for later ones, beside the residual stream: a buffer for each loan, with a row for each row of text.
+// One serves all variants, since a sweep goes depth first, and a branch only writes what its own stages lend.
+
+export class Loans {
+  private readonly buffers = new Map<string, DeviceBuffer>();
+
+  /** `rows` are those of the text that are being run. */
+  constructor(
+    private readonly rows: Span,
+    private readonly backend: Backend,
+  ) {}
+
+  /** Zeros at first. */
+  rowsOf({ name, width }: Loan, { start, end }: Span = this.rows): DeviceBuffer {
+    const { rows, backend } = this;
+    const buffer = this.buffers.get(name) ?? backend.zeros([rows.end - rows.start, width]);
+    this.buffers.set(name, buffer);
+    return backend.view(buffer, { start: start - rows.start, end: end - rows.start });
+  }
+
+  /** Under the keys of `loans`, each after `prefix`. */
+  named(loans: Record<string, Loan>, block: Span, prefix = ""): Buffers {
+    return Object.fromEntries(Object.entries(loans).map(([key, loan]) => [prefix + key, this.rowsOf(loan, block)]));
+  }
+
+  free(): void {
+    this.backend.free(...this.buffers.values());
   }
 }

@@ -1,19 +1,16 @@
 // Some operators cannot be one node of a graph: their work depends on the text, or on values that the run itself makes.
 // A program is cut at those. Its segments go to the backend, and between them the engine does each such operator in
 // runs of its own. Only products cross a cut: what is cheap is worked out again.
-import type { Backend, Buffers, DeviceBuffer, Inputs, Span } from "../backend/backend.js";
-import { COSTLY_OPERATORS } from "../graph/differentiable.js";
-import { pruneGraph } from "../graph/gradients.js";
+
+import type { Backend, Buffers, Composites, Inputs, Span } from "../backend/backend.js";
+import { COSTLY_OPERATORS, pruneGraph } from "../graph/gradients.js";
 import { Graph, type GraphNode, type Program, type Value } from "../graph/graph.js";
 import type { Weights } from "../model/model.js";
 import type { Blocks } from "./blocks.js";
 import { deltaRule } from "./delta-rule.js";
 import { expertRuns } from "./expert-runs.js";
-import type { GradientSink } from "./gradient-sink.js";
+import type { GradientSink } from "./gradient-sinks.js";
 import type { Stage } from "./stages.js";
-
-/** By operator. Each gives new buffers, and leaves its operands as they are. */
-export type Composites = Record<string, (operands: DeviceBuffer[]) => Promise<DeviceBuffer[]>>;
 
 interface Segment {
   program: Program | null;

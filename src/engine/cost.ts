@@ -4,9 +4,9 @@ import type { Budget } from "../backend/backend.js";
 import type { Architecture } from "../model/architecture.js";
 import type { Weights } from "../model/model.js";
 import { sum } from "../support/lists.js";
-import type { PromptTree } from "./packed-text.js";
 import { type Stage, stagesOf } from "./stages.js";
-import { copiesNeeded, type Visit, visitsOf } from "./variant-tree.js";
+import type { PromptTree } from "./trees.js";
+import { copiesNeeded, type Visit, visitsOf } from "./trees.js";
 
 const MAX_ARRAY_LENGTH = 2 ** 30;
 

@@ -1,5 +1,7 @@
 // Sends each row of a block to the experts that it picked. One expert is in memory while the next is read, and one that
 // no row picked is not read at all. A pick is counted as row · k + rank.
+
+import type { Composites } from "../backend/backend.js";
 import {
   type Backend,
   type Buffers,
@@ -9,16 +11,15 @@ import {
   type Span,
   spansOf,
 } from "../backend/backend.js";
-import { differentiate } from "../graph/differentiable.js";
 import { ANY_SIZE } from "../graph/gradient-rules.js";
+import { differentiate } from "../graph/gradients.js";
 import type { Graph, Program, Value } from "../graph/graph.js";
 import { layerPrefix } from "../model/layout.js";
 import { tensorOf, type Weights } from "../model/model.js";
-import { buildExpert, expertMatrices, expertSettingsOf } from "../model/sublayers/experts.js";
-import { Modules } from "../model/sublayers/modules.js";
+import { buildExpert, expertMatrices, expertSettingsOf } from "../model/sublayers/ffn.js";
+import { Modules } from "../model/sublayers/sublayer.js";
 import { groupBy, range } from "../support/lists.js";
-import type { Composites } from "./composite.js";
-import type { GradientSink } from "./gradient-sink.js";
+import type { GradientSink } from "./gradient-sinks.js";
 import { loadInTurn, type Wanted } from "./loading.js";
 import { graphKeyOf } from "./stages.js";
 

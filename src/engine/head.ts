@@ -10,7 +10,7 @@ import {
 } from "../backend/backend.js";
 import type { Graph, Program, Value } from "../graph/graph.js";
 import { headOf, type Weights } from "../model/model.js";
-import { Modules } from "../model/sublayers/modules.js";
+import { Modules } from "../model/sublayers/sublayer.js";
 import { InputError } from "../support/errors.js";
 import { allFinite, groupBy, range } from "../support/lists.js";
 import { blockRowsFor } from "./cost.js";

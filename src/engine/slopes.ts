@@ -19,7 +19,7 @@ import { backward, type Document } from "./backward.js";
 import { blockRowsFor, type Cost, headFlops, loanWidth, mostInALayer, PROCESS_BYTES, workBytes } from "./cost.js";
 import { embed, type Lookup } from "./embed.js";
 import type { RunContext } from "./forward.js";
-import type { GradientSink, OpenWeights, WantedWeight } from "./gradient-sink.js";
+import type { GradientSink, OpenWeights, WantedWeight } from "./gradient-sinks.js";
 import { stagesOf } from "./stages.js";
 
 /** Making a stage's weights and their change costs as much as about 200 rows do, so more would gain little. */

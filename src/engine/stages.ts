@@ -15,8 +15,8 @@ import {
   sublayersOf,
 } from "../model/layout.js";
 import { prelude } from "../model/sublayers/layer-inputs.js";
-import { Modules } from "../model/sublayers/modules.js";
 import type { Loan, Sublayer, Wiring } from "../model/sublayers/sublayer.js";
+import { Modules } from "../model/sublayers/sublayer.js";
 import { digestOf } from "../support/files.js";
 import { sum } from "../support/lists.js";
 

@@ -3,7 +3,7 @@
 import type { RunContext } from "../engine/forward.js";
 import { requireFinite } from "../engine/head.js";
 import { type Slopes, slopesCost, slopesOf } from "../engine/slopes.js";
-import { Path } from "../model/blend.js";
+import { Path } from "../model/hybrid.js";
 import { holdsTokens, type Slot, storedName, unitCounts } from "../model/layout.js";
 import { type Model, weightsDigest } from "../model/model.js";
 import { digestOf } from "../support/files.js";

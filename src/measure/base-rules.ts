@@ -2,7 +2,7 @@
 // for generation, and that alone can move a score as far as training did.
 
 import type { Model } from "../model/model.js";
-import { sharedToken } from "../model/vocabulary.js";
+import { sharedToken } from "../model/model.js";
 import type { EncodingMode, Tokenizer } from "../tokenizer/tokenizer.js";
 import { endTokensOf, steeringOf, type Writer } from "./decoding.js";
 import type { Measurement } from "./measurement.js";

@@ -9,7 +9,7 @@ import { bestTokens, type Normed, requireFinite } from "../engine/head.js";
 import { graphKeyOf } from "../engine/stages.js";
 import type { Program } from "../graph/graph.js";
 import { GENERATION_FILE, headOf, type Model } from "../model/model.js";
-import { Modules } from "../model/sublayers/modules.js";
+import { Modules } from "../model/sublayers/sublayer.js";
 import { InputError } from "../support/errors.js";
 import { listText, range } from "../support/lists.js";
 

@@ -9,13 +9,23 @@ import type { RunContext } from "../engine/forward.js";
 import type { Graph, Program, Value } from "../graph/graph.js";
 import { readGates } from "../model/gates.js";
 import { embeddingsName, holdsTokens, type Slot, slotsOf, storedName } from "../model/layout.js";
-import { headOf, isTied, type Model, parameterCount, tensorOf, type Weights, weightsDigest } from "../model/model.js";
-import { expertMatrices, expertSettingsOf } from "../model/sublayers/experts.js";
-import { pairTokens, type RowPairing, type RowRun } from "../model/vocabulary.js";
+import {
+  headOf,
+  isTied,
+  type Model,
+  pairTokens,
+  parameterCount,
+  type RowPairing,
+  type RowRun,
+  tensorOf,
+  type Weights,
+  weightsDigest,
+} from "../model/model.js";
+import { expertMatrices, expertSettingsOf } from "../model/sublayers/ffn.js";
 import { InputError } from "../support/errors.js";
 import { product, range, sum } from "../support/lists.js";
-import { unitsByLayer } from "./lape.js";
 import type { Measurement } from "./measurement.js";
+import { unitsByLayer } from "./neurons.js";
 import type { DriftRecord, MatrixDrift, Neuron } from "./records.js";
 
 /** Reading and comparing one parameter takes about as long as this many operations of a matrix product. */

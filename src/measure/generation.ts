@@ -4,12 +4,10 @@
 import { type Buffers, type DeviceBuffer, spansOf } from "../backend/backend.js";
 import { Blocks } from "../engine/blocks.js";
 import { blockRowsFor, stateWidth, sweepCost, workBytes } from "../engine/cost.js";
-import { type Chunk, type ChunkObserver, forward, type RunContext } from "../engine/forward.js";
-import { runLayers } from "../engine/layer-loop.js";
+import { type Chunk, type ChunkObserver, forward, type RunContext, runLayers } from "../engine/forward.js";
 import { withWeightsHeld } from "../engine/loading.js";
-import { PromptTree, type Rows, rowsOf } from "../engine/packed-text.js";
 import { type Stage, stagesOf } from "../engine/stages.js";
-import { visitsOf } from "../engine/variant-tree.js";
+import { PromptTree, type Rows, rowsOf, visitsOf } from "../engine/trees.js";
 import { longTextLimit } from "../model/architecture.js";
 import type { Model } from "../model/model.js";
 import { InputError } from "../support/errors.js";

@@ -4,8 +4,8 @@
 import { z } from "zod";
 import { findHub, type HubSplit, hubSplit } from "../stats/hub.js";
 import { layersText, listText } from "../support/lists.js";
-import type { Pooling } from "./pooling.js";
 import type { Hits, RetrievalRecord } from "./records.js";
+import type { Pooling } from "./sentence-vectors.js";
 
 export const HUB_RULES = ["without-sinks", "mean", "centred"] as const;
 

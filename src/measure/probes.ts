@@ -12,12 +12,12 @@ import {
 import { sweepCost } from "../engine/cost.js";
 import { forward, type RunContext } from "../engine/forward.js";
 import { requireFinite } from "../engine/head.js";
-import { PromptTree, rowsOf } from "../engine/packed-text.js";
+import { PromptTree, rowsOf } from "../engine/trees.js";
 import { readGates } from "../model/gates.js";
 import { type Model, weightsDigest } from "../model/model.js";
 import { addInto, range, sum } from "../support/lists.js";
-import { unitsByLayer } from "./lape.js";
 import { defineMeasurement, type Measurement } from "./measurement.js";
+import { unitsByLayer } from "./neurons.js";
 import type { Neuron, NeuronTokens } from "./records.js";
 import { type WindowsOf, windowsDigest } from "./windows.js";
 

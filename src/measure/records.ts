@@ -4,7 +4,7 @@ import { z } from "zod";
 import type { Component } from "../model/sublayers/sublayer.js";
 import { accuracyMetric, type Metric } from "../stats/metrics.js";
 import type { Response } from "../tasks/task.js";
-import type { Pooling } from "./pooling.js";
+import type { Pooling } from "./sentence-vectors.js";
 
 /** [layer][sentence]: 1 where the translation was found, else 0; 0.5 where one direction of two found it. */
 export type Hits = (number[] | Float32Array)[];

@@ -2,13 +2,12 @@
 import type { Model } from "../model/model.js";
 import { groupBy, sum } from "../support/lists.js";
 import type { GradedTask, Request, Response } from "../tasks/task.js";
-import { encodeContinuations } from "./choices.js";
 import { decodingOf, endTokensOf } from "./decoding.js";
 import { prepareGeneration } from "./generation.js";
 import { lossRequests } from "./loss.js";
 import { defineMeasurement, type Measurement, type Prepared } from "./measurement.js";
 import type { GradedRecord } from "./records.js";
-import { type Continuation, scoreAll } from "./scoring.js";
+import { type Continuation, encodeContinuations, scoreAll } from "./scoring.js";
 
 /** A request, and where its response goes. */
 type Placed<Type extends Request["type"] = Request["type"]> = Extract<Request, { type: Type }> & {

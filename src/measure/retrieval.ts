@@ -1,5 +1,9 @@
 // Cross-lingual retrieval at every layer: pool each sentence, then see which ones find their translation.
 
+import { randomBytes } from "node:crypto";
+import { type FileHandle, open, unlink } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import {
   awaitedLater,
   type Backend,
@@ -14,16 +18,22 @@ import type { Parallel } from "../data/parallel.js";
 import { blockRowsFor, freeBytes, type SweepNeeds, sweepCost } from "../engine/cost.js";
 import { type Chunk, type ChunkObserver, forward, type RunContext } from "../engine/forward.js";
 import { requireFinite } from "../engine/head.js";
-import { PromptTree } from "../engine/packed-text.js";
+import { PromptTree } from "../engine/trees.js";
 import type { Model } from "../model/model.js";
-import { InputError } from "../support/errors.js";
+import { InputError, messageOf } from "../support/errors.js";
 import { sum } from "../support/lists.js";
 import { underBaseRules } from "./base-rules.js";
-import { type DIRECTIONS, type Matches, matchSentences, type SCORES, type Sentences } from "./matching.js";
 import { type Deliver, defineMeasurement, type Measurement } from "./measurement.js";
-import { Pooler, type Pooling } from "./pooling.js";
 import type { RetrievalRecord, RetrievalView } from "./records.js";
-import { Spool } from "./spool.js";
+import {
+  type DIRECTIONS,
+  type Matches,
+  matchSentences,
+  Pooler,
+  type Pooling,
+  type SCORES,
+  type Sentences,
+} from "./sentence-vectors.js";
 
 export interface RetrievalSettings {
   score: (typeof SCORES)[number];
@@ -290,4 +300,65 @@ function hitsOf(matches: Matches, { score, direction }: RetrievalSettings): numb
   if (score === "mexa") return matches.mexa;
   const { forward: there, backward: back } = matches[score];
   return direction === "both" ? there.map((hit, index) => (hit + back[index]) / 2) : matches[score][direction];
+}
+
+// Keeps arrays until later: in memory while there is room, then in a scratch file.
+
+type Entry = Float32Array | { position: number; length: number };
+
+export class Spool {
+  private readonly entries = new Map<string, Entry[]>();
+  private file: FileHandle | undefined;
+  private fileSize = 0;
+
+  constructor(
+    private roomInBytes: number,
+    private readonly folder: string = tmpdir(),
+  ) {}
+
+  async add(key: string, values: Float32Array): Promise<void> {
+    const entries = this.entries.get(key) ?? [];
+    this.entries.set(key, entries);
+    this.roomInBytes -= values.byteLength;
+    entries.push(this.roomInBytes >= 0 ? values : await this.write(values));
+  }
+
+  /** Everything added under the key, in order. It is then forgotten. */
+  async take(key: string): Promise<Float32Array[]> {
+    const arrays: Float32Array[] = [];
+    for (const entry of this.entries.get(key) ?? []) {
+      if (entry instanceof Float32Array) {
+        arrays.push(entry);
+        continue;
+      }
+      const values = new Float32Array(entry.length);
+      const read = await this.file?.read(values, 0, values.byteLength, entry.position);
+      if (read?.bytesRead !== values.byteLength) throw new Error("The scratch file was cut short.");
+      arrays.push(values);
+    }
+    this.entries.delete(key);
+    return arrays;
+  }
+
+  async close(): Promise<void> {
+    await this.file?.close();
+  }
+
+  private async write(values: Float32Array): Promise<Entry> {
+    try {
+      if (!this.file) {
+        const path = join(this.folder, `.cptscope-${randomBytes(8).toString("hex")}`);
+        this.file = await open(path, "ax+", 0o600);
+        // Without a name, the file goes when the process does, however that ends.
+        await unlink(path);
+      }
+      await this.file.appendFile(new Uint8Array(values.buffer, values.byteOffset, values.byteLength));
+    } catch (error) {
+      throw new InputError(
+        `Cannot keep sentence vectors in ${this.folder} (${messageOf(error)}). Make room there, or raise --memory.`,
+      );
+    }
+    this.fileSize += values.byteLength;
+    return { position: this.fileSize - values.byteLength, length: values.length };
+  }
 }

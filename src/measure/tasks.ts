@@ -6,11 +6,11 @@ import { mean } from "../support/lists.js";
 import { pythonStrip } from "../support/python-text.js";
 import type { Task } from "../tasks/task.js";
 import { underBaseRules } from "./base-rules.js";
-import { choiceMeasurement } from "./choices.js";
 import { generationMeasurement } from "./generation.js";
 import type { Measurement } from "./measurement.js";
 import type { TaskRecord } from "./records.js";
 import { gradedMeasurement } from "./requests.js";
+import { choiceMeasurement } from "./scoring.js";
 
 /** With `base`, every model is asked by that model's rules. */
 export function taskMeasurement(task: Task, base?: Model): Measurement<TaskRecord> {

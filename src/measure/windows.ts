@@ -1,7 +1,7 @@
 // Text for finding and tracking neurons: documents joined with EOS, and cut into whole windows.
 import { createHash } from "node:crypto";
 import type { Model } from "../model/model.js";
-import { sharedToken } from "../model/vocabulary.js";
+import { sharedToken } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { range } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";

@@ -7,8 +7,8 @@ import { writeWeights } from "../checkpoint/write.js";
 import { InputError } from "../support/errors.js";
 import { jsonText, writeAtomically } from "../support/files.js";
 import type { Progress, Reporter } from "../support/reporter.js";
+import { tensorsOfFiles } from "./layout.js";
 import { GENERATION_FILE, isTied, type Model, parameterCount } from "./model.js";
-import { tensorsOfFiles } from "./stored-layout.js";
 
 const TORCH_TYPES = { F32: "float32", F16: "float16", BF16: "bfloat16" } as const;
 

@@ -6,11 +6,9 @@ import { readWeightFolder } from "../checkpoint/layout.js";
 import { silentReporter } from "../support/reporter.js";
 import { architectureOf } from "./architecture.js";
 import { torchTypeOf } from "./export.js";
-import { embeddingsName, headName, slotsOf, storedName } from "./layout.js";
-import { isTied, type Model, type StoredModel } from "./model.js";
+import { embeddingsName, headName, slotsOf, storedName, tensorsOfFiles } from "./layout.js";
+import { isTied, type Model, pairInOrder, pairTokens, type StoredModel, sameVocabulary } from "./model.js";
 import { selectShares } from "./selector.js";
-import { tensorsOfFiles } from "./stored-layout.js";
-import { pairInOrder, pairTokens, sameVocabulary } from "./vocabulary.js";
 
 const [LORA, NEW_TOKENS, SPARE_HEAD] = ["LoRA", "new tokens", "head also stored"];
 

@@ -19,12 +19,10 @@ import { loadTokenizer } from "../tokenizer/load.js";
 import type { AddedToken } from "../tokenizer/pipeline.js";
 import { readSettings } from "../tokenizer/settings.js";
 import { architectureOf } from "./architecture.js";
-import { withChangeAdded, withHead } from "./blend.js";
 import { jsonForPython } from "./export.js";
-import { arithmeticDifferences, checkArchitectures } from "./hybrid.js";
+import { arithmeticDifferences, checkArchitectures, withChangeAdded, withHead } from "./hybrid.js";
 import { holdsTokens } from "./layout.js";
-import { type Model, tensorOf } from "./model.js";
-import { sharedToken } from "./vocabulary.js";
+import { type Model, sharedToken, tensorOf } from "./model.js";
 
 const TOKEN_MAP_FILE = "special_tokens_map.json";
 

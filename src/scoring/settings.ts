@@ -1,8 +1,7 @@
 // What the commands that measure models are told, in the same words for all of them.
 
 import { z } from "zod";
-import { DIRECTIONS, SCORES } from "../measure/matching.js";
-import { POOLINGS } from "../measure/pooling.js";
+import { DIRECTIONS, POOLINGS, SCORES } from "../measure/sentence-vectors.js";
 import { TASK_FORMS } from "../tasks/task-names.js";
 
 const name = z.string().min(1);

@@ -14,7 +14,7 @@ import { parseModelName } from "../huggingface/repository.js";
 import type { LoraSettings } from "../model/architecture.js";
 import { headName, holdsTokens, type Slot, slotsOf } from "../model/layout.js";
 import { type Model, modelDigest, type StoredModel, tensorOf } from "../model/model.js";
-import { factorNames } from "../model/sublayers/modules.js";
+import { factorNames } from "../model/sublayers/sublayer.js";
 import { InputError } from "../support/errors.js";
 import { jsonText, kindOfPath, writeAtomically } from "../support/files.js";
 import { listText, product, range } from "../support/lists.js";

@@ -7,7 +7,7 @@ import { architectureOf } from "../model/architecture.js";
 import { holdsTokens, type Slot } from "../model/layout.js";
 import { heldName, isTied, type Model, type StoredModel, tensorOf } from "../model/model.js";
 import { select } from "../model/selector.js";
-import { factorNames } from "../model/sublayers/modules.js";
+import { factorNames } from "../model/sublayers/sublayer.js";
 import { readLayerRoles } from "../store/stored-hub.js";
 import { InputError } from "../support/errors.js";
 import { readJsonIfPresent } from "../support/files.js";

@@ -10,29 +10,22 @@ import { type Model, openModel } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { sum } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
+import { chooseHeldOut, type Reading } from "./held-out.js";
 import { initialModel } from "./initial-model.js";
+import { sourcesByLanguage } from "./languages.js";
 import { type Parts, planParts } from "./parts.js";
 import { MAX_STEPS, type Settings } from "./recipe.js";
-import { holdsFirstFormat } from "./run/record.js";
-import type { Workload } from "./step/plan.js";
-import { chooseHeldOut, type Reading } from "./text/held-out.js";
-import { sourcesByLanguage } from "./text/languages.js";
-import { type Mixture, planMixture } from "./text/mixture.js";
-import type { Corpus } from "./text/token-cache.js";
+import { holdsFirstFormat } from "./run-folder.js";
+import type { Corpus } from "./token-cache.js";
+import { type Mixture, planMixture, type TextPlan } from "./token-stream.js";
+import type { Workload } from "./trainer.js";
 
 const DEFAULT_CHECKPOINTS = 10;
 const MAX_STEP_TOKENS = 2 ** 26;
 
-export interface RunPlan extends Parts {
-  settings: Settings;
-  /** The base, or the random weights of a run from scratch. */
-  start: Model;
-  eosId: number;
-  window: number;
+export interface RunPlan extends Parts, TextPlan {
   steps: number;
   saveEvery: number;
-  languages: { name: string; corpora: Corpus[] }[];
-  mixture: Mixture;
   heldOut: Map<string, string[]>;
 }
 

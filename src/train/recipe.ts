@@ -8,7 +8,7 @@ import { DATA_BY_NAME, HUB_MODEL, locate, mapStrings } from "../data/sources.js"
 import { separateLines } from "../scoring/settings.js";
 import { withoutUndefined } from "../support/lists.js";
 import { parseUserSettings } from "../support/settings.js";
-import { LANGUAGE_NAME, splitLanguage } from "./text/languages.js";
+import { LANGUAGE_NAME, splitLanguage } from "./languages.js";
 
 const MAX_LANGUAGES = 256;
 const MAX_SOURCES = 4096;

@@ -1,40 +1,50 @@
 // One call of `train`: it plans the run, starts or resumes it in its folder, and says what came of it.
-
 import { isDeepStrictEqual } from "node:util";
 import type { Backend } from "../backend/backend.js";
 import { enginesFor, withBackend } from "../backend/open.js";
 import { noticePrecision } from "../backend/settings.js";
-import { launchWorkers } from "../cluster/torchrun/launch.js";
-import { type Cluster, findCluster } from "../cluster/torchrun/nodes.js";
-import { checkScoringMemory } from "../measure/measurement.js";
-import { parameterCount } from "../model/model.js";
+import { CHUNK_ELEMENTS } from "../checkpoint/tensor.js";
+import { type Cluster, findCluster, launchWorkers } from "../cluster/torchrun.js";
+import { NotFiniteError } from "../engine/head.js";
+import { bitsPerByte } from "../measure/loss.js";
+import { checkScoringMemory, measureOne } from "../measure/measurement.js";
+import { type Model, parameterCount, tensorOf } from "../model/model.js";
 import { codeOf, InputError, messageOf } from "../support/errors.js";
 import { cacheFolder } from "../support/files.js";
-import { sum } from "../support/lists.js";
+import { allFinite, product, sum } from "../support/lists.js";
 import { type Lock, lockFolder } from "../support/lock.js";
 import { checkOutputFolder, claimOutputFolder } from "../support/output-folder.js";
-import { type Reporter, recordNotices } from "../support/reporter.js";
+import { type Reporter, recordNotices, silentReporter } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
-import { startLocalExecutor } from "./local-executor.js";
-import { runSteps, type TrainingCallbacks } from "./loop.js";
+import {
+  anotherRun,
+  checkDiskSpace,
+  identityOf,
+  openForResuming,
+  type RunIdentity,
+  readRunRecord,
+  saveCheckpoint,
+  saveInitialModel,
+  writeRunRecord,
+} from "./checkpoints.js";
+import type { Executor } from "./executors.js";
+import { startLocalExecutor, startTorchrunExecutor } from "./executors.js";
 import { learnedParameters } from "./parts.js";
 import { backendSettingsOf, heldOutLosses, planRun, type RunPlan } from "./plan.js";
-import { type Recipe, recipeSchema } from "./recipe.js";
+import { learningRateAt, type Recipe, recipeSchema } from "./recipe.js";
+import type { TrainingStep } from "./run-folder.js";
 import {
-  checkDiskSpace,
   checkpointAt,
   initialFolder,
   listCheckpoints,
-  openForResuming,
+  type RunLog,
+  readLog,
   removeLeftovers,
   removeOlderOptimizerStates,
   type SavedCheckpoint,
-  saveInitialModel,
-} from "./run/checkpoints.js";
-import { type RunLog, readLog } from "./run/log.js";
-import { anotherRun, identityOf, type RunIdentity, readRunRecord, writeRunRecord } from "./run/record.js";
-import { openTokenStream, type TextUse } from "./text/token-stream.js";
-import { startTorchrunExecutor } from "./torchrun-executor.js";
+} from "./run-folder.js";
+import type { TokenStream } from "./token-stream.js";
+import { openTokenStream, type TextUse } from "./token-stream.js";
 
 /** What one call did, as against the run, which may span many. */
 interface Effort {
@@ -178,4 +188,113 @@ async function resultOf(plan: RunPlan, outcome: Outcome, notices: string[]): Pro
     ...outcome,
     notices,
   };
+}
+
+// The training loop, the same for every executor.
+
+/** The loss, a gradient or a weight is no longer finite. */
+export class DivergenceError extends InputError {}
+
+/** Training waits for these, and stops if one throws. The checkpoints saved so far stay. */
+export interface TrainingCallbacks {
+  /** After each step that this call takes. */
+  onStep?(step: TrainingStep): unknown;
+  /** Once a checkpoint is whole on disk. `heldOut` is in bits per byte, by language. */
+  onCheckpoint?(checkpoint: SavedCheckpoint & { heldOut: Record<string, number> }): unknown;
+}
+
+interface Run extends TrainingCallbacks {
+  plan: RunPlan;
+  /** The model at the last step of `log`. */
+  model: Model;
+  executor: Executor;
+  stream: TokenStream;
+  /** Grows with each step. */
+  log: RunLog;
+  lock: Lock;
+  backend: Backend;
+  reporter: Reporter;
+}
+
+/** Takes the remaining steps. Returns the seconds spent in them, without scoring and saving. */
+export async function runSteps(run: Run): Promise<number> {
+  const { plan, executor, stream, log } = run;
+  const { batch, lr, warmup } = plan.settings;
+  const stepsBefore = log.steps.length;
+  if (stepsBefore === 0) await scoreHeldOut(run, run.model);
+  const progress = run.reporter.progress("Training", (plan.steps - stepsBefore) * batch);
+  let seconds = 0;
+  let detail: string | undefined;
+  try {
+    for (let step = stepsBefore + 1; step <= plan.steps; step++) {
+      const started = performance.now();
+      const learningRate = learningRateAt(step, { steps: plan.steps, lr, warmup });
+      const windows = await stream.windowsOf(step);
+      const { loss, gradientNorm } = await executor.step(windows, learningRate, (count) =>
+        progress.advance(count, detail),
+      );
+      if (!Number.isFinite(loss) || !Number.isFinite(gradientNorm)) {
+        throw await divergence(plan, `At step ${step} the loss is ${loss} and the gradient norm is ${gradientNorm}`);
+      }
+      log.steps.push({ step, loss, learningRate, gradientNorm });
+      seconds += (performance.now() - started) / 1000;
+      const speed = Math.round(((step - stepsBefore) * batch * plan.window) / seconds);
+      detail = `step ${step}/${plan.steps}, loss ${loss.toFixed(3)}, ${speed} tokens/s`;
+      progress.advance(0, detail);
+      await run.onStep?.({ ...log.steps[step - 1] });
+
+      if (step % plan.saveEvery !== 0 && step !== plan.steps) continue;
+      const model = await executor.currentModel();
+      await checkWeights(plan, model, step);
+      await scoreHeldOut(run, model);
+      await saveCheckpoint(plan, { model, executor, log }, run.lock.confirm);
+      await run.onCheckpoint?.({
+        ...checkpointAt(plan.settings.out, step),
+        heldOut: { ...log.heldOut.at(-1)?.bitsPerByte },
+      });
+    }
+  } finally {
+    progress.finish();
+  }
+  return seconds;
+}
+
+async function scoreHeldOut({ plan, log, backend, reporter }: Run, model: Model): Promise<void> {
+  if (plan.heldOut.size === 0) return;
+  const step = log.steps.length;
+  // Past step 0, a bar of its own would break into that of the training.
+  const quiet = step === 0 ? reporter : { ...silentReporter, notice: (text: string): void => reporter.notice(text) };
+  const figures: [string, number][] = [];
+  for (const [language, measurement] of heldOutLosses(plan)) {
+    try {
+      figures.push([language, bitsPerByte(await measureOne(measurement, model, { backend, reporter: quiet }))]);
+    } catch (error) {
+      if (!(error instanceof NotFiniteError)) throw error;
+      throw await divergence(plan, `At step ${step} the held-out loss is not finite`);
+    }
+  }
+  log.heldOut.push({ step, bitsPerByte: Object.fromEntries(figures) });
+}
+
+/** A finite gradient can still overflow a weight, and the loss would show it only after the checkpoint is saved. */
+async function checkWeights(plan: RunPlan, model: Model, step: number): Promise<void> {
+  const buffer = new Float32Array(CHUNK_ELEMENTS);
+  for (const name of plan.learned) {
+    const tensor = tensorOf(model, name);
+    const elements = product(tensor.shape);
+    for (let first = 0; first < elements; first += CHUNK_ELEMENTS) {
+      const values = buffer.subarray(0, Math.min(CHUNK_ELEMENTS, elements - first));
+      await tensor.read(values, first);
+      if (!allFinite(values)) throw await divergence(plan, `After step ${step}, ${name} is not finite`);
+    }
+  }
+}
+
+async function divergence({ settings }: RunPlan, finding: string): Promise<DivergenceError> {
+  const last = (await listCheckpoints(settings.out)).at(-1);
+  return new DivergenceError(
+    `${finding}, so training has stopped. ` +
+      (last ? `The last good checkpoint is ${last.directory}. ` : "No checkpoint was saved. ") +
+      `Try a --lr below ${settings.lr}${last ? " in a new --out" : ""}, and check that the base model's weights are finite.`,
+  );
 }

@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { join } from "node:path";
 import { expect, it } from "vitest";
-import { findPython } from "../../src/cluster/torchrun/python.js";
+import { findPython } from "../../src/cluster/torchrun.js";
 import { modelPartsOf } from "../../src/commands/study/advice/model-parts.js";
 import { freezingElsewhere } from "../../src/commands/study/advice/parameter-patterns.js";
 import { architectureOf } from "../../src/model/architecture.js";

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { expect, test, vi } from "vitest";
 import { memoryTensor } from "../../src/checkpoint/memory-tensor.js";
 import { backward } from "../../src/engine/backward.js";
-import { GradientSums } from "../../src/engine/gradient-sums.js";
+import { GradientSums } from "../../src/engine/gradient-sinks.js";
 import { layerSlots } from "../../src/model/layout.js";
 import { openModel } from "../../src/model/model.js";
 import { product, range, sum } from "../../src/support/lists.js";

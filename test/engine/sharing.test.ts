@@ -1,8 +1,7 @@
 import { join } from "node:path";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { PromptTree, rowsOf } from "../../src/engine/packed-text.js";
-import { copiesNeeded, visitsOf } from "../../src/engine/variant-tree.js";
+import { copiesNeeded, PromptTree, rowsOf, visitsOf } from "../../src/engine/trees.js";
 import { hybridOf } from "../../src/model/hybrid.js";
 import { openModel } from "../../src/model/model.js";
 import { select } from "../../src/model/selector.js";

@@ -5,7 +5,7 @@ import { summarize } from "../../src/commands/study/attribution/summary.js";
 import { attribute } from "../../src/index.js";
 import { addsUp, attributionMeasurement, residualOf, sharesAlong } from "../../src/measure/attribution.js";
 import { measureOne } from "../../src/measure/measurement.js";
-import { Path } from "../../src/model/blend.js";
+import { Path } from "../../src/model/hybrid.js";
 import { openModel } from "../../src/model/model.js";
 import { sum } from "../../src/support/lists.js";
 import { valuesOf } from "../checkpoint/layouts.js";

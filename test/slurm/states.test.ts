@@ -1,6 +1,5 @@
 import { describe, expect, it } from "vitest";
-import { describeFailure } from "../../src/cluster/slurm/failures.js";
-import { isAlive, parseQueue } from "../../src/cluster/slurm/queue.js";
+import { describeFailure, isAlive, parseQueue } from "../../src/cluster/slurm/queue.js";
 import { chooseSteps } from "../../src/commands/study/slurm/missing-steps.js";
 
 const steps = ["hub", "one", "two", "report"].map((name) => ({ name, key: name }));

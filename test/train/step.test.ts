@@ -7,13 +7,12 @@ import { memoryTensor } from "../../src/checkpoint/memory-tensor.js";
 import { slotsOf } from "../../src/model/layout.js";
 import { openModel } from "../../src/model/model.js";
 import { select } from "../../src/model/selector.js";
-import { factorNames } from "../../src/model/sublayers/modules.js";
+import { factorNames } from "../../src/model/sublayers/sublayer.js";
 import { InputError } from "../../src/support/errors.js";
 import { product, range, sum } from "../../src/support/lists.js";
 import { silentReporter } from "../../src/support/reporter.js";
 import { adaptableMatrices, withFactors } from "../../src/train/lora.js";
-import { plannedBytes, settlePlan } from "../../src/train/step/plan.js";
-import { Trainer } from "../../src/train/step/trainer.js";
+import { plannedBytes, settlePlan, Trainer } from "../../src/train/trainer.js";
 import { backend, referenceGradients, where } from "../fixtures.js";
 import { RUNS_SLOW } from "../slow.js";
 

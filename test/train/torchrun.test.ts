@@ -5,7 +5,7 @@ import { createServer } from "node:net";
 import { join } from "node:path";
 import { afterEach, describe, expect, test, vi } from "vitest";
 import { listSeries } from "../../src/checkpoint/series.js";
-import { findNodes } from "../../src/cluster/torchrun/nodes.js";
+import { findNodes } from "../../src/cluster/torchrun.js";
 import { study } from "../../src/commands/study/index.js";
 import { writeModel } from "../../src/model/export.js";
 import { openModel } from "../../src/model/model.js";

@@ -11,6 +11,7 @@ import {
   COPY,
   type DeviceBuffer,
   type Dtype,
+  fillShifted,
   type HostArray,
   type Inputs,
   type Loadable,
@@ -20,12 +21,9 @@ import {
   type Visibility,
 } from "../backend.js";
 import { type BackendSettings, type Device, hostMemoryOf, type Precision } from "../settings.js";
-import { fillShifted } from "../shift.js";
 import { PRODUCT } from "../speed.js";
-import { type Layout, layoutOf } from "./attention.js";
-import { bitsName, type Form, lower } from "./lowering.js";
-import { Pool, release } from "./memory.js";
-import { type Operand, Session } from "./sessions.js";
+import { bitsName, type Form, type Layout, layoutOf, lower } from "./lowering.js";
+import { type Operand, Pool, release, Session } from "./sessions.js";
 
 /** Matrix products reach full speed at about this many rows for every four threads; more would spill out of the cache. */
 const BLOCK_ROWS = 1024;

@@ -1,7 +1,10 @@
 // Rewrites our own operators as ONNX's, each in the way that ONNX Runtime runs fastest.
 import type { Expansions, Graph, Value } from "../../graph/graph.js";
+import { type AttentionSettings, attentionSettingsOf } from "../../graph/graph.js";
+import { range } from "../../support/lists.js";
 import type { Dtype } from "../backend.js";
-import { attentionInTiles } from "./attention.js";
+import { evenSpans, type HostArray, listOf, rowsOfWidth, type Visibility } from "../backend.js";
+import { keyCount, tileOf } from "../tiles.js";
 
 const TYPE_CODES = { F32: 1, INT64: 7, F16: 10, BF16: 16 };
 
@@ -90,4 +93,164 @@ export function lower(graph: Graph, form: Form): void {
 
 export function bitsName(name: string): string {
   return `bits of ${name}`;
+}
+
+// Attention over a tree of prompts, one masked tile after another.
+
+/** A tile of short sentences is mostly masked, so it takes about as many queries as each of them has keys. */
+const FEWEST_QUERIES = 32;
+export const MOST_QUERIES = 128;
+const TILE_KEYS = 1024;
+const [USUAL_TILES, MOST_TILES] = [8, 32];
+
+export interface Layout {
+  tiles: number;
+  arrays: Record<string, HostArray>;
+}
+
+/** Each number of tiles is a session of its own, so it is a power of two. */
+export function layoutOf(visibility: Visibility): Layout {
+  const { queries, positions, block } = visibility;
+  const depth = queries.reduce((total, query) => total + positions[block.start + query], 0) / queries.length;
+  const tileQueries = Math.min(MOST_QUERIES, Math.max(FEWEST_QUERIES, depth));
+  const wanted = Math.max(USUAL_TILES, queries.length / tileQueries, keyCount(visibility) / TILE_KEYS);
+  const tiles = Math.min(MOST_TILES, 2 ** Math.ceil(Math.log2(wanted)), 2 ** Math.floor(Math.log2(queries.length)));
+  const arrays: Layout["arrays"] = {};
+  for (const [index, { start, end }] of evenSpans(queries.length, tiles).entries()) {
+    const tile = tileOf(visibility, queries.subarray(start, end));
+    arrays[`queries ${index}`] = listOf(tile.queries);
+    arrays[`keys ${index}`] = listOf(tile.keys);
+    arrays[`mask ${index}`] = rowsOfWidth(tile.mask, tile.keys.length);
+  }
+  return { tiles, arrays };
+}
+
+/** Queries [T, H·d], keys and values [S, G·d], and a mask [T, S]. */
+type TileValues = [queries: Value, keys: Value, values: Value, mask: Value];
+
+export function attentionInTiles(graph: Graph, form: { tiles: number; fusesAttention: boolean }): Expansions {
+  const rowsOf = (kind: "queries" | "keys", tile: number): Value => graph.input(`${kind} ${tile}`, "int32");
+  const valuesOf = ([queries, keys, values]: Value[], tile: number): TileValues => [
+    graph.gather(queries, rowsOf("queries", tile)),
+    graph.gather(keys, rowsOf("keys", tile)),
+    graph.gather(values, rowsOf("keys", tile)),
+    graph.input(`mask ${tile}`, "bool"),
+  ];
+  return {
+    TreeAttention(node) {
+      const settings = attentionSettingsOf(node);
+      const mixed = range(form.tiles).map((tile) =>
+        form.fusesAttention
+          ? fusedAttention(graph, settings, valuesOf(node.inputs, tile))
+          : new ComposedAttention(graph, settings, valuesOf(node.inputs, tile)).mixed(),
+      );
+      return graph.concat(mixed);
+    },
+    TreeAttentionGradient(node) {
+      const [, keys, , , gradient] = node.inputs;
+      const zeros = graph.apply("ConstantOfShape", [graph.apply("Shape", [keys])]);
+      const ofQueries: Value[] = [];
+      let sums = [zeros, zeros];
+      for (const tile of range(form.tiles)) {
+        const attention = new ComposedAttention(graph, attentionSettingsOf(node), valuesOf(node.inputs, tile));
+        const [own, ...ofKeysAndValues] = attention.gradients(graph.gather(gradient, rowsOf("queries", tile)));
+        const places = graph.apply("Cast", [graph.reshape(rowsOf("keys", tile), [-1, 1])], { to: 7 });
+        ofQueries.push(own);
+        sums = sums.map((sum, index) =>
+          graph.apply("ScatterND", [sum, places, ofKeysAndValues[index]], { reduction: "add" }),
+        );
+      }
+      return [graph.concat(ofQueries), ...sums];
+    },
+  };
+}
+
+function fusedAttention(graph: Graph, settings: AttentionSettings, [queries, keys, values, mask]: TileValues): Value {
+  const { heads, keyValueHeads, headSize, scale, softcap } = settings;
+  const batched = (rows: Value, count: number): Value => graph.reshape(rows, [1, -1, count * headSize]);
+  const inputs = [batched(queries, heads), batched(keys, keyValueHeads), batched(values, keyValueHeads), mask];
+  const mixed = graph.apply("Attention", inputs, {
+    q_num_heads: heads,
+    kv_num_heads: keyValueHeads,
+    scale: { float: scale },
+    softcap: { float: softcap },
+  });
+  return graph.reshape(mixed, [-1, heads * headSize]);
+}
+
+/** One tile, from plain operators. The R query heads that share a key-value head become rows of one matrix. */
+class ComposedAttention {
+  private readonly group: number;
+  /** [G, R·T, d], already scaled */
+  private readonly queries: Value;
+  /** [G, S, d] */
+  private readonly keys: Value;
+  private readonly values: Value;
+  /** [G, R·T, S]: the scores after their cap and before the mask, and the shares that they give. */
+  private readonly scores: Value;
+  private readonly shares: Value;
+
+  constructor(
+    private readonly graph: Graph,
+    private readonly settings: AttentionSettings,
+    [queries, keys, values, mask]: TileValues,
+  ) {
+    this.group = settings.heads / settings.keyValueHeads;
+    this.queries = this.byHead(graph.scale(queries, settings.scale), this.group);
+    [this.keys, this.values] = [this.byHead(keys, 1), this.byHead(values, 1)];
+    this.scores = graph.softcap(this.times(this.queries, this.flip(this.keys)), settings.softcap);
+    const penalties = graph.scale(graph.subtract(graph.toFloat(mask), graph.scalar(1)), 1e30);
+    const repeated = graph.apply("Tile", [penalties, graph.integers([this.group, 1])]);
+    this.shares = graph.apply("Softmax", [graph.add(this.scores, repeated)]);
+  }
+
+  mixed(): Value {
+    return this.byRow(this.times(this.shares, this.values), this.group);
+  }
+
+  /** Of the queries, the keys and the values. */
+  gradients(ofMixed: Value): Value[] {
+    const { graph, shares, group } = this;
+    const { softcap, scale } = this.settings;
+    const seed = this.byHead(ofMixed, group);
+    const pulls = graph.multiply(this.times(seed, this.flip(this.values)), shares);
+    let ofScores = graph.subtract(pulls, graph.multiply(shares, graph.reduce("ReduceSum", pulls, -1)));
+    if (softcap) {
+      const squares = graph.scale(graph.multiply(this.scores, this.scores), 1 / softcap ** 2);
+      ofScores = graph.multiply(ofScores, graph.subtract(graph.scalar(1), squares));
+    }
+    const parts = [
+      graph.scale(this.times(ofScores, this.keys), scale),
+      this.times(this.flip(ofScores), this.queries),
+      this.times(this.flip(shares), seed),
+    ];
+    // Joined and cut again, so that the three meet in one node. The runtime orders nodes depth first, and would
+    // otherwise finish the queries' gradient while it held every tile's scores for the other two.
+    const sizes = graph.concat(parts.map((part) => graph.apply("Shape", [part], { start: 1, end: 2 })));
+    const cut = graph.applyMany("Split", [graph.concat(parts, 1), sizes], parts.length, { axis: 1 });
+    return cut.map((part, index) => this.byRow(part, index === 0 ? group : 1));
+  }
+
+  /** [T, G·count·d] -> [G, count·T, d] */
+  private byHead(rows: Value, count: number): Value {
+    const { graph } = this;
+    const { keyValueHeads, headSize } = this.settings;
+    const heads = graph.transpose(graph.reshape(rows, [-1, keyValueHeads, count, headSize]), [1, 2, 0, 3]);
+    return graph.reshape(heads, [keyValueHeads, -1, headSize]);
+  }
+
+  private byRow(heads: Value, count: number): Value {
+    const { graph } = this;
+    const { keyValueHeads, headSize } = this.settings;
+    const rows = graph.transpose(graph.reshape(heads, [keyValueHeads, count, -1, headSize]), [2, 0, 1, 3]);
+    return graph.reshape(rows, [-1, keyValueHeads * count * headSize]);
+  }
+
+  private times(left: Value, right: Value): Value {
+    return this.graph.apply("MatMul", [left, right]);
+  }
+
+  private flip(value: Value): Value {
+    return this.graph.transpose(value, [0, 2, 1]);
+  }
 }

@@ -1,11 +1,12 @@
 // The only import of ONNX Runtime. Sessions are opened once and kept, because opening and releasing many leaks memory.
 // So weights are inputs, and are not packed in advance. That would gain 5 to 8%, but cost 40 ms for each layer loaded.
+
+import { MessageChannel } from "node:worker_threads";
 import type { InferenceSession } from "onnxruntime-node";
-import type { Graph } from "../../graph/graph.js";
+import protobuf from "protobufjs";
+import type { Attribute, ElementType, Graph } from "../../graph/graph.js";
 import { InputError, messageOf } from "../../support/errors.js";
 import type { HostArray } from "../backend.js";
-import { keepFreedPages, release } from "./memory.js";
-import { modelBytes } from "./model-bytes.js";
 
 /** A `Uint16Array` holds the bits of half-precision values. */
 export interface Operand {
@@ -99,5 +100,130 @@ async function onDevice<Result>(device: string, work: Promise<Result>): Promise<
     throw new InputError(
       `The device "${device}" cannot be used here (${messageOf(error).trim()}). ${DEVICE_HELP[device]} Or pass --device cpu.`,
     );
+  }
+}
+
+// Writes a graph as an ONNX model. The schema below holds only the fields that we fill.
+
+/** Devices lag behind the newest operator set, so only graphs that need BitCast ask for its set. */
+const OPSET = 23;
+const BIT_CAST_OPSET = 26;
+const IR_VERSION = 10;
+const TYPE_CODES: Partial<Record<ElementType, number>> = { float32: 1, uint16: 4, int32: 6, int64: 7, bool: 9 };
+
+const Model = protobuf
+  .parse(`
+    syntax = "proto2";
+    message Model { optional int64 irVersion = 1; optional Graph graph = 7; repeated Opset opsets = 8; }
+    message Opset { optional string domain = 1; optional int64 version = 2; }
+    message Graph {
+      repeated Node nodes = 1; optional string name = 2; repeated Constant constants = 5;
+      repeated Port inputs = 11; repeated Port outputs = 12;
+    }
+    message Node {
+      repeated string inputs = 1; repeated string outputs = 2; optional string name = 3;
+      optional string operator = 4; repeated Attribute attributes = 5;
+    }
+    message Attribute {
+      optional string name = 1; optional float real = 2; optional int64 integer = 3; optional bytes text = 4;
+      repeated int64 integers = 8; optional int32 kind = 20;
+    }
+    message Constant {
+      repeated int64 shape = 1; optional int32 code = 2; optional string name = 8; optional bytes data = 9;
+    }
+    message Port { optional string name = 1; optional Type type = 2; }
+    message Type { optional TensorType tensor = 1; }
+    message TensorType { optional int32 code = 1; }
+  `)
+  .root.lookupType("Model");
+
+function encodeAttribute([name, value]: [string, Attribute]): object {
+  if (typeof value === "number") return { name, kind: 2, integer: value };
+  if (typeof value === "string") return { name, kind: 3, text: Buffer.from(value) };
+  if (Array.isArray(value)) return { name, kind: 7, integers: value };
+  return { name, kind: 1, real: value.float };
+}
+
+function encodePort(name: string, type: ElementType): object {
+  return { name, type: { tensor: { code: TYPE_CODES[type] } } };
+}
+
+export function modelBytes(graph: Graph): Uint8Array {
+  const constants = [...graph.constants].map(([name, { shape, values }]) => ({
+    name,
+    shape,
+    code: TYPE_CODES[values instanceof Float32Array ? "float32" : "int64"],
+    data: new Uint8Array(values.buffer, values.byteOffset, values.byteLength),
+  }));
+  const castsBits = graph.nodes.some(({ operator }) => operator === "BitCast");
+  return Model.encode({
+    irVersion: IR_VERSION,
+    opsets: [{ domain: "", version: castsBits ? BIT_CAST_OPSET : OPSET }],
+    graph: {
+      name: "cptscope",
+      nodes: graph.nodes.map((node) => ({
+        ...node,
+        name: node.outputs[0],
+        attributes: Object.entries(node.attributes).map(encodeAttribute),
+      })),
+      constants,
+      inputs: [...graph.inputs].map((input) => encodePort(...input)),
+      outputs: graph.outputs.map((name) => encodePort(name, "float32")),
+    },
+  }).finish();
+}
+
+// Main memory for ONNX Runtime's inputs and outputs. A pass makes gigabytes of them, so none waits for the garbage
+// collector, and the large ones are used again: faulting in new pages costs several times as much as a copy.
+
+const { port1: closedPort } = new MessageChannel();
+closedPort.close();
+
+/** Frees memory now, and leaves its arrays empty. What is transferred to a closed port has no owner left. */
+export function release(memory: ArrayBufferLike): void {
+  closedPort.postMessage(null, [memory as ArrayBuffer]);
+}
+
+/**
+ * Lets each run's outputs take the pages that the last run's left: glibc keeps up to twice the largest block yet
+ * freed, for blocks below 32 MB.
+ */
+export function keepFreedPages(): void {
+  release(new ArrayBuffer(31 * 2 ** 20));
+}
+
+/** Sizes that take turns, as those of a mixer and an FFN do, need a little more than is ever lent at once. */
+const SLACK_BYTES = 2 ** 25;
+
+/** Spare memory by size. What is lent and what is spare add up to little more than was once lent at one time. */
+export class Pool {
+  /** The longest unused comes first. */
+  private readonly spare: ArrayBuffer[] = [];
+  private lent = 0;
+  private held = 0;
+  private mostLent = 0;
+
+  /** `isNew` memory is all zeros. */
+  take(bytes: number): { memory: ArrayBuffer; isNew: boolean } {
+    this.lent += bytes;
+    this.mostLent = Math.max(this.mostLent, this.lent);
+    const index = this.spare.findLastIndex((memory) => memory.byteLength === bytes);
+    if (index >= 0) return { memory: this.spare.splice(index, 1)[0], isNew: false };
+    this.held += bytes;
+    this.shrinkTo(this.mostLent + SLACK_BYTES);
+    return { memory: new ArrayBuffer(bytes), isNew: true };
+  }
+
+  give(memory: ArrayBuffer): void {
+    this.lent -= memory.byteLength;
+    this.spare.push(memory);
+  }
+
+  shrinkTo(bytes: number): void {
+    while (this.held > bytes && this.spare.length > 0) {
+      const [memory] = this.spare.splice(0, 1);
+      this.held -= memory.byteLength;
+      release(memory);
+    }
   }
 }

@@ -12,6 +12,7 @@ import {
   type Buffers,
   BYTES_PER_ELEMENT,
   type DeviceBuffer,
+  fillShifted,
   type HostArray,
   type Inputs,
   type Loadable,
@@ -20,9 +21,7 @@ import {
   type Visibility,
 } from "../backend.js";
 import { type BackendSettings, type Device, hostMemoryOf, type Precision } from "../settings.js";
-import { fillShifted } from "../shift.js";
-import { type Layout, layoutOf } from "./attention.js";
-import { type Lowered, lower } from "./lowering.js";
+import { type Layout, type Lowered, layoutOf, lower } from "./lowering.js";
 import { Worker } from "./worker.js";
 
 export const STARTING_LABEL = "Starting PyTorch";

@@ -1,8 +1,8 @@
 import { type EvaluateResult, type EvaluateSettings, evaluate, type LossResult } from "../../commands/evaluate.js";
 import { type NeuronsResult, type NeuronsSettings, neurons } from "../../commands/neurons.js";
 import { type RetrieveResult, type RetrieveSettings, retrieve } from "../../commands/retrieve.js";
-import { type ExpertUse, leadOver, NAMED_EXPERTS, topExperts } from "../../measure/expert-use.js";
 import { firstLayerText, HUB_RULES, placeOf } from "../../measure/hubs.js";
+import { type ExpertUse, leadOver, NAMED_EXPERTS, topExperts } from "../../measure/neurons.js";
 import { PERCENT, show } from "../../report/numbers.js";
 import { estimateText, figure, metricTitle, percent } from "../../scoring/wording.js";
 import { formatRanges } from "../../support/lists.js";

@@ -1,4 +1,4 @@
-import { STEP_DONE } from "../../cluster/slurm/failures.js";
+import { STEP_DONE } from "../../cluster/slurm/queue.js";
 import {
   check,
   measureShard,

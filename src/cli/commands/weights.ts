@@ -1,6 +1,6 @@
 import { type DriftResult, type DriftSettings, drift } from "../../commands/drift.js";
 import { type SwapResult, type SwapSettings, swap } from "../../commands/swap.js";
-import { NAMED_EXPERTS, topExperts } from "../../measure/expert-use.js";
+import { NAMED_EXPERTS, topExperts } from "../../measure/neurons.js";
 import { percent } from "../../scoring/wording.js";
 import { type Flags, printResult, reporter, table } from "../command.js";
 

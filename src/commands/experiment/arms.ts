@@ -3,16 +3,15 @@
 import { readdir } from "node:fs/promises";
 import { join } from "node:path";
 import { type BackendSettings, backendSettings } from "../../backend/settings.js";
-import { findCluster } from "../../cluster/torchrun/nodes.js";
+import { findCluster } from "../../cluster/torchrun.js";
 import { InputError, type Problems } from "../../support/errors.js";
 import { entryOf, groupBy, listText, mapValues, withoutUndefined } from "../../support/lists.js";
 import { type Reporter, silentReporter } from "../../support/reporter.js";
 import { parseUserSettings } from "../../support/settings.js";
+import { sourcesByLanguage } from "../../train/languages.js";
 import { backendSettingsOf, planRun, type RunPlan, withLinesAsBegun } from "../../train/plan.js";
 import { ALTERNATIVES, readRecipe, recipeSchema, type Settings } from "../../train/recipe.js";
-import { checkpointAt } from "../../train/run/checkpoints.js";
-import { holdsFirstFormat } from "../../train/run/record.js";
-import { sourcesByLanguage } from "../../train/text/languages.js";
+import { checkpointAt, holdsFirstFormat } from "../../train/run-folder.js";
 import { type CheckedSettings, repairSchema } from "../repair/settings.js";
 import { type ArmSettings, type ExperimentSettings, WHOLE_MODEL } from "./settings.js";
 

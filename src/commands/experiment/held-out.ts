@@ -6,8 +6,8 @@ import { isDeepStrictEqual } from "node:util";
 import { InputError } from "../../support/errors.js";
 import { listText } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
+import { sourcesByLanguage } from "../../train/languages.js";
 import type { RunPlan } from "../../train/plan.js";
-import { sourcesByLanguage } from "../../train/text/languages.js";
 import { ENGLISH } from "../study/input/data.js";
 import type { TrainedArm } from "./arms.js";
 

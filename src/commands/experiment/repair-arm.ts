@@ -5,7 +5,7 @@ import type { Backend } from "../../backend/backend.js";
 import { InputError } from "../../support/errors.js";
 import { kindOfPath } from "../../support/files.js";
 import type { Reporter } from "../../support/reporter.js";
-import { textRecordOf } from "../../train/run/record.js";
+import { textRecordOf } from "../../train/checkpoints.js";
 import { bytesOfBlend, openRepair } from "../repair/open.js";
 import { lockRepair } from "../repair/run.js";
 import type { RepairedArm, RepairRun } from "./arms.js";

@@ -8,8 +8,8 @@ import { names, retrievalSettings, scoredData, separateLines, taskSettings } fro
 import { isRecord } from "../../support/files.js";
 import { mapValues, withoutUndefined } from "../../support/lists.js";
 import { parseUserSettings } from "../../support/settings.js";
+import { splitLanguage } from "../../train/languages.js";
 import { MAX_STEPS, NAMES as RECIPE_PATHS, recipeSchema } from "../../train/recipe.js";
-import { splitLanguage } from "../../train/text/languages.js";
 import { repairSchema } from "../repair/settings.js";
 import { readLocatedSettings } from "../study/input/study-file.js";
 

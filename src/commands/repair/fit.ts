@@ -7,7 +7,7 @@ import { slopesCost, slopesOf } from "../../engine/slopes.js";
 import { lossRequests, scoredBytes } from "../../measure/loss.js";
 import { defineMeasurement, type Measurement } from "../../measure/measurement.js";
 import { startToken } from "../../measure/scoring.js";
-import type { Path } from "../../model/blend.js";
+import type { Path } from "../../model/hybrid.js";
 import { weightsDigest } from "../../model/model.js";
 import { digestOf } from "../../support/files.js";
 import { mean, range, sum } from "../../support/lists.js";

@@ -2,7 +2,7 @@
 // curve moves all tensors alike. The other runs through two fitted blends, on either side of the gain that is asked for
 // where it can.
 
-import { Path } from "../../model/blend.js";
+import { Path } from "../../model/hybrid.js";
 import { selectorOfShares } from "../../model/selector.js";
 import { leastBy } from "../../stats/descriptive.js";
 import type { Estimate } from "../../stats/intervals.js";

@@ -2,7 +2,7 @@
 
 import type { Hubs } from "../../measure/hubs.js";
 import { findHubs } from "../../measure/hubs.js";
-import { specificNeurons } from "../../measure/lape.js";
+import { specificNeurons } from "../../measure/neurons.js";
 import type { Hits, Neuron } from "../../measure/records.js";
 import type { HubSplit } from "../../stats/hub.js";
 import type { Workbench, WorkRequest } from "../../store/workbench.js";

@@ -7,7 +7,7 @@ import { intervalOf, ratioSample } from "../../stats/intervals.js";
 import { sum } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
 import type { Tokenizer } from "../../tokenizer/tokenizer.js";
-import { BLOCK_CHARACTERS, encodeBlocks } from "../../train/text/token-cache.js";
+import { BLOCK_CHARACTERS, encodeBlocks } from "../../train/token-cache.js";
 
 const SAMPLE_BYTES = 2 ** 20;
 /** In the sample. They are long, so that few of the line feeds between rows fall on a cut. */

@@ -5,7 +5,7 @@ import { slopesCost } from "../../engine/slopes.js";
 import { DEFAULT_WINDOW } from "../../measure/windows.js";
 import type { Model } from "../../model/model.js";
 import { leastBy } from "../../stats/descriptive.js";
-import { peakBytes, settlePlan } from "../../train/step/plan.js";
+import { peakBytes, settlePlan } from "../../train/trainer.js";
 
 export interface TrainingCost {
   /** Forward and backward. */

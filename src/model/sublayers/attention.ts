@@ -2,8 +2,8 @@
 import type { Value } from "../../graph/graph.js";
 import { range, sum } from "../../support/lists.js";
 import { type Architecture, sizesOf } from "../architecture.js";
-import { type Modules, normSlots, type Outputs, slotsInto, slotsOutOf } from "./modules.js";
 import type { Loan, LocalSlot, Sublayer } from "./sublayer.js";
+import { type Modules, normSlots, type Outputs, slotsInto, slotsOutOf } from "./sublayer.js";
 
 const QUERY_NORM = "self_attn.q_norm";
 const KEY_NORM = "self_attn.k_norm";

@@ -1,7 +1,7 @@
 // Attribution in a study: each language's gain or loss at the final checkpoint, and the paper's claims held against it.
 
 import { languageName } from "../../../data/languages.js";
-import { unitsByLayer } from "../../../measure/lape.js";
+import { unitsByLayer } from "../../../measure/neurons.js";
 import { pathNotice } from "../../../measure/notices.js";
 import type { AttributionRecord } from "../../../measure/records.js";
 import { estimateText, percent } from "../../../scoring/wording.js";

@@ -1,8 +1,8 @@
 // Each language's use of a model's experts, and how training changed it.
 
 import { languageName } from "../../../data/languages.js";
-import { distanceByLayer, expertUseOf } from "../../../measure/expert-use.js";
-import type { FiringRecord } from "../../../measure/firing.js";
+import type { FiringRecord } from "../../../measure/neurons.js";
+import { distanceByLayer, expertUseOf } from "../../../measure/neurons.js";
 import { percent } from "../../../scoring/wording.js";
 import { listText, mapValues, mean } from "../../../support/lists.js";
 import type { Analysis } from "../analysis.js";

@@ -1,5 +1,5 @@
 import { languageName } from "../../../data/languages.js";
-import { leadOver, topExperts } from "../../../measure/expert-use.js";
+import { leadOver, topExperts } from "../../../measure/neurons.js";
 import { type Columns, type Figure, type Section, type Table, tableOf } from "../../../report/exhibits.js";
 import { layerMap } from "../../../report/layer-map.js";
 import { shorten } from "../../../report/legend.js";

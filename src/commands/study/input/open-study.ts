@@ -1,9 +1,9 @@
 // A study whose input has passed every check, with the measurements that all its target languages share.
 import { attributionMeasurement } from "../../../measure/attribution.js";
 import { driftMeasurement } from "../../../measure/drift.js";
-import { type FiringRecord, firingMeasurement } from "../../../measure/firing.js";
 import { lossMeasurement } from "../../../measure/loss.js";
 import type { Measurement } from "../../../measure/measurement.js";
+import { type FiringRecord, firingMeasurement } from "../../../measure/neurons.js";
 import type { AttributionRecord, DriftRecord } from "../../../measure/records.js";
 import { RETRIEVAL_VIEWS, retrievalMeasurement } from "../../../measure/retrieval.js";
 import { taskMeasurement } from "../../../measure/tasks.js";

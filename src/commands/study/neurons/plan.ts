@@ -1,16 +1,15 @@
 // What a study does with the new language's neurons once they are found: track them, and test what they do.
 
 import { gateDriftMeasurement } from "../../../measure/drift.js";
-import { tokenCount } from "../../../measure/firing.js";
-import { inModelOrder, specificNeurons, unitsByLayer } from "../../../measure/lape.js";
+import { inModelOrder, specificNeurons, tokenCount, unitsByLayer } from "../../../measure/neurons.js";
 import { routingMeasurement, topTokensMeasurement } from "../../../measure/probes.js";
 import type { LossRecord, Neuron, NeuronTokens, RoutingRecord } from "../../../measure/records.js";
 import { sizesOf } from "../../../model/architecture.js";
 import { silenced } from "../../../model/gates.js";
 import { hybridOf } from "../../../model/hybrid.js";
 import type { Model } from "../../../model/model.js";
+import { sameVocabulary } from "../../../model/model.js";
 import { select } from "../../../model/selector.js";
-import { sameVocabulary } from "../../../model/vocabulary.js";
 import type { Work } from "../../../store/workbench.js";
 import { mean, range } from "../../../support/lists.js";
 import { Random } from "../../../support/random.js";

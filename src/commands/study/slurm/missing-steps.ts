@@ -1,9 +1,16 @@
 // Which steps are done, which are in Slurm's queue already, and which are missing.
 
-import { SlurmMissingError } from "../../../cluster/slurm/commands.js";
-import { describeFailure, readLog, STEP_DONE } from "../../../cluster/slurm/failures.js";
 import type { Step } from "../../../cluster/slurm/queue.js";
-import { isAlive, type QueueEntry, readQueue, type Submitted } from "../../../cluster/slurm/queue.js";
+import {
+  describeFailure,
+  isAlive,
+  type QueueEntry,
+  readLog,
+  readQueue,
+  SlurmMissingError,
+  STEP_DONE,
+  type Submitted,
+} from "../../../cluster/slurm/queue.js";
 import type { Reporter } from "../../../support/reporter.js";
 import type { Manifest } from "./manifest.js";
 import { readReceipt } from "./receipts.js";

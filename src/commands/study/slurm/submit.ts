@@ -2,11 +2,9 @@
 import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
 import { enginesFor } from "../../../backend/open.js";
-import { callSlurm, submitScript } from "../../../cluster/slurm/commands.js";
 import type { Step, Task } from "../../../cluster/slurm/queue.js";
-import { logPath, STAGES } from "../../../cluster/slurm/queue.js";
-import { jobBackend, loginBackend } from "../../../cluster/slurm/resources.js";
-import { batchScript, checkFolderName } from "../../../cluster/slurm/script.js";
+import { callSlurm, logPath, STAGES, submitScript } from "../../../cluster/slurm/queue.js";
+import { batchScript, checkFolderName, jobBackend, loginBackend } from "../../../cluster/slurm/script.js";
 import { writeAtomically } from "../../../support/files.js";
 import { lockFolder } from "../../../support/lock.js";
 import { claimOutputFolder } from "../../../support/output-folder.js";

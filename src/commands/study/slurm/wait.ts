@@ -1,7 +1,14 @@
 // Follows a study's jobs until all have ended. Ending the wait leaves them running.
 import { setTimeout as sleep } from "node:timers/promises";
-import { describeFailure, readLog } from "../../../cluster/slurm/failures.js";
-import { hasEnded, logPath, type QueueEntry, readQueue, type Task } from "../../../cluster/slurm/queue.js";
+import {
+  describeFailure,
+  hasEnded,
+  logPath,
+  type QueueEntry,
+  readLog,
+  readQueue,
+  type Task,
+} from "../../../cluster/slurm/queue.js";
 import { InputError, messageOf } from "../../../support/errors.js";
 import { groupBy, sum } from "../../../support/lists.js";
 import type { Reporter } from "../../../support/reporter.js";

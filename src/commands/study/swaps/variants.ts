@@ -1,11 +1,10 @@
 // Which parts of a checkpoint are put back from the base.
 
-import { unitsByLayer } from "../../../measure/lape.js";
+import { unitsByLayer } from "../../../measure/neurons.js";
 import { hybridOf } from "../../../model/hybrid.js";
 import { countParameters } from "../../../model/layout.js";
-import { isTied, type Model } from "../../../model/model.js";
+import { isTied, type Model, sameVocabulary } from "../../../model/model.js";
 import { type LayerRoles, parseLayers, selectorOf, selectShares } from "../../../model/selector.js";
-import { sameVocabulary } from "../../../model/vocabulary.js";
 import { InputError } from "../../../support/errors.js";
 import { formatRanges, range } from "../../../support/lists.js";
 import { Random } from "../../../support/random.js";

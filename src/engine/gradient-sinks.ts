@@ -1,9 +1,42 @@
-// Gradients as training wants them: added to the observer's own running sums, or put in buffers that it is shown.
-import { type Backend, type DeviceBuffer, listOf, type Span } from "../backend/backend.js";
+// What a backward sweep does with the weights' gradients is up to a sink. Training adds them up (gradient-sums.ts).
+// Attribution and repair want only their product with a change in the weights (slopes.ts).
+import type { Buffers, DeviceBuffer, Span } from "../backend/backend.js";
+import { type Backend, listOf } from "../backend/backend.js";
+import type { Definition } from "../graph/gradients.js";
 import type { Program } from "../graph/graph.js";
 import { groupBy, range } from "../support/lists.js";
 import type { Lookup } from "./embed.js";
-import type { GradientSink, OpenWeights, WantedWeight } from "./gradient-sink.js";
+
+/** A tensor that one program takes as its input `localName`. */
+export interface WantedWeight {
+  name: string;
+  localName: string;
+  shape: readonly number[];
+  /** The one along which it holds its heads, neurons or tokens, if any. */
+  axis: number | null;
+  /** Set for a slice of the head, and for an expert. */
+  rows?: Span;
+}
+
+/** What the backward runs of some weights need, until `close`. */
+export interface OpenWeights {
+  inputs: Buffers;
+  into: Buffers;
+  /** Gets the other outputs of the run over these rows of the text, and frees them. */
+  take(block: Span | Int32Array, outputs: Buffers): void;
+  close(): Promise<void>;
+}
+
+export interface GradientSink {
+  /** The tensors that it wants. A tied head goes by the embeddings' name. */
+  readonly names: ReadonlySet<string>;
+  formOf(weights: readonly WantedWeight[]): Pick<Definition, "summed" | "sloped">;
+  open(weights: readonly WantedWeight[]): Promise<OpenWeights>;
+  /** `gradient` is that of the rows that were looked up. */
+  takeLookup(table: Lookup, gradient: DeviceBuffer): Promise<void>;
+}
+
+// Gradients as training wants them: added to the observer's own running sums, or put in buffers that it is shown.
 
 /** Some rows of a tensor's gradient. The head, the embeddings and the experts come in many pieces, and those add up. */
 export interface GradientPiece {

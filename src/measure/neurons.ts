@@ -1,16 +1,19 @@
-// How often and how strongly every FFN unit fires on one language's text. All units are kept, so that any choice of
-// neurons can be tracked later without running the model again.
+// Which neurons or experts a language uses.
 import { awaitedLater, collect, type Inputs, rowsOfWidth, type Span } from "../backend/backend.js";
 import { sweepCost } from "../engine/cost.js";
 import { forward } from "../engine/forward.js";
 import { requireFinite } from "../engine/head.js";
-import { PromptTree, rowsOf } from "../engine/packed-text.js";
+import { PromptTree, rowsOf } from "../engine/trees.js";
 import { unitCounts } from "../model/layout.js";
 import type { Model } from "../model/model.js";
 import { InputError } from "../support/errors.js";
-import { addInto, range, sum } from "../support/lists.js";
+import { addInto, groupBy, range, sum } from "../support/lists.js";
 import { defineMeasurement, type Measurement } from "./measurement.js";
+import type { Neuron } from "./records.js";
 import { type WindowsOf, windowsDigest } from "./windows.js";
+
+// How often and how strongly every FFN unit fires on one language's text. All units are kept, so that any choice of
+// neurons can be tracked later without running the model again.
 
 export interface FiringRecord {
   /** The first half of the windows, and the second. */
@@ -107,4 +110,96 @@ export async function requireDistinctTexts(
 
 export function tokenCount({ halves }: FiringRecord): number {
   return sum(halves.map((half) => half.tokens));
+}
+
+// Language-specific neurons, by the entropy of their activation probabilities over languages (LAPE).
+
+const BAR_QUANTILE = 0.95;
+const KEPT_SHARE = 0.01;
+
+/** Python's `round`, which sends halves to the even neighbour. */
+function roundToEven(value: number): number {
+  return value % 1 === 0.5 ? 2 * Math.round(value / 2) : Math.round(value);
+}
+
+/**
+ * One list for each language's record, most specific neuron first. `half` uses only that half of each text. A model with
+ * experts gets none: a neuron there fires only on the tokens that the router sends it.
+ */
+export function specificNeurons(records: readonly FiringRecord[], half?: number): Neuron[][] {
+  if (records[0].expertLayers) return records.map(() => []);
+  const neurons = records[0].meanActivation.flatMap((units, layer) => units.map((_, unit): Neuron => [layer, unit]));
+  const unitCount = neurons.length;
+  const shares = records.map(({ halves }) => {
+    const used = half === undefined ? halves : [halves[half]];
+    const tokens = sum(used.map((part) => part.tokens));
+    return Float64Array.from(neurons, ([layer, unit]) => sum(used.map((part) => part.positive[layer][unit])) / tokens);
+  });
+
+  const all = new Float64Array(shares.length * unitCount);
+  for (const [language, own] of shares.entries()) all.set(own, language * unitCount);
+  const bar = all.sort()[roundToEven(BAR_QUANTILE * all.length) - 1];
+
+  const kept = range(unitCount)
+    .filter((unit) => shares.some((own) => own[unit] > bar))
+    .map((unit) => ({ unit, entropy: entropyOf(shares.map((own) => own[unit])) }))
+    .sort((a, b) => a.entropy - b.entropy)
+    .slice(0, roundToEven(KEPT_SHARE * unitCount));
+  return shares.map((own) => kept.filter(({ unit }) => own[unit] > bar).map(({ unit }) => neurons[unit]));
+}
+
+function entropyOf(weights: number[]): number {
+  const total = sum(weights);
+  return -sum(weights.map((weight) => (weight === 0 ? 0 : (weight / total) * Math.log(weight / total))));
+}
+
+export function inModelOrder(neurons: readonly Neuron[]): Neuron[] {
+  return neurons.toSorted((a, b) => a[0] - b[0] || a[1] - b[1]);
+}
+
+export function unitsByLayer(neurons: readonly Neuron[]): Map<number, number[]> {
+  const groups = groupBy(inModelOrder(neurons), ([layer]) => layer);
+  return new Map([...groups].map(([layer, own]) => [layer, own.map(([, unit]) => unit)]));
+}
+
+// Which experts a language's tokens are sent to. This takes the place of language-specific neurons in a model with experts.
+
+/** [layer][expert]: the share of tokens that pick it. A layer's add up to the picks of one token, and a dense layer has none. */
+export type ExpertUse = number[][];
+
+/** So many are named in a line of text. */
+export const NAMED_EXPERTS = 5;
+
+/** `half` uses only that half of the text. */
+export function expertUseOf({ halves, meanActivation, expertLayers = [] }: FiringRecord, half?: number): ExpertUse {
+  const used = half === undefined ? halves : [halves[half]];
+  const tokens = sum(used.map((part) => part.tokens));
+  return meanActivation.map((units, layer) =>
+    range(expertLayers.includes(layer) ? units.length : 0).map(
+      (expert) => sum(used.map(({ positive }) => positive[layer][expert])) / tokens,
+    ),
+  );
+}
+
+/** By layer: the least share of picks that would have to go to other experts to turn one use into the other. */
+export function distanceByLayer(from: ExpertUse, to: ExpertUse): (number | null)[] {
+  return from.map((shares, layer) =>
+    shares.length === 0 ? null : sum(shares.map((own, expert) => Math.abs(own - to[layer][expert]))) / 2 / sum(shares),
+  );
+}
+
+/** How far one use of each expert lies above the highest of the others. */
+export function leadOver(own: ExpertUse, others: readonly ExpertUse[]): number[][] {
+  return own.map((shares, layer) =>
+    shares.map((share, expert) => share - Math.max(0, ...others.map((other) => other[layer][expert]))),
+  );
+}
+
+/** Those with the highest positive values, from [layer][expert]. */
+export function topExperts(values: number[][], count: number): { layer: number; index: number; value: number }[] {
+  return values
+    .flatMap((own, layer) => own.map((value, index) => ({ layer, index, value })))
+    .filter(({ value }) => value > 0)
+    .sort((a, b) => b.value - a.value)
+    .slice(0, count);
 }

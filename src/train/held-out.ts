@@ -1,12 +1,12 @@
 // The text on which a run is scored. It depends on the corpora and on `heldOutBytes` alone, not even on the recipe's
 // seed or tokenizer, so that runs on the same text can be compared.
-import { type CorpusOptions, streamWithBlanks } from "../../data/corpus.js";
-import { type Passage, rowsOf, textsInOrder } from "../../data/corpus-sample.js";
-import { firstBytes, type RowOptions, rowDigest, runningRows } from "../../data/running-text.js";
-import { drawPassages, firstWithin } from "../../measure/passages.js";
-import { groupBy, sum } from "../../support/lists.js";
-import { randomFor } from "../../support/random.js";
-import type { Reporter } from "../../support/reporter.js";
+import { type CorpusOptions, streamWithBlanks } from "../data/corpus.js";
+import { type Passage, rowsOf, textsInOrder } from "../data/corpus-sample.js";
+import { firstBytes, type RowOptions, rowDigest, runningRows } from "../data/running-text.js";
+import { drawPassages, firstWithin } from "../measure/passages.js";
+import { groupBy, sum } from "../support/lists.js";
+import { randomFor } from "../support/random.js";
+import type { Reporter } from "../support/reporter.js";
 
 const MAX_SLICE_SHARE = 0.05;
 /** A slice is chosen among this much text, in which repeats show. */

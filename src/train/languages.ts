@@ -1,6 +1,6 @@
 import { resolve } from "node:path";
-import { InputError } from "../../support/errors.js";
-import { kindOfPath } from "../../support/files.js";
+import { InputError } from "../support/errors.js";
+import { kindOfPath } from "../support/files.js";
 
 export const LANGUAGE_NAME = /^\p{L}[\p{L}\p{N}_-]{0,63}$/u;
 

@@ -5,17 +5,17 @@
 import { open, rm, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
-import { corpusDigest, shardsToRead, streamWithBlanks } from "../../data/corpus.js";
-import { READER_VERSION } from "../../data/corpus-file.js";
-import { READ_BYTES, sampleCorpus } from "../../data/corpus-sample.js";
-import { type Block, blocksOf, byteCount, runningRows } from "../../data/running-text.js";
-import { PASSAGE_BYTES } from "../../measure/passages.js";
-import { InputError } from "../../support/errors.js";
-import { cacheFolder, digestOf, readJsonObject, writeAtomically } from "../../support/files.js";
-import { sum } from "../../support/lists.js";
-import { randomFor } from "../../support/random.js";
-import type { Reporter } from "../../support/reporter.js";
-import type { Tokenizer } from "../../tokenizer/tokenizer.js";
+import { corpusDigest, shardsToRead, streamWithBlanks } from "../data/corpus.js";
+import { READER_VERSION } from "../data/corpus-file.js";
+import { READ_BYTES, sampleCorpus } from "../data/corpus-sample.js";
+import { type Block, blocksOf, byteCount, runningRows } from "../data/running-text.js";
+import { PASSAGE_BYTES } from "../measure/passages.js";
+import { InputError } from "../support/errors.js";
+import { cacheFolder, digestOf, readJsonObject, writeAtomically } from "../support/files.js";
+import { sum } from "../support/lists.js";
+import { randomFor } from "../support/random.js";
+import type { Reporter } from "../support/reporter.js";
+import type { Tokenizer } from "../tokenizer/tokenizer.js";
 import type { Reading } from "./held-out.js";
 
 const FORMAT_VERSION = 2;

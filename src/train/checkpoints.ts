@@ -1,0 +1,224 @@
+// Saving a run and resuming it. Each checkpoint appears whole, by rename.
+
+import { mkdir, rm } from "node:fs/promises";
+import { join } from "node:path";
+import { z } from "zod";
+import { BYTES_PER_ELEMENT } from "../backend/backend.js";
+import { RUN_RECORD } from "../checkpoint/run-settings.js";
+import { byteLengthOf } from "../checkpoint/tensor.js";
+import { fingerprintOf, TEXT_RECORD, type TextRecord } from "../measure/passages.js";
+import { writeModel } from "../model/export.js";
+import { holdsTokens } from "../model/layout.js";
+import { type Model, openModel, tensorOf, weightsDigest } from "../model/model.js";
+import { InputError } from "../support/errors.js";
+import { digestOf, freeDiskBytes, jsonText, kindOfPath, readJsonObject, writeAtomically } from "../support/files.js";
+import { sum } from "../support/lists.js";
+import { publishFolder } from "../support/output-folder.js";
+import type { Reporter } from "../support/reporter.js";
+import { formatBytes } from "../support/settings.js";
+import type { Executor, Resumption } from "./executors.js";
+import { readLearned, writeAdapter } from "./lora.js";
+import { learnedParameters } from "./parts.js";
+import type { RunPlan } from "./plan.js";
+import {
+  checkpointAt,
+  initialFolder,
+  RESUME,
+  type RunLog,
+  removeOlderOptimizerStates,
+  type SavedCheckpoint,
+  writeLog,
+} from "./run-folder.js";
+import type { TextUse } from "./token-stream.js";
+
+const STATE_FILE = "state.json";
+const stateSchema = z.object({ formatVersion: z.literal(1), executor: z.unknown() });
+
+/** Stores the random weights of a run from scratch, and gives them back as a model that reads from there. */
+export async function saveInitialModel(plan: RunPlan, isResumed: boolean): Promise<Model> {
+  const folder = initialFolder(plan.settings.out);
+  if (!isResumed) await rm(folder, { recursive: true, force: true });
+  if ((await kindOfPath(folder)) === "missing") await publishFolder(folder, (into) => writeModel(plan.start, into));
+  return { ...plan.start, tensors: (await openModel(folder)).tensors };
+}
+
+/** `beforeRename` may still stop the checkpoint from appearing, by throwing. */
+export async function saveCheckpoint(
+  plan: RunPlan,
+  contents: { model: Model; executor: Executor; log: RunLog },
+  beforeRename: () => Promise<void>,
+): Promise<void> {
+  const { out } = plan.settings;
+  await publishFolder(checkpointAt(out, contents.log.steps.length).directory, async (folder) => {
+    await mkdir(join(folder, RESUME));
+    const executor = await contents.executor.saveState(join(folder, RESUME));
+    await writeAtomically(join(folder, RESUME, STATE_FILE), `${JSON.stringify({ formatVersion: 1, executor })}\n`);
+    await writeLog(folder, contents.log, plan);
+    const tables = plan.learned.filter((name) => holdsTokens(plan.start.architecture, name));
+    if (plan.adapterBase)
+      await writeAdapter(contents.model, plan.adapterBase, folder, plan.tokenRows && { tables, rows: plan.tokenRows });
+    else await writeModel(contents.model, folder);
+    await beforeRename();
+  });
+  await removeOlderOptimizerStates(out);
+}
+
+/** The model of a checkpoint, with its frozen tensors still read from `start`, and where its optimizer's state lies. */
+export async function openForResuming(
+  { step, directory }: SavedCheckpoint,
+  start: Model,
+  { learned, adapterBase, tokenRows }: RunPlan,
+): Promise<{ model: Model; resumption: Resumption }> {
+  const folder = join(directory, RESUME);
+  const path = join(folder, STATE_FILE);
+  const isThere = (await kindOfPath(path)) === "file";
+  const { data: state } = stateSchema.safeParse(isThere ? await readJsonObject(path) : undefined);
+  if (!state) {
+    throw new InputError(
+      `${path} is ${isThere ? "damaged or from another version of cptscope" : "missing"}, so the run cannot resume. ` +
+        `Start again in a new --out, or train on with --base ${directory}.`,
+    );
+  }
+  const saved = adapterBase
+    ? await readLearned(directory, start, adapterBase, tokenRows)
+    : (await openModel(directory)).tensors;
+  const tensors = new Map(start.tensors);
+  for (const name of learned) {
+    const [tensor, { shape }] = [saved.get(name), tensorOf(start, name)];
+    if (!tensor || String(tensor.shape) !== String(shape)) {
+      throw new InputError(
+        `${directory} lacks ${name} of shape [${shape}]. Put the original back, or choose a new --out.`,
+      );
+    }
+    tensors.set(name, tensor);
+  }
+  return { model: { ...start, tensors }, resumption: { step, checkpoint: directory, folder, state: state.executor } };
+}
+
+/** Bytes for the rest of the run, and for its next checkpoint alone. */
+export function diskNeeds(plan: RunPlan, stepsTaken: number): { needed: number; least: number } {
+  const trained = new Set(plan.learned);
+  const learnedBytes = (name: string): number => learnedParameters(plan, [name]) * BYTES_PER_ELEMENT.F32;
+  const copies = plan.adapterBase?.roots.length ?? 1;
+  const saved = [...plan.learner.tensors].filter(([name]) => !plan.adapterBase || trained.has(name));
+  const sizes = saved.map(([name, tensor]) => ({
+    weights: trained.has(name) ? copies * learnedBytes(name) : byteLengthOf(tensor),
+    moments: trained.has(name) ? 2 * learnedBytes(name) : 0,
+  }));
+  const [weights, moments] = [sum(sizes.map((size) => size.weights)), sum(sizes.map((size) => size.moments))];
+  const remaining = Math.ceil((plan.steps - stepsTaken) / plan.saveEvery);
+  // During a save, torchrun's workers hand over one more copy of the trained weights.
+  const least = weights + moments + (plan.settings.executor === "torchrun" ? moments / 2 : 0);
+  return { needed: least + (remaining - 1) * weights + (remaining > 1 && stepsTaken === 0 ? moments : 0), least };
+}
+
+export async function checkDiskSpace(plan: RunPlan, stepsTaken: number, reporter: Reporter): Promise<void> {
+  const { out } = plan.settings;
+  const { needed, least } = diskNeeds(plan, stepsTaken);
+  const free = await freeDiskBytes(out);
+  if (free >= needed) return;
+  const message =
+    `${out} has ${formatBytes(free)} free, but the run's checkpoints need ${formatBytes(needed)}. ` +
+    "Free some space, or choose another --out or a larger --save-every.";
+  if (free < least) throw new InputError(message);
+  reporter.notice(message);
+}
+
+// run.json says what a folder's checkpoints were trained from, so that another recipe cannot continue them. text.json
+// lets other commands know the training text when they are given it.
+
+const recordSchema = z.object({
+  /** Raise it when the same recipe would give another token stream, schedule or initial model. */
+  formatVersion: z.literal([1, 2]),
+  settings: z.record(z.string(), z.union([z.number(), z.string()])),
+  /** Digests of content, so that files may move. The keys are worded for the message that names a change. */
+  content: z.record(z.string(), z.string()),
+  text: z.array(z.object({ language: z.string(), used: z.number(), available: z.number() })),
+});
+
+export type RunIdentity = Pick<z.infer<typeof recordSchema>, "settings" | "content">;
+
+/** All that decides a run's checkpoints, but for the machine. */
+export async function identityOf(plan: RunPlan): Promise<RunIdentity> {
+  const { start, steps, window, saveEvery, languages } = plan;
+  const { batch, lr, warmup, beta1, beta2, epsilon, weightDecay, clip, seed, heldOutBytes, executor } = plan.settings;
+  const { precision = "float32" } = plan.settings;
+  const { lora } = plan.learner.architecture;
+  const optimizer = { lr, warmup, beta1, beta2, epsilon, weightDecay, clip };
+  const weights = plan.settings.base ? await weightsDigest(start) : start.config;
+  const texts = languages.map(({ name, corpora }) => [name, corpora.map((corpus) => corpus.digest)]);
+  const total = steps * batch;
+  return {
+    settings: {
+      steps,
+      batch,
+      window,
+      ...optimizer,
+      seed,
+      saveEvery,
+      heldOutBytes,
+      executor,
+      ...(!plan.settings.separateLines && { separateLines: "off" }),
+      ...(precision !== "float32" && { precision }),
+      ...(lora && { lora: lora.rank, loraAlpha: lora.alpha }),
+    },
+    content: {
+      "the base model": digestOf([weights, start.architecture]),
+      "the tokenizer": start.tokenizer.digest,
+      "the choice of tensors (only)": digestOf(plan.trained),
+      "the training text": digestOf(texts),
+      "the mix of languages": digestOf(plan.mixture.map((phase) => phase.map((windows) => windows / total))),
+      "the held-out text": digestOf([...plan.heldOut]),
+    },
+  };
+}
+
+export async function textRecordOf({ languages }: RunPlan): Promise<TextRecord> {
+  const corpora = languages.flatMap((language) => language.corpora);
+  const heldOut = [...new Set(corpora.flatMap(({ excluded }) => [...excluded]))];
+  const record: TextRecord = { formatVersion: 1, corpora: [], heldOut };
+  for (const { source, purpose } of corpora) {
+    const { rows, share } = await fingerprintOf(source, purpose);
+    record.corpora.push({ rows: rows.map(({ digest }) => digest), share });
+  }
+  return record;
+}
+
+export async function writeRunRecord(plan: RunPlan, identity: RunIdentity, text: TextUse[]): Promise<void> {
+  await writeAtomically(join(plan.settings.out, TEXT_RECORD), JSON.stringify(await textRecordOf(plan)));
+  await writeAtomically(join(plan.settings.out, RUN_RECORD), jsonText({ formatVersion: 2, ...identity, text }));
+}
+
+/** Throws unless `folder` holds the run that `identity` describes. */
+export async function readRunRecord(folder: string, identity: RunIdentity): Promise<TextUse[]> {
+  const path = join(folder, RUN_RECORD);
+  const { data: record } = recordSchema.safeParse(await readJsonObject(path));
+  if (!record) {
+    throw new InputError(`${path} is damaged, or from another version of cptscope. Use that one, or a new --out.`);
+  }
+  // A run in float32 names no precision, and one without LoRA no rank.
+  const [before, now] = [record, identity].map(({ settings }): RunIdentity["settings"] => ({
+    precision: "float32",
+    lora: "unset",
+    loraAlpha: "unset",
+    separateLines: "on",
+    ...settings,
+  }));
+  const changes = [
+    ...Object.entries(now).flatMap(([key, value]) =>
+      before[key] === value ? [] : `${key} was ${before[key]} and is now ${value}`,
+    ),
+    ...Object.keys(identity.content).flatMap((key) =>
+      record.content[key] === identity.content[key] ? [] : `${key} has changed`,
+    ),
+  ];
+  if (changes.length > 0) throw anotherRun(folder, changes.join("; "));
+  return record.text;
+}
+
+export function anotherRun(folder: string, change: string): InputError {
+  return new InputError(
+    `${folder} holds the checkpoints of another run: ${change}. Undo that to resume, or choose a new --out. ` +
+      "To train on from one of them, give it as --base.",
+  );
+}
