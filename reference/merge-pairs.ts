@@ -10,7 +10,7 @@ import type { CheckpointRecords, StudyRecords } from "../src/commands/study/reco
 import { writeModel } from "../src/model/export.js";
 import { hybridOf, openPair, withHead } from "../src/model/hybrid.js";
 import { headName, holdsTokens, slotsOf, storedName, tensorsOfFiles } from "../src/model/layout.js";
-import { recipeOfBlend } from "../src/model/mergekit.js";
+import { recipeOfHybrid } from "../src/model/mergekit.js";
 import { headOf, isTied, type Model, openModel, type StoredModel } from "../src/model/model.js";
 import { selectorOfShares, selectShares } from "../src/model/selector.js";
 import { digestOf } from "../src/support/files.js";
@@ -168,7 +168,7 @@ export function mergesOf(pair: { base: StoredModel; model: StoredModel }): { rec
     layer === null ? isSame || kind === "final-norm" : layer === 0 || kind === "attention",
   );
   return [
-    { recipe: recipeOfBlend(base, model, take, blendOf(take)), blend: blendOf(take) },
+    { recipe: recipeOfHybrid(base, model, take, blendOf(take)), blend: blendOf(take) },
     { recipe: mergekitRecipe(study, records, taken, parts), blend: blendOf(selectorOfParts(taken, parts)) },
   ];
 }

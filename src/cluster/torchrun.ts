@@ -34,13 +34,13 @@ export interface Cluster extends Nodes {
 }
 
 /** As a recipe has them. */
-interface Settings extends Partial<Pick<Cluster, "nodes" | "nodeRank" | "processes" | "threads">> {
+interface TorchrunSettings extends Partial<Pick<Cluster, "nodes" | "nodeRank" | "processes" | "threads">> {
   rendezvous?: string;
   device?: string;
   batch: number;
 }
 
-export async function findCluster(settings: Settings, reporter: Reporter): Promise<Cluster> {
+export async function findCluster(settings: TorchrunSettings, reporter: Reporter): Promise<Cluster> {
   const nodes = findNodes(settings, process.env);
   if (![undefined, "cpu", "cuda"].includes(settings.device)) {
     throw new InputError(`torchrun trains on cpu or cuda, not on ${settings.device}. Leave --device out.`);
@@ -70,7 +70,7 @@ export async function findCluster(settings: Settings, reporter: Reporter): Promi
 }
 
 export function findNodes(
-  given: Pick<Settings, "nodes" | "nodeRank" | "rendezvous">,
+  given: Pick<TorchrunSettings, "nodes" | "nodeRank" | "rendezvous">,
   environment: NodeJS.ProcessEnv,
 ): Nodes {
   const slurm = (name: string): number | undefined => {

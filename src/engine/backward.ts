@@ -20,11 +20,11 @@ import { longTextLimit } from "../model/architecture.js";
 import { embeddingSlots, headName } from "../model/layout.js";
 import type { Weights } from "../model/model.js";
 import { headOf, heldName } from "../model/model.js";
-import type { Loan } from "../model/sublayers/sublayer.js";
+import type { SharedActivation } from "../model/sublayers/sublayer.js";
 import { Modules } from "../model/sublayers/sublayer.js";
 import { InputError } from "../support/errors.js";
 import { sum } from "../support/lists.js";
-import { Blocks, Loans, Rotations } from "./blocks.js";
+import { Blocks, Rotations, SharedActivations } from "./blocks.js";
 import { runStage } from "./composite.js";
 import { blockRowsFor, headFlops } from "./cost.js";
 import { lookupsOf } from "./embed.js";
@@ -55,14 +55,14 @@ export interface BackwardOptions {
 const LOSS_ROWS = 512;
 
 /** A stage on the way back. */
-interface Step {
+interface BackwardStage {
   stage: Stage;
   wanted: WantedWeight[];
   programs: Differentiable;
   /** Whether it works out its input's gradient. */
   passesOn: boolean;
-  /** What it borrows from a stage or a table that wants the gradient. */
-  repaid: Record<string, Loan>;
+  /** Those of its shared inputs that come from a stage or a table that wants the gradient. */
+  varyingInputs: Record<string, SharedActivation>;
   input?: DeviceBuffer;
   /** By the first row of a block. */
   products: Map<number, Buffers>;
@@ -141,7 +141,7 @@ export async function backward(
     },
   });
 
-  const loanGradients = new Loans(blocks.whole, backend);
+  const sharedGradients = new SharedActivations(blocks.whole, backend);
   const downwards = [...steps.values()].reverse();
   for await (const [step, loaded] of loadInTurn(downwards, ({ stage }) => weightsOf(model, stage), {
     backend,
@@ -156,15 +156,15 @@ export async function backward(
         ...open.inputs,
         ...products.get(block.start),
         ...(stage.mixes && (await blocks.mixerInputs(block, architecture, stage.layer ?? 0))),
-        ...blocks.loans.named(stage.borrows, block),
-        ...loanGradients.named(stage.lends, block, "seed of "),
-        ...loanGradients.named(step.repaid, block, "sum of "),
+        ...blocks.shared.named(stage.sharedInputs, block),
+        ...sharedGradients.named(stage.sharedOutputs, block, "seed of "),
+        ...sharedGradients.named(step.varyingInputs, block, "sum of "),
         input: rowsOf(step.input),
         seed: rowsOf(gradient),
       };
       const into = {
         ...open.into,
-        ...loanGradients.named(step.repaid, block, "gradient of "),
+        ...sharedGradients.named(step.varyingInputs, block, "gradient of "),
         // Not over the seed, which the weights' gradients may still have to read.
         ...(step.passesOn && { "gradient of input": rowsOf(spare) }),
       };
@@ -178,10 +178,10 @@ export async function backward(
   }
   for (const table of lookupsOf(model, text.tokens, text.positions)) {
     if (sink.names.has(table.name))
-      await sink.takeLookup(table, table.loan ? loanGradients.rowsOf(table.loan) : gradient);
+      await sink.takeLookup(table, table.sharedAs ? sharedGradients.rowsOf(table.sharedAs) : gradient);
   }
   backend.free(gradient, spare);
-  loanGradients.free();
+  sharedGradients.free();
   blocks.free();
   rotations.free();
 
@@ -194,18 +194,18 @@ function stepsOf(
   sink: GradientSink,
   reachesEmbeddings: boolean,
   { firstSavingLayer = Infinity }: BackwardOptions,
-): Map<Stage, Step> {
+): Map<Stage, BackwardStage> {
   const { architecture } = model;
   const stages = stagesGoingBack(model, sink.names);
-  const lent = new Set(stages.flatMap(({ lends }) => Object.values(lends).map(({ name }) => name)));
-  const steps = stages.map((stage, index): [Stage, Step] => {
+  const written = new Set(stages.flatMap(({ sharedOutputs }) => Object.values(sharedOutputs).map(({ name }) => name)));
+  const steps = stages.map((stage, index): [Stage, BackwardStage] => {
     const wanted = stage.loaded.flatMap(({ name, localName, shape, units }) =>
       sink.names.has(name) ? { name, localName, shape, axis: units[0]?.axis ?? null } : [],
     );
     // The experts' gradients are found on the way to their input's.
     const passesOn = reachesEmbeddings || index > 0 || stage.slots.some(({ ofExperts }) => ofExperts);
-    const repaid = Object.fromEntries(
-      Object.entries(stage.borrows).filter(([, { name }]) => reachesEmbeddings || lent.has(name)),
+    const varyingInputs = Object.fromEntries(
+      Object.entries(stage.sharedInputs).filter(([, { name }]) => reachesEmbeddings || written.has(name)),
     );
     const form = sink.formOf(wanted);
     const programs = differentiate({
@@ -213,11 +213,11 @@ function stepsOf(
       shapes: stageShapes(architecture, stage),
       returned: passesOn ? ["input"] : [],
       ...form,
-      summed: [...form.summed, ...Object.keys(repaid)],
+      summed: [...form.summed, ...Object.keys(varyingInputs)],
       savesProducts: (stage.layer ?? -1) >= firstSavingLayer,
       build: (graph) => buildWithSeeds(graph, architecture, stage),
     });
-    return [stage, { stage, wanted, programs, passesOn, repaid, products: new Map() }];
+    return [stage, { stage, wanted, programs, passesOn, varyingInputs, products: new Map() }];
   });
   return new Map(steps);
 }

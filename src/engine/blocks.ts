@@ -1,5 +1,5 @@
 // A chunk of text in blocks, which a stage runs one at a time, and what a mixer needs to know of each: its rows'
-// rotations and who sees whom. Those are put on the device once, for all layers and variants.
+// rotations and who sees whom. Those are put on the device once, for all layers and models.
 
 import type { DeviceBuffer } from "../backend/backend.js";
 import {
@@ -15,7 +15,7 @@ import { eachKeyOf } from "../backend/tiles.js";
 import type { Program } from "../graph/graph.js";
 import type { Architecture, DeltaSettings } from "../model/architecture.js";
 import { type Rope, rotationTables } from "../model/rope.js";
-import type { Loan } from "../model/sublayers/sublayer.js";
+import type { SharedActivation } from "../model/sublayers/sublayer.js";
 import { range } from "../support/lists.js";
 import { type Chains, chainsOf } from "./delta-rule.js";
 import type { Rows } from "./trees.js";
@@ -70,7 +70,7 @@ export class Rotations {
 export class Blocks {
   /** From the first block's start to the last one's end. */
   readonly whole: Span;
-  readonly loans: Loans;
+  readonly shared: SharedActivations;
   private readonly uploaded = new Map<string, Buffers>();
   private readonly chainsByStart = new Map<number, Chains>();
 
@@ -87,7 +87,7 @@ export class Blocks {
     readonly backend: Backend,
   ) {
     this.whole = { start: spans[0].start, end: spans[spans.length - 1].end };
-    this.loans = new Loans(this.whole, backend);
+    this.shared = new SharedActivations(this.whole, backend);
   }
 
   /** How many rows of state lie before the block. */
@@ -136,7 +136,7 @@ export class Blocks {
 
   free(): void {
     for (const buffers of this.uploaded.values()) this.backend.free(...Object.values(buffers));
-    this.loans.free();
+    this.shared.free();
   }
 
   private visibility(block: Span, window: number | null, keptRows?: Int32Array): Visibility {
@@ -169,10 +169,10 @@ export class Blocks {
   }
 }
 
-// What stages leave for later ones, beside the residual stream: a buffer for each loan, with a row for each row of text.
-// One serves all variants, since a sweep goes depth first, and a branch only writes what its own stages lend.
+// What stages leave for later ones, beside the residual stream: a buffer each, with a row for each row of text.
+// One serves all models, since a sweep goes depth first, and a branch only writes what its own stages share.
 
-export class Loans {
+export class SharedActivations {
   private readonly buffers = new Map<string, DeviceBuffer>();
 
   /** `rows` are those of the text that are being run. */
@@ -182,16 +182,16 @@ export class Loans {
   ) {}
 
   /** Zeros at first. */
-  rowsOf({ name, width }: Loan, { start, end }: Span = this.rows): DeviceBuffer {
+  rowsOf({ name, width }: SharedActivation, { start, end }: Span = this.rows): DeviceBuffer {
     const { rows, backend } = this;
     const buffer = this.buffers.get(name) ?? backend.zeros([rows.end - rows.start, width]);
     this.buffers.set(name, buffer);
     return backend.view(buffer, { start: start - rows.start, end: end - rows.start });
   }
 
-  /** Under the keys of `loans`, each after `prefix`. */
-  named(loans: Record<string, Loan>, block: Span, prefix = ""): Buffers {
-    return Object.fromEntries(Object.entries(loans).map(([key, loan]) => [prefix + key, this.rowsOf(loan, block)]));
+  /** Under the keys of `shared`, each after `prefix`. */
+  named(shared: Record<string, SharedActivation>, block: Span, prefix = ""): Buffers {
+    return Object.fromEntries(Object.entries(shared).map(([key, own]) => [prefix + key, this.rowsOf(own, block)]));
   }
 
   free(): void {

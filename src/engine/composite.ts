@@ -12,13 +12,13 @@ import { expertRuns } from "./expert-runs.js";
 import type { GradientSink } from "./gradient-sinks.js";
 import type { Stage } from "./stages.js";
 
-interface Segment {
+interface Subprogram {
   program: Program | null;
   /** The composite node that follows it, with the names that its operands go by. */
   next?: GraphNode;
 }
 
-const plans = new Map<string, { segments: Segment[]; outputs: string[] }>();
+const plans = new Map<string, { segments: Subprogram[]; outputs: string[] }>();
 
 interface StageRun {
   model: Weights;
@@ -71,7 +71,7 @@ async function runComposite(
   return made;
 }
 
-function cut(program: Program, operators: string[]): { segments: Segment[]; outputs: string[] } {
+function cut(program: Program, operators: string[]): { segments: Subprogram[]; outputs: string[] } {
   const whole = new Graph();
   program.build(whole);
   const cuts = whole.nodes.filter(({ operator }) => operators.includes(operator));

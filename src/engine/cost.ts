@@ -67,9 +67,9 @@ export function stateWidth({ state }: Stage): number {
 }
 
 /** For one row. */
-export function loanWidth(architecture: Architecture): number {
-  const loans = stagesOf(architecture).flatMap(({ borrows }) => Object.values(borrows));
-  return sum([...new Map(loans.map(({ name, width }) => [name, width])).values()]);
+export function sharedWidth(architecture: Architecture): number {
+  const shared = stagesOf(architecture).flatMap(({ sharedInputs }) => Object.values(sharedInputs));
+  return sum([...new Map(shared.map(({ name, width }) => [name, width])).values()]);
 }
 
 export function blockRowsFor(architecture: Architecture, budget: Budget): number {
@@ -91,12 +91,13 @@ function fixedBytes(architecture: Architecture, prompts: PromptTree, budget: Bud
   return PROCESS_BYTES + 4 * values;
 }
 
-/** Activations and loans, and for each kind of window a mask and the rotation. */
+/** The residual stream and the shared activations, and for each kind of window a mask and the rotation. */
 function rowBytes(architecture: Architecture, prompts: PromptTree, visits: Visit[]): number {
   const { layers, hiddenSize, headSize } = architecture;
   const windows = new Set(layers.map((layer) => layer.window)).size;
   return (
-    4 * (hiddenSize * copiesNeeded(visits) + loanWidth(architecture)) + windows * (prompts.longest + 256 + 4 * headSize)
+    4 * (hiddenSize * copiesNeeded(visits) + sharedWidth(architecture)) +
+    windows * (prompts.longest + 256 + 4 * headSize)
   );
 }
 
@@ -115,7 +116,7 @@ export function chunkRowsFor(
   const room = CHUNK_SHARE * freeBytes(architecture, prompts, budget, needs);
   const bytesPerRow = rowBytes(architecture, prompts, visits) + (needs.bytesPerRow ?? 0);
   const fitting = Math.floor(
-    Math.min(room / bytesPerRow, MAX_ARRAY_LENGTH / Math.max(architecture.hiddenSize, loanWidth(architecture))),
+    Math.min(room / bytesPerRow, MAX_ARRAY_LENGTH / Math.max(architecture.hiddenSize, sharedWidth(architecture))),
   );
   if (needs.prefersOneChunk && prompts.rowCount <= fitting) return prompts.rowCount;
   return Math.max(1, Math.min(budget.chunkRows, fitting));

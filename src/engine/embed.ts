@@ -5,7 +5,7 @@ import type { Program } from "../graph/graph.js";
 import { embeddingSlots, holdsTokens } from "../model/layout.js";
 import { tensorOf, type Weights } from "../model/model.js";
 import { lookedUp, SECOND_TABLE } from "../model/sublayers/layer-inputs.js";
-import type { Loan } from "../model/sublayers/sublayer.js";
+import type { SharedActivation } from "../model/sublayers/sublayer.js";
 
 /** Rows that lie this close are fetched in one read, of at most so many elements. */
 const [GAP_ELEMENTS, READ_ELEMENTS] = [2 ** 13, 2 ** 18];
@@ -21,7 +21,7 @@ export interface Lookup {
   /** Otherwise it holds positions. */
   holdsTokens: boolean;
   /** Where its rows go, if not to the residual stream. */
-  loan?: Loan;
+  sharedAs?: SharedActivation;
 }
 
 export function lookupsOf(model: Weights, tokens: Int32Array, positions: Int32Array): Lookup[] {
@@ -35,7 +35,7 @@ export function lookupsOf(model: Weights, tokens: Int32Array, positions: Int32Ar
       indices: isOfTokens ? tokens : positions,
       scale: isOfTokens && architecture.family.scalesEmbeddings ? Math.fround(Math.sqrt(width)) : 1,
       holdsTokens: isOfTokens,
-      loan: isSecond ? lookedUp(architecture) : undefined,
+      sharedAs: isSecond ? lookedUp(architecture) : undefined,
     };
   });
 }

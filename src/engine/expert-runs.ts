@@ -50,7 +50,7 @@ const SUM_OF_PICKS: Program = {
 };
 
 /** The picks of one expert, and where their results go in a table that has all picks in the order of their experts. */
-interface Turn {
+interface ExpertBatch {
   expert: number;
   picks: Int32Array;
   rows: Int32Array;
@@ -80,21 +80,21 @@ export function expertRuns(
   /** Runs `work` for each expert in use, and sums what it puts in `results` over each row's picks. */
   async function inTurn(
     [rows, picks, shares, seed]: DeviceBuffer[],
-    work: (turn: Turn, inputs: Buffers, results: DeviceBuffer) => Promise<void>,
+    work: (turn: ExpertBatch, inputs: Buffers, results: DeviceBuffer) => Promise<void>,
   ): Promise<{ sums: DeviceBuffer; places: Int32Array }> {
     const experts = await backend.read(picks);
     const places = new Int32Array(experts.length);
     let filled = 0;
     const turns = [...groupBy(range(experts.length), (pick) => experts[pick])]
       .sort(([a], [b]) => a - b)
-      .map(([expert, own]): Turn => {
+      .map(([expert, own]): ExpertBatch => {
         const start = filled;
         for (const pick of own) places[pick] = filled++;
         const taken = Int32Array.from(own);
         return { expert, picks: taken, rows: taken.map((pick) => pick / pickCount), places: { start, end: filled } };
       });
     const results = backend.zeros([experts.length, hiddenSize]);
-    const partsOf = ({ expert }: Turn): Wanted[] =>
+    const partsOf = ({ expert }: ExpertBatch): Wanted[] =>
       matricesOf(expert).map(({ role, name, rows: own }) => ({
         localName: role,
         tensor: tensorOf(model, name),

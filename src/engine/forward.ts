@@ -1,4 +1,4 @@
-// The forward sweep: all of a tree of prompts through all of a tree of variants, in chunks that fit the memory.
+// The forward sweep: all of a tree of prompts through all of a tree of models, in chunks that fit the memory.
 import {
   type Backend,
   type Buffers,
@@ -42,7 +42,7 @@ export interface Chunk {
 }
 
 export interface ChunkObserver extends Observer {
-  /** Called when every variant has passed the chunk. */
+  /** Called when every model has passed the chunk. */
   finish?(): void | Promise<void>;
 }
 
@@ -76,7 +76,7 @@ export async function forward(
 }
 
 // The one loop over a model's layers: load a stage, pass the blocks of a chunk through it, go on to the next, down the
-// tree of variants. Measures, generation and the first half of the backward sweep all run it, as its observers.
+// tree of models. Measures, generation and the first half of the backward sweep all run it, as its observers.
 
 /** What a caller wants from one chunk. `members` are indices of models. Buffers are valid only during the call. */
 export interface Observer {
@@ -122,8 +122,11 @@ export async function runLayers(sweep: Sweep, blocks: Blocks, observer: Observer
       const [tokens, positions] = [blocks.text.tokens, blocks.text.positions].map((all) =>
         all.subarray(whole.start, whole.end),
       );
-      for (const [loan, tables] of groupBy(lookupsOf(models[members[0]], tokens, positions), (table) => table.loan)) {
-        await embed(tables, loan ? blocks.loans.rowsOf(loan) : copies[to], backend);
+      for (const [own, tables] of groupBy(
+        lookupsOf(models[members[0]], tokens, positions),
+        (table) => table.sharedAs,
+      )) {
+        await embed(tables, own ? blocks.shared.rowsOf(own) : copies[to], backend);
       }
       continue;
     }
@@ -179,10 +182,10 @@ class StageRunner {
       const kept = form.keepsRows
         ? wanted?.filter((row) => row >= start && row < end).map((row) => row - start)
         : undefined;
-      const borrowed = await this.borrowed(stage, block, stage.mixes ? undefined : wanted);
+      const sharedRows = await this.sharedRows(stage, block, stage.mixes ? undefined : wanted);
       const inputs: Inputs = {
         ...weights,
-        ...borrowed,
+        ...sharedRows,
         ...tap?.inputs(block),
         input: backend.view(input, { start: start - first, end: end - first }),
       };
@@ -190,7 +193,7 @@ class StageRunner {
       const place = backend.view(output, { start: written, end: written + rows });
       // Where an FFN has no norm before it, a probe reads the input itself, and perhaps after `hidden` is written.
       const into: Buffers = rows > 0 && !form.probesGates ? { hidden: place } : {};
-      Object.assign(into, blocks.loans.named(stage.lends, block));
+      Object.assign(into, blocks.shared.named(stage.sharedOutputs, block));
       // A block with no wanted row still has state to hand on, and its graph needs one query.
       const queries = kept?.length === 0 ? Int32Array.of(0) : kept;
       if (stage.mixes) Object.assign(inputs, await blocks.mixerInputs(block, architecture, stage.layer ?? 0, queries));
@@ -207,7 +210,7 @@ class StageRunner {
         inputs,
         into,
       });
-      backend.free(...Object.values(borrowed));
+      backend.free(...Object.values(sharedRows));
       if (apart && rows > 0) await backend.run(COPY, { values: apart }, { copy: place });
       if (apart) backend.free(apart);
       if (!blocks.keepsAllState) await this.handOn(block, state, outputs);
@@ -223,13 +226,13 @@ class StageRunner {
   }
 
   /** With `wanted`, the block is a span of those rows. */
-  private async borrowed({ borrows }: Stage, block: Span, wanted?: Int32Array): Promise<Buffers> {
-    const { loans, backend } = this.blocks;
-    if (!wanted) return loans.named(borrows, block);
+  private async sharedRows({ sharedInputs }: Stage, block: Span, wanted?: Int32Array): Promise<Buffers> {
+    const { shared, backend } = this.blocks;
+    if (!wanted) return shared.named(sharedInputs, block);
     const rows = listOf(wanted.subarray(block.start, block.end));
     const buffers: Buffers = {};
-    for (const [name, loan] of Object.entries(borrows)) {
-      buffers[name] = (await backend.run(GATHER, { values: loans.rowsOf(loan), rows })).picked;
+    for (const [name, own] of Object.entries(sharedInputs)) {
+      buffers[name] = (await backend.run(GATHER, { values: shared.rowsOf(own), rows })).picked;
     }
     return buffers;
   }

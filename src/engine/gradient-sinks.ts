@@ -1,5 +1,5 @@
-// What a backward sweep does with the weights' gradients is up to a sink. Training adds them up (gradient-sums.ts).
-// Attribution and repair want only their product with a change in the weights (slopes.ts).
+// What a backward sweep does with the weights' gradients is up to a sink. Training adds them up.
+// Attribution and repair want only their product with a change in the weights (derivatives.ts).
 import type { Buffers, DeviceBuffer, Span } from "../backend/backend.js";
 import { type Backend, listOf } from "../backend/backend.js";
 import type { Definition } from "../graph/gradients.js";
@@ -30,7 +30,7 @@ export interface OpenWeights {
 export interface GradientSink {
   /** The tensors that it wants. A tied head goes by the embeddings' name. */
   readonly names: ReadonlySet<string>;
-  formOf(weights: readonly WantedWeight[]): Pick<Definition, "summed" | "sloped">;
+  formOf(weights: readonly WantedWeight[]): Pick<Definition, "summed" | "directional">;
   open(weights: readonly WantedWeight[]): Promise<OpenWeights>;
   /** `gradient` is that of the rows that were looked up. */
   takeLookup(table: Lookup, gradient: DeviceBuffer): Promise<void>;

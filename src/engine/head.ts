@@ -24,12 +24,12 @@ export interface Normed {
 }
 
 /** Asks for the probability of `token` after the text that ends at `row`. */
-export interface Target {
+export interface NextToken {
   row: number;
   token: number;
 }
 
-interface Piece {
+interface HeadPiece {
   tokens: Span;
   rows: Span;
   result: Record<string, Float32Array>;
@@ -49,7 +49,7 @@ async function runOnGrid(
   { backend, progress }: RunContext,
   { key, build }: { key: string; build(graph: Graph, logits: Value): void },
   inputsOf: (slice: number, block: number) => Inputs = () => ({}),
-): Promise<Piece[]> {
+): Promise<HeadPiece[]> {
   const { architecture } = model;
   const program: Program = {
     key: `${key} ${graphKeyOf(architecture)}`,
@@ -74,7 +74,7 @@ async function runOnGrid(
 export async function logProbabilities(
   model: Weights,
   normed: Normed,
-  targets: readonly Target[],
+  targets: readonly NextToken[],
   context: RunContext,
   isBest?: Uint8Array,
 ): Promise<Float64Array> {

@@ -15,7 +15,7 @@ import {
   sublayersOf,
 } from "../model/layout.js";
 import { prelude } from "../model/sublayers/layer-inputs.js";
-import type { Loan, Sublayer, Wiring } from "../model/sublayers/sublayer.js";
+import type { SharedActivation, Sublayer, Wiring } from "../model/sublayers/sublayer.js";
 import { Modules } from "../model/sublayers/sublayer.js";
 import { digestOf } from "../support/files.js";
 import { sum } from "../support/lists.js";
@@ -38,8 +38,8 @@ export interface Stage {
   endsLayer: boolean;
   state: Record<string, number>;
   /** By the names of its inputs, and of its outputs. */
-  borrows: Record<string, Loan>;
-  lends: Record<string, Loan>;
+  sharedInputs: Record<string, SharedActivation>;
+  sharedOutputs: Record<string, SharedActivation>;
   cost: ReturnType<Sublayer["cost"]>;
 }
 
@@ -73,9 +73,9 @@ export function stagesOf(architecture: Architecture): Stage[] {
   const stageOf = (layer: number | null, sublayers: Sublayer[], slots: Slot[], endsLayer = false): Stage => {
     const at = layer ?? 0;
     const total = (key: keyof Stage["cost"]): number => sum(sublayers.map((own) => own.cost(architecture, at)[key]));
-    const loans = (kind: "borrows" | "lends", word: string): Record<string, Loan> => {
+    const sharedOf = (kind: "sharedInputs" | "sharedOutputs", word: string): Record<string, SharedActivation> => {
       const entries = sublayers.flatMap((own) => Object.entries(own[kind]?.(architecture, at) ?? {}));
-      return Object.fromEntries(entries.map(([name, loan]) => [`${word} ${name}`, loan]));
+      return Object.fromEntries(entries.map(([name, own]) => [`${word} ${name}`, own]));
     };
     const forms = sublayers.map((own) => [own.role, own.form(architecture, at)]);
     const loaded = slots.filter(({ ofExperts }) => !ofExperts);
@@ -94,8 +94,8 @@ export function stagesOf(architecture: Architecture): Stage[] {
       hasFfn: sublayers.some(({ role }) => role === "ffn"),
       endsLayer,
       state: Object.assign({}, ...sublayers.map((own) => own.state?.(architecture, at))),
-      borrows: loans("borrows", "borrowed"),
-      lends: loans("lends", "lent"),
+      sharedInputs: sharedOf("sharedInputs", "shared input"),
+      sharedOutputs: sharedOf("sharedOutputs", "shared output"),
       cost: { flops: total("flops"), workWidth: total("workWidth"), savedWidth: total("savedWidth") + thinWidth },
     };
   };
@@ -128,10 +128,10 @@ function buildStage(
   architecture: Architecture,
   stage: Stage,
   form: StageForm = {},
-): { result: Value; lent: Record<string, Value> } {
+): { result: Value; written: Record<string, Value> } {
   const modules = new Modules(graph, architecture, stage.adapted);
-  const lent: Record<string, Value> = {};
-  const wiring = wiringOf(graph, form, lent);
+  const written: Record<string, Value> = {};
+  const wiring = wiringOf(graph, form, written);
   const input = graph.input("input");
   const kept = wiring.kept(input);
   let hidden = stage.layer === null ? modules.norm(input, architecture.family.finalNorm) : kept;
@@ -160,10 +160,10 @@ function buildStage(
   }
   if (stage.endsLayer && architecture.family.scalesLayers) hidden = graph.multiply(hidden, graph.input(LAYER_SCALAR));
   graph.output("hidden", hidden);
-  return { result: hidden, lent };
+  return { result: hidden, written };
 }
 
-function wiringOf(graph: Graph, { carriesState, keepsRows }: StageForm, lent: Record<string, Value>): Wiring {
+function wiringOf(graph: Graph, { carriesState, keepsRows }: StageForm, written: Record<string, Value>): Wiring {
   const wiring: Wiring = {
     rotation: () => ({ cos: graph.input("cos"), sin: graph.input("sin"), growth: () => graph.input("growth") }),
     layout: () => graph.input("layout", "layout"),
@@ -177,23 +177,26 @@ function wiringOf(graph: Graph, { carriesState, keepsRows }: StageForm, lent: Re
       return carriesState ? graph.concat([...wiring.past(name), rows]) : rows;
     },
     kept: (rows) => (keepsRows ? graph.gather(rows, graph.input("keptRows", "int32")) : rows),
-    borrow: (name) => graph.input(`borrowed ${name}`),
-    lend(name, rows) {
-      lent[`lent ${name}`] = rows;
-      graph.output(`lent ${name}`, rows);
+    readShared: (name) => graph.input(`shared input ${name}`),
+    writeShared(name, rows) {
+      written[`shared output ${name}`] = rows;
+      graph.output(`shared output ${name}`, rows);
     },
   };
   return wiring;
 }
 
-/** The stage in its plain form, with the gradients that come in: `seed`, and `seed of NAME` for each output that it lends. */
+/** The stage in its plain form, with the gradients that come in: `seed`, and `seed of NAME` for each shared output. */
 export function buildWithSeeds(
   graph: Graph,
   architecture: Architecture,
   stage: Stage,
 ): Pick<GradientRequest, "result" | "seed" | "moreSeeds"> {
-  const { result, lent } = buildStage(graph, architecture, stage);
-  const moreSeeds = Object.entries(lent).map(([name, rows]): [Value, Value] => [rows, graph.input(`seed of ${name}`)]);
+  const { result, written } = buildStage(graph, architecture, stage);
+  const moreSeeds = Object.entries(written).map(([name, rows]): [Value, Value] => [
+    rows,
+    graph.input(`seed of ${name}`),
+  ]);
   return { result, seed: graph.input("seed"), moreSeeds };
 }
 
@@ -202,7 +205,7 @@ export function stageShapes({ hiddenSize }: Architecture, stage: Stage): Record<
   return {
     input: [ANY_SIZE, hiddenSize],
     ...Object.fromEntries(stage.loaded.map(({ localName, shape }) => [localName, shape])),
-    ...Object.fromEntries(Object.entries(stage.borrows).map(([name, { width }]) => [name, [ANY_SIZE, width]])),
+    ...Object.fromEntries(Object.entries(stage.sharedInputs).map(([name, { width }]) => [name, [ANY_SIZE, width]])),
     growth: [1, ANY_SIZE, 1],
     recentRows: [ANY_SIZE],
     recentExist: [ANY_SIZE, 1],

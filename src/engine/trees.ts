@@ -98,7 +98,7 @@ export class PromptTree {
 }
 
 /** The rows of a sequence's last `count` tokens, in order. Default: all of them. */
-export function rowsOf(text: PackedText, lastRow: number, count = text.positions[lastRow] + 1): Int32Array {
+export function sequenceRows(text: PackedText, lastRow: number, count = text.positions[lastRow] + 1): Int32Array {
   const rows = new Int32Array(count);
   for (let index = count - 1, row = lastRow; index >= 0; index--, row = text.parents[row]) rows[index] = row;
   return rows;
@@ -125,7 +125,7 @@ export function packApart(sequences: readonly Int32Array[], mostRows: number): {
   return { text, spans };
 }
 
-// Variants form a tree: models that hold the same tensors up to some stage share all the work up to there.
+// Models form a tree: those that hold the same tensors up to some stage share all the work up to there.
 
 /** One run of a stage over a chunk. */
 export interface Visit {

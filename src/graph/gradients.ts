@@ -50,7 +50,7 @@ export function addGradients(graph: Graph, request: GradientRequest): Value[] {
  * its terms are one of those times the other's product with the direction. That costs what the gradient would, keeps
  * the rows apart, and never makes anything of the weight's size. A vector's gradient is a sum over rows already.
  */
-export function slopeTerms(graph: Graph, gradient: Value, direction: Value, axis: number): Value {
+export function derivativeTerms(graph: Graph, gradient: Value, direction: Value, axis: number): Value {
   const maker = graph.nodes.find(({ outputs }) => outputs.includes(gradient));
   const [left, right] = maker?.inputs ?? [];
   switch (maker?.operator) {
@@ -59,9 +59,9 @@ export function slopeTerms(graph: Graph, gradient: Value, direction: Value, axis
       return graph.multiply(graph.toFloat(own), graph.apply("Gemm", [other, direction], { transB: 1 - axis }));
     }
     case "Reshape":
-      return slopeTerms(graph, left, direction, axis);
+      return derivativeTerms(graph, left, direction, axis);
     case "Transpose":
-      return slopeTerms(graph, left, graph.reshape(graph.transpose(direction, [1, 0]), [-1]), axis);
+      return derivativeTerms(graph, left, graph.reshape(graph.transpose(direction, [1, 0]), [-1]), axis);
     case "ReduceSum":
       return graph.multiply(graph.toFloat(left), direction);
     default:
@@ -121,10 +121,10 @@ export interface Definition {
   /** Likewise, but added to the input `sum of NAME`. */
   summed: readonly string[];
   /**
-   * Weights for which the loss's slope along the input `direction of NAME` is wanted, and no gradient. It is given
-   * split by row as `row slopes of NAME`, and with an axis, also split along that as `axis slopes of NAME`.
+   * Weights for which the loss's derivative along the input `direction of NAME` is wanted, and no gradient. It is given
+   * split by row as `row derivatives of NAME`, and with an axis, also split along that as `axis derivatives of NAME`.
    */
-  sloped?: readonly [name: string, axis: number | null][];
+  directional?: readonly [name: string, axis: number | null][];
   /** Whether the backward program takes the forward one's products. */
   savesProducts: boolean;
   /** The outputs that it declares are the forward program's. `seed` is the loss's gradient with respect to `result`. */
@@ -144,8 +144,8 @@ export const COSTLY_OPERATORS = ["Gemm", "TreeAttention", "DeltaRule"];
 const known = new Map<string, Differentiable>();
 
 export function differentiate(definition: Definition): Differentiable {
-  const { returned, summed, sloped, savesProducts } = definition;
-  const key = JSON.stringify([definition.key, returned, summed, sloped, savesProducts]);
+  const { returned, summed, directional, savesProducts } = definition;
+  const key = JSON.stringify([definition.key, returned, summed, directional, savesProducts]);
   const earlier = known.get(key);
   if (earlier) return earlier;
   const saved = buildBackward(new Graph(), definition);
@@ -166,19 +166,24 @@ export function differentiate(definition: Definition): Differentiable {
 
 /** Returns the values that it takes from the forward program. */
 function buildBackward(graph: Graph, definition: Definition): Value[] {
-  const { shapes, returned, summed, sloped = [], savesProducts } = definition;
+  const { shapes, returned, summed, directional = [], savesProducts } = definition;
   const wanted = [...returned, ...summed];
   const seeds = definition.build(graph);
   const offered = graph.nodes.flatMap((node) =>
     savesProducts && COSTLY_OPERATORS.includes(node.operator) ? node.outputs : [],
   );
   graph.outputs.length = 0;
-  const inputs = [...wanted, ...sloped.map(([name]) => name)].map((name) => graph.input(name));
+  const inputs = [...wanted, ...directional.map(([name]) => name)].map((name) => graph.input(name));
   const gradients = addGradients(graph, { ...seeds, shapes, wanted: inputs });
-  for (const [index, [name, axis]] of sloped.entries()) {
-    const terms = slopeTerms(graph, gradients[wanted.length + index], graph.input(`direction of ${name}`), axis ?? 0);
-    graph.output(`row slopes of ${name}`, graph.reduce("ReduceSum", terms, 1));
-    if (axis !== null) graph.output(`axis slopes of ${name}`, graph.reduce("ReduceSum", terms, 0));
+  for (const [index, [name, axis]] of directional.entries()) {
+    const terms = derivativeTerms(
+      graph,
+      gradients[wanted.length + index],
+      graph.input(`direction of ${name}`),
+      axis ?? 0,
+    );
+    graph.output(`row derivatives of ${name}`, graph.reduce("ReduceSum", terms, 1));
+    if (axis !== null) graph.output(`axis derivatives of ${name}`, graph.reduce("ReduceSum", terms, 0));
   }
   for (const [index, name] of wanted.entries()) {
     const earlier = summed.includes(name) ? graph.input(`sum of ${name}`) : null;

@@ -1,8 +1,9 @@
 // Shares out the change in a text's loss, from the base to a checkpoint, over the weights that changed. A weight's share
 // is minus its change times the loss's gradient, averaged along the straight path between the two models.
+
+import { type DirectionalDerivatives, derivativesCost, derivativesOf } from "../engine/derivatives.js";
 import type { RunContext } from "../engine/forward.js";
 import { requireFinite } from "../engine/head.js";
-import { type Slopes, slopesCost, slopesOf } from "../engine/slopes.js";
 import { Path } from "../model/hybrid.js";
 import { holdsTokens, type Slot, storedName, unitCounts } from "../model/layout.js";
 import { type Model, weightsDigest } from "../model/model.js";
@@ -90,7 +91,7 @@ export function attributionMeasurement(
       );
       return {
         cost(models, budget) {
-          const cost = slopesCost(model.architecture, requests, budget);
+          const cost = derivativesCost(model.architecture, requests, budget);
           // Each end of the path costs a third of a point.
           const flops = models.length * (counts[0] + 2 / 3) * cost.flops;
           // A point makes each weight three times, from two that it reads.
@@ -136,18 +137,18 @@ export async function sharesAlong(
     tokens: zeros(architecture.vocabularySize),
   };
   for (const { at, weight } of gaussLegendre(points)) {
-    const slopes = await slopesOf(
+    const derivatives = await derivativesOf(
       path.at(() => 1 - at),
       path.change,
       requests,
       context,
     );
     for (const [index, slot] of path.slots.entries()) {
-      const byRequest = requireFinite(path.model, slopes.byDocument.get(slot.name) ?? new Float64Array());
-      for (const [request, slope] of byRequest.entries()) {
-        shares.tensors[index].shares[requests[request].document] -= weight * slope;
+      const byRequest = requireFinite(path.model, derivatives.byDocument.get(slot.name) ?? new Float64Array());
+      for (const [request, derivative] of byRequest.entries()) {
+        shares.tensors[index].shares[requests[request].document] -= weight * derivative;
       }
-      addToUnits(shares, slot, slopes, -weight, holdsTokens(architecture, slot.name));
+      addToUnits(shares, slot, derivatives, -weight, holdsTokens(architecture, slot.name));
     }
   }
   return shares;
@@ -157,13 +158,13 @@ export async function sharesAlong(
 function addToUnits(
   shares: Shares,
   { name, layer, units }: Slot,
-  slopes: Slopes,
+  derivatives: DirectionalDerivatives,
   weight: number,
   byToken: boolean,
 ): void {
-  const along = slopes.alongAxis.get(name);
+  const along = derivatives.alongAxis.get(name);
   if (!along) return;
-  if (byToken) for (const [token, slope] of along.entries()) shares.tokens[token] += weight * slope;
+  if (byToken) for (const [token, derivative] of along.entries()) shares.tokens[token] += weight * derivative;
   for (const { kind, start, count, size } of units) {
     const totals = (kind === "neuron" ? shares.neurons : kind === "expert" ? (shares.experts ?? []) : shares.heads)[
       layer ?? 0

@@ -4,7 +4,7 @@
 import type { Model } from "../model/model.js";
 import { sharedToken } from "../model/model.js";
 import type { EncodingMode, Tokenizer } from "../tokenizer/tokenizer.js";
-import { endTokensOf, steeringOf, type Writer } from "./decoding.js";
+import { endTokensOf, type GeneratingModel, steeringOf } from "./decoding.js";
 import type { Measurement } from "./measurement.js";
 
 /** What a measurement leaves to the model's files. */
@@ -55,7 +55,7 @@ async function encodingLike(
 }
 
 /** Its own end tokens still count, since it may have been trained to write them. */
-function writingLike(base: Model, model: Model, turnEnd: string | undefined): Writer {
+function writingLike(base: Model, model: Model, turnEnd: string | undefined): GeneratingModel {
   const own = endTokensOf(model);
   const ends = [...own, ...new Set(sharedTokens(base, model, endTokensOf(base)).filter((id) => !own.includes(id)))];
   const steering = Object.entries(steeringOf(base)).map(([key, value]) => [

@@ -14,7 +14,7 @@ import { InputError } from "../support/errors.js";
 import { listText, range } from "../support/lists.js";
 
 /** `turnEnd` closes an answer in the chat template of the prompts, and is not one of this model's end tokens. */
-export type Writer = Model & { turnEnd?: string };
+export type GeneratingModel = Model & { turnEnd?: string };
 
 /** A text as it is being written. */
 export interface Draft {
@@ -77,12 +77,12 @@ export function endTokensOf({ tokenizer, config, generation }: Model): unknown[]
   return [tokenizer.eosId, generation?.settings.eos_token_id ?? config.eos_token_id].flat();
 }
 
-export function stopsOf({ turnEnd }: Writer, stop: readonly string[]): string[] {
+export function stopsOf({ turnEnd }: GeneratingModel, stop: readonly string[]): string[] {
   return [...stop, turnEnd ?? ""].filter(Boolean);
 }
 
 /** The stop strings that hold a special token, or are part of one. The answer's text leaves such tokens out. */
-export async function specialStopsOf(model: Writer, stop: readonly string[]): Promise<string[]> {
+export async function specialStopsOf(model: GeneratingModel, stop: readonly string[]): Promise<string[]> {
   const { tokenizer } = model;
   const ends = endTokensOf(model);
   const found: string[] = [];
@@ -96,7 +96,7 @@ export async function specialStopsOf(model: Writer, stop: readonly string[]): Pr
 }
 
 /** What decides a model's answers besides its weights, its end tokens and the task. Empty for most. */
-export async function decodingOf(model: Writer, stop: readonly string[]): Promise<unknown[]> {
+export async function decodingOf(model: GeneratingModel, stop: readonly string[]): Promise<unknown[]> {
   return [
     ...Object.entries(steeringOf(model)),
     ...(await specialStopsOf(model, stop)).map((mark) => ["special stop", mark]),

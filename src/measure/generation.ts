@@ -7,7 +7,7 @@ import { blockRowsFor, stateWidth, sweepCost, workBytes } from "../engine/cost.j
 import { type Chunk, type ChunkObserver, forward, type RunContext, runLayers } from "../engine/forward.js";
 import { withWeightsHeld } from "../engine/loading.js";
 import { type Stage, stagesOf } from "../engine/stages.js";
-import { PromptTree, type Rows, rowsOf, visitsOf } from "../engine/trees.js";
+import { PromptTree, type Rows, sequenceRows, visitsOf } from "../engine/trees.js";
 import { longTextLimit } from "../model/architecture.js";
 import type { Model } from "../model/model.js";
 import { InputError } from "../support/errors.js";
@@ -19,11 +19,11 @@ import {
   type Draft,
   decodingOf,
   endTokensOf,
+  type GeneratingModel,
   nextTokens,
   specialStopsOf,
   steeringOf,
   stopsOf,
-  type Writer,
 } from "./decoding.js";
 import { defineMeasurement, type Measurement, type Prepared } from "./measurement.js";
 import type { GenerationRecord } from "./records.js";
@@ -32,7 +32,7 @@ import { startToken } from "./scoring.js";
 /** Where a text ends: after so many tokens, at an end token, or before the first of some strings. */
 type Stopping = Pick<GenerationTask, "stop" | "maxTokens">;
 
-export interface Texts {
+export interface Generated {
   texts: string[];
   /** For each, whether its prompt was cut from the left. */
   truncated: boolean[];
@@ -43,7 +43,7 @@ export async function prepareGeneration(
   name: string,
   contexts: string[],
   stopping: Stopping,
-): Promise<Prepared<Texts>> {
+): Promise<Prepared<Generated>> {
   const { architecture } = model;
   const { maxTokens } = stopping;
   // Refuses settings that cannot be followed, before any work.
@@ -100,7 +100,7 @@ export function generationMeasurement(task: GenerationTask): Measurement<Generat
         task.items.map((item) => item.context),
         task,
       );
-      const recordOf = ({ texts, truncated }: Texts): GenerationRecord => {
+      const recordOf = ({ texts, truncated }: Generated): GenerationRecord => {
         const written = texts.map((generated, index) => ({ generated, answers: task.items[index].answers }));
         const metrics = gradeTexts(task.metrics, written);
         const matches = metrics.find(({ isAccuracy }) => isAccuracy) ?? gradeTexts(undefined, written)[0];
@@ -119,7 +119,7 @@ export function generationMeasurement(task: GenerationTask): Measurement<Generat
   });
 }
 
-/** The sweep goes depth first, so when it reaches a variant's output the state is exactly that variant's. */
+/** The sweep goes depth first, so when it reaches a model's output the state is exactly that model's. */
 function generating(
   models: readonly Model[],
   { text, rotations }: Chunk,
@@ -149,7 +149,7 @@ function generating(
   const stepContext = { ...context, progress: silentReporter.progress("", 0) };
   const outputRows = Int32Array.from(new Set(text.sequences.map(({ lastRow }) => lastRow))).sort();
 
-  const promptAt = (row: number): Int32Array => rowsOf(text, row).map((own) => text.tokens[own]);
+  const promptAt = (row: number): Int32Array => sequenceRows(text, row).map((own) => text.tokens[own]);
 
   /** Runs a row for each draft, up to `end`, through every layer, and gives the token that follows each. */
   const takeStep = async (model: Model, drafts: Draft[], end: number): Promise<Int32Array> => {
@@ -173,7 +173,8 @@ function generating(
     stateOf,
     async onOutput(members, buffer) {
       // Equal weights may come with other end tokens and settings.
-      const rulesOf = (model: Writer): string => JSON.stringify([endTokensOf(model), steeringOf(model), model.turnEnd]);
+      const rulesOf = (model: GeneratingModel): string =>
+        JSON.stringify([endTokensOf(model), steeringOf(model), model.turnEnd]);
       for (const alike of groupBy(members, (member) => rulesOf(models[member])).values()) {
         const texts = await withWeightsHeld(models[alike[0]], backend, spareBytes, (held) => write(held, buffer));
         for (const member of alike) await onTexts(member, texts);

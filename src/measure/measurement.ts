@@ -1,4 +1,4 @@
-// What all measures that run the model have in common: data is tokenized once, then any number of variants share a sweep.
+// What all measures that run the model have in common: data is tokenized once, then any number of models share a sweep.
 
 import type { Backend, Budget } from "../backend/backend.js";
 import { requireAgreement } from "../engine/agreement.js";

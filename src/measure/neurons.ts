@@ -3,7 +3,7 @@ import { awaitedLater, collect, type Inputs, rowsOfWidth, type Span } from "../b
 import { sweepCost } from "../engine/cost.js";
 import { forward } from "../engine/forward.js";
 import { requireFinite } from "../engine/head.js";
-import { PromptTree, rowsOf } from "../engine/trees.js";
+import { PromptTree, sequenceRows } from "../engine/trees.js";
 import { unitCounts } from "../model/layout.js";
 import type { Model } from "../model/model.js";
 import { InputError } from "../support/errors.js";
@@ -49,7 +49,7 @@ export function firingMeasurement(language: string, windowsOf: WindowsOf): Measu
             // A row that several windows begin with stands for each of them.
             const uses = range(HALVES).map(() => new Float32Array(text.tokens.length));
             for (const { index, lastRow } of text.sequences) {
-              for (const row of rowsOf(text, lastRow)) uses[halfOf(index)][row]++;
+              for (const row of sequenceRows(text, lastRow)) uses[halfOf(index)][row]++;
             }
             const inputs = ({ start, end }: Span): Inputs => {
               const values = new Float32Array(HALVES * (end - start));

@@ -12,7 +12,7 @@ import {
 import { sweepCost } from "../engine/cost.js";
 import { forward, type RunContext } from "../engine/forward.js";
 import { requireFinite } from "../engine/head.js";
-import { PromptTree, rowsOf } from "../engine/trees.js";
+import { PromptTree, sequenceRows } from "../engine/trees.js";
 import { readGates } from "../model/gates.js";
 import { type Model, weightsDigest } from "../model/model.js";
 import { addInto, range, sum } from "../support/lists.js";
@@ -59,7 +59,7 @@ async function probe(
   await forward(models, prompts, context, ({ text }) => {
     const groupsAt = Array.from(text.tokens, (): number[] => []);
     for (const { index, lastRow } of text.sequences) {
-      for (const row of rowsOf(text, lastRow))
+      for (const row of sequenceRows(text, lastRow))
         groupsAt[row].push(...[grouping.groupOf(index, text.tokens[row]) ?? []].flat());
     }
     const byBlock = new Map<number, Inputs>();

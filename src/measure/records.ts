@@ -15,13 +15,13 @@ export type RetrievalView = "cosine" | "centred" | "backward" | "mexa" | Pooling
 export interface RetrievalRecord {
   /** Scored as the settings ask. */
   hits: Hits;
-  /** Swapped models have only `centred`; the base and the checkpoints have them all. */
+  /** Hybrids have only `centred`; the base and the checkpoints have them all. */
   views: Partial<Record<RetrievalView, Hits>>;
   /** Layers where the margin's denominator was near zero or negative, so that the ratio means nothing. */
   unstableLayers: number[];
   /**
    * Layers where attention sinks can dominate the pooled vectors, and those where one feature holds much of the variance
-   * between sentences. Early records of swapped models lack both.
+   * between sentences. Early records of hybrids lack both.
    */
   sinkLayers?: number[];
   outlierLayers?: number[];
@@ -125,7 +125,7 @@ export type MatrixDrift = z.infer<typeof matrixDrift>;
 export interface DriftRecord {
   /** Every tensor, by its Hugging Face name. A tied head is not listed again. No `relative` where W is all zeros. */
   tensors: Record<string, { meanAbs: number; relative: number | null }>;
-  /** The weight matrices of the blocks, without biases and norms. */
+  /** The weight matrices of the layers, without biases and norms. */
   matrices: MatrixDrift[];
   /** Rows are paired by token; `newRows` of the model's have no partner in the base. */
   embeddings: TensorDrift & { pairedRows: number; newRows: number };

@@ -131,7 +131,7 @@ export function retrievalMeasurement(
       return {
         cost(models, budget) {
           const cost = sweepCost(models, prompts, budget, needsOf(models));
-          const poolings = sum(models.map((variant) => poolingsOf(settings, viewsOf(variant)).length));
+          const poolings = sum(models.map((own) => poolingsOf(settings, viewsOf(own)).length));
           const waiting = (poolings * layers.length * vectorBytes * (cost.chunks - 1)) / cost.chunks;
           const held = Math.min(waiting, spoolBytes(models, budget));
           return { ...cost, bytes: cost.bytes + held, scratchBytes: waiting - held };

@@ -2,7 +2,7 @@
 import { sweepCost } from "../engine/cost.js";
 import { forward } from "../engine/forward.js";
 import { logProbabilities } from "../engine/head.js";
-import { PromptTree, rowsOf } from "../engine/trees.js";
+import { PromptTree, sequenceRows } from "../engine/trees.js";
 import type { Model } from "../model/model.js";
 import { sharedToken } from "../model/model.js";
 import { InputError } from "../support/errors.js";
@@ -73,7 +73,11 @@ export function scoreAll<Result>(
         const wanted = text.sequences.flatMap(({ index, lastRow }) => {
           const { ids, scored } = requests[index];
           const tokens = ids.subarray(-scored);
-          return Array.from(rowsOf(text, lastRow, scored), (row, place) => ({ index, row, token: tokens[place] }));
+          return Array.from(sequenceRows(text, lastRow, scored), (row, place) => ({
+            index,
+            row,
+            token: tokens[place],
+          }));
         });
         const outputRows = Int32Array.from(new Set(wanted.map(({ row }) => row))).sort();
         const placeOf = new Int32Array(text.tokens.length);

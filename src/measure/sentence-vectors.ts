@@ -1,7 +1,7 @@
 // The arithmetic of retrieval, on the device: pooling each sentence's tokens, and matching the sentences.
 import type { Backend, Buffers, DeviceBuffer, Span } from "../backend/backend.js";
 import { awaitedLater, collect, type Inputs, spansOf } from "../backend/backend.js";
-import { type PackedText, rowsOf } from "../engine/trees.js";
+import { type PackedText, sequenceRows } from "../engine/trees.js";
 import type { Graph, Program, Value } from "../graph/graph.js";
 import { range } from "../support/lists.js";
 
@@ -35,7 +35,7 @@ export class Pooler {
     batchRows: number,
   ) {
     const sequences = text.sequences
-      .map(({ index, lastRow }) => ({ index, rows: rowsOf(text, lastRow) }))
+      .map(({ index, lastRow }) => ({ index, rows: sequenceRows(text, lastRow) }))
       .sort((a, b) => b.rows.length - a.rows.length);
     this.order = sequences.map(({ index }) => index);
     for (let start = 0; start < sequences.length; ) {

@@ -31,6 +31,7 @@ export interface LayerSettings {
   sizes?: Partial<Sizes>;
   /** The earlier layer whose keys and values it uses, and has none of its own. */
   keysFrom?: number;
+  /** Later layers share its keys and values. */
   lendsKeys?: true;
   /** One matrix gives both. */
   valuesAreKeys?: true;
@@ -140,15 +141,15 @@ function layerOf(family: Family, config: Config, common: Sizes, layer: number, f
   const ffn = hasExperts ? { ffn: "experts" as const } : {};
   if (type === "linear_attention") return { window: null, rope: null, attentionScale: 1, mixer: "delta", ...ffn };
 
-  const firstBorrower = config.num_hidden_layers - (config.num_kv_shared_layers ?? 0);
-  const borrows = layer >= firstBorrower;
-  const keysFrom = config.layer_types?.findLastIndex((other, at) => other === type && at < firstBorrower) ?? -1;
-  if (borrows && keysFrom < 0) {
+  const firstSharing = config.num_hidden_layers - (config.num_kv_shared_layers ?? 0);
+  const reusesKeys = layer >= firstSharing;
+  const keysFrom = config.layer_types?.findLastIndex((other, at) => other === type && at < firstSharing) ?? -1;
+  if (reusesKeys && keysFrom < 0) {
     throw new InputError(`${file} has no layer whose keys layer ${layer} could share. Lower num_kv_shared_layers.`);
   }
   const own = Object.entries(config.per_layer_config ?? {}).find(([key]) => Number(key) === layer)?.[1];
   const sizes: Sizes = {
-    ffnSize: common.ffnSize * (borrows && config.use_double_wide_mlp ? 2 : 1),
+    ffnSize: common.ffnSize * (reusesKeys && config.use_double_wide_mlp ? 2 : 1),
     heads: common.heads,
     keyValueHeads: own?.num_key_value_heads ?? common.keyValueHeads,
     headSize: own?.head_dim ?? common.headSize,
@@ -167,7 +168,7 @@ function layerOf(family: Family, config: Config, common: Sizes, layer: number, f
     attentionScale: config.scale_attn_by_inverse_layer_idx ? scale / (layer + 1) : scale,
     ...ffn,
     ...(!isDeepStrictEqual(sizes, common) && { sizes }),
-    ...(borrows && { keysFrom }),
+    ...(reusesKeys && { keysFrom }),
     ...(config.attention_k_eq_v && type === "full_attention" && { valuesAreKeys: true }),
   };
 }

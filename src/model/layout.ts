@@ -133,8 +133,8 @@ function outerSlot(name: string, shape: number[], component: Component): Slot {
 // Between the tensors of files and those of a model's slots. A slot has one axis or two, and one of experts holds them all,
 // whether the files have a tensor for each expert or fuse them.
 
-/** Files may hold these for a layer that borrows its keys and values, and transformers passes over them. */
-const UNUSED_BY_BORROWERS = ["k_proj.weight", "v_proj.weight", "k_norm.weight"].map((name) => `self_attn.${name}`);
+/** Files may hold these for a layer that shares another's keys and values, and transformers passes over them. */
+const UNUSED_WITH_SHARED_KEYS = ["k_proj.weight", "v_proj.weight", "k_norm.weight"].map((name) => `self_attn.${name}`);
 
 /** The matrices of a slot of experts, in the order of its rows. */
 function matricesIn(
@@ -201,7 +201,7 @@ export function tensorsOfSlots(
   }
   for (const [layer, { keysFrom }] of architecture.layers.entries()) {
     if (keysFrom !== undefined)
-      for (const name of UNUSED_BY_BORROWERS) left.delete(layerPrefix(architecture, layer) + name);
+      for (const name of UNUSED_WITH_SHARED_KEYS) left.delete(layerPrefix(architecture, layer) + name);
   }
   for (const [name, { file }] of left) {
     throw new InputError(

@@ -1,4 +1,4 @@
-// A blend as a recipe for mergekit: a linear merge, in which filters give each tensor its two weights.
+// A hybrid as a recipe for mergekit: a linear merge, in which filters give each tensor its two weights.
 import { basename, dirname, resolve } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { Document, visit } from "yaml";
@@ -71,8 +71,8 @@ export function linearMerge(models: MergedModels, sharesOfBase: ReadonlyMap<stri
   return recipe.toString({ lineWidth: 0, defaultStringType: "QUOTE_DOUBLE", defaultKeyType: "PLAIN" });
 }
 
-/** The recipe for `blend`, which is `model` with `take` from `base`. */
-export function recipeOfBlend(base: StoredModel, model: StoredModel, take: string, blend: Model): string {
+/** The recipe for `hybrid`, which is `model` with `take` from `base`. */
+export function recipeOfHybrid(base: StoredModel, model: StoredModel, take: string, hybrid: Model): string {
   const { architecture } = model;
   const [embeddings, head] = [embeddingsName(architecture), headName(architecture)];
   const shares = new Map<string, number>();
@@ -90,7 +90,7 @@ export function recipeOfBlend(base: StoredModel, model: StoredModel, take: strin
   };
   return linearMerge(models, new Map(names.map((name) => [name, shares.get(name) ?? 0])), {
     dtype: "float32",
-    out_dtype: torchTypeOf(blend),
+    out_dtype: torchTypeOf(hybrid),
   });
 }
 

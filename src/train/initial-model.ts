@@ -14,7 +14,7 @@ import type { Reporter } from "../support/reporter.js";
 import { loadTokenizer } from "../tokenizer/load.js";
 
 /** Each run of this many values has a generator of its own. */
-const BLOCK_ELEMENTS = 2 ** 16;
+const SEEDED_ELEMENTS = 2 ** 16;
 
 interface Scratch {
   config: string;
@@ -66,9 +66,9 @@ function initialTensor(
         return target.set(target.map((_, at) => valueAt(at)));
       }
       const end = first + target.length;
-      for (let start = first - (first % BLOCK_ELEMENTS); start < end; start += BLOCK_ELEMENTS) {
+      for (let start = first - (first % SEEDED_ELEMENTS); start < end; start += SEEDED_ELEMENTS) {
         const random = randomFor("weights", seed, name, start);
-        for (let index = start; index < Math.min(start + BLOCK_ELEMENTS, end); index++) {
+        for (let index = start; index < Math.min(start + SEEDED_ELEMENTS, end); index++) {
           const value = random.normal() * scale;
           if (index >= first) target[index - first] = Math.floor(index / shape[1]) === zeroRow ? 0 : value;
         }

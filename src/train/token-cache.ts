@@ -1,4 +1,4 @@
-// A corpus is tokenized once, into numbered segments: all of it, or a draw of blocks from all through it if it is far
+// A corpus is tokenized once, into numbered segments: all of it, or a subsample of blocks from all through it if it is far
 // larger than the run. Where a segment ends depends on the text alone, so a killed run loses one segment, and runs side
 // by side write the same bytes.
 
@@ -26,11 +26,11 @@ const TOKEN_BYTES = Int32Array.BYTES_PER_ELEMENT;
 export const BLOCK_CHARACTERS = 2 ** 14;
 /** A segment and a span each end with the block that brings them to so many tokens. */
 const SIZES = { segment: 2 ** 22, span: 2 ** 15, block: BLOCK_CHARACTERS };
-/** Of the tokens wanted: how many a draw aims at. */
+/** Of the tokens wanted: how many a subsample aims at. */
 const MARGIN = 1.25;
 
 /** Whole blocks that lie side by side in a segment's file. */
-export interface Span {
+export interface FileSpan {
   file: string;
   firstToken: number;
   tokens: number;
@@ -53,25 +53,25 @@ const segmentSchema = z.object({
 type Segment = z.infer<typeof segmentSchema>;
 
 /** Which blocks are drawn: a share of those in about `readBytes` of the corpus's files. */
-interface Draw {
+interface Subsample {
   share: number;
   readBytes: number;
 }
 
-interface Context {
+interface TokenizingContext {
   tokenizer: Tokenizer;
   sizes: typeof SIZES;
   reporter: Reporter;
 }
 
-/** At least `wanted` tokens, if the corpus has them. A draw's size is a power of two, so runs of about one length share it. */
+/** At least `wanted` tokens, if the corpus has them. A subsample's size is a power of two, so runs of about one length share it. */
 export async function tokenizeCorpus(
   corpus: Corpus,
   tokenizer: Tokenizer,
   wanted: number,
   reporter: Reporter,
   sizes = SIZES,
-): Promise<Span[]> {
+): Promise<FileSpan[]> {
   const context = { tokenizer, sizes, reporter };
   if (corpus.isFirstFormat) return tokenize(corpus, { share: 1, readBytes: Infinity }, wanted, context);
   const { source, separateLines } = corpus;
@@ -89,15 +89,20 @@ export async function tokenizeCorpus(
   }
 }
 
-export function tokensIn(spans: readonly Span[]): number {
+export function tokensIn(spans: readonly FileSpan[]): number {
   return sum(spans.map((span) => span.tokens));
 }
 
 /** A run of the first format takes the fewest segments that hold `wanted` tokens, however many more the cache has. */
-async function tokenize(corpus: Corpus, draw: Draw, wanted: number, context: Context): Promise<Span[]> {
+async function tokenize(
+  corpus: Corpus,
+  subsample: Subsample,
+  wanted: number,
+  context: TokenizingContext,
+): Promise<FileSpan[]> {
   const { source, digest, excluded, separateLines = false, isFirstFormat = false } = corpus;
   const { tokenizer, sizes, reporter } = context;
-  const reading = [READER_VERSION, separateLines, isFirstFormat, draw, [...excluded].sort()];
+  const reading = [READER_VERSION, separateLines, isFirstFormat, subsample, [...excluded].sort()];
   const folder = join(cacheFolder(), `tokens-v${FORMAT_VERSION}`, digestOf([digest, tokenizer.digest, reading, sizes]));
   const segments: Segment[] = [];
   const tokens = (): number => sum(segments.flatMap((segment) => segment.spans));
@@ -115,7 +120,7 @@ async function tokenize(corpus: Corpus, draw: Draw, wanted: number, context: Con
       progress.advance(Math.min(count, unreported));
       unreported -= Math.min(count, unreported);
     };
-    const blocks = drawnBlocks(corpus, draw, sum(segments.map((segment) => segment.blocks)), context);
+    const blocks = drawnBlocks(corpus, subsample, sum(segments.map((segment) => segment.blocks)), context);
     try {
       for await (const { ids, ...segment } of segmentsOf(blocks, isFirstFormat, context, onTokens)) {
         const path = join(folder, String(segments.length));
@@ -155,9 +160,9 @@ async function readSegment(path: string): Promise<Segment | undefined> {
 /** But for the first `skipped`, which are tokenized already. */
 async function* drawnBlocks(
   { source, excluded, separateLines, isFirstFormat, purpose }: Corpus,
-  { share, readBytes }: Draw,
+  { share, readBytes }: Subsample,
   skipped: number,
-  { sizes, reporter }: Context,
+  { sizes, reporter }: TokenizingContext,
 ): AsyncGenerator<Block[]> {
   // Held-out rows go before the rest are joined, or they would be trained on within a block.
   const keeps = excluded.size > 0 ? (digest: string): boolean => !excluded.has(digest) : undefined;
@@ -193,7 +198,7 @@ export async function encodeBlocks(
 async function* segmentsOf(
   batches: AsyncIterable<Block[]>,
   keepsMarks: boolean,
-  { tokenizer, sizes }: Context,
+  { tokenizer, sizes }: TokenizingContext,
   onTokens: (count: number) => void,
 ): AsyncGenerator<Segment & { ids: Int32Array }> {
   const empty = (): Segment => ({ blocks: 0, spans: [], isLast: false });
@@ -227,7 +232,7 @@ async function* segmentsOf(
 }
 
 /** Fills `target`, which has the span's length. */
-export async function readSpan({ file, firstToken }: Span, target: Int32Array): Promise<void> {
+export async function readSpan({ file, firstToken }: FileSpan, target: Int32Array): Promise<void> {
   const damaged = new InputError(`${file} is missing or damaged. Remove it if it is there, and run again.`);
   const handle = await open(file, "r").catch(() => {
     throw damaged;

@@ -6,7 +6,7 @@ import { range, sum } from "../support/lists.js";
 import { randomFor } from "../support/random.js";
 import type { Reporter } from "../support/reporter.js";
 import type { Settings } from "./recipe.js";
-import { type Corpus, DOCUMENT_END, readSpan, type Span, tokenizeCorpus, tokensIn } from "./token-cache.js";
+import { type Corpus, DOCUMENT_END, type FileSpan, readSpan, tokenizeCorpus, tokensIn } from "./token-cache.js";
 
 export interface TextPlan {
   settings: Settings;
@@ -39,7 +39,7 @@ export async function openTokenStream(plan: TextPlan, reporter: Reporter): Promi
   const text: TextUse[] = [];
   for (const [index, { name, corpora }] of plan.languages.entries()) {
     const used = windowsOfLanguage(mixture, index) * window;
-    const spans: Span[][] = [];
+    const spans: FileSpan[][] = [];
     for (const corpus of corpora) spans.push(await tokenizeCorpus(corpus, tokenizer, used, reporter));
     const stream = new ShuffledTokens(spans.flat(), plan.eosId, settings.seed, separateLines ? undefined : window);
     const sources = corpora.map((corpus) => corpus.source).join(", ");
@@ -149,7 +149,7 @@ export class ShuffledTokens {
   private pool: { start: number; tokens: Int32Array } = { start: 0, tokens: new Int32Array() };
 
   constructor(
-    private readonly spans: Span[],
+    private readonly spans: FileSpan[],
     private readonly eosId: number,
     private readonly seed: number,
     /** Undefined for separate lines. */
@@ -189,7 +189,7 @@ export class ShuffledTokens {
     }
   }
 
-  private async shuffled(spans: Span[], start: number): Promise<Int32Array> {
+  private async shuffled(spans: FileSpan[], start: number): Promise<Int32Array> {
     const stored = new Int32Array(tokensIn(spans));
     let filled = 0;
     for (const span of spans) {

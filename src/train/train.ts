@@ -69,13 +69,13 @@ export interface TrainingResult extends RunLog, Effort {
   notices: string[];
 }
 
-type Outcome = RunLog & Effort & { text: TextUse[] };
+type RunSummary = RunLog & Effort & { text: TextUse[] };
 
 export interface TrainingOptions extends TrainingCallbacks {
   reporter?: Reporter;
 }
 
-interface Context extends TrainingCallbacks {
+interface TrainingContext extends TrainingCallbacks {
   plan: RunPlan;
   identity: RunIdentity;
   cluster: Cluster | undefined;
@@ -105,7 +105,7 @@ export async function train(recipe: Recipe, options: TrainingOptions = {}): Prom
   }
 }
 
-async function lead(context: Context): Promise<Outcome> {
+async function lead(context: TrainingContext): Promise<RunSummary> {
   const { out } = context.plan.settings;
   await claimOutputFolder(out, "train");
   const lock = await lockFolder(out, context.reporter);
@@ -125,7 +125,7 @@ async function lead(context: Context): Promise<Outcome> {
 }
 
 /** Every node but the first only lends its processes, and reads the outcome from the folder that they share. */
-async function follow(context: Context, cluster: Cluster): Promise<Outcome> {
+async function follow(context: TrainingContext, cluster: Cluster): Promise<RunSummary> {
   const finished = await finishedRun(context);
   if (finished) return finished;
   await (await launchWorkers(cluster, context.plan.settings.out)).finished();
@@ -136,7 +136,7 @@ async function follow(context: Context, cluster: Cluster): Promise<Outcome> {
   );
 }
 
-async function finishedRun({ plan, identity }: Context): Promise<Outcome | undefined> {
+async function finishedRun({ plan, identity }: TrainingContext): Promise<RunSummary | undefined> {
   const { out } = plan.settings;
   const newest = (await listCheckpoints(out).catch(() => [])).at(-1);
   if (!newest) return undefined;
@@ -146,7 +146,7 @@ async function finishedRun({ plan, identity }: Context): Promise<Outcome | undef
   return { ...log, text, resumedFrom: plan.steps, trainingSeconds: 0, peakMemory: 0 };
 }
 
-async function trainToTheEnd(context: Context & { backend: Backend }, lock: Lock): Promise<Outcome> {
+async function trainToTheEnd(context: TrainingContext & { backend: Backend }, lock: Lock): Promise<RunSummary> {
   const { plan, identity, cluster, reporter } = context;
   const { out, base } = plan.settings;
   const newest = (await listCheckpoints(out)).at(-1);
@@ -176,7 +176,7 @@ async function trainToTheEnd(context: Context & { backend: Backend }, lock: Lock
   }
 }
 
-async function resultOf(plan: RunPlan, outcome: Outcome, notices: string[]): Promise<TrainingResult> {
+async function resultOf(plan: RunPlan, outcome: RunSummary, notices: string[]): Promise<TrainingResult> {
   const { out, base = initialFolder(out) } = plan.settings;
   return {
     out,

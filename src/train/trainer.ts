@@ -6,7 +6,7 @@ import { MOST_QUERIES } from "../backend/onnx/lowering.js";
 import type { Tensor } from "../checkpoint/tensor.js";
 import { requireAgreement } from "../engine/agreement.js";
 import { type BackwardOptions, backward, stagesGoingBack } from "../engine/backward.js";
-import { blockRowsFor, loanWidth, mostInALayer } from "../engine/cost.js";
+import { blockRowsFor, mostInALayer, sharedWidth } from "../engine/cost.js";
 import { GradientSums } from "../engine/gradient-sinks.js";
 import { paddingRowOf } from "../families/families.js";
 import { countParameters, decayingNames, holdsTokens, slotsOf } from "../model/layout.js";
@@ -237,7 +237,7 @@ export function plannedBytes(workload: Workload, plan: TrainingPlan): Record<"he
   const stages = stagesGoingBack(workload.model, workload.trained);
   const firstSaving = firstSavingLayer(workload, plan);
   const widths = stages.map(({ layer, cost }) => hiddenSize + ((layer ?? -1) >= firstSaving ? cost.savedWidth : 0));
-  const saved = rows * (sum(widths) + 4 * hiddenSize + 2 * loanWidth(architecture));
+  const saved = rows * (sum(widths) + 4 * hiddenSize + 2 * sharedWidth(architecture));
   const logits = Math.min(rows, plan.lossChunk) * vocabularySize;
 
   // Layers share their programs, and so their working memory, where they train the same tensors and save alike.

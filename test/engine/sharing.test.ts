@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { copiesNeeded, PromptTree, rowsOf, visitsOf } from "../../src/engine/trees.js";
+import { copiesNeeded, PromptTree, sequenceRows, visitsOf } from "../../src/engine/trees.js";
 import { hybridOf } from "../../src/model/hybrid.js";
 import { openModel } from "../../src/model/model.js";
 import { select } from "../../src/model/selector.js";
@@ -38,7 +38,7 @@ test("a packed tree gives back every sequence, with each prefix stored once", ()
       for (const text of tree.chunks(maxRows)) {
         expect(text.tokens.length).toBeLessThanOrEqual(Math.max(maxRows, tree.longest));
         for (const { index, lastRow } of text.sequences) {
-          back[index] = Array.from(rowsOf(text, lastRow), (row) => text.tokens[row]);
+          back[index] = Array.from(sequenceRows(text, lastRow), (row) => text.tokens[row]);
         }
       }
       expect(back).toEqual(given);

@@ -22,7 +22,7 @@ import {
 } from "../backend.js";
 import { type BackendSettings, type Device, hostMemoryOf, type Precision } from "../settings.js";
 import { PRODUCT } from "../speed.js";
-import { bitsName, type Form, type Layout, layoutOf, lower } from "./lowering.js";
+import { bitsName, type Form, layoutOf, lower, type TileLayout } from "./lowering.js";
 import { type Operand, Pool, release, Session } from "./sessions.js";
 
 /** Matrix products reach full speed at about this many rows for every four threads; more would spill out of the cache. */
@@ -32,16 +32,16 @@ const [FEW_RUNS, FEW_ELEMENTS] = [2, 2 ** 23];
 /** Programs with larger inputs get no arena: each session's would keep hundreds of megabytes. */
 const ARENA_BYTES = 2 ** 27;
 
-interface Held extends Operand {
+interface OnnxBuffer extends Operand {
   /** Set while `values` are bits of half precision. */
   half?: { type: Dtype; widensOnce: boolean };
   /** Where the memory goes when the buffer is freed. A view and an upload own none. */
   owner?: "pool" | "system";
-  layout?: Layout;
+  layout?: TileLayout;
 }
 
-const held = (buffer: DeviceBuffer | HostArray): Held => buffer as Held;
-const handle = (buffer: Held): DeviceBuffer => buffer as Held & DeviceBuffer;
+const held = (buffer: DeviceBuffer | HostArray): OnnxBuffer => buffer as OnnxBuffer;
+const handle = (buffer: OnnxBuffer): DeviceBuffer => buffer as OnnxBuffer & DeviceBuffer;
 
 const sessions = new Map<string, Promise<Session>>();
 
@@ -196,9 +196,9 @@ export class OnnxBackend implements Backend {
   }
 
   /** In a graph, which is several times as fast as a loop here, and in pieces that stay in the cache. */
-  private async widen(weights: Held): Promise<void> {
+  private async widen(weights: OnnxBuffer): Promise<void> {
     const { shape } = weights;
-    const wide: Held = { values: new Float32Array(weights.values.buffer), shape };
+    const wide: OnnxBuffer = { values: new Float32Array(weights.values.buffer), shape };
     for (const rows of piecesOf(shape, this.budget)) {
       const [bits, copy] = [weights, wide].map((whole) => held(this.view(handle(whole), rows)));
       // The values of the last pieces reach their own bits.

@@ -103,19 +103,19 @@ export const MOST_QUERIES = 128;
 const TILE_KEYS = 1024;
 const [USUAL_TILES, MOST_TILES] = [8, 32];
 
-export interface Layout {
+export interface TileLayout {
   tiles: number;
   arrays: Record<string, HostArray>;
 }
 
 /** Each number of tiles is a session of its own, so it is a power of two. */
-export function layoutOf(visibility: Visibility): Layout {
+export function layoutOf(visibility: Visibility): TileLayout {
   const { queries, positions, block } = visibility;
   const depth = queries.reduce((total, query) => total + positions[block.start + query], 0) / queries.length;
   const tileQueries = Math.min(MOST_QUERIES, Math.max(FEWEST_QUERIES, depth));
   const wanted = Math.max(USUAL_TILES, queries.length / tileQueries, keyCount(visibility) / TILE_KEYS);
   const tiles = Math.min(MOST_TILES, 2 ** Math.ceil(Math.log2(wanted)), 2 ** Math.floor(Math.log2(queries.length)));
-  const arrays: Layout["arrays"] = {};
+  const arrays: TileLayout["arrays"] = {};
   for (const [index, { start, end }] of evenSpans(queries.length, tiles).entries()) {
     const tile = tileOf(visibility, queries.subarray(start, end));
     arrays[`queries ${index}`] = listOf(tile.queries);

@@ -21,7 +21,7 @@ import {
   type Visibility,
 } from "../backend.js";
 import { type BackendSettings, type Device, hostMemoryOf, type Precision } from "../settings.js";
-import { type Layout, type Lowered, layoutOf, lower } from "./lowering.js";
+import { type BatchLayout, type Lowered, layoutOf, lower } from "./lowering.js";
 import { Worker } from "./worker.js";
 
 export const STARTING_LABEL = "Starting PyTorch";
@@ -48,12 +48,12 @@ export interface TorchFacts {
   devices: Device[];
 }
 
-interface Held {
+interface TorchBuffer {
   id: number;
   /** Set for a view. */
   rows?: [start: number, end: number];
   release?(): void;
-  layout?: Omit<Layout, "arrays"> & { arrays: Buffers };
+  layout?: Omit<BatchLayout, "arrays"> & { arrays: Buffers };
 }
 
 interface Retained {
@@ -63,8 +63,8 @@ interface Retained {
   users: number;
 }
 
-const held = (buffer: DeviceBuffer): Held => buffer as DeviceBuffer & Held;
-const handle = (buffer: Held): DeviceBuffer => buffer as DeviceBuffer & Held;
+const held = (buffer: DeviceBuffer): TorchBuffer => buffer as DeviceBuffer & TorchBuffer;
+const handle = (buffer: TorchBuffer): DeviceBuffer => buffer as DeviceBuffer & TorchBuffer;
 
 function describe({ values, shape }: HostArray): { dtype: string; shape: readonly number[] } {
   return { dtype: values instanceof Float32Array ? "F32" : values instanceof Int32Array ? "I32" : "BOOL", shape };
@@ -254,7 +254,7 @@ export class TorchBackend implements Backend {
     return this.worker.stop();
   }
 
-  private define(program: Program, layout: Omit<Layout, "arrays">): Lowered & { id: number } {
+  private define(program: Program, layout: Omit<BatchLayout, "arrays">): Lowered & { id: number } {
     const key = `${layout.kinds} ${layout.length} ${program.key}`;
     let lowered = this.programs.get(key);
     if (!lowered) {

@@ -20,7 +20,7 @@ export interface Lowered {
   nodes: { operator: string; inputs: string[]; outputs: string[]; attributes: object }[];
 }
 
-export function lower(program: Program, layout: Omit<Layout, "arrays">): Lowered {
+export function lower(program: Program, layout: Omit<BatchLayout, "arrays">): Lowered {
   const graph = new Graph();
   program.build(graph);
   // Once for each value, however many products take it.
@@ -75,7 +75,7 @@ const LEAST_FILL = 0.7;
 /** `whole` is a causal batch that is the block itself, cut into equal lengths, and so needs no gathering. */
 export type BatchKind = "whole" | "causal" | "masked";
 
-export interface Layout {
+export interface BatchLayout {
   kinds: BatchKind[];
   /** Of the sequences in a `whole` batch. */
   length: number;
@@ -85,7 +85,7 @@ export interface Layout {
 /** A causal member has one query for each key, and -1 for those that are there only as keys. */
 type Member = Omit<Tile, "mask"> & Partial<Tile>;
 
-export function layoutOf(visibility: Visibility): Layout {
+export function layoutOf(visibility: Visibility): BatchLayout {
   const { paths, rest } = splitPaths(visibility);
   const { length } = paths[0]?.keys ?? [];
   const isWhole = (path: Member, index: number): boolean =>
@@ -93,7 +93,7 @@ export function layoutOf(visibility: Visibility): Layout {
   if (rest.length === 0 && paths.length * length === keyCount(visibility) && paths.every(isWhole)) {
     return { kinds: ["whole"], length, arrays: {} };
   }
-  const layout: Layout = { kinds: [], length: 0, arrays: {} };
+  const layout: BatchLayout = { kinds: [], length: 0, arrays: {} };
   // By row of the block: where its result lies among all the batches'.
   const places = new Int32Array(visibility.block.end - visibility.block.start);
   let done = 0;
@@ -181,7 +181,7 @@ function batchesOf(members: Member[]): Member[][] {
   return batches;
 }
 
-export function attentionInBatches(graph: Graph, { kinds, length }: Omit<Layout, "arrays">): Expansions {
+export function attentionInBatches(graph: Graph, { kinds, length }: Omit<BatchLayout, "arrays">): Expansions {
   const index = (side: "queries" | "keys", batch: number): Value => graph.input(`${side} ${batch}`, "int32");
   const widthsOf = (node: GraphNode): number[] => {
     const { heads, keyValueHeads, headSize } = attentionSettingsOf(node);

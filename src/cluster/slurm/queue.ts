@@ -9,23 +9,23 @@ import { isRecord } from "../../support/files.js";
 
 const ENDED = /^(BOOT_FAIL|CANCELLED|COMPLETED|DEADLINE|FAILED|NODE_FAIL|OUT_OF_MEMORY|PREEMPTED|REVOKED|TIMEOUT)$/;
 
-export interface Step {
+export interface JobStep {
   name: string;
   key: string;
 }
 
-export const STAGES = ["first", "parts", "report"] as const;
+export const JOB_KINDS = ["first", "parts", "report"] as const;
 
 /** One call of sbatch. */
-export type Stage = (typeof STAGES)[number];
+export type JobKind = (typeof JOB_KINDS)[number];
 
 export interface Submitted {
   /** An absolute path. */
   folder: string;
-  steps: Step[];
+  steps: JobStep[];
 }
 
-export function jobName(folder: string, stage: Stage): string {
+export function jobName(folder: string, stage: JobKind): string {
   return `cptscope-${stage}-${basename(folder)}`;
 }
 
@@ -35,16 +35,16 @@ export function logPath(folder: string, step: number | "%a"): string {
 }
 
 /** A step that has been given to Slurm. */
-export interface Task extends Step {
+export interface SlurmTask extends JobStep {
   /** `12`, or `13_4` in an array. */
   id: string;
   folder: string;
-  stage: Stage;
+  stage: JobKind;
   /** Its number in that submission. */
   step: number;
 }
 
-export interface QueueEntry extends Task {
+export interface QueueEntry extends SlurmTask {
   state: string;
   /** Why it is pending. */
   reason: string;
@@ -61,7 +61,7 @@ export function isAlive(entry: QueueEntry): boolean {
 
 export async function readQueue(submissions: readonly Submitted[]): Promise<QueueEntry[]> {
   if (submissions.length === 0) return [];
-  const names = submissions.flatMap(({ folder }) => STAGES.map((stage) => jobName(folder, stage)));
+  const names = submissions.flatMap(({ folder }) => JOB_KINDS.map((stage) => jobName(folder, stage)));
   const options = [
     "--noheader",
     "--all",
@@ -77,7 +77,7 @@ export function parseQueue(listing: string, submissions: readonly Submitted[]): 
   const rows = listing.split("\n").map((line) => line.trim().split("|"));
   return submissions.flatMap(({ folder, steps }) =>
     rows.flatMap(([name, id, state, reason]) => {
-      const stage = STAGES.find((candidate) => jobName(folder, candidate) === name);
+      const stage = JOB_KINDS.find((candidate) => jobName(folder, candidate) === name);
       if (!stage) return [];
       const step = { first: 0, parts: Number(id.split("_")[1]), report: steps.length - 1 }[stage];
       return step in steps ? [{ ...steps[step], id, folder, stage, step, state, reason }] : [];
@@ -134,13 +134,13 @@ const CAUSES: [cause: string, state: string, mark: RegExp][] = [
   ["was cancelled", "CANCELLED", /\*\*\* JOB .* CANCELLED AT(?!.*REQUEUE)/],
 ];
 
-export async function readLog({ folder, step }: Pick<Task, "folder" | "step">): Promise<string | undefined> {
+export async function readJobLog({ folder, step }: Pick<SlurmTask, "folder" | "step">): Promise<string | undefined> {
   return readFile(logPath(folder, step), "utf8").catch(() => undefined);
 }
 
 /** `state` is undefined once squeue has forgotten the task, and `log` if there is none. */
 export function describeFailure(
-  task: Pick<Task, "name" | "folder" | "step"> & { id?: string },
+  task: Pick<SlurmTask, "name" | "folder" | "step"> & { id?: string },
   state: string | undefined,
   log: string | undefined,
 ): string {

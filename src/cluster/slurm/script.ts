@@ -4,7 +4,7 @@ import type { BackendSettings } from "../../backend/settings.js";
 import { InputError } from "../../support/errors.js";
 import { formatRanges } from "../../support/lists.js";
 import { PLAIN_WORD, shellWord } from "../../support/shell.js";
-import { jobName, logPath, type Stage } from "./queue.js";
+import { type JobKind, jobName, logPath } from "./queue.js";
 import type { JobSettings } from "./settings.js";
 
 export const JOB_COMMAND = "slurm-job";
@@ -13,7 +13,7 @@ const PROGRAM = fileURLToPath(new URL("../../../dist/cli/main.js", import.meta.u
 
 export interface Batch {
   folder: string;
-  stage: Stage;
+  stage: JobKind;
   steps: number[];
   /** Ids of the jobs that must end well first. */
   after: string[];

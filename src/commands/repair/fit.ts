@@ -2,8 +2,8 @@
 // gradient for a tensor's share is the slope of the loss along that tensor's change.
 
 import { byteCount } from "../../data/running-text.js";
+import { derivativesCost, derivativesOf } from "../../engine/derivatives.js";
 import { requireFinite } from "../../engine/head.js";
-import { slopesCost, slopesOf } from "../../engine/slopes.js";
 import { lossRequests, scoredBytes } from "../../measure/loss.js";
 import { defineMeasurement, type Measurement } from "../../measure/measurement.js";
 import { startToken } from "../../measure/scoring.js";
@@ -44,9 +44,9 @@ export function batchSlopes(
     async prepare() {
       const requests = await lossRequests(batches.flat(), model, { base, separateLines });
       return {
-        cost: (_, budget) => slopesCost(model.architecture, requests, budget),
+        cost: (_, budget) => derivativesCost(model.architecture, requests, budget),
         async run([blend], context, deliver) {
-          const { byDocument } = await slopesOf(blend, path.change, requests, context);
+          const { byDocument } = await derivativesOf(blend, path.change, requests, context);
           const slopes = [...byDocument.values()].map((own) => {
             const totals = batches.map(() => 0);
             for (const [request, slope] of requireFinite(blend, own).entries()) {

@@ -2,7 +2,7 @@
 import { join } from "node:path";
 import type { Backend } from "../../backend/backend.js";
 import { byteLengthOf } from "../../checkpoint/tensor.js";
-import { slopesCost } from "../../engine/slopes.js";
+import { derivativesCost } from "../../engine/derivatives.js";
 import { lossRequests } from "../../measure/loss.js";
 import { checkScoringMemory, requireMemory, sweepKey } from "../../measure/measurement.js";
 import { openPair } from "../../model/hybrid.js";
@@ -52,7 +52,7 @@ export async function openRepair(
       model,
       { base, separateLines: settings.separateLines },
     );
-    requireMemory("a blend's slopes", slopesCost(model.architecture, sample, backend.budget), backend);
+    requireMemory("a blend's slopes", derivativesCost(model.architecture, sample, backend.budget), backend);
   });
 
   const folder = join(out, MODEL_FOLDER);

@@ -7,7 +7,7 @@ import type { Backend } from "../../backend/backend.js";
 import { driftMeasurement } from "../../measure/drift.js";
 import { driftNotices } from "../../measure/notices.js";
 import { slotsOf, storedName } from "../../model/layout.js";
-import { mergekitObstacle, recipeOfBlend } from "../../model/mergekit.js";
+import { mergekitObstacle, recipeOfHybrid } from "../../model/mergekit.js";
 import { selectShares } from "../../model/selector.js";
 import { scoreOf } from "../../scoring/outcomes.js";
 import { estimateText, figure } from "../../scoring/wording.js";
@@ -143,7 +143,7 @@ async function measureRepair(
         ? { name: storedName(architecture, name), layer, component, matrix, share: shares.get(name) ?? 0 }
         : [],
     ),
-    mergekitRecipe: ok && !obstacle ? recipeOfBlend(base, model, take, blend) : null,
+    mergekitRecipe: ok && !obstacle ? recipeOfHybrid(base, model, take, blend) : null,
     mergekitObstacle: obstacle,
     baseName: base.name,
     modelName: model.name,

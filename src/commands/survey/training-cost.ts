@@ -1,7 +1,7 @@
 // What it takes to train all of a model, by the engine's and the trainer's own counts.
 import type { Backend, Budget } from "../../backend/backend.js";
 import { speedAt } from "../../backend/speed.js";
-import { slopesCost } from "../../engine/slopes.js";
+import { derivativesCost } from "../../engine/derivatives.js";
 import { DEFAULT_WINDOW } from "../../measure/windows.js";
 import type { Model } from "../../model/model.js";
 import { leastBy } from "../../stats/descriptive.js";
@@ -17,7 +17,7 @@ export interface TrainingCost {
 
 export function trainingCostOf(model: Model, budget: Budget, wanted = DEFAULT_WINDOW): TrainingCost {
   const window = Math.max(2, Math.min(wanted, model.architecture.maxPositions));
-  const { flops } = slopesCost(model.architecture, [{ ids: new Int32Array(window + 1) }], budget);
+  const { flops } = derivativesCost(model.architecture, [{ ids: new Int32Array(window + 1) }], budget);
   const workload = { model, trained: new Set(model.tensors.keys()), settings: { window, batch: 1 } };
   // The machine that trains need not be this one, so neither its memory nor its cache of weights counts.
   const ample = { ...budget, memory: Number.MAX_SAFE_INTEGER, workShare: 1 };

@@ -2,13 +2,13 @@
 import type { Value } from "../../graph/graph.js";
 import { range, sum } from "../../support/lists.js";
 import { type Architecture, sizesOf } from "../architecture.js";
-import type { Loan, LocalSlot, Sublayer } from "./sublayer.js";
+import type { LocalSlot, SharedActivation, Sublayer } from "./sublayer.js";
 import { type Modules, normSlots, type Outputs, slotsInto, slotsOutOf } from "./sublayer.js";
 
 const QUERY_NORM = "self_attn.q_norm";
 const KEY_NORM = "self_attn.k_norm";
 
-/** What the layer makes from its input: queries, then keys unless it borrows them, then values unless they are the keys. */
+/** What the layer makes from its input: queries, then keys unless it shares an earlier layer's, then values unless they are the keys. */
 function projectionsOf(architecture: Architecture, layer: number): { modules: string[]; roles: Outputs[] } {
   const { gatesAttention, fusedByHead, modules } = architecture.family;
   const { heads, keyValueHeads, headSize } = sizesOf(architecture, layer);
@@ -24,10 +24,10 @@ function keyWidth(architecture: Architecture, layer: number): number {
   return keyValueHeads * headSize;
 }
 
-function keysAndValuesOf(architecture: Architecture, lender: number | undefined): Record<string, Loan> {
-  if (lender === undefined) return {};
-  const width = keyWidth(architecture, lender);
-  return { keys: { name: `keys ${lender}`, width }, values: { name: `values ${lender}`, width } };
+function keysAndValuesOf(architecture: Architecture, source: number | undefined): Record<string, SharedActivation> {
+  if (source === undefined) return {};
+  const width = keyWidth(architecture, source);
+  return { keys: { name: `keys ${source}`, width }, values: { name: `values ${source}`, width } };
 }
 
 export const attention: Sublayer = {
@@ -52,8 +52,8 @@ export const attention: Sublayer = {
   },
 
   state: (architecture, layer) => ({ keys: keyWidth(architecture, layer), values: keyWidth(architecture, layer) }),
-  borrows: (architecture, layer) => keysAndValuesOf(architecture, architecture.layers[layer].keysFrom),
-  lends: (architecture, layer) => keysAndValuesOf(architecture, architecture.layers[layer].lendsKeys && layer),
+  sharedInputs: (architecture, layer) => keysAndValuesOf(architecture, architecture.layers[layer].keysFrom),
+  sharedOutputs: (architecture, layer) => keysAndValuesOf(architecture, architecture.layers[layer].lendsKeys && layer),
 
   /** Without the products between queries and keys. */
   cost(architecture, layer) {
@@ -108,8 +108,8 @@ export const attention: Sublayer = {
             prepare(ownKeys, keyValueHeads, KEY_NORM),
             family.normsValues ? unitHeads(modules, ownValues, keyValueHeads, headSize) : ownValues,
           ]
-        : [wiring.borrow("keys"), wiring.borrow("values")];
-    if (lendsKeys) for (const [name, rows] of Object.entries({ keys, values })) wiring.lend(name, rows);
+        : [wiring.readShared("keys"), wiring.readShared("values")];
+    if (lendsKeys) for (const [name, rows] of Object.entries({ keys, values })) wiring.writeShared(name, rows);
     const mixed = graph.attention(
       prepare(queries, heads, QUERY_NORM),
       wiring.withPast("keys", keys),

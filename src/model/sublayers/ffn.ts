@@ -69,14 +69,14 @@ export function expertMatrices(
   expert: number,
 ): { role: "gate" | "up" | "down"; localName: string; rows: Span; width: number }[] {
   const [{ size }, { hiddenSize }] = [expertSettingsOf(architecture), architecture];
-  const block = (index: number, height: number): Span => ({
+  const rowsAt = (index: number, height: number): Span => ({
     start: index * height,
     end: (index + 1) * height,
   });
   return [
-    { role: "gate", localName: EXPERT_INPUTS, rows: block(2 * expert, size), width: hiddenSize },
-    { role: "up", localName: EXPERT_INPUTS, rows: block(2 * expert + 1, size), width: hiddenSize },
-    { role: "down", localName: EXPERT_OUTPUTS, rows: block(expert, hiddenSize), width: size },
+    { role: "gate", localName: EXPERT_INPUTS, rows: rowsAt(2 * expert, size), width: hiddenSize },
+    { role: "up", localName: EXPERT_INPUTS, rows: rowsAt(2 * expert + 1, size), width: hiddenSize },
+    { role: "down", localName: EXPERT_OUTPUTS, rows: rowsAt(expert, hiddenSize), width: size },
   ];
 }
 

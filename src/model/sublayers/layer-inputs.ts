@@ -1,8 +1,8 @@
-// Per-layer embeddings. A prelude joins a second table's row for each token with a projection of its embedding, and lends
+// Per-layer embeddings. A prelude joins a second table's row for each token with a projection of its embedding, and gives
 // each layer its part. After its FFN, a layer gates that part and adds it to the residual stream.
 import { range } from "../../support/lists.js";
 import type { Architecture } from "../architecture.js";
-import type { Loan, Sublayer } from "./sublayer.js";
+import type { SharedActivation, Sublayer } from "./sublayer.js";
 import { matrixSlots, normSlots } from "./sublayer.js";
 
 export const SECOND_TABLE = "embed_tokens_per_layer.weight";
@@ -13,12 +13,12 @@ const settingsOf = ({ layerInputs }: Architecture): { count: number; size: numbe
   layerInputs ?? { count: 0, size: 0 };
 
 /** The rows of the second table. */
-export function lookedUp(architecture: Architecture): Loan {
+export function lookedUp(architecture: Architecture): SharedActivation {
   const { count, size } = settingsOf(architecture);
   return { name: "second embeddings", width: count * size };
 }
 
-function inputOf(architecture: Architecture, layer: number): Loan {
+function inputOf(architecture: Architecture, layer: number): SharedActivation {
   return { name: `input of layer ${layer}`, width: settingsOf(architecture).size };
 }
 
@@ -29,8 +29,8 @@ export const prelude: Sublayer = {
     ...matrixSlots(architecture, PROJECTION, [lookedUp(architecture).width, architecture.hiddenSize], "embeddings"),
     ...normSlots(architecture, PROJECTION_NORM, settingsOf(architecture).size, "embeddings"),
   ],
-  borrows: (architecture) => ({ rows: lookedUp(architecture) }),
-  lends: (architecture) =>
+  sharedInputs: (architecture) => ({ rows: lookedUp(architecture) }),
+  sharedOutputs: (architecture) =>
     Object.fromEntries(range(settingsOf(architecture).count).map((layer) => [layer, inputOf(architecture, layer)])),
 
   cost(architecture) {
@@ -48,8 +48,9 @@ export const prelude: Sublayer = {
       -1,
       count * size,
     ]);
-    const joined = graph.scale(graph.add(normed, wiring.borrow("rows")), Math.SQRT1_2);
-    for (const [layer, part] of graph.split(joined, range(count).fill(size)).entries()) wiring.lend(`${layer}`, part);
+    const joined = graph.scale(graph.add(normed, wiring.readShared("rows")), Math.SQRT1_2);
+    for (const [layer, part] of graph.split(joined, range(count).fill(size)).entries())
+      wiring.writeShared(`${layer}`, part);
     return {};
   },
 };
@@ -61,7 +62,7 @@ export const layerInput: Sublayer = {
     ...matrixSlots(architecture, GATE, [settingsOf(architecture).size, architecture.hiddenSize], "ffn"),
     ...matrixSlots(architecture, OUTPUT, [architecture.hiddenSize, settingsOf(architecture).size], "ffn"),
   ],
-  borrows: (architecture, layer) => ({ rows: inputOf(architecture, layer) }),
+  sharedInputs: (architecture, layer) => ({ rows: inputOf(architecture, layer) }),
 
   cost(architecture) {
     const [{ size }, { hiddenSize }] = [settingsOf(architecture), architecture];
@@ -72,6 +73,6 @@ export const layerInput: Sublayer = {
 
   build(modules, _layer, input, wiring) {
     const gate = modules.activate(modules.project(input, GATE));
-    return { update: modules.project(modules.graph.multiply(gate, wiring.borrow("rows")), OUTPUT) };
+    return { update: modules.project(modules.graph.multiply(gate, wiring.readShared("rows")), OUTPUT) };
   },
 };

@@ -38,7 +38,7 @@ export const linearAttention: Sublayer = {
         storedShape: [channels, 1, taps],
       }),
       vectorSlot(`${MODULE}.A_log`, valueHeads, "attention", {
-        initial: (draw) => Math.log(0.01 + 15.99 * draw),
+        initial: (uniform) => Math.log(0.01 + 15.99 * uniform),
         decays: true,
       }),
       vectorSlot(`${MODULE}.dt_bias`, valueHeads, "attention", { initial: () => 1 }),

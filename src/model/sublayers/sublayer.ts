@@ -32,12 +32,12 @@ export interface LocalSlot {
   isFixed?: true;
   /** Weight decay spares biases and norms, as in the Trainer of transformers. Set for a vector that is neither. */
   decays?: true;
-  /** A vector's values in a new model, from uniform draws, where they are not those of a norm or a bias. */
-  initial?(draw: number): number;
+  /** A vector's values in a new model, from uniform random numbers, where they are not those of a norm or a bias. */
+  initial?(uniform: number): number;
 }
 
 /** Values for each row that one stage leaves for later ones, beside the residual stream. */
-export interface Loan {
+export interface SharedActivation {
   name: string;
   width: number;
 }
@@ -57,12 +57,12 @@ export interface Wiring {
   withPast(name: string, rows: Value): Value;
   /** Only the rows whose update is wanted. */
   kept(rows: Value): Value;
-  borrow(localName: string): Value;
-  lend(localName: string, rows: Value): void;
+  readShared(localName: string): Value;
+  writeShared(localName: string, rows: Value): void;
 }
 
 export interface SublayerValues {
-  /** [T, D], or one row for each query of the layout. Absent where it only lends. */
+  /** [T, D], or one row for each query of the layout. Absent where it has only shared outputs. */
   update?: Value;
   /** Only in an FFN. [T, F]: the gate before and after its activation. With experts, [T, E]: 1 for a pick, and its share. */
   neurons?: { gate: Value; activation: Value };
@@ -77,8 +77,8 @@ export interface Sublayer {
   /** By name: the width of what each row leaves for later rows. */
   state?(architecture: Architecture, layer: number): Record<string, number>;
   /** By the names that `build` gives them. */
-  borrows?(architecture: Architecture, layer: number): Record<string, Loan>;
-  lends?(architecture: Architecture, layer: number): Record<string, Loan>;
+  sharedInputs?(architecture: Architecture, layer: number): Record<string, SharedActivation>;
+  sharedOutputs?(architecture: Architecture, layer: number): Record<string, SharedActivation>;
   /** For one row: its operations, and the values that it holds while it runs and that a backward sweep may save. */
   cost(architecture: Architecture, layer: number): { flops: number; workWidth: number; savedWidth: number };
   /** What tells its graph from those of other layers and kinds. */
@@ -237,7 +237,7 @@ export class Modules {
 
   /**
    * A weight of one axis, repeated for each of `rows`. What is worked out from a weight comes after this, since a
-   * slope can be split by row only where the weight's gradient is a sum over rows.
+   * derivative can be split by row only where the weight's gradient is a sum over rows.
    */
   forEachRow(name: string, rows: Value): Value {
     const { graph } = this;

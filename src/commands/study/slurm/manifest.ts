@@ -4,7 +4,7 @@
 import { randomBytes } from "node:crypto";
 import { readdir } from "node:fs/promises";
 import { basename, join, resolve } from "node:path";
-import type { Step, Submitted } from "../../../cluster/slurm/queue.js";
+import type { JobStep, Submitted } from "../../../cluster/slurm/queue.js";
 import { InputError } from "../../../support/errors.js";
 import { jsonText, kindOfPath, readJsonObject, writeAtomically } from "../../../support/files.js";
 import type { CheckResult } from "../input/check.js";
@@ -23,7 +23,7 @@ export interface Manifest {
   sources: string[];
   notices: string[];
   dataDigest: string;
-  steps: Step[];
+  steps: JobStep[];
 }
 
 export function slurmFolder(out: string): string {

@@ -1,11 +1,11 @@
 // Which steps are done, which are in Slurm's queue already, and which are missing.
 
-import type { Step } from "../../../cluster/slurm/queue.js";
+import type { JobStep } from "../../../cluster/slurm/queue.js";
 import {
   describeFailure,
   isAlive,
   type QueueEntry,
-  readLog,
+  readJobLog,
   readQueue,
   SlurmMissingError,
   STEP_DONE,
@@ -27,7 +27,7 @@ function isReport({ stage }: QueueEntry): boolean {
   return stage === "report";
 }
 
-export function chooseSteps(steps: Step[], done: boolean[], alive: QueueEntry[]): Choice {
+export function chooseSteps(steps: JobStep[], done: boolean[], alive: QueueEntry[]): Choice {
   const choice: Choice = { missing: [], queued: new Map(), obsolete: [] };
   for (const [step, { key }] of steps.entries()) {
     const entry = alive.find((candidate) => candidate.key === key);
@@ -70,14 +70,14 @@ export async function findMissingSteps(
 
 /** For those who did not wait. */
 async function tellOfLastAttempt(
-  { name, key }: Step,
+  { name, key }: JobStep,
   earlier: Submitted[],
   queue: QueueEntry[],
   reporter: Reporter,
 ): Promise<void> {
   for (const { folder, steps } of earlier) {
     const step = steps.findIndex((other) => other.key === key);
-    const log = step < 0 ? undefined : await readLog({ folder, step });
+    const log = step < 0 ? undefined : await readJobLog({ folder, step });
     if (log === undefined) continue;
     const entry = queue.find((other) => other.folder === folder && other.step === step);
     const state = entry?.state === "COMPLETING" ? undefined : entry?.state;

@@ -2,7 +2,7 @@
 import { readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
-import type { Step } from "../../../cluster/slurm/queue.js";
+import type { JobStep } from "../../../cluster/slurm/queue.js";
 import { Store } from "../../../store/store.js";
 import { digestOf, kindOfPath, readJsonObject, writeAtomically } from "../../../support/files.js";
 import { silentReporter } from "../../../support/reporter.js";
@@ -36,20 +36,20 @@ export class RecordingStore extends Store {
   }
 }
 
-function pathOf(out: string, { key }: Step): string {
+function pathOf(out: string, { key }: JobStep): string {
   return join(slurmFolder(out), "done", `${key}.json`);
 }
 
-export async function writeReceipt(out: string, step: Step, receipt: Omit<Receipt, "formatVersion">): Promise<void> {
+export async function writeReceipt(out: string, step: JobStep, receipt: Omit<Receipt, "formatVersion">): Promise<void> {
   await writeAtomically(pathOf(out, step), JSON.stringify({ formatVersion: 1, ...receipt }));
 }
 
-export async function withdrawReceipt(out: string, step: Step): Promise<void> {
+export async function withdrawReceipt(out: string, step: JobStep): Promise<void> {
   await rm(pathOf(out, step), { force: true });
 }
 
 /** Undefined if there is none, or if what it names has since been removed, damaged or replaced. */
-export async function readReceipt(out: string, step: Step): Promise<Receipt | undefined> {
+export async function readReceipt(out: string, step: JobStep): Promise<Receipt | undefined> {
   const receipt = receiptSchema.safeParse(await readJsonObject(pathOf(out, step)).catch(() => undefined)).data;
   if (!receipt) return undefined;
   if (receipt.results !== undefined) {

@@ -3,14 +3,14 @@
 // the sizes and times of the files. It only decides what is submitted: the jobs go by the store's keys.
 
 import { stampOfFolder } from "../../../checkpoint/series.js";
-import type { Stage, Step } from "../../../cluster/slurm/queue.js";
+import type { JobKind, JobStep } from "../../../cluster/slurm/queue.js";
 import { everyMeasurement } from "../../../scoring/suite.js";
 import { digestOf, VERSION } from "../../../support/files.js";
 import { finalOf, type OpenStudy } from "../input/open-study.js";
 import { recordedSettings } from "../input/settings.js";
 import { partNames } from "../plan.js";
 
-export function stageOf(step: number, steps: readonly Step[]): Stage {
+export function stageOf(step: number, steps: readonly JobStep[]): JobKind {
   return step === 0 ? "first" : step === steps.length - 1 ? "report" : "parts";
 }
 
@@ -22,7 +22,7 @@ export async function dataDigest(study: OpenStudy): Promise<string> {
   return digestOf(identities);
 }
 
-export async function stepsOf(study: OpenStudy, data: string, notices: readonly string[]): Promise<Step[]> {
+export async function stepsOf(study: OpenStudy, data: string, notices: readonly string[]): Promise<JobStep[]> {
   const recorded = recordedSettings(study.settings);
   const { name: _name, margin: _margin, out: _out, checkpoints: _checkpoints, skip: _skip, ...measured } = recorded;
   const models = [...study.checkpoints.map(({ model }) => model), study.base];

@@ -2,8 +2,8 @@
 import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
 import { enginesFor } from "../../../backend/open.js";
-import type { Step, Task } from "../../../cluster/slurm/queue.js";
-import { callSlurm, logPath, STAGES, submitScript } from "../../../cluster/slurm/queue.js";
+import type { JobStep, SlurmTask } from "../../../cluster/slurm/queue.js";
+import { callSlurm, JOB_KINDS, logPath, submitScript } from "../../../cluster/slurm/queue.js";
 import { batchScript, checkFolderName, jobBackend, loginBackend } from "../../../cluster/slurm/script.js";
 import { writeAtomically } from "../../../support/files.js";
 import { lockFolder } from "../../../support/lock.js";
@@ -27,8 +27,8 @@ export interface Submission {
 export interface Launch {
   submission: Submission;
   /** All that Slurm has yet to finish, from this submission and from earlier ones. */
-  tasks: Task[];
-  report: Step;
+  tasks: SlurmTask[];
+  report: JobStep;
 }
 
 export async function launchStudy(
@@ -75,10 +75,10 @@ async function submitMissing(manifest: Manifest, reporter: Reporter): Promise<La
     if (missing.length > 0) await writeManifest(folder, manifest);
   }
 
-  const tasks = new Map<number, Task>(queued);
+  const tasks = new Map<number, SlurmTask>(queued);
   const scripts: string[] = [];
   const before: string[] = [];
-  for (const stage of STAGES) {
+  for (const stage of JOB_KINDS) {
     const own = missing.filter((step) => stageOf(step, steps) === stage);
     if (own.length > 0) {
       const { text, options } = batchScript(settings, { folder, stage, steps: own, after: before });

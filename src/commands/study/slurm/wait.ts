@@ -5,9 +5,9 @@ import {
   hasEnded,
   logPath,
   type QueueEntry,
-  readLog,
+  readJobLog,
   readQueue,
-  type Task,
+  type SlurmTask,
 } from "../../../cluster/slurm/queue.js";
 import { InputError, messageOf } from "../../../support/errors.js";
 import { groupBy, sum } from "../../../support/lists.js";
@@ -38,7 +38,7 @@ export async function waitForJobs(
     await sleep(1000, undefined, { signal });
     final = await readReceipt(out, report);
   }
-  const receipts = new Map<Task, Receipt | undefined>();
+  const receipts = new Map<SlurmTask, Receipt | undefined>();
   for (const task of tasks) receipts.set(task, await readReceipt(out, task));
   if (final) {
     const computed = sum([...receipts.values()].map((receipt) => receipt?.computed ?? 0));
@@ -49,7 +49,7 @@ export async function waitForJobs(
   // Later stages were only cancelled because of these.
   const failed = unfinished.filter(({ stage }) => stage === unfinished[0].stage);
   const lines = [];
-  for (const task of failed) lines.push(describeFailure(task, last.get(task)?.state, await readLog(task)));
+  for (const task of failed) lines.push(describeFailure(task, last.get(task)?.state, await readJobLog(task)));
   throw new InputError(
     ["The study has no new report.", ...lines, "Run the command again to submit only what is missing."].join("\n"),
   );
@@ -58,12 +58,12 @@ export async function waitForJobs(
 /** Gives each task's final entry, unless squeue forgot it first. */
 async function followQueue(
   out: string,
-  tasks: Task[],
+  tasks: SlurmTask[],
   reporter: Reporter,
   signal?: AbortSignal,
-): Promise<Map<Task, QueueEntry>> {
+): Promise<Map<SlurmTask, QueueEntry>> {
   const submissions = await earlierSubmissions(out);
-  const last = new Map<Task, QueueEntry>();
+  const last = new Map<SlurmTask, QueueEntry>();
   const open = new Set(tasks);
   const progress = reporter.progress("Slurm jobs", tasks.length);
   let answeredAt = performance.now();

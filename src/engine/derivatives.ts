@@ -1,5 +1,5 @@
-// The slope of a text's loss along a change in the weights, ⟨∇L, Δ⟩, split by tensor and then by document, head, neuron
-// or token. One backward sweep gives all of it, in the memory of one stage.
+// The derivative of a text's loss along a change in the weights, ⟨∇L, Δ⟩, split by tensor and then by document, head,
+// neuron or token. One backward sweep gives all of it, in the memory of one stage.
 import {
   awaitedLater,
   type Backend,
@@ -16,7 +16,7 @@ import { tensorOf, type Weights } from "../model/model.js";
 import { range, sum } from "../support/lists.js";
 import { requireAgreement } from "./agreement.js";
 import { backward, type Document } from "./backward.js";
-import { blockRowsFor, type Cost, headFlops, loanWidth, mostInALayer, PROCESS_BYTES, workBytes } from "./cost.js";
+import { blockRowsFor, type Cost, headFlops, mostInALayer, PROCESS_BYTES, sharedWidth, workBytes } from "./cost.js";
 import { embed, type Lookup } from "./embed.js";
 import type { RunContext } from "./forward.js";
 import type { GradientSink, OpenWeights, WantedWeight } from "./gradient-sinks.js";
@@ -30,13 +30,16 @@ const MOST_LOSS_ROWS = 4096;
 const ROW_PRODUCTS: Program = {
   key: "row products",
   build: (graph) =>
-    graph.output("slopes", graph.reduce("ReduceSum", graph.multiply(graph.input("left"), graph.input("right")), 1)),
+    graph.output(
+      "derivatives",
+      graph.reduce("ReduceSum", graph.multiply(graph.input("left"), graph.input("right")), 1),
+    ),
 };
 
-export type Text = Omit<Document, "weight">;
+export type UnweightedDocument = Omit<Document, "weight">;
 
 /** In nats, by tensor. A tied head counts for the embeddings. */
-export interface Slopes {
+export interface DirectionalDerivatives {
   /** By document: its loss. */
   nats: number[];
   byDocument: Map<string, Float64Array>;
@@ -45,30 +48,30 @@ export interface Slopes {
 }
 
 /** `change` holds a tensor for each one of the model that moves. */
-export async function slopesOf(
+export async function derivativesOf(
   model: Weights,
   change: ReadonlyMap<string, Tensor>,
-  documents: readonly Text[],
+  documents: readonly UnweightedDocument[],
   context: RunContext,
-): Promise<Slopes> {
+): Promise<DirectionalDerivatives> {
   const { backend } = context;
   await requireAgreement(model, backend, "backward");
   const byDocument = new Map([...change.keys()].map((name) => [name, new Float64Array(documents.length)]));
-  const slopes: Slopes = { nats: [], byDocument, alongAxis: new Map() };
+  const derivatives: DirectionalDerivatives = { nats: [], byDocument, alongAxis: new Map() };
   const chunkRows = context.chunkRows ?? chunkRowsFor(model.architecture, backend.budget);
   for (const chunk of chunksOf(documents, chunkRows)) {
     const owners = chunk.flatMap((document) => range(documents[document].ids.length - 1).map(() => document));
-    const sink = new SlopeSink(change, owners, slopes, backend);
+    const sink = new DerivativeSink(change, owners, derivatives, backend);
     const weighted = chunk.map((document) => ({ ...documents[document], weight: 1 }));
     const lossRows = Math.min(backend.budget.blockRows, MOST_LOSS_ROWS);
-    slopes.nats.push(...(await backward(model, weighted, context, sink, { lossRows })));
+    derivatives.nats.push(...(await backward(model, weighted, context, sink, { lossRows })));
     await Promise.all(sink.arrivals);
   }
-  return slopes;
+  return derivatives;
 }
 
 /** Indices of consecutive documents, in chunks of about equal size. */
-function chunksOf(documents: readonly Text[], mostRows: number): number[][] {
+function chunksOf(documents: readonly UnweightedDocument[], mostRows: number): number[][] {
   const total = rowCount(documents);
   const even = total / Math.ceil(total / mostRows);
   const chunks: number[][] = [];
@@ -84,7 +87,7 @@ function chunksOf(documents: readonly Text[], mostRows: number): number[][] {
   return chunks;
 }
 
-function rowCount(documents: readonly Text[]): number {
+function rowCount(documents: readonly UnweightedDocument[]): number {
   return sum(documents.map(({ ids }) => ids.length - 1));
 }
 
@@ -97,9 +100,9 @@ function fixedBytes(architecture: Architecture, blockRows: number): number {
   return PROCESS_BYTES + 4 * (layer + Math.min(blockRows, MOST_LOSS_ROWS) * architecture.vocabularySize);
 }
 
-/** Each stage's saved input, the residual stream, two gradients, and the loans with theirs. */
+/** Each stage's saved input, the residual stream, two gradients, and the shared activations with theirs. */
 function rowBytes(architecture: Architecture): number {
-  return 4 * (architecture.hiddenSize * (stagesOf(architecture).length + 3) + 2 * loanWidth(architecture));
+  return 4 * (architecture.hiddenSize * (stagesOf(architecture).length + 3) + 2 * sharedWidth(architecture));
 }
 
 function chunkRowsFor(architecture: Architecture, budget: Budget): number {
@@ -109,7 +112,11 @@ function chunkRowsFor(architecture: Architecture, budget: Budget): number {
 }
 
 /** Of one call, in the units by which its progress advances. */
-export function slopesCost(architecture: Architecture, documents: readonly Text[], budget: Budget): Cost {
+export function derivativesCost(
+  architecture: Architecture,
+  documents: readonly UnweightedDocument[],
+  budget: Budget,
+): Cost {
   const rows = rowCount(documents);
   const longest = documents.reduce((most, { ids }) => Math.max(most, ids.length), 0);
   const chunkRows = Math.min(rows, chunkRowsFor(architecture, budget));
@@ -124,7 +131,7 @@ export function slopesCost(architecture: Architecture, documents: readonly Text[
   };
 }
 
-class SlopeSink implements GradientSink {
+class DerivativeSink implements GradientSink {
   readonly names: ReadonlySet<string>;
   /** Results are added as they come back, so that the device need not wait. */
   readonly arrivals: Promise<void>[] = [];
@@ -133,14 +140,14 @@ class SlopeSink implements GradientSink {
   constructor(
     private readonly change: ReadonlyMap<string, Tensor>,
     private readonly owners: readonly number[],
-    private readonly slopes: Slopes,
+    private readonly derivatives: DirectionalDerivatives,
     private readonly backend: Backend,
   ) {
     this.names = new Set(change.keys());
   }
 
   formOf(weights: readonly WantedWeight[]): ReturnType<GradientSink["formOf"]> {
-    return { summed: [], sloped: weights.map(({ localName, axis }) => [localName, axis]) };
+    return { summed: [], directional: weights.map(({ localName, axis }) => [localName, axis]) };
   }
 
   async open(weights: readonly WantedWeight[]): Promise<OpenWeights> {
@@ -152,10 +159,11 @@ class SlopeSink implements GradientSink {
     const inputs: OpenWeights["inputs"] = Object.fromEntries(await Promise.all(entries));
     const add = (block: Span | Int32Array, values: Record<string, Float32Array>): void => {
       for (const { name, localName, shape, axis, rows } of weights) {
-        this.addByRow(name, block, values[`row slopes of ${localName}`]);
+        this.addByRow(name, block, values[`row derivatives of ${localName}`]);
         if (axis === null) continue;
         const totals = this.alongAxis(name, shape[axis]).subarray(rows?.start);
-        for (const [index, slope] of values[`axis slopes of ${localName}`].entries()) totals[index] += slope;
+        for (const [index, derivative] of values[`axis derivatives of ${localName}`].entries())
+          totals[index] += derivative;
       }
     };
     return {
@@ -178,23 +186,23 @@ class SlopeSink implements GradientSink {
       await embed([{ ...table, tensor, indices }], left, backend);
       const outputs = await backend.run(ROW_PRODUCTS, { left, right: backend.view(gradient, block) });
       backend.free(left);
-      const { slopes } = await collect(backend, outputs);
-      this.addByRow(table.name, block, slopes);
-      for (const [row, index] of indices.entries()) totals[index] += slopes[row];
+      const { derivatives } = await collect(backend, outputs);
+      this.addByRow(table.name, block, derivatives);
+      for (const [row, index] of indices.entries()) totals[index] += derivatives[row];
     }
   }
 
   /** A norm over each head gives several values for a row. */
   private addByRow(name: string, rows: Span | Int32Array, values: Float32Array): void {
-    const totals = this.slopes.byDocument.get(name) as Float64Array;
+    const totals = this.derivatives.byDocument.get(name) as Float64Array;
     const owners = "start" in rows ? this.owners.slice(rows.start, rows.end) : rows.map((row) => this.owners[row]);
     const perRow = values.length / owners.length;
     for (let index = 0; index < values.length; index++) totals[owners[Math.floor(index / perRow)]] += values[index];
   }
 
   private alongAxis(name: string, size: number): Float64Array {
-    const totals = this.slopes.alongAxis.get(name) ?? new Float64Array(size);
-    this.slopes.alongAxis.set(name, totals);
+    const totals = this.derivatives.alongAxis.get(name) ?? new Float64Array(size);
+    this.derivatives.alongAxis.set(name, totals);
     return totals;
   }
 }
