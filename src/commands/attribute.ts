@@ -10,14 +10,14 @@ import { driftNotices, pathNotice } from "../measure/notices.js";
 import { scoredPassages } from "../measure/passages.js";
 import type { AttributionRecord } from "../measure/records.js";
 import { openPair } from "../model/hybrid.js";
+import type { LanguageAttribution } from "../scoring/attribution.js";
+import { residualNotice, scaleOf, summarize } from "../scoring/attribution.js";
 import { writeAtomically } from "../support/files.js";
 import { checkOutputFolder, claimOutputFolder } from "../support/output-folder.js";
 import { recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
 import { writeAttributionReport } from "./pages.js";
 import { attributeSchema } from "./settings.js";
-import type { LanguageAttribution } from "./study/attribution/schema.js";
-import { residualNotice, scaleOf, summarize } from "./study/attribution/summary.js";
 import type { CallOptions } from "./subject.js";
 
 export type AttributeSettings = z.input<typeof attributeSchema>;

@@ -1,8 +1,9 @@
 // The pages. Each loads when it is first written, since the libraries that draw take most of a second to load.
+
+import type { AttributionPage } from "../report/attribution.js";
 import type { Comparison } from "./compare/comparison.js";
 import type { ExperimentResults } from "./experiment/results.js";
 import type { RepairResult } from "./repair/results.js";
-import type { AttributionPage } from "./study/attribution/section.js";
 import type { StudyResults } from "./study/results.js";
 import type { SurveyResult } from "./survey/results.js";
 
@@ -23,7 +24,7 @@ export const writeExperimentReport: Writer<ExperimentResults> = async (...given)
   (await import("./experiment/page/write.js")).writeExperimentReport(...given);
 
 export const writeAttributionReport: Writer<AttributionPage> = async (...given) =>
-  (await import("./study/attribution/section.js")).writeAttributionReport(...given);
+  (await import("../report/attribution.js")).writeAttributionReport(...given);
 
 export const writeSurveyReport: Writer<SurveyResult> = async (...given) =>
   (await import("./survey/page.js")).writeSurveyReport(...given);

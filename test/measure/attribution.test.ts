@@ -1,12 +1,12 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { memoryTensor } from "../../src/checkpoint/memory-tensor.js";
-import { summarize } from "../../src/commands/study/attribution/summary.js";
 import { attribute } from "../../src/index.js";
 import { addsUp, attributionMeasurement, residualOf, sharesAlong } from "../../src/measure/attribution.js";
 import { measureOne } from "../../src/measure/measurement.js";
 import { Path } from "../../src/model/hybrid.js";
 import { openModel } from "../../src/model/model.js";
+import { summarize } from "../../src/scoring/attribution.js";
 import { sum } from "../../src/support/lists.js";
 import { valuesOf } from "../checkpoint/layouts.js";
 import {

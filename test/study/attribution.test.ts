@@ -3,7 +3,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { attributionAnalysis } from "../../src/commands/study/attribution/analysis.js";
+import { attributionAnalysis } from "../../src/commands/study/attribution.js";
 import { attribute, drift, evaluate, readResults, study } from "../../src/index.js";
 import { openModel } from "../../src/model/model.js";
 import { Store } from "../../src/store/store.js";

@@ -1,6 +1,6 @@
 import { type AttributeResult, type AttributeSettings, attribute } from "../../commands/attribute.js";
-import type { LanguageAttribution } from "../../commands/study/attribution/schema.js";
-import { COMPONENT_NAMES, describeAttribution } from "../../commands/study/attribution/summary.js";
+import type { LanguageAttribution } from "../../scoring/attribution.js";
+import { COMPONENT_NAMES, describeAttribution } from "../../scoring/attribution.js";
 import { type Flags, printResult, reporter, table } from "../command.js";
 import { textsByLanguage } from "../flags.js";
 

@@ -1,6 +1,7 @@
 // From a study's records to its results. A pure function: the same records give the same results.
 
 import type { z } from "zod";
+import { curvesOf } from "../../measure/retrieval-curves.js";
 import { changeBetween } from "../../scoring/comparison.js";
 import { scoreOf, scorersOf } from "../../scoring/outcomes.js";
 import { VERSION } from "../../support/files.js";
@@ -8,7 +9,6 @@ import { NOTHING_TRAINED, nextStepOf } from "./advice/next-step.js";
 import { ANALYSES } from "./analyses.js";
 import type { Evidence } from "./evidence.js";
 import { evidenceOf } from "./evidence.js";
-import { curvesOf } from "./hub/analysis.js";
 import type { CheckpointRecords, StudyRecords } from "./records.js";
 import { retrievalOf } from "./records.js";
 import type { CheckpointResult, ModelFacts, StudyResults } from "./results.js";

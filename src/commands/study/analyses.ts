@@ -2,7 +2,7 @@
 
 import { adviceAnalysis } from "./advice/analysis.js";
 import type { Analysis } from "./analysis.js";
-import { attributionAnalysis } from "./attribution/analysis.js";
+import { attributionAnalysis } from "./attribution.js";
 import { driftAnalysis } from "./drift/analysis.js";
 import { expertsAnalysis } from "./experts/analysis.js";
 import { gainsAnalysis } from "./gains/analysis.js";

@@ -5,7 +5,7 @@ import { z } from "zod";
 import { outcomeSchema, scoreSchema } from "../../scoring/outcomes.js";
 import { estimate } from "../../stats/intervals.js";
 import { adviceKeys } from "./advice/schema.js";
-import { attributionKeys } from "./attribution/schema.js";
+import { attributionKeys } from "./attribution.js";
 import { driftKeys } from "./drift/schema.js";
 import { expertsKeys } from "./experts/schema.js";
 import { hubKeys } from "./hub/schema.js";

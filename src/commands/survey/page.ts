@@ -4,13 +4,13 @@ import type * as Plot from "@observablehq/plot";
 import type { Chart } from "../../report/chart.js";
 import { type Figure, type Section, type SectionItem, type Table, tableOf } from "../../report/exhibits.js";
 import { writePage } from "../../report/files.js";
+import { hubChart, pointsOf, VIEW_LABELS } from "../../report/hub-marks.js";
 import { shorten } from "../../report/legend.js";
-import { BOTTOM_AXIS, barChart, baselineMark, layerAxis, pointAt, seriesMarks, valueAxis } from "../../report/marks.js";
+import { BOTTOM_AXIS, barChart, baselineMark, pointAt, seriesMarks, valueAxis } from "../../report/marks.js";
 import { counted, DECIMAL, INDEX, PERCENT, quantity, SIGNED } from "../../report/numbers.js";
 import { numberedStyle, type SeriesStyle, STYLES } from "../../report/palette.js";
 import { bulletList, paragraph, subheading } from "../../report/prose.js";
 import { entryOf, listText, range } from "../../support/lists.js";
-import { hubNote, hubShading, pointsOf, VIEW_LABELS } from "../study/hub/marks.js";
 import type { LanguageScores, SurveyResult } from "./results.js";
 import { footnotesOf, groupsOf, titleOf } from "./table.js";
 
@@ -181,7 +181,7 @@ function retrievalItems(entries: WithRetrieval[], parallel: Pairs, language: str
       caption: entry.retrieval.hub.hubFound
         ? "The shaded layers find more translations than the others. The thin lines pool sentences in other ways."
         : `No hub found: ${entry.retrieval.hub.reason}. The thin lines pool sentences in other ways.`,
-      chart: (width) => hubChart(entry, parallel, { y: shared, chance, width }),
+      chart: (width) => poolingsChart(entry, parallel, { y: shared, chance, width }),
     }),
   );
   const about = {
@@ -203,7 +203,7 @@ function retrievalItems(entries: WithRetrieval[], parallel: Pairs, language: str
   return [together, ...alone, table];
 }
 
-function hubChart(
+function poolingsChart(
   { style, retrieval }: WithRetrieval,
   parallel: Pairs,
   { y, chance, width }: { y: Plot.ScaleOptions; chance: Plot.Markish; width: number },
@@ -214,14 +214,7 @@ function hubChart(
     return curve ? { style: own, points: pointsOf(curve) } : [];
   });
   const series = [{ style, points: pointsOf(retrieval.accuracy) }, ...others];
-  const shading = hubShading(retrieval);
-  return {
-    plot: {
-      x: layerAxis(retrieval.accuracy.length, width),
-      y,
-      marks: [shading.mark, chance, series.toReversed().map((each) => seriesMarks(each))],
-    },
-    legend: [...series.map((each) => each.style), STYLES.chance, ...shading.legend],
-    note: hubNote({ ...retrieval, parallel }),
-  };
+  const marks = [chance, series.toReversed().map((each) => seriesMarks(each))];
+  const legend = [...series.map((each) => each.style), STYLES.chance];
+  return hubChart({ ...retrieval, parallel, layerCount: retrieval.accuracy.length }, width, { y, marks }, legend);
 }

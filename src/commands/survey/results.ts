@@ -2,6 +2,7 @@
 // within a format version.
 import { languageName } from "../../data/languages.js";
 import type { Hubs } from "../../measure/hubs.js";
+import type { RetrievalCurves } from "../../measure/retrieval-curves.js";
 import { beatsGuessing, type Outcome, type Score } from "../../scoring/outcomes.js";
 import { changeText, estimateText, figure, scoreText } from "../../scoring/wording.js";
 import { leastBy } from "../../stats/descriptive.js";
@@ -9,7 +10,6 @@ import type { HubSplit } from "../../stats/hub.js";
 import { type Estimate, sideOfZero } from "../../stats/intervals.js";
 import { listText } from "../../support/lists.js";
 import type { TokenStatistics } from "../../tokenizer/fertility.js";
-import type { RetrievalCurves } from "../study/hub/schema.js";
 import type { TrainingCost } from "./training-cost.js";
 
 export const SURVEY_FORMAT_VERSION = 1;

@@ -1,14 +1,14 @@
 import type { MatrixDrift } from "../../../measure/records.js";
 import type { Figure } from "../../../report/exhibits.js";
 import { type Section, type SectionItem, type Table, tableOf } from "../../../report/exhibits.js";
+import { hubChart, hubLine, hubNote, splitLabel } from "../../../report/hub-marks.js";
 import { layerMap, matrixRow } from "../../../report/layer-map.js";
-import { colourRamp, layerAxis, type Series, seriesMarks, stepChart, valueAxis } from "../../../report/marks.js";
+import { colourRamp, type Series, seriesMarks, stepChart, valueAxis } from "../../../report/marks.js";
 import { COUNT, DECIMAL, INDEX, quantity, SIGNIFICANT, show } from "../../../report/numbers.js";
 import { type SeriesStyle, STYLES } from "../../../report/palette.js";
 import { caution, paragraph } from "../../../report/prose.js";
 import { type DriftWay, layerDrift } from "../../../stats/drift-groups.js";
 import { groupBy } from "../../../support/lists.js";
-import { hubLine, hubNote, hubShading, splitLabel } from "../hub/marks.js";
 import type { StudyResults } from "../results.js";
 import { finalCheckpoint } from "../results.js";
 import type { DriftGroup } from "./schema.js";
@@ -34,6 +34,8 @@ const CORRELATED = new Map([
   ["lsn_drift", "Drift of the neurons’ gates"],
   ["lsn_activation", "Change in the neurons’ activation"],
 ]);
+
+const DRIFT_AXIS = valueAxis("Mean absolute change of a weight", { zero: true });
 
 export function sections(results: StudyResults): Section[] {
   const { drift } = finalCheckpoint(results);
@@ -76,24 +78,17 @@ function profileFigure(results: StudyResults): Figure {
     }));
     return { style: { ...STYLES[component], label: GROUPS[component] }, points };
   });
-  const shading = hubShading(results);
+  const legend = series.map(({ style }) => style);
   return {
     kind: "figure",
     name: "drift-by-layer",
     title: `Drift by layer, at step ${step}`,
     caption: "Each layer’s matrices are weighted by their parameters.",
     wide: true,
-    chart: (width) => ({
-      plot: {
-        height: 220,
-        marginLeft: 62,
-        x: layerAxis(results.layerCount, width),
-        y: valueAxis("Mean absolute change of a weight", { zero: true }),
-        marks: [shading.mark, series.map((each) => seriesMarks(each))],
-      },
-      legend: [...series.map(({ style }) => style), ...shading.legend],
-      note: hubNote(results),
-    }),
+    chart(width) {
+      const plot = { height: 220, marginLeft: 62, y: DRIFT_AXIS, marks: series.map((each) => seriesMarks(each)) };
+      return hubChart(results, width, plot, legend);
+    },
   };
 }
 
@@ -113,7 +108,7 @@ function groupFigure(results: StudyResults, groups: (DriftGroup & keyof typeof S
     title: `Drift${results.checkpoints.length > 1 ? " by step" : ""}: ${groups.map((group) => GROUPS[group]).join(" and ")}`,
     caption: `Weighted by parameters within a layer, then averaged over layers. ${remark}`,
     chart: () => ({
-      ...stepChart(series, valueAxis("Mean absolute change of a weight", { zero: true })),
+      ...stepChart(series, DRIFT_AXIS),
       note: groups.includes("hub") ? hubNote(results) : undefined,
     }),
   };

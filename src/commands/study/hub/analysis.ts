@@ -2,14 +2,13 @@
 
 import { languageName } from "../../../data/languages.js";
 import { firstLayerText, HUB_DISPUTED } from "../../../measure/hubs.js";
-import type { Hits, RetrievalRecord } from "../../../measure/records.js";
+import { curvesOf } from "../../../measure/retrieval-curves.js";
 import { estimateText } from "../../../scoring/wording.js";
-import { layersText, listText, mean } from "../../../support/lists.js";
+import { layersText, listText } from "../../../support/lists.js";
 import type { Analysis } from "../analysis.js";
 import { type Evidence, verdictsBy } from "../evidence.js";
 import { retrievalOf } from "../records.js";
 import { inconclusive, type Judgement } from "../verdicts.js";
-import type { RetrievalCurves } from "./schema.js";
 
 /** A gap in accuracy that is surely below this rules a hub out; otherwise the sentences may just be too few. */
 const NEGLIGIBLE_GAP = 0.02;
@@ -28,17 +27,6 @@ export const hubAnalysis: Analysis = {
   page: () => import("./section.js"),
   isPerTarget: true,
 };
-
-/** Over all sentences, whichever of them the outcomes are judged on. */
-export function curvesOf(record: RetrievalRecord | undefined): RetrievalCurves {
-  const { hits = [], views = {}, unstableLayers = [] } = record ?? {};
-  const byLayer = (some: Hits): number[] => some.map((layer) => mean(layer));
-  return {
-    accuracy: byLayer(hits),
-    views: Object.fromEntries(Object.entries<Hits>(views).map(([view, some]) => [view, byLayer(some)])),
-    unstableLayers,
-  };
-}
 
 export function noHubText({ study }: Evidence): string {
   return `No hub was found: ${study.hub.reason}.`;

@@ -2,8 +2,10 @@ import * as Plot from "@observablehq/plot";
 import { languageName } from "../../../data/languages.js";
 import { HUB_RULES, placeOf } from "../../../measure/hubs.js";
 import type { RetrievalView } from "../../../measure/records.js";
+import type { RetrievalCurves } from "../../../measure/retrieval-curves.js";
 import type { Chart } from "../../../report/chart.js";
 import { type Figure, type Section, type SectionItem, type Table, tableOf } from "../../../report/exhibits.js";
+import { hubChart, pointsOf, VIEW_LABELS } from "../../../report/hub-marks.js";
 import type { LegendEntry } from "../../../report/legend.js";
 import {
   baselineMark,
@@ -20,8 +22,6 @@ import { GREY, INK, STYLES } from "../../../report/palette.js";
 import { caution, paragraph } from "../../../report/prose.js";
 import { formatRanges, listText, range } from "../../../support/lists.js";
 import { finalCheckpoint, type StudyResults } from "../results.js";
-import { hubNote, hubShading, pointsOf, VIEW_LABELS } from "./marks.js";
-import type { RetrievalCurves } from "./schema.js";
 
 const MOST_LISTED_STEPS = 5;
 
@@ -99,12 +99,6 @@ function unstableCautions({ base, checkpoints }: StudyResults): SectionItem[] {
   ];
 }
 
-function chanceOf({ outcomes }: StudyResults): { mark: Plot.Markish; legend: LegendEntry[] } {
-  const chance = outcomes.find(({ kind }) => kind === "retrieval")?.chance ?? null;
-  if (chance === null) return { mark: null, legend: [] };
-  return { mark: baselineMark(100 * chance, STYLES.chance), legend: [STYLES.chance] };
-}
-
 function curvesChart(results: StudyResults, curveOf: CurveOf, axisLabel: string, width: number): Chart {
   const earlier = results.checkpoints.slice(0, -1);
   const final = finalCheckpoint(results);
@@ -123,17 +117,11 @@ function curvesChart(results: StudyResults, curveOf: CurveOf, axisLabel: string,
     earlier.length > MOST_LISTED_STEPS
       ? [{ label: "Step", from: `${first}`, to: `${last}`, colourAt }]
       : between.map(({ style }) => style);
-  const [shading, chance] = [hubShading(results), chanceOf(results)];
-  return {
-    plot: {
-      height: width > 600 ? 340 : 270,
-      x: layerAxis(results.layerCount, width),
-      y: valueAxis(axisLabel, { zero: true }),
-      marks: [shading.mark, chance.mark, series.map((each) => seriesMarks(each))],
-    },
-    legend: [STYLES.base, ...steps, series[series.length - 1].style, ...chance.legend, ...shading.legend],
-    note: hubNote(results),
-  };
+  const chance = results.outcomes.find(({ id }) => id === "retrieval")?.chance;
+  const marks = [chance ? baselineMark(100 * chance, STYLES.chance) : null, series.map((each) => seriesMarks(each))];
+  const legend = [STYLES.base, ...steps, series[series.length - 1].style, ...(chance ? [STYLES.chance] : [])];
+  const y = valueAxis(axisLabel, { zero: true });
+  return hubChart(results, width, { height: width > 600 ? 340 : 270, y, marks }, legend);
 }
 
 function centredFigure(results: StudyResults): Figure {
@@ -149,7 +137,6 @@ function centredFigure(results: StudyResults): Figure {
 }
 
 function frequencyFigure(results: StudyResults): Figure {
-  const shading = hubShading(results);
   const bars = { x1: ({ x }: Point) => x - 0.36, x2: ({ x }: Point) => x + 0.36, y1: 0, y2: "y" };
   return {
     kind: "figure",
@@ -158,21 +145,16 @@ function frequencyFigure(results: StudyResults): Figure {
     caption:
       "The split is made again on resampled sentences. Bars at 0 or 100 are settled; a layer in between could " +
       "fall on either side.",
-    chart: (width) => ({
-      plot: {
-        x: layerAxis(results.layerCount, width),
+    chart: (width) =>
+      hubChart(results, width, {
         y: valueAxis("Resamples that put the layer in the hub (%)", { domain: [0, 100], insetBottom: 0 }),
-        marks: [shading.mark, Plot.rect(pointsOf(results.hub.frequency), { ...bars, fill: STYLES.hub.colour })],
-      },
-      legend: shading.legend,
-      note: hubNote(results),
-    }),
+        marks: [Plot.rect(pointsOf(results.hub.frequency), { ...bars, fill: STYLES.hub.colour })],
+      }),
   };
 }
 
 function viewsFigure(results: StudyResults, views: RetrievalView[]): Figure {
   const final = finalCheckpoint(results).retrieval;
-  const shading = hubShading(results);
   const own = { label: "Checkpoint, as the study scores it", colour: "#b4b9bf" };
   const chart = (width: number): Chart => {
     const columns = width > 600 ? 3 : 2;
@@ -186,25 +168,21 @@ function viewsFigure(results: StudyResults, views: RetrievalView[]): Figure {
       );
       return Plot.line(points, { x: "x", y: "y", fx: "fx", fy: "fy", strokeLinecap: "butt", ...options });
     };
-    return {
-      plot: {
-        height: 84 + grid.rows * 145,
-        marginTop: 44,
-        fx: { axis: null, padding: 0.08 },
-        fy: { axis: null, paddingInner: 0.22 },
-        x: layerAxis(results.layerCount, SIDE_MARGINS + (width - SIDE_MARGINS) / columns),
-        y: valueAxis("Accuracy (%)", { zero: true, ticks: 3 }),
-        marks: [
-          shading.mark,
-          lines(() => final.accuracy, { stroke: own.colour, strokeWidth: 3 }),
-          lines((view) => results.base.retrieval.views[view], { stroke: GREY, strokeDasharray: STYLES.base.dashes }),
-          lines((view) => final.views[view], { stroke: INK }),
-          grid.titles,
-        ],
-      },
-      legend: [{ label: "Checkpoint", colour: INK }, STYLES.base, own, ...shading.legend],
-      note: hubNote(results),
+    const plot = {
+      height: 84 + grid.rows * 145,
+      marginTop: 44,
+      fx: { axis: null, padding: 0.08 },
+      fy: { axis: null, paddingInner: 0.22 },
+      x: layerAxis(results.layerCount, SIDE_MARGINS + (width - SIDE_MARGINS) / columns),
+      y: valueAxis("Accuracy (%)", { zero: true, ticks: 3 }),
+      marks: [
+        lines(() => final.accuracy, { stroke: own.colour, strokeWidth: 3 }),
+        lines((view) => results.base.retrieval.views[view], { stroke: GREY, strokeDasharray: STYLES.base.dashes }),
+        lines((view) => final.views[view], { stroke: INK }),
+        grid.titles,
+      ],
     };
+    return hubChart(results, width, plot, [{ label: "Checkpoint", colour: INK }, STYLES.base, own]);
   };
   return {
     kind: "figure",

@@ -1,10 +1,10 @@
 import type { Section } from "../../../report/exhibits.js";
+import { hubNote } from "../../../report/hub-marks.js";
 import { embedJson, html, type Markup, printable } from "../../../report/markup.js";
 import { paragraph, subheading } from "../../../report/prose.js";
 import type { BrowserTask } from "../../../report/script.js";
 import { directionOf, type Outcome } from "../../../scoring/outcomes.js";
 import { scoreText } from "../../../scoring/wording.js";
-import { hubNote } from "../hub/marks.js";
 import type { StudyResults } from "../results.js";
 import { variantLabel } from "../swaps/labels.js";
 import { confusionContent } from "./confusion.js";

@@ -2,12 +2,12 @@ import * as Plot from "@observablehq/plot";
 import { languageName } from "../../../data/languages.js";
 import type { Chart } from "../../../report/chart.js";
 import { type Figure, type Section, type SectionItem, type Table, tableOf } from "../../../report/exhibits.js";
+import { hubChart } from "../../../report/hub-marks.js";
 import { shorten } from "../../../report/legend.js";
-import { layerAxis, panelGrid, type Series, stepChart, valueAxis } from "../../../report/marks.js";
+import { panelGrid, type Series, stepChart, valueAxis } from "../../../report/marks.js";
 import { COUNT, DECIMAL, INDEX, quantity, SIGNED, SIGNIFICANT, show } from "../../../report/numbers.js";
 import { GREY, INK, type SeriesStyle, STYLES } from "../../../report/palette.js";
 import { notMeasured, paragraph } from "../../../report/prose.js";
-import { hubNote, hubShading } from "../hub/marks.js";
 import type { CheckpointResult, StudyResults } from "../results.js";
 import type { NeuronResults } from "./schema.js";
 
@@ -60,7 +60,6 @@ function layerFigure(results: StudyResults): Figure {
   const isTarget = (language: string): boolean => language === results.targetLanguage;
   const languages = Object.entries(results.neurons.countsByLayer).sort(([a], [b]) => +isTarget(b) - +isTarget(a));
   const chart = (width: number): Chart => {
-    const shading = hubShading(results);
     const grid = panelGrid(
       languages.map(([language]) => `${shorten(languageName(language), 32)}${isTarget(language) ? " (target)" : ""}`),
       1,
@@ -68,27 +67,21 @@ function layerFigure(results: StudyResults): Figure {
     const bars = languages.flatMap(([, counts], panel) =>
       counts.map((count, layer) => ({ from: layer - 0.36, to: layer + 0.36, count, ...grid.at(panel) })),
     );
-    return {
-      plot: {
-        height: Math.max(270, 84 + grid.rows * 80),
-        marginTop: 44,
-        fx: { axis: null, padding: 0 },
-        fy: { axis: null, paddingInner: 0.28 },
-        x: layerAxis(results.layerCount, width),
-        y: valueAxis("Neurons", {
-          ticks: 2,
-          insetBottom: 0,
-          tickFormat: (count: number) => (Number.isInteger(count) ? `${count}` : ""),
-        }),
-        marks: [
-          shading.mark,
-          Plot.rect(bars, { x1: "from", x2: "to", y1: 0, y2: "count", fx: "fx", fy: "fy", fill: STYLES.ffn.colour }),
-          grid.titles,
-        ],
-      },
-      legend: shading.legend,
-      note: hubNote(results),
-    };
+    return hubChart(results, width, {
+      height: Math.max(270, 84 + grid.rows * 80),
+      marginTop: 44,
+      fx: { axis: null, padding: 0 },
+      fy: { axis: null, paddingInner: 0.28 },
+      y: valueAxis("Neurons", {
+        ticks: 2,
+        insetBottom: 0,
+        tickFormat: (count: number) => (Number.isInteger(count) ? `${count}` : ""),
+      }),
+      marks: [
+        Plot.rect(bars, { x1: "from", x2: "to", y1: 0, y2: "count", fx: "fx", fy: "fy", fill: STYLES.ffn.colour }),
+        grid.titles,
+      ],
+    });
   };
   return {
     kind: "figure",

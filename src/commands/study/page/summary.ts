@@ -2,10 +2,11 @@
 
 import { oneLine } from "../../../report/markup.js";
 import { counted, textOf } from "../../../report/numbers.js";
+import { describeAttribution } from "../../../scoring/attribution.js";
 import { sideOfZero } from "../../../stats/intervals.js";
 import { textTable } from "../../../support/lists.js";
 import { nextStepOf } from "../advice/next-step.js";
-import { describeAttribution, languagesOf } from "../attribution/summary.js";
+import { languagesOf } from "../attribution.js";
 import { changesOf } from "../gains/changes.js";
 import type { StudyResults } from "../results.js";
 import { finalCheckpoint } from "../results.js";

@@ -9,13 +9,13 @@ import {
   type Table,
   tableOf,
 } from "../../../report/exhibits.js";
+import { hubChart, splitLabel } from "../../../report/hub-marks.js";
 import { baselineMark, layerAxis, outcomeAxisLabel, pointAt, seriesMarks, valueAxis } from "../../../report/marks.js";
 import { COUNT, DECIMAL, quantity, unitsOf } from "../../../report/numbers.js";
 import { GREY, STYLES } from "../../../report/palette.js";
 import { notMeasured, paragraph } from "../../../report/prose.js";
 import type { Outcome } from "../../../scoring/outcomes.js";
 import { outcomesInOrder } from "../gains/changes.js";
-import { hubNote, hubShading, splitLabel } from "../hub/marks.js";
 import { finalCheckpoint, type StudyResults } from "../results.js";
 import { findSwap, scoreIn, statusIn } from "./labels.js";
 
@@ -118,7 +118,6 @@ function sweepFigure(results: StudyResults, outcome: Outcome, variant: keyof typ
     })
     .sort((first, second) => first.x - second.x);
   if (points.length === 0) return [];
-  const shading = hubShading(results);
   const hubChange = variant === "window" ? scoreIn(findSwap(final, "hub"), outcome.id)?.change : undefined;
   const hubLine = { label: STYLES.hub.label, colour: STYLES.hub.colour, dashes: "4 2" };
   const figure: Figure = {
@@ -126,21 +125,15 @@ function sweepFigure(results: StudyResults, outcome: Outcome, variant: keyof typ
     name: `${variant}-sweep-${outcome.id}`,
     title: `${title}: ${outcome.label}`,
     caption: `${caption} With 95% intervals; ${harm}.`,
-    chart: (width) => ({
-      plot: {
-        height: 240,
-        x: layerAxis(results.layerCount, width, axis),
-        y: valueAxis(outcomeAxisLabel(outcome, changeLabel)),
-        marks: [
-          shading.mark,
-          Plot.ruleY([0], { stroke: GREY }),
-          hubChange && baselineMark(hubChange.value * unit.scale, hubLine),
-          seriesMarks({ style, points }),
-        ],
-      },
-      legend: [style, ...(hubChange ? [hubLine] : []), ...shading.legend],
-      note: hubNote(results),
-    }),
+    chart(width) {
+      const marks = [
+        Plot.ruleY([0], { stroke: GREY }),
+        hubChange && baselineMark(hubChange.value * unit.scale, hubLine),
+        seriesMarks({ style, points }),
+      ];
+      const [x, y] = [layerAxis(results.layerCount, width, axis), valueAxis(outcomeAxisLabel(outcome, changeLabel))];
+      return hubChart(results, width, { height: 240, x, y, marks }, hubChange ? [style, hubLine] : [style]);
+    },
   };
   return [figure];
 }

@@ -1,13 +1,13 @@
 // A stored swap as the page finds it, names it and words its result.
 
 import { languageName } from "../../../data/languages.js";
+import { splitLabel } from "../../../report/hub-marks.js";
 import { STYLES } from "../../../report/palette.js";
 import type { SwapScore } from "../../../scoring/comparison.js";
 import type { Outcome, Score } from "../../../scoring/outcomes.js";
 import { beatsGuessing } from "../../../scoring/outcomes.js";
 import { statusText } from "../../../scoring/wording.js";
 import { entryOf } from "../../../support/lists.js";
-import { splitLabel } from "../hub/marks.js";
 import type { CheckpointResult, StudyResults } from "../results.js";
 import { byTarget, finalCheckpoint } from "../results.js";
 import type { VariantKind } from "./kinds.js";

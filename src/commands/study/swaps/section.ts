@@ -1,5 +1,6 @@
 import * as Plot from "@observablehq/plot";
 import { type Figure, type Section, type SectionItem, type Table, tableOf } from "../../../report/exhibits.js";
+import { hubNote } from "../../../report/hub-marks.js";
 import {
   barChart,
   baselineMark,
@@ -28,7 +29,6 @@ import type { Outcome, Score } from "../../../scoring/outcomes.js";
 import { isAccuracy } from "../../../scoring/outcomes.js";
 import { benefitOf, metricTitle } from "../../../scoring/wording.js";
 import { outcomesInOrder } from "../gains/changes.js";
-import { hubNote } from "../hub/marks.js";
 import { finalCheckpoint, type StudyResults } from "../results.js";
 import { controlsSection } from "./controls-section.js";
 import { isSweep } from "./kinds.js";

@@ -1,31 +1,22 @@
 // Where each language's gain or loss lies: a section of a study, and the whole page of `attribute`.
 
 import * as Plot from "@observablehq/plot";
-import { languageName } from "../../../data/languages.js";
-import type { Component } from "../../../model/sublayers/sublayer.js";
-import { type Figure, type Section, type SectionItem, type Table, tableOf } from "../../../report/exhibits.js";
-import { writePage } from "../../../report/files.js";
-import { layerMap, matrixRow } from "../../../report/layer-map.js";
-import { labelMargin, shorten } from "../../../report/legend.js";
-import { colourRamp } from "../../../report/marks.js";
-import {
-  counted,
-  INDEX,
-  PERCENT,
-  quantity,
-  SIGNED,
-  SIGNIFICANT,
-  show,
-  WHOLE_PERCENT,
-} from "../../../report/numbers.js";
-import { bulletList, notMeasured, paragraph, subheading } from "../../../report/prose.js";
-import { type Estimate, sideOfZero } from "../../../stats/intervals.js";
-import { VERSION } from "../../../support/files.js";
-import { range, sum } from "../../../support/lists.js";
-import { hubLine, hubNote } from "../hub/marks.js";
-import { isTrained, type StudyResults } from "../results.js";
-import type { NamedAttribution } from "./summary.js";
-import { COMPONENT_NAMES, describeAttribution, languagesOf } from "./summary.js";
+import { languageName } from "../data/languages.js";
+import type { Component } from "../model/sublayers/sublayer.js";
+import type { NamedAttribution } from "../scoring/attribution.js";
+import { COMPONENT_NAMES, describeAttribution } from "../scoring/attribution.js";
+import { type Estimate, sideOfZero } from "../stats/intervals.js";
+import { VERSION } from "../support/files.js";
+import { range, sum } from "../support/lists.js";
+import { type Figure, type SectionItem, type Table, tableOf } from "./exhibits.js";
+import { writePage } from "./files.js";
+import type { SplitLayers } from "./hub-marks.js";
+import { hubLine, hubNote } from "./hub-marks.js";
+import { layerMap, matrixRow } from "./layer-map.js";
+import { labelMargin, shorten } from "./legend.js";
+import { colourRamp } from "./marks.js";
+import { counted, INDEX, PERCENT, quantity, SIGNED, SIGNIFICANT, show, WHOLE_PERCENT } from "./numbers.js";
+import { bulletList, paragraph, subheading } from "./prose.js";
 
 const MOST_LANGUAGES_IN_ONE_MAP = 5;
 
@@ -33,19 +24,6 @@ const MEANING =
   "Training moved every weight at once. A weight’s share is how much its own move lowered the loss on the way from " +
   "the base to the checkpoint, so the shares add up to the whole change. A swap asks something else: what is lost " +
   "when one part goes back and all the others stay. Shares are in bits per byte, and intervals are 95%, over documents.";
-
-export function overview(results: StudyResults): SectionItem[] {
-  if (!isTrained(results)) return [];
-  if (!results.attribution)
-    return [notMeasured("Where the gain and the forgetting lie is not known.", "--attribution-bytes 8192")];
-  return [overviewMap(languagesOf(results), results.otherTargets ? undefined : results)];
-}
-
-export function sections(results: StudyResults): Section[] {
-  if (!results.attribution) return [];
-  const { maps, details } = attributionContent(languagesOf(results), results);
-  return [{ id: "attribution", title: "Where it was learned", content: [...maps, ...details] }];
-}
 
 export interface AttributionPage {
   baseName: string;
@@ -73,19 +51,17 @@ export function writeAttributionReport(page: AttributionPage, directory: string)
   return writePage({ kicker: "Where training changed the loss", name, facts, version: VERSION }, sections, directory);
 }
 
-function attributionContent(
+export function attributionContent(
   languages: NamedAttribution[],
-  study?: StudyResults,
+  split?: SplitLayers,
 ): Record<"maps" | "details", SectionItem[]> {
   const maps = [paragraph(MEANING), ...componentTable(languages)];
-  const details = languages.flatMap(([name, own]) => {
-    return [
-      subheading(languageName(name)),
-      matrixMap([name, own], study),
-      ...topTable([name, own]),
-      ...layerTables([name, own]),
-    ];
-  });
+  const details = languages.flatMap(([name, own]) => [
+    subheading(languageName(name)),
+    matrixMap([name, own], split),
+    ...topTable([name, own]),
+    ...layerTables([name, own]),
+  ]);
   return { maps, details };
 }
 
@@ -100,7 +76,7 @@ function fillOf({ value }: Estimate, reach: number): string {
 }
 
 /** All languages in one small map. Each has its own scale, but noise is not stretched to fill one. */
-function overviewMap(all: NamedAttribution[], study?: StudyResults): Figure {
+export function overviewMap(all: NamedAttribution[], split?: SplitLayers): Figure {
   const languages = all.slice(0, MOST_LANGUAGES_IN_ONE_MAP);
   const widest = reachOf(languages.flatMap(([, own]) => own.sublayers));
   const labels = new Map<string, string>();
@@ -128,7 +104,7 @@ function overviewMap(all: NamedAttribution[], study?: StudyResults): Figure {
       }));
     });
   });
-  const hub = study && hubLine(study);
+  const hub = split && hubLine(split);
   const map = {
     cells,
     rows: [...labels.keys()],
@@ -147,7 +123,7 @@ function overviewMap(all: NamedAttribution[], study?: StudyResults): Figure {
     chart: (width) =>
       layerMap(map, width, {
         legend: [{ label: "Loss", from: "raised", to: "lowered", colourAt }, ...(hub?.legend ?? [])],
-        note: rough.length > 0 ? "Some shares are rough: they do not add up." : study && hubNote(study),
+        note: rough.length > 0 ? "Some shares are rough: they do not add up." : split && hubNote(split),
         over: [
           hub?.over,
           Plot.text(titles, { y: "row", text: "text", frameAnchor: "left", dx, dy: 2, fontWeight: "bold" }),
@@ -156,7 +132,7 @@ function overviewMap(all: NamedAttribution[], study?: StudyResults): Figure {
   };
 }
 
-function matrixMap([name, own]: NamedAttribution, study?: StudyResults): Figure {
+function matrixMap([name, own]: NamedAttribution, split?: SplitLayers): Figure {
   const shares = own.matrices.map((cell) => ({ ...cell, row: matrixRow(cell) }));
   const reach = reachOf(shares);
   const rows = [...new Set(shares.map(({ row }) => row))].sort((a, b) => a.localeCompare(b));
@@ -169,7 +145,7 @@ function matrixMap([name, own]: NamedAttribution, study?: StudyResults): Figure 
   const outside = own.components
     .filter(({ component }) => !own.sublayers.some((cell) => cell.component === component))
     .map(({ component, value }) => `${COMPONENT_NAMES[component]} ${show(value, SIGNED)}`);
-  const hub = study && hubLine(study);
+  const hub = split && hubLine(split);
   const ramp = {
     label: shorten(languageName(name), 16),
     from: show(-reach, SIGNIFICANT),
@@ -187,7 +163,7 @@ function matrixMap([name, own]: NamedAttribution, study?: StudyResults): Figure 
     chart: (width) =>
       layerMap({ cells, rows, layerCount: own.layers.length }, width, {
         legend: [ramp, ...(hub?.legend ?? [])],
-        note: own.addsUp ? study && hubNote(study) : "These shares do not add up to the change.",
+        note: own.addsUp ? split && hubNote(split) : "These shares do not add up to the change.",
         over: hub?.over,
       }),
   };

@@ -1,15 +1,50 @@
 // What a language's attribution shows, in bits per byte and with intervals over documents.
 
-import { languageName } from "../../../data/languages.js";
-import { addsUp, RESIDUAL_LIMIT, residualOf, TOP_COUNT } from "../../../measure/attribution.js";
-import type { AttributionRecord } from "../../../measure/records.js";
-import type { Component } from "../../../model/sublayers/sublayer.js";
-import { estimateText, figure, percent } from "../../../scoring/wording.js";
-import { intervalOf, ratioInterval, ratioSample, type Sample, sideOfZero } from "../../../stats/intervals.js";
-import { groupBy, listText, range, sum } from "../../../support/lists.js";
-import { outcomesInOrder } from "../gains/changes.js";
-import type { StudyResults } from "../results.js";
-import type { LanguageAttribution } from "./schema.js";
+import { z } from "zod";
+import { languageName } from "../data/languages.js";
+import { addsUp, RESIDUAL_LIMIT, residualOf, TOP_COUNT } from "../measure/attribution.js";
+import type { AttributionRecord } from "../measure/records.js";
+import type { Component } from "../model/sublayers/sublayer.js";
+import { estimate, intervalOf, ratioInterval, ratioSample, type Sample, sideOfZero } from "../stats/intervals.js";
+import { groupBy, listText, range, sum } from "../support/lists.js";
+import { estimateText, figure, percent } from "./wording.js";
+
+const component = z.enum(["embeddings", "attention", "ffn", "norms", "final-norm", "head"]);
+const unit = z.object({ layer: z.int(), index: z.int(), share: z.number() });
+
+export const languageAttribution = z.object({
+  /** The loss at the two ends of the path, and the first less the second. */
+  base: z.number(),
+  model: z.number(),
+  change: estimate,
+  /** The change less the sum of the shares. */
+  residual: z.number(),
+  addsUp: z.boolean(),
+  points: z.int(),
+  documents: z.int(),
+  bytes: z.int(),
+  /** By Hugging Face name. */
+  tensors: z.record(z.string(), z.number()),
+  /** `fraction` is of the change, and null where that is within noise. */
+  components: z.array(estimate.extend({ component, fraction: estimate.nullable() })),
+  layers: z.array(estimate),
+  /** Each layer's attention, FFN and norms. */
+  sublayers: z.array(estimate.extend({ layer: z.int(), component })),
+  /** A matrix counts with its bias. */
+  matrices: z.array(estimate.extend({ layer: z.int(), component, matrix: z.string() })),
+  /** Those that did most for the change, be it a gain or a loss. */
+  top: z.object({
+    heads: z.array(unit),
+    neurons: z.array(unit),
+    /** Only for a model that has them. */
+    experts: z.array(unit).optional(),
+    tokens: z.array(z.object({ token: z.string(), id: z.int(), share: z.number() })),
+  }),
+});
+
+export type LanguageAttribution = z.infer<typeof languageAttribution>;
+
+export type NamedAttribution = [language: string, attribution: LanguageAttribution];
 
 type Tensors = AttributionRecord["tensors"];
 
@@ -135,13 +170,4 @@ export function residualNotice(language: string, own: LanguageAttribution, preci
     `With ${own.points} ${own.points === 1 ? "point" : "points"}, the shares of ${languageName(language)} miss its change of ${figure(own.change.value)} bits per byte by ` +
     `${figure(own.residual)}, which is over ${percent(RESIDUAL_LIMIT)} of it. ${wayOut}`
   );
-}
-
-export type NamedAttribution = [language: string, attribution: LanguageAttribution];
-
-/** The new languages first. */
-export function languagesOf(results: StudyResults): NamedAttribution[] {
-  const order = outcomesInOrder(results).map(({ id }) => id);
-  const placeOf = ([language]: NamedAttribution): number => order.indexOf(`loss:${language}`);
-  return Object.entries(results.attribution?.languages ?? {}).sort((a, b) => placeOf(a) - placeOf(b));
 }

@@ -1,12 +1,23 @@
 // How retrieval and the hub show on the page, and the doubts that go with them into every figure and label.
 
 import * as Plot from "@observablehq/plot";
-import { HUB_DISPUTED } from "../../../measure/hubs.js";
-import type { RetrievalView } from "../../../measure/records.js";
-import type { LegendEntry } from "../../../report/legend.js";
-import type { Point } from "../../../report/marks.js";
-import { HUB_SHADE, STYLES } from "../../../report/palette.js";
-import type { StudyResults } from "../results.js";
+import type { Hubs } from "../measure/hubs.js";
+import { HUB_DISPUTED } from "../measure/hubs.js";
+import type { RetrievalView } from "../measure/records.js";
+import type { HubSplit } from "../stats/hub.js";
+import type { Chart } from "./chart.js";
+import type { LegendEntry } from "./legend.js";
+import type { Point } from "./marks.js";
+import { layerAxis } from "./marks.js";
+import { HUB_SHADE, STYLES } from "./palette.js";
+
+/** A model's layers, split into hub and interface. */
+export interface SplitLayers {
+  layerCount: number;
+  hub: HubSplit;
+  hubs?: Hubs;
+  parallel: { pairs: number };
+}
 
 export const VIEW_LABELS: Record<RetrievalView, string> = {
   mean: "All tokens (the paper)",
@@ -23,36 +34,41 @@ export function pointsOf(curve: number[] = []): Point[] {
   return curve.map((share, layer) => ({ x: layer, y: 100 * share }));
 }
 
-export function hubShading({ hub }: Pick<StudyResults, "hub">): { mark: Plot.Markish; legend: LegendEntry[] } {
-  const starts = hub.hub.filter((layer) => !hub.hub.includes(layer - 1));
-  const ends = hub.hub.filter((layer) => !hub.hub.includes(layer + 1));
+/** A chart by layer, with the hub shaded behind its marks. */
+export function hubChart(
+  split: SplitLayers,
+  width: number,
+  { marks = [], ...plot }: Plot.PlotOptions,
+  legend: LegendEntry[] = [],
+): Chart {
+  const { hub, hubFound } = split.hub;
+  const starts = hub.filter((layer) => !hub.includes(layer - 1));
+  const ends = hub.filter((layer) => !hub.includes(layer + 1));
   const runs = starts.map((start, index) => ({ from: start - 0.5, to: ends[index] + 0.5 }));
-  if (runs.length === 0) return { mark: null, legend: [] };
+  const shade = Plot.rectX(runs, { x1: "from", x2: "to", fill: STYLES.hub.colour, fillOpacity: 0.12, facet: null });
+  const key = { label: hubFound ? "Hub" : "Higher cluster (no hub found)", fill: HUB_SHADE };
   return {
-    mark: Plot.rectX(runs, { x1: "from", x2: "to", fill: STYLES.hub.colour, fillOpacity: 0.12, facet: null }),
-    legend: [{ label: hub.hubFound ? "Hub" : "Higher cluster (no hub found)", fill: HUB_SHADE }],
+    plot: { x: layerAxis(split.layerCount, width), ...plot, marks: runs.length > 0 ? [shade, ...marks] : marks },
+    legend: runs.length > 0 ? [...legend, key] : legend,
+    note: hubNote(split),
   };
 }
 
 /** For every figure that rests on the split into hub and interface. */
-export function hubNote({
-  hub,
-  hubs,
-  parallel,
-}: Pick<StudyResults, "hub" | "hubs"> & { parallel: { pairs: number } }): string | undefined {
+export function hubNote({ hub, hubs, parallel }: SplitLayers): string | undefined {
   if (parallel.pairs === 0) return undefined;
   if (hub.hubFound) return hubs?.disputedBy.length ? HUB_DISPUTED : undefined;
   return hub.hub.length > 0 ? "No hub found: “hub” is only the higher cluster of layers." : "No hub found.";
 }
 
 /** For a label that rests on the split into hub and interface, wherever it may be read alone. */
-export function splitLabel({ hub, hubs }: StudyResults, label: string): string {
+export function splitLabel({ hub, hubs }: SplitLayers, label: string): string {
   if (!hub.hubFound) return `${label} (no hub found)`;
   return hubs?.disputedBy.length ? `${label} (poolings disagree)` : label;
 }
 
 /** A line over the hub's layers, for a map. */
-export function hubLine({ hub }: StudyResults): { over: Plot.Markish; legend: LegendEntry[] } {
+export function hubLine({ hub }: SplitLayers): { over: Plot.Markish; legend: LegendEntry[] } {
   const { colour } = STYLES.hub;
   const over = Plot.ruleY(hub.hub, {
     x1: (layer: number) => layer - 0.5,

@@ -1,27 +1,52 @@
 // Attribution in a study: each language's gain or loss at the final checkpoint, and the paper's claims held against it.
 
-import { languageName } from "../../../data/languages.js";
-import { unitsByLayer } from "../../../measure/neurons.js";
-import { pathNotice } from "../../../measure/notices.js";
-import type { AttributionRecord } from "../../../measure/records.js";
-import { estimateText, percent } from "../../../scoring/wording.js";
-import { quantile } from "../../../stats/descriptive.js";
-import { combine, difference, intervalOf, ratioInterval, sideOfZero } from "../../../stats/intervals.js";
-import type { Work } from "../../../store/workbench.js";
-import { entryOf, layersText, mean, range, sum } from "../../../support/lists.js";
-import { Random } from "../../../support/random.js";
-import type { Reporter } from "../../../support/reporter.js";
-import type { Analysis } from "../analysis.js";
-import type { TargetStudy } from "../first-step.js";
-import { finalOf } from "../input/open-study.js";
-import type { StudyRecords } from "../records.js";
-import { inconclusive, type Judgement, verdictOfSide, whyNoNeurons } from "../verdicts.js";
-import type { StudyAttribution } from "./schema.js";
-import { describeAttribution, residualNotice, shareSample, summarize } from "./summary.js";
+import { z } from "zod";
+import { languageName } from "../../data/languages.js";
+import { unitsByLayer } from "../../measure/neurons.js";
+import { pathNotice } from "../../measure/notices.js";
+import type { AttributionRecord } from "../../measure/records.js";
+import { notMeasured } from "../../report/prose.js";
+import {
+  describeAttribution,
+  languageAttribution,
+  type NamedAttribution,
+  residualNotice,
+  shareSample,
+  summarize,
+} from "../../scoring/attribution.js";
+import { estimateText, percent } from "../../scoring/wording.js";
+import { quantile } from "../../stats/descriptive.js";
+import { combine, difference, intervalOf, ratioInterval, sideOfZero } from "../../stats/intervals.js";
+import type { Work } from "../../store/workbench.js";
+import { entryOf, layersText, mean, range, sum } from "../../support/lists.js";
+import { Random } from "../../support/random.js";
+import type { Reporter } from "../../support/reporter.js";
+import type { Analysis } from "./analysis.js";
+import type { TargetStudy } from "./first-step.js";
+import { outcomesInOrder } from "./gains/changes.js";
+import { finalOf } from "./input/open-study.js";
+import type { StudyRecords } from "./records.js";
+import type { StudyResults } from "./results.js";
+import { inconclusive, type Judgement, verdictOfSide, verdictOn, whyNoNeurons } from "./verdicts.js";
 
 const RANDOM_DRAWS = 999;
 
-declare module "../records.js" {
+const studyAttribution = z.object({
+  languages: z.record(z.string(), languageAttribution),
+  /** On the target language's gain. */
+  verdicts: z.array(verdictOn(["hub-learns-little", "attention-learns-more", "neurons-learn-more"])),
+});
+
+type StudyAttribution = z.infer<typeof studyAttribution>;
+
+export const attributionKeys = {
+  ofTarget: {
+    /** Absent where it was not measured, or the final checkpoint equals the base. */
+    attribution: studyAttribution.optional(),
+  },
+};
+
+declare module "./records.js" {
   interface StudyRecords {
     /** By language, at the final checkpoint. */
     attribution?: Record<string, AttributionRecord>;
@@ -38,7 +63,21 @@ export const attributionAnalysis: Analysis = {
     );
     return { attribution, findings };
   },
-  page: () => import("./section.js"),
+  async page() {
+    const { attributionContent, overviewMap } = await import("../../report/attribution.js");
+    return {
+      overview(results) {
+        if (results.verdicts.length === 0) return [];
+        if (results.attribution) return [overviewMap(languagesOf(results), results.otherTargets ? undefined : results)];
+        return [notMeasured("Where the gain and the forgetting lie is not known.", "--attribution-bytes 8192")];
+      },
+      sections(results) {
+        if (!results.attribution) return [];
+        const { maps, details } = attributionContent(languagesOf(results), results);
+        return [{ id: "attribution", title: "Where it was learned", content: [...maps, ...details] }];
+      },
+    };
+  },
 };
 
 function planAttribution(study: TargetStudy, reporter: Reporter): Work<Pick<StudyRecords, "attribution">> {
@@ -138,4 +177,11 @@ function neuronsLearnMore(record: AttributionRecord, study: StudyRecords): Judge
       `The ${neurons.length} neurons of ${languageName(study.targetLanguage)} have ${percent(own)} of the gain. As many random ` +
       `neurons of the same layers have ${percent(mean(draws))}, over ${RANDOM_DRAWS} draws.`,
   };
+}
+
+/** The new languages first. */
+export function languagesOf(results: StudyResults): NamedAttribution[] {
+  const order = outcomesInOrder(results).map(({ id }) => id);
+  const placeOf = ([language]: NamedAttribution): number => order.indexOf(`loss:${language}`);
+  return Object.entries(results.attribution?.languages ?? {}).sort((a, b) => placeOf(a) - placeOf(b));
 }
