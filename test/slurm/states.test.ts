@@ -1,6 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { describeFailure, isAlive, parseQueue } from "../../src/cluster/slurm/queue.js";
-import { chooseSteps } from "../../src/commands/study/slurm/missing-steps.js";
+import { chooseSteps } from "../../src/commands/study/slurm/submit.js";
 
 const steps = ["hub", "one", "two", "report"].map((name) => ({ name, key: name }));
 const folder = "/out/slurm/1-abcdef12";

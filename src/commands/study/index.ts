@@ -18,8 +18,7 @@ import { readResults } from "./read-results.js";
 import type { StudyResults } from "./results.js";
 import { StudyRun } from "./run.js";
 import { runStep } from "./slurm/job.js";
-import { launchStudy, type Submission } from "./slurm/submit.js";
-import { waitForJobs } from "./slurm/wait.js";
+import { launchStudy, type Submission, waitForJobs } from "./slurm/submit.js";
 import { watchCheckpoints, withDeletedSteps } from "./watch.js";
 
 /** About two minutes, in which any other run will have written its report. */

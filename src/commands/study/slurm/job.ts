@@ -14,9 +14,16 @@ import { measurementsFor, type OpenStudy } from "../input/open-study.js";
 import type { StudySettings } from "../input/settings.js";
 import type { StudyResults } from "../results.js";
 import { StudyRun } from "../run.js";
-import { type Manifest, readManifest } from "./manifest.js";
-import { RecordingStore, resultsDigest, withdrawReceipt, writeReceipt } from "./receipts.js";
-import { dataDigest, stageOf } from "./steps.js";
+import {
+  dataDigest,
+  type Manifest,
+  RecordingStore,
+  readManifest,
+  resultsDigest,
+  stageOf,
+  withdrawReceipt,
+  writeReceipt,
+} from "./steps.js";
 
 type Publish = (results: StudyResults, settings: StudySettings, reporter: Reporter) => Promise<unknown>;
 

@@ -1,12 +1,23 @@
-// A study as numbered steps: 0 finds the hub and the neurons, then come the parts, and the last writes the report.
+// A study as numbered steps, and what OUT/slurm records of them. Step 0 finds the hub and the neurons, then come the
+// parts, and the last writes the report.
+//
 // The store's keys need every weight hashed, which is too much for a login node. So a step has a key of its own, from
 // the sizes and times of the files. It only decides what is submitted: the jobs go by the store's keys.
 
+import { randomBytes } from "node:crypto";
+import { readdir, readFile, rm } from "node:fs/promises";
+import { basename, join, resolve } from "node:path";
+import { z } from "zod";
 import { stampOfFolder } from "../../../checkpoint/series.js";
-import type { JobKind, JobStep } from "../../../cluster/slurm/queue.js";
+import type { JobKind, JobStep, Submitted } from "../../../cluster/slurm/queue.js";
 import { everyMeasurement } from "../../../scoring/suite.js";
-import { digestOf, VERSION } from "../../../support/files.js";
+import { Store } from "../../../store/store.js";
+import { InputError } from "../../../support/errors.js";
+import { digestOf, jsonText, kindOfPath, readJsonObject, VERSION, writeAtomically } from "../../../support/files.js";
+import { silentReporter } from "../../../support/reporter.js";
+import type { CheckResult } from "../input/check.js";
 import { finalOf, type OpenStudy } from "../input/open-study.js";
+import type { StudySettings } from "../input/settings.js";
 import { recordedSettings } from "../input/settings.js";
 import { partNames } from "../plan.js";
 
@@ -40,4 +51,115 @@ export async function stepsOf(study: OpenStudy, data: string, notices: readonly 
     ...parts,
     { name: "the report", key: digestOf([parts, shown]) },
   ];
+}
+
+const FORMAT_VERSION = 1;
+const MANIFEST = "manifest.json";
+const FOLDER_NAME = /^(\d+)-[0-9a-f]{8}$/;
+
+/**
+ * The study as it was checked. Each submission has a folder with this, its scripts and its logs. The jobs are named
+ * after the folder, so no job id has to be kept, and a submission may be cut off at any point.
+ */
+export interface Manifest {
+  /** Where the settings' relative paths start. */
+  workingDirectory: string;
+  settings: StudySettings;
+  found: CheckResult;
+  /** Of the checkpoints in `found`. */
+  sources: string[];
+  notices: string[];
+  dataDigest: string;
+  steps: JobStep[];
+}
+
+export function slurmFolder(out: string): string {
+  return resolve(out, "slurm");
+}
+
+export function nextFolder(out: string, earlier: readonly Submitted[]): string {
+  const number = earlier.length > 0 ? Number.parseInt(basename(earlier[0].folder), 10) + 1 : 1;
+  return join(slurmFolder(out), `${number}-${randomBytes(4).toString("hex")}`);
+}
+
+export async function writeManifest(folder: string, manifest: Manifest): Promise<void> {
+  await writeAtomically(join(folder, MANIFEST), jsonText({ formatVersion: FORMAT_VERSION, ...manifest }));
+}
+
+export async function readManifest(folder: string): Promise<Manifest> {
+  const path = join(folder, MANIFEST);
+  const values = await readJsonObject(path);
+  if (values.formatVersion === FORMAT_VERSION && Array.isArray(values.steps)) return values as unknown as Manifest;
+  throw new InputError(`${path} is not of this version of cptscope. Once its jobs have ended, remove ${folder}.`);
+}
+
+/** The newest comes first. */
+export async function earlierSubmissions(out: string): Promise<Submitted[]> {
+  if ((await kindOfPath(slurmFolder(out))) !== "folder") return [];
+  const names = (await readdir(slurmFolder(out))).filter((name) => FOLDER_NAME.test(name));
+  const submissions: Submitted[] = [];
+  for (const name of names.sort((a, b) => Number.parseInt(b, 10) - Number.parseInt(a, 10))) {
+    const folder = join(slurmFolder(out), name);
+    if ((await kindOfPath(join(folder, MANIFEST))) !== "file") continue;
+    submissions.push({ folder, steps: (await readManifest(folder)).steps });
+  }
+  return submissions;
+}
+
+/** A job that ends well leaves a receipt, which names the stored results of its step. */
+const receiptSchema = z.object({
+  formatVersion: z.literal(1),
+  /** Keys of the store. */
+  keys: z.array(z.string()),
+  /** How many of them this job computed. */
+  computed: z.int(),
+  /** The report's receipt: a digest of results.json. */
+  results: z.string().optional(),
+});
+
+export type Receipt = z.output<typeof receiptSchema>;
+
+/** Keeps the key of every result that it has found or taken. */
+export class RecordingStore extends Store {
+  readonly keys = new Set<string>();
+
+  override async read(key: string): Promise<unknown> {
+    const result = await super.read(key);
+    if (result !== undefined) this.keys.add(key);
+    return result;
+  }
+
+  override async write(key: string, label: string, result: unknown): Promise<void> {
+    await super.write(key, label, result);
+    this.keys.add(key);
+  }
+}
+
+function pathOf(out: string, { key }: JobStep): string {
+  return join(slurmFolder(out), "done", `${key}.json`);
+}
+
+export async function writeReceipt(out: string, step: JobStep, receipt: Omit<Receipt, "formatVersion">): Promise<void> {
+  await writeAtomically(pathOf(out, step), JSON.stringify({ formatVersion: 1, ...receipt }));
+}
+
+export async function withdrawReceipt(out: string, step: JobStep): Promise<void> {
+  await rm(pathOf(out, step), { force: true });
+}
+
+/** Undefined if there is none, or if what it names has since been removed, damaged or replaced. */
+export async function readReceipt(out: string, step: JobStep): Promise<Receipt | undefined> {
+  const receipt = receiptSchema.safeParse(await readJsonObject(pathOf(out, step)).catch(() => undefined)).data;
+  if (!receipt) return undefined;
+  if (receipt.results !== undefined) {
+    const hasPage = (await kindOfPath(join(out, "report.html"))) === "file";
+    return hasPage && receipt.results === (await resultsDigest(out)) ? receipt : undefined;
+  }
+  const store = new Store(join(out, "store"), silentReporter);
+  for (const key of receipt.keys) if ((await store.read(key)) === undefined) return undefined;
+  return receipt;
+}
+
+export async function resultsDigest(out: string): Promise<string> {
+  return digestOf(await readFile(join(out, "results.json"), "utf8").catch(() => ""));
 }
