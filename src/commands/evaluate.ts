@@ -15,8 +15,9 @@ import {
 } from "../measure/records.js";
 import { accuracyOf, taskMeasurement } from "../measure/tasks.js";
 import type { Model } from "../model/model.js";
-import { lossSample, scoreOf } from "../scoring/outcomes.js";
-import { foldersOf } from "../scoring/tasks.js";
+import { scoreOf } from "../scoring/kind.js";
+import { lossSample } from "../scoring/kinds/loss.js";
+import { foldersOf } from "../scoring/kinds/task.js";
 import type { Estimate } from "../stats/intervals.js";
 import { wilson } from "../stats/intervals.js";
 import { type Metric, metricSample, metricValue } from "../stats/metrics.js";
@@ -95,7 +96,7 @@ export async function evaluate(given: AnySettings, options: CallOptions = {}): P
       });
       const record = await measureOne(measurement, model, { backend, reporter });
       const sizes = { documents: documents.length, bytes: sum(record.bytes), tokens: record.tokens };
-      losses.push([name, { ...scoreOf({ sample: lossSample(record), details: {} }), ...sizes }]);
+      losses.push([name, { ...scoreOf({ sample: lossSample(record) }), ...sizes }]);
     }
     const loss = Object.fromEntries(losses);
     if (!task) return { loss, notices: reporter.notices };
@@ -122,7 +123,7 @@ function resultOf(task: Task, record: TaskRecord, model: Model & { base?: Model 
       metrics: byMetric((own) => metricValue(own)),
     },
     intervals: byMetric((metric) => {
-      const { low, high } = scoreOf({ sample: metricSample(metric), details: {} });
+      const { low, high } = scoreOf({ sample: metricSample(metric) });
       return { low, high, isAccuracy: metric.isAccuracy };
     }),
     ...{ addsBos: (model.base ?? model).tokenizer.addsBos, truncated: record.truncated, notices },

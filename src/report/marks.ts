@@ -1,7 +1,7 @@
 // The few marks and axes that the figures share.
 
 import * as Plot from "@observablehq/plot";
-import type { Outcome } from "../scoring/outcomes.js";
+import type { Outcome } from "../scoring/kind.js";
 import type { Estimate } from "../stats/intervals.js";
 import { range } from "../support/lists.js";
 import type { Chart } from "./chart.js";

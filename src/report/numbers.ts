@@ -1,7 +1,7 @@
 // How numbers read. A quantity keeps its full value for CSV beside the rounded text for people.
 
-import { directionOf, isAccuracy, type Outcome } from "../scoring/outcomes.js";
-import { unitName } from "../scoring/wording.js";
+import type { Outcome } from "../scoring/kind.js";
+import { traitsOf } from "../scoring/outcomes.js";
 import type { Estimate } from "../stats/intervals.js";
 
 export interface Quantity {
@@ -83,17 +83,14 @@ interface OutcomeUnits {
 }
 
 export function unitsOf(outcome: Outcome): OutcomeUnits {
-  const { kind } = outcome;
-  if (kind !== "loss" && !isAccuracy(outcome)) {
-    const labels = { scoreLabel: unitName(outcome), changeLabel: `Change (${unitName(outcome)})` };
-    const harm = directionOf(outcome) > 0 ? "lower is worse" : "higher is worse";
-    return { score: SIGNIFICANT, change: SIGNED_SIGNIFICANT, ...labels, item: "item", harm };
+  const { unit, direction, item } = traitsOf(outcome);
+  const harm = direction > 0 ? "lower is worse" : "higher is worse";
+  if (unit === null) {
+    return { score: PERCENT, change: POINTS, scoreLabel: "Accuracy (%)", changeLabel: "Change (points)", item, harm };
   }
-  if (kind === "loss") {
-    const labels = { scoreLabel: "Bits per byte", changeLabel: "Change (bits per byte)" };
-    return { score: DECIMAL, change: SIGNED, ...labels, item: "document", harm: "higher is worse" };
-  }
-  const labels = { scoreLabel: "Accuracy (%)", changeLabel: "Change (points)" };
-  const item = kind === "retrieval" ? "sentence" : "item";
-  return { score: PERCENT, change: POINTS, ...labels, item, harm: "lower is worse" };
+  // A task's own metric may be of any size, and its name keeps its case.
+  const own = outcome.metric
+    ? { score: SIGNIFICANT, change: SIGNED_SIGNIFICANT, scoreLabel: unit }
+    : { score: DECIMAL, change: SIGNED, scoreLabel: unit[0].toUpperCase() + unit.slice(1) };
+  return { ...own, changeLabel: `Change (${unit})`, item, harm };
 }

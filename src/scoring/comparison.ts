@@ -1,4 +1,5 @@
-// A model held against a checkpoint, item by item: a swap in a study, a blend in a repair, or an arm in an experiment.
+// The one paired comparison. A model is held against a checkpoint and its base, item by item:
+// a swap in a study, a blend in a repair, or an arm in an experiment.
 
 import { z } from "zod";
 import { relativeChange } from "../stats/descriptive.js";
@@ -9,11 +10,14 @@ import {
   difference,
   estimate,
   intervalOf,
+  meanOfDraws,
   ratioInterval,
   sideOfZero,
 } from "../stats/intervals.js";
-import type { Measured, Scorer } from "./outcomes.js";
-import { scoreOf, scoreSchema } from "./outcomes.js";
+import { groupBy, mean } from "../support/lists.js";
+import type { Measured } from "./kind.js";
+import { scoreOf, scoreSchema } from "./kind.js";
+import type { OutcomeRecords, Scorer } from "./outcomes.js";
 
 export const swapScoreSchema = scoreSchema.extend({
   /** This score minus the checkpoint's own, paired by item. */
@@ -56,18 +60,71 @@ export function statusOfHeadroom({ low, high }: Estimate): SwapScore["status"] {
   return high < 0 ? "harmed" : "inconclusive";
 }
 
-export function swapScoreOf(measured: Measured, reference: Reference, margin: number): SwapScore {
+/** With what training did to it: gained, where it is kept, or forgot, where it is restored. */
+type InRole = Reference & { role: "kept" | "restored" };
+
+/** The gain, or the forgetting. It is positive where training did as the role says. */
+export function trainingEffect({ base, cpt, direction, role }: InRole): Sample {
+  const [after, before] = direction > 0 === (role === "kept") ? [cpt, base] : [base, cpt];
+  return difference(after.sample, before.sample);
+}
+
+export function hasClearEffect(reference: InRole): boolean {
+  return sideOfZero(intervalOf(trainingEffect(reference))) === 1;
+}
+
+/**
+ * The share of the gain that a model keeps, or of the forgetting that it undoes. It has no value where there was none,
+ * and no interval where that is within noise.
+ */
+export function shareOf(model: Sample, reference: InRole): { value: number | null; interval: Estimate | null } {
+  const start = (reference.role === "kept" ? reference.base : reference.cpt).sample;
+  const part = reference.direction > 0 ? difference(model, start) : difference(start, model);
+  const whole = trainingEffect(reference);
+  return whole.value > 0
+    ? { value: part.value / whole.value, interval: ratioInterval(part, whole) }
+    : { value: null, interval: null };
+}
+
+/** For each outcome on which both were measured. */
+export function referencesOf(
+  scorers: readonly Scorer[],
+  base: OutcomeRecords,
+  checkpoint: OutcomeRecords,
+): Reference[] {
+  return scorers.flatMap((scorer) => {
+    const [before, after] = [scorer.measure(base), scorer.measure(checkpoint)];
+    return before && after ? [{ ...scorer, base: before, cpt: after }] : [];
+  });
+}
+
+export function against(measured: Measured, reference: Reference, margin: number): SwapScore {
   const { sample } = measured;
-  const [base, cpt] = [reference.base.sample, reference.cpt.sample];
-  const gain = difference(cpt, base);
-  const benefit = reference.direction * sideOfZero(intervalOf(gain));
-  const forgettingUndone = benefit < 0 && ratioInterval(difference(cpt, sample), gain);
+  const cpt = reference.cpt.sample;
+  const [gainRetained, forgettingUndone] = (["kept", "restored"] as const).map((role) =>
+    hasClearEffect({ ...reference, role }) ? shareOf(sample, { ...reference, role }).interval : null,
+  );
   return {
     ...scoreOf(measured),
     change: changeBetween(sample, cpt),
     relativeChange: relativeChange(sample.value, cpt.value),
-    gainRetained: benefit > 0 ? ratioInterval(difference(sample, base), gain) : null,
+    gainRetained,
     ...(forgettingUndone && { forgettingUndone }),
     status: statusOf(sample, reference, margin),
+  };
+}
+
+function meansByKey(records: Record<string, number>[]): Record<string, number> {
+  const byKey = groupBy(records.flatMap(Object.entries), ([key]) => key);
+  return Object.fromEntries([...byKey].map(([key, entries]) => [key, mean(entries.map(([, value]) => value))]));
+}
+
+/** Of several models that stand for one: the draws of a random swap, or the seeds of an arm. */
+export function meanOfMeasured(each: Measured[]): Measured {
+  const metrics = each.flatMap(({ details }) => (details?.metrics ? [details.metrics] : []));
+  const plain = meansByKey(each.map(({ details: { metrics: _metrics, ...rest } = {} }) => rest));
+  return {
+    sample: meanOfDraws(each.map((measured) => measured.sample)),
+    details: { ...plain, ...(metrics.length > 0 && { metrics: meansByKey(metrics) }) },
   };
 }

@@ -74,3 +74,17 @@ export const scoredData = {
   tasks: z.array(task).max(100).optional().describe(`Each is ${TASK_FORMS}.`),
   margin: z.number().gt(0).lt(1).default(0.05).describe("The largest relative loss that counts as preserved."),
 };
+
+export const retrievalSchema = z.object(retrievalSettings);
+
+/** What a suite reads of a command's settings. */
+export type SuiteSettings = Partial<
+  z.output<z.ZodObject<typeof taskSettings & typeof retrievalSettings & Omit<typeof scoredData, "margin">>> & {
+    text: Record<string, string>;
+    lossBytes: number;
+    window: number;
+    separateLines: boolean;
+    seed: number;
+    checks: string[];
+  }
+>;

@@ -1,8 +1,10 @@
 // Figures as they appear inside sentences.
+
 import { type Estimate, sideOfZero } from "../stats/intervals.js";
 import { listText } from "../support/lists.js";
 import type { Reference, SwapScore } from "./comparison.js";
-import { directionOf, isAccuracy, type Outcome, type Score } from "./outcomes.js";
+import type { Outcome, Score } from "./kind.js";
+import { directionOf, isAccuracy, traitsOf } from "./outcomes.js";
 
 /** Three significant digits, without trailing zeros. */
 export function figure(value: number): string {
@@ -26,17 +28,9 @@ export function estimateText({ value, low, high }: Estimate, unit = ""): string 
   return `${signed(value)}${unit} (95% interval ${signed(low)} to ${signed(high)})`;
 }
 
-const METRIC_TITLES = new Map(
-  Object.entries({ chrf: "chrF", "chrf++": "chrF++", bleu: "BLEU", acc: "Accuracy", acc_norm: "Normalised by length" }),
-);
-
-export function metricTitle(name: string): string {
-  return METRIC_TITLES.get(name) ?? name.replaceAll("_", " ").replace(",", ", ");
-}
-
 /** What an outcome that is no accuracy is measured in. */
-export function unitName({ metric }: Outcome): string {
-  return metric ? metricTitle(metric.name) : "bits per byte";
+export function unitName(outcome: Outcome): string {
+  return traitsOf(outcome).unit ?? "%";
 }
 
 export function changeText(outcome: Outcome, change: Estimate): string {
@@ -47,15 +41,9 @@ export function scoreText(outcome: Outcome, value: number): string {
   return isAccuracy(outcome) ? percent(value) : `${figure(value)} ${unitName(outcome)}`;
 }
 
-export function languageOf(loss: Outcome): string {
-  return loss.id.slice("loss:".length);
-}
-
 /** The outcome's name in the middle of a sentence. */
-export function nameOf({ id, kind, label }: Outcome): string {
-  if (kind !== "loss" && kind !== "retrieval") return label;
-  const language = /^\w+ \((.*)\)$/s.exec(label)?.[1];
-  return language ? `${language} ${kind}` : id;
+export function nameOf(outcome: Outcome): string {
+  return traitsOf(outcome).name;
 }
 
 export function namesOf(items: readonly { outcome: Outcome }[]): string {

@@ -2,12 +2,12 @@ import { cpSync, existsSync, readdirSync, readFileSync, rmSync, statSync } from 
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { writeSafetensors } from "../../src/checkpoint/write.js";
-import { partOf } from "../../src/commands/repair/checks.js";
 import { bestOf, keepsWithMargin } from "../../src/commands/repair/frontier.js";
 import { readLanguages } from "../../src/commands/repair/languages.js";
 import { openRepair } from "../../src/commands/repair/open.js";
 import { findingsOf, harmsOf } from "../../src/commands/repair/results.js";
 import { lockRepair, runRepair, saveRepair } from "../../src/commands/repair/run.js";
+import { partOf } from "../../src/commands/repair/scores.js";
 import { repairSchema } from "../../src/commands/repair/settings.js";
 import { TrackedWorkbench } from "../../src/commands/repair/tracked-workbench.js";
 import { evaluate, repair, swap } from "../../src/index.js";
@@ -177,16 +177,13 @@ test("where no blend passes, the page says why, nothing of an earlier blend stay
 async function withCheck(copy, isHarmful) {
   const opened = await openRepair(repairSchema.parse(copy), backend, silentReporter);
   const looks = [];
-  const judge = async (_, __, part) => {
+  const checkBlend = async (_, part) => {
     const value = isHarmful(part, looks.push(part)) ? -0.3 : 0;
     const [check] = result.checks;
-    return {
-      ...check,
-      isGuessed: false,
-      blend: { ...check.blend, change: { value, low: value - 0.1, high: value + 0.1 } },
-    };
+    const blend = { ...check.blend, change: { value, low: value - 0.1, high: value + 0.1 } };
+    return { checks: [{ ...check, isGuessed: false, blend }], notices: [] };
   };
-  const measured = await runRepair({ ...opened, checks: [{ ...opened.checks[0], judge }] }, backend, silentReporter);
+  const measured = await runRepair({ ...opened, checkBlend }, backend, silentReporter);
   return { looks, measured, save: () => saveRepair(opened, measured, recordNotices()) };
 }
 
@@ -218,7 +215,7 @@ test("a task's figures are those of the items that had no part in the choice", a
   expect([...choice, ...heldOut].sort((a, b) => a - b)).toEqual(range(16));
   const { workbench } = new TrackedWorkbench(join(settings.out, "store"), backend, silentReporter);
   const opened = await openRepair(repairSchema.parse(settings), backend, silentReporter);
-  const { hits } = await workbench.read(opened.checks[1].measurement, opened.model);
+  const { hits } = await workbench.read(opened.checks.all[0], opened.model);
   const expected = mean(hits.flatMap((layer) => heldOut.map((sentence) => layer[sentence])));
   expect(result.checks[1]).toMatchObject({ chance: 1 / 16, model: { value: expect.closeTo(expected, 9) } });
 });
@@ -230,13 +227,14 @@ test.each([8, 32])(
     const noise = () => range(3).reduce((total) => total + random.below(2001) / 1000 - 1, 0);
     const sampleOf = (values) => ratioSample(values, Array(count).fill(1));
     const language = { role: "keep", choice: range(count), heldOut: range(count) };
-    const ends = { language, base: sampleOf(Array(count).fill(2)), model: sampleOf(Array(count).fill(1)) };
+    const [base, cpt] = [2, 1].map((loss) => ({ sample: sampleOf(Array(count).fill(loss)) }));
+    const reference = { language, role: "kept", direction: -1, base, cpt };
     const misses = range(400).map(() => {
       const [choice, heldOut] = [range(count), range(count)].map((own) => own.map(() => 1 + 0.02 * noise()));
       let [safe, bold] = [-0.1, 0.1];
       for (const _ of range(12)) {
         const cost = (safe + bold) / 2;
-        if (keepsWithMargin(ends, sampleOf(choice.map((loss) => loss + cost)), 0.98, 1)) safe = cost;
+        if (keepsWithMargin(reference, sampleOf(choice.map((loss) => loss + cost)), 0.98, 1)) safe = cost;
         else bold = cost;
       }
       return Number(2 - (mean(heldOut) + safe) < 0.98);

@@ -4,7 +4,8 @@ import { type RetrieveResult, type RetrieveSettings, retrieve } from "../../comm
 import { firstLayerText, HUB_RULES, placeOf } from "../../measure/hubs.js";
 import { type ExpertUse, leadOver, NAMED_EXPERTS, topExperts } from "../../measure/neurons.js";
 import { PERCENT, show } from "../../report/numbers.js";
-import { estimateText, figure, metricTitle, percent } from "../../scoring/wording.js";
+import { metricTitle } from "../../scoring/kinds/task.js";
+import { estimateText, figure, percent } from "../../scoring/wording.js";
 import { formatRanges } from "../../support/lists.js";
 import { type Flags, printResult, reporter, table } from "../command.js";
 import { textsByLanguage } from "../flags.js";

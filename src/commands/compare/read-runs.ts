@@ -5,8 +5,9 @@ import { join } from "node:path";
 import { z } from "zod";
 import { shown } from "../../data/columns.js";
 import { readTable } from "../../data/table.js";
-import { beatsGuessing, outcomeSchema } from "../../scoring/outcomes.js";
-import { languageOf, unitName } from "../../scoring/wording.js";
+import { outcomeSchema } from "../../scoring/kind.js";
+import { beatsGuessing, languageOf } from "../../scoring/outcomes.js";
+import { unitName } from "../../scoring/wording.js";
 import { MAX_RESULTS_BYTES, poolingCaveat, storedHub } from "../../store/stored-hub.js";
 import { InputError } from "../../support/errors.js";
 import { isRecord, kindOfPath, readJsonObject } from "../../support/files.js";
@@ -168,7 +169,7 @@ async function readExtras(
     const { outcomes = [], checkpoints = [] } = scoresSchema.safeParse(results).data ?? {};
     const guessed = outcomes.filter((outcome) => {
       const score = entryOf(checkpoints.at(-1)?.scores ?? {}, outcome.id);
-      return score && !beatsGuessing(score, outcome);
+      return score && !beatsGuessing(score, { kind: "choice", label: "", n: 0, ...outcome });
     });
     const { name, hub } = results;
     const hubFound = isRecord(hub) && typeof hub.hubFound === "boolean" ? hub.hubFound : null;
@@ -195,9 +196,9 @@ async function readExtras(
 
 function lossesOf(results: StudyResults): RunTables["losses"] {
   return outcomesInOrder(results)
-    .filter(({ kind }) => kind === "loss")
+    .filter(languageOf)
     .map((outcome) => {
-      const language = languageOf(outcome);
+      const language = languageOf(outcome) as string;
       const [base, final] = [results.base, finalCheckpoint(results)].map(({ scores }) => scores[outcome.id].value);
       const text = results.languages.find(({ name }) => name === language)?.digest;
       return {

@@ -1,4 +1,4 @@
-import { lossLabel } from "../../scoring/outcomes.js";
+import { lossLabel } from "../../scoring/kinds/loss.js";
 import { leastBy, meanOrNull, relativeChange } from "../../stats/descriptive.js";
 import { type PairedT, pairedT } from "../../stats/intervals.js";
 import { groupBy, mean } from "../../support/lists.js";

@@ -3,14 +3,9 @@
 import type { Backend } from "../../backend/backend.js";
 import { withBackend } from "../../backend/open.js";
 import type { BackendSettings } from "../../backend/settings.js";
-import { readParallel } from "../../data/parallel.js";
-import { checkScoringMemory } from "../../measure/measurement.js";
 import { withLongOnesCut } from "../../measure/passages.js";
-import { retrievalMeasurement } from "../../measure/retrieval.js";
-import { taskMeasurement } from "../../measure/tasks.js";
 import type { Model } from "../../model/model.js";
-import { everyMeasurement, type OutcomeMeasurements } from "../../scoring/suite.js";
-import { loadTasks, type NamedTask } from "../../scoring/tasks.js";
+import { openSuite, type Suite } from "../../scoring/suite.js";
 import { leastBy } from "../../stats/descriptive.js";
 import { Problems } from "../../support/errors.js";
 import { digestOf, freeDiskBytes } from "../../support/files.js";
@@ -18,7 +13,7 @@ import { groupBy } from "../../support/lists.js";
 import { checkOutputFolder } from "../../support/output-folder.js";
 import type { Reporter } from "../../support/reporter.js";
 import { formatBytes } from "../../support/settings.js";
-import { backendSettingsOf, heldOutLosses } from "../../train/plan.js";
+import { backendSettingsOf } from "../../train/plan.js";
 import type { Settings } from "../../train/recipe.js";
 import { type Arm, planArms, readSharedRecipe, type TrainedArm, trainedArms, trainingOf, whereOf } from "./arms.js";
 import { type CommonText, commonText } from "./held-out.js";
@@ -36,18 +31,16 @@ export interface OpenExperiment {
   /** At least one of them trains. */
   arms: Arm[];
   text: CommonText;
-  tasks: NamedTask[];
-  measurements: OutcomeMeasurements;
+  suite: Suite;
   /** For the scoring. */
   backendSettings: BackendSettings;
 }
 
 /** Throws one `InputError` that lists every problem. */
 export async function openExperiment(settings: ExperimentSettings, reporter: Reporter): Promise<OpenExperiment> {
-  const { out, pairs: limit, seed } = settings;
+  const { out } = settings;
   const problems = new Problems("experiment");
   await problems.attempt(() => checkOutputFolder(out, "experiment"));
-  const parallel = await problems.attempt(() => readParallel(settings.parallel, { limit, seed, reporter }));
   const recipe = await problems.attempt(() => readSharedRecipe(settings, reporter));
   const arms = recipe ? await planArms({ settings, shared: recipe, reporter }, problems) : [];
   const trained = trainedArms(arms);
@@ -58,23 +51,21 @@ export async function openExperiment(settings: ExperimentSettings, reporter: Rep
     await problems.attempt(() => checkTrial(arm, settings));
   }
   const starts = recipe ? startsOf(trained, recipe, reporter) : [];
-  const tasks = await loadTasks(settings.tasks ?? [], settings, starts, problems, reporter);
-  const text = trained.length > 0 && (await problems.attempt(() => commonText(trained, settings.target, reporter)));
-  if (!recipe || !parallel || !text) throw problems.toError();
+  const text =
+    trained.length > 0 ? await problems.attempt(() => commonText(trained, settings.target, reporter)) : undefined;
 
   // A model from scratch is scored in pieces of its window, so all are scored in those of the shortest such window.
-  const plans = trained.map(({ runs }) => runs[0].plan);
-  const strictest = leastBy(plans, (plan) => (plan.settings.base ? Number.MAX_VALUE : plan.window)) ?? plans[0];
-  // The intervals need many documents.
-  const cut = (own: string[]): string[] => (recipe.separateLines ? withLongOnesCut(own) : own);
-  const heldOut = new Map([...text.documents].map(([language, own]) => [language, cut(own)]));
-  const measurements: OutcomeMeasurements = {
-    retrieval: new Map([[parallel.names[1], retrievalMeasurement(parallel, settings, undefined, starts[0])]]),
-    tasks: new Map(tasks.map((task) => [task.name, taskMeasurement(task, starts[0])])),
-    loss: heldOutLosses({ ...strictest, heldOut }, starts[0]),
-  };
+  const windows = trained.flatMap(({ runs: [{ plan }] }) => (plan.settings.base ? [] : plan.window));
+  const { separateLines } = recipe ?? {};
+  // The intervals need many passages.
+  const cut = (own: string[]): string[] => (separateLines ? withLongOnesCut(own) : own);
+  const passages = new Map([...(text?.documents ?? [])].map(([language, own]) => [language, cut(own)]));
+  const scoring = { ...settings, separateLines, window: leastBy(windows, Number) };
+  const options = { models: starts, base: starts[0], passages, targets: () => text?.targets ?? [] };
+  const suite = (await openSuite(scoring, options, problems, reporter))?.suite;
+  if (!recipe || !suite || !text) throw problems.toError();
   const backendSettings = backendSettingsOf(recipe);
-  const experiment = { settings, recipe, base: starts[0], arms, text, tasks, measurements, backendSettings };
+  const experiment = { settings, recipe, base: starts[0], arms, text, suite, backendSettings };
   await checkRoom(experiment, starts, problems, reporter);
   if (problems.any) throw problems.toError();
   return experiment;
@@ -98,21 +89,15 @@ function startsOf(arms: TrainedArm[], shared: Settings, reporter: Reporter): Mod
 
 /** Memory on each device that is asked for, and disk, for the work that is left. */
 async function checkRoom(
-  { settings, arms, text, measurements, backendSettings }: OpenExperiment,
+  { settings, arms, text, suite, backendSettings }: OpenExperiment,
   starts: Model[],
   problems: Problems,
   reporter: Reporter,
 ): Promise<void> {
   let needed = 0;
-  const checkScoring = async (backend: Backend): Promise<number> => {
-    for (const measurement of everyMeasurement(measurements)) {
-      for (const start of starts) await problems.attempt(() => checkScoringMemory(measurement, start, backend));
-    }
-    return 0;
-  };
   // Each gives the bytes that it will write.
   const checks: { where: BackendSettings; check(backend: Backend): Promise<number> }[] = [
-    { where: backendSettings, check: checkScoring },
+    { where: backendSettings, check: (backend) => suite.check(starts, backend, problems).then(() => 0) },
     ...arms.map((arm) => ({
       where: backendSettingsOf(trainingOf(arm).recipe),
       check: (backend: Backend) =>

@@ -1,6 +1,7 @@
 // An experiment's results in plain words.
 
-import { beatsGuessing, directionOf, guessingLevel, type Outcome } from "../../scoring/outcomes.js";
+import type { Outcome } from "../../scoring/kind.js";
+import { allGuess, directionOf, guessingLevel } from "../../scoring/outcomes.js";
 import { changeText, nameOf, percent, scoreText } from "../../scoring/wording.js";
 import { sideOfZero } from "../../stats/intervals.js";
 import { listText } from "../../support/lists.js";
@@ -45,10 +46,11 @@ export function findingsOf(evidence: Evidence): string[] {
   ];
 }
 
-/** Models that all guess still differ, by which answer each favours. Such a difference is no finding. */
 export function isGuessed(outcome: Outcome, { base, arms }: Pick<Evidence, "base" | "arms">): boolean {
-  if (outcome.kind === "loss") return false;
-  return ![base, ...arms].some(({ scores }) => beatsGuessing(scores[outcome.id], outcome));
+  return allGuess(
+    [base, ...arms].map(({ scores }) => scores[outcome.id]),
+    outcome,
+  );
 }
 
 function costText(arm: ArmResult, { base, arms: [first] }: Evidence): string {

@@ -3,12 +3,12 @@
 // Every run keeps the recipe's held-out files out of all its corpora. But a language without such a file is scored on
 // a slice of its corpus, which only the runs that draw that very slice keep out.
 import { isDeepStrictEqual } from "node:util";
+import { ENGLISH } from "../../scoring/suite.js";
 import { InputError } from "../../support/errors.js";
 import { listText } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
 import { sourcesByLanguage } from "../../train/languages.js";
 import type { RunPlan } from "../../train/plan.js";
-import { ENGLISH } from "../study/input/data.js";
 import type { TrainedArm } from "./arms.js";
 
 export interface CommonText {

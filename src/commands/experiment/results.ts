@@ -1,7 +1,7 @@
 // The shape of `experiment.json`. Keys may be added; none may be removed or change meaning within a format version.
 
 import type { SwapScore } from "../../scoring/comparison.js";
-import type { Outcome, Score } from "../../scoring/outcomes.js";
+import type { Outcome, Score } from "../../scoring/kind.js";
 import type { Estimate } from "../../stats/intervals.js";
 
 export const EXPERIMENT_FORMAT_VERSION = 1;

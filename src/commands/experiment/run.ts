@@ -4,7 +4,8 @@ import { basename, join, relative, resolve } from "node:path";
 import { withBackend } from "../../backend/open.js";
 import { slotsOf } from "../../model/layout.js";
 import { type Model, openModel, parameterCount, weightsDigest } from "../../model/model.js";
-import { type OutcomeRecords, outcomeNotices, planOutcomes } from "../../scoring/suite.js";
+import type { OutcomeRecords } from "../../scoring/outcomes.js";
+import { outcomeNotices } from "../../scoring/suite.js";
 import { Store } from "../../store/store.js";
 import { Workbench } from "../../store/workbench.js";
 import { VERSION } from "../../support/files.js";
@@ -113,20 +114,17 @@ export async function runExperiment(
 }
 
 function measureModels(
-  { measurements, backendSettings }: OpenExperiment,
+  { suite, backendSettings }: OpenExperiment,
   models: Model[],
   store: Store,
   reporter: Reporter,
   caveats: Reporter,
 ): Promise<Map<Model, OutcomeRecords>> {
-  const scoring = models.map((model) => planOutcomes(measurements, model));
-  const requests = scoring.flatMap((work) => work.requests);
   return withBackend(backendSettings, reporter, async (backend) => {
     const workbench = new Workbench(store, backend, reporter);
-    await workbench.complete("Scoring", requests).finally(() => workbench.close());
+    const scored = await suite.score(models, workbench).finally(() => workbench.close());
     await workbench.flush();
-    const records = new Map<Model, OutcomeRecords>();
-    for (const [index, work] of scoring.entries()) records.set(models[index], await work.gather(workbench));
+    const records = new Map(models.map((model, index) => [model, scored[index]]));
     for (const notice of outcomeNotices([...records].map(([{ name }, own]) => [name, own]))) caveats.notice(notice);
     return records;
   });

@@ -1,9 +1,9 @@
 // Every arm's scores from its runs' records: against the base, against the first arm, and against each other arm.
 
 import { changeBetween } from "../../scoring/comparison.js";
-import { type Measured, type Scorer, scoreOf, scorersOf } from "../../scoring/outcomes.js";
-import type { OutcomeRecords } from "../../scoring/suite.js";
-import { languageOf } from "../../scoring/wording.js";
+import { type Measured, scoreOf } from "../../scoring/kind.js";
+import type { OutcomeRecords } from "../../scoring/outcomes.js";
+import { languageOf, roleOf, type Scorer, scorersOf } from "../../scoring/outcomes.js";
 import type { Estimate } from "../../stats/intervals.js";
 import type { OpenExperiment } from "./check.js";
 import type { ArmPair, ArmResult, ExperimentResults, RunResult, Scores } from "./results.js";
@@ -20,11 +20,11 @@ interface Scored extends Pick<ExperimentResults, "outcomes" | "armPairs"> {
 
 /** `records` are [arm][run]. */
 export function scoreArms(
-  { settings, arms, tasks, text }: OpenExperiment,
+  { settings, arms, suite, text }: OpenExperiment,
   base: OutcomeRecords,
   records: OutcomeRecords[][],
 ): Scored {
-  const scorers = scorersOf({ base, tasks, targetLanguage: Object.keys(base.retrieval)[0], splitHalf: false });
+  const scorers = scorersOf({ base, tasks: suite.data.tasks });
   const outcomes = scorers.map((scorer) => {
     const before = unseeded(measure(scorer, base));
     const runs = records.map((own) => own.map((run) => measure(scorer, run)));
@@ -34,18 +34,21 @@ export function scoreArms(
   type Measures = (typeof outcomes)[number];
   const byOutcome = <Value>(figureOf: (measures: Measures) => Value): Record<string, Value> =>
     Object.fromEntries(outcomes.map((measures) => [measures.outcome.id, figureOf(measures)]));
-  const byLanguage = (isTarget: boolean, figureOf: (measures: Measures) => Estimate): Record<string, Estimate> =>
+  const byLanguage = (
+    role: "kept" | "restored",
+    figureOf: (measures: Measures) => Estimate,
+  ): Record<string, Estimate> =>
     Object.fromEntries(
       outcomes
-        .filter(({ outcome }) => outcome.kind === "loss" && text.targets.includes(languageOf(outcome)) === isTarget)
+        .filter(({ outcome }) => roleOf(outcome, text.targets) === role)
         .map((measures) => [languageOf(measures.outcome), figureOf(measures)]),
     );
 
   const scored = arms.map(
     (arm, index): ScoredArm => ({
       coversSeeds: arm.runs.length > 1,
-      gain: byLanguage(true, ({ before, after }) => changeOverSeeds(before, after[index])),
-      forgetting: byLanguage(false, ({ before, after }) => changeOverSeeds(after[index], before)),
+      gain: byLanguage("kept", ({ before, after }) => changeOverSeeds(before, after[index])),
+      forgetting: byLanguage("restored", ({ before, after }) => changeOverSeeds(after[index], before)),
       scores: byOutcome(({ scorer, after, ends }) =>
         index === 0 ? scoreOverSeeds(after[0]) : standingOverSeeds(after[index], ends, scorer, settings.margin),
       ),

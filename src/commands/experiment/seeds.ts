@@ -7,11 +7,18 @@
 //
 // A difference covers the seeds only if both of its arms were repeated. Otherwise it is that of the runs that were made.
 import jStat from "jstat";
-import { changeBetween, headroom, type SwapScore, statusOfHeadroom, swapScoreOf } from "../../scoring/comparison.js";
-import { type Measured, type Score, type Scorer, scoreOf } from "../../scoring/outcomes.js";
+import {
+  against,
+  changeBetween,
+  headroom,
+  meanOfMeasured,
+  type SwapScore,
+  statusOfHeadroom,
+} from "../../scoring/comparison.js";
+import { type Measured, type Score, scoreOf } from "../../scoring/kind.js";
+import type { Scorer } from "../../scoring/outcomes.js";
 import { variance } from "../../stats/descriptive.js";
 import { ALPHA, clampEstimate, type Estimate, intervalOf, type Sample, sideOfZero } from "../../stats/intervals.js";
-import { meanOfMeasured } from "../study/swaps/scores.js";
 
 /** A model on one outcome. */
 interface Repeats {
@@ -81,9 +88,8 @@ export function standingOverSeeds(
   margin: number,
 ): SwapScore {
   const reference = { ...scorer, base: base.mean, cpt: first.mean };
-  const { gainRetained, forgettingUndone, ...plain } = swapScoreOf(own.mean, reference, margin);
-  const roomOf = (model: Sample, sample: Sample): Sample =>
-    headroom(model, { ...reference, cpt: { sample, details: {} } }, margin);
+  const { gainRetained, forgettingUndone, ...plain } = against(own.mean, reference, margin);
+  const roomOf = (model: Sample, sample: Sample): Sample => headroom(model, { ...reference, cpt: { sample } }, margin);
   const roomReach = seedReach(own, first, (model, cpt) => roomOf(model, cpt).value);
 
   // A share of the first arm's change errs by its residual over that change, which is taken at its least.

@@ -1,6 +1,7 @@
 // Gain against forgetting in plain words: which arms lead, which another one beats on both, and which two are closest.
 
-import { estimateText, languageOf } from "../../scoring/wording.js";
+import { languageOf } from "../../scoring/outcomes.js";
+import { estimateText } from "../../scoring/wording.js";
 import { leastBy } from "../../stats/descriptive.js";
 import { type Estimate, sideOfZero } from "../../stats/intervals.js";
 import { listText } from "../../support/lists.js";
@@ -29,7 +30,7 @@ function leadText(arms: ArmResult[], feat: string, estimateOf: (arm: ArmResult) 
 
 /** By language. */
 function lossChanges({ changes }: ArmPair, { outcomes }: Evidence): [string, Estimate][] {
-  return outcomes.filter(({ kind }) => kind === "loss").map((loss) => [languageOf(loss), changes[loss.id]]);
+  return outcomes.filter(languageOf).map((outcome) => [languageOf(outcome) as string, changes[outcome.id]]);
 }
 
 function beatenText(evidence: Evidence): string {

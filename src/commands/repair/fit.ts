@@ -9,9 +9,10 @@ import { defineMeasurement, type Measurement } from "../../measure/measurement.j
 import { startToken } from "../../measure/scoring.js";
 import type { Path } from "../../model/hybrid.js";
 import { weightsDigest } from "../../model/model.js";
+import { hasClearEffect, trainingEffect } from "../../scoring/comparison.js";
 import { digestOf } from "../../support/files.js";
 import { mean, range, sum } from "../../support/lists.js";
-import { type Ends, isAtStake, type Pair, stakeOf } from "./scores.js";
+import type { BaseAndModel, LanguageReference } from "./scores.js";
 import type { Complete } from "./tracked-workbench.js";
 
 const [MOMENTUM, SMOOTHING] = [0.9, 0.999];
@@ -28,7 +29,7 @@ interface FitPlan {
 
 /** By tensor, then by batch: the slope of that batch's nats, towards the checkpoint. */
 export function batchSlopes(
-  { base, model }: Pair,
+  { base, model }: BaseAndModel,
   path: Path,
   batches: readonly string[][],
   separateLines?: boolean,
@@ -66,12 +67,12 @@ export class Fitter {
   private readonly cursors: number[];
 
   constructor(
-    private readonly pair: Pair,
+    private readonly pair: BaseAndModel,
     private readonly path: Path,
-    private readonly ends: readonly Ends[],
+    private readonly references: readonly LanguageReference[],
     private readonly batchBytes: number,
   ) {
-    this.cursors = ends.map(() => 0);
+    this.cursors = references.map(() => 0);
   }
 
   /** Gives each tensor's share. It completes one unit for each step. */
@@ -81,11 +82,11 @@ export class Fitter {
     const [moments, squares] = [shares.map(() => 0), shares.map(() => 0)];
     for (const step of range(steps)) {
       const batches = this.nextBatches();
-      const [{ language }] = this.ends;
+      const [{ language }] = this.references;
       const measurement = batchSlopes(this.pair, this.path, batches, language.separateLines);
       const blend = this.path.at((name) => shares[places.get(name) ?? -1] ?? 0);
       const workbench = await complete([{ subject: blend.name, measurement, models: [blend] }], 1);
-      const weights = this.ends.map(
+      const weights = this.references.map(
         (own, index) => this.weightOf(own, weight) / Math.LN2 / sum(scoredBytes(batches[index], language)),
       );
       for (const [tensor, slopes] of (await workbench.read(measurement, blend)).entries()) {
@@ -102,19 +103,21 @@ export class Fitter {
   }
 
   /**
-   * Of a language's bits per byte. Each counts by the share of what is at stake for it, so the weight means the same
-   * for a small change as for a large one. One with nothing at stake is guarded as the others of its role are.
+   * Of a language's bits per byte. Each counts by the share of its gain or forgetting, so the weight means the same
+   * for a small change as for a large one. One with no clear change is guarded as the others of its role are.
    */
-  private weightOf(own: Ends, weight: number): number {
+  private weightOf(own: LanguageReference, weight: number): number {
     const { role } = own.language;
-    const alike = this.ends.filter(({ language }) => language.role === role);
-    const stakes = (isAtStake(own) ? [own] : alike.filter(isAtStake)).map((ends) => stakeOf(ends).value);
-    return (role === "keep" ? 1 : weight) / alike.length / mean(stakes);
+    const alike = this.references.filter(({ language }) => language.role === role);
+    const effects = (hasClearEffect(own) ? [own] : alike.filter(hasClearEffect)).map(
+      (references) => trainingEffect(references).value,
+    );
+    return (role === "keep" ? 1 : weight) / alike.length / mean(effects);
   }
 
   /** Forgetting is the smaller change, and so the harder to see through the noise of a batch: it gets more text. */
   private nextBatches(): string[][] {
-    return this.ends.map(({ language: { fit, role } }, index) => {
+    return this.references.map(({ language: { fit, role } }, index) => {
       const batch: string[] = [];
       for (let room = this.batchBytes * (role === "keep" ? 1 : 2); room > 0 && batch.length < fit.length; ) {
         batch.push(fit[this.cursors[index]++ % fit.length]);

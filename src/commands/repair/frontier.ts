@@ -4,13 +4,13 @@
 
 import { Path } from "../../model/hybrid.js";
 import { selectorOfShares } from "../../model/selector.js";
+import { hasClearEffect, shareOf, trainingEffect } from "../../scoring/comparison.js";
 import { leastBy } from "../../stats/descriptive.js";
 import type { Estimate } from "../../stats/intervals.js";
 import { combine, difference, intervalOf, type Sample } from "../../stats/intervals.js";
 import { mean } from "../../support/lists.js";
-import { leansAbove } from "./checks.js";
 import { Fitter } from "./fit.js";
-import { blendOf, type Ends, isAtStake, type Losses, type Pair, shareOf, stakeOf } from "./scores.js";
+import { type BaseAndModel, blendOf, type LanguageReference, type Losses, leansAbove } from "./scores.js";
 import type { CheckedSettings } from "./settings.js";
 import type { Complete, TrackedWorkbench } from "./tracked-workbench.js";
 
@@ -39,19 +39,18 @@ export interface FrontierPoint {
 const UNCHANGED = { take: "", gainKept: 1, forgettingUndone: 0, keepsEnough: true };
 
 export interface Search {
-  pair: Pair;
+  pair: BaseAndModel;
   /** The tensors that training changed. */
   moved: ReadonlySet<string>;
   /** On the text for choosing. */
   losses: Losses;
-  ends: readonly Ends[];
   workbench: TrackedWorkbench;
   settings: Pick<CheckedSettings, "retain" | "steps" | "batchBytes">;
 }
 
 /** Each curve from the checkpoint on. */
 export async function traceFrontier(search: Search): Promise<FrontierPoint[]> {
-  const { pair, ends, workbench, settings } = search;
+  const { pair, losses, workbench, settings } = search;
   const path = new Path(pair.base, pair.model, search.moved);
   const slots = path.slots.filter(({ name }) => path.change.has(name));
   const rounded = (share: number): number => Number(share.toFixed(2));
@@ -62,7 +61,7 @@ export async function traceFrontier(search: Search): Promise<FrontierPoint[]> {
       slots.map((slot, index) => ({ ...slot, share: rounded(shares[index]) })),
     );
 
-  const fitter = new Fitter(pair, path, ends, settings.batchBytes);
+  const fitter = new Fitter(pair, path, losses.references, settings.batchBytes);
   const moreSteps = Math.ceil(SECOND_FIT.stepShare * settings.steps);
   const fits = await workbench.track("Fitting the blend", settings.steps + 1 + moreSteps, async (complete) => {
     const start = slots.map(() => FIRST_FIT.share);
@@ -110,14 +109,15 @@ async function pointOf(
   take: string,
   complete: Complete,
 ): Promise<FrontierPoint> {
-  const { ends, losses, pair, settings } = search;
+  const { losses, pair, settings } = search;
+  const { references } = losses;
   const blend = await losses.of(blendOf(pair, take), complete);
-  const kept = ends.filter((own) => own.language.role === "keep" && isAtStake(own));
-  const keepsEnough = ends.every((own, index) => {
+  const kept = references.filter((own) => own.language.role === "keep" && hasClearEffect(own));
+  const keepsEnough = references.every((own, index) => {
     if (!kept.includes(own)) return !leansAbove(overWorse(own, blend[index]));
     return keepsWithMargin(own, blend[index], settings.retain, kept.length);
   });
-  const { gainKept, forgettingUndone } = overall(ends, blend, ends.map(isAtStake));
+  const { gainKept, forgettingUndone } = overall(references, blend, references.map(hasClearEffect));
   return { kind, take, gainKept: gainKept ?? 0, forgettingUndone: forgettingUndone ?? 0, keepsEnough };
 }
 
@@ -125,27 +125,27 @@ async function pointOf(
  * A blend that just reached the mark on this text would miss it on the held-out part every other time. That part's figure
  * is as noisy as this one's, so the margin is that of a prediction: 95% sure, on one side, for all the kept `languages`.
  */
-export function keepsWithMargin(ends: Ends, blend: Sample, retain: number, languages: number): boolean {
-  const { choice, heldOut } = ends.language;
-  const spare = combine([1, difference(ends.base, blend)], [-retain, stakeOf(ends)]);
+export function keepsWithMargin(own: LanguageReference, blend: Sample, retain: number, languages: number): boolean {
+  const { choice, heldOut } = own.language;
+  const spare = combine([1, difference(own.base.sample, blend)], [-retain, trainingEffect(own)]);
   const { value, low } = intervalOf(spare, languages / 2);
   return value >= Math.sqrt(1 + choice.length / heldOut.length) * (value - low);
 }
 
 /** The blend's loss less that of the worse of the base and the checkpoint. */
-export function overWorse({ base, model }: Ends, blend: Sample): Estimate {
-  return intervalOf(difference(blend, base.value > model.value ? base : model));
+export function overWorse({ base, cpt }: LanguageReference, blend: Sample): Estimate {
+  return intervalOf(difference(blend, (base.sample.value > cpt.sample.value ? base : cpt).sample));
 }
 
-/** Over the languages that count. Null where none of them shows anything at stake on this text. */
+/** Over the languages that count. Null where none of them shows a gain or forgetting on this text. */
 export function overall(
-  ends: readonly Ends[],
+  references: readonly LanguageReference[],
   blend: readonly Sample[],
   counts: readonly boolean[],
 ): Record<"gainKept" | "forgettingUndone", number | null> {
   const [kept, restored] = ["keep", "restore"].map((role) =>
-    ends.flatMap((own, index) =>
-      own.language.role === role && counts[index] ? (shareOf(own, blend[index]).value ?? []) : [],
+    references.flatMap((own, index) =>
+      own.language.role === role && counts[index] ? (shareOf(blend[index], own).value ?? []) : [],
     ),
   );
   return {

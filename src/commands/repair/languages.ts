@@ -15,7 +15,7 @@ const [FEWEST_DOCUMENTS, FEW_DOCUMENTS] = [4, 12];
 /** Separate lines are cut as for a text of this size: to half a kilobyte at most, which keeps a step small. */
 const CUT_AS_FOR_BYTES = 8192;
 
-export interface Language {
+export interface RepairLanguage {
   name: string;
   role: "keep" | "restore";
   source: string;
@@ -32,7 +32,7 @@ export async function readLanguages(
   settings: CheckedSettings,
   reporter: Reporter,
   withheld: Withheld = {},
-): Promise<Language[]> {
+): Promise<RepairLanguage[]> {
   const { lossBytes, steps, batchBytes, seed, separateLines } = settings;
   const sampling = {
     bytes: Math.max(LEAST_READ_BYTES, 2 * lossBytes + 3 * steps * batchBytes),
@@ -40,7 +40,7 @@ export async function readLanguages(
     checkpoints: [resolve(settings.model)],
     ...{ seed, separateLines, reporter, ...withheld },
   };
-  const languages: Language[] = [];
+  const languages: RepairLanguage[] = [];
   const owners = new Map<string, string>();
   for (const role of ["keep", "restore"] as const) {
     for (const [name, source] of Object.entries(settings[role])) {
@@ -64,7 +64,7 @@ function split(
   source: string,
   lossBytes: number,
   reporter: Reporter,
-): Pick<Language, "fit" | "choice" | "heldOut"> {
+): Pick<RepairLanguage, "fit" | "choice" | "heldOut"> {
   const third = Math.floor(documents.length / 3);
   if (third < FEWEST_DOCUMENTS) {
     throw new InputError(

@@ -1,29 +1,37 @@
 // Everything about a repair that can be known before the long work.
+
 import { join } from "node:path";
 import type { Backend } from "../../backend/backend.js";
 import { byteLengthOf } from "../../checkpoint/tensor.js";
 import { derivativesCost } from "../../engine/derivatives.js";
 import { lossRequests } from "../../measure/loss.js";
-import { checkScoringMemory, requireMemory, sweepKey } from "../../measure/measurement.js";
+import { requireMemory, sweepKey } from "../../measure/measurement.js";
 import { openPair } from "../../model/hybrid.js";
 import { weightsDigest } from "../../model/model.js";
+import { openSuite, Suite } from "../../scoring/suite.js";
 import { Problems } from "../../support/errors.js";
 import { digestOf, freeDiskBytes } from "../../support/files.js";
 import { sum } from "../../support/lists.js";
 import { checkOutputFolder } from "../../support/output-folder.js";
 import type { Reporter } from "../../support/reporter.js";
 import { formatBytes } from "../../support/settings.js";
-import { type Check, loadChecks } from "./checks.js";
-import { type Language, readLanguages, type Withheld } from "./languages.js";
+import { type RepairLanguage, readLanguages, type Withheld } from "./languages.js";
 import { holdsModel, MODEL_FOLDER, openWrittenModel } from "./model-folder.js";
-import { blendOf, type Pair } from "./scores.js";
+import type { Part } from "./scores.js";
+import { type BaseAndModel, blendOf, type CheckBlend, checksOn } from "./scores.js";
 import type { CheckedSettings } from "./settings.js";
 
+/** Two for each part, the fewest that give an interval. */
+const FEWEST_ITEMS = 4;
+
 /** A repair whose input has passed every check. */
-export interface OpenRepair extends Pair {
+export interface OpenRepair extends BaseAndModel {
   settings: CheckedSettings;
-  languages: Language[];
-  checks: Check[];
+  languages: RepairLanguage[];
+  /** The losses on two parts of the text, and the outcomes beyond loss. */
+  texts: Record<Part, Suite>;
+  checks: Suite;
+  checkBlend: CheckBlend;
   /** Whether a model is there already. Its weights can be checked only when the blend is chosen. */
   hasModel: boolean;
 }
@@ -40,12 +48,31 @@ export async function openRepair(
   await problems.attempt(() => checkOutputFolder(out, "repair"));
   const languages = await problems.attempt(() => readLanguages(settings, reporter, withheld));
   const pair = await problems.attempt(() => openPair(settings, reporter));
-  const checks = await loadChecks(settings, pair ? [pair.model, pair.base] : [], problems, reporter);
-  if (!languages || !pair) throw problems.toError();
-  const { base, model } = pair;
-  for (const { measurement } of checks) {
-    for (const own of [base, model]) await problems.attempt(() => checkScoringMemory(measurement, own, backend));
+  const options = { base: pair?.base, models: pair ? [pair.model, pair.base] : [], views: () => ["centred"] as const };
+  const checks = (await openSuite(settings, options, problems, reporter))?.suite;
+  const counts = [
+    ...(checks?.data.tasks ?? []).map(({ name, items }) => [name, items.length] as const),
+    ...[...(checks?.data.pairs.values() ?? [])].map((own) => ["The parallel text", own.sentences[0].length] as const),
+  ];
+  for (const [name, count] of counts.filter(([, own]) => own < FEWEST_ITEMS)) {
+    problems.add(
+      `${name} has ${count} items. A repair needs ${FEWEST_ITEMS} to choose and report on separate ones. Give it more.`,
+    );
   }
+  if (!languages || !pair || !checks) throw problems.toError();
+  const { base, model } = pair;
+  const suiteOn = (part: Part): Suite => {
+    const passages = new Map(languages.map((own) => [own.name, own[part]]));
+    return new Suite({
+      settings: { separateLines: settings.separateLines },
+      base,
+      passages,
+      pairs: new Map(),
+      tasks: [],
+    });
+  };
+  const texts = { choice: suiteOn("choice"), heldOut: suiteOn("heldOut") };
+  for (const suite of [checks, texts.choice]) await suite.check([base, model], backend, problems);
   await problems.attempt(async () => {
     const sample = await lossRequests(
       languages.flatMap(({ choice }) => choice),
@@ -57,7 +84,15 @@ export async function openRepair(
 
   const folder = join(out, MODEL_FOLDER);
   const hasModel = await holdsModel(folder);
-  const repair = { ...pair, settings, languages, checks, hasModel };
+  const repair = {
+    ...pair,
+    settings,
+    languages,
+    texts,
+    checks,
+    checkBlend: checksOn(checks, pair, settings),
+    hasModel,
+  };
   if (hasModel) await problems.attempt(async () => openWrittenModel(folder, await identityOf(repair), model, reporter));
   const [needed, room] = [bytesOfBlend(pair), await freeDiskBytes(out)];
   if (!hasModel && needed > room) {
@@ -69,7 +104,7 @@ export async function openRepair(
   return repair;
 }
 
-export function bytesOfBlend(pair: Pair): number {
+export function bytesOfBlend(pair: BaseAndModel): number {
   const { tensors } = blendOf(pair, "all:0.5");
   return sum([...tensors.values()].map(byteLengthOf));
 }

@@ -4,8 +4,8 @@ import { languageName } from "../../data/languages.js";
 import { changeText, figure, nameOf, percent, scoreText } from "../../scoring/wording.js";
 import { type Estimate, sideOfZero } from "../../stats/intervals.js";
 import { listText } from "../../support/lists.js";
-import { type BlendCheck, harmOf } from "./checks.js";
 import type { FrontierPoint } from "./frontier.js";
+import { type BlendCheck, harmOf } from "./scores.js";
 
 export const REPAIR_FORMAT_VERSION = 2;
 /** The ways to make a written model again: its selector, and its recipe. */
@@ -76,10 +76,7 @@ export interface RepairResult extends Standing {
   notices: string[];
 }
 
-type Evidence = Pick<
-  RepairResult,
-  keyof Standing | "kind" | "retain" | "uniform" | "languages" | "checks" | "frontier"
->;
+type Judged = Pick<RepairResult, keyof Standing | "kind" | "retain" | "uniform" | "languages" | "checks" | "frontier">;
 
 const MORE_TEXT = "Give more text and raise --loss-bytes, which narrows the noise";
 
@@ -91,7 +88,7 @@ function passedOverFor(frontier: FrontierPoint[]): string {
   return listText([...new Set(frontier.flatMap(({ mayHarm = [] }) => mayHarm))]);
 }
 
-export function harmsOf({ take, forgettingUndone, checks, languages, retain, frontier }: Evidence): string[] {
+export function harmsOf({ take, forgettingUndone, checks, languages, retain, frontier }: Judged): string[] {
   if (take === "") {
     return [
       frontier.some(({ mayHarm }) => mayHarm)
@@ -123,7 +120,7 @@ function shareText({ share, interval }: BlendScore): string {
   return `${percent(share ?? 0)} (${range})`;
 }
 
-export function findingsOf({ take, kind, uniform, languages, checks, frontier }: Evidence): string[] {
+export function findingsOf({ take, kind, uniform, languages, checks, frontier }: Judged): string[] {
   if (take === "") return [];
   const ofLanguages = Object.entries(languages).map(([code, { role, counts, base, model, blend }]) => {
     const name = languageName(code);

@@ -9,7 +9,8 @@ import { driftNotices } from "../../measure/notices.js";
 import { slotsOf, storedName } from "../../model/layout.js";
 import { mergekitObstacle, recipeOfHybrid } from "../../model/mergekit.js";
 import { selectShares } from "../../model/selector.js";
-import { scoreOf } from "../../scoring/outcomes.js";
+import { hasClearEffect, shareOf, trainingEffect } from "../../scoring/comparison.js";
+import { scoreOf } from "../../scoring/kind.js";
 import { estimateText, figure } from "../../scoring/wording.js";
 import { intervalOf, type Sample } from "../../stats/intervals.js";
 import { InputError } from "../../support/errors.js";
@@ -17,7 +18,6 @@ import { jsonText, VERSION, writeAtomically } from "../../support/files.js";
 import { type Lock, lockFolder } from "../../support/lock.js";
 import { claimOutputFolder } from "../../support/output-folder.js";
 import type { Reporter } from "../../support/reporter.js";
-import { type BlendCheck, type Models, type Part, warnsOfHarm } from "./checks.js";
 import { bestOf, type FrontierPoint, overall, overWorse, traceFrontier } from "./frontier.js";
 import { holdsModel, MODEL_FOLDER, modelInTheWay, provideModel } from "./model-folder.js";
 import { identityOf, type OpenRepair } from "./open.js";
@@ -30,7 +30,7 @@ import {
   REPAIR_FORMAT_VERSION,
   type RepairResult,
 } from "./results.js";
-import { blendOf, type Ends, isAtStake, Losses, type Pair, shareOf, stakeOf } from "./scores.js";
+import { type BaseAndModel, blendOf, harmOf, type LanguageReference, leansAbove, lossesOn } from "./scores.js";
 import { type Complete, TrackedWorkbench } from "./tracked-workbench.js";
 
 const [RESULTS_FILE, PAGE_FILE] = ["repair.json", "report.html"];
@@ -83,47 +83,42 @@ async function measureRepair(
   workbench: TrackedWorkbench,
   reporter: Reporter,
 ): Promise<MeasuredRepair> {
-  const { base, model, settings, languages } = repair;
-  const losses = new Losses(repair, languages, "choice");
-  const { moved, ends } = await workbench.track("Finding what was gained and forgotten", 3, async (complete) => ({
+  const { base, model, settings } = repair;
+  const { moved, losses } = await workbench.track("Finding what was gained and forgotten", 3, async (complete) => ({
     moved: await movedTensors(repair, complete, reporter),
-    ends: await losses.ends(complete),
+    losses: await lossesOn(repair.texts.choice, repair, complete),
   }));
-  requireStakes(repair, ends, reporter);
+  const { references } = losses;
+  requireEffects(repair, references, reporter);
 
-  const frontier = await traceFrontier({ pair: repair, moved, losses, ends, workbench, settings });
+  const frontier = await traceFrontier({ pair: repair, moved, losses, workbench, settings });
   const uniformTake = bestOf(frontier.filter((point) => point.kind === "uniform")).take;
-  const { kind, take } = await workbench.track("Checking the blend", 1, (complete) =>
+  const { kind, take } = await workbench.track("Checking the blend", 3, (complete) =>
     choose(repair, frontier, complete),
   );
   const blend = blendOf(repair, take);
 
-  const heldOut = new Losses(repair, languages, "heldOut");
-  const [finalEnds, own, rival] = await workbench.track(
-    "Scoring on held-out text",
-    4,
-    async (complete) =>
-      [
-        await heldOut.ends(complete),
-        await heldOut.of(blend, complete),
-        await heldOut.of(blendOf(repair, uniformTake), complete),
-      ] as const,
+  const [finalReferences, own, rival] = await workbench.track("Scoring on held-out text", 4, async (complete) => {
+    const heldOut = await lossesOn(repair.texts.heldOut, repair, complete);
+    const uniform = blendOf(repair, uniformTake);
+    return [heldOut.references, await heldOut.of(blend, complete), await heldOut.of(uniform, complete)] as const;
+  });
+  const { checks, notices } = await workbench.track("Checking the blend", 3, (complete) =>
+    repair.checkBlend(take, "heldOut", complete),
   );
-  const checks = await workbench.track("Checking the blend", 1, (complete) =>
-    judged(repair, take, "heldOut", complete),
-  );
+  for (const notice of notices) reporter.notice(notice);
 
-  const counts = ends.map(isAtStake);
-  const byLanguage = finalEnds.map((each, index) => [
+  const counts = references.map(hasClearEffect);
+  const byLanguage = finalReferences.map((each, index) => [
     each.language.name,
     languageResult(each, counts[index], own[index], rival[index]),
   ]);
   const evidence = {
     take,
-    ...overall(finalEnds, own, counts),
+    ...overall(finalReferences, own, counts),
     kind,
     retain: settings.retain,
-    uniform: { take: uniformTake, ...overall(finalEnds, rival, counts) },
+    uniform: { take: uniformTake, ...overall(finalReferences, rival, counts) },
     languages: Object.fromEntries(byLanguage),
     checks,
     frontier,
@@ -155,24 +150,19 @@ async function measureRepair(
 async function choose(repair: OpenRepair, frontier: FrontierPoint[], complete: Complete): Promise<FrontierPoint> {
   for (;;) {
     const point = bestOf(frontier.filter(({ mayHarm }) => !mayHarm));
-    const warnings = (await judged(repair, point.take, "choice", complete)).filter(warnsOfHarm);
+    const { checks } = await repair.checkBlend(point.take, "choice", complete);
+    const warnings = checks.filter((check) => !check.isGuessed && leansAbove(harmOf(check)));
     if (point.take === "" || warnings.length === 0) return point;
     point.mayHarm = warnings.map(({ label }) => label);
   }
 }
 
-async function judged(repair: OpenRepair, take: string, part: Part, complete: Complete): Promise<BlendCheck[]> {
-  const { base, model, checks } = repair;
-  const models: Models = [base, model, blendOf(repair, take)];
-  const done = await complete(
-    checks.map(({ measurement }) => ({ subject: model.name, measurement, models })),
-    1,
-  );
-  return Promise.all(checks.map(({ judge }) => judge(done, models, part)));
-}
-
 /** Drift is quick, and it also names a weight that is not finite, or a model that is not related. */
-async function movedTensors({ base, model }: Pair, complete: Complete, reporter: Reporter): Promise<Set<string>> {
+async function movedTensors(
+  { base, model }: BaseAndModel,
+  complete: Complete,
+  reporter: Reporter,
+): Promise<Set<string>> {
   const measurement = driftMeasurement(base);
   const drift = await (await complete([{ subject: model.name, measurement, models: [model] }], 1)).read(
     measurement,
@@ -187,15 +177,19 @@ async function movedTensors({ base, model }: Pair, complete: Complete, reporter:
   );
 }
 
-function requireStakes({ base, model }: Pair, ends: readonly Ends[], reporter: Reporter): void {
+function requireEffects(
+  { base, model }: BaseAndModel,
+  references: readonly LanguageReference[],
+  reporter: Reporter,
+): void {
   for (const role of ["keep", "restore"] as const) {
-    const own = ends.filter(({ language }) => language.role === role);
-    const unclear = own.filter((each) => !isAtStake(each));
+    const own = references.filter(({ language }) => language.role === role);
+    const unclear = own.filter((each) => !hasClearEffect(each));
     const sentences = unclear.map(
       (each) =>
-        `On ${each.language.source}, the loss of ${each.language.name} is ${figure(each.base.value)} bits per byte ` +
-        `for ${base.name} and ${figure(each.model.value)} for ${model.name}: a ${role === "keep" ? "fall" : "rise"} of ` +
-        `${estimateText(intervalOf(stakeOf(each)))}.`,
+        `On ${each.language.source}, the loss of ${each.language.name} is ${figure(each.base.sample.value)} bits per byte ` +
+        `for ${base.name} and ${figure(each.cpt.sample.value)} for ${model.name}: a ${role === "keep" ? "fall" : "rise"} of ` +
+        `${estimateText(intervalOf(trainingEffect(each)))}.`,
     );
     if (unclear.length < own.length) {
       for (const sentence of sentences) reporter.notice(`${sentence} That is not clear, so the fit only guards it.`);
@@ -205,28 +199,27 @@ function requireStakes({ base, model }: Pair, ends: readonly Ends[], reporter: R
       role === "keep"
         ? ["Nothing was clearly gained, so there is nothing to keep.", "On such text the base will do."]
         : ["Nothing was clearly forgotten, so there is nothing to repair.", "Use the checkpoint as it is."];
-    const more = unclear.some((each) => stakeOf(each).value > 0)
+    const more = unclear.some((each) => trainingEffect(each).value > 0)
       ? " To tell a small change from noise, give more text and raise --loss-bytes."
       : "";
     throw new NothingAtStakeError(`${verdict} ${sentences.join(" ")} ${wayOut}${more}`);
   }
 }
 
-function languageResult(ends: Ends, counts: boolean, blend: Sample, uniform: Sample): LanguageResult {
-  const { role, fit, choice, heldOut } = ends.language;
-  const lossOf = (sample: Sample): BlendScore["loss"] => scoreOf({ sample, details: {} });
+function languageResult(own: LanguageReference, counts: boolean, blend: Sample, uniform: Sample): LanguageResult {
+  const { role, fit, choice, heldOut } = own.language;
   const scored = (sample: Sample): BlendScore => {
-    const { value: share, interval } = shareOf(ends, sample);
-    return { loss: lossOf(sample), share, interval };
+    const { value: share, interval } = shareOf(sample, own);
+    return { loss: scoreOf({ sample }), share, interval };
   };
   return {
     role,
     counts,
     documents: { fit: fit.length, choice: choice.length, heldOut: heldOut.length },
-    base: lossOf(ends.base),
-    model: lossOf(ends.model),
+    base: scoreOf(own.base),
+    model: scoreOf(own.cpt),
     blend: scored(blend),
     uniform: scored(uniform),
-    overWorse: overWorse(ends, blend),
+    overWorse: overWorse(own, blend),
   };
 }

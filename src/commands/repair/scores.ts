@@ -1,81 +1,124 @@
-// A blend's loss in each language, held against the base's and the checkpoint's.
-import { lossMeasurement } from "../../measure/loss.js";
-import type { Measurement } from "../../measure/measurement.js";
-import type { LossRecord } from "../../measure/records.js";
+// A blend held against the base and the checkpoint: in each language, and on the checks beyond loss, which can hide a
+// collapse of learning from examples. One part of the text and the items helps to choose, and the other gives the figures.
 import { hybridOf } from "../../model/hybrid.js";
 import type { Model, StoredModel } from "../../model/model.js";
 import { selectShares } from "../../model/selector.js";
-import { lossSample } from "../../scoring/outcomes.js";
+import { against, type Reference, referencesOf, type SwapScore } from "../../scoring/comparison.js";
+import { type Measured, type Outcome, scoreOf } from "../../scoring/kind.js";
 import {
-  difference,
-  type Estimate,
-  intervalOf,
-  ratioInterval,
-  type Sample,
-  sideOfZero,
-} from "../../stats/intervals.js";
-import type { Language } from "./languages.js";
+  allGuess,
+  directionOf,
+  inReadingOrder,
+  languageOf,
+  type OutcomeRecords,
+  scorersOf,
+} from "../../scoring/outcomes.js";
+import { outcomeNotices, type Suite } from "../../scoring/suite.js";
+import type { Estimate, Sample } from "../../stats/intervals.js";
+import { Random } from "../../support/random.js";
+import type { RepairLanguage } from "./languages.js";
 import type { Complete } from "./tracked-workbench.js";
 
-export interface Pair {
+export interface BaseAndModel {
   base: StoredModel;
   model: StoredModel;
 }
 
-export function blendOf({ base, model }: Pair, take: string): Model {
+export type Part = "choice" | "heldOut";
+
+export function blendOf({ base, model }: BaseAndModel, take: string): Model {
   return take === "" ? model : hybridOf(base, model, selectShares(model.architecture, take));
 }
 
-/** One language's loss in bits per byte, paired by document. */
-export interface Ends {
-  language: Language;
-  base: Sample;
-  model: Sample;
+/** The base and the checkpoint in one language, on one part of its text. */
+export interface LanguageReference extends Reference {
+  language: RepairLanguage;
+  role: "kept" | "restored";
 }
 
-/** What a kept language gained, or a restored one forgot. */
-export function stakeOf({ language, base, model }: Ends): Sample {
-  return language.role === "keep" ? difference(base, model) : difference(model, base);
-}
-
-export function isAtStake(ends: Ends): boolean {
-  return sideOfZero(intervalOf(stakeOf(ends))) === 1;
-}
-
-/** The gain kept, or the forgetting undone. It has no interval where what is at stake is within noise. */
-export function shareOf(ends: Ends, blend: Sample): { value: number | null; interval: Estimate | null } {
-  const [part, whole] = [difference(ends.language.role === "keep" ? ends.base : ends.model, blend), stakeOf(ends)];
-  return whole.value > 0
-    ? { value: part.value / whole.value, interval: ratioInterval(part, whole) }
-    : { value: null, interval: null };
+/** By model. It completes one unit for each. */
+async function recordsOf(suite: Suite, models: Model[], complete: Complete): Promise<OutcomeRecords[]> {
+  const works = models.map((model) => suite.plan(model));
+  const workbench = await complete(
+    works.flatMap(({ requests }) => requests),
+    models.length,
+  );
+  return Promise.all(works.map(({ gather }) => gather(workbench)));
 }
 
 /** The losses on one part of every language's text. */
-export class Losses {
-  private readonly measurements: Measurement<LossRecord>[];
-
-  constructor(
-    private readonly pair: Pair,
-    private readonly languages: readonly Language[],
-    part: "choice" | "heldOut",
-  ) {
-    this.measurements = languages.map((own) =>
-      lossMeasurement(own[part], { base: pair.base, separateLines: own.separateLines, label: `loss (${own.name})` }),
-    );
-  }
-
+export interface Losses {
+  references: LanguageReference[];
   /** By language. It completes one unit. */
-  async of(model: Model, complete: Complete): Promise<Sample[]> {
-    const workbench = await complete(
-      this.measurements.map((measurement) => ({ subject: model.name, measurement, models: [model] })),
-      1,
-    );
-    return Promise.all(this.measurements.map(async (own) => lossSample(await workbench.read(own, model))));
-  }
+  of(blend: Model, complete: Complete): Promise<Sample[]>;
+}
 
-  /** It completes two units. */
-  async ends(complete: Complete): Promise<Ends[]> {
-    const [base, model] = [await this.of(this.pair.base, complete), await this.of(this.pair.model, complete)];
-    return this.languages.map((language, index) => ({ language, base: base[index], model: model[index] }));
-  }
+/** It completes two units. */
+export async function lossesOn(
+  suite: Suite,
+  { base, model, languages }: BaseAndModel & { languages: readonly RepairLanguage[] },
+  complete: Complete,
+): Promise<Losses> {
+  const [before, after] = await recordsOf(suite, [base, model], complete);
+  const all = referencesOf(scorersOf({ base: before, tasks: [] }), before, after);
+  const references = languages.map((language): LanguageReference => {
+    const reference = all.find(({ outcome }) => languageOf(outcome) === language.name) as Reference;
+    return { ...reference, language, role: language.role === "keep" ? "kept" : "restored" };
+  });
+  return {
+    references,
+    async of(blend, own) {
+      const [records] = await recordsOf(suite, [blend], own);
+      return references.map(({ measure }) => (measure(records) as Measured).sample);
+    },
+  };
+}
+
+export interface BlendCheck extends Outcome {
+  base: Estimate;
+  model: Estimate;
+  /** Held against the checkpoint, item by item. */
+  blend: SwapScore;
+  /** Whether none of the three clearly beats guessing, so that the scores say nothing. */
+  isGuessed: boolean;
+}
+
+/** The outcomes beyond loss, on one part of their items. It completes three units. */
+export type CheckBlend = (
+  take: string,
+  part: Part,
+  complete: Complete,
+) => Promise<{ checks: BlendCheck[]; notices: string[] }>;
+
+export function checksOn(
+  suite: Suite,
+  pair: BaseAndModel,
+  { seed, margin }: { seed: number; margin: number },
+): CheckBlend {
+  return async (take, part, complete) => {
+    const [base, cpt, blend] = await recordsOf(suite, [pair.base, pair.model, blendOf(pair, take)], complete);
+    const scorers = scorersOf({ base, tasks: suite.data.tasks, part: (items) => partOf(items, part, seed) });
+    const checks = referencesOf(scorers, base, cpt).map((reference): BlendCheck => {
+      const own = against(reference.measure(blend) as Measured, reference, margin);
+      const scores = { base: scoreOf(reference.base), model: scoreOf(reference.cpt), blend: own };
+      return { ...reference.outcome, ...scores, isGuessed: allGuess(Object.values(scores), reference.outcome) };
+    });
+    return { checks: inReadingOrder(checks), notices: outcomeNotices([["the blend", blend]]) };
+  };
+}
+
+export function partOf<Item>(items: readonly Item[], part: Part, seed: number): Item[] {
+  const forChoice = new Set(new Random(seed).sample(items.length, Math.floor(items.length / 2)));
+  return items.filter((_, index) => forChoice.has(index) === (part === "choice"));
+}
+
+/** Whether it is above zero by about one standard error, which is half of what the held-out part takes as clear. */
+export function leansAbove({ value, low }: Estimate): boolean {
+  return value + low > 0;
+}
+
+/** How much worse than the checkpoint the blend is. */
+export function harmOf(check: BlendCheck): Estimate {
+  const { value, low, high } = check.blend.change;
+  return directionOf(check) < 0 ? { value, low, high } : { value: -value, low: -high, high: -low };
 }

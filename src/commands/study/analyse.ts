@@ -3,7 +3,8 @@
 import type { z } from "zod";
 import { curvesOf } from "../../measure/retrieval-curves.js";
 import { changeBetween } from "../../scoring/comparison.js";
-import { scoreOf, scorersOf } from "../../scoring/outcomes.js";
+import { scoreOf } from "../../scoring/kind.js";
+import { scorersOf } from "../../scoring/outcomes.js";
 import { VERSION } from "../../support/files.js";
 import { NOTHING_TRAINED, nextStepOf } from "./advice/next-step.js";
 import { ANALYSES } from "./analyses.js";

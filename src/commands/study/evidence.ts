@@ -1,11 +1,12 @@
 // What every analysis draws on: one checkpoint and its swaps, held against the base.
 
-import { changeBetween, type Reference, statusOf } from "../../scoring/comparison.js";
-import { beatsGuessing, type Scorer, scoreOf } from "../../scoring/outcomes.js";
+import { changeBetween, type Reference, referencesOf, statusOf } from "../../scoring/comparison.js";
+import { scoreOf } from "../../scoring/kind.js";
+import { allGuess, beatsGuessing, languageOf, type Scorer } from "../../scoring/outcomes.js";
 import { benefitOf } from "../../scoring/wording.js";
 import type { CheckpointRecords, StudyRecords } from "./records.js";
 import type { Verdict } from "./results.js";
-import { referencesOf, type Swap, swapsOf } from "./swaps/scores.js";
+import { type Swap, swapsOf } from "./swaps/scores.js";
 import type { Judgement } from "./verdicts.js";
 
 export interface Evidence {
@@ -34,20 +35,17 @@ export function verdictsBy(rules: ClaimRule[], evidence: Evidence): Verdict[] {
 }
 
 export function evidenceOf(study: StudyRecords, scorers: Scorer[], checkpoint: CheckpointRecords): Evidence {
-  const references = referencesOf(scorers, study.base, checkpoint);
+  const references = referencesOf(scorers, study.base, checkpoint.variants[0]);
   const judged = references.filter((reference) =>
-    reference.outcome.kind === "loss"
-      ? reference.outcome.id === `loss:${study.targetLanguage}` ||
+    languageOf(reference.outcome)
+      ? languageOf(reference.outcome) === study.targetLanguage ||
         statusOf(reference.base.sample, reference, study.margin) === "harmed"
       : beatsGuessing(scoreOf(reference.cpt), reference.outcome),
   );
   const gained = judged.filter(
     (reference) => statusOf(reference.base.sample, reference, study.margin, judged.length) === "harmed",
   );
-  const meaningful = references.filter(
-    ({ outcome, base, cpt }) =>
-      outcome.kind === "loss" || [base, cpt].some((own) => beatsGuessing(scoreOf(own), outcome)),
-  );
+  const meaningful = references.filter(({ outcome, base, cpt }) => !allGuess([base, cpt].map(scoreOf), outcome));
   return {
     study,
     checkpoint,

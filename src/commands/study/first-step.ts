@@ -7,7 +7,7 @@ import type { Hits, Neuron } from "../../measure/records.js";
 import type { HubSplit } from "../../stats/hub.js";
 import type { Workbench, WorkRequest } from "../../store/workbench.js";
 import { range } from "../../support/lists.js";
-import type { Target } from "./input/data.js";
+import type { StudyLanguage } from "./input/data.js";
 import type { OpenStudy } from "./input/open-study.js";
 import { finalOf } from "./input/open-study.js";
 import type { StudySettings } from "./input/settings.js";
@@ -22,7 +22,7 @@ export interface HubAndNeurons {
 
 /** A study as one of its new languages sees it. */
 export interface TargetStudy extends OpenStudy, HubAndNeurons {
-  target: Target;
+  target: StudyLanguage;
 }
 
 const NO_HUB: HubSplit = {

@@ -7,7 +7,8 @@ import type { TrainingLogEntry } from "../../checkpoint/trainer-state.js";
 import { countParameters, type Slot, slotNameOf, slotsOf } from "../../model/layout.js";
 import { mergekitObstacle } from "../../model/mergekit.js";
 import { isTied, type Model, parameterCount, type StoredModel, sameVocabulary } from "../../model/model.js";
-import { type OutcomeRecords, outcomeNotices } from "../../scoring/suite.js";
+import type { OutcomeRecords } from "../../scoring/outcomes.js";
+import { outcomeNotices } from "../../scoring/suite.js";
 import type { Workbench } from "../../store/workbench.js";
 import { digestOf } from "../../support/files.js";
 import type { Reporter } from "../../support/reporter.js";
@@ -39,7 +40,7 @@ export async function gatherRecords(
   };
   const records = [];
   for (const { study, base, earlier, final, once, controls } of plans) {
-    const { name, parallel, pairsLackTarget } = study.target;
+    const { name, parallel, pairsLackIt: pairsLackTarget = false } = study.target;
     const checkpoints = [await gatherCheckpoint(final)];
     for (const plan of earlier.slice(0, Math.max(0, partsDone - 2)))
       checkpoints.splice(-1, 0, await gatherCheckpoint(plan));

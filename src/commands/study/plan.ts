@@ -3,7 +3,6 @@
 
 import type { StoredModel } from "../../model/model.js";
 import { weightsDigest } from "../../model/model.js";
-import { planOutcomes } from "../../scoring/suite.js";
 import type { Work, WorkRequest } from "../../store/workbench.js";
 import { merged } from "../../store/workbench.js";
 import type { Reporter } from "../../support/reporter.js";
@@ -42,7 +41,7 @@ export function planStudy(open: OpenStudy, found: HubAndNeurons[], reporter: Rep
     const study = { ...open, target, ...found[index] };
     const { base, checkpoints } = study;
     const plan = (checkpoint: StudyCheckpoint): CheckpointPlan => planCheckpoint(study, checkpoint, reporter);
-    const [scores, records] = [planOutcomes(study.measurements, base), planModel(study, base, reporter)];
+    const [scores, records] = [study.suite.plan(base), planModel(study, base, reporter)];
     return {
       study,
       base: {
@@ -114,10 +113,10 @@ function planModel(study: TargetStudy, model: StoredModel, reporter: Reporter): 
 }
 
 function planCheckpoint(study: TargetStudy, { model, step }: StudyCheckpoint, reporter: Reporter): CheckpointPlan {
-  const [records, scores] = [planModel(study, model, reporter), planOutcomes(study.measurements, model)];
+  const [records, scores] = [planModel(study, model, reporter), study.suite.plan(model)];
   const swaps = planVariants(study, model).map(({ model: hybrid, ...variant }) => ({
     variant,
-    ...planOutcomes(study.measurements, hybrid, { withTasks: !isSweep(variant.kind) }),
+    ...study.suite.plan(hybrid, { isQuick: isSweep(variant.kind) }),
   }));
   const itself: Variant = { kind: "cpt", take: "", layers: [], parameters: 0 };
   return {

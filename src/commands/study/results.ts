@@ -2,7 +2,7 @@
 // be removed or change meaning within a format version. A number that cannot be computed is null, never NaN.
 
 import { z } from "zod";
-import { outcomeSchema, scoreSchema } from "../../scoring/outcomes.js";
+import { outcomeSchema, scoreSchema } from "../../scoring/kind.js";
 import { estimate } from "../../stats/intervals.js";
 import { adviceKeys } from "./advice/schema.js";
 import { attributionKeys } from "./attribution.js";

@@ -1,27 +1,25 @@
 // Everything about a survey that can be known before the long work.
+
 import type { Backend } from "../../backend/backend.js";
 import { checkCorpus, isOnHub } from "../../data/corpus.js";
 import { requireAgreement } from "../../engine/agreement.js";
 import { HUB_RULES } from "../../measure/hubs.js";
-import { lossMeasurement } from "../../measure/loss.js";
-import { checkScoringMemory } from "../../measure/measurement.js";
-import { retrievalMeasurement } from "../../measure/retrieval.js";
-import { taskMeasurement } from "../../measure/tasks.js";
 import { type Model, openModel } from "../../model/model.js";
-import { everyMeasurement, type OutcomeMeasurements } from "../../scoring/suite.js";
-import { loadTasks, type NamedTask } from "../../scoring/tasks.js";
+import { loadTasks } from "../../scoring/kinds/task.js";
+import { type Language, openSuite, Suite } from "../../scoring/suite.js";
 import { Problems } from "../../support/errors.js";
+import { listText } from "../../support/lists.js";
 import { checkOutputFolder } from "../../support/output-folder.js";
 import type { Reporter } from "../../support/reporter.js";
 import { type CountedCorpus, countCorpus } from "./corpus.js";
-import { type Language, readLanguages } from "./languages.js";
 import type { CheckedSettings } from "./settings.js";
 
 export interface SurveyedModel {
   /** Its name is distinct from the others'. */
   model: Model;
   source: string;
-  measurements: OutcomeMeasurements;
+  /** All models have the same text and items. */
+  suite: Suite;
 }
 
 /** A survey whose input has passed every check. */
@@ -29,48 +27,38 @@ export interface OpenSurvey {
   settings: CheckedSettings;
   models: SurveyedModel[];
   languages: Language[];
-  /** The same items for all models. */
-  tasks: NamedTask[];
   /** By language. */
   corpora: Map<string, CountedCorpus>;
 }
 
 /** Reads the data and the models' headers, and tokenizes. Throws one `InputError` that lists every problem. */
 export async function openSurvey(settings: CheckedSettings, backend: Backend, reporter: Reporter): Promise<OpenSurvey> {
-  const { out, window, separateLines } = settings;
+  const { out } = settings;
   const problems = new Problems("survey");
   if (out !== undefined) await problems.attempt(() => checkOutputFolder(out, "survey"));
-  const languages = await readLanguages(settings, problems, reporter);
   const corpusSources = await corporaOf(settings, reporter);
   for (const [, source] of corpusSources) await problems.attempt(() => checkCorpus(source, { reporter }));
   const opened = await openModels(settings, problems, reporter);
 
-  const entries = settings.tasks ?? [];
-  const tasksFor = (some: Model[]): Promise<NamedTask[]> => loadTasks(entries, settings, some, problems, reporter);
-  const tasks = await tasksFor(opened.slice(0, 1).map(({ model }) => model));
-  // Families mark turns with tokens of their own, so each model is asked in its own template.
-  const hasTemplates =
-    settings.chatTemplate || entries.some((entry) => typeof entry !== "string" && entry.chatTemplate);
   const views = HUB_RULES.filter((rule) => rule !== settings.pooling);
-  const retrieval: OutcomeMeasurements["retrieval"] = new Map();
-  const loss: OutcomeMeasurements["loss"] = new Map();
-  for (const { name, documents, parallel } of languages) {
-    loss.set(name, lossMeasurement(documents, { window, separateLines, allowsUnknown: true, label: `loss (${name})` }));
-    if (parallel)
-      retrieval.set(
-        name,
-        retrievalMeasurement(parallel, settings, () => views),
-      );
+  const options = { models: opened.map(({ model }) => model), views: () => views, allowsUnknown: true };
+  const data = await openSuite(settings, options, problems, reporter);
+  if (!data) throw problems.toError();
+  const { languages } = data;
+  for (const { names } of [...data.leftOver, ...languages.flatMap((own) => (own.pairsLackIt && own.parallel) || [])]) {
+    problems.add(
+      `--parallel pairs ${listText(names)}, but no --text is left that seems to be in the language of ${names[1]}. ` +
+        `Add --text ${names[1]}=FILE, or leave that side out.`,
+    );
   }
+  // Families mark turns with tokens of their own, so each model is asked in its own template.
+  const hasTemplates = [settings, ...(settings.tasks ?? [])].some((own) => typeof own !== "string" && own.chatTemplate);
   const models: SurveyedModel[] = [];
-  for (const [index, { model, source }] of opened.entries()) {
-    const own = hasTemplates && index > 0 ? await tasksFor([model]) : tasks;
-    const measurements = { retrieval, loss, tasks: new Map(own.map((task) => [task.name, taskMeasurement(task)])) };
-    for (const measurement of everyMeasurement(measurements)) {
-      const label = `${measurement.label} of ${model.name}`;
-      await problems.attempt(() => checkScoringMemory({ ...measurement, label }, model, backend));
-    }
-    models.push({ model, source, measurements });
+  for (const { model, source } of opened) {
+    const tasks = hasTemplates ? await loadTasks(settings, [model], problems, reporter) : data.suite.data.tasks;
+    const suite = new Suite({ ...data.suite.data, tasks });
+    await suite.check([model], backend, problems);
+    models.push({ model, source, suite });
   }
   if (problems.any) throw problems.toError();
 
@@ -81,7 +69,7 @@ export async function openSurvey(settings: CheckedSettings, backend: Backend, re
     await problems.attempt(async () => corpora.set(language, await countCorpus(source, settings, reporter)));
   }
   if (problems.any) throw problems.toError();
-  return { settings, models, languages, tasks, corpora };
+  return { settings, models, languages, corpora };
 }
 
 /** A corpus on the Hub is downloaded whole only where the user calls it the corpus. */

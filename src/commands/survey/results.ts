@@ -3,7 +3,8 @@
 import { languageName } from "../../data/languages.js";
 import type { Hubs } from "../../measure/hubs.js";
 import type { RetrievalCurves } from "../../measure/retrieval-curves.js";
-import { beatsGuessing, type Outcome, type Score } from "../../scoring/outcomes.js";
+import type { Outcome, Score } from "../../scoring/kind.js";
+import { beatsGuessing } from "../../scoring/outcomes.js";
 import { changeText, estimateText, figure, scoreText } from "../../scoring/wording.js";
 import { leastBy } from "../../stats/descriptive.js";
 import type { HubSplit } from "../../stats/hub.js";

@@ -1,4 +1,5 @@
 // A survey from its checked input to its results: take every measurement of every model, then set them side by side.
+
 import { join } from "node:path";
 import type { Backend } from "../../backend/backend.js";
 import { disputeText, findHubs, firstLayerText } from "../../measure/hubs.js";
@@ -6,8 +7,11 @@ import { lossRequests } from "../../measure/loss.js";
 import { measureOne } from "../../measure/measurement.js";
 import { curvesOf } from "../../measure/retrieval-curves.js";
 import { type Model, parameterCount } from "../../model/model.js";
-import { lossSample, type Measured, retrievalScorer, scoreOf, taskScorer } from "../../scoring/outcomes.js";
-import { type OutcomeRecords, outcomeNotices, planOutcomes, readOutcomes } from "../../scoring/suite.js";
+import { type Measured, scoreOf } from "../../scoring/kind.js";
+import { lossSample } from "../../scoring/kinds/loss.js";
+import { retrieval } from "../../scoring/kinds/retrieval.js";
+import { type OutcomeRecords, scorersOf } from "../../scoring/outcomes.js";
+import { type Language, outcomeNotices } from "../../scoring/suite.js";
 import { percent } from "../../scoring/wording.js";
 import { leastBy } from "../../stats/descriptive.js";
 import { accuracySample, clampEstimate, difference, intervalOf, type Sample } from "../../stats/intervals.js";
@@ -18,7 +22,6 @@ import { claimOutputFolder } from "../../support/output-folder.js";
 import type { Reporter } from "../../support/reporter.js";
 import { tokenStatistics } from "../../tokenizer/fertility.js";
 import { corpusTokens } from "./corpus.js";
-import type { Language } from "./languages.js";
 import { lostRateOf, TOLERATED_LOST_RATE } from "./lost-text.js";
 import type { OpenSurvey, SurveyedModel } from "./open.js";
 import type { LanguageScores, Lead, ModelFacts, SurveyScores } from "./results.js";
@@ -67,13 +70,13 @@ export async function runSurvey(
     models.push([model.name, Object.fromEntries(scores)]);
   }
   const byModel = Object.fromEntries(models);
-  const described = languages.map(({ name, source, parallel }) => {
+  const described = languages.map(({ name, text, parallel }) => {
     const { bytes } = recorded[0].records.loss[name];
     const corpus = corpora.get(name);
     const comparable = recorded.filter(({ model }) => byModel[model.name][name].isComparable);
     const samples = comparable.map(({ model, records }) => ({ model, sample: lossSample(records.loss[name]) }));
     const about: SurveyScores["languages"][string] = {
-      ...{ source, documents: bytes.length, bytes: sum(bytes) },
+      ...{ source: String(text), documents: bytes.length, bytes: sum(bytes) },
       parallel: parallel ? { names: parallel.names, pairs: parallel.sentences[0].length } : null,
       corpus: corpus ? { source: corpus.source, documents: corpus.rows, bytes: corpus.bytes } : null,
       lead: leadAmong(samples, -1),
@@ -84,7 +87,7 @@ export async function runSurvey(
     models: byModel,
     facts: Object.fromEntries(facts),
     languages: Object.fromEntries(described),
-    tasks: taskScores(survey, recorded),
+    tasks: otherScores(recorded),
     speed: { flopsPerSecond, device: settings.tflops ? null : backend.device },
   };
 }
@@ -94,19 +97,15 @@ async function recordAll({ settings, models }: OpenSurvey, backend: Backend, rep
   const recorded: Recorded[] = [];
   if (settings.out === undefined) {
     for (const own of models) {
-      const records = await readOutcomes(own.measurements, (measurement) =>
-        measureOne({ ...measurement, label: `${own.model.name}: ${measurement.label}` }, own.model, {
-          backend,
-          reporter,
-        }),
-      );
+      const read = (measurement: never): Promise<unknown> => measureOne(measurement, own.model, { backend, reporter });
+      const records = await own.suite.plan(own.model).gather({ read } as never);
       recorded.push({ ...own, records });
     }
     return recorded;
   }
   await claimOutputFolder(settings.out, "survey");
   const workbench = new Workbench(new Store(join(settings.out, "store"), reporter), backend, reporter);
-  const works = models.map(({ model, measurements }) => planOutcomes(measurements, model));
+  const works = models.map(({ model, suite }) => suite.plan(model));
   try {
     await workbench.complete(
       "Measuring",
@@ -127,11 +126,12 @@ function sizesOf(model: Model): Omit<ModelFacts, "source" | "training"> {
 }
 
 async function lossScores(
-  { model, records }: Recorded,
-  { name, documents }: Language,
+  { model, records, suite }: Recorded,
+  { name }: Language,
   window: number | undefined,
   reporter: Reporter,
 ): Promise<Pick<LanguageScores, "bitsPerByte" | "loss" | "lostRate" | "isComparable">> {
+  const documents = suite.data.passages.get(name) ?? [];
   const lostRate = await lostRateOf(model.tokenizer, documents);
   const isComparable = lostRate <= TOLERATED_LOST_RATE;
   if (!isComparable) {
@@ -151,7 +151,7 @@ async function lossScores(
         "in parts. That raises its loss against a model that sees them whole. To compare alike, give that --window to all.",
     );
   }
-  const loss = scoreOf({ sample: lossSample(records.loss[name]), details: {} });
+  const loss = scoreOf({ sample: lossSample(records.loss[name]) });
   return { bitsPerByte: loss.value, loss, lostRate, isComparable };
 }
 
@@ -166,20 +166,21 @@ function retrievalScores(
   for (const doubt of [disputeText(hub, hubs), firstLayerText(hub)]) {
     if (doubt) reporter.notice(`${model.name}, ${name}: ${doubt}`);
   }
-  const score = scoreOf(retrievalScorer(name, records).measure(records) as Measured);
+  const score = scoreOf(retrieval.scorer(name, records.retrieval, { tasks: [] })?.measure(record) as Measured);
   const [first, ...later] = record.hits.map((layer) => accuracySample([...layer]));
   const best = leastBy(later, ({ value }) => -value) ?? first;
   const overFirstLayer = clampEstimate(intervalOf(difference(best, first), Math.max(1, later.length)), -1, 1);
   return { score, ...curvesOf(record), overFirstLayer, hub, hubs };
 }
 
-function taskScores({ tasks }: OpenSurvey, recorded: Recorded[]): SurveyScores["tasks"] {
-  const scored = tasks.flatMap((task) => {
-    const scorer = taskScorer(task, recorded[0].records);
-    if (!scorer) return [];
-    const measured = recorded.map(({ model, records }) => ({ model, ...(scorer.measure(records) as Measured) }));
+/** Of the outcomes that belong to no language of the survey. */
+function otherScores(recorded: Recorded[]): SurveyScores["tasks"] {
+  const [{ records: first, suite }] = recorded;
+  const scorers = scorersOf({ base: { ...first, loss: {}, retrieval: {} }, tasks: suite.data.tasks });
+  const scored = scorers.map(({ outcome, measure, direction }) => {
+    const measured = recorded.map(({ model, records }) => ({ model, ...(measure(records) as Measured) }));
     const scores = Object.fromEntries(measured.map((own) => [own.model.name, scoreOf(own)]));
-    return [[task.name, { outcome: scorer.outcome, scores, lead: leadAmong(measured, scorer.direction) }]];
+    return [outcome.id, { outcome, scores, lead: leadAmong(measured, direction) }];
   });
   return Object.fromEntries(scored);
 }

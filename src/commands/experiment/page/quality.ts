@@ -14,7 +14,8 @@ import {
 } from "../../../report/numbers.js";
 import { numberedStyle, STYLES } from "../../../report/palette.js";
 import { paragraph, subheading } from "../../../report/prose.js";
-import type { Outcome } from "../../../scoring/outcomes.js";
+import type { Outcome } from "../../../scoring/kind.js";
+import { languageOf } from "../../../scoring/outcomes.js";
 import { statusText } from "../../../scoring/wording.js";
 import { VARIANT_LABELS } from "../../study/swaps/labels.js";
 import { isGuessed } from "../findings.js";
@@ -34,7 +35,7 @@ const COSTS: Cost[] = [
 
 /** They are what a short run moves. */
 export function lossesFirst(outcomes: Outcome[]): Outcome[] {
-  return outcomes.toSorted((a, b) => Number(b.kind === "loss") - Number(a.kind === "loss"));
+  return outcomes.toSorted((a, b) => Number(!languageOf(a)) - Number(!languageOf(b)));
 }
 
 export function qualitySection(results: ExperimentResults): Section {

@@ -6,7 +6,8 @@ import { BOTTOM_AXIS, pointAt, seriesMarks, valueAxis } from "../../../report/ma
 import { COUNT, DECIMAL, GIGABYTES, MINUTES, quantity, unitsOf } from "../../../report/numbers.js";
 import { numberedStyle, STYLES } from "../../../report/palette.js";
 import { paragraph } from "../../../report/prose.js";
-import { isAccuracy, type Outcome } from "../../../scoring/outcomes.js";
+import type { Outcome } from "../../../scoring/kind.js";
+import { isAccuracy, languageOf } from "../../../scoring/outcomes.js";
 import { VARIANT_LABELS } from "../../study/swaps/labels.js";
 import { isGuessed, seedsText } from "../findings.js";
 import type { ArmPair, ArmResult, ExperimentResults } from "../results.js";
@@ -74,7 +75,7 @@ function summaryTable({ base, arms, outcomes }: ExperimentResults): Table[] {
   for (const language of Object.keys(arms[0].forgetting)) {
     columns[`Forgetting (${language})`] = ({ forgetting }) => quantity(forgetting?.[language], DECIMAL);
   }
-  const scored = outcomes.filter(({ kind }) => kind !== "loss");
+  const scored = outcomes.filter((outcome) => !languageOf(outcome));
   for (const outcome of scored) {
     columns[headingOf(outcome)] = ({ scores }) => quantity(scores[outcome.id], unitsOf(outcome).score);
   }

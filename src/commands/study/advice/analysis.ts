@@ -3,7 +3,8 @@
 import { languageName } from "../../../data/languages.js";
 import { countParameters } from "../../../model/layout.js";
 import { changeBetween, headroom, type Reference, statusOf } from "../../../scoring/comparison.js";
-import { benefitOf, changeText, journeysOf, languageOf, nameOf, namesOf, percent } from "../../../scoring/wording.js";
+import { languageOf, traitsOf } from "../../../scoring/outcomes.js";
+import { benefitOf, changeText, journeysOf, nameOf, namesOf, percent } from "../../../scoring/wording.js";
 import { leastBy } from "../../../stats/descriptive.js";
 import { listText } from "../../../support/lists.js";
 import type { Analysis } from "../analysis.js";
@@ -104,13 +105,13 @@ function recommendationOf(evidence: Evidence): Recommendation {
 function harmlessSwaps({ study, judged, gained, meaningful }: Evidence, taken: Map<Swap, ModelPart[]>): Swap[] {
   const { margin } = study;
   const candidates = [...taken.keys()];
-  const tasks = judged.filter(({ outcome }) => outcome.kind !== "loss" && outcome.kind !== "retrieval");
+  const tasks = judged.filter(({ outcome }) => traitsOf(outcome).isTask);
   // Tasks are seldom large enough to rule harm out, so for them it is enough that none beyond the margin was seen.
   const failing = candidates.filter((swap) =>
     meaningful.some((reference) => {
       const sample = sampleOf(swap, reference);
       if (!sample) return false;
-      if (gained.includes(reference) || reference.outcome.kind === "loss")
+      if (gained.includes(reference) || languageOf(reference.outcome))
         return headroom(sample, reference, margin).value < 0;
       return statusOf(sample, reference, margin, judged.length) === "harmed";
     }),
@@ -165,11 +166,8 @@ function groundsOf({ study, gained, meaningful }: Evidence, swap: Swap, marginTe
 function againstForgetting(evidence: Evidence, forgotten: Reference[]): { replayed: string[]; advice: string[] } {
   if (forgotten.length === 0) return { replayed: [], advice: [] };
   const languages = forgotten
-    .filter(
-      ({ outcome, base, cpt }) =>
-        outcome.kind === "loss" && cpt.sample.value > (1 + evidence.study.margin) * base.sample.value,
-    )
-    .map(({ outcome }) => languageOf(outcome));
+    .filter(({ base, cpt }) => cpt.sample.value > (1 + evidence.study.margin) * base.sample.value)
+    .flatMap(({ outcome }) => languageOf(outcome) ?? []);
   const trained = Object.keys(trainedMix(evidence));
   const [already, replayed] = [true, false].map((wanted) =>
     languages.filter((own) => trained.includes(own) === wanted),

@@ -2,8 +2,9 @@
 
 import { languageName } from "../../../data/languages.js";
 import { selectorInWords } from "../../../model/selector.js";
-import type { Outcome } from "../../../scoring/outcomes.js";
-import { languageOf, nameOf } from "../../../scoring/wording.js";
+import type { Outcome } from "../../../scoring/kind.js";
+import { languageOf } from "../../../scoring/outcomes.js";
+import { nameOf } from "../../../scoring/wording.js";
 import { isRecord } from "../../../support/files.js";
 import { entryOf, listText } from "../../../support/lists.js";
 import { flagOf } from "../../../support/settings.js";
@@ -27,9 +28,7 @@ export function nextStepOf(results: StudyResults): NextStep {
   const outcomes = outcomesInOrder(results);
   if (!isTrained(results)) return { ...NOTHING_TRAINED };
   const [better, worse] = [1, -1].map((benefit) => outcomes.filter((own) => trainingBenefit(results, own) === benefit));
-  const [learned, forgotten] = [better, worse].map((some) =>
-    some.filter(({ kind }) => kind === "loss").map(languageOf),
-  );
+  const [learned, forgotten] = [better, worse].map((some) => some.flatMap((outcome) => languageOf(outcome) ?? []));
   const namesIn = (some: Outcome[]): string => listText(some.map(nameOf));
   const freezing =
     recommendation?.selector &&

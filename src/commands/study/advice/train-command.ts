@@ -1,6 +1,6 @@
 // The command that tests a recommendation: the studied run again, with only the recommended changes.
 
-import { languageOf } from "../../../scoring/wording.js";
+import { languageOf } from "../../../scoring/outcomes.js";
 import { listText, sum } from "../../../support/lists.js";
 import { flagOf } from "../../../support/settings.js";
 import { shellWord } from "../../../support/shell.js";
@@ -14,7 +14,7 @@ const NAMED_SETTINGS = { lr: "rate", batch: "batch", window: "window" };
 /** Tokens, or shares, by language. Without a record of the run, its languages are taken to be those that it improved. */
 export function trainedMix({ study, gained }: Evidence): Record<string, number> {
   if (Object.keys(study.run.mix).length > 0) return study.run.mix;
-  const learned = gained.filter(({ outcome }) => outcome.kind === "loss").map(({ outcome }) => languageOf(outcome));
+  const learned = gained.flatMap(({ outcome }) => languageOf(outcome) ?? []);
   return Object.fromEntries([study.targetLanguage, ...learned].map((language) => [language, 1]));
 }
 

@@ -1,6 +1,6 @@
 // The paper's Tables 3 and 5, each r beside two others that show how little it may mean.
 
-import type { Outcome } from "../../../scoring/outcomes.js";
+import type { Outcome } from "../../../scoring/kind.js";
 import { firstDifferences, pearson } from "../../../stats/descriptive.js";
 import { entryOf } from "../../../support/lists.js";
 import type { CheckpointResult } from "../results.js";

@@ -4,7 +4,9 @@ import { languageName } from "../../../data/languages.js";
 import { disputeText } from "../../../measure/hubs.js";
 import type { LossRecord } from "../../../measure/records.js";
 import { changeBetween } from "../../../scoring/comparison.js";
-import { beatsGuessing, guessingLevel, lossSample, scoreOf } from "../../../scoring/outcomes.js";
+import { scoreOf } from "../../../scoring/kind.js";
+import { lossSample } from "../../../scoring/kinds/loss.js";
+import { beatsGuessing, guessingLevel, languageOf } from "../../../scoring/outcomes.js";
 import { estimateText, figure, journeysOf, nameOf, percent } from "../../../scoring/wording.js";
 import type { Estimate } from "../../../stats/intervals.js";
 import { sideOfZero } from "../../../stats/intervals.js";
@@ -35,7 +37,7 @@ function trainingFindings(evidence: Evidence): string[] {
   // An interval that spans zero is no sign of a small change where it rests on a few documents.
   const unsettled = movedBy(evidence, 0).filter(
     ({ outcome, base, cpt }) =>
-      outcome.kind === "loss" && Math.abs(cpt.sample.value / base.sample.value - 1) > evidence.study.margin,
+      languageOf(outcome) && Math.abs(cpt.sample.value / base.sample.value - 1) > evidence.study.margin,
   );
   const sentences = [
     better.length > 0 && `Training improved ${journeysOf(better)}.`,
@@ -71,7 +73,7 @@ function firstTokenFindings({ study, checkpoint }: Evidence): string[] {
 
 function guessingFindings({ references }: Evidence): string[] {
   return references
-    .filter(({ outcome, cpt }) => outcome.kind !== "loss" && !beatsGuessing(scoreOf(cpt), outcome))
+    .filter(({ outcome, cpt }) => !beatsGuessing(scoreOf(cpt), outcome))
     .map(({ outcome, cpt }) => {
       const level = guessingLevel(outcome);
       const standing = cpt.sample.value > level ? "not clearly above" : "no better than";

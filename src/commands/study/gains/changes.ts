@@ -2,9 +2,10 @@
 
 import type { Quantity } from "../../../report/numbers.js";
 import { quantity, SIGNED_DECIMAL, unitsOf } from "../../../report/numbers.js";
-import type { Outcome } from "../../../scoring/outcomes.js";
-import { beatsGuessing, isAccuracy, lossLabel } from "../../../scoring/outcomes.js";
-import { benefitOf, languageOf, nameOf, unitName } from "../../../scoring/wording.js";
+import type { Outcome } from "../../../scoring/kind.js";
+import { lossLabel } from "../../../scoring/kinds/loss.js";
+import { allGuess, inReadingOrder, languageOf } from "../../../scoring/outcomes.js";
+import { benefitOf, nameOf, unitName } from "../../../scoring/wording.js";
 import type { StudyResults } from "../results.js";
 import { byTarget, finalCheckpoint } from "../results.js";
 
@@ -16,7 +17,7 @@ export function trainingBenefit(results: StudyResults, outcome: Outcome): number
 
 function isGuessedByBoth(results: StudyResults, outcome: Outcome): boolean {
   const scores = [results.base, finalCheckpoint(results)].map((model) => model.scores[outcome.id]);
-  return outcome.kind !== "loss" && !scores.some((score) => beatsGuessing(score, outcome));
+  return allGuess(scores, outcome);
 }
 
 export function targetsOf(results: StudyResults): string[] {
@@ -25,15 +26,13 @@ export function targetsOf(results: StudyResults): string[] {
 
 /** The new languages' losses, the other losses, the tasks, and retrieval. Each has its language's or task's name. */
 export function outcomesInOrder(results: StudyResults): Outcome[] {
-  const targets = targetsOf(results);
-  const rank = (outcome: Outcome): number => {
-    if (outcome.kind !== "loss") return targets.length + (outcome.kind === "retrieval" ? 2 : 1);
-    return targets.includes(languageOf(outcome)) ? targets.indexOf(languageOf(outcome)) : targets.length;
-  };
   // Format 1 also allows a language's code in the label.
-  const named = (own: Outcome): Outcome =>
-    own.label === `Loss (${languageOf(own)})` ? { ...own, label: lossLabel(languageOf(own)) } : own;
-  return results.outcomes.map(named).sort((a, b) => rank(a) - rank(b));
+  const named = (own: Outcome, language = languageOf(own)): Outcome =>
+    language && own.label === `Loss (${language})` ? { ...own, label: lossLabel(language) } : own;
+  return inReadingOrder(
+    results.outcomes.map((own) => named(own)),
+    targetsOf(results),
+  );
 }
 
 export interface Change {
@@ -52,13 +51,10 @@ export function changesOf(results: StudyResults): Change[] {
     const benefit = trainingBenefit(results, outcome);
     const unclear = isGuessedByBoth(results, outcome) ? "guessing" : "unclear";
     return {
-      label:
-        outcome.kind === "loss"
-          ? nameOf(outcome)
-          : `${outcome.label}, ${isAccuracy(outcome) ? "%" : unitName(outcome)}`,
+      label: languageOf(outcome) ? nameOf(outcome) : `${outcome.label}, ${unitName(outcome)}`,
       base: quantity(results.base.scores[outcome.id].value, units.score),
       final: quantity(final.scores[outcome.id].value, units.score),
-      change: quantity(final.gains[outcome.id], outcome.kind === "loss" ? SIGNED_DECIMAL : units.change),
+      change: quantity(final.gains[outcome.id], languageOf(outcome) ? SIGNED_DECIMAL : units.change),
       reading: benefit === 0 ? unclear : benefit > 0 ? "better" : "worse",
     };
   });

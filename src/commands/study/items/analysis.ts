@@ -1,8 +1,8 @@
 // The paper's Appendix D: confusion matrices, and single items across variants.
 
 import type { TaskRecord } from "../../../measure/records.js";
-import { confusionOfPicks, pickAt } from "../../../scoring/outcomes.js";
-import type { OutcomeRecords } from "../../../scoring/suite.js";
+import { confusionOfPicks, pickAt } from "../../../scoring/kinds/task.js";
+import type { OutcomeRecords } from "../../../scoring/outcomes.js";
 import { metricValue } from "../../../stats/metrics.js";
 import { entryOf, groupBy } from "../../../support/lists.js";
 import type { Response } from "../../../tasks/task.js";

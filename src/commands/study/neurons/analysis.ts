@@ -2,7 +2,7 @@
 
 import { languageName } from "../../../data/languages.js";
 import type { LossRecord, RoutingRecord } from "../../../measure/records.js";
-import { lossSample } from "../../../scoring/outcomes.js";
+import { lossSample } from "../../../scoring/kinds/loss.js";
 import { estimateText, figure, percent } from "../../../scoring/wording.js";
 import { leastBy } from "../../../stats/descriptive.js";
 import {

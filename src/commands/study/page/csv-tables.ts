@@ -2,7 +2,7 @@
 
 import type { CsvTable } from "../../../report/csv.js";
 import type { SwapScore } from "../../../scoring/comparison.js";
-import type { Score } from "../../../scoring/outcomes.js";
+import type { Score } from "../../../scoring/kind.js";
 import { isAccuracy } from "../../../scoring/outcomes.js";
 import { entryOf } from "../../../support/lists.js";
 import type { CheckpointResult, StudyResults } from "../results.js";

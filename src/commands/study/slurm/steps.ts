@@ -10,7 +10,6 @@ import { basename, join, resolve } from "node:path";
 import { z } from "zod";
 import { stampOfFolder } from "../../../checkpoint/series.js";
 import type { JobKind, JobStep, Submitted } from "../../../cluster/slurm/queue.js";
-import { everyMeasurement } from "../../../scoring/suite.js";
 import { Store } from "../../../store/store.js";
 import { InputError } from "../../../support/errors.js";
 import { digestOf, jsonText, kindOfPath, readJsonObject, VERSION, writeAtomically } from "../../../support/files.js";
@@ -27,7 +26,7 @@ export function stageOf(step: number, steps: readonly JobStep[]): JobKind {
 
 /** Of the sentences, the tasks and the texts as they are measured. Reads no weights. */
 export async function dataDigest(study: OpenStudy): Promise<string> {
-  const measurements = [...everyMeasurement(study.measurements), ...study.measurements.firing.values()];
+  const measurements = [...study.suite.all, ...study.measurements.firing.values()];
   const identities = [];
   for (const measurement of measurements) identities.push(await measurement.identity(finalOf(study).model));
   return digestOf(identities);

@@ -1,7 +1,7 @@
 // What is lost when parts of the base are put back. The plan scores every variant, since all share their sweeps.
 
 import type { Reference, SwapScore } from "../../../scoring/comparison.js";
-import { swapScoreOf } from "../../../scoring/comparison.js";
+import { against } from "../../../scoring/comparison.js";
 import { isAccuracy } from "../../../scoring/outcomes.js";
 import { changeText, nameOf, namesOf, percent, statusText } from "../../../scoring/wording.js";
 import { meanOrNull } from "../../../stats/descriptive.js";
@@ -32,7 +32,7 @@ function hubSwapFindings(evidence: Evidence): string[] {
   const scoresOf = (swap: Swap, some: Reference[]): (Reference & SwapScore)[] =>
     some.flatMap((reference) => {
       const measured = swap.measured.get(reference.outcome.id);
-      return measured ? [{ ...reference, ...swapScoreOf(measured, reference, study.margin) }] : [];
+      return measured ? [{ ...reference, ...against(measured, reference, study.margin) }] : [];
     });
   const changes = scoresOf(hubSwap, judged).map(
     (score) =>

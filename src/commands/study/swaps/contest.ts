@@ -1,7 +1,7 @@
 // "This swap does less harm than those", judged over several outcomes at once.
 
 import { changeBetween, type Reference } from "../../../scoring/comparison.js";
-import type { Outcome } from "../../../scoring/outcomes.js";
+import type { Outcome } from "../../../scoring/kind.js";
 import { isAccuracy } from "../../../scoring/outcomes.js";
 import { changeText, nameOf, namesOf, unitName } from "../../../scoring/wording.js";
 import { leastBy } from "../../../stats/descriptive.js";

@@ -14,7 +14,7 @@ import { baselineMark, layerAxis, outcomeAxisLabel, pointAt, seriesMarks, valueA
 import { COUNT, DECIMAL, quantity, unitsOf } from "../../../report/numbers.js";
 import { GREY, STYLES } from "../../../report/palette.js";
 import { notMeasured, paragraph } from "../../../report/prose.js";
-import type { Outcome } from "../../../scoring/outcomes.js";
+import type { Outcome } from "../../../scoring/kind.js";
 import { outcomesInOrder } from "../gains/changes.js";
 import { finalCheckpoint, type StudyResults } from "../results.js";
 import { findSwap, scoreIn, statusIn } from "./labels.js";

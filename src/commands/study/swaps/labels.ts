@@ -4,7 +4,7 @@ import { languageName } from "../../../data/languages.js";
 import { splitLabel } from "../../../report/hub-marks.js";
 import { STYLES } from "../../../report/palette.js";
 import type { SwapScore } from "../../../scoring/comparison.js";
-import type { Outcome, Score } from "../../../scoring/outcomes.js";
+import type { Outcome, Score } from "../../../scoring/kind.js";
 import { beatsGuessing } from "../../../scoring/outcomes.js";
 import { statusText } from "../../../scoring/wording.js";
 import { entryOf } from "../../../support/lists.js";
@@ -67,6 +67,6 @@ export function scoreIn(swap: ScoredSwap | undefined, outcomeId: string): SwapSc
 /** Where the checkpoint only guesses, a swap changes no more than which answer it favours. */
 export function statusIn(results: StudyResults, outcome: Outcome, score?: Score & Partial<SwapScore>): string | null {
   if (!score?.status) return null;
-  const isJudged = outcome.kind === "loss" || beatsGuessing(finalCheckpoint(results).scores[outcome.id], outcome);
+  const isJudged = beatsGuessing(finalCheckpoint(results).scores[outcome.id], outcome);
   return isJudged ? statusText(outcome, score) : "not judged";
 }

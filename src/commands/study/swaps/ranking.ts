@@ -9,7 +9,8 @@ import { labelMargin, shorten } from "../../../report/legend.js";
 import { outcomeAxisLabel } from "../../../report/marks.js";
 import { counted, quantity, show, unitsOf, WHOLE_PERCENT } from "../../../report/numbers.js";
 import { ALERT, GREY, STYLES } from "../../../report/palette.js";
-import type { Outcome } from "../../../scoring/outcomes.js";
+import type { Outcome } from "../../../scoring/kind.js";
+import { languageOf } from "../../../scoring/outcomes.js";
 import { nameOf } from "../../../scoring/wording.js";
 import { leastBy } from "../../../stats/descriptive.js";
 import type { Estimate } from "../../../stats/intervals.js";
@@ -59,7 +60,7 @@ export function rankedSwaps(results: StudyResults): SectionItem[] {
   // Losses are the most exact outcomes, so the others count only where no loss moved that way.
   const [gained, forgotten] = [1, -1].map((benefit) => {
     const moved = outcomes.filter((outcome) => trainingBenefit(results, outcome) === benefit);
-    return moved.some(({ kind }) => kind === "loss") ? moved.filter(({ kind }) => kind === "loss") : moved;
+    return moved.some(languageOf) ? moved.filter(languageOf) : moved;
   });
   const rank = (share: Share | undefined): number =>
     share === undefined ? Infinity : Math.round(100 * middleOf(share));

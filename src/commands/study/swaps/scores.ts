@@ -1,11 +1,11 @@
 // A checkpoint's variants, scored against the checkpoint itself and against the base.
 
 import type { Reference } from "../../../scoring/comparison.js";
-import { swapScoreOf } from "../../../scoring/comparison.js";
-import { beatsGuessing, type Measured, type Scorer, scoreOf } from "../../../scoring/outcomes.js";
-import type { OutcomeRecords } from "../../../scoring/suite.js";
+import { against, meanOfMeasured } from "../../../scoring/comparison.js";
+import { type Measured, scoreOf } from "../../../scoring/kind.js";
+import { beatsGuessing, languageOf, type Scorer } from "../../../scoring/outcomes.js";
 import { leastBy } from "../../../stats/descriptive.js";
-import { meanOfDraws, type Sample } from "../../../stats/intervals.js";
+import type { Sample } from "../../../stats/intervals.js";
 import { groupBy, mean } from "../../../support/lists.js";
 import type { CheckpointRecords, Variant } from "../records.js";
 import type { VariantKind } from "./kinds.js";
@@ -17,13 +17,6 @@ export interface Swap {
   draws: Variant[];
   /** By outcome id. */
   measured: Map<string, Measured>;
-}
-
-export function referencesOf(scorers: Scorer[], base: OutcomeRecords, checkpoint: CheckpointRecords): Reference[] {
-  return scorers.flatMap((scorer) => {
-    const [before, after] = [scorer.measure(base), scorer.measure(checkpoint.variants[0])];
-    return before && after ? [{ ...scorer, base: before, cpt: after }] : [];
-  });
 }
 
 export function swapsOf(scorers: Scorer[], checkpoint: CheckpointRecords): Swap[] {
@@ -40,20 +33,6 @@ export function swapsOf(scorers: Scorer[], checkpoint: CheckpointRecords): Swap[
   });
 }
 
-function meansByKey(records: Record<string, number>[]): Record<string, number> {
-  const byKey = groupBy(records.flatMap(Object.entries), ([key]) => key);
-  return Object.fromEntries([...byKey].map(([key, entries]) => [key, mean(entries.map(([, value]) => value))]));
-}
-
-export function meanOfMeasured(each: Measured[]): Measured {
-  const metrics = each.flatMap(({ details }) => (details.metrics ? [details.metrics] : []));
-  const plain = meansByKey(each.map(({ details: { metrics: _metrics, ...rest } }) => rest));
-  return {
-    sample: meanOfDraws(each.map((measured) => measured.sample)),
-    details: { ...plain, ...(metrics.length > 0 && { metrics: meansByKey(metrics) }) },
-  };
-}
-
 export function sampleOf(swap: Swap, { outcome }: Scorer): Sample | undefined {
   return swap.measured.get(outcome.id)?.sample;
 }
@@ -61,10 +40,10 @@ export function sampleOf(swap: Swap, { outcome }: Scorer): Sample | undefined {
 export function swapResultOf(swap: Swap, references: Reference[], margin: number): ScoredSwap {
   const scored = references.flatMap((reference) => {
     const measured = swap.measured.get(reference.outcome.id);
-    return measured ? [{ ...reference, score: swapScoreOf(measured, reference, margin) }] : [];
+    return measured ? [{ ...reference, score: against(measured, reference, margin) }] : [];
   });
   const { name, target } = swap.draws[0];
-  const tasks = scored.filter(({ outcome, cpt }) => outcome.kind !== "loss" && beatsGuessing(scoreOf(cpt), outcome));
+  const tasks = scored.filter(({ outcome, cpt }) => !languageOf(outcome) && beatsGuessing(scoreOf(cpt), outcome));
   return {
     variant: swap.kind,
     ...(name && { name }),

@@ -25,9 +25,10 @@ import {
 import { type SeriesStyle, STYLES } from "../../../report/palette.js";
 import { caution, notMeasured, paragraph, subheading } from "../../../report/prose.js";
 import type { SwapScore } from "../../../scoring/comparison.js";
-import type { Outcome, Score } from "../../../scoring/outcomes.js";
-import { isAccuracy } from "../../../scoring/outcomes.js";
-import { benefitOf, metricTitle } from "../../../scoring/wording.js";
+import type { Outcome, Score } from "../../../scoring/kind.js";
+import { metricTitle } from "../../../scoring/kinds/task.js";
+import { isAccuracy, languageOf, traitsOf } from "../../../scoring/outcomes.js";
+import { benefitOf } from "../../../scoring/wording.js";
 import { outcomesInOrder } from "../gains/changes.js";
 import { finalCheckpoint, type StudyResults } from "../results.js";
 import { controlsSection } from "./controls-section.js";
@@ -72,7 +73,7 @@ export function sections(results: StudyResults): Section[] {
       ...finalTable(results, outcome, swaps),
     ]),
     ...(results.tasks.length === 0 ? [notMeasured("No task was scored.", "--task TASK")] : []),
-    ...(results.outcomes.some(({ kind }) => kind === "loss")
+    ...(results.outcomes.some(languageOf)
       ? []
       : [notMeasured("Bits per byte needs held-out text.", "--text LANG=FILE")]),
   ];
@@ -152,7 +153,12 @@ function curveFigures(results: StudyResults, outcome: Outcome): Figure[] {
       const { plot, legend } = stepChart(
         [own, ...swapped],
         valueAxis(
-          outcomeAxisLabel(outcome, outcome.kind === "retrieval" ? `${scoreLabel}, mean over layers` : scoreLabel),
+          outcomeAxisLabel(
+            outcome,
+            [scoreLabel, traitsOf(outcome).meanOver && `mean over ${traitsOf(outcome).meanOver}`]
+              .filter(Boolean)
+              .join(", "),
+          ),
         ),
         under,
       );
@@ -212,7 +218,7 @@ function finalTable(results: StudyResults, outcome: Outcome, swaps: ScoredSwap[]
   const gain = final.gains[outcome.id];
   const withheld = rows.some(({ score }) => score.gainRetained === null);
   const caption = [
-    outcome.kind === "retrieval" && "Accuracy is the mean over layers.",
+    traitsOf(outcome).meanOver && `Accuracy is the mean over ${traitsOf(outcome).meanOver}.`,
     `Change is from the checkpoint, paired by ${units.item}.`,
     gain && `Training itself moved the score by ${show(gain, units.change)}${isAccuracy(outcome) ? " points" : ""}.`,
     withheld

@@ -1,6 +1,6 @@
 // The paper's claims about swaps.
 
-import { headroom, statusOf, swapScoreOf } from "../../../scoring/comparison.js";
+import { against, headroom, statusOf } from "../../../scoring/comparison.js";
 import { changeText, nameOf, namesOf, percent } from "../../../scoring/wording.js";
 import { leastBy } from "../../../stats/descriptive.js";
 import { intervalOf } from "../../../stats/intervals.js";
@@ -56,7 +56,7 @@ function hubSurvives(evidence: Evidence, hubSwap: Swap): Judgement {
     if (!measured) return [];
     return {
       outcome: reference.outcome,
-      score: swapScoreOf(measured, reference, margin),
+      score: against(measured, reference, margin),
       harmed: statusOf(measured.sample, reference, margin, judged.length) === "harmed",
       gained: gained.includes(reference),
       leastHeadroom: intervalOf(headroom(measured.sample, reference, margin)).low / reference.cpt.sample.value,

@@ -1,7 +1,7 @@
 // The course of training: its log, and reasons to read a checkpoint's figures with care.
 
 import type { TrainingLogEntry } from "../../../checkpoint/trainer-state.js";
-import { type Score, scoreOf } from "../../../scoring/outcomes.js";
+import { type Score, scoreOf } from "../../../scoring/kind.js";
 import { figure, percent } from "../../../scoring/wording.js";
 import { leastBy, quantile } from "../../../stats/descriptive.js";
 import { groupDrift } from "../../../stats/drift-groups.js";

@@ -1,0 +1,121 @@
+// What a kind of outcome is given, and what it must say of itself. Each file of kinds/ is one, and outcomes.ts lists them.
+import { z } from "zod";
+import type { Parallel } from "../data/parallel.js";
+import type { Measurement } from "../measure/measurement.js";
+import type { ByModel } from "../measure/notices.js";
+import type { RetrievalView } from "../measure/records.js";
+import type { Model } from "../model/model.js";
+import { estimate, intervalOf, type Sample, wilson } from "../stats/intervals.js";
+import type { Task } from "../tasks/task.js";
+import type { SuiteSettings } from "./settings.js";
+
+/** Something that every model is scored on. */
+export const outcomeSchema = z.object({
+  /** `retrieval`, `retrieval:LANG` for a further target language, a task's or a check's name, or `loss:LANG`. */
+  id: z.string(),
+  /** `retrieval`, `loss`, a check's name, or for a task `choice`, `generation` or `graded`. */
+  kind: z.string(),
+  label: z.string(),
+  /** Sentences, items or passages. */
+  n: z.number(),
+  chance: z.number().nullable(),
+  majority: z.number().nullable(),
+  /** Of a task that names its own. One that is no accuracy has lm-evaluation-harness's scale. */
+  metric: z.object({ name: z.string(), isAccuracy: z.boolean(), higherIsBetter: z.boolean() }).optional(),
+});
+
+/** One model on one outcome: an accuracy from 0 to 1 (retrieval's is the mean over layers), bits per byte, or a task's own metric. */
+export const scoreSchema = estimate.extend({
+  /** Multiple choice only. */
+  normalizedAccuracy: z.number().optional(),
+  macroF1: z.number().optional(),
+  mostPredictedShare: z.number().optional(),
+  /** By name: every metric of a task that names its own. */
+  metrics: z.record(z.string(), z.number()).optional(),
+  /** Retrieval only: the accuracy after each language's mean vector is subtracted. */
+  centredAccuracy: z.number().optional(),
+});
+
+export type Outcome = z.infer<typeof outcomeSchema>;
+export type Score = z.infer<typeof scoreSchema>;
+
+/** A model on one outcome, item by item. */
+export interface Measured {
+  sample: Sample;
+  details?: Omit<Score, "value" | "low" | "high">;
+}
+
+export function scoreOf({ sample, details }: Measured): Score {
+  if (sample.accuracy) return { ...wilson(sample.value, sample.deviations.length), ...details };
+  const interval = intervalOf(sample);
+  const mayBeNegative = sample.resamples?.some((value) => value < 0);
+  return { ...interval, low: mayBeNegative ? interval.low : Math.max(0, interval.low), ...details };
+}
+
+/** `name` is a task's key in results, and `label` what readers see. */
+export type NamedTask = Task & { label: string };
+
+/** What models are scored on. */
+export interface SuiteData {
+  settings: SuiteSettings;
+  /** By language. */
+  passages: ReadonlyMap<string, readonly string[]>;
+  /** By the language of their second side. */
+  pairs: ReadonlyMap<string, Parallel>;
+  tasks: readonly NamedTask[];
+  /** Every model is asked by its rules. Without one, each follows its own. */
+  base?: Model;
+  /** Other ways to score a model's retrieval, from the same sweep. */
+  views?(model: Model): readonly RetrievalView[];
+  /** For a caller that itself keeps a loss over unknown tokens out of its comparisons. */
+  allowsUnknown?: boolean;
+}
+
+/** How records become scores. It needs no model and no data, so stored records can be scored again. */
+export interface Reading {
+  tasks: readonly Pick<NamedTask, "name" | "label">[];
+  /** The one whose retrieval is plain `retrieval`. Default: the first. */
+  targetLanguage?: string;
+  /** Whether retrieval is judged on the odd sentences alone, the hub having been chosen on the even ones. */
+  splitHalf?: boolean;
+  /** Which of an outcome's items count. Default: all. */
+  part?<Item>(items: readonly Item[]): Item[];
+}
+
+/** All that the commands and the pages may know of an outcome. */
+export interface Traits {
+  /** In the middle of a sentence. */
+  name: string;
+  /** Null for an accuracy, which runs from 0 to 1, is read in percent, and can be guessed. */
+  unit: string | null;
+  /** 1 where a higher score is better, and -1 where a lower one is. */
+  direction: 1 | -1;
+  /** What `n` counts. */
+  item: string;
+  /** Set where it shows how well a model knows that language. Gain and forgetting are read off these. */
+  language?: string;
+  /** Whether it is something that users want of a model, and no probe of its insides. */
+  isTask?: boolean;
+  /** What its score is a mean over, besides the items. */
+  meanOver?: string;
+}
+
+export interface OutcomeKind<Result> {
+  /** The values of `kind` in its outcomes. */
+  kinds: readonly string[];
+  /** Whether it is left out where many hybrids are swept. */
+  isSlow?: boolean;
+  /** By a name of its own choice, such as a language. */
+  measurements(data: SuiteData): [name: string, measurement: Measurement<Result>][];
+  /** `base` holds the base's records, by those names. Null where there are no items. */
+  scorer(
+    name: string,
+    base: Record<string, Result>,
+    reading: Reading,
+  ): { outcome: Outcome; measure(record: Result): Measured } | null;
+  traits(outcome: Outcome): Traits;
+  /** What a reader must know about these records. */
+  notices?(name: string, records: ByModel<Result>): string[];
+  /** The form in which a record is held in memory. */
+  packed?(record: Result): Result;
+}
