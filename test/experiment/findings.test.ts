@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { findingsOf } from "../../src/commands/experiment/findings.js";
+import { findingsOf } from "../../src/commands/experiment/results.js";
 
 const LOSS = { id: "loss:eng", kind: "loss", chance: null, majority: null };
 const TOPICS = { id: "topics", label: "topics", kind: "choice", chance: 0.14, majority: 0.25 };

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { changeOverSeeds, repeatsOf, unseeded } from "../../src/commands/experiment/seeds.js";
+import { changeOverSeeds, repeatsOf, unseeded } from "../../src/commands/experiment/scores.js";
 import { meanSample } from "../../src/stats/intervals.js";
 import { randomFor } from "../../src/support/random.js";
 

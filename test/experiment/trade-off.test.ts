@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { tradeOffFindings } from "../../src/commands/experiment/trade-off.js";
+import { tradeOffFindings } from "../../src/commands/experiment/results.js";
 
 const around = (value) => ({ value, low: value - 0.02, high: value + 0.02 });
 const outcomes = ["gle", "eng"].map((language) => ({ id: `loss:${language}`, kind: "loss" }));

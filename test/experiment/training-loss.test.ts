@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { disagreements } from "../../src/commands/experiment/training-loss.js";
+import { disagreements } from "../../src/commands/experiment/run.js";
 
 const arm = (name, trainingLoss, value) => ({ name, trainingLoss, scores: { "loss:eus": { value } } });
 const ARMS = [arm("full", 3, 2), arm("alike", 3.6, 2.5), arm("brittle", 3.6, 2.8), arm("sturdy", 3.6, 2)];

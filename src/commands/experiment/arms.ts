@@ -1,9 +1,10 @@
-// Turns each arm's settings into its runs, one for each seed. Writes nothing.
-
+// Turns each arm's settings into its runs, one for each seed, and finds the text on which all are scored. Writes nothing.
 import { readdir } from "node:fs/promises";
 import { join } from "node:path";
+import { isDeepStrictEqual } from "node:util";
 import { type BackendSettings, backendSettings } from "../../backend/settings.js";
 import { findCluster } from "../../cluster/torchrun.js";
+import { ENGLISH } from "../../scoring/suite.js";
 import { InputError, type Problems } from "../../support/errors.js";
 import { entryOf, groupBy, listText, mapValues, withoutUndefined } from "../../support/lists.js";
 import { type Reporter, silentReporter } from "../../support/reporter.js";
@@ -191,4 +192,100 @@ function planRepair(name: string, { repair, seeds }: ArmSettings, source: Traine
     return { seed, title, source: run, settings: parseUserSettings(repairSchema, given, "repair") };
   });
   return { kind: "repaired", name, source, runs };
+}
+
+/**
+ * Every run keeps the recipe's held-out files out of all its corpora. But a language without such a file is scored on a
+ * slice of its corpus, which only the runs that draw that very slice keep out.
+ */
+export interface CommonText {
+  /** What is scored, by language. */
+  passages: Map<string, string[]>;
+  /** The digests of the rows that those come from. */
+  withheld: Set<string>;
+  /** The languages in which gain is measured. The others show forgetting. */
+  targets: string[];
+}
+
+/** An arm's runs differ only in their seeds, which have no part in the held-out text. */
+function planOf(arm: TrainedArm): RunPlan {
+  return arm.runs[0].plan;
+}
+
+function trainsOn(arm: TrainedArm, language: string): boolean {
+  return planOf(arm).languages.some(({ name }) => name === language);
+}
+
+/** Each language that any arm holds out. */
+export async function commonText(
+  arms: TrainedArm[],
+  target: string[] | undefined,
+  reporter: Reporter,
+): Promise<CommonText> {
+  checkLanguageNames(arms);
+  const passages = new Map<string, string[]>();
+  for (const owner of arms) {
+    for (const [language, text] of planOf(owner).heldOut) {
+      if (passages.has(language)) continue;
+      passages.set(language, text);
+      const other = arms.find(
+        (arm) => trainsOn(arm, language) && !isDeepStrictEqual(planOf(arm).heldOut.get(language), text),
+      );
+      if (!other) continue;
+      throw new InputError(
+        `The arms ${owner.name} and ${other.name} have different corpora for "${language}", so one could train on the ` +
+          `slice that the other holds out. Give the recipe a file to score on: heldOut: { ${language}: FILE }.`,
+      );
+    }
+  }
+  const targets = targetsAmong([...passages.keys()], arms, target);
+  const forgotten = [...passages.keys()].filter((language) => !targets.includes(language));
+  if (forgotten.length === 0) {
+    reporter.notice("No forgetting is measured. Give the recipe heldOut text in a language that the base knows.");
+  }
+  const fromFiles = await sourcesByLanguage(arms[0].recipe.heldOut);
+  for (const language of passages.keys()) {
+    const favoured = arms.filter((arm) => trainsOn(arm, language)).map(({ name }) => name);
+    if (fromFiles.has(language) || favoured.length === arms.length) continue;
+    reporter.notice(
+      `"${language}" is scored on a slice of the corpus that only ${listText(favoured)} trained on, which favours ` +
+        `that kind of text. For other text, give the recipe heldOut: { ${language}: FILE }.`,
+    );
+  }
+  const corpora = arms.flatMap((arm) => planOf(arm).languages.flatMap((language) => language.corpora));
+  return { passages, withheld: new Set(corpora.flatMap(({ excluded }) => [...excluded])), targets };
+}
+
+/** A slice is kept out only under its own language's name. */
+function checkLanguageNames(arms: TrainedArm[]): void {
+  const uses = arms.flatMap((arm) =>
+    planOf(arm).languages.flatMap(({ name: language, corpora }) =>
+      corpora.map((corpus) => ({ arm, language, corpus })),
+    ),
+  );
+  const firstUses = new Map(uses.toReversed().map((use) => [use.corpus.digest, use]));
+  for (const { arm, language, corpus } of uses) {
+    const first = firstUses.get(corpus.digest);
+    if (!first || first.language === language || trainsOn(first.arm, language)) continue;
+    throw new InputError(
+      `The text of ${corpus.source} is "${first.language}" in the arm ${first.arm.name}, but "${language}" in ` +
+        `${arm.name}. Give it one language, as LANG=FILE.`,
+    );
+  }
+}
+
+function targetsAmong(languages: string[], arms: TrainedArm[], given: string[] | undefined): string[] {
+  const unknown = given?.find((language) => !languages.includes(language));
+  if (unknown !== undefined) {
+    throw new InputError(
+      `--target names "${unknown}", but there is held-out text ${languages.length > 0 ? `only for ${listText(languages)}` : "for no language"}. ` +
+        `Name one that has some, or give the recipe heldOut: { ${unknown}: FILE }.`,
+    );
+  }
+  if (given) return given;
+  const ofAll = languages.filter((language) => arms.every((arm) => trainsOn(arm, language)));
+  const trained =
+    ofAll.length > 0 ? ofAll : languages.filter((language) => arms.some((arm) => trainsOn(arm, language)));
+  const others = trained.filter((language) => !ENGLISH.test(language));
+  return others.length > 0 ? others : trained;
 }

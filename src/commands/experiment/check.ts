@@ -15,12 +15,20 @@ import type { Reporter } from "../../support/reporter.js";
 import { formatBytes } from "../../support/settings.js";
 import { backendSettingsOf } from "../../train/plan.js";
 import type { Settings } from "../../train/recipe.js";
-import { type Arm, planArms, readSharedRecipe, type TrainedArm, trainedArms, trainingOf, whereOf } from "./arms.js";
-import { type CommonText, commonText } from "./held-out.js";
+import {
+  type Arm,
+  type CommonText,
+  commonText,
+  planArms,
+  readSharedRecipe,
+  type TrainedArm,
+  trainedArms,
+  trainingOf,
+  whereOf,
+} from "./arms.js";
 import { checkTrial } from "./rate-search.js";
-import { checkRepair } from "./repair-arm.js";
+import { checkRepair, checkRunFolder, checkTrainingRoom } from "./runs.js";
 import type { ExperimentSettings } from "./settings.js";
-import { checkRunFolder, checkTrainingRoom } from "./train-arm.js";
 
 export interface OpenExperiment {
   settings: ExperimentSettings;
@@ -59,7 +67,7 @@ export async function openExperiment(settings: ExperimentSettings, reporter: Rep
   const { separateLines } = recipe ?? {};
   // The intervals need many passages.
   const cut = (own: string[]): string[] => (separateLines ? withLongOnesCut(own) : own);
-  const passages = new Map([...(text?.documents ?? [])].map(([language, own]) => [language, cut(own)]));
+  const passages = new Map([...(text?.passages ?? [])].map(([language, own]) => [language, cut(own)]));
   const scoring = { ...settings, separateLines, window: leastBy(windows, Number) };
   const options = { models: starts, base: starts[0], passages, targets: () => text?.targets ?? [] };
   const suite = (await openSuite(scoring, options, problems, reporter))?.suite;

@@ -7,6 +7,7 @@ import { leastBy } from "../../stats/descriptive.js";
 import type { Store } from "../../store/store.js";
 import { InputError } from "../../support/errors.js";
 import { digestOf } from "../../support/files.js";
+import { mean } from "../../support/lists.js";
 import { type Reporter, silentReporter } from "../../support/reporter.js";
 import { identityOf } from "../../train/checkpoints.js";
 import { planRun } from "../../train/plan.js";
@@ -15,7 +16,6 @@ import { DivergenceError } from "../../train/train.js";
 import type { TrainedArm } from "./arms.js";
 import type { Trial } from "./results.js";
 import type { ExperimentSettings } from "./settings.js";
-import { closingLoss } from "./training-loss.js";
 import { inWorker } from "./worker-process.js";
 
 const DEFAULT_SHARE_OF_STEPS = 1 / 20;
@@ -85,4 +85,11 @@ export function bestRate({ name, recipe }: TrainedArm, trials: Trial[], reporter
     reporter.notice(`${name} did best at the ${end} rate tried, ${best.lr}, so a ${beyond} one may be better still.`);
   }
   return best.lr;
+}
+
+const CLOSING_SHARE = 1 / 4;
+
+/** The mean loss of the last quarter of a run's steps. */
+export function closingLoss(steps: readonly { loss: number }[]): number {
+  return mean(steps.slice(-Math.ceil(steps.length * CLOSING_SHARE)).map(({ loss }) => loss));
 }

@@ -1,11 +1,14 @@
 // An experiment from its checked input to its results: every search, then every training, then the repairs, then the scores.
 
 import { basename, join, relative, resolve } from "node:path";
+import { isDeepStrictEqual } from "node:util";
 import { withBackend } from "../../backend/open.js";
 import { slotsOf } from "../../model/layout.js";
 import { type Model, openModel, parameterCount, weightsDigest } from "../../model/model.js";
+import { lossId } from "../../scoring/kinds/loss.js";
 import type { OutcomeRecords } from "../../scoring/outcomes.js";
 import { outcomeNotices } from "../../scoring/suite.js";
+import { percent } from "../../scoring/wording.js";
 import { Store } from "../../store/store.js";
 import { Workbench } from "../../store/workbench.js";
 import { VERSION } from "../../support/files.js";
@@ -14,15 +17,20 @@ import type { Reporter } from "../../support/reporter.js";
 import type { RunPlan } from "../../train/plan.js";
 import { type Arm, trainedArms, trainingOf } from "./arms.js";
 import type { OpenExperiment } from "./check.js";
-import { typicalCost } from "./cost.js";
-import { findingsOf } from "./findings.js";
-import { bestRate, searchStepsOf, tryRates } from "./rate-search.js";
-import { finishRepair } from "./repair-arm.js";
-import { type ArmResult, EXPERIMENT_FORMAT_VERSION, type ExperimentResults, type RunResult } from "./results.js";
+import { bestRate, closingLoss, searchStepsOf, tryRates } from "./rate-search.js";
+import {
+  type ArmResult,
+  EXPERIMENT_FORMAT_VERSION,
+  type ExperimentResults,
+  findingsOf,
+  type RunResult,
+  tradeOffFindings,
+} from "./results.js";
+import { checkRunFolder, type FinishedRun, finishRepair, finishTraining, typicalCost } from "./runs.js";
 import { scoreArms } from "./scores.js";
-import { tradeOffFindings } from "./trade-off.js";
-import { checkRunFolder, type FinishedRun, finishTraining } from "./train-arm.js";
-import { closingLoss, disagreements, sharesBatches } from "./training-loss.js";
+
+/** How far an arm's two losses, each as a multiple of the first arm's, may part without a notice. A rule of thumb. */
+const TOLERATED_FACTOR = 1.1;
 
 type Search = Pick<ArmResult, "lr" | "trials">;
 
@@ -190,4 +198,30 @@ function noticeDoubts(arms: Arm[], results: ArmResult[], caveats: Reporter): voi
   const alike = results.filter((_, index) => isAlike(arms[index]));
   const languages = first.runs[0].plan.languages.map(({ name }) => name);
   for (const notice of disagreements(alike, languages)) caveats.notice(notice);
+}
+
+/** Whether two runs with one seed would take the same tokens in each step. Only then do their training losses compare. */
+function sharesBatches(first: RunPlan, second: RunPlan): boolean {
+  const streamOf = ({ languages, mixture, window, settings, start }: RunPlan): unknown[] => [
+    languages.map(({ corpora }) => corpora.map(({ digest }) => digest)),
+    [mixture, window, settings.batch, start.tokenizer.digest],
+  ];
+  return isDeepStrictEqual(streamOf(first), streamOf(second));
+}
+
+/** Notices for the arms whose held-out loss tells another story. A mix's training loss is that of no one language. */
+export function disagreements([first, ...others]: ArmResult[], trainedLanguages: string[]): string[] {
+  const [language] = trainedLanguages;
+  const id = lossId(language);
+  if (trainedLanguages.length !== 1 || !Object.hasOwn(first.scores, id)) return [];
+  return others.flatMap(({ name, scores, trainingLoss }) => {
+    if (trainingLoss === null || first.trainingLoss === null) return [];
+    const heldOut = scores[id].value / first.scores[id].value;
+    const training = trainingLoss / first.trainingLoss;
+    if (Math.max(heldOut / training, training / heldOut) <= TOLERATED_FACTOR) return [];
+    return (
+      `${name} has ${percent(heldOut)} of the held-out ${language} loss of ${first.name}, but ${percent(training)} of its ` +
+      "training loss. The held-out text may be of another kind, or show overfitting. Do not rank this arm by one loss alone."
+    );
+  });
 }

@@ -11,8 +11,8 @@ import { Problems } from "../../support/errors.js";
 import { listText } from "../../support/lists.js";
 import { checkOutputFolder } from "../../support/output-folder.js";
 import type { Reporter } from "../../support/reporter.js";
-import { type CountedCorpus, countCorpus } from "./corpus.js";
 import type { CheckedSettings } from "./settings.js";
+import { type CountedCorpus, countCorpus } from "./training-cost.js";
 
 export interface SurveyedModel {
   /** Its name is distinct from the others'. */

@@ -21,11 +21,10 @@ import { groupBy, sum } from "../../support/lists.js";
 import { claimOutputFolder } from "../../support/output-folder.js";
 import type { Reporter } from "../../support/reporter.js";
 import { tokenStatistics } from "../../tokenizer/fertility.js";
-import { corpusTokens } from "./corpus.js";
 import { lostRateOf, TOLERATED_LOST_RATE } from "./lost-text.js";
 import type { OpenSurvey, SurveyedModel } from "./open.js";
 import type { LanguageScores, Lead, ModelFacts, SurveyScores } from "./results.js";
-import { deviceSpeed, trainingCostOf } from "./training-cost.js";
+import { corpusTokens, deviceSpeed, trainingCostOf } from "./training-cost.js";
 
 interface Recorded extends SurveyedModel {
   records: OutcomeRecords;

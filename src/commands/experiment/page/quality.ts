@@ -18,8 +18,8 @@ import type { Outcome } from "../../../scoring/kind.js";
 import { languageOf } from "../../../scoring/outcomes.js";
 import { statusText } from "../../../scoring/wording.js";
 import { VARIANT_LABELS } from "../../study/swaps/labels.js";
-import { isGuessed } from "../findings.js";
 import type { ArmResult, ExperimentResults } from "../results.js";
+import { isGuessed } from "../results.js";
 
 interface Cost {
   name: string;

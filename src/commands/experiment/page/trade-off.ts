@@ -9,8 +9,8 @@ import { paragraph } from "../../../report/prose.js";
 import type { Outcome } from "../../../scoring/kind.js";
 import { isAccuracy, languageOf } from "../../../scoring/outcomes.js";
 import { VARIANT_LABELS } from "../../study/swaps/labels.js";
-import { isGuessed, seedsText } from "../findings.js";
 import type { ArmPair, ArmResult, ExperimentResults } from "../results.js";
+import { isGuessed, seedsText } from "../results.js";
 import { lossesFirst } from "./quality.js";
 
 export function tradeOffSection(results: ExperimentResults): Section {

@@ -1,0 +1,212 @@
+// An arm's runs, which train or repair: what to check before them, the work that their folders lack, and what it cost.
+
+import { availableParallelism, cpus } from "node:os";
+import { join } from "node:path";
+import { z } from "zod";
+import type { Backend } from "../../backend/backend.js";
+import { InputError } from "../../support/errors.js";
+import { jsonText, kindOfPath, readJsonObject, writeAtomically } from "../../support/files.js";
+import { mean, sum } from "../../support/lists.js";
+import { checkOutputFolder } from "../../support/output-folder.js";
+import type { Reporter } from "../../support/reporter.js";
+import { formatBytes } from "../../support/settings.js";
+import { diskNeeds, identityOf, readRunRecord, textRecordOf } from "../../train/checkpoints.js";
+import { type RunPlan, workloadOf } from "../../train/plan.js";
+import type { Settings } from "../../train/recipe.js";
+import { checkpointAt, listCheckpoints } from "../../train/run-folder.js";
+import type { TrainingResult } from "../../train/train.js";
+import { DivergenceError } from "../../train/train.js";
+import { settlePlan } from "../../train/trainer.js";
+import { bytesOfBlend, openRepair } from "../repair/open.js";
+import { lockRepair } from "../repair/run.js";
+import type { RepairedArm, RepairRun, TrainedArm, TrainingRun } from "./arms.js";
+import type { ArmCost } from "./results.js";
+import { inWorker } from "./worker-process.js";
+
+/** A run that has ended, in its model's folder. */
+export interface FinishedRun {
+  directory: string;
+  /** For a repair, that of the run which it repaired. */
+  training: TrainingResult;
+  cost: ArmCost | null;
+}
+
+/** A run's folder may hold only that run. Without `lr`, any rate passes. */
+export async function checkRunFolder(plan: RunPlan, lr: number | undefined): Promise<void> {
+  const { out } = plan.settings;
+  try {
+    await checkOutputFolder(out, "train");
+    if ((await stepsTaken(plan)) === 0) return;
+    const { settings, content } = await identityOf(plan);
+    const { lr: _planned, ...others } = settings;
+    await readRunRecord(out, { settings: lr ? { ...others, lr } : others, content });
+  } catch (error) {
+    if (!(error instanceof InputError)) throw error;
+    throw new InputError(`${error.message} To train only this arm anew, rename it or remove its folder.`);
+  }
+}
+
+async function stepsTaken({ settings }: RunPlan): Promise<number> {
+  return (await listCheckpoints(settings.out).catch(() => [])).at(-1)?.step ?? 0;
+}
+
+/** Checks memory for the runs that have steps left, and gives the bytes that they will write. */
+export async function checkTrainingRoom({ runs }: TrainedArm, backend: Backend): Promise<number> {
+  let needed = 0;
+  for (const { plan } of runs) {
+    const taken = await stepsTaken(plan);
+    if (taken >= plan.steps) continue;
+    needed += diskNeeds(plan, taken).needed;
+    if (plan.settings.executor === "local") settlePlan(workloadOf(plan), backend.budget);
+  }
+  return needed;
+}
+
+/** What bears on the results goes to `caveats`. */
+export async function finishTraining(
+  { title, plan }: TrainingRun,
+  lr: number,
+  reporter: Reporter,
+  caveats: Reporter,
+): Promise<FinishedRun> {
+  const { out } = plan.settings;
+  const training = await inWorker(title, "train", { ...plan.settings, lr }, reporter).catch((error: unknown) => {
+    if (!(error instanceof DivergenceError)) throw error;
+    throw new InputError(`${error.message} In an experiment, remove ${out} and give lower --rates.`);
+  });
+  const timedSteps = plan.steps - training.resumedFrom;
+  if (timedSteps > 0) {
+    const cost: ArmCost = {
+      seconds: (training.trainingSeconds * plan.steps) / timedSteps,
+      processorSeconds: training.processorSecondsPerStep && training.processorSecondsPerStep * plan.steps,
+      timedSteps,
+      peakMemory: training.peakMemory,
+      conditions: conditionsOf(plan.settings),
+    };
+    await writeCost(out, { cost, notices: training.notices.filter((notice) => !notice.startsWith("Resuming from ")) });
+  }
+  const { cost = null, notices = [] } = (await readCost(out)) ?? {};
+  for (const notice of notices) caveats.notice(notice);
+  if (!cost) caveats.notice(`The time and memory of ${title} were lost. Remove ${out} to train it again.`);
+  else if (cost.timedSteps < plan.steps) {
+    caveats.notice(`${title} was resumed, so its time is scaled up from its last ${cost.timedSteps} steps.`);
+  }
+  return { directory: checkpointAt(out, plan.steps).directory, training, cost };
+}
+
+/** Gives the bytes that the repairs will write. They never see the `withheld` rows, on which the experiment scores. */
+export async function checkRepair(
+  { name, source, runs }: RepairedArm,
+  withheld: ReadonlySet<string>,
+  backend: Backend,
+  reporter: Reporter,
+): Promise<number> {
+  const planned = new Map([[source.name, await textRecordOf(source.runs[0].plan)]]);
+  let needed = 0;
+  for (const { title, settings, source: run } of runs) {
+    // Until there is a checkpoint, the base stands in for it: the two have one shape and one tokenizer.
+    const model = (await stepsTaken(run.plan)) < run.plan.steps ? settings.base : settings.model;
+    const own = { ...reporter, notice: (text: string): void => reporter.notice(`${title}: ${text}`) };
+    const opened = await openRepair({ ...settings, model }, backend, own, { without: withheld, planned }).catch(
+      (error: unknown) => {
+        if (!(error instanceof InputError)) throw error;
+        throw new InputError(`In the arm ${name}: ${error.message}`);
+      },
+    );
+    if (!opened.hasModel) needed += bytesOfBlend(opened);
+  }
+  return needed;
+}
+
+/** Its cost includes that of `source`. What bears on the results goes to `caveats`. */
+export async function finishRepair(
+  { title, settings, source: run }: RepairRun,
+  source: FinishedRun,
+  withheld: ReadonlySet<string>,
+  reporter: Reporter,
+  caveats: Reporter,
+): Promise<FinishedRun> {
+  const { out } = settings;
+  // A repair that finds some of its work in the store is quicker than it would be.
+  const isWhole = (await kindOfPath(join(out, "store"))) === "missing";
+  const job = { settings, withheld: [...withheld] };
+  const lock = await lockRepair(out, reporter);
+  const done = await inWorker(title, "repair", job, { ...reporter, notice: () => {} }).finally(lock.release);
+  const { identity, seconds, processorSeconds, peakMemory, notices, modelPath } = done;
+  for (const notice of notices) caveats.notice(`${title}: ${notice}`);
+  if (!modelPath) caveats.notice(`${title} is therefore ${run.title} as it was trained.`);
+
+  const timed = { seconds, processorSeconds, timedSteps: 0, peakMemory, conditions: conditionsOf(run.plan.settings) };
+  if (isWhole) await writeCost(out, { cost: timed, notices, identity });
+  const record = await readCost(out);
+  const own = record?.identity === identity ? record.cost : null;
+  if (!own) {
+    caveats.notice(`${title} was not repaired in one go, so its cost is not known. Remove ${out} to measure it.`);
+  }
+  const cost = own && source.cost && totalCost([source.cost, own]);
+  return { directory: modelPath ?? source.directory, training: source.training, cost };
+}
+
+/** A finished run cannot say what it cost, or what it warned of, so both are kept in its folder. */
+const FILE = "arm.json";
+
+const recordSchema = z.object({
+  formatVersion: z.literal(1),
+  cost: z.object({
+    seconds: z.number(),
+    processorSeconds: z.number().optional(),
+    timedSteps: z.number(),
+    peakMemory: z.number(),
+    conditions: z.string(),
+  }),
+  notices: z.array(z.string()),
+  /** Of a repair, whose folder may go on to hold another. */
+  identity: z.string().optional(),
+});
+
+type CostRecord = Omit<z.infer<typeof recordSchema>, "formatVersion">;
+
+async function writeCost(folder: string, record: CostRecord): Promise<void> {
+  await writeAtomically(join(folder, FILE), jsonText({ formatVersion: 1, ...record }));
+}
+
+/** Undefined where the file is missing or damaged. */
+async function readCost(folder: string): Promise<CostRecord | undefined> {
+  return recordSchema.safeParse(await readJsonObject(join(folder, FILE)).catch(() => undefined)).data;
+}
+
+function conditionsOf(settings: Settings): string {
+  const { threads = availableParallelism(), engine, device, precision, memory, processes, microBatch } = settings;
+  const given = Object.entries({
+    threads,
+    engine,
+    device,
+    precision,
+    memory: memory && formatBytes(memory),
+    processes,
+    microBatch,
+  });
+  return [cpus()[0]?.model ?? "unknown CPU", ...given.flatMap(([key, value]) => (value ? `${key} ${value}` : []))].join(
+    ", ",
+  );
+}
+
+/** Of pieces of work that are done one after another. */
+function totalCost(costs: ArmCost[], combine: (seconds: number[]) => number = sum): ArmCost {
+  const onProcessor = costs.flatMap(({ processorSeconds }) => processorSeconds ?? []);
+  return {
+    seconds: combine(costs.map(({ seconds }) => seconds)),
+    processorSeconds: onProcessor.length === costs.length ? combine(onProcessor) : undefined,
+    timedSteps: sum(costs.map(({ timedSteps }) => timedSteps)),
+    peakMemory: Math.max(...costs.map(({ peakMemory }) => peakMemory)),
+    conditions: [...new Set(costs.map(({ conditions }) => conditions))].join("; "),
+  };
+}
+
+/** Of one of an arm's runs, going by those whose cost is known. */
+export function typicalCost(costs: (ArmCost | null)[]): ArmCost | null {
+  const known = costs.filter((cost) => cost !== null);
+  if (known.length === 0) return null;
+  const timedSteps = Math.min(...known.map((cost) => cost.timedSteps));
+  return { ...totalCost(known, mean), timedSteps };
+}
