@@ -16,18 +16,10 @@ export async function withBackend<Result>(
 }
 
 export async function openBackend(settings: BackendSettings, reporter: Reporter): Promise<Backend> {
-  const { device = "cpu" } = settings;
-  const engines = enginesFor(settings);
-  if (engines.length === 1 ? engines[0] === "onnx" : device === "cpu") return openOnnx(settings, reporter);
-  try {
-    const backend = await TorchBackend.start(settings, reporter);
-    if (!settings.engine) reporter.notice(`The torch engine runs on ${device} (${backend.facts.name}).`);
-    return backend;
-  } catch (error) {
-    if (!(error instanceof InputError) || engines.length === 1) throw error;
-    reporter.notice(`The onnx engine takes ${device}, which is several times slower than torch. ${error.message}`);
-    return openOnnx(settings, reporter);
-  }
+  if (enginesFor(settings).includes("onnx")) return OnnxBackend.start(settings);
+  const backend = await TorchBackend.start(settings, reporter);
+  if (!settings.engine) reporter.notice(`The torch engine runs on ${backend.device} (${backend.facts.name}).`);
+  return backend;
 }
 
 /** The engines that can do what the settings ask: at least one. Starts nothing. */
@@ -42,17 +34,4 @@ export function enginesFor({ engine, device = "cpu", precision }: BackendSetting
   if (able.length > 0) return able;
   const lacks = wanted.map((own) => `the ${own} engine has no ${lackOf(own)}`).join(", and ");
   throw new InputError(`These settings cannot run: ${lacks}. Leave out ${engine ? "--engine" : "--precision"}.`);
-}
-
-async function openOnnx(settings: BackendSettings, reporter: Reporter): Promise<Backend> {
-  const backend = new OnnxBackend(settings);
-  if (await backend.fallsBackToCpu()) reporter.notice(fallbackNotice(backend.device));
-  return backend;
-}
-
-export function fallbackNotice(device: string): string {
-  return (
-    `${device} does not take our matrix products, so ONNX Runtime hands most of the work back to the CPU. ` +
-    "Use --device cpu, or with PyTorch installed, --device mps or cuda."
-  );
 }

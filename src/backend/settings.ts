@@ -7,27 +7,19 @@ import { memorySize } from "../support/settings.js";
 
 export const ENGINES = ["onnx", "torch"] as const;
 const PRECISIONS = ["float32", "bfloat16", "float16"] as const;
-export const DEVICES_OF = {
-  onnx: ["cpu", "cuda", "webgpu", "coreml", "dml"],
-  torch: ["cpu", "cuda", "mps"],
-} as const;
+export const DEVICES_OF = { onnx: ["cpu", "webgpu"], torch: ["cpu", "cuda", "mps"] } as const;
 
 export type Engine = (typeof ENGINES)[number];
 export type Precision = (typeof PRECISIONS)[number];
 export type Device = (typeof DEVICES_OF)[Engine][number] | `cuda:${number}`;
 
-const DEVICE = /^(cpu|cuda(:(0|[1-9]\d?))?|mps|webgpu|coreml|dml)$/;
+const DEVICE = /^(cpu|cuda(:(0|[1-9]\d?))?|mps|webgpu)$/;
 
-const device = z.string().regex(DEVICE, "Give cpu, cuda, cuda:N, mps, webgpu, coreml or dml") as z.ZodType<
-  Device,
-  Device
->;
+const device = z.string().regex(DEVICE, "Give cpu, cuda, cuda:N, mps or webgpu") as z.ZodType<Device, Device>;
 
 export const backendSettings = {
-  engine: z.enum(ENGINES).optional().describe("What does the arithmetic. Default: onnx on a CPU, and torch on a GPU."),
-  device: device
-    .optional()
-    .describe("Where the model runs: cpu, cuda, cuda:N, mps, webgpu, coreml or dml. Default: cpu."),
+  engine: z.enum(ENGINES).optional().describe("What does the arithmetic. Default: onnx on cpu and webgpu, else torch."),
+  device: device.optional().describe("Where the model runs: cpu, cuda, cuda:N, mps or webgpu. Default: cpu."),
   precision: z
     .enum(PRECISIONS)
     .optional()

@@ -1,11 +1,12 @@
 // What is installed, and how right and how fast each way of running is on this machine.
+
 import { availableParallelism, cpus, totalmem } from "node:os";
 import type { z } from "zod";
 import type { Backend } from "../backend/backend.js";
-import { OnnxBackend } from "../backend/onnx/backend.js";
 import { onnxVersion } from "../backend/onnx/sessions.js";
-import { enginesFor, fallbackNotice, withBackend } from "../backend/open.js";
+import { enginesFor, withBackend } from "../backend/open.js";
 import type { Device, Engine, Precision } from "../backend/settings.js";
+import { DEVICES_OF } from "../backend/settings.js";
 import { speedAt } from "../backend/speed.js";
 import { TorchBackend } from "../backend/torch/backend.js";
 import { pythonCommand } from "../backend/torch/worker.js";
@@ -33,8 +34,7 @@ interface Way {
 
 /** One way of running. The figures are null where it could not start. */
 interface DeviceTrial extends Way {
-  /** `falls back` where the device hands most of the work to the CPU. */
-  status: "ok" | "unavailable" | "differs" | "falls back";
+  status: "ok" | "unavailable" | "differs";
   /** Why it is not `ok`, and the way out. */
   problem: string | null;
   /** The device's own name, and its free memory in bytes, where the engine tells them. */
@@ -73,12 +73,6 @@ const TRIAL_CONFIG = {
   max_window_layers: 1,
 };
 
-const ONNX_GPUS: Partial<Record<NodeJS.Platform, Device[]>> = {
-  linux: ["cuda", "webgpu"],
-  darwin: ["coreml", "webgpu"],
-  win32: ["dml", "webgpu"],
-};
-
 function trialModel(): Weights {
   const name = "the built-in model";
   const { tied: _tied, ...architecture } = architectureOf(TRIAL_CONFIG, name);
@@ -115,10 +109,7 @@ export async function doctor(given: DoctorSettings = {}, options: CallOptions = 
     );
   };
   const ways = engines.flatMap((own) =>
-    waysOf(
-      own,
-      settings.device ? [settings.device] : ["cpu", ...((own === "onnx" && ONNX_GPUS[process.platform]) || [])],
-    ),
+    waysOf(own, settings.device ? [settings.device] : own === "onnx" ? [...DEVICES_OF.onnx] : ["cpu"]),
   );
   const model = trialModel();
   const trials: DeviceTrial[] = [];
@@ -183,17 +174,10 @@ async function tryWay(
         gradientError: way.precision === "float16" ? null : await errorAgainstCpu(model, backend, "backward"),
         flopsPerSecond: await speedAt(backend, width, width),
       };
-      if (!(Math.max(figures.error, figures.gradientError ?? 0) <= tolerance)) {
-        return {
-          ...figures,
-          status: "differs",
-          problem: "Its results are not the CPU's. Do not use it, and try another driver.",
-        };
-      }
-      const fallsBack = backend instanceof OnnxBackend && (await backend.fallsBackToCpu());
-      return fallsBack
-        ? { ...figures, status: "falls back", problem: fallbackNotice(way.device) }
-        : { ...figures, status: "ok", problem: null };
+      if (Math.max(figures.error, figures.gradientError ?? 0) <= tolerance)
+        return { ...figures, status: "ok", problem: null };
+      const problem = "Its results are not the CPU's. Do not use it, and try another driver.";
+      return { ...figures, status: "differs", problem };
     });
   } catch (error) {
     if (!(error instanceof InputError)) throw error;

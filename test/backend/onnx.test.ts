@@ -1,15 +1,12 @@
 import { join } from "node:path";
-import { describe, expect, test, vi } from "vitest";
+import { describe, expect, test } from "vitest";
 import { OnnxBackend } from "../../src/backend/onnx/backend.js";
-import { Session } from "../../src/backend/onnx/sessions.js";
-import { openBackend } from "../../src/backend/open.js";
 import { evaluate, retrieve, study, train } from "../../src/index.js";
 import { lossMeasurement } from "../../src/measure/loss.js";
 import { measureAll } from "../../src/measure/measurement.js";
 import { firingMeasurement } from "../../src/measure/neurons.js";
 import { openModel } from "../../src/model/model.js";
 import { range } from "../../src/support/lists.js";
-import { recordNotices } from "../../src/support/reporter.js";
 import { BASE, backend, data, expectClose, FAMILIES, FINAL, PARALLEL } from "../fixtures.js";
 import { RUNS_SLOW } from "../slow.js";
 import { tinyStudy } from "../study/studies.js";
@@ -28,23 +25,6 @@ describe.runIf(RUNS_SLOW)("WebGPU gives the CPU's results", () => {
     const models = [await openModel(join(FAMILIES, name))];
     const gpu = new OnnxBackend({ device: "webgpu", threads: 1 });
     expectClose(await lossOf(models, { backend: gpu }), await lossOf(models, { backend }), 1e-3);
-  });
-
-  test("and is not said to fall back, as a device that takes no product is", async () => {
-    const noticesOn = async () => {
-      const reporter = recordNotices();
-      await openBackend({ device: "webgpu", threads: 1 }, reporter);
-      return reporter.notices;
-    };
-    expect(await noticesOn()).toEqual([]);
-    const open = Session.open.bind(Session);
-    const refusing = vi.spyOn(Session, "open").mockImplementation(async (graph, options) => {
-      // WebGPU lacks this operator, as CoreML lacks a product without declared shapes.
-      if (options.forbidsCpu) graph.output("extra", graph.toFloat(graph.apply("NonZero", [graph.input("rows")])));
-      return open(graph, options);
-    });
-    expect(await noticesOn()).toEqual([expect.stringContaining("hands most of the work back to the CPU")]);
-    refusing.mockRestore();
   });
 
   test("in a hybrid's retrieval, and its neurons' activations", async () => {

@@ -57,19 +57,13 @@ test("settings choose their engines, or are refused", () => {
     { device: "cuda" },
     { device: "cuda:1" },
     { device: "mps" },
-    { device: "dml" },
+    { device: "webgpu" },
   ];
-  expect(all.map((own) => enginesFor(own).join())).toEqual([
-    "onnx,torch",
-    "torch",
-    "onnx,torch",
-    "torch",
-    "torch",
-    "onnx",
-  ]);
+  expect(all.map((own) => enginesFor(own).join())).toEqual(["onnx,torch", "torch", "torch", "torch", "torch", "onnx"]);
   expect(() => enginesFor({ engine: "onnx", precision: "bfloat16" })).toThrow(
     /onnx engine has no --precision bfloat16/,
   );
+  expect(() => enginesFor({ engine: "onnx", device: "cuda" })).toThrow(/no --device cuda. Leave out --engine/);
   expect(() => enginesFor({ engine: "torch", device: "webgpu" })).toThrow(/torch engine has no --device webgpu/);
 });
 
@@ -84,10 +78,12 @@ test.each([
   "a Python that %s gives the cause and the way out, and the default engine needs none",
   async (_, python, message) => {
     const env = { CPTSCOPE_PYTHON: python() };
-    expect(await run([...RETRIEVE, "--engine", "torch"], { env })).toMatchObject({
-      code: 2,
-      stderr: expect.stringMatching(message),
-    });
+    for (const flag of ["--engine=torch", "--device=cuda"]) {
+      expect(await run([...RETRIEVE, flag], { env })).toMatchObject({
+        code: 2,
+        stderr: expect.stringMatching(message),
+      });
+    }
     expect((await run(RETRIEVE, { env })).code).toBe(0);
     const { code, stdout } = await run(["doctor", "--device", "cpu", "--threads", 1, "--json"], { env });
     expect([code, JSON.parse(stdout).trials.map(({ status }) => status)]).toEqual([0, ["ok", "unavailable"]]);

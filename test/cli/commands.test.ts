@@ -111,7 +111,7 @@ test.each([
   [["retrieve", "./no/such/model", "--parallel", ...PARALLEL], /no\/such\/model/],
   [["retrieve", FINAL, "--parallel", PARALLEL[0], TEXT.gle], /40/],
   [["retrieve", FINAL], /"parallel" is missing/],
-  [["retrieve", FINAL, "--parallel", ...PARALLEL, "--device", "dml"], /device "dml" cannot be used.*Windows/s],
+  [["retrieve", FINAL, "--parallel", ...PARALLEL, "--device", "dml"], /Give cpu, cuda, cuda:N, mps or webgpu/],
   [["drift", join(FAMILIES, "llama"), FINAL], /num_hidden_layers is 2 in llama but 6/],
   [["swap", BASE, FINAL, "--take", "atention@1", "--out", "unused"], /"atention" is no part/],
   [["eval", FINAL, "--task", `choices:${data("choices.jsonl")}`, "--take", "ffn"], /--take needs --base/],

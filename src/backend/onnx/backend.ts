@@ -77,16 +77,10 @@ export class OnnxBackend implements Backend {
   }
 
   /** Throws if the device is not there. */
-  async fallsBackToCpu(): Promise<boolean> {
-    if (this.device === "cpu") return false;
-    const graph = new Graph();
-    graph.output("product", graph.apply("Gemm", [graph.input("rows"), graph.input("weight")], { transB: 1 }));
-    const options = { device: this.device, threads: 1, hasArena: false };
-    await this.sessionFor(PRODUCT, { halves: [], tiles: 0 }, true);
-    return Session.open(graph, { ...options, forbidsCpu: true }).then(
-      () => false,
-      () => true,
-    );
+  static async start(settings: BackendSettings): Promise<OnnxBackend> {
+    const backend = new OnnxBackend(settings);
+    if (backend.device !== "cpu") await backend.sessionFor(PRODUCT, { halves: [], tiles: 0 }, true);
+    return backend;
   }
 
   async load(tensor: Loadable, { rows, runs = 1 }: { rows?: Span; runs?: number } = {}): Promise<DeviceBuffer> {
@@ -97,7 +91,7 @@ export class OnnxBackend implements Backend {
     const shape = tensor.shape.with(0, end - start);
     const first = start * product(shape.slice(1));
     const { stored, dtype } = tensor;
-    // Devices lack the operator that takes bits.
+    // WebGPU lacks the operator that takes bits.
     if (!stored || (dtype !== "F32" && this.device !== "cpu")) {
       const values = new Float32Array(this.pool.take(4 * product(shape)).memory);
       const buffer = handle({ values, shape, owner: "pool" });

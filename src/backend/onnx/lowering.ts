@@ -14,7 +14,7 @@ export interface Form {
   halves: [name: string, type: Dtype][];
   /** Of the attention's layout; 0 without one. */
   tiles: number;
-  /** ONNX's own Attention operator. Not every device has it, and one that lacks it would hand the work to the CPU. */
+  /** ONNX's own Attention operator. WebGPU lacks it, and would hand the work to the CPU. */
   fusesAttention: boolean;
   halfProducts: boolean;
 }

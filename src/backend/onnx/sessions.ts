@@ -19,19 +19,7 @@ export interface SessionOptions {
   threads: number;
   /** An arena makes runs faster, and keeps for good as much memory as the largest took. */
   hasArena: boolean;
-  /** Fail where the device cannot take every node. */
-  forbidsCpu?: boolean;
 }
-
-/** How to get each device. */
-const DEVICE_HELP: Record<string, string> = {
-  cuda:
-    "Install PyTorch, with which it is much faster. Without Python, it needs Linux on x64, an NVIDIA driver, CUDA " +
-    'and cuDNN, and ONNX Runtime\'s CUDA provider: see "Devices" in the manual.',
-  webgpu: "It needs a GPU with a Vulkan, Metal or Direct3D 12 driver.",
-  coreml: "It needs macOS on Apple silicon.",
-  dml: "It needs Windows with a Direct3D 12 GPU.",
-};
 
 let loading: Promise<typeof import("onnxruntime-node")> | undefined;
 
@@ -56,9 +44,7 @@ export class Session {
     private readonly device: string,
   ) {}
 
-  static async open(graph: Graph, { device, threads, hasArena, forbidsCpu }: SessionOptions): Promise<Session> {
-    // CUDA would otherwise round the inputs of float32 products to 10 bits.
-    if (device === "cuda") process.env.NVIDIA_TF32_OVERRIDE ??= "0";
+  static async open(graph: Graph, { device, threads, hasArena }: SessionOptions): Promise<Session> {
     const opening = (await onnxRuntime()).InferenceSession.create(modelBytes(graph), {
       executionProviders: [device],
       intraOpNumThreads: threads,
@@ -67,7 +53,7 @@ export class Session {
       enableMemPattern: false,
       logSeverityLevel: 4,
       // Each session has its own threads; those of an idle one must not spin on the cores of the next.
-      extra: { session: { force_spinning_stop: "1", disable_cpu_ep_fallback: forbidsCpu ? "1" : "0" } },
+      extra: { session: { force_spinning_stop: "1" } },
     });
     return new Session(await onDevice(device, opening), device);
   }
@@ -98,14 +84,15 @@ async function onDevice<Result>(device: string, work: Promise<Result>): Promise<
   } catch (error) {
     if (device === "cpu") throw error;
     throw new InputError(
-      `The device "${device}" cannot be used here (${messageOf(error).trim()}). ${DEVICE_HELP[device]} Or pass --device cpu.`,
+      `The device "${device}" cannot be used here (${messageOf(error).trim()}). It needs a GPU with a Vulkan, ` +
+        "Metal or Direct3D 12 driver. Or pass --device cpu.",
     );
   }
 }
 
 // Writes a graph as an ONNX model. The schema below holds only the fields that we fill.
 
-/** Devices lag behind the newest operator set, so only graphs that need BitCast ask for its set. */
+/** WebGPU lags behind the newest operator set, so only graphs that need BitCast ask for its set. */
 const OPSET = 23;
 const BIT_CAST_OPSET = 26;
 const IR_VERSION = 10;
