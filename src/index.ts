@@ -20,6 +20,7 @@ export { repair } from "./commands/repair/index.js";
 export type { RepairResult } from "./commands/repair/results.js";
 export type { RepairSettings } from "./commands/repair/settings.js";
 export { type RetrieveResult, type RetrieveSettings, retrieve } from "./commands/retrieve.js";
+export type { CallOptions } from "./commands/run.js";
 export {
   check,
   compare,
@@ -37,7 +38,6 @@ export { readStudyFile } from "./commands/study/input/study-file.js";
 export { readResults } from "./commands/study/read-results.js";
 export type { StudyResults } from "./commands/study/results.js";
 export type { Submission } from "./commands/study/slurm/submit.js";
-export type { CallOptions } from "./commands/subject.js";
 export { survey } from "./commands/survey/index.js";
 export type { SurveyResult } from "./commands/survey/results.js";
 export type { SurveySettings } from "./commands/survey/settings.js";

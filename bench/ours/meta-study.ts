@@ -11,8 +11,8 @@ import { StudyRun } from "../../dist/commands/study/run.js";
 import type { Study } from "../../dist/index.js";
 import type { Neuron } from "../../dist/measure/records.js";
 import { parameterCount } from "../../dist/model/model.js";
+import { Measurer } from "../../dist/store/measurer.js";
 import { Store } from "../../dist/store/store.js";
-import { Workbench } from "../../dist/store/workbench.js";
 import { product, range, sum } from "../../dist/support/lists.js";
 import { type Reporter, recordNotices } from "../../dist/support/reporter.js";
 import type { Place, Timed } from "../child.js";
@@ -64,7 +64,7 @@ export async function metaStudy({ folder, ...job }: Place & Omit<Study, "out">):
     const run = new RunWithHub(
       study,
       found,
-      new Workbench(new Store(join(settings.out, "store"), reporter), backend, reporter),
+      new Measurer(new Store(join(settings.out, "store"), reporter), backend, reporter),
       reporter,
     );
     await run.measure();

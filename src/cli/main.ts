@@ -4,7 +4,7 @@ import { codeOf, InputError, messageOf } from "../support/errors.js";
 import { BAD_INPUT, printAside } from "./command.js";
 import { programFor } from "./program.js";
 
-const NO_ROOM = "Make room and run the command again: finished work is kept.";
+const NO_ROOM = "Make room and run the command again. What was finished in --out is kept.";
 const NO_ACCESS = "Check the permissions, or choose another place.";
 
 /** Errors of the file system that users can put right. Node's message names the file. */
@@ -19,8 +19,8 @@ const WAYS_OUT: Record<string, string> = {
   ENAMETOOLONG: "Choose a shorter path.",
   ENOENT: "Check that nothing removes or unmounts it while the command runs.",
   EISDIR: "A folder is in the way. Remove it, or choose another path.",
-  EIO: "The disk failed. Run the command again: finished work is kept.",
-  ESTALE: "The network disk lost that file. Run the command again: finished work is kept.",
+  EIO: "The disk failed. Run the command again. What was finished in --out is kept.",
+  ESTALE: "The network disk lost that file. Run the command again. What was finished in --out is kept.",
   ELOOP: "Mend the symbolic links on that path.",
 };
 

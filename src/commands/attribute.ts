@@ -1,24 +1,16 @@
-import { join } from "node:path";
 import type { z } from "zod";
-import { withBackend } from "../backend/open.js";
-import { noticePrecision } from "../backend/settings.js";
 import { textsInOrder } from "../data/corpus-sample.js";
 import { attributionMeasurement } from "../measure/attribution.js";
 import { driftMeasurement } from "../measure/drift.js";
-import { measureOne } from "../measure/measurement.js";
 import { driftNotices, pathNotice } from "../measure/notices.js";
 import { scoredPassages } from "../measure/passages.js";
 import type { AttributionRecord } from "../measure/records.js";
 import { openPair } from "../model/hybrid.js";
 import type { LanguageAttribution } from "../scoring/attribution.js";
 import { residualNotice, scaleOf, summarize } from "../scoring/attribution.js";
-import { writeAtomically } from "../support/files.js";
-import { checkOutputFolder, claimOutputFolder } from "../support/output-folder.js";
-import { recordNotices } from "../support/reporter.js";
-import { parseUserSettings } from "../support/settings.js";
 import { writeAttributionReport } from "./pages.js";
+import { libraryFunction } from "./run.js";
 import { attributeSchema } from "./settings.js";
-import type { CallOptions } from "./subject.js";
 
 export type AttributeSettings = z.input<typeof attributeSchema>;
 
@@ -33,49 +25,47 @@ export interface AttributeResult {
 }
 
 /** Shares out each language's change in loss over the layers, matrices, heads, neurons and tokens. */
-export async function attribute(given: AttributeSettings, options: CallOptions = {}): Promise<AttributeResult> {
-  const settings = parseUserSettings(attributeSchema, given, "attribute");
-  const { precision, out } = settings;
-  const reporter = recordNotices(options.reporter);
-  noticePrecision(precision, reporter);
-  if (out !== undefined) await checkOutputFolder(out, "attribute");
-  const { base, model } = await openPair(settings, reporter);
-  const { lossBytes: bytes, separateLines } = settings;
-  const checkpoints = [model.checkpoint.directory];
-  const texts: [string, string[]][] = [];
-  for (const [name, file] of Object.entries(settings.text)) {
-    texts.push([name, textsInOrder(await scoredPassages(file, { bytes, separateLines, checkpoints, reporter }))]);
-  }
-  if (out !== undefined) await claimOutputFolder(out, "attribute");
-
-  const languages: [string, AttributeResult["languages"][string]][] = [];
-  await withBackend(settings, reporter, async (backend) => {
-    // Quick, and it names a weight that is not finite or a model that is not related.
-    const drift = await measureOne(driftMeasurement(base), model, { backend, reporter });
-    for (const notice of driftNotices(base.name, model.name, drift)) reporter.notice(notice);
-    for (const [name, documents] of texts) {
-      const measurement = attributionMeasurement(base, documents, { ...settings, label: `attribution (${name})` });
-      const record = await measureOne(measurement, model, { backend, reporter });
-      const [summary, scale] = [summarize(record), scaleOf(record)];
-      for (const notice of [pathNotice(base, model), residualNotice(name, summary, precision)]) {
-        if (notice) reporter.notice(notice);
-      }
-      const scaled = (shares: number[]): number[] => shares.map((share) => scale * share);
-      const units = {
-        heads: record.heads.map(scaled),
-        neurons: record.neurons.map(scaled),
-        ...(record.experts && { experts: record.experts.map(scaled) }),
-        tokens: scaled(record.tokens),
-      };
-      languages.push([name, { ...summary, ...units }]);
+export const attribute = libraryFunction(
+  { name: "attribute", schema: attributeSchema },
+  async (run): Promise<AttributeResult> => {
+    const { settings, caveats: reporter } = run;
+    const { precision, out } = settings;
+    const { base, model } = await openPair(settings, reporter);
+    const { lossBytes: bytes, separateLines } = settings;
+    const checkpoints = [model.checkpoint.directory];
+    const texts: [string, string[]][] = [];
+    for (const [name, file] of Object.entries(settings.text)) {
+      texts.push([name, textsInOrder(await scoredPassages(file, { bytes, separateLines, checkpoints, reporter }))]);
     }
-  });
+    await run.claim();
 
-  const { notices } = reporter;
-  const result = { formatVersion: 1, languages: Object.fromEntries(languages), reportPath: null, notices } as const;
-  if (out === undefined) return result;
-  const page = { baseName: base.name, modelName: model.name, languages, notices };
-  const written = { ...result, reportPath: await writeAttributionReport(page, out) };
-  await writeAtomically(join(out, "attribution.json"), `${JSON.stringify(written)}\n`);
-  return written;
-}
+    const languages: [string, AttributeResult["languages"][string]][] = [];
+    await run.measuring(async (measurer) => {
+      // Quick, and it names a weight that is not finite or a model that is not related.
+      const drift = await measurer.get(driftMeasurement(base), model);
+      for (const notice of driftNotices(base.name, model.name, drift)) reporter.notice(notice);
+      for (const [name, documents] of texts) {
+        const measurement = attributionMeasurement(base, documents, { ...settings, label: `attribution (${name})` });
+        const record = await measurer.get(measurement, model);
+        const [summary, scale] = [summarize(record), scaleOf(record)];
+        for (const notice of [pathNotice(base, model), residualNotice(name, summary, precision)]) {
+          if (notice) reporter.notice(notice);
+        }
+        const scaled = (shares: number[]): number[] => shares.map((share) => scale * share);
+        const units = {
+          heads: record.heads.map(scaled),
+          neurons: record.neurons.map(scaled),
+          ...(record.experts && { experts: record.experts.map(scaled) }),
+          tokens: scaled(record.tokens),
+        };
+        languages.push([name, { ...summary, ...units }]);
+      }
+    });
+
+    const { notices } = reporter;
+    const result = { formatVersion: 1, languages: Object.fromEntries(languages), reportPath: null, notices } as const;
+    if (out === undefined) return result;
+    const page = { baseName: base.name, modelName: model.name, languages, notices };
+    return run.save("attribution.json", { ...result, reportPath: await writeAttributionReport(page, out) });
+  },
+);

@@ -17,10 +17,10 @@ import { train } from "../train/train.js";
 import { repair } from "./repair/index.js";
 import type { RepairResult } from "./repair/results.js";
 import type { RepairSettings } from "./repair/settings.js";
+import type { CallOptions } from "./run.js";
 import { demoSchema } from "./settings.js";
 import { type StudyOutcome, study } from "./study/index.js";
 import type { Study } from "./study/input/settings.js";
-import type { CallOptions } from "./subject.js";
 
 const MODEL = "HuggingFaceTB/SmolLM2-135M";
 const ASSETS = fileURLToPath(new URL("../../assets/demo/", import.meta.url));

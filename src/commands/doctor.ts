@@ -21,8 +21,8 @@ import { product } from "../support/lists.js";
 import { Random } from "../support/random.js";
 import { recordNotices, silentReporter } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
+import type { CallOptions } from "./run.js";
 import { doctorSchema } from "./settings.js";
-import type { CallOptions } from "./subject.js";
 
 export type DoctorSettings = z.input<typeof doctorSchema>;
 

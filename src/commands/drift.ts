@@ -17,11 +17,11 @@ import {
 import { select } from "../model/selector.js";
 import { DRIFT_WAYS, type DriftWay, groupDrift, orderVaries } from "../stats/drift-groups.js";
 import { range } from "../support/lists.js";
-import { type Reporter, recordNotices } from "../support/reporter.js";
-import { parseUserSettings } from "../support/settings.js";
+import type { Reporter } from "../support/reporter.js";
 import { holdSameTokenizer } from "../tokenizer/folder.js";
+import { libraryFunction } from "./run.js";
 import { driftSchema } from "./settings.js";
-import { type CallOptions, rolesIn } from "./subject.js";
+import { rolesIn } from "./subject.js";
 
 export type DriftSettings = z.input<typeof driftSchema>;
 
@@ -42,9 +42,8 @@ export interface DriftResult extends ByComponent, Pick<DriftRecord, "tensors" | 
 }
 
 /** How far a model's weights have moved from its base's. */
-export async function drift(given: DriftSettings, options: CallOptions = {}): Promise<DriftResult> {
-  const settings = parseUserSettings(driftSchema, given, "drift");
-  const reporter = recordNotices(options.reporter);
+export const drift = libraryFunction({ name: "drift", schema: driftSchema }, async (run): Promise<DriftResult> => {
+  const { settings, caveats: reporter } = run;
   const base = await openWeights(settings.base, { reporter });
   const model = await openWeights(settings.model, { base, reporter });
   checkArchitectures(base, model, reporter);
@@ -52,7 +51,7 @@ export async function drift(given: DriftSettings, options: CallOptions = {}): Pr
   const slots =
     only === undefined ? slotsOf(model.architecture) : select(model.architecture, only, await rolesIn(study, reporter));
   const pairing = await pairRows(base, model, reporter);
-  const record = await withBackend(settings, reporter, (backend) => {
+  const record = await withBackend(settings, run.reporter, (backend) => {
     const progress = reporter.progress("drift", FLOPS_PER_PARAMETER * parameterCount(model));
     return measureDrift(base, model, slots, pairing, { backend, progress }).finally(() => progress.finish());
   });
@@ -80,7 +79,7 @@ export async function drift(given: DriftSettings, options: CallOptions = {}): Pr
     ...(record.experts && { experts: record.experts }),
     notices: reporter.notices,
   };
-}
+});
 
 /** Loading tokenizers would take longer than comparing two small models, so it is done only where they may differ. */
 async function pairRows(base: StoredWeights, model: StoredWeights, reporter: Reporter): Promise<RowPairing> {

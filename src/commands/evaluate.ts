@@ -1,9 +1,7 @@
 import { resolve } from "node:path";
 import type { z } from "zod";
-import { withBackend } from "../backend/open.js";
 import { textsInOrder } from "../data/corpus-sample.js";
 import { lossMeasurement } from "../measure/loss.js";
-import { measureOne } from "../measure/measurement.js";
 import { taskNotices } from "../measure/notices.js";
 import { scoredPassages } from "../measure/passages.js";
 import {
@@ -22,11 +20,10 @@ import type { Estimate } from "../stats/intervals.js";
 import { wilson } from "../stats/intervals.js";
 import { type Metric, metricSample, metricValue } from "../stats/metrics.js";
 import { mean, sum } from "../support/lists.js";
-import { recordNotices } from "../support/reporter.js";
-import { parseUserSettings } from "../support/settings.js";
 import { loadTask, type Task } from "../tasks/task.js";
+import { type CallOptions, libraryFunction } from "./run.js";
 import { evaluateSchema } from "./settings.js";
-import { type CallOptions, openSubject } from "./subject.js";
+import { openSubject } from "./subject.js";
 
 type AnySettings = z.input<typeof evaluateSchema>;
 export type EvaluateSettings = AnySettings & { task: string };
@@ -67,44 +64,53 @@ export type EvaluateResult = Evaluation &
     | { kind: "graded"; spanning: number; items: Numbered<GradedRecord["items"][number]>[] }
   );
 
-/** Scores a task as lm-evaluation-harness does, or the loss on some text, or both. */
-export function evaluate(given: EvaluateSettings, options?: CallOptions): Promise<EvaluateResult>;
-export function evaluate(given: LossSettings, options?: CallOptions): Promise<LossResult>;
-export async function evaluate(given: AnySettings, options: CallOptions = {}): Promise<EvaluateResult | LossResult> {
-  const settings = parseUserSettings(evaluateSchema, given, "eval");
-  const reporter = recordNotices(options.reporter);
-  // The data is read first, as it is quicker to refuse, unless it needs the model's template.
-  const opened = settings.chatTemplate ? await openSubject(settings, reporter) : undefined;
-  const templateFolders = foldersOf([opened ?? [], opened?.base ?? []].flat());
-  const task =
-    settings.task === undefined ? undefined : await loadTask(settings.task, { ...settings, templateFolders, reporter });
-  const model = opened ?? (await openSubject(settings, reporter));
-  const { lossBytes: bytes, separateLines, window } = settings;
-  const sampling = { bytes, separateLines, checkpoints: [resolve(settings.model)], reporter };
-  const texts: [string, string[]][] = [];
-  for (const [name, file] of Object.entries(settings.text ?? {})) {
-    texts.push([name, textsInOrder(await scoredPassages(file, sampling))]);
-  }
-  return withBackend(settings, reporter, async (backend) => {
-    const losses: [string, LossResult["loss"][string]][] = [];
-    for (const [name, documents] of texts) {
-      const measurement = lossMeasurement(documents, {
-        window,
-        separateLines,
-        base: model.base,
-        label: `loss (${name})`,
-      });
-      const record = await measureOne(measurement, model, { backend, reporter });
-      const sizes = { documents: documents.length, bytes: sum(record.bytes), tokens: record.tokens };
-      losses.push([name, { ...scoreOf({ sample: lossSample(record) }), ...sizes }]);
-    }
-    const loss = Object.fromEntries(losses);
-    if (!task) return { loss, notices: reporter.notices };
-    const record = await measureOne(taskMeasurement(task, model.base), model, { backend, reporter });
-    for (const notice of taskNotices(task.name, [[model.name, record]])) reporter.notice(notice);
-    return { ...resultOf(task, record, model, reporter.notices), ...(settings.text && { loss }) };
-  });
+interface Evaluate {
+  (given: EvaluateSettings, options?: CallOptions): Promise<EvaluateResult>;
+  (given: LossSettings, options?: CallOptions): Promise<LossResult>;
 }
+
+/** Scores a task as lm-evaluation-harness does, or the loss on some text, or both. */
+export const evaluate = libraryFunction(
+  { name: "eval", schema: evaluateSchema },
+  async (run): Promise<EvaluateResult | LossResult> => {
+    const { settings, caveats: reporter } = run;
+    // The data is read first, as it is quicker to refuse, unless it needs the model's template.
+    const opened = settings.chatTemplate ? await openSubject(settings, reporter) : undefined;
+    const templateFolders = foldersOf([opened ?? [], opened?.base ?? []].flat());
+    const task =
+      settings.task === undefined
+        ? undefined
+        : await loadTask(settings.task, { ...settings, templateFolders, reporter });
+    const model = opened ?? (await openSubject(settings, reporter));
+    const { lossBytes: bytes, separateLines, window } = settings;
+    const sampling = { bytes, separateLines, checkpoints: [resolve(settings.model)], reporter };
+    const texts: [string, string[]][] = [];
+    for (const [name, file] of Object.entries(settings.text ?? {})) {
+      texts.push([name, textsInOrder(await scoredPassages(file, sampling))]);
+    }
+    await run.claim();
+    const result = await run.measuring(async (measurer) => {
+      const losses: [string, LossResult["loss"][string]][] = [];
+      for (const [name, documents] of texts) {
+        const measurement = lossMeasurement(documents, {
+          window,
+          separateLines,
+          base: model.base,
+          label: `loss (${name})`,
+        });
+        const record = await measurer.get(measurement, model);
+        const sizes = { documents: documents.length, bytes: sum(record.bytes), tokens: record.tokens };
+        losses.push([name, { ...scoreOf({ sample: lossSample(record) }), ...sizes }]);
+      }
+      const loss = Object.fromEntries(losses);
+      if (!task) return { loss, notices: reporter.notices };
+      const record = await measurer.get(taskMeasurement(task, model.base), model);
+      for (const notice of taskNotices(task.name, [[model.name, record]])) reporter.notice(notice);
+      return { ...resultOf(task, record, model, reporter.notices), ...(settings.text && { loss }) };
+    });
+    return run.save("eval.json", result);
+  },
+) as Evaluate;
 
 function resultOf(task: Task, record: TaskRecord, model: Model & { base?: Model }, notices: string[]): EvaluateResult {
   const accuracy = accuracyOf(record);

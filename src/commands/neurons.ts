@@ -1,7 +1,5 @@
 import type { z } from "zod";
-import { withBackend } from "../backend/open.js";
 import { checkCorpus, streamCorpus } from "../data/corpus.js";
-import { measureOne } from "../measure/measurement.js";
 import {
   type ExpertUse,
   expertUseOf,
@@ -14,10 +12,9 @@ import {
 } from "../measure/neurons.js";
 import type { Neuron } from "../measure/records.js";
 import { windowedText } from "../measure/windows.js";
-import { recordNotices } from "../support/reporter.js";
-import { parseUserSettings } from "../support/settings.js";
+import { libraryFunction } from "./run.js";
 import { neuronsSchema } from "./settings.js";
-import { type CallOptions, openSubject } from "./subject.js";
+import { openSubject } from "./subject.js";
 
 export type NeuronsSettings = z.input<typeof neuronsSchema>;
 
@@ -32,34 +29,36 @@ export interface NeuronsResult {
 }
 
 /** Finds language-specific FFN neurons by LAPE, or each language's use of a model's experts. */
-export async function neurons(given: NeuronsSettings, options: CallOptions = {}): Promise<NeuronsResult> {
-  const settings = parseUserSettings(neuronsSchema, given, "neurons");
-  const reporter = recordNotices(options.reporter);
-  const texts = Object.entries(settings.text);
-  for (const [, source] of texts) await checkCorpus(source, { reporter });
-  const model = await openSubject(settings, reporter);
-  const { window, tokens } = settings;
-  const measurements = texts.map(([name, source]) =>
-    firingMeasurement(
-      name,
-      windowedText(name, () => streamCorpus(source, { reporter }), { window, tokens }, reporter),
-    ),
-  );
-  await requireDistinctTexts(
-    texts.map(([name], index) => [name, measurements[index]]),
-    model,
-  );
-  const records: FiringRecord[] = [];
-  await withBackend(settings, reporter, async (backend) => {
-    for (const measurement of measurements) records.push(await measureOne(measurement, model, { backend, reporter }));
-  });
-  const found = specificNeurons(records);
-  return {
-    neurons: Object.fromEntries(texts.map(([name], index) => [name, inModelOrder(found[index])])),
-    tokens: Object.fromEntries(texts.map(([name], index) => [name, tokenCount(records[index])])),
-    ...(model.architecture.experts && {
-      experts: Object.fromEntries(texts.map(([name], index) => [name, expertUseOf(records[index])])),
-    }),
-    notices: reporter.notices,
-  };
-}
+export const neurons = libraryFunction(
+  { name: "neurons", schema: neuronsSchema },
+  async (run): Promise<NeuronsResult> => {
+    const { settings, caveats: reporter } = run;
+    const texts = Object.entries(settings.text);
+    for (const [, source] of texts) await checkCorpus(source, { reporter });
+    const model = await openSubject(settings, reporter);
+    const { window, tokens } = settings;
+    const measurements = texts.map(([name, source]) =>
+      firingMeasurement(
+        name,
+        windowedText(name, () => streamCorpus(source, { reporter }), { window, tokens }, reporter),
+      ),
+    );
+    await requireDistinctTexts(
+      texts.map(([name], index) => [name, measurements[index]]),
+      model,
+    );
+    const records: FiringRecord[] = [];
+    await run.measuring(async (measurer) => {
+      for (const measurement of measurements) records.push(await measurer.get(measurement, model));
+    });
+    const found = specificNeurons(records);
+    return {
+      neurons: Object.fromEntries(texts.map(([name], index) => [name, inModelOrder(found[index])])),
+      tokens: Object.fromEntries(texts.map(([name], index) => [name, tokenCount(records[index])])),
+      ...(model.architecture.experts && {
+        experts: Object.fromEntries(texts.map(([name], index) => [name, expertUseOf(records[index])])),
+      }),
+      notices: reporter.notices,
+    };
+  },
+);

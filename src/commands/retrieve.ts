@@ -1,16 +1,13 @@
 import type { z } from "zod";
-import { withBackend } from "../backend/open.js";
 import { readParallel } from "../data/parallel.js";
 import { disputeText, findHubs, firstLayerText, HUB_RULES, type HubRule, type Hubs } from "../measure/hubs.js";
-import { measureOne } from "../measure/measurement.js";
 import { retrievalNotices } from "../measure/notices.js";
 import { retrievalMeasurement } from "../measure/retrieval.js";
 import type { HubSplit } from "../stats/hub.js";
 import { mean } from "../support/lists.js";
-import { recordNotices } from "../support/reporter.js";
-import { parseUserSettings } from "../support/settings.js";
+import { libraryFunction } from "./run.js";
 import { retrieveSchema } from "./settings.js";
-import { type CallOptions, openSubject } from "./subject.js";
+import { openSubject } from "./subject.js";
 
 export type RetrieveSettings = z.input<typeof retrieveSchema>;
 
@@ -29,30 +26,30 @@ export interface RetrieveResult extends HubSplit {
 }
 
 /** How often each layer's sentence vectors find their translation, and the split into hub and interface. */
-export async function retrieve(given: RetrieveSettings, options: CallOptions = {}): Promise<RetrieveResult> {
-  const settings = parseUserSettings(retrieveSchema, given, "retrieve");
-  const reporter = recordNotices(options.reporter);
-  const parallel = await readParallel(settings.parallel, { limit: settings.pairs, reporter });
-  const model = await openSubject(settings, reporter);
-  const measurement = retrievalMeasurement(parallel, settings, () => HUB_RULES, model.base);
-  const record = await withBackend(settings, reporter, (backend) =>
-    measureOne(measurement, model, { backend, reporter }),
-  );
-  const { hub, hubs } = findHubs(record, settings.pooling);
-  for (const notice of [disputeText(hub, hubs), firstLayerText(hub), ...retrievalNotices([[model.name, record]])]) {
-    if (notice) reporter.notice(notice);
-  }
-  const curves = HUB_RULES.map((rule) => [rule, record.views[rule]?.map((hits) => mean(hits))]);
-  const layers = record.hits.map((hits, layer) => ({ layer, accuracy: mean(hits) }));
-  return {
-    layers,
-    accuracy: mean(layers.map(({ accuracy }) => accuracy)),
-    ...hub,
-    hubs,
-    curves: Object.fromEntries(curves),
-    pairs: parallel.sentences[0].length,
-    unstableLayers: record.unstableLayers,
-    addsBos: (model.base ?? model).tokenizer.addsBos,
-    notices: reporter.notices,
-  };
-}
+export const retrieve = libraryFunction(
+  { name: "retrieve", schema: retrieveSchema },
+  async (run): Promise<RetrieveResult> => {
+    const { settings, caveats: reporter } = run;
+    const parallel = await readParallel(settings.parallel, { limit: settings.pairs, reporter });
+    const model = await openSubject(settings, reporter);
+    const measurement = retrievalMeasurement(parallel, settings, () => HUB_RULES, model.base);
+    const record = await run.measuring((measurer) => measurer.get(measurement, model));
+    const { hub, hubs } = findHubs(record, settings.pooling);
+    for (const notice of [disputeText(hub, hubs), firstLayerText(hub), ...retrievalNotices([[model.name, record]])]) {
+      if (notice) reporter.notice(notice);
+    }
+    const curves = HUB_RULES.map((rule) => [rule, record.views[rule]?.map((hits) => mean(hits))]);
+    const layers = record.hits.map((hits, layer) => ({ layer, accuracy: mean(hits) }));
+    return {
+      layers,
+      accuracy: mean(layers.map(({ accuracy }) => accuracy)),
+      ...hub,
+      hubs,
+      curves: Object.fromEntries(curves),
+      pairs: parallel.sentences[0].length,
+      unstableLayers: record.unstableLayers,
+      addsBos: (model.base ?? model).tokenizer.addsBos,
+      notices: reporter.notices,
+    };
+  },
+);

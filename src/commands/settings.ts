@@ -43,7 +43,9 @@ export const attributeSchema = z.strictObject({
   separateLines,
   firstTokens,
   window: windowSettings.window,
-  out: source.optional().describe("A folder for the map, as a page with its figures and tables."),
+  out: source
+    .optional()
+    .describe("A folder for the map, as a page. Running again on it computes only what is missing."),
   addBos,
   ...backendSettings,
 });
@@ -70,6 +72,7 @@ export const evaluateSchema = z
     lossBytes: lossBytes.default(LOSS_BYTES).describe("Bytes of each language's text to use."),
     separateLines,
     window: windowSettings.window,
+    out: source.optional().describe("A folder for eval.json. Running again on it computes only what is missing."),
     ...subjectSettings,
   })
   .refine(({ task, text }) => task !== undefined || text !== undefined, "Give --task TASK, --text LANG=FILE, or both.");

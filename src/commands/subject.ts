@@ -1,6 +1,5 @@
 // The model that a single measure looks at: a stored one, or a hybrid of it in memory.
 import type { z } from "zod";
-import { noticePrecision } from "../backend/settings.js";
 import { hybridOf, openPair } from "../model/hybrid.js";
 import { embeddingsName, headName } from "../model/layout.js";
 import { isTied, type Model, openModel, pairTokens, sameVocabulary } from "../model/model.js";
@@ -9,12 +8,6 @@ import { readLayerRoles } from "../store/stored-hub.js";
 import { InputError } from "../support/errors.js";
 import type { Reporter } from "../support/reporter.js";
 import type { subjectSettings } from "./settings.js";
-
-/** What every function of the library takes besides its settings. */
-export interface CallOptions {
-  /** Receives notices and progress. The library never prints. */
-  reporter?: Reporter;
-}
 
 export async function rolesIn(study: string | undefined, reporter: Reporter): Promise<LayerRoles | undefined> {
   return study === undefined ? undefined : readLayerRoles(study, reporter);
@@ -44,10 +37,9 @@ export async function swapIn(
 
 /** With `base` where one was given. */
 export async function openSubject(
-  { model: given, base: baseSource, take, study, addBos, precision }: z.output<z.ZodObject<typeof subjectSettings>>,
+  { model: given, base: baseSource, take, study, addBos }: z.output<z.ZodObject<typeof subjectSettings>>,
   reporter: Reporter,
 ): Promise<Model & { base?: Model }> {
-  noticePrecision(precision, reporter);
   if (baseSource === undefined) {
     if (take !== undefined) throw new InputError("--take needs --base, the model that the parts come from.");
     return openModel(given, { addBos, reporter });

@@ -5,10 +5,9 @@ import { storedName } from "../model/layout.js";
 import { openModel, parameterCount } from "../model/model.js";
 import { withThirdModel } from "../model/third-model.js";
 import { publishFolder } from "../support/output-folder.js";
-import { recordNotices } from "../support/reporter.js";
-import { parseUserSettings } from "../support/settings.js";
+import { libraryFunction } from "./run.js";
 import { swapSchema } from "./settings.js";
-import { type CallOptions, swapIn } from "./subject.js";
+import { swapIn } from "./subject.js";
 
 export type SwapSettings = z.input<typeof swapSchema>;
 
@@ -23,9 +22,9 @@ export interface SwapResult {
 }
 
 /** Streams a hybrid out as a folder that transformers loads. The folder appears whole or not at all. */
-export async function swap(given: SwapSettings, options: CallOptions = {}): Promise<SwapResult> {
-  const { take = "", study, add, out, ...pair } = parseUserSettings(swapSchema, given, "swap");
-  const reporter = recordNotices(options.reporter);
+export const swap = libraryFunction({ name: "swap", schema: swapSchema }, async (run): Promise<SwapResult> => {
+  const { settings, caveats: reporter } = run;
+  const { take = "", study, add, out, ...pair } = settings;
   const { base, model } = await openPair(pair, reporter);
   const { hybrid, taken } = await swapIn(base, model, { take, study }, reporter);
   const third = add === undefined ? undefined : await openModel(add, { base, reporter });
@@ -49,4 +48,4 @@ export async function swap(given: SwapSettings, options: CallOptions = {}): Prom
     parametersFromBase: parameterCount({ tensors: new Map(fromBase.map(({ name, tensor }) => [name, tensor])) }),
     notices: reporter.notices,
   };
-}
+});

@@ -9,7 +9,7 @@ import { checkScoringMemory, type Measurement } from "../measure/measurement.js"
 import type { ByModel } from "../measure/notices.js";
 import { sampleLines, scoredPassages } from "../measure/passages.js";
 import type { Model, StoredModel } from "../model/model.js";
-import type { Work, Workbench } from "../store/workbench.js";
+import type { Measurer, Work } from "../store/measurer.js";
 import type { Problems } from "../support/errors.js";
 import { dealOut, groupBy } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
@@ -51,10 +51,10 @@ export class Suite {
     });
     return {
       requests: wanted.map(({ measurement }) => ({ subject: model.name, measurement, models: [model] })),
-      async gather(workbench) {
+      async gather(measurer) {
         const entries = new Map(KINDS.map(([key]) => [key, new Map<string, unknown>()]));
         for (const { key, kind, name, measurement } of wanted) {
-          const record = await workbench.read(measurement, model);
+          const record = await measurer.read(measurement, model);
           entries.get(key)?.set(name, kind.packed?.(record) ?? record);
         }
         return Object.fromEntries([...entries].map(([key, own]) => [key, Object.fromEntries(own)])) as OutcomeRecords;
@@ -63,14 +63,14 @@ export class Suite {
   }
 
   /** By model. */
-  async score(models: readonly Model[], workbench: Workbench, label = "Scoring"): Promise<OutcomeRecords[]> {
+  async score(models: readonly Model[], measurer: Measurer, label = "Scoring"): Promise<OutcomeRecords[]> {
     const works = models.map((model) => this.plan(model));
-    await workbench.complete(
+    await measurer.complete(
       label,
       works.flatMap(({ requests }) => requests),
     );
     const records: OutcomeRecords[] = [];
-    for (const { gather } of works) records.push(await gather(workbench));
+    for (const { gather } of works) records.push(await gather(measurer));
     return records;
   }
 }

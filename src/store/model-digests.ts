@@ -1,4 +1,4 @@
-// The digests of a study's models, which are found one model after another while the arithmetic goes on.
+// The digests of a command's models, which are found one model after another while the arithmetic goes on.
 import { awaitedLater } from "../backend/backend.js";
 import type { Tensor } from "../checkpoint/tensor.js";
 import { type Model, weightsDigest } from "../model/model.js";
@@ -24,7 +24,7 @@ export class ModelDigests {
     const known = this.ofModels.get(model);
     if (known) return known;
     const digestOf = async (tensor: Tensor): Promise<string> => {
-      if (this.isStopped) throw new Error("The study has ended.");
+      if (this.isStopped) throw new Error("The command has ended.");
       const digest = this.ofTensors.get(tensor) ?? (await tensor.digest());
       this.ofTensors.set(tensor, digest);
       return digest;

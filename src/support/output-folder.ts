@@ -4,7 +4,8 @@ import { mkdir, mkdtemp, readdir, readlink, rename, rm, rmdir } from "node:fs/pr
 import { basename, dirname, join, resolve } from "node:path";
 import { codeOf, InputError } from "./errors.js";
 import { kindOfPath, readJsonObject, temporaryNameFor, writeAtomically } from "./files.js";
-import { takeLock } from "./lock.js";
+import { type Lock, lockFolder, takeLock } from "./lock.js";
+import type { Reporter } from "./reporter.js";
 
 const MARKER = ".cptscope.json";
 
@@ -45,6 +46,12 @@ export async function claimOutputFolder(directory: string, command: string): Pro
   await checkOutputFolder(directory, command);
   if ((await kindOfPath(join(directory, MARKER))) === "file") return;
   await writeAtomically(join(directory, MARKER), `${JSON.stringify({ formatVersion: 1, command })}\n`);
+}
+
+/** Claims the folder for one run, and refuses a second until the lock is released. */
+export async function takeOutputFolder(directory: string, command: string, reporter: Reporter): Promise<Lock> {
+  await claimOutputFolder(directory, command);
+  return lockFolder(directory, reporter);
 }
 
 /**

@@ -126,7 +126,7 @@ describe.runIf(RUNS_SLOW)("with PyTorch", () => {
     const settings = studySchema.parse({ ...given, ...TORCH, out: join(scratchFolder(), "study") });
     const results = await StudyRun.with(settings, silentReporter, async (own) => {
       await own.measure();
-      const { backend } = own.workbench;
+      const { backend } = own.measurer;
       const task = { ...(await loadTask(`irishqa:${data("irishqa")}`, { shots: 1 })), maxTokens: 3 };
       await measureOne(taskMeasurement(task), model, { backend });
       expect((await backend.usage()).buffers).toBe(0);

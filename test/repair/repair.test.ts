@@ -6,14 +6,16 @@ import { bestOf, keepsWithMargin } from "../../src/commands/repair/frontier.js";
 import { readLanguages } from "../../src/commands/repair/languages.js";
 import { openRepair } from "../../src/commands/repair/open.js";
 import { findingsOf, harmsOf } from "../../src/commands/repair/results.js";
-import { lockRepair, runRepair, saveRepair } from "../../src/commands/repair/run.js";
+import { runRepair, saveRepair } from "../../src/commands/repair/run.js";
 import { partOf } from "../../src/commands/repair/scores.js";
 import { repairSchema } from "../../src/commands/repair/settings.js";
-import { TrackedWorkbench } from "../../src/commands/repair/tracked-workbench.js";
 import { evaluate, repair, swap } from "../../src/index.js";
 import { openModel, weightsDigest } from "../../src/model/model.js";
 import { ratioSample } from "../../src/stats/intervals.js";
+import { Measurer } from "../../src/store/measurer.js";
+import { Store } from "../../src/store/store.js";
 import { mean, range } from "../../src/support/lists.js";
+import { takeOutputFolder } from "../../src/support/output-folder.js";
 import { Random } from "../../src/support/random.js";
 import { recordNotices, silentReporter } from "../../src/support/reporter.js";
 import { randomTensor, writeFile } from "../checkpoint/layouts.js";
@@ -148,9 +150,11 @@ test("a model without a record is known by its content, even beside another blen
   expect(readJson(copy.out, RECORD)).toEqual({ formatVersion: 1, identity: result.identity, take: result.take });
 });
 
+const measurerOf = ({ out }) => new Measurer(new Store(join(out, "store"), silentReporter), backend, silentReporter);
+
 test("of two repairs on one folder, one is refused", async () => {
   const copy = finishedCopy();
-  const lock = await lockRepair(copy.out, silentReporter);
+  const lock = await takeOutputFolder(copy.out, "repair", silentReporter);
   await expect(repair(copy)).rejects.toThrow(/Another run is writing/);
   await lock.release();
   const held = [];
@@ -183,7 +187,7 @@ async function withCheck(copy, isHarmful) {
     const blend = { ...check.blend, change: { value, low: value - 0.1, high: value + 0.1 } };
     return { checks: [{ ...check, isGuessed: false, blend }], notices: [] };
   };
-  const measured = await runRepair({ ...opened, checkBlend }, backend, silentReporter);
+  const measured = await runRepair({ ...opened, checkBlend }, measurerOf(copy), silentReporter);
   return { looks, measured, save: () => saveRepair(opened, measured, recordNotices()) };
 }
 
@@ -213,9 +217,9 @@ test("a miss at the last look gives no model, and never lies beside one", async 
 test("a task's figures are those of the items that had no part in the choice", async () => {
   const [choice, heldOut] = ["choice", "heldOut"].map((part) => partOf(range(16), part, 0));
   expect([...choice, ...heldOut].sort((a, b) => a - b)).toEqual(range(16));
-  const { workbench } = new TrackedWorkbench(join(settings.out, "store"), backend, silentReporter);
+  const measurer = measurerOf(settings);
   const opened = await openRepair(repairSchema.parse(settings), backend, silentReporter);
-  const { hits } = await workbench.read(opened.checks.all[0], opened.model);
+  const { hits } = await measurer.read(opened.checks.all[0], opened.model);
   const expected = mean(hits.flatMap((layer) => heldOut.map((sentence) => layer[sentence])));
   expect(result.checks[1]).toMatchObject({ chance: 1 / 16, model: { value: expect.closeTo(expected, 9) } });
 });

@@ -11,7 +11,7 @@ const KEPT_LOG_CHARACTERS = 4000;
 
 const GET_PYTORCH =
   "Install it with \"python3 -m pip install 'torch>=2.6'\", or set CPTSCOPE_PYTHON to a Python 3.10 or later that has it.";
-const NOTHING_LOST = "Stored results and saved checkpoints are kept, and the same command goes on from them.";
+const NOTHING_LOST = "If the command has an --out folder, running it again goes on from what was finished there.";
 
 /** By the kind of failure that the worker names. */
 const FAILURES: Record<string, (text: string) => string> = {

@@ -7,10 +7,9 @@ import { withLongOnesCut } from "../../measure/passages.js";
 import type { Model } from "../../model/model.js";
 import { openSuite, type Suite } from "../../scoring/suite.js";
 import { leastBy } from "../../stats/descriptive.js";
-import { Problems } from "../../support/errors.js";
+import type { Problems } from "../../support/errors.js";
 import { digestOf, freeDiskBytes } from "../../support/files.js";
 import { groupBy } from "../../support/lists.js";
-import { checkOutputFolder } from "../../support/output-folder.js";
 import type { Reporter } from "../../support/reporter.js";
 import { formatBytes } from "../../support/settings.js";
 import { backendSettingsOf } from "../../train/plan.js";
@@ -45,10 +44,11 @@ export interface OpenExperiment {
 }
 
 /** Throws one `InputError` that lists every problem. */
-export async function openExperiment(settings: ExperimentSettings, reporter: Reporter): Promise<OpenExperiment> {
-  const { out } = settings;
-  const problems = new Problems("experiment");
-  await problems.attempt(() => checkOutputFolder(out, "experiment"));
+export async function openExperiment(
+  settings: ExperimentSettings,
+  reporter: Reporter,
+  problems: Problems,
+): Promise<OpenExperiment> {
   const recipe = await problems.attempt(() => readSharedRecipe(settings, reporter));
   const arms = recipe ? await planArms({ settings, shared: recipe, reporter }, problems) : [];
   const trained = trainedArms(arms);

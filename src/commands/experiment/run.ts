@@ -1,20 +1,18 @@
 // An experiment from its checked input to its results: every search, then every training, then the repairs, then the scores.
 
-import { basename, join, relative, resolve } from "node:path";
+import { basename, relative, resolve } from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import { withBackend } from "../../backend/open.js";
 import { slotsOf } from "../../model/layout.js";
 import { type Model, openModel, parameterCount, weightsDigest } from "../../model/model.js";
 import { lossId } from "../../scoring/kinds/loss.js";
 import type { OutcomeRecords } from "../../scoring/outcomes.js";
 import { outcomeNotices } from "../../scoring/suite.js";
 import { percent } from "../../scoring/wording.js";
-import { Store } from "../../store/store.js";
-import { Workbench } from "../../store/workbench.js";
 import { VERSION } from "../../support/files.js";
 import { mapValues, mean } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
 import type { RunPlan } from "../../train/plan.js";
+import type { Run } from "../run.js";
 import { type Arm, trainedArms, trainingOf } from "./arms.js";
 import type { OpenExperiment } from "./check.js";
 import { bestRate, closingLoss, searchStepsOf, tryRates } from "./rate-search.js";
@@ -28,21 +26,20 @@ import {
 } from "./results.js";
 import { checkRunFolder, type FinishedRun, finishRepair, finishTraining, typicalCost } from "./runs.js";
 import { scoreArms } from "./scores.js";
+import type { ExperimentSettings } from "./settings.js";
 
 /** How far an arm's two losses, each as a multiple of the first arm's, may part without a notice. A rule of thumb. */
 const TOLERATED_FACTOR = 1.1;
 
 type Search = Pick<ArmResult, "lr" | "trials">;
 
-/** What bears on the results goes to `caveats`, and is kept. What befell this one call goes only to `reporter`. */
 export async function runExperiment(
   experiment: OpenExperiment,
-  reporter: Reporter,
-  caveats: Reporter & { notices: string[] },
+  call: Run<ExperimentSettings>,
 ): Promise<ExperimentResults> {
+  const { reporter, caveats, store } = call;
   const { settings, arms, base, text } = experiment;
   const { out } = settings;
-  const store = new Store(join(out, "store"), reporter);
 
   // All searches come first, so that a rate that no longer fits an arm's folder is refused before the long runs.
   const searches: Record<string, Search> = {};
@@ -68,7 +65,7 @@ export async function runExperiment(
     // A checkpoint may be an adapter, which lies on its base.
     models[title] = { ...(await openModel(directory, { base: await openModel(training.base) })), name: title };
   }
-  const records = await measureModels(experiment, [base, ...Object.values(models)], store, reporter, caveats);
+  const records = await measureModels(experiment, [base, ...Object.values(models)], call);
   const recordsOf = (model: Model): OutcomeRecords => records.get(model) as OutcomeRecords;
   const scored = scoreArms(
     experiment,
@@ -124,18 +121,14 @@ export async function runExperiment(
 function measureModels(
   { suite, backendSettings }: OpenExperiment,
   models: Model[],
-  store: Store,
-  reporter: Reporter,
-  caveats: Reporter,
+  run: Run,
 ): Promise<Map<Model, OutcomeRecords>> {
-  return withBackend(backendSettings, reporter, async (backend) => {
-    const workbench = new Workbench(store, backend, reporter);
-    const scored = await suite.score(models, workbench).finally(() => workbench.close());
-    await workbench.flush();
+  return run.measuring(async (measurer) => {
+    const scored = await suite.score(models, measurer);
     const records = new Map(models.map((model, index) => [model, scored[index]]));
-    for (const notice of outcomeNotices([...records].map(([{ name }, own]) => [name, own]))) caveats.notice(notice);
+    for (const notice of outcomeNotices([...records].map(([{ name }, own]) => [name, own]))) run.caveats.notice(notice);
     return records;
-  });
+  }, backendSettings);
 }
 
 type OverRuns = Pick<ArmResult, "cost" | "trainingLoss" | "checkpoint" | "weightsDigest" | "heldOut">;

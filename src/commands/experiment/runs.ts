@@ -7,7 +7,7 @@ import type { Backend } from "../../backend/backend.js";
 import { InputError } from "../../support/errors.js";
 import { jsonText, kindOfPath, readJsonObject, writeAtomically } from "../../support/files.js";
 import { mean, sum } from "../../support/lists.js";
-import { checkOutputFolder } from "../../support/output-folder.js";
+import { checkOutputFolder, takeOutputFolder } from "../../support/output-folder.js";
 import type { Reporter } from "../../support/reporter.js";
 import { formatBytes } from "../../support/settings.js";
 import { diskNeeds, identityOf, readRunRecord, textRecordOf } from "../../train/checkpoints.js";
@@ -18,7 +18,6 @@ import type { TrainingResult } from "../../train/train.js";
 import { DivergenceError } from "../../train/train.js";
 import { settlePlan } from "../../train/trainer.js";
 import { bytesOfBlend, openRepair } from "../repair/open.js";
-import { lockRepair } from "../repair/run.js";
 import type { RepairedArm, RepairRun, TrainedArm, TrainingRun } from "./arms.js";
 import type { ArmCost } from "./results.js";
 import { inWorker } from "./worker-process.js";
@@ -130,7 +129,7 @@ export async function finishRepair(
   // A repair that finds some of its work in the store is quicker than it would be.
   const isWhole = (await kindOfPath(join(out, "store"))) === "missing";
   const job = { settings, withheld: [...withheld] };
-  const lock = await lockRepair(out, reporter);
+  const lock = await takeOutputFolder(out, "repair", reporter);
   const done = await inWorker(title, "repair", job, { ...reporter, notice: () => {} }).finally(lock.release);
   const { identity, seconds, processorSeconds, peakMemory, notices, modelPath } = done;
   for (const notice of notices) caveats.notice(`${title}: ${notice}`);

@@ -1,5 +1,6 @@
 // The program that worker-process.ts starts. It takes one job, and lives until its parent lets go or dies.
-import { enginesFor, withBackend } from "../../backend/open.js";
+
+import { enginesFor } from "../../backend/open.js";
 import type { BackendSettings } from "../../backend/settings.js";
 import { InputError, messageOf } from "../../support/errors.js";
 import { mean } from "../../support/lists.js";
@@ -7,6 +8,7 @@ import { recordNotices } from "../../support/reporter.js";
 import { DivergenceError, train } from "../../train/train.js";
 import { identityOf, openRepair } from "../repair/open.js";
 import { NothingAtStakeError, runRepair, saveRepair } from "../repair/run.js";
+import { Run } from "../run.js";
 import type { Ending, Jobs, WorkerMessage } from "./worker-process.js";
 
 function send(message: WorkerMessage): void {
@@ -62,10 +64,11 @@ async function timedTraining(recipe: Jobs["train"]["input"]): Promise<Jobs["trai
 
 /** That there is nothing to repair is a result here: it must not end an experiment after hours of training. */
 function repair({ settings, withheld }: Jobs["repair"]["input"]): Promise<Jobs["repair"]["result"]> {
-  return withBackend(settings, reporter, async (backend) => {
+  return new Run("repair", settings, reporter).measuring(async (measurer) => {
+    const { backend } = measurer;
     const opened = await openRepair(settings, backend, reporter, { without: new Set(withheld) });
     const [started, processorStarted] = [performance.now(), processorTime()];
-    const measured = await runRepair(opened, backend, reporter).catch((error: unknown) => {
+    const measured = await runRepair(opened, measurer, reporter).catch((error: unknown) => {
       if (!(error instanceof NothingAtStakeError)) throw error;
       reporter.notice(error.message);
     });

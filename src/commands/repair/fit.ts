@@ -10,10 +10,10 @@ import { startToken } from "../../measure/scoring.js";
 import type { Path } from "../../model/hybrid.js";
 import { weightsDigest } from "../../model/model.js";
 import { hasClearEffect, trainingEffect } from "../../scoring/comparison.js";
+import type { Complete } from "../../store/measurer.js";
 import { digestOf } from "../../support/files.js";
 import { mean, range, sum } from "../../support/lists.js";
 import type { BaseAndModel, LanguageReference } from "./scores.js";
-import type { Complete } from "./tracked-workbench.js";
 
 const [MOMENTUM, SMOOTHING] = [0.9, 0.999];
 
@@ -85,11 +85,11 @@ export class Fitter {
       const [{ language }] = this.references;
       const measurement = batchSlopes(this.pair, this.path, batches, language.separateLines);
       const blend = this.path.at((name) => shares[places.get(name) ?? -1] ?? 0);
-      const workbench = await complete([{ subject: blend.name, measurement, models: [blend] }], 1);
+      const measurer = await complete([{ subject: blend.name, measurement, models: [blend] }], 1);
       const weights = this.references.map(
         (own, index) => this.weightOf(own, weight) / Math.LN2 / sum(scoredBytes(batches[index], language)),
       );
-      for (const [tensor, slopes] of (await workbench.read(measurement, blend)).entries()) {
+      for (const [tensor, slopes] of (await measurer.read(measurement, blend)).entries()) {
         // A share moves a tensor away from the checkpoint, so the loss falls with it where this is positive.
         const pull = sum(slopes.map((slope, index) => weights[index] * slope));
         moments[tensor] = MOMENTUM * moments[tensor] + (1 - MOMENTUM) * pull;

@@ -8,11 +8,11 @@ import { hasClearEffect, shareOf, trainingEffect } from "../../scoring/compariso
 import { leastBy } from "../../stats/descriptive.js";
 import type { Estimate } from "../../stats/intervals.js";
 import { combine, difference, intervalOf, type Sample } from "../../stats/intervals.js";
+import type { Complete, Measurer } from "../../store/measurer.js";
 import { mean } from "../../support/lists.js";
 import { Fitter } from "./fit.js";
 import { type BaseAndModel, blendOf, type LanguageReference, type Losses, leansAbove } from "./scores.js";
 import type { CheckedSettings } from "./settings.js";
-import type { Complete, TrackedWorkbench } from "./tracked-workbench.js";
 
 /** The first fit starts from the uniform blend that usually does best. */
 const FIRST_FIT = { share: 0.3, weight: 0.8, rate: 0.15 };
@@ -44,13 +44,13 @@ export interface Search {
   moved: ReadonlySet<string>;
   /** On the text for choosing. */
   losses: Losses;
-  workbench: TrackedWorkbench;
+  measurer: Measurer;
   settings: Pick<CheckedSettings, "retain" | "steps" | "batchBytes">;
 }
 
 /** Each curve from the checkpoint on. */
 export async function traceFrontier(search: Search): Promise<FrontierPoint[]> {
-  const { pair, losses, workbench, settings } = search;
+  const { pair, losses, measurer, settings } = search;
   const path = new Path(pair.base, pair.model, search.moved);
   const slots = path.slots.filter(({ name }) => path.change.has(name));
   const rounded = (share: number): number => Number(share.toFixed(2));
@@ -63,7 +63,7 @@ export async function traceFrontier(search: Search): Promise<FrontierPoint[]> {
 
   const fitter = new Fitter(pair, path, losses.references, settings.batchBytes);
   const moreSteps = Math.ceil(SECOND_FIT.stepShare * settings.steps);
-  const fits = await workbench.track("Fitting the blend", settings.steps + 1 + moreSteps, async (complete) => {
+  const fits = await measurer.track("Fitting the blend", settings.steps + 1 + moreSteps, async (complete) => {
     const start = slots.map(() => FIRST_FIT.share);
     const first = await fitter.fit({ ...FIRST_FIT, start, steps: settings.steps }, complete);
     const { keepsEnough } = await pointOf(search, "fitted", takeOf(first), complete);
@@ -79,7 +79,7 @@ export async function traceFrontier(search: Search): Promise<FrontierPoint[]> {
     return takeOf(from.map((share, index) => share + along * (to[index] - share)));
   };
   const count = PLACES.uniform.length + PLACES.fitted.length + 2 * HALVINGS;
-  return workbench.track("Tracing the frontier", count, async (complete) => [
+  return measurer.track("Tracing the frontier", count, async (complete) => [
     ...(await traceCurve(search, "uniform", (place) => `all:${rounded(place)}`, complete)),
     ...(await traceCurve(search, "fitted", fittedAt, complete)),
   ]);

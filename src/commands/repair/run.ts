@@ -3,7 +3,6 @@
 
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
-import type { Backend } from "../../backend/backend.js";
 import { driftMeasurement } from "../../measure/drift.js";
 import { driftNotices } from "../../measure/notices.js";
 import { slotsOf, storedName } from "../../model/layout.js";
@@ -13,10 +12,9 @@ import { hasClearEffect, shareOf, trainingEffect } from "../../scoring/compariso
 import { scoreOf } from "../../scoring/kind.js";
 import { estimateText, figure } from "../../scoring/wording.js";
 import { intervalOf, type Sample } from "../../stats/intervals.js";
+import type { Complete, Measurer } from "../../store/measurer.js";
 import { InputError } from "../../support/errors.js";
 import { jsonText, VERSION, writeAtomically } from "../../support/files.js";
-import { type Lock, lockFolder } from "../../support/lock.js";
-import { claimOutputFolder } from "../../support/output-folder.js";
 import type { Reporter } from "../../support/reporter.js";
 import { bestOf, type FrontierPoint, overall, overWorse, traceFrontier } from "./frontier.js";
 import { holdsModel, MODEL_FOLDER, modelInTheWay, provideModel } from "./model-folder.js";
@@ -31,7 +29,6 @@ import {
   type RepairResult,
 } from "./results.js";
 import { type BaseAndModel, blendOf, harmOf, type LanguageReference, leansAbove, lossesOn } from "./scores.js";
-import { type Complete, TrackedWorkbench } from "./tracked-workbench.js";
 
 const [RESULTS_FILE, PAGE_FILE] = ["repair.json", "report.html"];
 
@@ -39,17 +36,6 @@ type MeasuredRepair = Omit<RepairResult, "formatVersion" | "version" | "modelPat
 
 /** Nothing was clearly gained, or nothing clearly forgotten. Only measuring shows that. */
 export class NothingAtStakeError extends InputError {}
-
-/** One repair to a folder, from its first measurement until its page is written. */
-export async function lockRepair(out: string, reporter: Reporter): Promise<Lock> {
-  await claimOutputFolder(out, "repair");
-  return lockFolder(out, reporter);
-}
-
-export async function runRepair(repair: OpenRepair, backend: Backend, reporter: Reporter): Promise<MeasuredRepair> {
-  const tracked = new TrackedWorkbench(join(repair.settings.out, "store"), backend, reporter);
-  return measureRepair(repair, tracked, reporter).finally(() => tracked.workbench.close());
-}
 
 /** Writes the results, and the model if it passed. The page is the caller's to write. */
 export async function saveRepair(
@@ -78,32 +64,28 @@ export async function saveRepair(
   return result;
 }
 
-async function measureRepair(
-  repair: OpenRepair,
-  workbench: TrackedWorkbench,
-  reporter: Reporter,
-): Promise<MeasuredRepair> {
+export async function runRepair(repair: OpenRepair, measurer: Measurer, reporter: Reporter): Promise<MeasuredRepair> {
   const { base, model, settings } = repair;
-  const { moved, losses } = await workbench.track("Finding what was gained and forgotten", 3, async (complete) => ({
+  const { moved, losses } = await measurer.track("Finding what was gained and forgotten", 3, async (complete) => ({
     moved: await movedTensors(repair, complete, reporter),
     losses: await lossesOn(repair.texts.choice, repair, complete),
   }));
   const { references } = losses;
   requireEffects(repair, references, reporter);
 
-  const frontier = await traceFrontier({ pair: repair, moved, losses, workbench, settings });
+  const frontier = await traceFrontier({ pair: repair, moved, losses, measurer, settings });
   const uniformTake = bestOf(frontier.filter((point) => point.kind === "uniform")).take;
-  const { kind, take } = await workbench.track("Checking the blend", 3, (complete) =>
+  const { kind, take } = await measurer.track("Checking the blend", 3, (complete) =>
     choose(repair, frontier, complete),
   );
   const blend = blendOf(repair, take);
 
-  const [finalReferences, own, rival] = await workbench.track("Scoring on held-out text", 4, async (complete) => {
+  const [finalReferences, own, rival] = await measurer.track("Scoring on held-out text", 4, async (complete) => {
     const heldOut = await lossesOn(repair.texts.heldOut, repair, complete);
     const uniform = blendOf(repair, uniformTake);
     return [heldOut.references, await heldOut.of(blend, complete), await heldOut.of(uniform, complete)] as const;
   });
-  const { checks, notices } = await workbench.track("Checking the blend", 3, (complete) =>
+  const { checks, notices } = await measurer.track("Checking the blend", 3, (complete) =>
     repair.checkBlend(take, "heldOut", complete),
   );
   for (const notice of notices) reporter.notice(notice);

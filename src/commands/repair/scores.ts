@@ -15,9 +15,9 @@ import {
 } from "../../scoring/outcomes.js";
 import { outcomeNotices, type Suite } from "../../scoring/suite.js";
 import type { Estimate, Sample } from "../../stats/intervals.js";
+import type { Complete } from "../../store/measurer.js";
 import { Random } from "../../support/random.js";
 import type { RepairLanguage } from "./languages.js";
-import type { Complete } from "./tracked-workbench.js";
 
 export interface BaseAndModel {
   base: StoredModel;
@@ -39,11 +39,11 @@ export interface LanguageReference extends Reference {
 /** By model. It completes one unit for each. */
 async function recordsOf(suite: Suite, models: Model[], complete: Complete): Promise<OutcomeRecords[]> {
   const works = models.map((model) => suite.plan(model));
-  const workbench = await complete(
+  const measurer = await complete(
     works.flatMap(({ requests }) => requests),
     models.length,
   );
-  return Promise.all(works.map(({ gather }) => gather(workbench)));
+  return Promise.all(works.map(({ gather }) => gather(measurer)));
 }
 
 /** The losses on one part of every language's text. */

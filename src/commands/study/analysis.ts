@@ -3,7 +3,7 @@
 
 import type { StoredModel } from "../../model/model.js";
 import type { Section, SectionItem } from "../../report/exhibits.js";
-import type { Work } from "../../store/workbench.js";
+import type { Work } from "../../store/measurer.js";
 import type { Reporter } from "../../support/reporter.js";
 import type { Evidence } from "./evidence.js";
 import type { TargetStudy } from "./first-step.js";

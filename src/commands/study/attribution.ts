@@ -17,7 +17,7 @@ import {
 import { estimateText, percent } from "../../scoring/wording.js";
 import { quantile } from "../../stats/descriptive.js";
 import { combine, difference, intervalOf, ratioInterval, sideOfZero } from "../../stats/intervals.js";
-import type { Work } from "../../store/workbench.js";
+import type { Work } from "../../store/measurer.js";
 import { entryOf, layersText, mean, range, sum } from "../../support/lists.js";
 import { Random } from "../../support/random.js";
 import type { Reporter } from "../../support/reporter.js";
@@ -85,8 +85,8 @@ function planAttribution(study: TargetStudy, reporter: Reporter): Work<Pick<Stud
   const { attribution } = study.measurements;
   return {
     requests: [...attribution.values()].map((measurement) => ({ subject: model.name, measurement, models: [model] })),
-    async gather(workbench) {
-      const records = await workbench.readEach(attribution, model);
+    async gather(measurer) {
+      const records = await measurer.readEach(attribution, model);
       for (const [language, record] of Object.entries(records)) {
         const residual = residualNotice(language, summarize(record), study.settings.precision);
         for (const notice of [pathNotice(study.base, model), residual]) if (notice) reporter.notice(notice);

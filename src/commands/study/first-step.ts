@@ -5,7 +5,7 @@ import { findHubs } from "../../measure/hubs.js";
 import { specificNeurons } from "../../measure/neurons.js";
 import type { Hits, Neuron } from "../../measure/records.js";
 import type { HubSplit } from "../../stats/hub.js";
-import type { Workbench, WorkRequest } from "../../store/workbench.js";
+import type { Measurer, WorkRequest } from "../../store/measurer.js";
 import { range } from "../../support/lists.js";
 import type { StudyLanguage } from "./input/data.js";
 import type { OpenStudy } from "./input/open-study.js";
@@ -45,13 +45,13 @@ export function splitsSentences({ splitHalf, controls }: StudySettings): boolean
 }
 
 /** By target. */
-export async function readHubsAndNeurons(study: OpenStudy, workbench: Workbench): Promise<HubAndNeurons[]> {
+export async function readHubsAndNeurons(study: OpenStudy, measurer: Measurer): Promise<HubAndNeurons[]> {
   const { model } = finalOf(study);
   const { settings, measurements } = study;
   const choose = (hits: Hits): Hits =>
     hits.map((layer) => layer.filter((_, sentence) => !splitsSentences(settings) || sentence % 2 === 0));
-  const retrieval = await workbench.readEach(measurements.retrieval, model);
-  const firing = await workbench.readEach(measurements.firing, model);
+  const retrieval = await measurer.readEach(measurements.retrieval, model);
+  const firing = await measurer.readEach(measurements.firing, model);
   const neurons = measurements.firing.size > 0 ? specificNeurons(Object.values(firing)) : [];
   return study.targets.map(({ name, parallel }) => ({
     ...(parallel ? findHubs(retrieval[name], settings.pooling, { seed: settings.seed, choose }) : { hub: NO_HUB }),

@@ -9,7 +9,7 @@ import { mergekitObstacle } from "../../model/mergekit.js";
 import { isTied, type Model, parameterCount, type StoredModel, sameVocabulary } from "../../model/model.js";
 import type { OutcomeRecords } from "../../scoring/outcomes.js";
 import { outcomeNotices } from "../../scoring/suite.js";
-import type { Workbench } from "../../store/workbench.js";
+import type { Measurer } from "../../store/measurer.js";
 import { digestOf } from "../../support/files.js";
 import type { Reporter } from "../../support/reporter.js";
 import { tokenStatistics } from "../../tokenizer/fertility.js";
@@ -25,7 +25,7 @@ const NO_PAIRS: StudyRecords["parallel"] = { names: ["", ""], pairs: 0, digest: 
 /** By target. `partsDone` counts those of `partsInTurn`. Gathering adds to `findings`. */
 export async function gatherRecords(
   plans: Plan[],
-  workbench: Workbench,
+  measurer: Measurer,
   findings: Reporter & { notices: string[] },
   partsDone = Infinity,
 ): Promise<StudyRecords[]> {
@@ -35,8 +35,8 @@ export async function gatherRecords(
     .map(({ name }) => name);
   const shared = { ...(await factsOf(plans[0].study)), ...(pending.length > 0 && { pending }) };
   const gatherCheckpoint = async ({ own, swaps }: CheckpointPlan): Promise<CheckpointRecords> => {
-    const records = await own.gather(workbench);
-    return { ...records, variants: [...records.variants, ...(hasSwaps ? await swaps.gather(workbench) : [])] };
+    const records = await own.gather(measurer);
+    return { ...records, variants: [...records.variants, ...(hasSwaps ? await swaps.gather(measurer) : [])] };
   };
   const records = [];
   for (const { study, base, earlier, final, once, controls } of plans) {
@@ -53,10 +53,10 @@ export async function gatherRecords(
       pairsLackTarget,
       hub: study.hub,
       hubs: study.hubs,
-      base: await base.gather(workbench),
+      base: await base.gather(measurer),
       checkpoints,
-      ...(await once.gather(workbench)),
-      ...(hasSwaps && (await controls.gather(workbench))),
+      ...(await once.gather(measurer)),
+      ...(hasSwaps && (await controls.gather(measurer))),
     });
   }
   const [{ base, checkpoints }] = records;

@@ -11,7 +11,7 @@ import { parseUserSettings } from "../../support/settings.js";
 import { compareStudies } from "../compare/compare.js";
 import type { Comparison } from "../compare/comparison.js";
 import { writeComparisonReport, writeEarlyReport, writeReport } from "../pages.js";
-import type { CallOptions } from "../subject.js";
+import type { CallOptions } from "../run.js";
 import { type CheckResult, lengthWarning } from "./input/check.js";
 import { type Study, type StudySettings, studySchema } from "./input/settings.js";
 import { readResults } from "./read-results.js";
@@ -69,7 +69,7 @@ export async function study(given: Study, options: StudyOptions = {}): Promise<S
         options.onEarlyReport?.(earlyPath);
       });
       const results = withDeletedSteps(await run.results(), earlier, settings, reporter);
-      const outcome = { results, reportPath: await publish(results, settings, reporter), ...run.workbench.counts };
+      const outcome = { results, reportPath: await publish(results, settings, reporter), ...run.measurer.counts };
       options.onReport?.(outcome);
       return outcome;
     });
@@ -108,7 +108,7 @@ export async function measureShard(given: Study & { shard: string }, options: St
   return StudyRun.with(settings, recordNotices(options.reporter), async (run) => {
     options.onChecked?.(run.found);
     await run.measure({ index, count });
-    return run.workbench.counts;
+    return run.measurer.counts;
   });
 }
 

@@ -3,8 +3,8 @@
 
 import type { StoredModel } from "../../model/model.js";
 import { weightsDigest } from "../../model/model.js";
-import type { Work, WorkRequest } from "../../store/workbench.js";
-import { merged } from "../../store/workbench.js";
+import type { Work, WorkRequest } from "../../store/measurer.js";
+import { merged } from "../../store/measurer.js";
 import type { Reporter } from "../../support/reporter.js";
 import { ANALYSES } from "./analyses.js";
 import type { HubAndNeurons, TargetStudy } from "./first-step.js";
@@ -46,7 +46,7 @@ export function planStudy(open: OpenStudy, found: HubAndNeurons[], reporter: Rep
       study,
       base: {
         requests: [...scores.requests, ...records.requests],
-        gather: async (workbench) => ({ ...(await records.gather(workbench)), ...(await scores.gather(workbench)) }),
+        gather: async (measurer) => ({ ...(await records.gather(measurer)), ...(await scores.gather(measurer)) }),
       },
       earlier: index === 0 ? checkpoints.slice(0, -1).map(plan) : [],
       final: plan(finalOf(study)),
@@ -89,9 +89,9 @@ function requestsOf(works: Work<unknown>[]): WorkRequest[] {
 function joined<Records>(works: (Work<Partial<Records>> | undefined)[]): Work<Partial<Records>> {
   return {
     requests: works.flatMap((work) => work?.requests ?? []),
-    async gather(workbench) {
+    async gather(measurer) {
       const records: Partial<Records> = {};
-      for (const work of works) Object.assign(records, await work?.gather(workbench));
+      for (const work of works) Object.assign(records, await work?.gather(measurer));
       return records;
     },
   };
@@ -101,13 +101,13 @@ function planModel(study: TargetStudy, model: StoredModel, reporter: Reporter): 
   const { requests, gather } = joined(ANALYSES.map((analysis) => analysis.planModel?.(study, model, reporter)));
   return {
     requests,
-    gather: async (workbench) => ({
+    gather: async (measurer) => ({
       name: model.name,
       source: model.checkpoint.source,
       weightsDigest: await weightsDigest(model),
       tokenizerDigest: model.tokenizer.digest,
       addsBos: model.tokenizer.addsBos,
-      ...(await gather(workbench)),
+      ...(await gather(measurer)),
     }),
   };
 }
@@ -122,17 +122,17 @@ function planCheckpoint(study: TargetStudy, { model, step }: StudyCheckpoint, re
   return {
     own: {
       requests: [...records.requests, ...scores.requests],
-      gather: async (workbench) => ({
-        ...((await records.gather(workbench)) as CheckpointRecords),
+      gather: async (measurer) => ({
+        ...((await records.gather(measurer)) as CheckpointRecords),
         step,
-        variants: [{ ...itself, ...(await scores.gather(workbench)) }],
+        variants: [{ ...itself, ...(await scores.gather(measurer)) }],
       }),
     },
     swaps: {
       requests: swaps.flatMap(({ requests }) => requests),
-      async gather(workbench) {
+      async gather(measurer) {
         const variants = [];
-        for (const { variant, gather } of swaps) variants.push({ ...variant, ...(await gather(workbench)) });
+        for (const { variant, gather } of swaps) variants.push({ ...variant, ...(await gather(measurer)) });
         return variants;
       },
     },

@@ -1,14 +1,12 @@
 // A study from its checked input to its results: first the hub and the neurons, then the parts, then the analysis.
 
-import { join } from "node:path";
-import { withBackend } from "../../backend/open.js";
 import type { BackendSettings } from "../../backend/settings.js";
 import type { Model } from "../../model/model.js";
-import { Store } from "../../store/store.js";
-import { Workbench } from "../../store/workbench.js";
+import type { Measurer } from "../../store/measurer.js";
 import { listText } from "../../support/lists.js";
 import { claimOutputFolder } from "../../support/output-folder.js";
-import { type Reporter, recordNotices } from "../../support/reporter.js";
+import type { Reporter } from "../../support/reporter.js";
+import { Run } from "../run.js";
 import { analyse } from "./analyse.js";
 import type { HubAndNeurons } from "./first-step.js";
 import { firstRequests, readHubsAndNeurons } from "./first-step.js";
@@ -38,7 +36,7 @@ export class StudyRun {
     readonly study: OpenStudy,
     /** What the check found. */
     readonly found: CheckResult,
-    readonly workbench: Workbench,
+    readonly measurer: Measurer,
     private readonly findings: Reporter & { notices: string[] },
   ) {}
 
@@ -49,13 +47,12 @@ export class StudyRun {
     work: (run: StudyRun) => Promise<Result>,
     where: BackendSettings = settings,
   ): Promise<Result> {
-    return withBackend(where, reporter, async (backend) => {
-      // What bears on the results is kept with them. What befell this one run, such as a damaged file, is only shown.
-      const findings = recordNotices(reporter);
-      const { study, found } = await openStudy(settings, backend, findings);
-      const workbench = new Workbench(new Store(join(settings.out, "store"), reporter), backend, reporter);
-      return work(new StudyRun(study, found, workbench, findings)).finally(() => workbench.close());
-    });
+    // Shards share the folder, so a study claims it without a lock.
+    const run = new Run("study", settings, reporter);
+    return run.measuring(async (measurer) => {
+      const { study, found } = await openStudy(settings, measurer.backend, run.caveats);
+      return work(new StudyRun(study, found, measurer, run.caveats));
+    }, where);
   }
 
   get notices(): string[] {
@@ -70,61 +67,61 @@ export class StudyRun {
     const parts = partsOf(await this.plans());
     // The last two parts use the final checkpoint, which a device still holds.
     const inOrder = [...parts.slice(-2), ...parts.slice(0, -2)].filter((part) => isOwn(part, parts.indexOf(part)));
-    await this.workbench.complete(
+    await this.measurer.complete(
       "Measuring",
       inOrder.flatMap((part) => part.requests),
     );
-    await this.workbench.flush();
+    await this.measurer.flush();
   }
 
   /** As `measure`, but a long study shows what it has once the base and the final checkpoint are done, and then fills in. */
   async measureInTurn(show: (soFar: StudyResults) => Promise<void>): Promise<void> {
-    const { study, found, workbench } = this;
+    const { study, found, measurer } = this;
     if (!found.budget && found.estimate.seconds < LEAST_SECONDS_FOR_EARLY_REPORTS) return this.measure();
     await this.takeFirstStep([study.base, ...study.checkpoints.map(({ model }) => model)]);
     const parts = partsInTurn(await this.plans());
     let shownAt = -Infinity;
     for (const [index, { name, requests }] of parts.entries()) {
-      const isNew = await workbench.complete(`Measuring ${name}`, requests);
+      const isNew = await measurer.complete(`Measuring ${name}`, requests);
       const isDue = index < 2 || performance.now() - shownAt > 1000 * SECONDS_BETWEEN_REPORTS;
       if (!isNew || !isDue || index === parts.length - 1) continue;
       await show(await this.results(index + 1));
       shownAt = performance.now();
     }
-    await workbench.flush();
+    await measurer.flush();
   }
 
   /** What is in the store. Until the first step is, no part counts as done. */
   async status(): Promise<{ firstStepDone: boolean; parts: { name: string; done: boolean }[] }> {
-    if (!(await this.workbench.isComplete(firstRequests(this.study)))) {
+    if (!(await this.measurer.isComplete(firstRequests(this.study)))) {
       return { firstStepDone: false, parts: partNames(this.study).map((name) => ({ name, done: false })) };
     }
     const parts = [];
     for (const { name, requests } of partsOf(await this.plans())) {
-      parts.push({ name, done: await this.workbench.isComplete(requests) });
+      parts.push({ name, done: await this.measurer.isComplete(requests) });
     }
     return { firstStepDone: true, parts };
   }
 
   /** Call this once everything is measured, or so many of `partsInTurn`. */
   async results(partsDone?: number): Promise<StudyResults> {
-    return analyse(...(await gatherRecords(await this.plans(), this.workbench, this.findings, partsDone)));
+    return analyse(...(await gatherRecords(await this.plans(), this.measurer, this.findings, partsDone)));
   }
 
   protected hubsAndNeurons(): Promise<HubAndNeurons[]> {
-    return readHubsAndNeurons(this.study, this.workbench);
+    return readHubsAndNeurons(this.study, this.measurer);
   }
 
   /** `later` are the models to hash meanwhile. */
   private async takeFirstStep(later: Model[]): Promise<void> {
-    const { study, found, workbench } = this;
+    const { study, found, measurer } = this;
     await claimOutputFolder(study.settings.out, "study");
     if (found.budget) await saveChoice(study.settings.out, found.budget);
-    workbench.keepsScores = !!found.budget;
-    workbench.digests.start([finalOf(study).model, ...later]);
+    measurer.keepsScores = !!found.budget;
+    measurer.digests.start([finalOf(study).model, ...later]);
     const { retrieval, firing } = study.measurements;
     const sought = [retrieval.size > 0 ? ["the hub"] : [], firing.size > 0 ? ["the neurons"] : []].flat();
-    await workbench.complete(`Finding ${listText(sought)}`, firstRequests(study));
+    await measurer.complete(`Finding ${listText(sought)}`, firstRequests(study));
   }
 
   private async plans(): Promise<Plan[]> {

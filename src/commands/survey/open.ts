@@ -7,10 +7,10 @@ import { HUB_RULES } from "../../measure/hubs.js";
 import { type Model, openModel } from "../../model/model.js";
 import { loadTasks } from "../../scoring/kinds/task.js";
 import { type Language, openSuite, Suite } from "../../scoring/suite.js";
-import { Problems } from "../../support/errors.js";
+import type { Problems } from "../../support/errors.js";
 import { listText } from "../../support/lists.js";
-import { checkOutputFolder } from "../../support/output-folder.js";
 import type { Reporter } from "../../support/reporter.js";
+import type { Run } from "../run.js";
 import type { CheckedSettings } from "./settings.js";
 import { type CountedCorpus, countCorpus } from "./training-cost.js";
 
@@ -32,10 +32,8 @@ export interface OpenSurvey {
 }
 
 /** Reads the data and the models' headers, and tokenizes. Throws one `InputError` that lists every problem. */
-export async function openSurvey(settings: CheckedSettings, backend: Backend, reporter: Reporter): Promise<OpenSurvey> {
-  const { out } = settings;
-  const problems = new Problems("survey");
-  if (out !== undefined) await problems.attempt(() => checkOutputFolder(out, "survey"));
+export async function openSurvey(run: Run<CheckedSettings>, backend: Backend): Promise<OpenSurvey> {
+  const { settings, problems, caveats: reporter } = run;
   const corpusSources = await corporaOf(settings, reporter);
   for (const [, source] of corpusSources) await problems.attempt(() => checkCorpus(source, { reporter }));
   const opened = await openModels(settings, problems, reporter);

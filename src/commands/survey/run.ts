@@ -1,10 +1,7 @@
 // A survey from its checked input to its results: take every measurement of every model, then set them side by side.
 
-import { join } from "node:path";
-import type { Backend } from "../../backend/backend.js";
 import { disputeText, findHubs, firstLayerText } from "../../measure/hubs.js";
 import { lossRequests } from "../../measure/loss.js";
-import { measureOne } from "../../measure/measurement.js";
 import { curvesOf } from "../../measure/retrieval-curves.js";
 import { type Model, parameterCount } from "../../model/model.js";
 import { type Measured, scoreOf } from "../../scoring/kind.js";
@@ -15,10 +12,8 @@ import { type Language, outcomeNotices } from "../../scoring/suite.js";
 import { percent } from "../../scoring/wording.js";
 import { leastBy } from "../../stats/descriptive.js";
 import { accuracySample, clampEstimate, difference, intervalOf, type Sample } from "../../stats/intervals.js";
-import { Store } from "../../store/store.js";
-import { Workbench } from "../../store/workbench.js";
+import type { Measurer } from "../../store/measurer.js";
 import { groupBy, sum } from "../../support/lists.js";
-import { claimOutputFolder } from "../../support/output-folder.js";
 import type { Reporter } from "../../support/reporter.js";
 import { tokenStatistics } from "../../tokenizer/fertility.js";
 import { lostRateOf, TOLERATED_LOST_RATE } from "./lost-text.js";
@@ -30,12 +25,8 @@ interface Recorded extends SurveyedModel {
   records: OutcomeRecords;
 }
 
-/** `caveats` keeps what bears on the results. What befell this one run, such as a damaged file, goes to `reporter`. */
-export async function runSurvey(
-  survey: OpenSurvey,
-  backend: Backend,
-  { reporter, caveats }: Record<"reporter" | "caveats", Reporter>,
-): Promise<SurveyScores> {
+export async function runSurvey(survey: OpenSurvey, measurer: Measurer, caveats: Reporter): Promise<SurveyScores> {
+  const { backend } = measurer;
   const { settings, languages, corpora } = survey;
   const flopsPerSecond = settings.tflops
     ? 1e12 * settings.tflops
@@ -43,7 +34,7 @@ export async function runSurvey(
         survey.models.map(({ model }) => model),
         backend,
       );
-  const recorded = await recordAll(survey, backend, reporter);
+  const recorded = await recordAll(survey, measurer);
   for (const notice of outcomeNotices(recorded.map(({ model, records }) => [model.name, records])))
     caveats.notice(notice);
   const [facts, models]: [[string, ModelFacts][], [string, Record<string, LanguageScores>][]] = [[], []];
@@ -91,32 +82,15 @@ export async function runSurvey(
   };
 }
 
-/** Without `out` there is no store, and so no need to hash the weights. */
-async function recordAll({ settings, models }: OpenSurvey, backend: Backend, reporter: Reporter): Promise<Recorded[]> {
-  const recorded: Recorded[] = [];
-  if (settings.out === undefined) {
-    for (const own of models) {
-      const read = (measurement: never): Promise<unknown> => measureOne(measurement, own.model, { backend, reporter });
-      const records = await own.suite.plan(own.model).gather({ read } as never);
-      recorded.push({ ...own, records });
-    }
-    return recorded;
-  }
-  await claimOutputFolder(settings.out, "survey");
-  const workbench = new Workbench(new Store(join(settings.out, "store"), reporter), backend, reporter);
+async function recordAll({ models }: OpenSurvey, measurer: Measurer): Promise<Recorded[]> {
   const works = models.map(({ model, suite }) => suite.plan(model));
-  try {
-    await workbench.complete(
-      "Measuring",
-      works.flatMap(({ requests }) => requests),
-    );
-    await workbench.flush();
-    for (const [index, own] of models.entries())
-      recorded.push({ ...own, records: await works[index].gather(workbench) });
-    return recorded;
-  } finally {
-    await workbench.close();
-  }
+  await measurer.complete(
+    "Measuring",
+    works.flatMap(({ requests }) => requests),
+  );
+  const recorded: Recorded[] = [];
+  for (const [index, own] of models.entries()) recorded.push({ ...own, records: await works[index].gather(measurer) });
+  return recorded;
 }
 
 function sizesOf(model: Model): Omit<ModelFacts, "source" | "training"> {

@@ -27,8 +27,8 @@ export const driftAnalysis: Analysis = {
     if (model === base) return undefined;
     return {
       requests: [{ subject: model.name, measurement: measurements.drift, models: [model] }],
-      async gather(workbench) {
-        const drift = await workbench.read(measurements.drift, model);
+      async gather(measurer) {
+        const drift = await measurer.read(measurements.drift, model);
         for (const notice of driftNotices(base.name, model.name, drift)) reporter.notice(notice);
         return { drift };
       },

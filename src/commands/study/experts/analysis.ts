@@ -25,10 +25,10 @@ export const expertsAnalysis: Analysis = {
       requests: [base, model].flatMap((own) =>
         [...measurements.firing.values()].map((measurement) => ({ subject: own.name, measurement, models: [own] })),
       ),
-      gather: async (workbench) => ({
+      gather: async (measurer) => ({
         expertFiring: {
-          base: await workbench.readEach(measurements.firing, base),
-          model: await workbench.readEach(measurements.firing, model),
+          base: await measurer.readEach(measurements.firing, base),
+          model: await measurer.readEach(measurements.firing, model),
         },
       }),
     };

@@ -10,7 +10,7 @@ import { hybridOf } from "../../../model/hybrid.js";
 import type { Model } from "../../../model/model.js";
 import { sameVocabulary } from "../../../model/model.js";
 import { select } from "../../../model/selector.js";
-import type { Work } from "../../../store/workbench.js";
+import type { Work } from "../../../store/measurer.js";
 import { mean, range } from "../../../support/lists.js";
 import { Random } from "../../../support/random.js";
 import type { Reporter } from "../../../support/reporter.js";
@@ -78,15 +78,15 @@ export function trackNeurons(study: TargetStudy, model: Model): Work<Pick<ModelR
   const control = randomNeurons(neurons, model, seedOfDraw(study.settings.seed, 0));
   return {
     requests: [firing, gateDrift].map((measurement) => ({ subject: model.name, measurement, models: [model] })),
-    async gather(workbench) {
-      const { meanActivation } = await workbench.read(firing, model);
+    async gather(measurer) {
+      const { meanActivation } = await measurer.read(firing, model);
       const meanOf = (units: readonly Neuron[]): number =>
         mean(units.map(([layer, unit]) => meanActivation[layer][unit]));
       return {
         activations: {
           neurons: meanOf(neurons),
           control: meanOf(control),
-          gateDrift: await workbench.read(gateDrift, model),
+          gateDrift: await measurer.read(gateDrift, model),
         },
       };
     },
@@ -103,8 +103,8 @@ export function describeNeurons(study: TargetStudy): Work<Pick<StudyRecords, "ne
     study.neurons.length > 0 && topTokensMeasurement(firstWindows, study.neurons.slice(0, DESCRIBED_NEURONS));
   return {
     requests: topTokens ? [{ subject: model.name, measurement: topTokens, models: [model] }] : [],
-    async gather(workbench) {
-      const firing = model.architecture.experts ? {} : await workbench.readEach(study.measurements.firing, model);
+    async gather(measurer) {
+      const firing = model.architecture.experts ? {} : await measurer.readEach(study.measurements.firing, model);
       const [names, records] = [Object.keys(firing), Object.values(firing)];
       const byName = <Value>(valueAt: (index: number) => Value): Record<string, Value> =>
         Object.fromEntries(names.map((name, index) => [name, valueAt(index)]));
@@ -115,7 +115,7 @@ export function describeNeurons(study: TargetStudy): Work<Pick<StudyRecords, "ne
         neurons: byName((index) => inModelOrder(found[index])),
         tokens: byName((index) => tokenCount(records[index])),
         halves: first && second ? byName((index) => overlapOf(first[index], second[index])) : null,
-        topTokens: topTokens ? await workbench.read(topTokens, model) : [],
+        topTokens: topTokens ? await measurer.read(topTokens, model) : [],
       };
       return { neurons };
     },
@@ -138,10 +138,10 @@ export function testNeurons(
   const routing = routingTest(study, inModelOrder(neurons), reporter);
   return {
     requests: [...(silencing?.requests ?? []), ...routing.requests],
-    gather: async (workbench) => ({
+    gather: async (measurer) => ({
       neuronTests: {
-        silencing: (await silencing?.gather(workbench)) ?? null,
-        routing: await routing.gather(workbench),
+        silencing: (await silencing?.gather(measurer)) ?? null,
+        routing: await routing.gather(measurer),
       },
     }),
   };
@@ -156,8 +156,8 @@ function silencingTest(study: TargetStudy, neurons: readonly Neuron[]): Work<Neu
   const { loss } = study.measurements;
   return {
     requests: [...loss.values()].map((measurement) => ({ subject: `${model.name}, silenced`, measurement, models })),
-    async gather(workbench) {
-      const [own, ...random] = await Promise.all(models.map((variant) => workbench.readEach(loss, variant)));
+    async gather(measurer) {
+      const [own, ...random] = await Promise.all(models.map((variant) => measurer.readEach(loss, variant)));
       return { neurons: own, random };
     },
   };
@@ -179,8 +179,8 @@ function routingTest(study: TargetStudy, neurons: readonly Neuron[], reporter: R
   const measurement = routingMeasurement(study.target.windows, neurons, [base, model]);
   return {
     requests: [{ subject: model.name, measurement, models }],
-    async gather(workbench) {
-      const [before, after, attention, ffn] = await Promise.all(models.map((own) => workbench.read(measurement, own)));
+    async gather(measurer) {
+      const [before, after, attention, ffn] = await Promise.all(models.map((own) => measurer.read(measurement, own)));
       return {
         baseInputBaseGate: before[0],
         baseInputAdaptedGate: before[1],

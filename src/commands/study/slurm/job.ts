@@ -6,7 +6,7 @@ import { readTrainerState } from "../../../checkpoint/trainer-state.js";
 import { jobBackend } from "../../../cluster/slurm/script.js";
 import { resolveModelFolder } from "../../../huggingface/models.js";
 import { openModel } from "../../../model/model.js";
-import { Workbench } from "../../../store/workbench.js";
+import { Measurer } from "../../../store/measurer.js";
 import { InputError, Problems } from "../../../support/errors.js";
 import { type Reporter, recordNotices, silentReporter } from "../../../support/reporter.js";
 import { readStudyData } from "../input/data.js";
@@ -40,19 +40,19 @@ export async function runStep(folder: string, step: number, reporter: Reporter, 
   const reports = stageOf(step, steps) === "report";
   // The report's job has no GPU, and computes nothing.
   await withBackend(reports ? {} : jobBackend(settings, process.env), reporter, async (backend) => {
-    const workbench = new Workbench(store, backend, reporter, settings.precision);
-    const run = new StudyRun(study, manifest.found, workbench, findings);
+    const measurer = new Measurer(store, backend, reporter, settings.precision);
+    const run = new StudyRun(study, manifest.found, measurer, findings);
     let results: string | undefined;
     if (reports) {
       await requireMeasured(run, manifest);
       await publish(await run.results(), settings, reporter);
       results = await resultsDigest(settings.out);
     } else {
-      await run.measure({ index: step, count: steps.length - 2 }).finally(() => workbench.close());
+      await run.measure({ index: step, count: steps.length - 2 }).finally(() => measurer.close());
     }
     await writeReceipt(settings.out, steps[step], {
       keys: [...store.keys],
-      computed: workbench.counts.computed,
+      computed: measurer.counts.computed,
       results,
     });
   });

@@ -1,4 +1,5 @@
-// Computes what the store lacks. Resuming, adding a checkpoint and sharing a study between jobs are all this.
+// Computes what the store lacks. Resuming, adding a checkpoint and sharing a study between jobs are all this. Without a
+// store, results stay in memory and no weights are hashed.
 //
 // A result's key needs the digests of its weights, and hashing a large model takes longer than a GPU needs for a
 // measure. So hashing goes on in the background. A store that was empty holds no result to look for, so there the
@@ -9,12 +10,12 @@ import { awaitedLater, type Backend } from "../backend/backend.js";
 import type { Precision } from "../backend/settings.js";
 import type { RunContext } from "../engine/forward.js";
 import type { Deliver } from "../measure/measurement.js";
-import { type Measurement, runMeasurement, sweepKey } from "../measure/measurement.js";
+import { checkScoringMemory, type Measurement, runMeasurement, sweepKey } from "../measure/measurement.js";
 import type { Model } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { digestOf } from "../support/files.js";
 import { groupBy, sum } from "../support/lists.js";
-import type { Progress, Reporter } from "../support/reporter.js";
+import { type Progress, type Reporter, silentReporter } from "../support/reporter.js";
 import { ModelDigests } from "./model-digests.js";
 import type { Store } from "./store.js";
 
@@ -33,8 +34,13 @@ export interface WorkRequest {
 /** Requests, and a way to read their results once they are complete. */
 export interface Work<Result> {
   requests: WorkRequest[];
-  gather(workbench: Workbench): Promise<Result>;
+  gather(measurer: Measurer): Promise<Result>;
 }
+
+/** Completes a small job, which stands for so many `units` of a progress bar. */
+export type Complete = (requests: WorkRequest[], units: number) => Promise<Measurer>;
+
+type StartProgress = Reporter["progress"];
 
 /** One request for each measurement and subject, so that all its models share a sweep. */
 export function merged(requests: readonly WorkRequest[]): WorkRequest[] {
@@ -46,7 +52,7 @@ export function merged(requests: readonly WorkRequest[]): WorkRequest[] {
   );
 }
 
-export class Workbench {
+export class Measurer {
   /** Whether single log-likelihoods are stored too, for a later run on a larger sample. Stored ones are always used. */
   keepsScores = false;
   readonly digests = new ModelDigests();
@@ -59,8 +65,8 @@ export class Workbench {
 
   /** `precision` is that of the results, where the backend is there only to read them. */
   constructor(
-    private readonly store: Store,
-    private readonly backend: Backend,
+    readonly store: Store | undefined,
+    readonly backend: Backend,
     private readonly reporter: Reporter,
     private readonly precision: Precision = backend.precision,
   ) {}
@@ -75,13 +81,14 @@ export class Workbench {
   }
 
   /** Afterwards `read` gives every result, though some may not be stored until `flush`. Says if any was lacking. */
-  async complete(label: string, requests: readonly WorkRequest[]): Promise<boolean> {
-    const { backend, digests } = this;
-    this.startedEmpty ??= this.store.isEmpty();
-    digests.start(requests.flatMap(({ models }) => models));
-    const hasKeys = !(await this.startedEmpty) || digests.isIdle;
+  async complete(label: string, requests: readonly WorkRequest[], startProgress?: StartProgress): Promise<boolean> {
+    const { backend, digests, store } = this;
+    const hashing = startProgress ? silentReporter : this.reporter;
+    this.startedEmpty ??= store?.isEmpty();
+    if (store) digests.start(requests.flatMap(({ models }) => models));
+    const hasKeys = !!store && (!(await this.startedEmpty) || digests.isIdle);
     const jobs = [];
-    for (const job of await this.missing(requests, hasKeys)) {
+    for (const job of await this.missing(requests, hasKeys, hashing)) {
       const { flops } = (await job.measurement.prepare(job.models[0])).cost(
         digests.sharing(job.models),
         backend.budget,
@@ -89,14 +96,15 @@ export class Workbench {
       jobs.push({ ...job, flops });
     }
     if (jobs.length === 0) return false;
-    const whole = this.reporter.progress(label, sum(jobs.map(({ flops }) => flops)));
+    const total = sum(jobs.map(({ flops }) => flops));
+    const whole = startProgress?.(label, total) ?? this.reporter.progress(label, total);
     try {
       for (const { flops, ...job } of jobs) {
         const title = `${job.subject}: ${job.measurement.label}`;
         const progress = shareOf(whole, flops, title);
-        const context = { backend, progress, scratchFolder: dirname(this.store.directory) };
+        const context = { backend, progress, scratchFolder: store && dirname(store.directory) };
         // Once the keys are known, they may show that equal weights were measured already.
-        for (const own of !hasKeys && digests.isIdle ? await this.missing([job], true) : [job]) {
+        for (const own of store && !hasKeys && digests.isIdle ? await this.missing([job], true, hashing) : [job]) {
           await this.measure(own, title, context);
         }
         progress.finish();
@@ -105,6 +113,32 @@ export class Workbench {
       whole.finish();
     }
     return true;
+  }
+
+  /** One result, which is refused if it would not fit in memory. */
+  async get<Result>(measurement: Measurement<Result>, model: Model): Promise<Result> {
+    await checkScoringMemory(measurement, model, this.backend);
+    await this.complete("Measuring", [{ subject: model.name, measurement, models: [model] }]);
+    return this.read(measurement, model);
+  }
+
+  /** Many small jobs under one progress bar. `work` completes about `units` in all. */
+  async track<Result>(label: string, units: number, work: (complete: Complete) => Promise<Result>): Promise<Result> {
+    const whole = this.reporter.progress(label, units);
+    const complete: Complete = async (requests, own) => {
+      let left = own;
+      const advance = (share: number): void => {
+        const step = Math.min(left, share * own);
+        left -= step;
+        whole.advance(step);
+      };
+      // With its keys known, a job looks into the store first, and is stored as soon as it is done.
+      if (this.store) await Promise.all(requests.flatMap(({ models }) => models.map((one) => this.digests.of(one))));
+      await this.complete(label, requests, (_, total) => ({ advance: (done) => advance(done / total), finish() {} }));
+      advance(1);
+      return this;
+    };
+    return work(complete).finally(() => whole.finish());
   }
 
   /** Waits until every result so far is in the store. */
@@ -127,10 +161,10 @@ export class Workbench {
   async read<Result>(measurement: Measurement<Result>, model: Model): Promise<Result> {
     const result =
       this.measured.get(this.nameOf(measurement, model)) ??
-      (await this.store.read(await this.keyOf(measurement, model)));
+      (await this.store?.read(await this.keyOf(measurement, model)));
     if (result !== undefined) return result as Result;
     throw new InputError(
-      `The stored ${measurement.label} of ${model.name} was removed or damaged while the study ran. Run it again.`,
+      `The stored ${measurement.label} of ${model.name} was removed or damaged while the command ran. Run it again.`,
     );
   }
 
@@ -147,14 +181,14 @@ export class Workbench {
       this.keyOf({ identity: () => ["log-likelihoods", measurement.label] }, model);
     const subjects = [];
     for (const model of models) {
-      const stored = (await this.startedEmpty) ? undefined : await this.store.read(await scoresKey(model));
+      const stored = (await this.startedEmpty) ? undefined : await this.store?.read(await scoresKey(model));
       subjects.push({ model, known: new Map(stored as [string, number][] | undefined) });
     }
     for (const own of groupBy(subjects, ({ known }) => known.size).values()) {
       const deliver: Deliver<unknown> = async (index, result) => {
         const { model, known } = own[index];
         if (this.keepsScores && known.size > 0) {
-          const write = scoresKey(model).then((key) => this.store.write(key, `${title}, item by item`, [...known]));
+          const write = scoresKey(model).then((key) => this.store?.write(key, `${title}, item by item`, [...known]));
           this.writes.push(awaitedLater(write));
         }
         await this.keep(measurement, model, title, result);
@@ -178,8 +212,10 @@ export class Workbench {
   private async keep(measurement: Measurement<unknown>, model: Model, title: string, result: unknown): Promise<void> {
     const name = this.nameOf(measurement, model);
     this.measured.set(name, result);
+    const { store } = this;
+    if (!store) return;
     const write = this.keyOf(measurement, model).then(async (key) => {
-      await this.store.write(key, title, result);
+      await store.write(key, title, result);
       this.computedKeys.add(key);
       this.measured.set(name, undefined);
     });
@@ -188,9 +224,13 @@ export class Workbench {
   }
 
   /** Each job's models can share one sweep. Without `hasKeys`, the store is not asked. */
-  private async missing(requests: readonly WorkRequest[], hasKeys: boolean): Promise<WorkRequest[]> {
+  private async missing(
+    requests: readonly WorkRequest[],
+    hasKeys: boolean,
+    reporter = this.reporter,
+  ): Promise<WorkRequest[]> {
     if (hasKeys) await this.flush();
-    const progress = this.reporter.progress("Hashing weights", sum(requests.map(({ models }) => models.length)));
+    const progress = reporter.progress("Hashing weights", sum(requests.map(({ models }) => models.length)));
     const planned = new Set<string>();
     const jobs: WorkRequest[] = [];
     try {
@@ -201,7 +241,7 @@ export class Workbench {
           progress.advance(1, request.subject);
           if ([planned, this.measured, this.computedKeys, this.reusedKeys].some((known) => known.has(key))) continue;
           planned.add(key);
-          if (hasKeys && (await this.store.read(key)) !== undefined) this.reusedKeys.add(key);
+          if (hasKeys && (await this.store?.read(key)) !== undefined) this.reusedKeys.add(key);
           else lacking.push(model);
         }
         for (const models of groupBy(lacking, sweepKey).values()) jobs.push({ ...request, models });
