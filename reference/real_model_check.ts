@@ -6,7 +6,7 @@ import { measureOne } from "../src/measure/measurement.js";
 import { choiceMeasurement } from "../src/measure/scoring.js";
 import { type Model, openModel } from "../src/model/model.js";
 import { silentReporter } from "../src/support/reporter.js";
-import { loadTask } from "../src/tasks/task.js";
+import { loadTask } from "../src/tasks/load.js";
 import { pooledStates } from "./pooled-states.js";
 
 const STATE_TOLERANCE = 1e-4;

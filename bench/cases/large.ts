@@ -1,8 +1,8 @@
 // Llama 2's shapes, in files of their real size. The hub is taken to be the later half of the layers.
 import { link, mkdir, rm, statfs, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { writeSafetensors } from "../../dist/checkpoint/safetensors.js";
 import type { Tensor } from "../../dist/checkpoint/tensor.js";
-import { writeSafetensors } from "../../dist/checkpoint/write.js";
 import { countParameters, type Slot, slotsOf, storedName } from "../../dist/model/layout.js";
 import { tensorOf } from "../../dist/model/model.js";
 import { InputError } from "../../dist/support/errors.js";

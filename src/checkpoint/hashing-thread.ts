@@ -1,8 +1,8 @@
-// The other end of hashing.ts. It must never load ONNX Runtime, which is not safe in a thread.
+// The other end of `hashInBackground`. It must never load ONNX Runtime, which is not safe in a thread.
 import { createHash } from "node:crypto";
 import { closeSync, openSync, readSync } from "node:fs";
 import { parentPort } from "node:worker_threads";
-import type { HashingJob } from "./hashing.js";
+import type { HashingJob } from "./stored-tensor.js";
 
 const buffer = new Uint8Array(2 ** 20);
 

@@ -1,7 +1,8 @@
 // Which files of a folder hold its weights, and what is wrong when none do.
 import { readdir } from "node:fs/promises";
-import { basename, join } from "node:path";
+import { basename, join, resolve } from "node:path";
 import { chooseWeights, TRAINED_BESIDE_ADAPTER } from "../huggingface/model-files.js";
+import { COMMIT_PATTERN, repoOfCachePath } from "../huggingface/repository.js";
 import { codeOf, InputError } from "../support/errors.js";
 import { isRecord, readJsonObject } from "../support/files.js";
 import { groupBy, listText } from "../support/lists.js";
@@ -240,4 +241,12 @@ function noWeights(directory: string, names: readonly string[]): InputError {
     ? `Name one of its checkpoints, such as ${join(directory, checkpoint)}`
     : "Check the path, or wait until the checkpoint is written";
   return new InputError(`${directory} has no weights: ${expected} is missing. ${remedy}.`);
+}
+
+/** A Hub name as it was given, or a folder's own name. `directory` is where `source` led. */
+export function displayName(source: string, directory: string): string {
+  if (resolve(source) !== resolve(directory)) return source;
+  const repo = repoOfCachePath(directory);
+  const name = basename(resolve(directory));
+  return repo ? `${repo}@${COMMIT_PATTERN.test(name) ? name.slice(0, 7) : name}` : name;
 }

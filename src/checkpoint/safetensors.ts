@@ -1,13 +1,17 @@
-// The format: a 64-bit length, that many bytes of JSON, then the tensors' bytes with no gaps.
+// Reads and writes safetensors: a 64-bit length, that many bytes of JSON, then the tensors' bytes with no gaps.
 
+import { mkdir, open, readdir, rename, rm } from "node:fs/promises";
+import { dirname, join } from "node:path";
 import { BYTES_PER_ELEMENT } from "../backend/backend.js";
 import { InputError } from "../support/errors.js";
-import { isRecord } from "../support/files.js";
-import { product } from "../support/lists.js";
+import { failureAt, isRecord, jsonText, temporaryNameFor, writeAtomically } from "../support/files.js";
+import { product, sum } from "../support/lists.js";
+import type { Progress } from "../support/reporter.js";
 import { isDtype } from "./dtypes.js";
 import { damaged, inspectFile, readRange, requireBytes, type StoredFile } from "./stored-file.js";
 import { isCountList, MAX_DIMENSIONS, requireFloats, type StoredEntries, storedTensor } from "./stored-tensor.js";
 import type { Tensor } from "./tensor.js";
+import { byteLengthOf, bytesOfTensor } from "./tensor.js";
 
 export const LENGTH_BYTES = 8;
 const MAX_HEADER_BYTES = 16 * 2 ** 20;
@@ -76,4 +80,124 @@ function parseHeader(file: StoredFile, bytes: Buffer): HeaderEntry[] {
       }
       return { name, dtype, shape, start, end };
     });
+}
+
+type NamedTensor = readonly [name: string, tensor: Tensor];
+
+const DEFAULT_SHARD_BYTES = 5e9;
+const SINGLE_FILE = "model.safetensors";
+const INDEX_FILE = `${SINGLE_FILE}.index.json`;
+const WEIGHT_FILE = /^model(-\d+-of-\d+)?\.safetensors(\.index\.json)?$/;
+
+/**
+ * Writes `model.safetensors`, or shards and their index, in place of any that `directory` holds.
+ * The bytes do not depend on the order of `tensors`. `progress` advances by elements; the caller finishes it.
+ */
+export async function writeWeights(
+  directory: string,
+  tensors: ReadonlyMap<string, Tensor>,
+  { maxShardBytes = DEFAULT_SHARD_BYTES, progress }: { maxShardBytes?: number; progress?: Progress } = {},
+): Promise<void> {
+  const shards = splitIntoShards(sortedByName(tensors), maxShardBytes);
+  const padded = (count: number): string => String(count).padStart(5, "0");
+  const names = shards.map((_, index) =>
+    shards.length === 1 ? SINGLE_FILE : `model-${padded(index + 1)}-of-${padded(shards.length)}.safetensors`,
+  );
+  await writeFiles(new Map(shards.map((shard, index) => [join(directory, names[index]), shard])), progress);
+  if (shards.length > 1) {
+    const index = {
+      metadata: { total_size: sum([...tensors.values()].map(byteLengthOf)) },
+      weight_map: Object.fromEntries(shards.flatMap((shard, index) => shard.map(([name]) => [name, names[index]]))),
+    };
+    await writeAtomically(join(directory, INDEX_FILE), jsonText(index));
+    names.push(INDEX_FILE);
+  }
+  // Left in place, an earlier save's index or single file would be loaded instead of this one.
+  for (const name of await readdir(directory)) {
+    if (WEIGHT_FILE.test(name) && !names.includes(name)) await rm(join(directory, name));
+  }
+  await syncFolder(directory);
+}
+
+/** The file appears whole or not at all. */
+export async function writeSafetensors(file: string, tensors: ReadonlyMap<string, Tensor>): Promise<void> {
+  await writeFiles(new Map([[file, sortedByName(tensors)]]));
+  await syncFolder(dirname(file));
+}
+
+function sortedByName(tensors: ReadonlyMap<string, Tensor>): NamedTensor[] {
+  return [...tensors].sort(([a], [b]) => (a < b ? -1 : 1));
+}
+
+/** A tensor larger than the limit gets a shard to itself. */
+function splitIntoShards(tensors: NamedTensor[], maxShardBytes: number): NamedTensor[][] {
+  const shards: NamedTensor[][] = [[]];
+  let filled = 0;
+  for (const entry of tensors) {
+    const bytes = byteLengthOf(entry[1]);
+    if (filled > 0 && filled + bytes > maxShardBytes) {
+      shards.push([]);
+      filled = 0;
+    }
+    shards[shards.length - 1].push(entry);
+    filled += bytes;
+  }
+  return shards;
+}
+
+/** No file is replaced until all are written, since the tensors may be read from those very files. */
+async function writeFiles(files: Map<string, NamedTensor[]>, progress?: Progress): Promise<void> {
+  const jobs = [...files].map(([path, tensors]) => ({ path, tensors, temporary: temporaryNameFor(path) }));
+  try {
+    for (const { temporary, tensors, path } of jobs)
+      await streamToFile(temporary, tensors, progress).catch(failureAt(path));
+    for (const { temporary, path } of jobs) await rename(temporary, path);
+  } catch (error) {
+    await Promise.allSettled(jobs.map(({ temporary }) => rm(temporary, { force: true })));
+    throw error;
+  }
+}
+
+async function streamToFile(path: string, tensors: NamedTensor[], progress?: Progress): Promise<void> {
+  // Wide types first keeps every tensor aligned, for readers that map the file.
+  const ordered = tensors.toSorted(([, a], [, b]) => BYTES_PER_ELEMENT[b.dtype] - BYTES_PER_ELEMENT[a.dtype]);
+  await mkdir(dirname(path), { recursive: true });
+  const handle = await open(path, "wx");
+  try {
+    await handle.appendFile(encodeHeader(ordered));
+    for (const [, tensor] of ordered) {
+      for await (const chunk of bytesOfTensor(tensor)) {
+        await handle.appendFile(chunk);
+        progress?.advance(chunk.length / BYTES_PER_ELEMENT[tensor.dtype]);
+      }
+    }
+    await handle.sync();
+  } finally {
+    await handle.close();
+  }
+}
+
+function encodeHeader(tensors: NamedTensor[]): Buffer {
+  let end = 0;
+  const entries = tensors.map(([name, tensor]) => {
+    const start = end;
+    end += byteLengthOf(tensor);
+    return [name, { dtype: tensor.dtype, shape: tensor.shape, data_offsets: [start, end] }];
+  });
+  const json = JSON.stringify({ __metadata__: { format: "pt" }, ...Object.fromEntries(entries) });
+  const paddedLength = Math.ceil(Buffer.byteLength(json) / 8) * 8;
+  const header = Buffer.alloc(LENGTH_BYTES + paddedLength, " ");
+  header.writeBigUInt64LE(BigInt(paddedLength));
+  header.write(json, LENGTH_BYTES);
+  return header;
+}
+
+/** Makes the renames last through a power cut. */
+async function syncFolder(directory: string): Promise<void> {
+  try {
+    const handle = await open(directory, "r");
+    await handle.sync().finally(() => handle.close());
+  } catch {
+    // Windows and some network file systems cannot sync a folder.
+  }
 }

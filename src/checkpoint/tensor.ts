@@ -1,9 +1,10 @@
-// A tensor, and the bytes that store it: what is hashed and what is written.
-
+// A tensor, the bytes that store it, and the tensors that lie in memory or are worked out from others as they are read.
 import { createHash } from "node:crypto";
+import type { Backend, DeviceBuffer, Span } from "../backend/backend.js";
 import { BYTES_PER_ELEMENT, type Dtype, type Loadable } from "../backend/backend.js";
+import { digestOf } from "../support/files.js";
 import { product } from "../support/lists.js";
-import { narrowInPlace } from "./dtypes.js";
+import { narrowInPlace, roundTo } from "./dtypes.js";
 
 export type { Dtype };
 
@@ -45,4 +46,146 @@ export async function digestOfTensor(tensor: Tensor, chunks = bytesOfTensor(tens
 export function checkReadRange(shape: readonly number[], firstElement: number, count: number): void {
   if (Number.isInteger(firstElement) && firstElement >= 0 && firstElement + count <= product(shape)) return;
   throw new RangeError(`Cannot read ${count} values from element ${firstElement} of a tensor of shape [${shape}].`);
+}
+
+/** A view of `values`, which must not change once a backend has loaded them. Reads are rounded to `dtype`; `values` is left as it is. */
+export function memoryTensor(values: Float32Array, shape: readonly number[], dtype: Dtype = "F32"): Tensor {
+  if (values.length !== product(shape)) throw new RangeError(`${values.length} values do not fill shape [${shape}].`);
+  const tensor: Tensor = {
+    shape,
+    dtype,
+    file: "memory",
+    async read(target: Float32Array, firstElement = 0): Promise<void> {
+      checkReadRange(shape, firstElement, target.length);
+      target.set(values.subarray(firstElement, firstElement + target.length));
+      roundTo(target, dtype);
+    },
+    digest: (): Promise<string> => digestOfTensor(tensor),
+  };
+  return tensor;
+}
+
+/** A live view of a float32 buffer, which may go on changing. Its own backend takes it as it lies. */
+export function residentTensor(backend: Backend, buffer: DeviceBuffer, shape: readonly number[]): Tensor {
+  const width = product(shape.slice(1));
+  const tensor: Tensor = {
+    shape,
+    dtype: "F32",
+    file: "memory",
+    resident: { backend, buffer },
+    async read(target: Float32Array, firstElement = 0): Promise<void> {
+      checkReadRange(shape, firstElement, target.length);
+      const rows = { start: Math.floor(firstElement / width), end: Math.ceil((firstElement + target.length) / width) };
+      const skipped = firstElement - rows.start * width;
+      target.set((await backend.read(backend.view(buffer, rows))).subarray(skipped, skipped + target.length));
+    },
+    digest: (): Promise<string> => digestOfTensor(tensor),
+  };
+  return tensor;
+}
+
+/** Their common type, or float32, which holds them all. */
+export function typeHolding(...tensors: Tensor[]): Dtype {
+  return tensors.every(({ dtype }) => dtype === tensors[0].dtype) ? tensors[0].dtype : "F32";
+}
+
+/** `start` + `factor` · (`to` − `from`), rounded to `dtype`. Without `start`, only the difference. */
+export function shiftedTensor(
+  shift: Loadable["shift"] & { start: Tensor | null; to: Tensor; from: Tensor },
+  dtype: Dtype,
+): Tensor {
+  const { start, to, from } = shift;
+  const factor = Math.fround(shift.factor);
+  return {
+    shape: from.shape,
+    dtype,
+    file: from.file,
+    shift,
+    // Rounds after each operation, as the backends do.
+    async read(target, firstElement = 0) {
+      const other = new Float32Array(target.length);
+      await Promise.all([to.read(target, firstElement), from.read(other, firstElement)]);
+      for (let at = 0; at < target.length; at++) target[at] = factor * Math.fround(target[at] - other[at]);
+      if (start && start !== from) await start.read(other, firstElement);
+      if (start) for (let at = 0; at < target.length; at++) target[at] += other[at];
+      roundTo(target, dtype);
+    },
+    digest: async () =>
+      digestOf(["shifted", dtype, factor, await start?.digest(), await to.digest(), await from.digest()]),
+  };
+}
+
+/** `table`, with each run of `count` rows from `row` on replaced by those of `source` from `baseRow` on. Runs may lengthen it. */
+export function splicedTensor(
+  table: Tensor,
+  source: Tensor,
+  runs: readonly { baseRow: number; row: number; count: number }[],
+): Tensor {
+  const width = product(table.shape.slice(1));
+  const joined: (typeof runs)[number][] = [];
+  for (const run of runs) {
+    const last = joined.at(-1);
+    if (last && last.row + last.count === run.row && last.baseRow + last.count === run.baseRow) last.count += run.count;
+    else joined.push({ ...run });
+  }
+  return {
+    shape: table.shape.with(
+      0,
+      runs.reduce((most, { row, count }) => Math.max(most, row + count), table.shape[0]),
+    ),
+    dtype: typeHolding(table, source),
+    file: source.file,
+    async read(target, firstElement = 0) {
+      const left = product(table.shape) - firstElement;
+      if (left > 0) await table.read(target.subarray(0, left), firstElement);
+      for (const { baseRow, row, count } of joined) {
+        const start = Math.max(firstElement, row * width);
+        const end = Math.min(firstElement + target.length, (row + count) * width);
+        if (start >= end) continue;
+        await source.read(target.subarray(start - firstElement, end - firstElement), start + (baseRow - row) * width);
+      }
+    },
+    digest: async () => digestOf(["spliced", await table.digest(), await source.digest(), runs]),
+  };
+}
+
+/** The same values in the same order. */
+export function reshapedTensor(tensor: Tensor, shape: readonly number[]): Tensor {
+  const { dtype, file, read, stored, digest } = tensor;
+  return { shape, dtype, file, read, stored, digest };
+}
+
+/** Matrices of one shape, one below the other. */
+export function stackedTensor(parts: readonly Tensor[]): Tensor {
+  const size = product(parts[0].shape);
+  return {
+    shape: parts[0].shape.with(0, parts.length * parts[0].shape[0]),
+    dtype: typeHolding(...parts),
+    file: parts[0].file,
+    parts,
+    async read(target, firstElement = 0) {
+      for (let done = 0; done < target.length; ) {
+        const offset = (firstElement + done) % size;
+        const piece = target.subarray(done, done + size - offset);
+        await parts[Math.floor((firstElement + done) / size)].read(piece, offset);
+        done += piece.length;
+      }
+    },
+    async digest() {
+      const digests: string[] = [];
+      for (const part of parts) digests.push(await part.digest());
+      return digestOf(["stacked", ...digests]);
+    },
+  };
+}
+
+export function rowsOfTensor(tensor: Tensor, { start, end }: Span): Tensor {
+  const rows: Tensor = {
+    shape: tensor.shape.with(0, end - start),
+    dtype: tensor.dtype,
+    file: tensor.file,
+    read: (target, firstElement = 0) => tensor.read(target, start * product(tensor.shape.slice(1)) + firstElement),
+    digest: () => digestOfTensor(rows),
+  };
+  return rows;
 }

@@ -1,14 +1,14 @@
 // `torch.save` writes a pickle of views (storage, offset, shape, strides) and the storages' bytes: as a zip archive
 // since PyTorch 1.6, and end to end before that.
-import { InputError } from "../support/errors.js";
+
+import { openPromise } from "yauzl";
+import { InputError, messageOf } from "../support/errors.js";
 import { isCount } from "../support/files.js";
 import { product } from "../support/lists.js";
 import { MAX_PICKLE_BYTES, type PickleMeanings, PickleReader } from "./pickle.js";
-import { damaged, readRange, requireBytes, type StoredFile } from "./stored-file.js";
-import { isCountList, type StoredEntries, storedTensor } from "./stored-tensor.js";
-import { spanOf } from "./strides.js";
+import { cutShort, damaged, readRange, requireBytes, type StoredFile } from "./stored-file.js";
+import { isCountList, type StoredEntries, spanOf, storedTensor } from "./stored-tensor.js";
 import type { Dtype } from "./tensor.js";
-import { listZip, ZIP_MAGIC, type ZipMember } from "./zip.js";
 
 class ElementType {
   constructor(
@@ -52,6 +52,14 @@ const ELEMENT_TYPES = new Map([
 ]);
 
 const LEGACY_MAGIC = Number(0x1950a86a20f9469cfc6cn);
+
+export interface ZipMember {
+  position: number;
+  length: number;
+}
+
+export const ZIP_MAGIC = "PK\x03\x04";
+const MAX_MEMBERS = 65_536;
 
 interface Archive {
   root: unknown;
@@ -161,4 +169,28 @@ function notWeights(file: StoredFile, found: string): InputError {
 
 function bigEndian(file: StoredFile): InputError {
   return new InputError(`${file.path} was saved on a big-endian machine. Save it again as safetensors.`);
+}
+
+/** Where the members of an uncompressed archive lie, so that tensors can be read from it in place. */
+export async function listZip(file: StoredFile): Promise<Map<string, ZipMember>> {
+  const zip = await openPromise(file.realPath, { autoClose: false }).catch(() => {
+    throw cutShort(file, "the zip directory at its end is missing");
+  });
+  try {
+    if (zip.entryCount > MAX_MEMBERS)
+      throw new Error(`it has ${zip.entryCount} members, and the limit is ${MAX_MEMBERS}`);
+    const members = new Map<string, ZipMember>();
+    for await (const entry of zip.eachEntry()) {
+      if (entry.compressionMethod !== 0) {
+        throw new InputError(`${file.path} is a compressed archive. Load it in PyTorch and save it as safetensors.`);
+      }
+      const { fileDataStart } = await zip.readLocalFileHeaderPromise(entry, { minimal: true });
+      members.set(entry.fileName, { position: fileDataStart, length: entry.uncompressedSize });
+    }
+    return members;
+  } catch (error) {
+    throw error instanceof InputError ? error : damaged(file, messageOf(error));
+  } finally {
+    zip.close();
+  }
 }

@@ -10,7 +10,7 @@ import { DEVICES_OF } from "../backend/settings.js";
 import { speedAt } from "../backend/speed.js";
 import { TorchBackend } from "../backend/torch/backend.js";
 import { pythonCommand } from "../backend/torch/worker.js";
-import { memoryTensor } from "../checkpoint/memory-tensor.js";
+import { memoryTensor } from "../checkpoint/tensor.js";
 import { errorAgainstCpu, TOLERANCES } from "../engine/agreement.js";
 import { architectureOf } from "../model/architecture.js";
 import { slotsOf } from "../model/layout.js";

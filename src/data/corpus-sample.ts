@@ -5,8 +5,7 @@ import { join, resolve } from "node:path";
 import { cacheFolder, digestOf, readJsonObject, writeAtomically } from "../support/files.js";
 import { sum } from "../support/lists.js";
 import { randomFor } from "../support/random.js";
-import { type CorpusOptions, shardsToRead, streamWithBlanks } from "./corpus.js";
-import { READER_VERSION } from "./corpus-file.js";
+import { type CorpusOptions, READER_VERSION, shardsToRead, streamWithBlanks } from "./corpus.js";
 import { PassageCutter, type Row, rowDigest, runningRows } from "./running-text.js";
 import { MEBI } from "./text-file.js";
 

@@ -1,17 +1,38 @@
 // A corpus by its source: its files, its rows in order, and its digest. It is streamed, so its size does not matter.
 // A row is a line of a text file, or the text field of a table's row.
 import { createHash } from "node:crypto";
-import { stat } from "node:fs/promises";
+import { readdir, stat } from "node:fs/promises";
+import { basename, dirname, join, relative } from "node:path";
 import { moscarShards, type Shard, wikipediaShards } from "../huggingface/datasets.js";
 import { InputError } from "../support/errors.js";
-import { digestOf } from "../support/files.js";
-import { sum } from "../support/lists.js";
+import { digestOf, isRecord, kindOfPath } from "../support/files.js";
+import { groupBy, listText, sum } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
-import { documentsInFile } from "./corpus-file.js";
-import { localFiles, type Purpose } from "./corpus-folder.js";
-import { formatOf } from "./file-format.js";
+import { streamArrow, streamParquet } from "./columnar.js";
+import {
+  CHAT_COLUMNS,
+  findColumn,
+  isLabelRow,
+  type Row,
+  shown,
+  TEXT_COLUMNS,
+  textColumnOf,
+  textIn,
+} from "./columns.js";
+import { languageLines, layoutOf, MarkupCheck } from "./plain-text.js";
 import { chosenColumns, namedSource } from "./sources.js";
-import { isBlank, MEBI, streamStoredBytes } from "./text-file.js";
+import { objectOnLine, parseJsonLine, readTable } from "./table.js";
+import {
+  extensionOf,
+  formatOf,
+  isBlank,
+  isNamedAsTable,
+  MEBI,
+  openingOf,
+  stemOf,
+  streamLines,
+  streamStoredBytes,
+} from "./text-file.js";
 import { readDeclaration } from "./udhr.js";
 
 export interface CorpusOptions {
@@ -118,4 +139,211 @@ function* inBatches(rows: string[]): Generator<string[]> {
     characters = 0;
   }
   if (batch.length > 0) yield batch;
+}
+
+// Which files of a folder are a corpus. Downloads and dumps also hold checksums, metadata and tables of counts.
+
+const MAX_FOLDER_DEPTH = 8;
+const NAMED_FILES = 4;
+const NOT_TEXT =
+  /^(readme|licen[cs]e|dataset_infos?|dataset_dict|state|_success|(.*[_.-])?(md5|sha\d+|check)_?sums?)$/i;
+/** What `datasets` keeps of its own work, beside the data. */
+const ARROW_CACHE = /^cache-\w+$/;
+
+/** The words by which `datasets` knows a split, in the name of a folder or a file. */
+const SPLIT_WORDS = {
+  train: ["train", "training"],
+  validation: ["validation", "valid", "dev", "val"],
+  test: ["test", "testing", "eval", "evaluation", "devtest"],
+};
+
+/** What the text is for, which decides the split that is read. */
+export type Purpose = "training" | "scoring" | "every split";
+
+/** Beside their sentences, the Leipzig corpora put tables and metadata whose names start alike. */
+function isLeipzigSentences(path: string): boolean {
+  return stemOf(path).endsWith("-sentences") && extensionOf(path) === ".txt";
+}
+
+function named(source: string, paths: string[]): string {
+  const more = paths.length > NAMED_FILES ? [`${paths.length - NAMED_FILES} more`] : [];
+  return listText([...paths.slice(0, NAMED_FILES).map((path) => relative(source, path)), ...more]);
+}
+
+function splitIn(name: string): string | undefined {
+  const splitOf = (word: string): string | undefined =>
+    Object.entries(SPLIT_WORDS).find(([, words]) => words.includes(word))?.[0];
+  return name
+    .split(/[-._ \d/\\]/)
+    .map(splitOf)
+    .findLast((split) => split !== undefined);
+}
+
+/** Those of a folder's `files` that serve the purpose. Without splits, that is all of them. */
+function filesOfSplit(source: string, files: string[], purpose: Purpose): string[] {
+  const readings = [dirname, basename].map((part) => {
+    const splits = groupBy(files, (path) => splitIn(part(relative(source, path))));
+    const [train, heldOut] = [splits.get("train"), splits.get("validation") ?? splits.get("test")];
+    const others = splits.get(undefined)?.length ?? 0;
+    // Among many articles, one may well be called `night-train.txt`.
+    return { train, heldOut, isClear: others === 0 || (!!train && 2 * others <= files.length) };
+  });
+  const { train, heldOut, isClear } =
+    readings.find(({ train, heldOut, isClear }) => train && heldOut && isClear) ??
+    readings.find(({ train, heldOut }) => train || heldOut) ??
+    readings[0];
+  if (!isClear && !heldOut) return files;
+  const chosen = purpose === "scoring" ? (heldOut ?? train) : train;
+  if (isClear && chosen) return chosen;
+  throw new InputError(
+    `${source} has files named as a validation or test split (${named(source, heldOut ?? [])}), and no clear train ` +
+      'split. Name the file or subfolder to read, or move the text to train on into a subfolder "train".',
+  );
+}
+
+/** The data files under a folder, in an order that is the same on every machine. */
+export async function localFiles(
+  source: string,
+  reporter?: Reporter,
+  purpose: Purpose = "training",
+): Promise<string[]> {
+  if ((await kindOfPath(source)) !== "folder") return [source];
+  const walk = async (folder: string, depth: number): Promise<string[]> => {
+    if (depth > MAX_FOLDER_DEPTH) {
+      throw new InputError(
+        `${source} has folders more than ${MAX_FOLDER_DEPTH} deep, the limit. Look for a link loop.`,
+      );
+    }
+    const found: string[][] = [];
+    for (const name of (await readdir(folder)).filter((entry) => !/^(\.|__MACOSX$)/.test(entry)).sort()) {
+      const path = join(folder, name);
+      found.push((await kindOfPath(path)) === "folder" ? await walk(path, depth + 1) : [path]);
+    }
+    return found.flat();
+  };
+  const all = await walk(source, 0);
+  const collections = all.filter(isLeipzigSentences).map((path) => path.slice(0, path.lastIndexOf("sentences")));
+  const isData = (path: string): boolean =>
+    (isNamedAsTable(path) || [".txt", ".text", ""].includes(extensionOf(path))) &&
+    !NOT_TEXT.test(stemOf(path)) &&
+    !(extensionOf(path) === ".arrow" && ARROW_CACHE.test(stemOf(path))) &&
+    (isLeipzigSentences(path) || !collections.some((start) => path.startsWith(start)));
+  const data: string[] = [];
+  for (const path of all.filter(isData)) {
+    if (isNamedAsTable(path) || !(await isSideTable(path))) data.push(path);
+  }
+  if (data.length === 0) {
+    throw new InputError(
+      `${source} has no .txt, .jsonl, .json, .csv, .tsv, .parquet or .arrow files of text. Name the file itself.`,
+    );
+  }
+  const read = new Set(purpose === "every split" ? data : filesOfSplit(source, data, purpose));
+  const skipped = all.filter((path) => !read.has(path));
+  const rest = skipped.length > 0 ? `; skipped ${named(source, skipped)}` : "";
+  reporter?.notice(`${source}: read ${named(source, [...read])}${rest}.`);
+  return [...read];
+}
+
+async function isSideTable(path: string): Promise<boolean> {
+  return (await formatOf(path)) === "text" && (await layoutOf(path)).kind === "side table";
+}
+
+// One file of a corpus, in any of the formats that are read, as its lines or rows of text.
+
+interface FileOptions {
+  reporter?: Reporter;
+  /** Which row groups of a Parquet file to decode. Default: all. */
+  keepsGroup?: (index: number, count: number) => boolean;
+}
+
+/** Raise it when the same bytes would give other text. */
+export const READER_VERSION = 3;
+
+/** Batches of the lines of a text file, or of the text field of each row. Blank ones stay, as they may part documents. */
+export async function* documentsInFile(path: string, options: FileOptions, column?: string): AsyncGenerator<string[]> {
+  if (column) return yield* rowTexts(path, options, column);
+  const format = await formatOf(path);
+  const batches = format === "text" ? languageLines(path, options.reporter) : languageRows(path, options);
+  if (format === "parquet" || format === "arrow") return yield* batches;
+  // A little behind, so that a short file is judged whole even if the caller stops at its first batch.
+  const held: string[][] = [];
+  for await (const batch of batches) if (held.push(batch) > 2) yield* held.splice(0, 1);
+  yield* held;
+}
+
+async function* languageRows(path: string, options: FileOptions): AsyncGenerator<string[]> {
+  const markup = new MarkupCheck(path, "row", " To read it as code, name its column, as in FILE#text.");
+  let number = 0;
+  for await (const texts of rowTexts(path, options)) {
+    for (const text of texts) markup.add(text, ++number);
+    yield texts;
+  }
+  markup.judge();
+}
+
+async function* rowTexts(path: string, options: FileOptions, column?: string): AsyncGenerator<string[]> {
+  const format = await formatOf(path);
+  let number = 0;
+  const inRow = (row: Row): string => documentIn(row, `${path}, row ${++number}`, column);
+  if (format === "parquet") {
+    yield* parquetDocuments(path, options, column);
+  } else if (format === "arrow") {
+    for await (const rows of streamArrow(path)) yield rows.map(inRow);
+  } else if (format === "json" && (await isJsonLines(path))) {
+    for await (const lines of streamLines(path)) {
+      yield lines.map((line) => {
+        number++;
+        return isBlank(line) ? "" : documentIn(parseJsonLine(path, line, number), `${path}, line ${number}`, column);
+      });
+    }
+  } else {
+    const reading = { ...options, keepsBlankCells: true, keepsNeedlessQuotes: true };
+    yield (await readTable(path, { ...reading, ...(column && { isHeader: isLabelRow }) })).rows.map(inRow);
+  }
+}
+
+async function* parquetDocuments(path: string, { keepsGroup }: FileOptions, column?: string): AsyncGenerator<string[]> {
+  let number = 0;
+  const choose = (columns: string[]): string[] => [documentColumnOf(path, columns, column)];
+  for await (const rows of streamParquet(path, { choose, keepsGroup })) {
+    yield rows.map((row) => documentIn(row, `${path}, row ${++number}`, Object.keys(row)[0]));
+  }
+}
+
+async function isJsonLines(path: string): Promise<boolean> {
+  // An array is often one line, longer than any that is streamed.
+  if ((await openingOf(path)).startsWith("[")) return false;
+  const filled: string[] = [];
+  for await (const lines of streamLines(path)) {
+    filled.push(...lines.filter((line) => !isBlank(line)).slice(0, 2));
+    if (filled.length >= 2) return isRecord(objectOnLine(filled[0]));
+  }
+  return filled.length === 0;
+}
+
+function documentColumnOf(place: string, columns: string[], chosen?: string): string {
+  const found = chosen ? undefined : findColumn(columns, [...TEXT_COLUMNS, ...CHAT_COLUMNS]);
+  return found ?? textColumnOf(place, columns, chosen);
+}
+
+function documentIn(row: Row, place: string, chosen?: string): string {
+  const column = documentColumnOf(place, Object.keys(row), chosen);
+  return textOf(row[column], column, place);
+}
+
+/** A list is the turns of a chat, or paragraphs: mOSCAR's `{idx, text}`, or the `{type, text}` parts of a turn. */
+function textOf(value: unknown, column: string, place: string): string {
+  if (value === null || value === undefined) return "";
+  if (!Array.isArray(value)) return textIn({ [column]: value }, column, place);
+  if (value.some((turn) => isRecord(turn) && ("role" in turn || "from" in turn))) {
+    if (value.length === 1) return textOf(value[0].content ?? value[0].value ?? value[0].text ?? [{}], column, place);
+    // Joined without their roles, turns would teach a format that the model is never asked in.
+    throw new InputError(
+      `${place} is a chat of ${value.length} turns, and only rows of one turn are running text. ` +
+        'Write each chat as the model should see it, with its chat template, in a "text" field.',
+    );
+  }
+  const paragraphs = value.map((paragraph) => (isRecord(paragraph) ? paragraph.text : paragraph));
+  if (paragraphs.every((text) => typeof text === "string" || text === null)) return paragraphs.join("\n");
+  throw new InputError(`${place}: the list in ${shown(column)} must hold text, or objects with a "text" field.`);
 }

@@ -3,12 +3,10 @@ import { stat } from "node:fs/promises";
 import { isTypedArray } from "node:util/types";
 import { InputError, messageOf } from "../support/errors.js";
 import { isRecord, parsePythonJson } from "../support/files.js";
-import { streamArrow } from "./arrow.js";
+import { streamArrow, streamParquet } from "./columnar.js";
 import { CHAT_COLUMNS, columnKey, findColumn, missingColumns, type Row, shown } from "./columns.js";
 import { type GridOptions, parseGrid } from "./delimited.js";
-import { formatOf } from "./file-format.js";
-import { streamParquet } from "./parquet.js";
-import { isBlank, MEBI, readLines } from "./text-file.js";
+import { formatOf, isBlank, MEBI, readLines } from "./text-file.js";
 
 const WHOLE_FILE_LIMITS = { maxBytes: 128 * MEBI, maxRows: 5_000_000 };
 const MAX_DEPTH = 32;

@@ -7,8 +7,8 @@ import {
   type DeviceBuffer,
   type Span,
 } from "../backend/backend.js";
-import { residentTensor } from "../checkpoint/memory-tensor.js";
 import type { Tensor } from "../checkpoint/tensor.js";
+import { residentTensor } from "../checkpoint/tensor.js";
 import { slotsOf } from "../model/layout.js";
 import { tensorOf, type Weights } from "../model/model.js";
 import { product } from "../support/lists.js";

@@ -1,8 +1,7 @@
 // Each family is a small difference from the one decoder.
 import { isRecord } from "../support/files.js";
 import { range } from "../support/lists.js";
-import type { Config, LayerType } from "./config-keys.js";
-import type { Family } from "./family.js";
+import type { Config, Family, LayerType } from "./family.js";
 
 const rotary = { rope_theta: 10_000, hidden_act: "silu", rms_norm_eps: 1e-6, tie_word_embeddings: false };
 

@@ -2,12 +2,10 @@ import { join } from "node:path";
 import { InputError } from "../support/errors.js";
 import { isRecord, kindOfPath, readJsonObject } from "../support/files.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
-import { branchesAndTags } from "./api.js";
-import { cachedCommit, cachedRevisions, cachePath } from "./cache.js";
-import { HubUnreachableError } from "./http.js";
+import { branchesAndTags, HubUnreachableError } from "./http.js";
 import { CONFIG_FILES, chooseWeights, SMALL_FILES, TEMPLATES_FOLDER, TRAINED_BESIDE_ADAPTER } from "./model-files.js";
-import { type Entry, parseModelName } from "./repository.js";
-import { notCached, openSnapshot, type Snapshot } from "./snapshot.js";
+import { cachePath, type Entry, parseModelName } from "./repository.js";
+import { cachedCommit, cachedRevisions, notCached, openSnapshot, type Snapshot } from "./snapshot.js";
 
 interface ModelFolderOptions {
   reporter?: Reporter;

@@ -1,15 +1,36 @@
 // One commit of a repository: on the Hub if it answers, and otherwise as far as the cache holds it.
-import { join } from "node:path";
+
+import { createHash } from "node:crypto";
+import { constants, createReadStream } from "node:fs";
+import { copyFile, link, mkdir, open, readdir, readFile, rename, rm, stat, symlink } from "node:fs/promises";
+import { dirname, join, relative, sep } from "node:path";
 import { InputError, messageOf } from "../support/errors.js";
-import { kindOfPath } from "../support/files.js";
+import { kindOfPath, temporaryNameFor, writeAtomically } from "../support/files.js";
 import { sum } from "../support/lists.js";
+import { takeLock } from "../support/lock.js";
 import type { Reporter } from "../support/reporter.js";
-import { commitOf, listRemoteFolder } from "./api.js";
-import { cachedCommit, cachePath, linkBlob, listCachedFolder, recordCommit } from "./cache.js";
-import { downloadBlob } from "./download.js";
-import { hubCacheFolder, isOffline } from "./environment.js";
-import { HubRefusalError, HubUnreachableError, isDiskError } from "./http.js";
-import { describe, type Entry, type Repository } from "./repository.js";
+import {
+  commitOf,
+  gatedError,
+  HubRefusalError,
+  HubUnreachableError,
+  isDiskError,
+  listRemoteFolder,
+  request,
+  withRetries,
+} from "./http.js";
+import {
+  accessToken,
+  COMMIT_PATTERN,
+  cachePath,
+  describe,
+  type Entry,
+  hubCacheFolder,
+  isOffline,
+  pageAddress,
+  type Repository,
+  stallTimeout,
+} from "./repository.js";
 
 export interface Snapshot {
   folder: string;
@@ -96,4 +117,157 @@ async function downloadFiles(
   } finally {
     progress.finish();
   }
+}
+
+const HASH_PATTERN = /^([0-9a-f]{40}|[0-9a-f]{64})$/;
+
+interface Transfer {
+  repository: Repository;
+  address: string;
+  /** Not Python's name for it, since Python does not see our lock. */
+  partial: string;
+  size: number;
+  /** Told how many of the file's bytes are on disk. */
+  onBytes(count: number): void;
+}
+
+/** Puts a file among the cache's blobs, checked against its size and hash, and returns its path there. */
+export async function downloadBlob(
+  repository: Repository,
+  commit: string,
+  { path, size, hash = "" }: Entry,
+  onBytes: Transfer["onBytes"],
+  reporter: Reporter,
+): Promise<string> {
+  // The Hub stars out the hashes of a gated repository for those who may not read it.
+  if (hash.startsWith("*")) throw gatedError(repository, (await accessToken()) !== undefined);
+  if (!HASH_PATTERN.test(hash)) {
+    throw new InputError(`${repository.name} lists ${path} without a valid hash. Check HF_ENDPOINT.`);
+  }
+  const blob = cachePath(repository, "blobs", hash);
+  const isDone = async (): Promise<boolean> => (await kindOfPath(blob)) === "file" && (await sizeOf(blob)) === size;
+  if (await isDone()) return blob;
+
+  const address = `${pageAddress(repository)}/resolve/${commit}/${path.split("/").map(encodeURIComponent).join("/")}`;
+  const partial = `${blob}.cptscope.incomplete`;
+  const fetchAndCheck = async (): Promise<void> => {
+    // Twice, because the bytes that an earlier run left may be the damaged ones.
+    for (let round = 0; round < 2 && !(await isDone()); round++) {
+      await completeFile({ repository, address, partial, size, onBytes }, reporter);
+      try {
+        if ((await hashOf(partial, size, hash)) === hash) await rename(partial, blob);
+        else await rm(partial);
+      } catch (error) {
+        // A process that took over the lock may have finished first.
+        if (!(await isDone())) throw error;
+      }
+    }
+    if (await isDone()) return;
+    throw new InputError(
+      `${path} of ${repository.name} arrived damaged twice: its size or hash is not the listed one. ` +
+        "Check any proxy or mirror (HF_ENDPOINT), then try again.",
+    );
+  };
+  await mkdir(dirname(blob), { recursive: true });
+  // The lock only saves traffic: two writers put the same bytes at the same places.
+  const lock = await takeLock(`${blob}.cptscope-lock`, async () => onBytes(await sizeOf(partial)));
+  await fetchAndCheck().finally(lock.release);
+  return blob;
+}
+
+async function completeFile(transfer: Transfer, reporter: Reporter): Promise<void> {
+  let held = 0;
+  const onBytes = (count: number): void => {
+    held = count;
+    transfer.onBytes(count);
+  };
+  await withRetries(() => fetchRest({ ...transfer, onBytes }), { attempts: 6, reporter, achieved: () => held });
+}
+
+async function fetchRest({ repository, address, partial, size, onBytes }: Transfer): Promise<void> {
+  let position = await sizeOf(partial);
+  if (position > 0 && position >= size) return;
+  const stall = new AbortController();
+  const timer = setTimeout(() => stall.abort(), stallTimeout());
+  try {
+    const headers = { "accept-encoding": "identity", ...(position > 0 && { range: `bytes=${position}-` }) };
+    const response = await request(address, repository, stall.signal, headers);
+    // A server that ignores Range sends the whole file.
+    if (response.status !== 206) position = 0;
+    const file = await open(partial, constants.O_WRONLY | constants.O_CREAT);
+    try {
+      const reader = response.body?.getReader();
+      for (let read = await reader?.read(); read?.value && position <= size; read = await reader?.read()) {
+        timer.refresh();
+        await file.write(read.value, 0, read.value.length, position);
+        position += read.value.length;
+        onBytes(position);
+      }
+      await file.sync();
+    } finally {
+      await file.close();
+    }
+    if (position < size) throw new Error(`the download stopped after ${position} of ${size} bytes`);
+  } finally {
+    clearTimeout(timer);
+    stall.abort();
+  }
+}
+
+async function sizeOf(path: string): Promise<number> {
+  return (await stat(path).catch(() => undefined))?.size ?? 0;
+}
+
+async function hashOf(path: string, size: number, expected: string): Promise<string> {
+  const hash = expected.length === 64 ? createHash("sha256") : createHash("sha1").update(`blob ${size}\0`);
+  for await (const chunk of createReadStream(path, { highWaterMark: 2 ** 20 })) hash.update(chunk);
+  return hash.digest("hex");
+}
+
+// The cache as Python lays it out: blobs/HASH, snapshots/COMMIT/PATH as links to them, and refs/REVISION.
+
+export async function cachedCommit(repository: Repository): Promise<string | undefined> {
+  const commit = COMMIT_PATTERN.test(repository.revision) ? repository.revision : await readRef(repository);
+  const isCached = COMMIT_PATTERN.test(commit) && (await kindOfPath(cachePath(repository, "snapshots", commit)));
+  return isCached === "folder" ? commit : undefined;
+}
+
+async function readRef(repository: Repository): Promise<string> {
+  return (await readFile(cachePath(repository, "refs", repository.revision), "utf8").catch(() => "")).trim();
+}
+
+/** Writes only a change, so that a full cache may be read-only. */
+export async function recordCommit(repository: Repository, commit: string): Promise<void> {
+  if (repository.revision === commit || (await readRef(repository)) === commit) return;
+  await writeAtomically(cachePath(repository, "refs", repository.revision), commit);
+}
+
+export async function cachedRevisions(repository: Repository): Promise<string[]> {
+  const revisions: string[] = [];
+  for (const path of await readdir(cachePath(repository, "refs"), { recursive: true }).catch(() => [])) {
+    const revision = path.replaceAll(sep, "/");
+    if (await cachedCommit({ ...repository, revision })) revisions.push(revision);
+  }
+  return revisions.sort();
+}
+
+/** A link whose blob is gone counts as missing. */
+export async function listCachedFolder(snapshot: string, folder: string): Promise<Entry[]> {
+  const entries: Entry[] = [];
+  for (const name of await readdir(join(snapshot, folder)).catch(() => [])) {
+    const kind = await kindOfPath(join(snapshot, folder, name));
+    const path = folder ? `${folder}/${name}` : name;
+    if (kind !== "missing") entries.push({ path, isFolder: kind === "folder", size: 0 });
+  }
+  return entries;
+}
+
+export async function linkBlob(blob: string, path: string): Promise<void> {
+  await mkdir(dirname(path), { recursive: true });
+  const temporary = temporaryNameFor(path);
+  // Windows allows symbolic links only in developer mode, and some file systems have no links at all.
+  await symlink(relative(dirname(path), blob), temporary)
+    .catch(() => link(blob, temporary))
+    .catch(() => copyFile(blob, temporary));
+  await rename(temporary, path);
 }

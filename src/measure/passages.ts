@@ -2,9 +2,9 @@
 
 import { basename, dirname, join } from "node:path";
 import { z } from "zod";
-import { RUN_RECORD } from "../checkpoint/run-settings.js";
+import { RUN_RECORD } from "../checkpoint/training-run.js";
+import type { Purpose } from "../data/corpus.js";
 import { checkCorpus, corpusDigest } from "../data/corpus.js";
-import type { Purpose } from "../data/corpus-folder.js";
 import {
   type CorpusSample,
   type Passage,

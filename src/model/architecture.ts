@@ -3,9 +3,17 @@
 // Shapes, everywhere: T rows of text, D hidden size, F FFN units, H query heads, G key-value heads, d head size, V tokens.
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
-import { ACTIVATIONS, type Config, configSchema, familySchema, NEUTRAL_VALUES } from "../families/config-keys.js";
 import { FAMILIES } from "../families/families.js";
-import { type Family, type FamilyShape, shapeOf } from "../families/family.js";
+import {
+  ACTIVATIONS,
+  type Config,
+  configSchema,
+  type Family,
+  type FamilyShape,
+  familySchema,
+  NEUTRAL_VALUES,
+  shapeOf,
+} from "../families/family.js";
 import { InputError } from "../support/errors.js";
 import { isRecord } from "../support/files.js";
 import { range } from "../support/lists.js";

@@ -1,9 +1,9 @@
 // Writes a model as a folder that transformers loads.
 
 import { join } from "node:path";
-import { typeHolding } from "../checkpoint/derived-tensors.js";
+import { writeWeights } from "../checkpoint/safetensors.js";
 import type { Tensor } from "../checkpoint/tensor.js";
-import { writeWeights } from "../checkpoint/write.js";
+import { typeHolding } from "../checkpoint/tensor.js";
 import { InputError } from "../support/errors.js";
 import { jsonText, writeAtomically } from "../support/files.js";
 import type { Progress, Reporter } from "../support/reporter.js";

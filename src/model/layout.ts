@@ -1,9 +1,9 @@
 // The tensors that an architecture has: their names, their shapes, and the part of the model that each belongs to.
 
 import type { Span } from "../backend/backend.js";
-import { reshapedTensor, rowsOfTensor, stackedTensor } from "../checkpoint/derived-tensors.js";
 import type { Checkpoint } from "../checkpoint/open.js";
 import type { Tensor } from "../checkpoint/tensor.js";
+import { reshapedTensor, rowsOfTensor, stackedTensor } from "../checkpoint/tensor.js";
 import { InputError } from "../support/errors.js";
 import { product, range, sum } from "../support/lists.js";
 import type { Architecture } from "./architecture.js";

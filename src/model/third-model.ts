@@ -1,6 +1,6 @@
 // MODEL + (THIRD − BASE), as `swap --add` writes it. The third model's change is more than its weights: it may have new
 // tokens, a chat template, other end tokens and other settings, and its weights work only together with those.
-import { splicedTensor } from "../checkpoint/derived-tensors.js";
+import { splicedTensor } from "../checkpoint/tensor.js";
 import { InputError } from "../support/errors.js";
 import { listText } from "../support/lists.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
@@ -15,9 +15,9 @@ import {
   withTemplates,
   writeTokenizerFiles,
 } from "../tokenizer/folder.js";
-import { loadTokenizer } from "../tokenizer/load.js";
 import type { AddedToken } from "../tokenizer/pipeline.js";
 import { readSettings } from "../tokenizer/settings.js";
+import { loadTokenizer } from "../tokenizer/tokenizer.js";
 import { architectureOf } from "./architecture.js";
 import { jsonForPython } from "./export.js";
 import { arithmeticDifferences, checkArchitectures, withChangeAdded, withHead } from "./hybrid.js";

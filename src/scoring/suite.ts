@@ -2,9 +2,8 @@
 // measure of a model, and gives its records.
 import type { Backend } from "../backend/backend.js";
 import { type Passage, type Text, textsInOrder } from "../data/corpus-sample.js";
-import { languageName } from "../data/languages.js";
+import { languageName, likeliestLanguage, mayShareLanguage } from "../data/languages.js";
 import { type Parallel, readParallel, sidesOfEach } from "../data/parallel.js";
-import { likeliestLanguage, mayShareLanguage } from "../data/same-language.js";
 import { checkScoringMemory, type Measurement } from "../measure/measurement.js";
 import type { ByModel } from "../measure/notices.js";
 import { sampleLines, scoredPassages } from "../measure/passages.js";

@@ -1,16 +1,18 @@
-// The paper's three tasks, and plain multiple choice.
+// The paper's three tasks, plain multiple choice, and translation.
 import { readdir } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { findColumn, type Row, shown, textIn } from "../data/columns.js";
-import { isNamedAsTable, stemOf } from "../data/file-format.js";
+import { languageName, likeliestLanguage } from "../data/languages.js";
+import { readParallel } from "../data/parallel.js";
 import { isFloresCode } from "../data/sources.js";
 import { readTable } from "../data/table.js";
-import { isBlank, readLines } from "../data/text-file.js";
+import { isBlank, isNamedAsTable, readLines, stemOf } from "../data/text-file.js";
 import { fetchBelebele, fetchSib200 } from "../huggingface/datasets.js";
 import { InputError } from "../support/errors.js";
 import { kindOfPath } from "../support/files.js";
 import { pythonStrip } from "../support/python-text.js";
 import type { Reporter } from "../support/reporter.js";
+import { translationSides } from "./task-names.js";
 import {
   choiceExample,
   choicesIn,
@@ -196,4 +198,40 @@ function letterOf(answer: unknown, options: string[], place: string): unknown {
   if (typeof given !== "string") return given;
   const letter = given.trim().toUpperCase();
   return LETTERS.includes(letter) ? letter : (LETTERS[options.indexOf(given)] ?? given);
+}
+
+const TRANSLATION_SHOTS = 5;
+/** Scripts without spaces between words, for which we have no rule that finds them. */
+const UNSPACED = /[\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}\p{sc=Lao}\p{sc=Khmer}\p{sc=Myanmar}\p{sc=Tibetan}]/gu;
+
+/** By the code in the side's name if it has one, and otherwise by its text. A FLORES code without a name stands for itself. */
+async function languageOf(name: string, sentences: string[]): Promise<string> {
+  const code = /^([a-z]{2,3})(?:_[A-Z][a-z]{3}(?:_\w+)?|-[A-Z]{2})?$/.exec(name)?.[1];
+  if (code && languageName(code) !== code) return languageName(code);
+  return isFloresCode(name) ? name : languageName(await likeliestLanguage(sentences));
+}
+
+/** From any parallel text, with the prompt of the harness's FLORES tasks. */
+export async function readTranslation(given: string, reporter: Reporter): Promise<TaskSource> {
+  const { names, sentences } = await readParallel(await translationSides(given), { reporter, keepsRepeats: true });
+  const [from, to] = await Promise.all(names.map((name, side) => languageOf(name, sentences[side])));
+  const items = sentences[0].map((source, index) => {
+    const reference = sentences[1][index];
+    return generationExample({ source, reference }, given, `${from} sentence: ${source}\n${to} sentence:`, reference);
+  });
+  const letters = sentences[1].slice(0, 200).join("").replace(/\P{L}/gu, "");
+  const shareOf = (script: RegExp): number => (letters.match(script)?.length ?? 0) / letters.length;
+  const isUnspaced = shareOf(UNSPACED) > 0.2;
+  if (isUnspaced) reporter.notice(`${to} has no spaces between words, so its BLEU and chrF++ say little. Go by chrF.`);
+  const wordRule = !isUnspaced && shareOf(/\p{sc=Han}/gu) > 0.5 ? "zh" : "13a";
+  return {
+    name: `${from} to ${to}`,
+    path: given,
+    items,
+    targetDelimiter: " ",
+    generation: { stop: ["\n"], maxTokens: 256 },
+    metrics: ["chrf", "chrf++", "bleu"].map((metric) => ({ name: metric, metric, wordRule })),
+    // The first pairs, so that all items share one pass over them.
+    shots: { ...ownShots(items), count: TRANSLATION_SHOTS, sampler: "first_n" },
+  };
 }

@@ -4,7 +4,7 @@ import { type Row, shown } from "../data/columns.js";
 import { isBlank } from "../data/text-file.js";
 import { InputError } from "../support/errors.js";
 import type { MetricRule } from "./grading.js";
-import { parsePythonList } from "./python-literal.js";
+import { parsePythonList } from "./python-values.js";
 
 export interface Example {
   /** Equal for equal rows. The harness compares whole rows to keep an item out of its own shots. */

@@ -9,14 +9,14 @@ import { InputError, messageOf } from "../support/errors.js";
 import { isRecord } from "../support/files.js";
 import { range } from "../support/lists.js";
 import { pythonFloat } from "../support/python-text.js";
-import { pythonText } from "./python-literal.js";
 import {
   PRINTING_FUNCTIONS,
   PYTHON_FILTERS,
   PYTHON_METHODS,
   PYTHON_OPERATORS,
   type PythonFunction,
-} from "./python-operations.js";
+  pythonText,
+} from "./python-values.js";
 
 const MAX_TEMPLATE_CHARACTERS = 20_000;
 /** In characters handled; a step counts as `STEP_COST` of them. */

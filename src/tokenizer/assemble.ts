@@ -1,17 +1,27 @@
 // Puts a folder's files together as transformers' AutoTokenizer does, and notes where they contradict each other.
 
+import { join } from "node:path";
 import { setImmediate as pause } from "node:timers/promises";
 import { InputError } from "../support/errors.js";
-import { isRecord } from "../support/files.js";
-import { addedTokens, withDefaultRoles } from "./added-tokens.js";
+import { isRecord, readJsonObject } from "../support/files.js";
 import { CLASSES, chooseClass, GENERIC_CLASS, type TokenizerClass } from "./classes.js";
-import { digestOfPipeline } from "./digest.js";
 import { Encoder } from "./encoder.js";
-import { readSource } from "./formats.js";
-import { isByteLevel, type Pipeline, type Source } from "./pipeline.js";
-import { type Surroundings, surroundingsOf } from "./post-processor.js";
-import { parseSentencePiece } from "./sentencepiece-file.js";
-import { readSettings, type Settings } from "./settings.js";
+import {
+  type AddedToken,
+  digestOfPipeline,
+  isByteLevel,
+  type Merge,
+  modelTokens,
+  type Pipeline,
+  parseWith,
+  pipelineSchema,
+  type Source,
+  type Surroundings,
+  surroundingsOf,
+  vocabularySchema,
+} from "./pipeline.js";
+import { parseSentencePiece, readSentencePiece } from "./sentencepiece.js";
+import { readSettings, type Settings, specialToken, tokensWithRoles } from "./settings.js";
 
 /** What config.json says that bears on the choice of class. */
 export interface ModelHints {
@@ -194,4 +204,90 @@ function piecesIn(bytes: Buffer | undefined): number {
   } catch {
     return 0;
   }
+}
+
+/** The three ways in which a vocabulary is saved, each read into a pipeline. */
+export async function readSource(
+  directory: string,
+  files: ReadonlyMap<string, Buffer>,
+  settings: Settings,
+  className: string,
+): Promise<Source> {
+  if (files.has("tokenizer.json")) {
+    const path = join(directory, "tokenizer.json");
+    return { path, pipeline: parseWith(pipelineSchema, await readJsonObject(path, Infinity), path) };
+  }
+  const named = CLASSES.get(className);
+  const merges = files.get("merges.txt");
+  const pieces = files.get("tokenizer.model");
+  if (pieces && !(merges && named?.byteLevel)) {
+    return readSentencePiece(pieces, join(directory, "tokenizer.model"), settings);
+  }
+  if (!merges || !files.has("vocab.json")) {
+    const [found, missing] = merges ? ["merges.txt", "vocab.json"] : ["vocab.json", "merges.txt"];
+    throw new InputError(`${directory} has ${found} but no ${missing}. Copy that file, or tokenizer.json, there too.`);
+  }
+  if (!named?.byteLevel) {
+    throw new InputError(
+      `vocab.json and merges.txt in ${directory} do not say how text is split into words. Add tokenizer.json, or set ` +
+        `"tokenizer_class" in tokenizer_config.json to GPT2Tokenizer, GPTNeoXTokenizer or Qwen2Tokenizer.`,
+    );
+  }
+  return readVocabularyAndMerges(directory, merges, named.steps(settings));
+}
+
+async function readVocabularyAndMerges(
+  directory: string,
+  mergeBytes: Buffer,
+  steps: ReturnType<TokenizerClass["steps"]>,
+): Promise<Source> {
+  const path = join(directory, "vocab.json");
+  const vocab = parseWith(vocabularySchema, await readJsonObject(path), path);
+  const merges: Merge[] = [];
+  for (const [index, line] of new TextDecoder().decode(mergeBytes).split(/\r?\n/).entries()) {
+    if (line === "" || line.startsWith("#version")) continue;
+    const parts = line.split(" ");
+    if (parts.length !== 2 || ![...parts, parts.join("")].every((token) => Object.hasOwn(vocab, token))) {
+      throw new InputError(
+        `Line ${index + 1} of ${join(directory, "merges.txt")} does not join two tokens of vocab.json into a third. ` +
+          "Copy both files again from the same model.",
+      );
+    }
+    merges.push([parts[0], parts[1]]);
+  }
+  if (mergeBytes.length === 0) throw new InputError(`${join(directory, "merges.txt")} has no merges. Copy it again.`);
+  return {
+    path,
+    pipeline: { ...steps, added_tokens: [], post_processor: null, model: { type: "BPE", vocab, merges } },
+  };
+}
+
+/** A default that is not among the tokens is passed over: the model cannot have a row for it. */
+export function withDefaultRoles(
+  roles: Settings["roles"],
+  defaults: Record<string, string>,
+  pipeline: Pipeline,
+  settings: Settings,
+): Settings["roles"] {
+  const known = new Set(modelTokens(pipeline).map(([token]) => token));
+  for (const token of [...pipeline.added_tokens, ...settings.numbered]) known.add(token.content);
+  const usable = Object.entries(defaults).filter(([, token]) => known.has(token));
+  return { ...Object.fromEntries(usable.map(([role, token]) => [role, specialToken(token)])), ...roles };
+}
+
+/** Gathered from up to four files in transformers' order, which decides the ids of those that the model's vocabulary lacks. */
+export function addedTokens(pipeline: Pipeline, settings: Settings, named: TokenizerClass | undefined): AddedToken[] {
+  const byId = (a: AddedToken, b: AddedToken): number => (a.id ?? 0) - (b.id ?? 0);
+  const stored = pipeline.added_tokens.filter((token) => token.id !== undefined);
+  const numbered = settings.added_tokens_decoder
+    ? [...(named ? [] : stored), ...settings.numbered.toSorted(byId)]
+    : [...new Map([...settings.numbered, ...stored].map((token) => [token.id, token])).values()].sort(byId);
+  const known = new Set(numbered.map((token) => token.content));
+  const special = [...tokensWithRoles(settings.roles), ...settings.extras];
+  const pieces = settings.listsExtras ? [] : pipeline.added_tokens.filter((token) => token.id === undefined);
+  const others = [...special, ...pieces];
+  const reset = named?.resetsSpecialTokens ? special.map((token) => specialToken(token.content)) : [];
+  const all = [...numbered, ...others.filter((token) => !known.has(token.content)), ...reset];
+  // A repeated token keeps its first place and takes its last flags.
+  return [...new Map(all.map((token) => [token.content, token])).values()];
 }

@@ -1,9 +1,10 @@
 // The contents of tokenizer.json. Every other format is converted to it, and Hugging Face's Rust library runs it.
 import { z } from "zod";
 import { InputError } from "../support/errors.js";
-import { isRecord } from "../support/files.js";
+import { digestOf, isRecord } from "../support/files.js";
 
 const MAX_TOKENS = 2 ** 21;
+const DIGEST_VERSION = 1;
 
 /** A normalizer, pre-tokenizer, post-processor or decoder. */
 export type Step = Record<string, unknown>;
@@ -108,4 +109,96 @@ export function metaspaceStep(scheme: "always" | "first" | "never"): Step {
 export function pieceDecoder(stripsPrefix: boolean): Step {
   const strip = stripsPrefix ? [{ type: "Strip", content: " ", start: 1, stop: 0 }] : [];
   return { type: "Sequence", decoders: [replaceStep("▁", " "), { type: "ByteFallback" }, { type: "Fuse" }, ...strip] };
+}
+
+/** Versions of the tokenizers library write the same pipeline in different ways; this sees through that. */
+export function digestOfPipeline(pipeline: Pipeline): string {
+  const { vocab, merges, type: _type, dropout: _dropout, ...options } = pipeline.model;
+  const setOptions = Object.entries(options).filter(([, value]) => value !== null && value !== false && value !== "");
+  return digestOf([
+    DIGEST_VERSION,
+    // Saving again can change the last digit of a score.
+    Array.isArray(vocab) ? vocab.map(([token, score]) => [token, Math.fround(score)]) : modelTokens(pipeline),
+    merges ?? null,
+    sortKeys(Object.fromEntries(setOptions)),
+    rulesOf(pipeline),
+  ]);
+}
+
+/** What happens to text before the model sees it. */
+function rulesOf(pipeline: Pipeline): unknown {
+  return [
+    [pipeline.normalizer, pipeline.pre_tokenizer].map((step) => flattenSteps(step).map(withDefaults).map(sortKeys)),
+    pipeline.added_tokens
+      .toSorted((a, b) => (a.id ?? 0) - (b.id ?? 0))
+      .map((token) => [token.id, token.content, token.single_word, token.lstrip, token.rstrip, token.normalized]),
+  ];
+}
+
+function withDefaults(step: Step): Step {
+  if (step.type === "ByteLevel") return { use_regex: true, ...step, trim_offsets: true };
+  if (step.type !== "Metaspace") return step;
+  const { add_prefix_space: addsSpace, str_rep: _replacement, ...rest } = step;
+  return { split: true, prepend_scheme: addsSpace === false ? "never" : "always", ...rest };
+}
+
+function sortKeys(value: unknown): unknown {
+  if (!isRecord(value)) return value;
+  return Object.keys(value)
+    .sort()
+    .map((key) => [key, sortKeys(value[key])]);
+}
+
+/** The special tokens around a text. They are added outside the Rust library, so that a prompt can have BOS without EOS. */
+export interface Surroundings {
+  before: number[];
+  after: number[];
+}
+
+const markSchema = z.tuple([z.string(), tokenIdSchema]);
+const templateSchema = z.object({
+  type: z.literal("TemplateProcessing"),
+  single: z.array(
+    z.union([z.object({ SpecialToken: z.object({ id: z.string() }) }), z.object({ Sequence: z.object() })]),
+  ),
+  special_tokens: z.record(z.string(), z.object({ ids: z.array(tokenIdSchema) })),
+});
+const processorSchema = z.discriminatedUnion("type", [
+  z.object({ type: z.literal("ByteLevel") }),
+  z.object({ type: z.literal(["BertProcessing", "RobertaProcessing"]), cls: markSchema, sep: markSchema }),
+  templateSchema,
+]);
+
+export function surroundingsOf(postProcessor: Step | null, size: number, path: string): Surroundings {
+  const place = `"post_processor" in ${path}`;
+  const all: Surroundings = { before: [], after: [] };
+  for (const step of flattenSteps(postProcessor)) {
+    const processor = parseWith(processorSchema, step, place);
+    if (processor.type === "ByteLevel") continue;
+    const { before, after } =
+      processor.type === "TemplateProcessing"
+        ? fillTemplate(processor, place)
+        : { before: [processor.cls[1]], after: [processor.sep[1]] };
+    [all.before, all.after] = [before.concat(all.before), all.after.concat(after)];
+  }
+  const outside = [...all.before, ...all.after].find((id) => id >= size);
+  if (outside !== undefined) {
+    throw new InputError(`${place} adds id ${outside} to each text, but there are only ${size} tokens. Mend it.`);
+  }
+  return all;
+}
+
+function fillTemplate(
+  { single, special_tokens: tokens }: z.output<typeof templateSchema>,
+  place: string,
+): Surroundings {
+  const idsOf = (part: (typeof single)[number]): number[] => {
+    if (!("SpecialToken" in part)) throw new InputError(`${place} must hold the text exactly once. Mend it.`);
+    const { id } = part.SpecialToken;
+    if (!Object.hasOwn(tokens, id)) throw new InputError(`${place} adds ${id} but gives it no id. Mend it.`);
+    return tokens[id].ids;
+  };
+  const text = single.findIndex((part) => "Sequence" in part);
+  if (text < 0) throw new InputError(`${place} leaves out the text. Mend it.`);
+  return { before: single.slice(0, text).flatMap(idsOf), after: single.slice(text + 1).flatMap(idsOf) };
 }

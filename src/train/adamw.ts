@@ -9,8 +9,8 @@ import {
   type Span,
   scalarOf,
 } from "../backend/backend.js";
-import { residentTensor } from "../checkpoint/memory-tensor.js";
 import type { Tensor } from "../checkpoint/tensor.js";
+import { residentTensor } from "../checkpoint/tensor.js";
 import type { Program, Value } from "../graph/graph.js";
 import { InputError } from "../support/errors.js";
 import { sum } from "../support/lists.js";

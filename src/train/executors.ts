@@ -3,9 +3,8 @@
 import { mkdir, readdir, rm } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import type { Backend } from "../backend/backend.js";
-import { reshapedTensor } from "../checkpoint/derived-tensors.js";
-import { readSafetensors } from "../checkpoint/safetensors.js";
-import { writeSafetensors } from "../checkpoint/write.js";
+import { readSafetensors, writeSafetensors } from "../checkpoint/safetensors.js";
+import { reshapedTensor } from "../checkpoint/tensor.js";
 import type { Cluster } from "../cluster/torchrun.js";
 import { launchWorkers } from "../cluster/torchrun.js";
 import { writeModel } from "../model/export.js";

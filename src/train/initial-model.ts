@@ -11,7 +11,7 @@ import { InputError } from "../support/errors.js";
 import { kindOfPath, readJsonObject } from "../support/files.js";
 import { randomFor } from "../support/random.js";
 import type { Reporter } from "../support/reporter.js";
-import { loadTokenizer } from "../tokenizer/load.js";
+import { loadTokenizer } from "../tokenizer/tokenizer.js";
 
 /** Each run of this many values has a generator of its own. */
 const SEEDED_ELEMENTS = 2 ** 16;

@@ -2,13 +2,11 @@
 // such factors is one more architecture, so the engine and the optimizer treat them as any other tensors.
 import { join, resolve } from "node:path";
 import type { Span } from "../backend/backend.js";
-import { rowsOfTensor, splicedTensor } from "../checkpoint/derived-tensors.js";
 import { ADAPTER_CONFIG, ADAPTER_WEIGHTS } from "../checkpoint/layout.js";
-import { recordBaseDigest } from "../checkpoint/lineage.js";
-import { memoryTensor } from "../checkpoint/memory-tensor.js";
-import { readSafetensors } from "../checkpoint/safetensors.js";
+import { recordBaseDigest } from "../checkpoint/open.js";
+import { readSafetensors, writeSafetensors } from "../checkpoint/safetensors.js";
 import type { Tensor } from "../checkpoint/tensor.js";
-import { writeSafetensors } from "../checkpoint/write.js";
+import { memoryTensor, rowsOfTensor, splicedTensor } from "../checkpoint/tensor.js";
 import { familyOf, textConfigOf } from "../families/families.js";
 import { parseModelName } from "../huggingface/repository.js";
 import type { LoraSettings } from "../model/architecture.js";

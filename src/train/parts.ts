@@ -13,7 +13,7 @@ import { InputError } from "../support/errors.js";
 import { readJsonIfPresent } from "../support/files.js";
 import { product, sum } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
-import { publishedSize } from "../tokenizer/published.js";
+import { publishedSize } from "../tokenizer/tokenizer.js";
 import { type AdapterBase, adaptableMatrices, adapterBaseOf, type TrainedRows, withFactors } from "./lora.js";
 import type { Settings } from "./recipe.js";
 

@@ -3,7 +3,7 @@
 import { dirname } from "node:path";
 import { z } from "zod";
 import { backendSettings } from "../backend/settings.js";
-import { TRAINING_DEFAULTS } from "../checkpoint/run-settings.js";
+import { TRAINING_DEFAULTS } from "../checkpoint/training-run.js";
 import { DATA_BY_NAME, HUB_MODEL, locate, mapStrings } from "../data/sources.js";
 import { separateLines } from "../scoring/settings.js";
 import { withoutUndefined } from "../support/lists.js";

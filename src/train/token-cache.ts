@@ -5,8 +5,7 @@
 import { open, rm, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
-import { corpusDigest, shardsToRead, streamWithBlanks } from "../data/corpus.js";
-import { READER_VERSION } from "../data/corpus-file.js";
+import { corpusDigest, READER_VERSION, shardsToRead, streamWithBlanks } from "../data/corpus.js";
 import { READ_BYTES, sampleCorpus } from "../data/corpus-sample.js";
 import { type Block, blocksOf, byteCount, runningRows } from "../data/running-text.js";
 import { PASSAGE_BYTES } from "../measure/passages.js";

@@ -18,7 +18,7 @@ import { openModel, parameterCount } from "../../src/model/model.js";
 import { select } from "../../src/model/selector.js";
 import { product, sum } from "../../src/support/lists.js";
 import { silentReporter } from "../../src/support/reporter.js";
-import { loadTask } from "../../src/tasks/task.js";
+import { loadTask } from "../../src/tasks/load.js";
 import { run, start } from "../cli/command.js";
 import { BASE, data, expectClose, FINAL, FIXTURES, PARALLEL, readJson } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";

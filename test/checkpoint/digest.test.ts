@@ -1,11 +1,10 @@
 import { readdirSync, readFileSync, statSync, utimesSync } from "node:fs";
 import { join } from "node:path";
 import { afterEach, beforeEach, expect, it, vi } from "vitest";
-import { cachedDigest } from "../../src/checkpoint/digest-cache.js";
-import { memoryTensor } from "../../src/checkpoint/memory-tensor.js";
-import { readSafetensors } from "../../src/checkpoint/safetensors.js";
+import { readSafetensors, writeSafetensors } from "../../src/checkpoint/safetensors.js";
 import { inspectFile } from "../../src/checkpoint/stored-file.js";
-import { writeSafetensors } from "../../src/checkpoint/write.js";
+import { cachedDigest } from "../../src/checkpoint/stored-tensor.js";
+import { memoryTensor } from "../../src/checkpoint/tensor.js";
 import { scratchFolder } from "../scratch.js";
 import { expectRefusal, randomTensor, writeFile } from "./layouts.js";
 

@@ -2,8 +2,7 @@ import { appendFileSync, existsSync, readdirSync, renameSync, rmSync, truncateSy
 import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { readSafetensors } from "../../src/checkpoint/safetensors.js";
-import { writeSafetensors } from "../../src/checkpoint/write.js";
+import { readSafetensors, writeSafetensors } from "../../src/checkpoint/safetensors.js";
 import { scratchFolder } from "../scratch.js";
 import { expectRefusal, randomTensor, rawSafetensors, sameBytes, valuesOf, writeFile } from "./layouts.js";
 

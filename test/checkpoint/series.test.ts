@@ -2,7 +2,7 @@ import { mkdirSync, rmSync, symlinkSync, truncateSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it, vi } from "vitest";
 import { listSeries } from "../../src/checkpoint/series.js";
-import { readTrainerState } from "../../src/checkpoint/trainer-state.js";
+import { readTrainerState } from "../../src/checkpoint/training-run.js";
 import { InputError } from "../../src/support/errors.js";
 import { recordNotices } from "../../src/support/reporter.js";
 import { scratchFolder } from "../scratch.js";

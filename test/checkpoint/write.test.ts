@@ -2,8 +2,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
 import { openCheckpoint } from "../../src/checkpoint/open.js";
-import { readSafetensors } from "../../src/checkpoint/safetensors.js";
-import { writeSafetensors, writeWeights } from "../../src/checkpoint/write.js";
+import { readSafetensors, writeSafetensors, writeWeights } from "../../src/checkpoint/safetensors.js";
 import { scratchFolder } from "../scratch.js";
 import { contentsOf, copyOfLayout, layout, randomTensor } from "./layouts.js";
 

@@ -7,7 +7,7 @@ import { paperInputs } from "../../src/data/languages.js";
 import { readParallel } from "../../src/data/parallel.js";
 import { range } from "../../src/support/lists.js";
 import { recordNotices } from "../../src/support/reporter.js";
-import { loadTask } from "../../src/tasks/task.js";
+import { loadTask } from "../../src/tasks/load.js";
 import { startHub } from "../huggingface/server.js";
 import { expectRefusal, fileOf, fixture, folderOf, jsonLines } from "./samples.js";
 

@@ -5,7 +5,7 @@ import { checkCorpus, streamCorpus } from "../../src/data/corpus.js";
 import { readParallel } from "../../src/data/parallel.js";
 import { readTable } from "../../src/data/table.js";
 import { recordNotices } from "../../src/support/reporter.js";
-import { loadTokenizer } from "../../src/tokenizer/load.js";
+import { loadTokenizer } from "../../src/tokenizer/tokenizer.js";
 import { BASE } from "../fixtures.js";
 import { expectRefusal, fileOf, fixture, folderOf } from "./samples.js";
 

@@ -5,8 +5,8 @@ import { describe, expect, test } from "vitest";
 import { range } from "../../src/support/lists.js";
 import { recordNotices } from "../../src/support/reporter.js";
 import { matchesAnswer } from "../../src/tasks/grading.js";
-import { parsePythonList, pythonText } from "../../src/tasks/python-literal.js";
-import { loadTask } from "../../src/tasks/task.js";
+import { loadTask } from "../../src/tasks/load.js";
+import { parsePythonList, pythonText } from "../../src/tasks/python-values.js";
 import { expectRefusal, fileOf, fixture, folderOf, jsonLines } from "./samples.js";
 
 const sib200 = `sib200:${fixture("sib200")}`;

@@ -3,7 +3,7 @@
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test, vi } from "vitest";
-import { memoryTensor } from "../../src/checkpoint/memory-tensor.js";
+import { memoryTensor } from "../../src/checkpoint/tensor.js";
 import { backward } from "../../src/engine/backward.js";
 import { GradientSums } from "../../src/engine/gradient-sinks.js";
 import { layerSlots } from "../../src/model/layout.js";

@@ -11,7 +11,7 @@ import {
 import { HubUnreachableError } from "../../src/huggingface/http.js";
 import { hasUnusualScript, wikipediaCode } from "../../src/huggingface/language-codes.js";
 import { recordNotices } from "../../src/support/reporter.js";
-import { loadTask } from "../../src/tasks/task.js";
+import { loadTask } from "../../src/tasks/load.js";
 import { fileOf } from "../data/samples.js";
 import { scratchFolder } from "../scratch.js";
 import { startHub } from "./server.js";

@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { memoryTensor } from "../../src/checkpoint/memory-tensor.js";
+import { memoryTensor } from "../../src/checkpoint/tensor.js";
 import { attribute } from "../../src/index.js";
 import { addsUp, attributionMeasurement, residualOf, sharesAlong } from "../../src/measure/attribution.js";
 import { measureOne } from "../../src/measure/measurement.js";

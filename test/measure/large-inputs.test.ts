@@ -2,7 +2,7 @@
 import { readdirSync } from "node:fs";
 import { expect, test } from "vitest";
 import { listOf, rowsOfWidth } from "../../src/backend/backend.js";
-import { memoryTensor } from "../../src/checkpoint/memory-tensor.js";
+import { memoryTensor } from "../../src/checkpoint/tensor.js";
 import { bestTokens, logProbabilities } from "../../src/engine/head.js";
 import { Spool } from "../../src/measure/retrieval.js";
 import { matchSentences } from "../../src/measure/sentence-vectors.js";

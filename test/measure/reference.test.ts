@@ -18,7 +18,7 @@ import { openModel } from "../../src/model/model.js";
 import { select } from "../../src/model/selector.js";
 import { mean, sum } from "../../src/support/lists.js";
 import { silentReporter } from "../../src/support/reporter.js";
-import { loadTask } from "../../src/tasks/task.js";
+import { loadTask } from "../../src/tasks/load.js";
 import { BASE, backend, data, expectClose, FINAL, PARALLEL, RUN, reference, TEXT, where } from "../fixtures.js";
 
 const base = await openModel(BASE);

@@ -1,7 +1,7 @@
 import { cpSync, existsSync, readdirSync, readFileSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { writeSafetensors } from "../../src/checkpoint/write.js";
+import { writeSafetensors } from "../../src/checkpoint/safetensors.js";
 import { bestOf, keepsWithMargin } from "../../src/commands/repair/frontier.js";
 import { readLanguages } from "../../src/commands/repair/languages.js";
 import { openRepair } from "../../src/commands/repair/open.js";

@@ -2,7 +2,7 @@
 import { mkdirSync, readdirSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { writeSafetensors } from "../../src/checkpoint/write.js";
+import { writeSafetensors } from "../../src/checkpoint/safetensors.js";
 import { check, drift, evaluate, readStudyFile, retrieve, study, swap } from "../../src/index.js";
 import { openModel, weightsDigest } from "../../src/model/model.js";
 import { editJson, randomTensor, valuesOf, writeFile } from "../checkpoint/layouts.js";

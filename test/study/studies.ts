@@ -1,6 +1,6 @@
 import { cpSync, readdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { memoryTensor } from "../../src/checkpoint/memory-tensor.js";
+import { memoryTensor } from "../../src/checkpoint/tensor.js";
 import { writeModel } from "../../src/model/export.js";
 import { slotsOf } from "../../src/model/layout.js";
 import { openModel } from "../../src/model/model.js";

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { pythonCommand } from "../../src/backend/torch/worker.js";
 import { study } from "../../src/index.js";
-import { loadTask } from "../../src/tasks/task.js";
+import { loadTask } from "../../src/tasks/load.js";
 import { run } from "../cli/command.js";
 import { BASE, FINAL, PARALLEL, where } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";

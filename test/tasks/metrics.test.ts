@@ -7,7 +7,7 @@ import { bleuCounts, chrfCounts, metricSample, metricValue } from "../../src/sta
 import { range } from "../../src/support/lists.js";
 import { pythonPattern, titleCase } from "../../src/support/python-text.js";
 import { Random } from "../../src/support/random.js";
-import { loadTask } from "../../src/tasks/task.js";
+import { loadTask } from "../../src/tasks/load.js";
 import { BASE, expectClose, FINAL, PARALLEL, TEXT, where } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
 import { chatModel, expectHarnessScores, scores, TASKS } from "./scores.js";

@@ -7,7 +7,7 @@ import { measureAll, measureOne } from "../../src/measure/measurement.js";
 import { PAPER_RETRIEVAL, retrievalMeasurement } from "../../src/measure/retrieval.js";
 import { taskMeasurement } from "../../src/measure/tasks.js";
 import { openModel } from "../../src/model/model.js";
-import { loadTask } from "../../src/tasks/task.js";
+import { loadTask } from "../../src/tasks/load.js";
 import { backend, data, PARALLEL, readJson } from "../fixtures.js";
 import { chatModel, TASKS } from "./scores.js";
 

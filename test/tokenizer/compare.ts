@@ -1,6 +1,6 @@
 // Run by "reference/tokenizer_ids.py compare": counts the lines whose ids are those of transformers.
 import { isDeepStrictEqual } from "node:util";
-import { loadTokenizer } from "../../src/tokenizer/load.js";
+import { loadTokenizer } from "../../src/tokenizer/tokenizer.js";
 import { removeScratch } from "../scratch.js";
 import { folderWith, readCases } from "./cases.js";
 

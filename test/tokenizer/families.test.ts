@@ -3,7 +3,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { recordNotices } from "../../src/support/reporter.js";
-import { loadTokenizer } from "../../src/tokenizer/load.js";
+import { loadTokenizer } from "../../src/tokenizer/tokenizer.js";
 import { readJson } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
 import { FIXTURES, folderWith, readCases } from "./cases.js";

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { tokenStatistics } from "../../src/tokenizer/fertility.js";
-import { loadTokenizer } from "../../src/tokenizer/load.js";
+import { loadTokenizer } from "../../src/tokenizer/tokenizer.js";
 import { folderWith } from "./cases.js";
 
 function withLetters(options) {

@@ -4,7 +4,7 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { InputError } from "../../src/support/errors.js";
 import { recordNotices } from "../../src/support/reporter.js";
-import { loadTokenizer } from "../../src/tokenizer/load.js";
+import { loadTokenizer } from "../../src/tokenizer/tokenizer.js";
 import { scratchFolder } from "../scratch.js";
 import { fixture, folderWith, readCases } from "./cases.js";
 

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, test, vi } from "vitest";
 import { OnnxBackend } from "../../src/backend/onnx/backend.js";
-import { memoryTensor } from "../../src/checkpoint/memory-tensor.js";
+import { memoryTensor } from "../../src/checkpoint/tensor.js";
 import { slotsOf } from "../../src/model/layout.js";
 import { openModel } from "../../src/model/model.js";
 import { select } from "../../src/model/selector.js";

@@ -7,7 +7,7 @@ import { corpusDigest } from "../../src/data/corpus.js";
 import { rowDigest } from "../../src/data/running-text.js";
 import { range, sum } from "../../src/support/lists.js";
 import { recordNotices, silentReporter } from "../../src/support/reporter.js";
-import { loadTokenizer } from "../../src/tokenizer/load.js";
+import { loadTokenizer } from "../../src/tokenizer/tokenizer.js";
 import { chooseHeldOut } from "../../src/train/held-out.js";
 import { sourcesByLanguage } from "../../src/train/languages.js";
 import { planRun } from "../../src/train/plan.js";

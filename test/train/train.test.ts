@@ -1,9 +1,9 @@
 import { cpSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { memoryTensor } from "../../src/checkpoint/memory-tensor.js";
 import { readSafetensors } from "../../src/checkpoint/safetensors.js";
 import { listSeries } from "../../src/checkpoint/series.js";
+import { memoryTensor } from "../../src/checkpoint/tensor.js";
 import { writeModel } from "../../src/model/export.js";
 import { openModel, weightsDigest } from "../../src/model/model.js";
 import { InputError } from "../../src/support/errors.js";

@@ -1,9 +1,9 @@
 // Puts a study's stored results together with the facts of its models and data, for the analysis.
 
 import { basename, resolve } from "node:path";
-import { readRunSettings } from "../../checkpoint/run-settings.js";
-import { isNamedByTokens } from "../../checkpoint/series-sources.js";
-import type { TrainingLogEntry } from "../../checkpoint/trainer-state.js";
+import { isNamedByTokens } from "../../checkpoint/series.js";
+import type { TrainingLogEntry } from "../../checkpoint/training-run.js";
+import { readRunSettings } from "../../checkpoint/training-run.js";
 import { countParameters, type Slot, slotNameOf, slotsOf } from "../../model/layout.js";
 import { mergekitObstacle } from "../../model/mergekit.js";
 import { isTied, type Model, parameterCount, type StoredModel, sameVocabulary } from "../../model/model.js";

@@ -1,7 +1,6 @@
 // Everything that a study measured, gathered from the store. The results are a pure function of this.
 
-import type { RunSettings } from "../../checkpoint/run-settings.js";
-import type { TrainingLogEntry } from "../../checkpoint/trainer-state.js";
+import type { RunSettings, TrainingLogEntry } from "../../checkpoint/training-run.js";
 import type { RetrievalRecord } from "../../measure/records.js";
 import type { Architecture } from "../../model/architecture.js";
 import type { NamedTask } from "../../scoring/kind.js";

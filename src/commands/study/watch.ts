@@ -4,7 +4,7 @@
 import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { listSeries, stampOfFolder } from "../../checkpoint/series.js";
-import { readTrainerState } from "../../checkpoint/trainer-state.js";
+import { readTrainerState } from "../../checkpoint/training-run.js";
 import { resolveModelFolder } from "../../huggingface/models.js";
 import { InputError } from "../../support/errors.js";
 import { digestOf } from "../../support/files.js";

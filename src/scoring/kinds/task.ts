@@ -10,7 +10,8 @@ import { confusionMatrix, macroF1, metricSample, metricValue } from "../../stats
 import type { Problems } from "../../support/errors.js";
 import { groupBy, mean } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
-import { loadTask, type Task } from "../../tasks/task.js";
+import { loadTask } from "../../tasks/load.js";
+import type { Task } from "../../tasks/task.js";
 import type { Measured, NamedTask, OutcomeKind } from "../kind.js";
 import type { SuiteSettings } from "../settings.js";
 

@@ -2,7 +2,7 @@
 
 import { join } from "node:path";
 import { withBackend } from "../../../backend/open.js";
-import { readTrainerState } from "../../../checkpoint/trainer-state.js";
+import { readTrainerState } from "../../../checkpoint/training-run.js";
 import { jobBackend } from "../../../cluster/slurm/script.js";
 import { resolveModelFolder } from "../../../huggingface/models.js";
 import { openModel } from "../../../model/model.js";

@@ -1,6 +1,6 @@
 // The course of training: its log, and reasons to read a checkpoint's figures with care.
 
-import type { TrainingLogEntry } from "../../../checkpoint/trainer-state.js";
+import type { TrainingLogEntry } from "../../../checkpoint/training-run.js";
 import { type Score, scoreOf } from "../../../scoring/kind.js";
 import { figure, percent } from "../../../scoring/wording.js";
 import { leastBy, quantile } from "../../../stats/descriptive.js";

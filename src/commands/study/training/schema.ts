@@ -1,7 +1,7 @@
 // The keys in `results.json` for the course of training.
 
 import { z } from "zod";
-import { trainingLogEntry } from "../../../checkpoint/trainer-state.js";
+import { trainingLogEntry } from "../../../checkpoint/training-run.js";
 
 const flag = z.object({
   kind: z.enum(["retrieval-collapse", "gradient-spike", "duplicate", "drift-jump", "unchanged", "deleted"]),
