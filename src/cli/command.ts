@@ -1,6 +1,6 @@
 // What all commands share: one reporter, and one way to print a result.
 
-import { printable } from "../report/markup.js";
+import { printable } from "../report/sections.js";
 import { textTable } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 import { terminalReporter } from "./terminal.js";

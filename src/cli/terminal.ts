@@ -1,7 +1,7 @@
 // Notices and progress go to standard error: a bar on a terminal, and plain lines in a log.
 
 import { SingleBar } from "cli-progress";
-import { printable } from "../report/markup.js";
+import { printable } from "../report/sections.js";
 import type { Progress, Reporter } from "../support/reporter.js";
 
 /** Work that ends sooner than this is not shown at all. */

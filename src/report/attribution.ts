@@ -8,15 +8,12 @@ import { COMPONENT_NAMES, describeAttribution } from "../scoring/attribution.js"
 import { type Estimate, sideOfZero } from "../stats/intervals.js";
 import { VERSION } from "../support/files.js";
 import { range, sum } from "../support/lists.js";
-import { type Figure, type SectionItem, type Table, tableOf } from "./exhibits.js";
-import { writePage } from "./files.js";
-import type { SplitLayers } from "./hub-marks.js";
-import { hubLine, hubNote } from "./hub-marks.js";
-import { layerMap, matrixRow } from "./layer-map.js";
-import { labelMargin, shorten } from "./legend.js";
-import { colourRamp } from "./marks.js";
+import type { SplitLayers } from "./charts.js";
+import { colourRamp, hubLine, hubNote, layerMap, matrixRow } from "./charts.js";
 import { counted, INDEX, PERCENT, quantity, SIGNED, SIGNIFICANT, show, WHOLE_PERCENT } from "./numbers.js";
-import { bulletList, paragraph, subheading } from "./prose.js";
+import { writePage } from "./page.js";
+import { bulletList, type Figure, paragraph, type SectionItem, subheading, type Table, tableOf } from "./sections.js";
+import { labelMargin, shorten } from "./styles.js";
 
 const MOST_LANGUAGES_IN_ONE_MAP = 5;
 

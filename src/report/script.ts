@@ -1,7 +1,7 @@
 // The page's only script. These functions run in the browser from their own source text, so they may use nothing
 // from outside this file, and each must be listed in PAGE_SCRIPT. Users' text goes in as text nodes, never as HTML.
 // None declares a named inner function, which some compilers would wrap in a helper that the page lacks.
-import type { Figure } from "./exhibits.js";
+import type { Figure } from "./sections.js";
 
 /** `answer` is the index of a choice, or generated text. `score` is for a task without right and wrong. */
 type Answer = [correct: 0 | 1, answer: number | string, gap: number | null, logLikelihoods: number[], score?: string];

@@ -4,19 +4,19 @@
 // A result's key needs the digests of its weights, and hashing a large model takes longer than a GPU needs for a
 // measure. So hashing goes on in the background. A store that was empty holds no result to look for, so there the
 // arithmetic starts at once, and each result is written when its key is known.
-
 import { dirname } from "node:path";
 import { awaitedLater, type Backend } from "../backend/backend.js";
 import type { Precision } from "../backend/settings.js";
+import type { Tensor } from "../checkpoint/tensor.js";
 import type { RunContext } from "../engine/forward.js";
 import type { Deliver } from "../measure/measurement.js";
 import { checkScoringMemory, type Measurement, runMeasurement, sweepKey } from "../measure/measurement.js";
 import type { Model } from "../model/model.js";
+import { weightsDigest } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { digestOf } from "../support/files.js";
 import { groupBy, sum } from "../support/lists.js";
 import { type Progress, type Reporter, silentReporter } from "../support/reporter.js";
-import { ModelDigests } from "./model-digests.js";
 import type { Store } from "./store.js";
 
 /** Raise this when a change to the code changes what a measure gives for the same input. */
@@ -265,4 +265,61 @@ function shareOf(whole: Progress, units: number, title: string): Progress {
     whole.advance(step, [title, detail, overrun].filter(Boolean).join(", "));
   };
   return { advance, finish: () => advance(Math.max(0, units - done)) };
+}
+
+/** Found one model after another while the arithmetic goes on. */
+class ModelDigests {
+  private readonly ofModels = new WeakMap<Model, Promise<string>>();
+  /** Those found so far. */
+  private readonly ofTensors = new WeakMap<Tensor, string>();
+  private readonly numbers = new Map<object, number>();
+  private last: Promise<unknown> = Promise.resolve();
+  private waiting = 0;
+  private isStopped = false;
+
+  get isIdle(): boolean {
+    return this.waiting === 0;
+  }
+
+  start(models: readonly Model[]): void {
+    for (const model of models) this.of(model);
+  }
+
+  of(model: Model): Promise<string> {
+    const known = this.ofModels.get(model);
+    if (known) return known;
+    const digestOf = async (tensor: Tensor): Promise<string> => {
+      if (this.isStopped) throw new Error("The command has ended.");
+      const digest = this.ofTensors.get(tensor) ?? (await tensor.digest());
+      this.ofTensors.set(tensor, digest);
+      return digest;
+    };
+    this.waiting++;
+    const digest = this.last.then(() => weightsDigest(model, digestOf)).finally(() => this.waiting--);
+    this.last = digest.catch(() => {});
+    this.ofModels.set(model, awaitedLater(digest));
+    return digest;
+  }
+
+  stop(): void {
+    this.isStopped = true;
+  }
+
+  /** Equal for the very same object. */
+  numbersOf(objects: readonly object[]): number[] {
+    return objects.map((object) => this.numbers.get(object) ?? this.numbers.set(object, this.numbers.size).size - 1);
+  }
+
+  /** Tensors that are known to be equal become one object, so that variants share the work of what training left alone. */
+  sharing(models: readonly Model[]): Model[] {
+    const first = new Map<string | Tensor, Tensor>();
+    const shared = (tensor: Tensor): Tensor => {
+      const key = this.ofTensors.get(tensor) ?? tensor;
+      return first.get(key) ?? (first.set(key, tensor) && tensor);
+    };
+    return models.map((model) => ({
+      ...model,
+      tensors: new Map([...model.tensors].map(([name, own]) => [name, shared(own)])),
+    }));
+  }
 }

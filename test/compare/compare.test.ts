@@ -5,7 +5,7 @@ import { compareStudies } from "../../src/commands/compare/compare.js";
 import { describeComparison } from "../../src/commands/compare/describe.js";
 import { analyse } from "../../src/commands/study/analyse.js";
 import { paperTables } from "../../src/commands/study/page/csv-tables.js";
-import { formatCsv } from "../../src/report/csv.js";
+import { formatCsv } from "../../src/report/table-files.js";
 import { InputError } from "../../src/support/errors.js";
 import { syntheticRecords } from "../analysis/synthetic.js";
 import { scratchFolder } from "../scratch.js";

@@ -3,11 +3,9 @@ import fc from "fast-check";
 import { parseHTML } from "linkedom";
 import { expect, it } from "vitest";
 import { summarise } from "../../src/commands/study/page/summary.js";
-import { formatCsv, tableAsCsv } from "../../src/report/csv.js";
-import { withFileNames } from "../../src/report/exhibits.js";
-import { tableAsLatex } from "../../src/report/latex.js";
-import { html, printable } from "../../src/report/markup.js";
 import { COUNT, POINTS, quantity, SIGNIFICANT, show } from "../../src/report/numbers.js";
+import { html, printable, withFileNames } from "../../src/report/sections.js";
+import { formatCsv, tableAsCsv, tableAsLatex } from "../../src/report/table-files.js";
 import { hostileResults, smallResults } from "./studies.js";
 
 const awkwardText = fc.string({

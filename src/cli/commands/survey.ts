@@ -2,9 +2,9 @@ import { survey } from "../../commands/survey/index.js";
 import type { SurveyResult } from "../../commands/survey/results.js";
 import type { SurveySettings } from "../../commands/survey/settings.js";
 import { footnotesOf, groupsOf } from "../../commands/survey/table.js";
-import type { Cell } from "../../report/exhibits.js";
-import { oneLine } from "../../report/markup.js";
 import { textOf } from "../../report/numbers.js";
+import type { Cell } from "../../report/sections.js";
+import { oneLine } from "../../report/sections.js";
 import { type Flags, printResult, reporter, table } from "../command.js";
 import { textsByLanguage } from "../flags.js";
 

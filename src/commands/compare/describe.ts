@@ -1,6 +1,6 @@
 // A comparison as plain tables for the terminal, one row for each run.
 
-import { oneLine } from "../../report/markup.js";
+import { oneLine } from "../../report/sections.js";
 import type { PairedT } from "../../stats/intervals.js";
 import { type Estimate, sideOfZero } from "../../stats/intervals.js";
 import { formatRanges, textTable } from "../../support/lists.js";

@@ -1,13 +1,12 @@
 // The page of a comparison: what each run gained for what it forgot.
 
 import * as Plot from "@observablehq/plot";
-import type { SectionItem } from "../../report/exhibits.js";
-import { tableOf } from "../../report/exhibits.js";
-import { writePage } from "../../report/files.js";
-import { BOTTOM_AXIS, valueAxis } from "../../report/marks.js";
+import { BOTTOM_AXIS, valueAxis } from "../../report/charts.js";
 import { counted, DECIMAL, PERCENT, quantity } from "../../report/numbers.js";
-import { GREY, numberedStyle } from "../../report/palette.js";
-import { bulletList, notMeasured } from "../../report/prose.js";
+import { writePage } from "../../report/page.js";
+import type { SectionItem } from "../../report/sections.js";
+import { bulletList, notMeasured, tableOf } from "../../report/sections.js";
+import { GREY, numberedStyle } from "../../report/styles.js";
 import { VERSION } from "../../support/files.js";
 import type { Comparison, RunSummary } from "./comparison.js";
 

@@ -4,13 +4,29 @@ import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import * as Plot from "@observablehq/plot";
 import { languageName } from "../../data/languages.js";
-import { type Figure, type Section, type Table, tableOf } from "../../report/exhibits.js";
-import { writePage } from "../../report/files.js";
-import { layerMap, matrixRow } from "../../report/layer-map.js";
-import { BOTTOM_AXIS, baselineMark, colourRamp, type Point, seriesMarks, valueAxis } from "../../report/marks.js";
+import {
+  BOTTOM_AXIS,
+  baselineMark,
+  colourRamp,
+  layerMap,
+  matrixRow,
+  type Point,
+  seriesMarks,
+  valueAxis,
+} from "../../report/charts.js";
 import { COUNT, DECIMAL, PERCENT, quantity, show, unitsOf } from "../../report/numbers.js";
-import { INK, type SeriesStyle, STYLES } from "../../report/palette.js";
-import { bulletList, listing, paragraph, subheading } from "../../report/prose.js";
+import { writePage } from "../../report/page.js";
+import {
+  bulletList,
+  type Figure,
+  listing,
+  paragraph,
+  type Section,
+  subheading,
+  type Table,
+  tableOf,
+} from "../../report/sections.js";
+import { INK, type SeriesStyle, STYLES } from "../../report/styles.js";
 import { isAccuracy } from "../../scoring/outcomes.js";
 import { statusText, unitName } from "../../scoring/wording.js";
 import { groupBy, mean } from "../../support/lists.js";

@@ -2,7 +2,7 @@
 // `results.json` are in the `schema.ts` beside it. Every part is optional.
 
 import type { StoredModel } from "../../model/model.js";
-import type { Section, SectionItem } from "../../report/exhibits.js";
+import type { Section, SectionItem } from "../../report/sections.js";
 import type { Work } from "../../store/measurer.js";
 import type { Reporter } from "../../support/reporter.js";
 import type { Evidence } from "./evidence.js";

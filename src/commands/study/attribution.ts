@@ -5,7 +5,7 @@ import { languageName } from "../../data/languages.js";
 import { unitsByLayer } from "../../measure/neurons.js";
 import { pathNotice } from "../../measure/notices.js";
 import type { AttributionRecord } from "../../measure/records.js";
-import { notMeasured } from "../../report/prose.js";
+import { notMeasured } from "../../report/sections.js";
 import {
   describeAttribution,
   languageAttribution,

@@ -1,15 +1,31 @@
 // The page of a survey: the table, and then for each language its loss, its cost and its retrieval, model by model.
 
 import type * as Plot from "@observablehq/plot";
-import type { Chart } from "../../report/chart.js";
-import { type Figure, type Section, type SectionItem, type Table, tableOf } from "../../report/exhibits.js";
-import { writePage } from "../../report/files.js";
-import { hubChart, pointsOf, VIEW_LABELS } from "../../report/hub-marks.js";
-import { shorten } from "../../report/legend.js";
-import { BOTTOM_AXIS, barChart, baselineMark, pointAt, seriesMarks, valueAxis } from "../../report/marks.js";
+import type { Chart } from "../../report/charts.js";
+import {
+  BOTTOM_AXIS,
+  barChart,
+  baselineMark,
+  hubChart,
+  pointAt,
+  pointsOf,
+  seriesMarks,
+  VIEW_LABELS,
+  valueAxis,
+} from "../../report/charts.js";
 import { counted, DECIMAL, INDEX, PERCENT, quantity, SIGNED } from "../../report/numbers.js";
-import { numberedStyle, type SeriesStyle, STYLES } from "../../report/palette.js";
-import { bulletList, paragraph, subheading } from "../../report/prose.js";
+import { writePage } from "../../report/page.js";
+import {
+  bulletList,
+  type Figure,
+  paragraph,
+  type Section,
+  type SectionItem,
+  subheading,
+  type Table,
+  tableOf,
+} from "../../report/sections.js";
+import { numberedStyle, type SeriesStyle, STYLES, shorten } from "../../report/styles.js";
 import { entryOf, listText, range } from "../../support/lists.js";
 import type { LanguageScores, SurveyResult } from "./results.js";
 import { footnotesOf, groupsOf, titleOf } from "./table.js";

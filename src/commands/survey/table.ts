@@ -1,8 +1,8 @@
 // The survey's one table, which the terminal and the page share: a column for each model, and rows in groups.
 import { languageName } from "../../data/languages.js";
 import { firstLayerText, placeOf } from "../../measure/hubs.js";
-import type { Cell } from "../../report/exhibits.js";
 import { COUNT, counted, DECIMAL, GIGABYTES, PERCENT, quantity, SIGNIFICANT, unitsOf } from "../../report/numbers.js";
+import type { Cell } from "../../report/sections.js";
 import { guessingLevel, isAccuracy } from "../../scoring/outcomes.js";
 import { figure, percent } from "../../scoring/wording.js";
 import { listText } from "../../support/lists.js";

@@ -1,10 +1,10 @@
 // What each arm trained, what that cost, and how its rate was chosen.
 
 import { stringify } from "yaml";
-import { type Figure, type Section, type Table, tableOf } from "../../../report/exhibits.js";
-import { stepChart, valueAxis } from "../../../report/marks.js";
+import { stepChart, valueAxis } from "../../../report/charts.js";
 import { COUNT, DECIMAL, GIGABYTES, INDEX, MINUTES, PERCENT, quantity, unitsOf } from "../../../report/numbers.js";
-import { numberedStyle } from "../../../report/palette.js";
+import { type Figure, type Section, type Table, tableOf } from "../../../report/sections.js";
+import { numberedStyle } from "../../../report/styles.js";
 import { formatRanges } from "../../../support/lists.js";
 import type { ArmResult, ExperimentResults } from "../results.js";
 

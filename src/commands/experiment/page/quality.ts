@@ -1,7 +1,13 @@
 // Each outcome against what the arms cost.
 
-import { type Figure, type Section, type Table, tableOf } from "../../../report/exhibits.js";
-import { BOTTOM_AXIS, baselineMark, outcomeAxisLabel, pointAt, seriesMarks, valueAxis } from "../../../report/marks.js";
+import {
+  BOTTOM_AXIS,
+  baselineMark,
+  outcomeAxisLabel,
+  pointAt,
+  seriesMarks,
+  valueAxis,
+} from "../../../report/charts.js";
 import {
   counted,
   GIGABYTES,
@@ -12,8 +18,8 @@ import {
   unitsOf,
   WHOLE_PERCENT,
 } from "../../../report/numbers.js";
-import { numberedStyle, STYLES } from "../../../report/palette.js";
-import { paragraph, subheading } from "../../../report/prose.js";
+import { type Figure, paragraph, type Section, subheading, type Table, tableOf } from "../../../report/sections.js";
+import { numberedStyle, STYLES } from "../../../report/styles.js";
 import type { Outcome } from "../../../scoring/kind.js";
 import { languageOf } from "../../../scoring/outcomes.js";
 import { statusText } from "../../../scoring/wording.js";

@@ -1,11 +1,10 @@
 // What leads the page: every arm's gain against its forgetting, and one table of all that was measured.
 
 import * as Plot from "@observablehq/plot";
-import { type Columns, type Figure, type Section, type Table, tableOf } from "../../../report/exhibits.js";
-import { BOTTOM_AXIS, pointAt, seriesMarks, valueAxis } from "../../../report/marks.js";
+import { BOTTOM_AXIS, pointAt, seriesMarks, valueAxis } from "../../../report/charts.js";
 import { COUNT, DECIMAL, GIGABYTES, MINUTES, quantity, unitsOf } from "../../../report/numbers.js";
-import { numberedStyle, STYLES } from "../../../report/palette.js";
-import { paragraph } from "../../../report/prose.js";
+import { type Columns, type Figure, paragraph, type Section, type Table, tableOf } from "../../../report/sections.js";
+import { numberedStyle, STYLES } from "../../../report/styles.js";
 import type { Outcome } from "../../../scoring/kind.js";
 import { isAccuracy, languageOf } from "../../../scoring/outcomes.js";
 import { VARIANT_LABELS } from "../../study/swaps/labels.js";

@@ -1,8 +1,8 @@
 import { stringify } from "yaml";
-import type { Section } from "../../../report/exhibits.js";
-import { writePage } from "../../../report/files.js";
 import { COUNT, counted } from "../../../report/numbers.js";
-import { bulletList, listing, paragraph, subheading } from "../../../report/prose.js";
+import { writePage } from "../../../report/page.js";
+import type { Section } from "../../../report/sections.js";
+import { bulletList, listing, paragraph, subheading } from "../../../report/sections.js";
 import type { ExperimentResults } from "../results.js";
 import { armsSection } from "./arms.js";
 import { qualitySection } from "./quality.js";

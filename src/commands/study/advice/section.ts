@@ -1,8 +1,8 @@
 // The next step, on the first screen, and what to train next time.
-import type { Section, SectionItem } from "../../../report/exhibits.js";
-import { html } from "../../../report/markup.js";
+
 import { COUNT, PERCENT, show } from "../../../report/numbers.js";
-import { listing, paragraph } from "../../../report/prose.js";
+import type { Section, SectionItem } from "../../../report/sections.js";
+import { html, listing, paragraph } from "../../../report/sections.js";
 import type { StudyResults } from "../results.js";
 import { nextStepOf } from "./next-step.js";
 

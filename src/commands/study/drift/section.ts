@@ -1,12 +1,21 @@
 import type { MatrixDrift } from "../../../measure/records.js";
-import type { Figure } from "../../../report/exhibits.js";
-import { type Section, type SectionItem, type Table, tableOf } from "../../../report/exhibits.js";
-import { hubChart, hubLine, hubNote, splitLabel } from "../../../report/hub-marks.js";
-import { layerMap, matrixRow } from "../../../report/layer-map.js";
-import { colourRamp, type Series, seriesMarks, stepChart, valueAxis } from "../../../report/marks.js";
+import {
+  colourRamp,
+  hubChart,
+  hubLine,
+  hubNote,
+  layerMap,
+  matrixRow,
+  type Series,
+  seriesMarks,
+  splitLabel,
+  stepChart,
+  valueAxis,
+} from "../../../report/charts.js";
 import { COUNT, DECIMAL, INDEX, quantity, SIGNIFICANT, show } from "../../../report/numbers.js";
-import { type SeriesStyle, STYLES } from "../../../report/palette.js";
-import { caution, paragraph } from "../../../report/prose.js";
+import type { Figure } from "../../../report/sections.js";
+import { caution, paragraph, type Section, type SectionItem, type Table, tableOf } from "../../../report/sections.js";
+import { type SeriesStyle, STYLES } from "../../../report/styles.js";
 import { type DriftWay, layerDrift } from "../../../stats/drift-groups.js";
 import { groupBy } from "../../../support/lists.js";
 import type { StudyResults } from "../results.js";

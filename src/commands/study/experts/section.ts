@@ -1,11 +1,9 @@
 import { languageName } from "../../../data/languages.js";
 import { leadOver, topExperts } from "../../../measure/neurons.js";
-import { type Columns, type Figure, type Section, type Table, tableOf } from "../../../report/exhibits.js";
-import { layerMap } from "../../../report/layer-map.js";
-import { shorten } from "../../../report/legend.js";
-import { colourRamp } from "../../../report/marks.js";
+import { colourRamp, layerMap } from "../../../report/charts.js";
 import { INDEX, PERCENT, POINTS, quantity, SIGNIFICANT, show } from "../../../report/numbers.js";
-import { paragraph } from "../../../report/prose.js";
+import { type Columns, type Figure, paragraph, type Section, type Table, tableOf } from "../../../report/sections.js";
+import { shorten } from "../../../report/styles.js";
 import type { StudyResults } from "../results.js";
 import type { ExpertResults } from "./schema.js";
 

@@ -1,7 +1,7 @@
 // The first exhibit of the page.
 
-import type { SectionItem } from "../../../report/exhibits.js";
-import { tableOf } from "../../../report/exhibits.js";
+import type { SectionItem } from "../../../report/sections.js";
+import { tableOf } from "../../../report/sections.js";
 import type { StudyResults } from "../results.js";
 import { changesOf } from "./changes.js";
 

@@ -3,23 +3,32 @@ import { languageName } from "../../../data/languages.js";
 import { HUB_RULES, placeOf } from "../../../measure/hubs.js";
 import type { RetrievalView } from "../../../measure/records.js";
 import type { RetrievalCurves } from "../../../measure/retrieval-curves.js";
-import type { Chart } from "../../../report/chart.js";
-import { type Figure, type Section, type SectionItem, type Table, tableOf } from "../../../report/exhibits.js";
-import { hubChart, pointsOf, VIEW_LABELS } from "../../../report/hub-marks.js";
-import type { LegendEntry } from "../../../report/legend.js";
+import type { Chart } from "../../../report/charts.js";
 import {
   baselineMark,
   colourRamp,
+  hubChart,
   layerAxis,
   type Point,
   panelGrid,
+  pointsOf,
   SIDE_MARGINS,
   seriesMarks,
+  VIEW_LABELS,
   valueAxis,
-} from "../../../report/marks.js";
+} from "../../../report/charts.js";
 import { counted, INDEX, PERCENT, quantity, show } from "../../../report/numbers.js";
-import { GREY, INK, STYLES } from "../../../report/palette.js";
-import { caution, paragraph } from "../../../report/prose.js";
+import {
+  caution,
+  type Figure,
+  paragraph,
+  type Section,
+  type SectionItem,
+  type Table,
+  tableOf,
+} from "../../../report/sections.js";
+import type { LegendEntry } from "../../../report/styles.js";
+import { GREY, INK, STYLES } from "../../../report/styles.js";
 import { formatRanges, listText, range } from "../../../support/lists.js";
 import { finalCheckpoint, type StudyResults } from "../results.js";
 

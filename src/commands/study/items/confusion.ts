@@ -1,10 +1,9 @@
 import * as Plot from "@observablehq/plot";
-import type { Chart } from "../../../report/chart.js";
-import type { Figure, SectionItem, Table } from "../../../report/exhibits.js";
-import { labelMargin, shorten } from "../../../report/legend.js";
-import { colourRamp, panelGrid } from "../../../report/marks.js";
+import type { Chart } from "../../../report/charts.js";
+import { colourRamp, panelGrid } from "../../../report/charts.js";
 import { COUNT, quantity } from "../../../report/numbers.js";
-import { INK } from "../../../report/palette.js";
+import type { Figure, SectionItem, Table } from "../../../report/sections.js";
+import { INK, labelMargin, shorten } from "../../../report/styles.js";
 import { range, sum } from "../../../support/lists.js";
 import { variantLabel } from "../swaps/labels.js";
 import type { TaskDetails } from "./schema.js";

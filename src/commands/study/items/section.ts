@@ -1,8 +1,7 @@
-import type { Section } from "../../../report/exhibits.js";
-import { hubNote } from "../../../report/hub-marks.js";
-import { embedJson, html, type Markup, printable } from "../../../report/markup.js";
-import { paragraph, subheading } from "../../../report/prose.js";
+import { hubNote } from "../../../report/charts.js";
 import type { BrowserTask } from "../../../report/script.js";
+import type { Section } from "../../../report/sections.js";
+import { embedJson, html, type Markup, paragraph, printable, subheading } from "../../../report/sections.js";
 import type { Outcome } from "../../../scoring/kind.js";
 import { directionOf } from "../../../scoring/outcomes.js";
 import { scoreText } from "../../../scoring/wording.js";

@@ -1,13 +1,18 @@
 import * as Plot from "@observablehq/plot";
 import { languageName } from "../../../data/languages.js";
-import type { Chart } from "../../../report/chart.js";
-import { type Figure, type Section, type SectionItem, type Table, tableOf } from "../../../report/exhibits.js";
-import { hubChart } from "../../../report/hub-marks.js";
-import { shorten } from "../../../report/legend.js";
-import { panelGrid, type Series, stepChart, valueAxis } from "../../../report/marks.js";
+import type { Chart } from "../../../report/charts.js";
+import { hubChart, panelGrid, type Series, stepChart, valueAxis } from "../../../report/charts.js";
 import { COUNT, DECIMAL, INDEX, quantity, SIGNED, SIGNIFICANT, show } from "../../../report/numbers.js";
-import { GREY, INK, type SeriesStyle, STYLES } from "../../../report/palette.js";
-import { notMeasured, paragraph } from "../../../report/prose.js";
+import {
+  type Figure,
+  notMeasured,
+  paragraph,
+  type Section,
+  type SectionItem,
+  type Table,
+  tableOf,
+} from "../../../report/sections.js";
+import { GREY, INK, type SeriesStyle, STYLES, shorten } from "../../../report/styles.js";
 import type { CheckpointResult, StudyResults } from "../results.js";
 import type { NeuronResults } from "./schema.js";
 

@@ -1,6 +1,6 @@
 // A study's CSV files: the paper's four tables, which `compare` reads, and one long table of every score.
 
-import type { CsvTable } from "../../../report/csv.js";
+import type { CsvTable } from "../../../report/table-files.js";
 import type { SwapScore } from "../../../scoring/comparison.js";
 import type { Score } from "../../../scoring/kind.js";
 import { isAccuracy } from "../../../scoring/outcomes.js";

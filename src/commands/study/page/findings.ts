@@ -1,11 +1,9 @@
 // What follows the first screen: the paper's claims, then the other findings and the cautions.
 
 import { languageName } from "../../../data/languages.js";
-import type { Section } from "../../../report/exhibits.js";
-import { tableOf } from "../../../report/exhibits.js";
-import { html } from "../../../report/markup.js";
 import { quantity, SIGNIFICANT } from "../../../report/numbers.js";
-import { bulletList, paragraph, subheading } from "../../../report/prose.js";
+import type { Section } from "../../../report/sections.js";
+import { bulletList, html, paragraph, subheading, tableOf } from "../../../report/sections.js";
 import { poolingCaveat } from "../../../store/stored-hub.js";
 import type { StudyResults } from "../results.js";
 import { byTarget, finalCheckpoint, isTrained } from "../results.js";

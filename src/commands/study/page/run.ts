@@ -1,8 +1,7 @@
 import { stringify } from "yaml";
 import { languageName } from "../../../data/languages.js";
-import { type Section, type Table, tableOf } from "../../../report/exhibits.js";
 import { COUNT, DECIMAL, INDEX, PERCENT, quantity } from "../../../report/numbers.js";
-import { listing, paragraph } from "../../../report/prose.js";
+import { listing, paragraph, type Section, type Table, tableOf } from "../../../report/sections.js";
 import type { StudyResults } from "../results.js";
 import { byTarget } from "../results.js";
 

@@ -1,7 +1,7 @@
 // A study in the terminal, in the order of its page.
 
-import { oneLine } from "../../../report/markup.js";
 import { counted, textOf } from "../../../report/numbers.js";
+import { oneLine } from "../../../report/sections.js";
 import { describeAttribution } from "../../../scoring/attribution.js";
 import { sideOfZero } from "../../../stats/intervals.js";
 import { textTable } from "../../../support/lists.js";

@@ -1,13 +1,12 @@
 // A study's page, put together from its analyses' parts.
 
 import { languageName } from "../../../data/languages.js";
-import { formatCsv } from "../../../report/csv.js";
-import type { Masthead } from "../../../report/document.js";
-import { renderPage } from "../../../report/document.js";
-import type { Section, SectionItem } from "../../../report/exhibits.js";
-import { writePage } from "../../../report/files.js";
 import { COUNT, show } from "../../../report/numbers.js";
-import { caution } from "../../../report/prose.js";
+import type { Masthead } from "../../../report/page.js";
+import { renderPage, writePage } from "../../../report/page.js";
+import type { Section, SectionItem } from "../../../report/sections.js";
+import { caution } from "../../../report/sections.js";
+import { formatCsv } from "../../../report/table-files.js";
 import { writeAtomically } from "../../../support/files.js";
 import { listText } from "../../../support/lists.js";
 import { ANALYSES } from "../analyses.js";

@@ -2,18 +2,27 @@
 
 import * as Plot from "@observablehq/plot";
 import {
+  baselineMark,
+  hubChart,
+  layerAxis,
+  outcomeAxisLabel,
+  pointAt,
+  seriesMarks,
+  splitLabel,
+  valueAxis,
+} from "../../../report/charts.js";
+import { COUNT, DECIMAL, quantity, unitsOf } from "../../../report/numbers.js";
+import {
   type Columns,
   type Figure,
+  notMeasured,
+  paragraph,
   type Section,
   type SectionItem,
   type Table,
   tableOf,
-} from "../../../report/exhibits.js";
-import { hubChart, splitLabel } from "../../../report/hub-marks.js";
-import { baselineMark, layerAxis, outcomeAxisLabel, pointAt, seriesMarks, valueAxis } from "../../../report/marks.js";
-import { COUNT, DECIMAL, quantity, unitsOf } from "../../../report/numbers.js";
-import { GREY, STYLES } from "../../../report/palette.js";
-import { notMeasured, paragraph } from "../../../report/prose.js";
+} from "../../../report/sections.js";
+import { GREY, STYLES } from "../../../report/styles.js";
 import type { Outcome } from "../../../scoring/kind.js";
 import { outcomesInOrder } from "../gains/changes.js";
 import { finalCheckpoint, type StudyResults } from "../results.js";

@@ -1,8 +1,8 @@
 // A stored swap as the page finds it, names it and words its result.
 
 import { languageName } from "../../../data/languages.js";
-import { splitLabel } from "../../../report/hub-marks.js";
-import { STYLES } from "../../../report/palette.js";
+import { splitLabel } from "../../../report/charts.js";
+import { STYLES } from "../../../report/styles.js";
 import type { SwapScore } from "../../../scoring/comparison.js";
 import type { Outcome, Score } from "../../../scoring/kind.js";
 import { beatsGuessing } from "../../../scoring/outcomes.js";

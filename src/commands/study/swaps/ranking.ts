@@ -1,14 +1,12 @@
 // All of the final checkpoint's swaps in one order: those that cost least of the gain first.
 
 import * as Plot from "@observablehq/plot";
-import type { Chart } from "../../../report/chart.js";
-import type { Cell, Figure, SectionItem, Table } from "../../../report/exhibits.js";
-import { tableOf } from "../../../report/exhibits.js";
-import { hubNote } from "../../../report/hub-marks.js";
-import { labelMargin, shorten } from "../../../report/legend.js";
-import { outcomeAxisLabel } from "../../../report/marks.js";
+import type { Chart } from "../../../report/charts.js";
+import { hubNote, outcomeAxisLabel } from "../../../report/charts.js";
 import { counted, quantity, show, unitsOf, WHOLE_PERCENT } from "../../../report/numbers.js";
-import { ALERT, GREY, STYLES } from "../../../report/palette.js";
+import type { Cell, Figure, SectionItem, Table } from "../../../report/sections.js";
+import { tableOf } from "../../../report/sections.js";
+import { ALERT, GREY, labelMargin, STYLES, shorten } from "../../../report/styles.js";
 import type { Outcome } from "../../../scoring/kind.js";
 import { languageOf } from "../../../scoring/outcomes.js";
 import { nameOf } from "../../../scoring/wording.js";

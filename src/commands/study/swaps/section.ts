@@ -1,15 +1,14 @@
 import * as Plot from "@observablehq/plot";
-import { type Figure, type Section, type SectionItem, type Table, tableOf } from "../../../report/exhibits.js";
-import { hubNote } from "../../../report/hub-marks.js";
 import {
   barChart,
   baselineMark,
+  hubNote,
   outcomeAxisLabel,
   pointAt,
   type Series,
   stepChart,
   valueAxis,
-} from "../../../report/marks.js";
+} from "../../../report/charts.js";
 import {
   COUNT,
   counted,
@@ -22,8 +21,18 @@ import {
   unitsOf,
   WHOLE_PERCENT,
 } from "../../../report/numbers.js";
-import { type SeriesStyle, STYLES } from "../../../report/palette.js";
-import { caution, notMeasured, paragraph, subheading } from "../../../report/prose.js";
+import {
+  caution,
+  type Figure,
+  notMeasured,
+  paragraph,
+  type Section,
+  type SectionItem,
+  subheading,
+  type Table,
+  tableOf,
+} from "../../../report/sections.js";
+import { type SeriesStyle, STYLES } from "../../../report/styles.js";
 import type { SwapScore } from "../../../scoring/comparison.js";
 import type { Outcome, Score } from "../../../scoring/kind.js";
 import { metricTitle } from "../../../scoring/kinds/task.js";

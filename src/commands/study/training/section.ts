@@ -1,9 +1,9 @@
 import * as Plot from "@observablehq/plot";
-import type { Chart } from "../../../report/chart.js";
-import type { Figure, Section } from "../../../report/exhibits.js";
-import { type Point, stepAxis, valueAxis } from "../../../report/marks.js";
-import { html } from "../../../report/markup.js";
-import { ALERT, GREY, INK } from "../../../report/palette.js";
+import type { Chart } from "../../../report/charts.js";
+import { type Point, stepAxis, valueAxis } from "../../../report/charts.js";
+import type { Figure, Section } from "../../../report/sections.js";
+import { html } from "../../../report/sections.js";
+import { ALERT, GREY, INK } from "../../../report/styles.js";
 import { groupBy } from "../../../support/lists.js";
 import type { StudyResults } from "../results.js";
 

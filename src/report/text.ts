@@ -1,0 +1,84 @@
+// Sections as text for the terminal. Figures are left out, and whatever users wrote stays on its line, inert.
+
+import {
+  type Cell,
+  type Columns,
+  hasIntervals,
+  isNumeric,
+  linesOf,
+  Markup,
+  oneLine,
+  type Section,
+  type SectionItem,
+  type Table,
+  tableOf,
+} from "./sections.js";
+
+/** A string is a line of prose. What is empty or false is left out. */
+export type Content = readonly (Section | SectionItem | string | false | null | undefined)[];
+
+/** Blank lines part sections, tables and lists from what is around them. */
+export function renderText(content: Content): string {
+  const blocks: string[][] = [];
+  let prose: string[] | undefined;
+  for (const item of content.filter((own) => !!own) as (Section | SectionItem | string)[]) {
+    if (typeof item !== "string") blocks.push(blockOf(item));
+    else if (prose && prose === blocks.at(-1)) prose.push(oneLine(item));
+    else {
+      prose = [oneLine(item)];
+      blocks.push(prose);
+    }
+  }
+  return blocks.flatMap((lines) => (lines.length > 0 ? lines.join("\n") : [])).join("\n\n");
+}
+
+function blockOf(item: Section | SectionItem): string[] {
+  if (item instanceof Markup) return [...item.lines];
+  if ("kind" in item) return item.kind === "table" ? tableLines(item) : [];
+  const body = renderText(item.content);
+  return body ? [oneLine(item.title), body] : [];
+}
+
+/** Numbers are set flush right. As on the page, intervals have a column of their own, so that the values line up. */
+function tableLines(table: Table): string[] {
+  const { title, caption, rows } = table;
+  const columns = table.columns.flatMap((label, index) => {
+    const cells = rows.map((row) => row[index]);
+    const values = padded([label, ...cells.map(wordsOf)], isNumeric(table, index));
+    if (!hasIntervals(table, index)) return [values];
+    return [values, padded(["", ...cells.map((cell) => (typeof cell === "object" && cell?.interval?.text) || "")])];
+  });
+  const lines = columns[0].map((_, row) =>
+    columns
+      .map((column) => column[row])
+      .join("  ")
+      .trimEnd(),
+  );
+  return [oneLine(title), ...lines, oneLine(caption)].filter(Boolean);
+}
+
+function wordsOf(cell: Cell): string {
+  return typeof cell === "string" ? cell : (cell?.text ?? "–");
+}
+
+function padded(texts: string[], isFlushRight = false): string[] {
+  const cells = texts.map(oneLine);
+  const width = cells.reduce((widest, { length }) => Math.max(widest, length), 0);
+  return cells.map((cell) => (isFlushRight ? cell.padStart(width) : cell.padEnd(width)));
+}
+
+/** A table that is on no page. */
+export function terminalTable<Row>(rows: readonly Row[], columns: Columns<Row>, title = "", caption = ""): Table[] {
+  return tableOf({ name: title, title, caption }, rows, columns);
+}
+
+/** Lines that keep their indentation, so that they can be run. */
+export function verbatim(code: string): Markup {
+  return new Markup("", linesOf(code));
+}
+
+/** The tables of these names, out of a page's sections. */
+export function tablesIn(sections: Section[], ...names: string[]): SectionItem[] {
+  const tables = sections.flatMap(({ content }) => content).filter((item) => "kind" in item && item.kind === "table");
+  return names.flatMap((name) => tables.filter((table) => table.name === name));
+}
