@@ -1,7 +1,7 @@
 // cptscope's side of a comparison with transformers' hidden states.
 import type { DeviceBuffer } from "../src/backend/backend.js";
 import { forward, type RunContext } from "../src/engine/forward.js";
-import { PromptTree } from "../src/engine/trees.js";
+import { PromptTree } from "../src/engine/prompt-tree.js";
 import { Pooler } from "../src/measure/sentence-vectors.js";
 import type { Weights } from "../src/model/model.js";
 

@@ -182,6 +182,42 @@ export const GATHER: Program = {
   build: (graph) => graph.output("picked", graph.gather(graph.input("values"), graph.input("rows", "int32"))),
 };
 
+/** A tensor, or some of its rows, that a program takes as its input `localName`. */
+export interface Wanted {
+  localName: string;
+  tensor: Loadable;
+  rows?: Span;
+}
+
+export function loadAll(backend: Backend, wanted: readonly Wanted[], runs?: number): Promise<Buffers> {
+  const entries = wanted.map(async ({ localName, tensor, rows }) => [
+    localName,
+    await backend.load(tensor, { rows, runs }),
+  ]);
+  return awaitedLater(Promise.all(entries).then(Object.fromEntries));
+}
+
+/** Gives each step's weights in turn, and reads the next one's while the caller runs this one. */
+export async function* loadInTurn<Step>(
+  backend: Backend,
+  steps: readonly Step[],
+  wantedBy: (step: Step) => Wanted[],
+  runs?: number,
+): AsyncGenerator<[Step, Buffers]> {
+  let next: Promise<Buffers> | undefined;
+  for (const [index, step] of steps.entries()) {
+    const weights = await (next ?? loadAll(backend, wantedBy(step), runs));
+    next = index + 1 < steps.length ? loadAll(backend, wantedBy(steps[index + 1]), runs) : undefined;
+    yield [step, weights];
+    backend.free(...Object.values(weights));
+  }
+}
+
+/** `span`, moved on by so many rows. */
+export function offsetSpan({ start, end }: Span, by: number): Span {
+  return { start: start + by, end: end + by };
+}
+
 /** Writes a tensor's values into a float32 buffer of its shape, a piece at a time. */
 export async function copyInto(backend: Backend, tensor: Loadable, buffer: DeviceBuffer): Promise<void> {
   for (const rows of piecesOf(tensor.shape, backend.budget)) {
@@ -210,16 +246,9 @@ export async function fillShifted(backend: Backend, tensor: Loadable, rows: Span
   const terms = Object.entries({ to, from, ...(start && start !== from && { start }) });
   const program = shiftProgram(start && (start === from ? "from" : "start"), tensor.dtype);
   const pieces = piecesOf(tensor.shape.with(0, rows.end - rows.start), backend.budget);
-  const load = (piece: Span): Promise<DeviceBuffer[]> => {
-    const own = { start: rows.start + piece.start, end: rows.start + piece.end };
-    return awaitedLater(Promise.all(terms.map(([, term]) => backend.load(term, { rows: own }))));
-  };
-  let next = load(pieces[0]);
-  for (const [index, piece] of pieces.entries()) {
-    const buffers = await next;
-    if (index + 1 < pieces.length) next = load(pieces[index + 1]);
-    const inputs = Object.fromEntries(terms.map(([name], at) => [name, buffers[at]]));
+  const termsOf = (piece: Span): Wanted[] =>
+    terms.map(([localName, term]) => ({ localName, tensor: term, rows: offsetSpan(piece, rows.start) }));
+  for await (const [piece, inputs] of loadInTurn(backend, pieces, termsOf)) {
     await backend.run(program, { ...inputs, factor: scalarOf(factor) }, { values: backend.view(target, piece) });
-    backend.free(...buffers);
   }
 }

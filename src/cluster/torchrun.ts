@@ -17,7 +17,7 @@ import type { Reporter } from "../support/reporter.js";
 
 // Where the workers run: from the recipe, or else from the variables that srun sets.
 
-export interface Nodes {
+interface Nodes {
   nodes: number;
   nodeRank: number;
   /** Node 0. A single node has none, and meets on its loopback address. */
@@ -171,7 +171,7 @@ const SHOWN_LINES = 12;
 const NETWORK_ADVICE =
   "If the nodes could not connect, name their network in GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME. ";
 
-export interface Workers {
+interface Workers {
   ask<Reply>(command: Record<string, unknown>): Promise<Reply>;
   /** Throws if they failed. */
   finished(): Promise<void>;

@@ -13,8 +13,8 @@ import { silentReporter } from "../support/reporter.js";
 import { backward } from "./backward.js";
 import { forward, type RunContext } from "./forward.js";
 import { type GradientPiece, GradientSums } from "./gradient-sinks.js";
+import { PromptTree } from "./prompt-tree.js";
 import { stagesOf } from "./stages.js";
-import { PromptTree } from "./trees.js";
 
 /** Several times what rounding gives. A wrong kernel is off by far more, and so is float32 that is secretly TF32. */
 export const TOLERANCES: Record<Precision, number> = { float32: 1e-4, float16: 0.02, bfloat16: 0.08 };

@@ -8,9 +8,11 @@ import {
   collect,
   type DeviceBuffer,
   type Inputs,
+  loadInTurn,
   rowsOfWidth,
   type Span,
   spansOf,
+  type Wanted,
 } from "../backend/backend.js";
 import { ANY_SIZE } from "../graph/gradient-rules.js";
 import { type Differentiable, differentiate } from "../graph/gradients.js";
@@ -31,9 +33,8 @@ import { lookupsOf } from "./embed.js";
 import type { RunContext } from "./forward.js";
 import { runLayers } from "./forward.js";
 import type { GradientSink, WantedWeight } from "./gradient-sinks.js";
-import { loadInTurn, weightsOf } from "./loading.js";
-import { buildWithSeeds, graphKeyOf, type Stage, stageShapes, stagesOf } from "./stages.js";
-import { packApart, visitsOf } from "./trees.js";
+import { packApart } from "./prompt-tree.js";
+import { buildWithSeeds, graphKeyOf, type Stage, stageShapes, stagesOf, visitsOf, weightsOf } from "./stages.js";
 
 /** Every token but the first is predicted, so it needs two. Its nats count `weight` times, a positive number. */
 export interface Document {
@@ -143,10 +144,8 @@ export async function backward(
 
   const sharedGradients = new SharedActivations(blocks.whole, backend);
   const downwards = [...steps.values()].reverse();
-  for await (const [step, loaded] of loadInTurn(downwards, ({ stage }) => weightsOf(model, stage), {
-    backend,
-    runs: spans.length,
-  })) {
+  const wantedBy = ({ stage }: BackwardStage): Wanted[] => weightsOf(model, stage);
+  for await (const [step, loaded] of loadInTurn(backend, downwards, wantedBy, spans.length)) {
     const { stage, programs, products } = step;
     const open = await sink.open(step.wanted);
     for (const block of spans) {
@@ -225,7 +224,7 @@ function stepsOf(
 // The head's cross-entropy and its gradient, for some rows. The vocabulary goes in slices, twice: the first time
 // finds each row's total, and keeps the logits for the second.
 
-export interface ScoredRows {
+interface ScoredRows {
   /** Of the whole text. */
   block: Span;
   /** [T, D], after the final norm. */
@@ -238,7 +237,7 @@ export interface ScoredRows {
 }
 
 /** Gives each row's nats, which arrive later. */
-export async function backwardThroughHead(
+async function backwardThroughHead(
   model: Weights,
   { block, normed, gradient, targets, weights }: ScoredRows,
   { sink, backend, vocabularyRows }: { sink: GradientSink; backend: Backend; vocabularyRows: number },

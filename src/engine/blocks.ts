@@ -5,6 +5,7 @@ import type { DeviceBuffer } from "../backend/backend.js";
 import {
   type Backend,
   type Buffers,
+  GATHER,
   type Inputs,
   listOf,
   rowsOfWidth,
@@ -12,23 +13,12 @@ import {
   type Visibility,
 } from "../backend/backend.js";
 import { eachKeyOf } from "../backend/tiles.js";
-import type { Program } from "../graph/graph.js";
 import type { Architecture, DeltaSettings } from "../model/architecture.js";
 import { type Rope, rotationTables } from "../model/rope.js";
 import type { SharedActivation } from "../model/sublayers/sublayer.js";
-import { range } from "../support/lists.js";
+import { cached, mapValues, range } from "../support/lists.js";
 import { type Chains, chainsOf } from "./delta-rule.js";
-import type { Rows } from "./trees.js";
-
-function rotationProgram(names: string[]): Program {
-  return {
-    key: `rotation ${names}`,
-    build(graph) {
-      for (const name of names)
-        graph.output(name, graph.gather(graph.input(`all ${name}`), graph.input("positions", "int32")));
-    },
-  };
-}
+import type { Rows } from "./prompt-tree.js";
 
 /** Rotary tables on the device, for all the chunks of a sweep. */
 export class Rotations {
@@ -43,23 +33,22 @@ export class Rotations {
 
   /** Equal for layers that rotate alike. */
   keyOf(rope: Rope): string {
-    if (!this.keys.has(rope)) this.keys.set(rope, JSON.stringify(rope));
-    return this.keys.get(rope) as string;
+    return cached(this.keys, rope, () => JSON.stringify(rope));
   }
 
   /** `cos` and `sin`, both [1, T, pairs], and any `growth`, [1, T, 1]. */
-  at(rope: Rope, positions: Int32Array): Promise<Buffers> {
-    let tables = this.tables.get(this.keyOf(rope));
-    if (!tables) {
-      const uploaded = Object.entries(rotationTables(rope, this.longest)).map(([name, values]) => [
-        `all ${name}`,
-        this.backend.upload(rowsOfWidth(values, values.length / this.longest)),
-      ]);
-      tables = Object.fromEntries(uploaded) as Buffers;
-      this.tables.set(this.keyOf(rope), tables);
-    }
-    const program = rotationProgram(["cos", "sin", ...(rope.growth ? ["growth"] : [])]);
-    return this.backend.run(program, { ...tables, positions: rowsOfWidth(positions, positions.length) });
+  async at(rope: Rope, positions: Int32Array): Promise<Buffers> {
+    const { backend, longest } = this;
+    const tables = cached(this.tables, this.keyOf(rope), () =>
+      mapValues(rotationTables(rope, longest), (values) =>
+        backend.upload(rowsOfWidth(values, values.length / longest)),
+      ),
+    );
+    const rows = rowsOfWidth(positions, positions.length);
+    const rotations: Buffers = {};
+    for (const [name, values] of Object.entries(tables))
+      rotations[name] = (await backend.run(GATHER, { values, rows })).picked;
+    return rotations;
   }
 
   free(): void {
@@ -129,9 +118,7 @@ export class Blocks {
 
   chains(block: Span, { valueHeads, valueSize }: DeltaSettings): Chains {
     const mostPlaces = (4 * this.backend.budget.pieceElements) / (valueHeads * valueSize);
-    const chains = this.chainsByStart.get(block.start) ?? chainsOf(this.visibility(block, null), mostPlaces);
-    this.chainsByStart.set(block.start, chains);
-    return chains;
+    return cached(this.chainsByStart, block.start, () => chainsOf(this.visibility(block, null), mostPlaces));
   }
 
   free(): void {
@@ -184,8 +171,7 @@ export class SharedActivations {
   /** Zeros at first. */
   rowsOf({ name, width }: SharedActivation, { start, end }: Span = this.rows): DeviceBuffer {
     const { rows, backend } = this;
-    const buffer = this.buffers.get(name) ?? backend.zeros([rows.end - rows.start, width]);
-    this.buffers.set(name, buffer);
+    const buffer = cached(this.buffers, name, () => backend.zeros([rows.end - rows.start, width]));
     return backend.view(buffer, { start: start - rows.start, end: end - rows.start });
   }
 

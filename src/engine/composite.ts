@@ -6,6 +6,7 @@ import type { Backend, Buffers, Composites, Inputs, Span } from "../backend/back
 import { COSTLY_OPERATORS, pruneGraph } from "../graph/gradients.js";
 import { Graph, type GraphNode, type Program, type Value } from "../graph/graph.js";
 import type { Weights } from "../model/model.js";
+import { cached } from "../support/lists.js";
 import type { Blocks } from "./blocks.js";
 import { deltaRule } from "./delta-rule.js";
 import { expertRuns } from "./expert-runs.js";
@@ -51,8 +52,7 @@ async function runComposite(
   { inputs, into }: { inputs: Inputs; into: Buffers },
   composites: Composites,
 ): Promise<Buffers> {
-  const plan = plans.get(program.key) ?? cut(program, Object.keys(composites));
-  plans.set(program.key, plan);
+  const plan = cached(plans, program.key, () => cut(program, Object.keys(composites)));
   const made: Buffers = {};
   for (const { program: segment, next } of plan.segments) {
     if (segment) Object.assign(made, await backend.run(segment, { ...inputs, ...made }, into));

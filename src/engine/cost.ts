@@ -4,9 +4,8 @@ import type { Budget } from "../backend/backend.js";
 import type { Architecture } from "../model/architecture.js";
 import type { Weights } from "../model/model.js";
 import { sum } from "../support/lists.js";
-import { type Stage, stagesOf } from "./stages.js";
-import type { PromptTree } from "./trees.js";
-import { copiesNeeded, type Visit, visitsOf } from "./trees.js";
+import type { PromptTree } from "./prompt-tree.js";
+import { copiesNeeded, type Stage, stagesOf, type Visit, visitsOf } from "./stages.js";
 
 const MAX_ARRAY_LENGTH = 2 ** 30;
 

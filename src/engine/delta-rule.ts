@@ -1,10 +1,11 @@
 // Linear attention over a block of a tree of prompts: the order of its rows, and then its arithmetic.
+
 import type { Composites, HostArray, Span, Visibility } from "../backend/backend.js";
 import { type Backend, type Buffers, COPY, type DeviceBuffer, GATHER, listOf } from "../backend/backend.js";
 import { eachKeyOf } from "../backend/tiles.js";
 import type { Graph, Program, Value } from "../graph/graph.js";
 import type { DeltaSettings } from "../model/architecture.js";
-import { groupBy, range } from "../support/lists.js";
+import { cached, groupBy, mapValues, range } from "../support/lists.js";
 
 // How linear attention gets through a block of a tree of prompts. A chain is a run of rows that each follow the one
 // before. Its rows are solved together, once those of all its ancestors are, and chains of like size go in one batch.
@@ -13,7 +14,7 @@ import { groupBy, range } from "../support/lists.js";
 const MOST_CHAIN_ROWS = 64;
 
 /** N chains, each filled up to R rows and to S ancestors. */
-export interface ChainBatch {
+interface ChainBatch {
   /** Where its N·R results go in a table of slots. */
   slots: Span;
   /** R is at most 2 to this power. */
@@ -125,7 +126,7 @@ function masksOf(rows: number, levels: number): Record<string, HostArray> {
     values: Float32Array.from(range(rows * rows), (at) => Number(marks(Math.floor(at / rows), at % rows))),
     shape: [rows, rows],
   });
-  const masks = masksByRows.get(rows) ?? {
+  return cached(masksByRows, rows, () => ({
     upTo: mask((row, column) => column <= row),
     before: mask((row, column) => column < row),
     ...Object.fromEntries(
@@ -134,9 +135,7 @@ function masksOf(rows: number, levels: number): Record<string, HostArray> {
         mask((row, column) => column < row && (row ^ column) >> level === 1),
       ]),
     ),
-  };
-  masksByRows.set(rows, masks);
-  return masks;
+  }));
 }
 
 // The gated delta rule and its gradient. Row t's memory is the sum, over it and its ancestors s, of fade(t, s)·kₛ·uₛᵀ,
@@ -346,7 +345,7 @@ export function deltaRule(settings: DeltaSettings, chains: Chains, backend: Back
 
     async DeltaRuleGradient([queries, keys, values, strengths, decays, corrections, seed]) {
       const tables = (rows: number, widths: Record<string, number>): Buffers =>
-        Object.fromEntries(Object.entries(widths).map(([name, width]) => [name, backend.zeros([rows, width])]));
+        mapValues(widths, (width) => backend.zeros([rows, width]));
       const bySlot = tables(slotCount, { queries: keyWidth, values: valueWidth, strengths: settings.valueHeads });
       const sums = tables(slots.length, { keys: keyWidth, decays: settings.valueHeads, corrections: valueWidth });
       for (const batch of batches.toReversed()) {

@@ -6,6 +6,7 @@ import {
   type Budget,
   collect,
   type DeviceBuffer,
+  loadAll,
   type Span,
   spansOf,
 } from "../backend/backend.js";
@@ -13,7 +14,7 @@ import type { Tensor } from "../checkpoint/tensor.js";
 import type { Program } from "../graph/graph.js";
 import type { Architecture } from "../model/architecture.js";
 import { tensorOf, type Weights } from "../model/model.js";
-import { range, sum } from "../support/lists.js";
+import { cached, range, sum } from "../support/lists.js";
 import { requireAgreement } from "./agreement.js";
 import { backward, type Document } from "./backward.js";
 import { blockRowsFor, type Cost, headFlops, mostInALayer, PROCESS_BYTES, sharedWidth, workBytes } from "./cost.js";
@@ -36,7 +37,7 @@ const ROW_PRODUCTS: Program = {
     ),
 };
 
-export type UnweightedDocument = Omit<Document, "weight">;
+type UnweightedDocument = Omit<Document, "weight">;
 
 /** In nats, by tensor. A tied head counts for the embeddings. */
 export interface DirectionalDerivatives {
@@ -152,11 +153,12 @@ class DerivativeSink implements GradientSink {
 
   async open(weights: readonly WantedWeight[]): Promise<OpenWeights> {
     const { backend } = this;
-    const entries = weights.map(async ({ name, localName, rows }) => [
-      `direction of ${localName}`,
-      await backend.load(tensorOf({ tensors: this.change }, name), { rows }),
-    ]);
-    const inputs: OpenWeights["inputs"] = Object.fromEntries(await Promise.all(entries));
+    const changes = weights.map(({ name, localName, rows }) => ({
+      localName: `direction of ${localName}`,
+      tensor: tensorOf({ tensors: this.change }, name),
+      rows,
+    }));
+    const inputs = await loadAll(backend, changes);
     const add = (block: Span | Int32Array, values: Record<string, Float32Array>): void => {
       for (const { name, localName, shape, axis, rows } of weights) {
         this.addByRow(name, block, values[`row derivatives of ${localName}`]);
@@ -201,8 +203,6 @@ class DerivativeSink implements GradientSink {
   }
 
   private alongAxis(name: string, size: number): Float64Array {
-    const totals = this.derivatives.alongAxis.get(name) ?? new Float64Array(size);
-    this.derivatives.alongAxis.set(name, totals);
-    return totals;
+    return cached(this.derivatives.alongAxis, name, () => new Float64Array(size));
   }
 }

@@ -7,9 +7,11 @@ import {
   type Buffers,
   type DeviceBuffer,
   listOf,
+  loadInTurn,
   rowsOfWidth,
   type Span,
   spansOf,
+  type Wanted,
 } from "../backend/backend.js";
 import { ANY_SIZE } from "../graph/gradient-rules.js";
 import { differentiate } from "../graph/gradients.js";
@@ -20,7 +22,6 @@ import { buildExpert, expertMatrices, expertSettingsOf } from "../model/sublayer
 import { Modules } from "../model/sublayers/sublayer.js";
 import { groupBy, range } from "../support/lists.js";
 import type { GradientSink } from "./gradient-sinks.js";
-import { loadInTurn, type Wanted } from "./loading.js";
 import { graphKeyOf } from "./stages.js";
 
 /** An expert's rows, their shares, and with `hasSeed` their gradients. */
@@ -100,7 +101,7 @@ export function expertRuns(
         tensor: tensorOf(model, name),
         rows: own,
       }));
-    for await (const [turn, weights] of loadInTurn(turns, partsOf, { backend, runs: 1 })) {
+    for await (const [turn, weights] of loadInTurn(backend, turns, partsOf)) {
       const taken = await backend.run(takenProgram(!!seed), {
         ...{ "all rows": rows, "all shares": shares, ...(seed && { "all seed": seed }) },
         ...{ takenRows: listOf(turn.rows), takenPicks: listOf(turn.picks) },

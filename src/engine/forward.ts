@@ -1,4 +1,5 @@
 // The forward sweep: all of a tree of prompts through all of a tree of models, in chunks that fit the memory.
+
 import {
   type Backend,
   type Buffers,
@@ -7,22 +8,22 @@ import {
   GATHER,
   type Inputs,
   listOf,
+  loadInTurn,
   type Span,
   spansOf,
+  type Wanted,
 } from "../backend/backend.js";
 import type { Program } from "../graph/graph.js";
 import { longTextLimit } from "../model/architecture.js";
 import type { Weights } from "../model/model.js";
-import { groupBy, range } from "../support/lists.js";
+import { cached, groupBy, mapValues, range } from "../support/lists.js";
 import type { Progress } from "../support/reporter.js";
 import { Blocks, Rotations } from "./blocks.js";
 import { runStage } from "./composite.js";
 import { blockRowsFor, chunkRowsFor, type SweepNeeds } from "./cost.js";
 import { embed, lookupsOf } from "./embed.js";
-import { loadInTurn, type Wanted, weightsOf } from "./loading.js";
-import { type Stage, type StageForm, stageProgram } from "./stages.js";
-import type { PackedText, PromptTree } from "./trees.js";
-import { copiesNeeded, type Visit, visitsOf } from "./trees.js";
+import type { PackedText, PromptTree } from "./prompt-tree.js";
+import { copiesNeeded, type Stage, type StageForm, stageProgram, type Visit, visitsOf, weightsOf } from "./stages.js";
 
 export interface RunContext {
   backend: Backend;
@@ -79,7 +80,7 @@ export async function forward(
 // tree of models. Measures, generation and the first half of the backward sweep all run it, as its observers.
 
 /** What a caller wants from one chunk. `members` are indices of models. Buffers are valid only during the call. */
-export interface Observer {
+interface Observer {
   /** If only some rows of the output are needed: those, ascending. From the last mixer on, the others are skipped. */
   outputRows?: Int32Array;
   /** What to ask of a layer's FFN, and the inputs that this takes for a block. */
@@ -100,7 +101,7 @@ export interface Observer {
   onOutput?(members: number[], normed: DeviceBuffer): Promise<void>;
 }
 
-export interface Sweep {
+interface Sweep {
   models: readonly Weights[];
   visits: readonly Visit[];
   backend: Backend;
@@ -116,7 +117,7 @@ export async function runLayers(sweep: Sweep, blocks: Blocks, observer: Observer
   const copies = range(copiesNeeded(visits)).map(() => backend.zeros([whole.end - whole.start, hiddenSize]));
   const runner = new StageRunner(sweep, blocks, observer);
   const wantedBy = ({ members, stage }: Visit): Wanted[] => weightsOf(models[members[0]], stage);
-  for await (const [visit, weights] of loadInTurn(visits, wantedBy, { backend, runs: blocks.spans.length })) {
+  for await (const [visit, weights] of loadInTurn(backend, visits, wantedBy, blocks.spans.length)) {
     const { stage, members, from, to } = visit;
     if (!stage) {
       const [tokens, positions] = [blocks.text.tokens, blocks.text.positions].map((all) =>
@@ -239,13 +240,10 @@ class StageRunner {
 
   private stateOf(stage: Stage): Buffers {
     if (this.observer.stateOf) return this.observer.stateOf(stage);
-    const entries = Object.entries(stage.state).map(([name, width]) => {
+    return mapValues(stage.state, (width, name) => {
       const deepest = Math.max(...this.blocks.spans.map((block) => this.blocks.pastCount(block)));
-      const stack = this.stacks.get(`${name} ${width}`) ?? this.sweep.backend.zeros([deepest, width]);
-      this.stacks.set(`${name} ${width}`, stack);
-      return [name, stack];
+      return cached(this.stacks, `${name} ${width}`, () => this.sweep.backend.zeros([deepest, width]));
     });
-    return Object.fromEntries(entries);
   }
 
   /** Puts the ancestors of the next block's first row on the stacks, and takes the state out of `outputs`. */

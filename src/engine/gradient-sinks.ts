@@ -45,7 +45,7 @@ export interface GradientPiece {
   buffer: DeviceBuffer;
 }
 
-export interface GradientObserver {
+interface GradientObserver {
   /** The tensors whose gradients are wanted. A tied head goes by the embeddings' name. */
   names: ReadonlySet<string>;
   /** Buffers of those tensors' shapes, to which their gradients are added in place. */

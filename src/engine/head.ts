@@ -1,5 +1,6 @@
 // The output head, a slice of the vocabulary at a time, so that the logits are never whole in memory.
 import {
+  awaitedLater,
   type Backend,
   collect,
   type DeviceBuffer,
@@ -24,15 +25,17 @@ export interface Normed {
 }
 
 /** Asks for the probability of `token` after the text that ends at `row`. */
-export interface NextToken {
+interface NextToken {
   row: number;
   token: number;
 }
 
-interface HeadPiece {
-  tokens: Span;
-  rows: Span;
-  result: Record<string, Float32Array>;
+/** What to make of the logits of some tokens on some rows, and what to do with that. Pieces are taken in order. */
+interface HeadWork {
+  key: string;
+  build(graph: Graph, logits: Value): void;
+  inputsOf?(tokens: Span, rows: Span): Inputs;
+  take(tokens: Span, rows: Span, result: Record<string, Float32Array>): void;
 }
 
 function gridOf(model: Weights, { rows }: Normed, { budget }: Backend): { slices: Span[]; blocks: Span[] } {
@@ -42,32 +45,27 @@ function gridOf(model: Weights, { rows }: Normed, { budget }: Backend): { slices
   };
 }
 
-/** Runs what `build` makes of the logits on each piece of their grid. */
-async function runOnGrid(
-  model: Weights,
-  normed: Normed,
-  { backend, progress }: RunContext,
-  { key, build }: { key: string; build(graph: Graph, logits: Value): void },
-  inputsOf: (slice: number, block: number) => Inputs = () => ({}),
-): Promise<HeadPiece[]> {
+export async function runHead(model: Weights, normed: Normed, context: RunContext, work: HeadWork): Promise<void> {
+  const { backend, progress } = context;
   const { architecture } = model;
   const program: Program = {
-    key: `${key} ${graphKeyOf(architecture)}`,
+    key: `${work.key} ${graphKeyOf(architecture)}`,
     build: (graph) =>
-      build(graph, new Modules(graph, architecture).logits(graph.input("normed"), graph.input("head"), true)),
+      work.build(graph, new Modules(graph, architecture).logits(graph.input("normed"), graph.input("head"), true)),
   };
   const { slices, blocks } = gridOf(model, normed, backend);
-  const pieces = [];
-  for (const [slice, tokens] of slices.entries()) {
+  let taken = Promise.resolve();
+  for (const tokens of slices) {
     const head = await backend.load(headOf(model), { rows: tokens, runs: blocks.length });
-    for (const [block, rows] of blocks.entries()) {
-      const inputs = { normed: backend.view(normed.buffer, rows), head, ...inputsOf(slice, block) };
-      pieces.push({ tokens, rows, result: collect(backend, await backend.run(program, inputs)) });
+    for (const rows of blocks) {
+      const inputs = { normed: backend.view(normed.buffer, rows), head, ...work.inputsOf?.(tokens, rows) };
+      const result = collect(backend, await backend.run(program, inputs));
+      taken = awaitedLater(taken.then(async () => work.take(tokens, rows, await result)));
       progress.advance(2 * (rows.end - rows.start) * (tokens.end - tokens.start) * architecture.hiddenSize);
     }
     backend.free(head);
   }
-  return Promise.all(pieces.map(async (piece) => ({ ...piece, result: await piece.result })));
+  await taken;
 }
 
 /** One log-probability for each target. `isBest`, where given, gets 1 for each target that is its row's likeliest token. */
@@ -78,42 +76,39 @@ export async function logProbabilities(
   context: RunContext,
   isBest?: Uint8Array,
 ): Promise<Float64Array> {
-  const build = (graph: Graph, logits: Value): void => {
-    if (isBest) graph.output("highest", graph.reduce("ReduceMax", logits, 1));
-    graph.output("logTotals", graph.apply("LogSumExp", [logits]));
-    graph.output("picked", graph.gather(graph.reshape(logits, [-1]), graph.input("picks", "int32")));
-  };
   const { slices, blocks } = gridOf(model, normed, context.backend);
-  const placeIn = (spans: Span[], index: number): number => spans.findIndex(({ end }) => index < end);
+  const startIn = (spans: Span[], index: number): number => (spans.find(({ end }) => index < end) as Span).start;
   const byPiece = groupBy(
     range(targets.length),
-    (index) => placeIn(slices, targets[index].token) * blocks.length + placeIn(blocks, targets[index].row),
+    (index) => startIn(slices, targets[index].token) * normed.rows + startIn(blocks, targets[index].row),
   );
-  const pieces = await runOnGrid(
-    model,
-    normed,
-    context,
-    { key: `log-probabilities ${!!isBest}`, build },
-    (slice, block) => {
-      const [tokens, rows] = [slices[slice], blocks[block]];
-      const picks = (byPiece.get(slice * blocks.length + block) ?? []).map(
+  const targetsIn = (tokens: Span, rows: Span): number[] => byPiece.get(tokens.start * normed.rows + rows.start) ?? [];
+  const logTotals = new Float64Array(normed.rows).fill(-Infinity);
+  const highest = logTotals.slice();
+  const logits = new Float64Array(targets.length);
+  await runHead(model, normed, context, {
+    key: `log-probabilities ${!!isBest}`,
+    build(graph, all) {
+      if (isBest) graph.output("highest", graph.reduce("ReduceMax", all, 1));
+      graph.output("logTotals", graph.apply("LogSumExp", [all]));
+      graph.output("picked", graph.gather(graph.reshape(all, [-1]), graph.input("picks", "int32")));
+    },
+    inputsOf(tokens, rows) {
+      const picks = targetsIn(tokens, rows).map(
         (index) =>
           (targets[index].row - rows.start) * (tokens.end - tokens.start) + targets[index].token - tokens.start,
       );
       return { picks: listOf(Int32Array.from([...picks, 0])) };
     },
-  );
-  const logTotals = new Float64Array(normed.rows).fill(-Infinity);
-  const highest = logTotals.slice();
-  const logits = new Float64Array(targets.length);
-  for (const [piece, { rows, result }] of pieces.entries()) {
-    for (const [place, index] of (byPiece.get(piece) ?? []).entries()) logits[index] = result.picked[place];
-    for (let row = rows.start; row < rows.end; row++) {
-      const [before, added] = [logTotals[row], result.logTotals[row - rows.start]];
-      logTotals[row] = Math.max(before, added) + Math.log1p(Math.exp(-Math.abs(before - added)));
-      if (isBest) highest[row] = Math.max(highest[row], result.highest[row - rows.start]);
-    }
-  }
+    take(tokens, rows, result) {
+      for (const [place, index] of targetsIn(tokens, rows).entries()) logits[index] = result.picked[place];
+      for (let row = rows.start; row < rows.end; row++) {
+        const [before, added] = [logTotals[row], result.logTotals[row - rows.start]];
+        logTotals[row] = Math.max(before, added) + Math.log1p(Math.exp(-Math.abs(before - added)));
+        if (isBest) highest[row] = Math.max(highest[row], result.highest[row - rows.start]);
+      }
+    },
+  });
   isBest?.set(targets.map(({ row }, index) => Number(logits[index] >= highest[row])));
   return requireFinite(
     model,
@@ -123,22 +118,25 @@ export async function logProbabilities(
 
 /** The most likely next token of each row; ties go to the first. */
 export async function bestTokens(model: Weights, normed: Normed, context: RunContext): Promise<Int32Array> {
-  const build = (graph: Graph, logits: Value): void => {
-    // ReduceMax may pass over a NaN, and a sum does not.
-    graph.output("total", graph.reduce("ReduceSum", logits, 1));
-    graph.output("highest", graph.reduce("ReduceMax", logits, 1));
-    graph.output("best", graph.toFloat(graph.apply("ArgMax", [logits], { axis: 1 })));
-  };
   const best = new Int32Array(normed.rows);
   const highest = new Float32Array(normed.rows).fill(-Infinity);
-  for (const { tokens, rows, result } of await runOnGrid(model, normed, context, { key: "best tokens", build })) {
-    requireFinite(model, result.total);
-    for (const [row, logit] of result.highest.entries()) {
-      if (logit <= highest[rows.start + row]) continue;
-      highest[rows.start + row] = logit;
-      best[rows.start + row] = tokens.start + result.best[row];
-    }
-  }
+  await runHead(model, normed, context, {
+    key: "best tokens",
+    build(graph, logits) {
+      // ReduceMax may pass over a NaN, and a sum does not.
+      graph.output("total", graph.reduce("ReduceSum", logits, 1));
+      graph.output("highest", graph.reduce("ReduceMax", logits, 1));
+      graph.output("best", graph.toFloat(graph.apply("ArgMax", [logits], { axis: 1 })));
+    },
+    take(tokens, rows, result) {
+      requireFinite(model, result.total);
+      for (const [row, logit] of result.highest.entries()) {
+        if (logit <= highest[rows.start + row]) continue;
+        highest[rows.start + row] = logit;
+        best[rows.start + row] = tokens.start + result.best[row];
+      }
+    },
+  });
   return best;
 }
 

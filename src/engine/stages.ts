@@ -1,5 +1,8 @@
 // A stage is what a sweep loads and runs in one go, from the residual stream back to it: a sublayer, or the final norm.
 // Where attention and FFN both read the layer's input, the two are one stage.
+
+import type { Wanted } from "../backend/backend.js";
+import type { Tensor } from "../checkpoint/tensor.js";
 import { ANY_SIZE, type Shape } from "../graph/gradient-rules.js";
 import type { GradientRequest } from "../graph/gradients.js";
 import type { Graph, Program, Value } from "../graph/graph.js";
@@ -7,6 +10,7 @@ import type { Architecture } from "../model/architecture.js";
 import {
   adaptedSlots,
   countParameters,
+  embeddingSlots,
   finalNormSlots,
   LAYER_SCALAR,
   preludeSlots,
@@ -14,11 +18,12 @@ import {
   sublayerSlots,
   sublayersOf,
 } from "../model/layout.js";
+import { headOf, tensorOf, type Weights } from "../model/model.js";
 import { prelude } from "../model/sublayers/layer-inputs.js";
 import type { SharedActivation, Sublayer, Wiring } from "../model/sublayers/sublayer.js";
 import { Modules } from "../model/sublayers/sublayer.js";
 import { digestOf } from "../support/files.js";
-import { sum } from "../support/lists.js";
+import { cached, groupBy, range, sum } from "../support/lists.js";
 
 export interface Stage {
   /** Equal for stages whose graphs are equal. */
@@ -67,8 +72,10 @@ export function graphKeyOf(architecture: Architecture): string {
 
 /** From input to output. */
 export function stagesOf(architecture: Architecture): Stage[] {
-  const known = stagesByArchitecture.get(architecture);
-  if (known) return known;
+  return cached(stagesByArchitecture, architecture, () => listStages(architecture));
+}
+
+function listStages(architecture: Architecture): Stage[] {
   const graphKey = graphKeyOf(architecture);
   const stageOf = (layer: number | null, sublayers: Sublayer[], slots: Slot[], endsLayer = false): Stage => {
     const at = layer ?? 0;
@@ -106,13 +113,11 @@ export function stagesOf(architecture: Architecture): Stage[] {
       stageOf(layer, group, sublayerSlots(architecture, layer, group), group === groups.at(-1)),
     );
   });
-  const stages = [
+  return [
     ...(architecture.layerInputs ? [stageOf(0, [prelude], preludeSlots(architecture))] : []),
     ...ofLayers,
     stageOf(null, [], finalNormSlots(architecture)),
   ];
-  stagesByArchitecture.set(architecture, stages);
-  return stages;
 }
 
 export function stageProgram(architecture: Architecture, stage: Stage, form: StageForm): Program {
@@ -139,8 +144,7 @@ function buildStage(
   const normedInputs = new Map<string | undefined, Value>();
   for (const sublayer of stage.sublayers) {
     const [before, after] = sublayer.norms(architecture);
-    const whole = normedInputs.get(before) ?? modules.norm(input, before);
-    normedInputs.set(before, whole);
+    const whole = cached(normedInputs, before, () => modules.norm(input, before));
     const normed = sublayer.role === "mixer" ? whole : wiring.kept(whole);
     const { update, neurons } = sublayer.build(modules, stage.layer ?? 0, normed, wiring);
     if (update) hidden = graph.add(hidden, modules.norm(update, after));
@@ -212,4 +216,54 @@ export function stageShapes({ hiddenSize }: Architecture, stage: Stage): Record<
     // No gradient rule reads the shapes of these.
     ...{ cos: [], sin: [], layout: [] },
   };
+}
+
+export function weightsOf(model: Weights, stage: Stage | null): Wanted[] {
+  return (stage?.loaded ?? []).map(({ name, localName }) => ({ localName, tensor: tensorOf(model, name) }));
+}
+
+// Models form a tree: those that hold the same tensors up to some stage share all the work up to there.
+
+/** One run of a stage over a chunk. */
+export interface Visit {
+  /** Null for the embeddings. */
+  stage: Stage | null;
+  /** Indices of the models that it serves. */
+  members: number[];
+  /** The copies of the activations that it reads and writes, which may be the same. */
+  from: number;
+  to: number;
+}
+
+/**
+ * Depth first. The largest branch comes last and takes over its parent's activations, so there are at most
+ * log2(models) + 1 copies of them. All models must have one architecture.
+ */
+export function visitsOf(models: readonly Weights[]): Visit[] {
+  const { architecture } = models[0];
+  const stages = [null, ...stagesOf(architecture)];
+  const numbers = new Map<Tensor, number>();
+  const numberOf = (tensor: Tensor): number => cached(numbers, tensor, () => numbers.size);
+  const visits: Visit[] = [];
+  const descend = (depth: number, members: number[], from: number): void => {
+    if (depth === stages.length) return;
+    const stage = stages[depth];
+    const groups = groupBy(members, (index) => {
+      const tensors = (stage?.slots ?? embeddingSlots(architecture)).map((slot) => tensorOf(models[index], slot.name));
+      // Whoever observes the final norm applies the head.
+      return String([...tensors, ...(stage?.layer === null ? [headOf(models[index])] : [])].map(numberOf));
+    });
+    const branches = [...groups.values()].sort((a, b) => a.length - b.length);
+    for (const branch of branches) {
+      const to = stage && branch !== branches.at(-1) ? from + 1 : from;
+      visits.push({ stage, members: branch, from, to });
+      descend(depth + 1, branch, to);
+    }
+  };
+  descend(0, range(models.length), 0);
+  return visits;
+}
+
+export function copiesNeeded(visits: readonly Visit[]): number {
+  return 1 + visits.reduce((most, { to }) => Math.max(most, to), 0);
 }

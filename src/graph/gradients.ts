@@ -1,4 +1,5 @@
 // Reverse-mode differentiation: gradients are more nodes of the same graph.
+import { cached } from "../support/lists.js";
 import { RULES, type Shape, type Site } from "./gradient-rules.js";
 import type { Value } from "./graph.js";
 import { Graph, type Program } from "./graph.js";
@@ -50,7 +51,7 @@ export function addGradients(graph: Graph, request: GradientRequest): Value[] {
  * its terms are one of those times the other's product with the direction. That costs what the gradient would, keeps
  * the rows apart, and never makes anything of the weight's size. A vector's gradient is a sum over rows already.
  */
-export function derivativeTerms(graph: Graph, gradient: Value, direction: Value, axis: number): Value {
+function derivativeTerms(graph: Graph, gradient: Value, direction: Value, axis: number): Value {
   const maker = graph.nodes.find(({ outputs }) => outputs.includes(gradient));
   const [left, right] = maker?.inputs ?? [];
   switch (maker?.operator) {
@@ -146,22 +147,20 @@ const known = new Map<string, Differentiable>();
 export function differentiate(definition: Definition): Differentiable {
   const { returned, summed, directional, savesProducts } = definition;
   const key = JSON.stringify([definition.key, returned, summed, directional, savesProducts]);
-  const earlier = known.get(key);
-  if (earlier) return earlier;
-  const saved = buildBackward(new Graph(), definition);
-  const buildForward = (graph: Graph): void => {
-    definition.build(graph);
-    graph.outputs.push(...saved);
-    pruneGraph(graph);
-  };
-  const programs = {
-    // By what it saves, so that pieces which differ only in their gradients share a session, and with it an arena.
-    forward: { key: `${definition.key} saving ${saved}`, build: buildForward },
-    backward: { key: `gradients of ${key}`, build: (graph: Graph): void => void buildBackward(graph, definition) },
-    saved,
-  };
-  known.set(key, programs);
-  return programs;
+  return cached(known, key, () => {
+    const saved = buildBackward(new Graph(), definition);
+    const buildForward = (graph: Graph): void => {
+      definition.build(graph);
+      graph.outputs.push(...saved);
+      pruneGraph(graph);
+    };
+    return {
+      // By what it saves, so that pieces which differ only in their gradients share a session, and with it an arena.
+      forward: { key: `${definition.key} saving ${saved}`, build: buildForward },
+      backward: { key: `gradients of ${key}`, build: (graph: Graph): void => void buildBackward(graph, definition) },
+      saved,
+    };
+  });
 }
 
 /** Returns the values that it takes from the forward program. */

@@ -14,6 +14,7 @@
 //   Experts                rows [T, D], their picks and their shares, both [T, k] -> [T, D]
 //   ExpertsGradient        the same and the result's gradient -> those of the rows and the shares
 // Only attention, Gemm and ProductOverRows follow a run's precision, and a Gemm with `isWide` does not.
+import { mapValues } from "../support/lists.js";
 
 /** A `layout` is a buffer from a backend's `layOut`. */
 export type ElementType = "float32" | "int32" | "int64" | "uint16" | "bool" | "layout";
@@ -56,9 +57,7 @@ export interface AttentionSettings {
 
 /** With real numbers out of their wrappers. */
 export function plainAttributes({ attributes }: Pick<GraphNode, "attributes">): object {
-  return Object.fromEntries(
-    Object.entries(attributes).map(([key, own]) => [key, (own as { float?: number }).float ?? own]),
-  );
+  return mapValues(attributes, (own) => (own as { float?: number }).float ?? own);
 }
 
 export function attentionSettingsOf(node: GraphNode): AttentionSettings {

@@ -8,7 +8,7 @@ import { endTokensOf, type GeneratingModel, steeringOf } from "./decoding.js";
 import type { Measurement } from "./measurement.js";
 
 /** What a measurement leaves to the model's files. */
-export interface Reliance {
+interface Reliance {
   /** How it encodes its texts. */
   mode: Exclude<EncodingMode, "plain">;
   /** Whether some text has no context, and so follows the start token. */

@@ -2,16 +2,11 @@
 // sampling, and stop strings as lm-evaluation-harness finds them.
 
 import { z } from "zod";
-import { collect, spansOf } from "../backend/backend.js";
-import { blockRowsFor } from "../engine/cost.js";
 import type { RunContext } from "../engine/forward.js";
-import { bestTokens, type Normed, requireFinite } from "../engine/head.js";
-import { graphKeyOf } from "../engine/stages.js";
-import type { Program } from "../graph/graph.js";
-import { GENERATION_FILE, headOf, type Model } from "../model/model.js";
-import { Modules } from "../model/sublayers/sublayer.js";
+import { bestTokens, type Normed, requireFinite, runHead } from "../engine/head.js";
+import { GENERATION_FILE, type Model } from "../model/model.js";
 import { InputError } from "../support/errors.js";
-import { listText, range } from "../support/lists.js";
+import { listText } from "../support/lists.js";
 
 /** `turnEnd` closes an answer in the chat template of the prompts, and is not one of this model's end tokens. */
 export type GeneratingModel = Model & { turnEnd?: string };
@@ -130,34 +125,23 @@ export async function nextTokens(
   context: RunContext,
 ): Promise<Int32Array> {
   if (Object.keys(steeringOf(model)).length === 0) return bestTokens(model, normed, context);
-  const { backend } = context;
-  const { architecture } = model;
-  const program: Program = {
-    key: `logits ${graphKeyOf(architecture)}`,
-    build: (graph) =>
-      graph.output("logits", new Modules(graph, architecture).logits(graph.input("normed"), graph.input("head"), true)),
-  };
   const penalties = drafts.map((draft) => penaltiesOf(model, draft));
-  const blocks = spansOf(normed.rows, blockRowsFor(architecture, backend.budget));
   const best = new Int32Array(normed.rows);
   const highest = new Float32Array(normed.rows).fill(-Infinity);
-  for (const tokens of spansOf(architecture.vocabularySize, backend.budget.vocabularyRows)) {
-    const head = await backend.load(headOf(model), { rows: tokens, runs: blocks.length });
-    const width = tokens.end - tokens.start;
-    for (const rows of blocks) {
-      const outputs = await backend.run(program, { normed: backend.view(normed.buffer, rows), head });
-      const logits = requireFinite(model, (await collect(backend, outputs)).logits);
-      for (const place of range(rows.end - rows.start)) {
-        const row = rows.start + place;
+  await runHead(model, normed, context, {
+    key: "logits",
+    build: (graph, logits) => graph.output("logits", logits),
+    take(tokens, rows, { logits }) {
+      requireFinite(model, logits);
+      for (let row = rows.start, place = 0; row < rows.end; row++) {
         for (let token = tokens.start; token < tokens.end; token++) {
-          const logit = logits[place * width + token - tokens.start];
+          const logit = logits[place++];
           const factor = penalties[row].get(token) ?? 1;
           const score = Math.fround(logit < 0 ? logit * factor : logit / factor);
           if (factor < Infinity && score > highest[row]) [best[row], highest[row]] = [token, score];
         }
       }
-    }
-    backend.free(head);
-  }
+    },
+  });
   return best;
 }

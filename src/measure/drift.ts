@@ -1,8 +1,6 @@
 // How far each tensor has moved from the base.
-// Sums over the differences of two tensors, in float32 whatever the run's precision. The next piece is read while the
-// last is summed.
 
-import { awaitedLater, type Backend, collect, type DeviceBuffer, type Dtype, spansOf } from "../backend/backend.js";
+import { type Backend, collect, type Dtype, loadInTurn, offsetSpan, spansOf } from "../backend/backend.js";
 import type { Tensor } from "../checkpoint/tensor.js";
 import { type Cost, PROCESS_BYTES } from "../engine/cost.js";
 import type { RunContext } from "../engine/forward.js";
@@ -176,7 +174,7 @@ function pieceTotals(roundsTo: Dtype | undefined): Program {
   return { key: `differences ${roundsTo}`, build };
 }
 
-export class Sums {
+class Sums {
   count = 0;
   absolute = 0;
   squares = 0;
@@ -199,7 +197,8 @@ export class Sums {
   }
 }
 
-export async function compareTensors(
+/** Sums over the differences of two tensors, in float32 whatever the run's precision. */
+async function compareTensors(
   original: Tensor,
   changed: Tensor,
   runs: readonly RowRun[],
@@ -207,20 +206,14 @@ export async function compareTensors(
 ): Promise<Sums> {
   const width = product(original.shape.slice(1));
   const pieces = runs.flatMap(({ baseRow, row, count }) =>
-    spansOf(count, Math.ceil((2 * backend.budget.pieceElements) / width)).map(({ start, end }) =>
-      [baseRow, row].map((first) => ({ start: first + start, end: first + end })),
-    ),
+    spansOf(count, Math.ceil((2 * backend.budget.pieceElements) / width)).map((span) => [
+      { localName: "before", tensor: original, rows: offsetSpan(span, baseRow) },
+      { localName: "after", tensor: changed, rows: offsetSpan(span, row) },
+    ]),
   );
-  const load = (index: number): Promise<DeviceBuffer[]> =>
-    awaitedLater(
-      Promise.all((pieces[index] ?? []).map((rows, side) => backend.load([original, changed][side], { rows }))),
-    );
   const results: Promise<Record<string, Float32Array>>[] = [];
-  for (let index = 0, next = load(0); index < pieces.length; index++) {
-    const [before, after] = await next;
-    next = load(index + 1);
-    results.push(collect(backend, await backend.run(pieceTotals(roundsTo), { before, after })));
-    backend.free(before, after);
+  for await (const [, inputs] of loadInTurn(backend, pieces, (piece) => piece)) {
+    results.push(collect(backend, await backend.run(pieceTotals(roundsTo), inputs)));
   }
   const sums = new Sums();
   sums.count = width * sum(runs.map(({ count }) => count));

@@ -1,17 +1,18 @@
 // Greedy generation. Prompts run through the shared sweep, which keeps each mixer's state; then all items take each
 // step together, as new rows of the same tree, so that a layer is read once per step and shots are held once.
 
-import { type Buffers, type DeviceBuffer, spansOf } from "../backend/backend.js";
+import { type Backend, type Buffers, copyInto, type DeviceBuffer, offsetSpan, spansOf } from "../backend/backend.js";
+import { residentTensor } from "../checkpoint/tensor.js";
 import { Blocks } from "../engine/blocks.js";
 import { blockRowsFor, stateWidth, sweepCost, workBytes } from "../engine/cost.js";
 import { type Chunk, type ChunkObserver, forward, type RunContext, runLayers } from "../engine/forward.js";
-import { withWeightsHeld } from "../engine/loading.js";
-import { type Stage, stagesOf } from "../engine/stages.js";
-import { PromptTree, type Rows, sequenceRows, visitsOf } from "../engine/trees.js";
+import { PromptTree, type Rows, sequenceRows } from "../engine/prompt-tree.js";
+import { type Stage, stagesOf, visitsOf } from "../engine/stages.js";
 import { longTextLimit } from "../model/architecture.js";
-import type { Model } from "../model/model.js";
+import { slotsOf } from "../model/layout.js";
+import type { Model, Weights } from "../model/model.js";
 import { InputError } from "../support/errors.js";
-import { groupBy, sum } from "../support/lists.js";
+import { cached, groupBy, mapValues, product, sum } from "../support/lists.js";
 import { silentReporter } from "../support/reporter.js";
 import { gradeTexts } from "../tasks/grading.js";
 import type { GenerationTask } from "../tasks/task.js";
@@ -32,18 +33,14 @@ import { startToken } from "./scoring.js";
 /** Where a text ends: after so many tokens, at an end token, or before the first of some strings. */
 type Stopping = Pick<GenerationTask, "stop" | "maxTokens">;
 
-export interface Generated {
-  texts: string[];
-  /** For each, whether its prompt was cut from the left. */
-  truncated: boolean[];
-}
-
-export async function prepareGeneration(
+/** `finish` turns the texts of one model into its result. */
+export async function prepareGeneration<Result>(
   model: Model,
   name: string,
   contexts: string[],
   stopping: Stopping,
-): Promise<Prepared<Generated>> {
+  finish: (texts: string[], isPromptCut: boolean[]) => Result,
+): Promise<Prepared<Result>> {
   const { architecture } = model;
   const { maxTokens } = stopping;
   // Refuses settings that cannot be followed, before any work.
@@ -82,7 +79,7 @@ export async function prepareGeneration(
       const observe = (chunk: Chunk): ChunkObserver =>
         generating(models, chunk, stopping, { ...context, spareBytes }, async (member, generated) => {
           for (const [place, { index }] of chunk.text.sequences.entries()) texts[member][index] = generated[place];
-          if (chunk.isLast) await deliver(member, { texts: texts[member], truncated });
+          if (chunk.isLast) await deliver(member, finish(texts[member], truncated));
         });
       return forward(models, prompts, context, observe, { bytesPerRow, extraPositions: maxTokens });
     },
@@ -93,14 +90,9 @@ export function generationMeasurement(task: GenerationTask): Measurement<Generat
   return defineMeasurement({
     label: task.name,
     identity: async (model) => ["generation", task.digest, endTokensOf(model), ...(await decodingOf(model, task.stop))],
-    async prepare(first) {
-      const { cost, run } = await prepareGeneration(
-        first,
-        task.name,
-        task.items.map((item) => item.context),
-        task,
-      );
-      const recordOf = ({ texts, truncated }: Generated): GenerationRecord => {
+    prepare(first) {
+      const contexts = task.items.map((item) => item.context);
+      return prepareGeneration(first, task.name, contexts, task, (texts, truncated): GenerationRecord => {
         const written = texts.map((generated, index) => ({ generated, answers: task.items[index].answers }));
         const metrics = gradeTexts(task.metrics, written);
         const matches = metrics.find(({ isAccuracy }) => isAccuracy) ?? gradeTexts(undefined, written)[0];
@@ -110,11 +102,7 @@ export function generationMeasurement(task: GenerationTask): Measurement<Generat
           truncated: truncated.filter(Boolean).length,
           ...(task.metrics && { metrics }),
         };
-      };
-      return {
-        cost,
-        run: (models, context, deliver) => run(models, context, (model, texts) => deliver(model, recordOf(texts))),
-      };
+      });
     },
   });
 }
@@ -140,12 +128,8 @@ function generating(
     parents: withRoom(text.parents),
   };
   const states = new Map<Stage["layer"], Buffers>();
-  const stateOf = ({ layer, state }: Stage): Buffers => {
-    const allocate = (): Buffers =>
-      Object.fromEntries(Object.entries(state).map(([name, width]) => [name, backend.zeros([capacity, width])]));
-    states.set(layer, states.get(layer) ?? allocate());
-    return states.get(layer) as Buffers;
-  };
+  const stateOf = ({ layer, state }: Stage): Buffers =>
+    cached(states, layer, () => mapValues(state, (width) => backend.zeros([capacity, width])));
   const stepContext = { ...context, progress: silentReporter.progress("", 0) };
   const outputRows = Int32Array.from(new Set(text.sequences.map(({ lastRow }) => lastRow))).sort();
 
@@ -155,7 +139,7 @@ function generating(
   const takeStep = async (model: Model, drafts: Draft[], end: number): Promise<Int32Array> => {
     const start = end - drafts.length;
     const most = context.blockRows ?? blockRowsFor(model.architecture, backend.budget);
-    const spans = spansOf(end - start, most).map((span) => ({ start: start + span.start, end: start + span.end }));
+    const spans = spansOf(end - start, most).map((span) => offsetSpan(span, start));
     const blocks = new Blocks(rows, spans, true, rotations, backend);
     let tokens: Int32Array = new Int32Array();
     await runLayers({ ...stepContext, models: [model], visits: visitsOf([model]) }, blocks, {
@@ -227,4 +211,34 @@ async function extend(
   item.text = text.slice(0, end);
   const spelled = special.length > 0 ? await model.tokenizer.decode(item.ids) : "";
   return end === Infinity && !special.some((mark) => spelled.includes(mark)) && item.ids.length < maxTokens;
+}
+
+/**
+ * Runs `work` on the same model, with as many of its tensors kept on the device, in float32, as `bytes` allows. Experts
+ * are not. Generation runs every layer once for each token, on few rows, so loading would be most of its time.
+ */
+async function withWeightsHeld<Given extends Weights, Value>(
+  model: Given,
+  backend: Backend,
+  bytes: number,
+  work: (held: Given) => Promise<Value>,
+): Promise<Value> {
+  const tensors = new Map(model.tensors);
+  const buffers: DeviceBuffer[] = [];
+  const ofExperts = new Set(slotsOf(model.architecture).flatMap((slot) => (slot.ofExperts ? slot.name : [])));
+  let left = bytes;
+  try {
+    for (const [name, tensor] of model.tensors) {
+      const { shape } = tensor;
+      if (ofExperts.has(name) || backend.retains(tensor) || 4 * product(shape) > left) continue;
+      left -= 4 * product(shape);
+      const buffer = backend.zeros(shape);
+      buffers.push(buffer);
+      await copyInto(backend, tensor, buffer);
+      tensors.set(name, residentTensor(backend, buffer, shape));
+    }
+    return await work({ ...model, tensors });
+  } finally {
+    backend.free(...buffers);
+  }
 }

@@ -7,6 +7,7 @@ import type { RunContext } from "../engine/forward.js";
 import type { Model } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { digestOf } from "../support/files.js";
+import { cached } from "../support/lists.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { formatBytes } from "../support/settings.js";
 
@@ -14,7 +15,7 @@ import { formatBytes } from "../support/settings.js";
 export type Deliver<Result> = (model: number, result: Result) => Promise<void>;
 
 /** By model: log-likelihoods by the digests of their continuations. A run skips those that all have, and adds the rest. */
-export type KnownScores = readonly Map<string, number>[];
+type KnownScores = readonly Map<string, number>[];
 
 /** A measurement made ready for the models of one tokenizer and architecture. */
 export interface Prepared<Result> {
@@ -38,12 +39,7 @@ export function sweepKey(model: Model): string {
 /** Does `work` once for all the models that share a tokenizer and an architecture. */
 export function oncePerKind<Value>(work: (model: Model) => Promise<Value>): (model: Model) => Promise<Value> {
   const done = new Map<string, Promise<Value>>();
-  return (model) => {
-    const key = sweepKey(model);
-    const value = done.get(key) ?? work(model);
-    done.set(key, value);
-    return value;
-  };
+  return (model) => cached(done, sweepKey(model), () => work(model));
 }
 
 export function defineMeasurement<Result>(measurement: Measurement<Result>): Measurement<Result> {
@@ -79,7 +75,7 @@ export async function runMeasurement<Result>(
   await (await measurement.prepare(models[0])).run(models, context, deliver, known);
 }
 
-export interface MeasureOptions extends Pick<RunContext, "backend" | "chunkRows" | "blockRows"> {
+interface MeasureOptions extends Pick<RunContext, "backend" | "chunkRows" | "blockRows"> {
   reporter?: Reporter;
 }
 

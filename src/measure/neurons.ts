@@ -1,16 +1,16 @@
 // Which neurons or experts a language uses.
+
 import { awaitedLater, collect, type Inputs, rowsOfWidth, type Span } from "../backend/backend.js";
-import { sweepCost } from "../engine/cost.js";
 import { forward } from "../engine/forward.js";
 import { requireFinite } from "../engine/head.js";
-import { PromptTree, sequenceRows } from "../engine/trees.js";
+import { sequenceRows } from "../engine/prompt-tree.js";
 import { unitCounts } from "../model/layout.js";
 import type { Model } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { addInto, groupBy, range, sum } from "../support/lists.js";
-import { defineMeasurement, type Measurement } from "./measurement.js";
+import type { Measurement } from "./measurement.js";
 import type { Neuron } from "./records.js";
-import { type WindowsOf, windowsDigest } from "./windows.js";
+import { type WindowsOf, windowsMeasurement } from "./windows.js";
 
 // How often and how strongly every FFN unit fires on one language's text. All units are kept, so that any choice of
 // neurons can be tracked later without running the model again.
@@ -27,69 +27,67 @@ export interface FiringRecord {
 const HALVES = 2;
 
 export function firingMeasurement(language: string, windowsOf: WindowsOf): Measurement<FiringRecord> {
-  return defineMeasurement({
-    label: `neurons (${language})`,
-    identity: async (model) => ["firing", windowsDigest(await windowsOf(model))],
-    async prepare(model) {
-      const windows = await windowsOf(model);
-      const prompts = new PromptTree(windows);
-      const { architecture } = model;
-      const counts = architecture.layers.map((_, layer) => unitCounts(architecture, layer));
-      const widths = counts.map(({ neuron, expert }) => neuron + expert);
-      const expertLayers = range(counts.length).filter((layer) => counts[layer].expert > 0);
-      const halfOf = (window: number): number => Math.floor((HALVES * window) / windows.length);
-      const tokens = range(HALVES).map((half) => sum(windows.map((ids, at) => (halfOf(at) === half ? ids.length : 0))));
-      const table = (): Float64Array[] => widths.map((width) => new Float64Array(HALVES * width));
-      return {
-        cost: (models, budget) => sweepCost(models, prompts, budget),
-        async run(models, context, deliver) {
-          const totals = models.map(() => ({ positive: table(), activation: table() }));
-          const arriving: Promise<void>[] = [];
-          await forward(models, prompts, context, ({ text }) => {
-            // A row that several windows begin with stands for each of them.
-            const uses = range(HALVES).map(() => new Float32Array(text.tokens.length));
-            for (const { index, lastRow } of text.sequences) {
-              for (const row of sequenceRows(text, lastRow)) uses[halfOf(index)][row]++;
-            }
-            const inputs = ({ start, end }: Span): Inputs => {
-              const values = new Float32Array(HALVES * (end - start));
-              for (const [half, own] of uses.entries()) values.set(own.subarray(start, end), half * (end - start));
-              return { rowWeights: rowsOfWidth(values, end - start) };
-            };
-            return {
-              tapOf: () => ({ form: { sumsNeurons: true }, inputs }),
-              onBlock(members, { layer }, _block, outputs) {
-                const added = collect(context.backend, outputs).then(({ positiveCounts, activationSums }) => {
-                  for (const member of members) {
-                    addInto(totals[member].positive[layer ?? 0], positiveCounts);
-                    addInto(totals[member].activation[layer ?? 0], requireFinite(models[member], activationSums));
-                  }
-                });
-                arriving.push(awaitedLater(added));
-              },
-              finish: async () => void (await Promise.all(arriving.splice(0))),
-            };
-          });
-          for (const [member, { positive, activation }] of totals.entries()) {
-            await deliver(member, {
-              halves: tokens.map((count, half) => ({
-                tokens: count,
-                positive: positive.map((units, at) =>
-                  Array.from(units.subarray(half * widths[at], (half + 1) * widths[at])),
-                ),
-              })),
-              meanActivation: activation.map((sums, at) =>
-                range(widths[at]).map((unit) =>
-                  Number(((sums[unit] + sums[widths[at] + unit]) / sum(tokens)).toPrecision(7)),
-                ),
-              ),
-              ...(expertLayers.length > 0 && { expertLayers }),
-            });
-          }
-        },
+  const label = `neurons (${language})`;
+  return windowsMeasurement({ name: "firing", label }, windowsOf, async (prompts, models, context, deliver) => {
+    const windows = prompts.sequences;
+    const { architecture } = models[0];
+    const counts = architecture.layers.map((_, layer) => unitCounts(architecture, layer));
+    const widths = counts.map(({ neuron, expert }) => neuron + expert);
+    const expertLayers = range(counts.length).filter((layer) => counts[layer].expert > 0);
+    const halfOf = (window: number): number => Math.floor((HALVES * window) / windows.length);
+    const tokens = range(HALVES).map((half) => sum(windows.map((ids, at) => (halfOf(at) === half ? ids.length : 0))));
+    const table = (): Float64Array[] => widths.map((width) => new Float64Array(HALVES * width));
+    const totals = models.map(() => ({ positive: table(), activation: table() }));
+    const arriving: Promise<void>[] = [];
+    await forward(models, prompts, context, ({ text }) => {
+      // A row that several windows begin with stands for each of them.
+      const uses = range(HALVES).map(() => new Float32Array(text.tokens.length));
+      for (const { index, lastRow } of text.sequences) {
+        for (const row of sequenceRows(text, lastRow)) uses[halfOf(index)][row]++;
+      }
+      const inputs = ({ start, end }: Span): Inputs => {
+        const values = new Float32Array(HALVES * (end - start));
+        for (const [half, own] of uses.entries()) values.set(own.subarray(start, end), half * (end - start));
+        return { rowWeights: rowsOfWidth(values, end - start) };
       };
-    },
+      return {
+        tapOf: () => ({ form: { sumsNeurons: true }, inputs }),
+        onBlock(members, { layer }, _block, outputs) {
+          const added = collect(context.backend, outputs).then(({ positiveCounts, activationSums }) => {
+            for (const member of members) {
+              addInto(totals[member].positive[layer ?? 0], positiveCounts);
+              addInto(totals[member].activation[layer ?? 0], requireFinite(models[member], activationSums));
+            }
+          });
+          arriving.push(awaitedLater(added));
+        },
+        finish: async () => void (await Promise.all(arriving.splice(0))),
+      };
+    });
+    for (const [member, { positive, activation }] of totals.entries()) {
+      await deliver(member, {
+        halves: tokens.map((count, half) => ({
+          tokens: count,
+          positive: positive.map((units, at) => Array.from(units.subarray(half * widths[at], (half + 1) * widths[at]))),
+        })),
+        meanActivation: activation.map((sums, at) =>
+          range(widths[at]).map((unit) =>
+            Number(((sums[unit] + sums[widths[at] + unit]) / sum(tokens)).toPrecision(7)),
+          ),
+        ),
+        ...(expertLayers.length > 0 && { expertLayers }),
+      });
+    }
   });
+}
+
+/** [layer][unit]: the share of tokens on which it fires, in all the text or in one `half`. */
+function firingRates({ halves }: FiringRecord, half?: number): number[][] {
+  const used = half === undefined ? halves : [halves[half]];
+  const tokens = sum(used.map((part) => part.tokens));
+  return used[0].positive.map((units, layer) =>
+    units.map((_, unit) => sum(used.map((part) => part.positive[layer][unit])) / tokens),
+  );
 }
 
 /** LAPE would give two names for one text the same "specific" neurons. */
@@ -130,15 +128,10 @@ export function specificNeurons(records: readonly FiringRecord[], half?: number)
   if (records[0].expertLayers) return records.map(() => []);
   const neurons = records[0].meanActivation.flatMap((units, layer) => units.map((_, unit): Neuron => [layer, unit]));
   const unitCount = neurons.length;
-  const shares = records.map(({ halves }) => {
-    const used = half === undefined ? halves : [halves[half]];
-    const tokens = sum(used.map((part) => part.tokens));
-    return Float64Array.from(neurons, ([layer, unit]) => sum(used.map((part) => part.positive[layer][unit])) / tokens);
-  });
+  const shares = records.map((record) => firingRates(record, half).flat());
 
-  const all = new Float64Array(shares.length * unitCount);
-  for (const [language, own] of shares.entries()) all.set(own, language * unitCount);
-  const bar = all.sort()[roundToEven(BAR_QUANTILE * all.length) - 1];
+  const all = Float64Array.from(shares.flat()).sort();
+  const bar = all[roundToEven(BAR_QUANTILE * all.length) - 1];
 
   const kept = range(unitCount)
     .filter((unit) => shares.some((own) => own[unit] > bar))
@@ -171,14 +164,8 @@ export type ExpertUse = number[][];
 export const NAMED_EXPERTS = 5;
 
 /** `half` uses only that half of the text. */
-export function expertUseOf({ halves, meanActivation, expertLayers = [] }: FiringRecord, half?: number): ExpertUse {
-  const used = half === undefined ? halves : [halves[half]];
-  const tokens = sum(used.map((part) => part.tokens));
-  return meanActivation.map((units, layer) =>
-    range(expertLayers.includes(layer) ? units.length : 0).map(
-      (expert) => sum(used.map(({ positive }) => positive[layer][expert])) / tokens,
-    ),
-  );
+export function expertUseOf(record: FiringRecord, half?: number): ExpertUse {
+  return firingRates(record, half).map((rates, layer) => (record.expertLayers?.includes(layer) ? rates : []));
 }
 
 /** By layer: the least share of picks that would have to go to other experts to turn one use into the other. */

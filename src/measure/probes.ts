@@ -9,17 +9,16 @@ import {
   rowsOfWidth,
   type Span,
 } from "../backend/backend.js";
-import { sweepCost } from "../engine/cost.js";
 import { forward, type RunContext } from "../engine/forward.js";
 import { requireFinite } from "../engine/head.js";
-import { PromptTree, sequenceRows } from "../engine/trees.js";
+import { type PromptTree, sequenceRows } from "../engine/prompt-tree.js";
 import { readGates } from "../model/gates.js";
 import { type Model, weightsDigest } from "../model/model.js";
-import { addInto, range, sum } from "../support/lists.js";
-import { defineMeasurement, type Measurement } from "./measurement.js";
+import { addInto, cached, range, sum } from "../support/lists.js";
+import type { Measurement } from "./measurement.js";
 import { unitsByLayer } from "./neurons.js";
 import type { Neuron, NeuronTokens } from "./records.js";
-import { type WindowsOf, windowsDigest } from "./windows.js";
+import { type WindowsOf, windowsMeasurement } from "./windows.js";
 
 const TOKENS_PER_NEURON = 6;
 
@@ -74,10 +73,10 @@ async function probe(
     return {
       tapOf(layer) {
         if (!gates.has(layer)) return undefined;
-        const inputs = (block: Span): Inputs => {
-          byBlock.set(block.start, byBlock.get(block.start) ?? rowsIn(block));
-          return { ...gates.get(layer), ...byBlock.get(block.start) };
-        };
+        const inputs = (block: Span): Inputs => ({
+          ...gates.get(layer),
+          ...cached(byBlock, block.start, () => rowsIn(block)),
+        });
         return { form: { probesGates: true }, inputs };
       },
       onBlock(members, { layer }, _block, outputs) {
@@ -100,82 +99,58 @@ export function routingMeasurement(
   neurons: readonly Neuron[],
   gateSources: readonly Model[],
 ): Measurement<number[][]> {
-  return defineMeasurement({
-    label: "routing",
-    identity: async (model) => [
-      "routing",
-      windowsDigest(await windowsOf(model)),
-      neurons,
-      await Promise.all(gateSources.map((source) => weightsDigest(source))),
-    ],
-    async prepare(model) {
-      const windows = await windowsOf(model);
-      const prompts = new PromptTree(windows);
-      return {
-        cost: (models, budget) => sweepCost(models, prompts, budget),
-        async run(models, context, deliver) {
-          const grouping = { count: windows.length, groupOf: (window: number): number => window };
-          const totals = await probe(models, prompts, neurons, { gateSources, grouping }, context);
-          for (const [member, byLayer] of totals.entries()) {
-            const meanOf = (source: number, window: number): number => {
-              const sums = [...byLayer.values()].map((all) => {
-                const units = all.length / (windows.length * gateSources.length);
-                const first = (window * gateSources.length + source) * units;
-                return sum(all.subarray(first, first + units));
-              });
-              return sum(sums) / (neurons.length * windows[window].length);
-            };
-            await deliver(
-              member,
-              gateSources.map((_, source) => windows.map((_, window) => meanOf(source, window))),
-            );
-          }
-        },
+  const settings = async (): Promise<unknown[]> => [
+    neurons,
+    await Promise.all(gateSources.map((own) => weightsDigest(own))),
+  ];
+  return windowsMeasurement({ name: "routing", settings }, windowsOf, async (prompts, models, context, deliver) => {
+    const windows = prompts.sequences;
+    const grouping = { count: windows.length, groupOf: (window: number): number => window };
+    const totals = await probe(models, prompts, neurons, { gateSources, grouping }, context);
+    for (const [member, byLayer] of totals.entries()) {
+      const meanOf = (source: number, window: number): number => {
+        const sums = [...byLayer.values()].map((all) => {
+          const units = all.length / (windows.length * gateSources.length);
+          const first = (window * gateSources.length + source) * units;
+          return sum(all.subarray(first, first + units));
+        });
+        return sum(sums) / (neurons.length * windows[window].length);
       };
-    },
+      await deliver(
+        member,
+        gateSources.map((_, source) => windows.map((_, window) => meanOf(source, window))),
+      );
+    }
   });
 }
 
 /** The tokens that excite each neuron most, in the order of `neurons`. */
 export function topTokensMeasurement(windowsOf: WindowsOf, neurons: readonly Neuron[]): Measurement<NeuronTokens[]> {
-  return defineMeasurement({
-    label: "tokens that excite the neurons",
-    identity: async (model) => ["top tokens", windowsDigest(await windowsOf(model)), neurons],
-    async prepare(first) {
-      const windows = await windowsOf(first);
-      const prompts = new PromptTree(windows);
-      const counts = new Map<number, number>();
-      for (const ids of windows) for (const token of ids) counts.set(token, (counts.get(token) ?? 0) + 1);
-      const tokens = [...counts].filter(([, count]) => count >= 2);
-      const placeOf = new Map(tokens.map(([token], place) => [token, place]));
-      const topTokensOf = async (model: Model, context: RunContext): Promise<NeuronTokens[]> => {
-        const byLayer = unitsByLayer(neurons);
-        const grouping = {
-          count: tokens.length,
-          groupOf: (_window: number, token: number): number | undefined => placeOf.get(token),
-        };
-        const [sums] = await probe([model], prompts, neurons, { gateSources: [model], grouping }, context);
-        return Promise.all(
-          neurons.map(async (neuron) => {
-            const [units, all] = [byLayer.get(neuron[0]) ?? [], sums.get(neuron[0]) ?? []];
-            const column = units.indexOf(neuron[1]);
-            const own = tokens.map(([, count], place) => all[place * units.length + column] / count);
-            const best = range(tokens.length).sort((a, b) => own[b] - own[a]);
-            const described = best.slice(0, TOKENS_PER_NEURON).map(async (place) => ({
-              token: await readable(model, tokens[place][0]),
-              activation: own[place],
-            }));
-            return { neuron, tokens: await Promise.all(described) };
-          }),
-        );
-      };
-      return {
-        cost: (models, budget) => sweepCost(models, prompts, budget),
-        async run(models, context, deliver) {
-          for (const [member, model] of models.entries()) await deliver(member, await topTokensOf(model, context));
-        },
-      };
-    },
+  const [name, label] = ["top tokens", "tokens that excite the neurons"];
+  const settings = async (): Promise<unknown[]> => [neurons];
+  return windowsMeasurement({ name, label, settings }, windowsOf, async (prompts, models, context, deliver) => {
+    const counts = new Map<number, number>();
+    for (const ids of prompts.sequences)
+      for (const token of Array.from(ids)) counts.set(token, (counts.get(token) ?? 0) + 1);
+    const tokens = [...counts].filter(([, count]) => count >= 2);
+    const placeOf = new Map(tokens.map(([token], place) => [token, place]));
+    const byLayer = unitsByLayer(neurons);
+    const grouping: Grouping = { count: tokens.length, groupOf: (_window, token) => placeOf.get(token) };
+    for (const [member, model] of models.entries()) {
+      const [sums] = await probe([model], prompts, neurons, { gateSources: [model], grouping }, context);
+      const found = neurons.map(async (neuron) => {
+        const [units, all] = [byLayer.get(neuron[0]) ?? [], sums.get(neuron[0]) ?? []];
+        const column = units.indexOf(neuron[1]);
+        const own = tokens.map(([, count], place) => all[place * units.length + column] / count);
+        const best = range(tokens.length).sort((a, b) => own[b] - own[a]);
+        const described = best.slice(0, TOKENS_PER_NEURON).map(async (place) => ({
+          token: await readable(model, tokens[place][0]),
+          activation: own[place],
+        }));
+        return { neuron, tokens: await Promise.all(described) };
+      });
+      await deliver(member, await Promise.all(found));
+    }
   });
 }
 

@@ -119,7 +119,7 @@ export const matrixDrift = tensorDrift.extend({
   baseNorm: z.number(),
 });
 
-export type TensorDrift = z.infer<typeof tensorDrift>;
+type TensorDrift = z.infer<typeof tensorDrift>;
 export type MatrixDrift = z.infer<typeof matrixDrift>;
 
 export interface DriftRecord {

@@ -48,38 +48,19 @@ async function prepareLikelihoods(model: Model, task: GradedTask, requests: Plac
       return { ...own, response: own.request.type === "loglikelihood" ? [total, isGreedy[next - 1]] : total };
     });
   };
-  return encoded.length > 0
-    ? [
-        scoreAll(
-          encoded.flatMap(({ pieces }) => pieces),
-          finish,
-          true,
-        ),
-      ]
-    : [];
+  const all = encoded.flatMap(({ pieces }) => pieces);
+  return encoded.length > 0 ? [scoreAll(all, finish, true)] : [];
 }
 
-async function prepareTexts(
+function prepareTexts(
   model: Model,
-  { name }: GradedTask,
+  task: GradedTask,
   requests: Placed<"generate_until">[],
 ): Promise<Prepared<Answered[]>> {
-  const { cost, run } = await prepareGeneration(
-    model,
-    name,
-    requests.map(({ context }) => context),
-    requests[0],
+  const contexts = requests.map(({ context }) => context);
+  return prepareGeneration(model, task.name, contexts, requests[0], (texts, truncated) =>
+    requests.map((request, index) => ({ request, response: texts[index], truncated: truncated[index] })),
   );
-  return {
-    cost,
-    run: (models, context, deliver) =>
-      run(models, context, (member, { texts, truncated }) =>
-        deliver(
-          member,
-          requests.map((request, index) => ({ request, response: texts[index], truncated: truncated[index] })),
-        ),
-      ),
-  };
 }
 
 export function gradedMeasurement(task: GradedTask): Measurement<GradedRecord> {

@@ -18,10 +18,10 @@ import type { Parallel } from "../data/parallel.js";
 import { blockRowsFor, freeBytes, type SweepNeeds, sweepCost } from "../engine/cost.js";
 import { type Chunk, type ChunkObserver, forward, type RunContext } from "../engine/forward.js";
 import { requireFinite } from "../engine/head.js";
-import { PromptTree } from "../engine/trees.js";
+import { PromptTree } from "../engine/prompt-tree.js";
 import type { Model } from "../model/model.js";
 import { InputError, messageOf } from "../support/errors.js";
-import { sum } from "../support/lists.js";
+import { cached, sum } from "../support/lists.js";
 import { underBaseRules } from "./base-rules.js";
 import { type Deliver, defineMeasurement, type Measurement } from "./measurement.js";
 import type { RetrievalRecord, RetrievalView } from "./records.js";
@@ -35,7 +35,7 @@ import {
   type Sentences,
 } from "./sentence-vectors.js";
 
-export interface RetrievalSettings {
+interface RetrievalSettings {
   score: (typeof SCORES)[number];
   /** `forward` looks for each first-language sentence's translation. */
   direction: (typeof DIRECTIONS)[number];
@@ -317,8 +317,7 @@ export class Spool {
   ) {}
 
   async add(key: string, values: Float32Array): Promise<void> {
-    const entries = this.entries.get(key) ?? [];
-    this.entries.set(key, entries);
+    const entries = cached(this.entries, key, (): Entry[] => []);
     this.roomInBytes -= values.byteLength;
     entries.push(this.roomInBytes >= 0 ? values : await this.write(values));
   }

@@ -2,7 +2,7 @@
 import { sweepCost } from "../engine/cost.js";
 import { forward } from "../engine/forward.js";
 import { logProbabilities } from "../engine/head.js";
-import { PromptTree, sequenceRows } from "../engine/trees.js";
+import { PromptTree, sequenceRows } from "../engine/prompt-tree.js";
 import type { Model } from "../model/model.js";
 import { sharedToken } from "../model/model.js";
 import { InputError } from "../support/errors.js";

@@ -1,7 +1,7 @@
 // The arithmetic of retrieval, on the device: pooling each sentence's tokens, and matching the sentences.
 import type { Backend, Buffers, DeviceBuffer, Span } from "../backend/backend.js";
 import { awaitedLater, collect, type Inputs, spansOf } from "../backend/backend.js";
-import { type PackedText, sequenceRows } from "../engine/trees.js";
+import { type PackedText, sequenceRows } from "../engine/prompt-tree.js";
 import type { Graph, Program, Value } from "../graph/graph.js";
 import { range } from "../support/lists.js";
 

@@ -1,11 +1,14 @@
 // Text for finding and tracking neurons: documents joined with EOS, and cut into whole windows.
+
 import { createHash } from "node:crypto";
+import { sweepCost } from "../engine/cost.js";
+import { PromptTree } from "../engine/prompt-tree.js";
 import type { Model } from "../model/model.js";
 import { sharedToken } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { range } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
-import { oncePerKind } from "./measurement.js";
+import { defineMeasurement, type Measurement, oncePerKind, type Prepared } from "./measurement.js";
 
 export const DEFAULT_WINDOW = 2048;
 const DEFAULT_TOKENS = 100_000;
@@ -15,7 +18,7 @@ const DOCUMENTS_PER_CALL = 128;
 
 export type WindowsOf = (model: Model) => Promise<Int32Array[]>;
 
-export interface WindowSettings {
+interface WindowSettings {
   window?: number;
   /** The most tokens to use. */
   tokens?: number;
@@ -74,7 +77,23 @@ async function firstTokens(
   return Int32Array.from(ids);
 }
 
-export function windowsDigest(windows: readonly Int32Array[]): string {
+/** A measure that is one forward sweep over the windows. Its identity is `name`, the windows, and `settings`. */
+export function windowsMeasurement<Result>(
+  { name, label = name, settings }: { name: string; label?: string; settings?: () => Promise<unknown[]> },
+  windowsOf: WindowsOf,
+  run: (prompts: PromptTree, ...sweep: Parameters<Prepared<Result>["run"]>) => Promise<void>,
+): Measurement<Result> {
+  return defineMeasurement({
+    label,
+    identity: async (model) => [name, windowsDigest(await windowsOf(model)), ...((await settings?.()) ?? [])],
+    async prepare(model) {
+      const prompts = new PromptTree(await windowsOf(model));
+      return { cost: (models, budget) => sweepCost(models, prompts, budget), run: run.bind(null, prompts) };
+    },
+  });
+}
+
+function windowsDigest(windows: readonly Int32Array[]): string {
   const hash = createHash("sha256").update(`${windows.length} `);
   for (const window of windows) hash.update(window);
   return hash.digest("hex");

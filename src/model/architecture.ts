@@ -27,7 +27,7 @@ export interface Sizes {
 }
 
 /** Here and in `Architecture`, an optional key is absent unless it applies: stored results are found by their digest. */
-export interface LayerSettings {
+interface LayerSettings {
   /** A row sees this many positions, its own included; null for all. */
   window: number | null;
   rope: Rope | null;
@@ -279,7 +279,7 @@ export function longTextLimit({ layers }: Architecture): number {
 
 // Settles the quirks of config.json once: the family, its own key names, its defaults, and keys that we must refuse.
 
-export function readConfig(raw: Record<string, unknown>, file: string): { family: Family; config: Config } {
+function readConfig(raw: Record<string, unknown>, file: string): { family: Family; config: Config } {
   const family = FAMILIES.get(String(raw.model_type));
   if (!family) {
     const experts = Object.keys(raw).some((key) => key.endsWith("_experts")) ? ", a mixture of experts" : "";
@@ -309,7 +309,7 @@ export function readConfig(raw: Record<string, unknown>, file: string): { family
   return { family, config: { ...config, ...family.settle?.(config, refuse) } };
 }
 
-export function parseSettings<Schema extends z.ZodType>(
+function parseSettings<Schema extends z.ZodType>(
   schema: Schema,
   values: Record<string, unknown>,
   file: string,

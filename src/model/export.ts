@@ -6,6 +6,7 @@ import type { Tensor } from "../checkpoint/tensor.js";
 import { typeHolding } from "../checkpoint/tensor.js";
 import { InputError } from "../support/errors.js";
 import { jsonText, writeAtomically } from "../support/files.js";
+import { allFinite } from "../support/lists.js";
 import type { Progress, Reporter } from "../support/reporter.js";
 import { tensorsOfFiles } from "./layout.js";
 import { GENERATION_FILE, isTied, type Model, parameterCount } from "./model.js";
@@ -58,9 +59,7 @@ function finiteTensor(name: string, tensor: Tensor): Tensor {
   const files = new Set([tensor, shift?.start, shift?.to].flatMap((own) => own?.file ?? []));
   const read: Tensor["read"] = async (target, firstElement) => {
     await tensor.read(target, firstElement);
-    let zero = 0;
-    for (let index = 0; index < target.length; index++) zero += 0 * target[index];
-    if (zero === 0) return;
+    if (allFinite(target)) return;
     throw new InputError(
       `${[...files].join(" or ")} holds values that are not finite in ${name}, so its training has probably ` +
         "diverged. Nothing was written. Use another checkpoint.",

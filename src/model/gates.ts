@@ -5,7 +5,7 @@ import { product } from "../support/lists.js";
 import { layerSlots, type Slot } from "./layout.js";
 import { type Model, tensorOf, type Weights } from "./model.js";
 
-export interface Gates {
+interface Gates {
   /** [units, D] */
   weights: Float32Array;
   biases: Float32Array;

@@ -117,13 +117,14 @@ export async function openPair(
   return { base, model };
 }
 
-/**
- * The model with these slots taken from the base, whole or by their shares. Where both tie the head to the embeddings
- * the two are one tensor, so taking either takes both; otherwise they move apart.
- */
+/** Where both tie the head to the embeddings the two are one tensor, so taking either takes both. */
+export function takenWith(base: Model, model: Model, name: string): string[] {
+  const tables = [embeddingsName(model.architecture), headName(model.architecture)];
+  return isTied(base) && isTied(model) && tables.includes(name) ? tables : [name];
+}
+
+/** The model with these slots taken from the base, whole or by their shares. */
 export function hybridOf(base: Model, model: Model, taken: readonly TakenSlot[]): Model {
-  const [embeddings, head] = [embeddingsName(model.architecture), headName(model.architecture)];
-  const isHeadTied = isTied(base) && isTied(model);
   const [originals, aligned, own] = [withHead(base), alignedTensors(base, model), withHead(model)];
   const tensors = new Map(own);
   for (const { name, share } of taken) {
@@ -142,8 +143,7 @@ export function hybridOf(base: Model, model: Model, taken: readonly TakenSlot[])
       );
     }
     const tensor = blendedTensor(tensorOf({ tensors: aligned }, name), kept, share ?? 1);
-    const isTiedTable = isHeadTied && (name === embeddings || name === head);
-    for (const place of isTiedTable ? [embeddings, head] : [name]) tensors.set(place, tensor);
+    for (const place of takenWith(base, model, name)) tensors.set(place, tensor);
   }
   return withTensors(model, tensors);
 }
@@ -159,7 +159,7 @@ export function withHead(model: Model): Map<string, Tensor> {
 }
 
 /** `model` with these tensors. A head that is the embeddings is tied to them. */
-export function withTensors(model: Model, given: Tensors): Model {
+function withTensors(model: Model, given: Tensors): Model {
   const { architecture } = model;
   const tensors = new Map(given);
   if (tensors.get(headName(architecture)) === tensors.get(embeddingsName(architecture))) {
@@ -169,7 +169,7 @@ export function withTensors(model: Model, given: Tensors): Model {
 }
 
 /** The tensors of `source` in the shapes of `model`. Rows that it lacks come from `others`. */
-export function alignedTensors(source: Model, model: Model, others: Tensors = withHead(model)): Tensors {
+function alignedTensors(source: Model, model: Model, others: Tensors = withHead(model)): Tensors {
   const [embeddings, head] = [embeddingsName(model.architecture), headName(model.architecture)];
   const runs = sameVocabulary(source, model) ? null : pairTokens(source, model).runs;
   const aligned = new Map<string, Tensor>();
@@ -185,7 +185,7 @@ export function alignedTensors(source: Model, model: Model, others: Tensors = wi
 }
 
 /** `share` of the way back to `base`, in the type that an export would store, unless it `isExact`. */
-export function blendedTensor(base: Tensor, own: Tensor, share: number, isExact = false): Tensor {
+function blendedTensor(base: Tensor, own: Tensor, share: number, isExact = false): Tensor {
   if (share === 0 || base === own) return own;
   if (share === 1) return base;
   return shiftedTensor({ start: own, factor: share, to: base, from: own }, isExact ? "F32" : typeHolding(own, base));

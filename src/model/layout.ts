@@ -12,7 +12,7 @@ import { denseFfn, EXPERT_INPUTS, EXPERT_OUTPUTS, expertMatrices, expertSettings
 import { layerInput, lookedUp, prelude, SECOND_TABLE } from "./sublayers/layer-inputs.js";
 import { linearAttention } from "./sublayers/linear-attention.js";
 import type { Component, LocalSlot, Sublayer, Units } from "./sublayers/sublayer.js";
-import { factorSlots, normSlots, vectorSlot } from "./sublayers/sublayer.js";
+import { factorSlots, normSlots, plainSlot } from "./sublayers/sublayer.js";
 
 export interface Slot extends LocalSlot {
   /** Hugging Face's name without the root prefix: `layers.0.mlp.up_proj.weight`. */
@@ -101,7 +101,7 @@ export function sublayerSlots(architecture: Architecture, layer: number, sublaye
   const slots = [
     ...sublayers.flatMap((sublayer) => sublayer.slots(architecture, layer)),
     ...[...norms].flatMap((module) => normSlots(architecture, module, architecture.hiddenSize, "norms")),
-    ...(isScaled ? [vectorSlot(LAYER_SCALAR, 1, "norms", { isFixed: true })] : []),
+    ...(isScaled ? [plainSlot(LAYER_SCALAR, [1], "norms", { isFixed: true })] : []),
   ];
   const inLayer = (slot: LocalSlot): Slot => ({
     ...slot,

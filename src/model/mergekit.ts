@@ -1,4 +1,5 @@
 // A hybrid as a recipe for mergekit: a linear merge, in which filters give each tensor its two weights.
+
 import { basename, dirname, resolve } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { Document, visit } from "yaml";
@@ -6,9 +7,11 @@ import { readWeightFolder } from "../checkpoint/layout.js";
 import { silentReporter } from "../support/reporter.js";
 import { architectureOf } from "./architecture.js";
 import { torchTypeOf } from "./export.js";
-import { embeddingsName, headName, slotsOf, storedName, tensorsOfFiles } from "./layout.js";
+import { takenWith } from "./hybrid.js";
+import { headName, slotsOf, storedName, tensorsOfFiles } from "./layout.js";
 import { isTied, type Model, pairInOrder, pairTokens, type StoredModel, sameVocabulary } from "./model.js";
 import { selectShares } from "./selector.js";
+import { factorNames } from "./sublayers/sublayer.js";
 
 const [LORA, NEW_TOKENS, SPARE_HEAD] = ["LoRA", "new tokens", "head also stored"];
 
@@ -74,14 +77,12 @@ export function linearMerge(models: MergedModels, sharesOfBase: ReadonlyMap<stri
 /** The recipe for `hybrid`, which is `model` with `take` from `base`. */
 export function recipeOfHybrid(base: StoredModel, model: StoredModel, take: string, hybrid: Model): string {
   const { architecture } = model;
-  const [embeddings, head] = [embeddingsName(architecture), headName(architecture)];
   const shares = new Map<string, number>();
   for (const { name, share = 1 } of selectShares(architecture, take)) {
-    const isTiedTable = isTied(base) && isTied(model) && (name === embeddings || name === head);
-    for (const own of isTiedTable ? [embeddings, head] : [name]) shares.set(own, share);
+    for (const own of takenWith(base, model, name)) shares.set(own, share);
   }
   // Every tensor is listed, the longest name first: `norm.weight` is also the end of a layer's norms' names.
-  const names = [...new Set([...model.tensors.keys(), head])].sort((a, b) => b.length - a.length);
+  const names = [...new Set([...model.tensors.keys(), headName(architecture)])].sort((a, b) => b.length - a.length);
   const models = {
     base: base.checkpoint.source,
     model: model.checkpoint.source,
@@ -160,11 +161,7 @@ async function isPlainLora(model: StoredModel, base: StoredModel): Promise<boole
   if (whole || !adapter || !liesAtSource(model) || checkpoint.configFile !== base.checkpoint.configFile) return false;
   const factors = slotsOf(architecture)
     .filter(({ name, layer }) => layer !== null && checkpoint.adapter?.changed.includes(name))
-    .flatMap(({ name }) =>
-      ["A", "B"].map(
-        (side) => `base_model.model.${storedName(architecture, name).replace(/weight$/, `lora_${side}.weight`)}`,
-      ),
-    );
+    .flatMap(({ name }) => factorNames(`base_model.model.${storedName(architecture, name)}`));
   return factors.length === adapter.entries.size && factors.every((name) => adapter.entries.has(name));
 }
 

@@ -39,7 +39,7 @@ export interface StoredWeights extends Weights {
 
 export type StoredModel = StoredWeights & Model;
 
-export interface OpenOptions {
+interface OpenOptions {
   /** The base of an adapter, and the tokenizer of last resort. */
   base?: StoredModel;
   /** Overrides whether the tokenizer starts a text with BOS. */

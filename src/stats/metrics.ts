@@ -1,5 +1,3 @@
-// A task's metrics, under lm-evaluation-harness's names. Each is a formula over the totals of some numbers that every
-// item has, so it can be worked out again for any resample of the items.
 import { mean, range, sum } from "../support/lists.js";
 import { ASCII_PUNCTUATION, pythonSplit, pythonStrip } from "../support/python-text.js";
 import { Random } from "../support/random.js";
@@ -144,7 +142,7 @@ export function chrfCounts(output: string, reference: string, wordOrders: number
 }
 
 /** From 0 to 100. */
-export function chrf(counts: readonly number[]): number {
+function chrf(counts: readonly number[]): number {
   const orders = range(counts.length / 3)
     .map((order) => counts.slice(3 * order, 3 * order + 3))
     .filter(([given, wanted]) => given > 0 && wanted > 0);
@@ -193,7 +191,7 @@ export function bleuCounts(output: string, reference: string, rule: WordRule): n
 }
 
 /** From 0 to 100. An order without a match counts as half of one, the next such as a quarter, and so on. */
-export function bleu(counts: readonly number[]): number {
+function bleu(counts: readonly number[]): number {
   const [length, referenceLength, commonWords] = counts;
   if (commonWords === 0 || counts[3 * (BLEU_ORDERS - 1)] === 0) return 0;
   let empty = 0;

@@ -26,13 +26,22 @@ export function allFinite(values: ArrayLike<number>): boolean {
 /** Groups keep the order of their first members. */
 export function groupBy<Item, Key>(items: Iterable<Item>, keyOf: (item: Item) => Key): Map<Key, Item[]> {
   const groups = new Map<Key, Item[]>();
-  for (const item of items) {
-    const key = keyOf(item);
-    const group = groups.get(key);
-    if (group) group.push(item);
-    else groups.set(key, [item]);
-  }
+  for (const item of items) cached(groups, keyOf(item), (): Item[] => []).push(item);
   return groups;
+}
+
+/** What `cache` holds under `key`, which is made on first use. */
+export function cached<Key, Value>(
+  cache: { get(key: Key): Value | undefined; set(key: Key, value: Value): unknown },
+  key: Key,
+  make: () => Value,
+): Value {
+  let value = cache.get(key);
+  if (value === undefined) {
+    value = make();
+    cache.set(key, value);
+  }
+  return value;
 }
 
 /** `[0, 1, 2, 5]` as `0-2,5`, the form that selectors take. */

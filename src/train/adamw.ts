@@ -5,6 +5,7 @@ import {
   collect,
   copyInto,
   type DeviceBuffer,
+  offsetSpan,
   piecesOf,
   type Span,
   scalarOf,
@@ -13,7 +14,7 @@ import type { Tensor } from "../checkpoint/tensor.js";
 import { residentTensor } from "../checkpoint/tensor.js";
 import type { Program, Value } from "../graph/graph.js";
 import { InputError } from "../support/errors.js";
-import { sum } from "../support/lists.js";
+import { mapValues, sum } from "../support/lists.js";
 
 export interface OptimizerSettings {
   beta1: number;
@@ -82,7 +83,7 @@ export class AdamW {
       const rows = someRows.get(name) ?? { start: 0, end: shape[0] };
       const moving = shape.with(0, rows.end - rows.start);
       const [values, gradient, first, second] = [shape, shape, moving, moving].map((own) => backend.zeros(own));
-      const pieces = piecesOf(moving, backend.budget).map((piece) => shifted(piece, rows.start));
+      const pieces = piecesOf(moving, backend.budget).map((piece) => offsetSpan(piece, rows.start));
       return { name, shape, decays: decaying.has(name), rows, pieces, values, gradient, first, second };
     });
     for (const { name, values } of tensors) await copyInto(backend, trained.get(name) as Tensor, values);
@@ -127,15 +128,13 @@ export class AdamW {
       decay: 1 - learningRate * weightDecay,
       noDecay: 1,
     };
-    const factors = Object.fromEntries(
-      Object.entries(numbers).map(([name, value]) => [name, backend.upload(scalarOf(value))]),
-    );
+    const factors = mapValues(numbers, (value) => backend.upload(scalarOf(value)));
     for (const tensor of this.tensors) {
       const decay = tensor.decays ? factors.decay : factors.noDecay;
       for (const rows of tensor.pieces) {
         const [values, gradient] = [tensor.values, tensor.gradient].map((all) => backend.view(all, rows));
         const [first, second] = [tensor.first, tensor.second].map((all) =>
-          backend.view(all, shifted(rows, -tensor.rows.start)),
+          backend.view(all, offsetSpan(rows, -tensor.rows.start)),
         );
         const into = { "new values": values, "new first": first, "new second": second };
         await backend.run(UPDATE, { ...factors, decay, values, gradient, first, second }, into);
@@ -177,8 +176,4 @@ export class AdamW {
       ];
     });
   }
-}
-
-function shifted({ start, end }: Span, by: number): Span {
-  return { start: start + by, end: end + by };
 }

@@ -74,12 +74,12 @@ export async function startLocalExecutor(
     changes.length === 0 ? earlier?.plan : undefined,
   );
   if (resumption)
-    await trainer.restore(await readSafetensors(join(resumption.folder, OPTIMIZER_FILE)), resumption.step);
+    await trainer.optimizer.restore(await readSafetensors(join(resumption.folder, OPTIMIZER_FILE)), resumption.step);
   return {
     step: (windows, learningRate, onWindows) => trainer.step(windows, learningRate, onWindows),
     currentModel: async () => trainer.model,
     async saveState(folder: string): Promise<LocalState> {
-      await writeSafetensors(join(folder, OPTIMIZER_FILE), trainer.optimizerState());
+      await writeSafetensors(join(folder, OPTIMIZER_FILE), trainer.optimizer.state());
       return { ...own, plan: trainer.plan };
     },
     peakMemory: () => backend.peakMemory(),

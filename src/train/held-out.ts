@@ -22,7 +22,7 @@ export interface Reading extends Pick<RowOptions, "separateLines">, Pick<CorpusO
   isFirstFormat?: boolean;
 }
 
-export interface HeldOut {
+interface HeldOut {
   /** What is scored, by language. */
   passages: Map<string, string[]>;
   /** The digests of the rows that each language must not be trained on. A row that is scored in part is kept out whole. */

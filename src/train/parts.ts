@@ -1,5 +1,5 @@
 // Which tensors a run trains, directly or through LoRA's factors.
-import { readdir } from "node:fs/promises";
+
 import { join } from "node:path";
 import type { Span } from "../backend/backend.js";
 import { ADAPTER_CONFIG } from "../checkpoint/layout.js";
@@ -16,6 +16,7 @@ import type { Reporter } from "../support/reporter.js";
 import { publishedSize } from "../tokenizer/tokenizer.js";
 import { type AdapterBase, adaptableMatrices, adapterBaseOf, type TrainedRows, withFactors } from "./lora.js";
 import type { Settings } from "./recipe.js";
+import { listCheckpoints } from "./run-folder.js";
 
 export interface Parts {
   /** The names of the tensors to train. */
@@ -132,8 +133,8 @@ async function rowsBesideLora(
 }
 
 async function beganWithoutRows(out: string): Promise<boolean> {
-  const saved = (await readdir(out).catch(() => [])).find((name) => /^checkpoint-\d+$/.test(name));
-  const config = saved ? await readJsonIfPresent(join(out, saved, ADAPTER_CONFIG)) : {};
+  const [saved] = await listCheckpoints(out).catch(() => []);
+  const config = saved ? await readJsonIfPresent(join(saved.directory, ADAPTER_CONFIG)) : {};
   return "r" in config && !config.trainable_token_indices;
 }
 

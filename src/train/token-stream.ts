@@ -50,7 +50,7 @@ export async function openTokenStream(plan: TextPlan, reporter: Reporter): Promi
     }
     if (used > stream.length) {
       reporter.notice(
-        `${sources}: ${counted(stream.length)} tokens for a run that takes ${counted(used)}, so the text repeats ` +
+        `${sources}: ${stream.length.toLocaleString("en")} tokens for a run that takes ${used.toLocaleString("en")}, so the text repeats ` +
           `(${(used / stream.length).toFixed(2)} passes).`,
       );
     }
@@ -71,10 +71,6 @@ export async function openTokenStream(plan: TextPlan, reporter: Reporter): Promi
       return windows;
     },
   };
-}
-
-function counted(count: number): string {
-  return count.toLocaleString("en");
 }
 
 // Which language each window of a run is in. Windows are numbered from 0 through the whole run.
@@ -114,7 +110,7 @@ export function planMixture(phases: Record<string, number>[], languages: string[
   );
 }
 
-export function windowsOfLanguage(mixture: Mixture, language: number): number {
+function windowsOfLanguage(mixture: Mixture, language: number): number {
   return sum(mixture.map((phase) => phase[language]));
 }
 

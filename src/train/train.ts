@@ -196,7 +196,7 @@ async function resultOf(plan: RunPlan, outcome: RunSummary, notices: string[]): 
 export class DivergenceError extends InputError {}
 
 /** Training waits for these, and stops if one throws. The checkpoints saved so far stay. */
-export interface TrainingCallbacks {
+interface TrainingCallbacks {
   /** After each step that this call takes. */
   onStep?(step: TrainingStep): unknown;
   /** Once a checkpoint is whole on disk. `heldOut` is in bits per byte, by language. */
@@ -217,7 +217,7 @@ interface Run extends TrainingCallbacks {
 }
 
 /** Takes the remaining steps. Returns the seconds spent in them, without scoring and saving. */
-export async function runSteps(run: Run): Promise<number> {
+async function runSteps(run: Run): Promise<number> {
   const { plan, executor, stream, log } = run;
   const { batch, lr, warmup } = plan.settings;
   const stepsBefore = log.steps.length;

@@ -3,7 +3,6 @@
 import { z } from "zod";
 import type { Backend, Budget, Span } from "../backend/backend.js";
 import { MOST_QUERIES } from "../backend/onnx/lowering.js";
-import type { Tensor } from "../checkpoint/tensor.js";
 import { requireAgreement } from "../engine/agreement.js";
 import { type BackwardOptions, backward, stagesGoingBack } from "../engine/backward.js";
 import { blockRowsFor, mostInALayer, sharedWidth } from "../engine/cost.js";
@@ -41,7 +40,7 @@ export class Trainer {
     private readonly workload: Workload,
     /** Plain JSON. Give it back to `create`, so that a resumed run sums in the same order. */
     readonly plan: TrainingPlan,
-    private readonly optimizer: AdamW,
+    readonly optimizer: AdamW,
     private readonly backend: Backend,
   ) {
     this.model = holding(workload.model, new Map([...workload.model.tensors, ...optimizer.weights()]));
@@ -97,15 +96,6 @@ export class Trainer {
     const gradientNorm = await this.optimizer.gradientNorm();
     if (Number.isFinite(loss) && Number.isFinite(gradientNorm)) await this.optimizer.update(learningRate, gradientNorm);
     return { loss, gradientNorm };
-  }
-
-  /** Live views of `NAME.exp_avg` and `NAME.exp_avg_sq` for each trained tensor. */
-  optimizerState(): Map<string, Tensor> {
-    return this.optimizer.state();
-  }
-
-  restore(state: ReadonlyMap<string, Tensor>, stepsTaken: number): Promise<void> {
-    return this.optimizer.restore(state, stepsTaken);
   }
 
   private checkStep(windows: readonly Int32Array[]): void {
@@ -213,7 +203,7 @@ function layersGoingBack({ model, trained }: Workload): number[] {
   return [...new Set(stagesGoingBack(model, trained).flatMap(({ layer }) => layer ?? []))];
 }
 
-export function firstSavingLayer(workload: Workload, { recomputedLayers }: TrainingPlan): number {
+function firstSavingLayer(workload: Workload, { recomputedLayers }: TrainingPlan): number {
   return layersGoingBack(workload)[recomputedLayers] ?? Infinity;
 }
 

@@ -1,7 +1,8 @@
 import { join } from "node:path";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { copiesNeeded, PromptTree, sequenceRows, visitsOf } from "../../src/engine/trees.js";
+import { PromptTree, sequenceRows } from "../../src/engine/prompt-tree.js";
+import { copiesNeeded, visitsOf } from "../../src/engine/stages.js";
 import { hybridOf } from "../../src/model/hybrid.js";
 import { openModel } from "../../src/model/model.js";
 import { select } from "../../src/model/selector.js";

@@ -56,7 +56,7 @@ async function expectReferenceGradients(family, selector, plan?) {
   const trainer = await Trainer.create(model, names, settings, backend, plan);
   const windows = reference.ids.map((ids) => Int32Array.from(ids));
   expect((await trainer.step(windows, 0)).loss).toBeCloseTo(reference.loss, 4);
-  const state = trainer.optimizerState();
+  const state = trainer.optimizer.state();
   expect(state.size).toBe(2 * (selector ? names.length : expected.size));
   for (const name of names) {
     const ours = await valuesOf(state.get(`${name}.exp_avg`));
@@ -119,10 +119,10 @@ describe("a trainer", () => {
     const results = await train(unbroken, 0, 8);
     await train(broken, 0, 4);
     const resumed = await trainerOf(broken.model, null, JSON.parse(JSON.stringify(broken.plan)));
-    await resumed.restore(broken.optimizerState(), 4);
+    await resumed.optimizer.restore(broken.optimizer.state(), 4);
     expect(await train(resumed, 4, 8)).toEqual(results.slice(4));
     expect(await digests(resumed.model.tensors)).toEqual(await digests(unbroken.model.tensors));
-    expect(await digests(resumed.optimizerState())).toEqual(await digests(unbroken.optimizerState()));
+    expect(await digests(resumed.optimizer.state())).toEqual(await digests(unbroken.optimizer.state()));
   });
 
   test("counts the windows of each micro-batch, the last being short", async () => {
@@ -147,7 +147,7 @@ describe("a trainer", () => {
     run.mockRestore();
     // The head, the final norm, both sublayers of layer 2, and those of layer 1.
     expect(gradientsByRun).toEqual([...new Array(5).fill(["input"]), ["self_attn.v_proj.weight"]]);
-    expect([...trainer.optimizerState().keys()]).toEqual([`${name}.exp_avg`, `${name}.exp_avg_sq`]);
+    expect([...trainer.optimizer.state().keys()]).toEqual([`${name}.exp_avg`, `${name}.exp_avg_sq`]);
     for (const [key, tensor] of model.tensors) expect(trainer.model.tensors.get(key) === tensor).toBe(key !== name);
     expect(trainer.model.tensors.get(name).dtype).toBe("F32");
   });
@@ -157,7 +157,7 @@ describe("a trainer", () => {
     const values = (await valuesOf(model.tensors.get("norm.weight"))).fill(poison, 0, 1);
     const tensors = new Map(model.tensors).set("norm.weight", memoryTensor(values, [values.length]));
     const trainer = await trainerOf({ ...model, tensors }, null);
-    const all = () => Promise.all([trainer.model.tensors, trainer.optimizerState()].map(digests));
+    const all = () => Promise.all([trainer.model.tensors, trainer.optimizer.state()].map(digests));
     const before = await all();
     expect(Number.isFinite((await trainer.step(batches[0], 0.1)).loss)).toBe(false);
     expect(await all()).toEqual(before);
@@ -170,16 +170,16 @@ describe("a trainer", () => {
     const trainer = await create(["ln_f.bias"]);
     const other = await create(["ln_f.weight"]);
     const misshapen = new Map(
-      [...trainer.optimizerState().keys()].map((key) => [key, memoryTensor(Float32Array.of(0), [1])]),
+      [...trainer.optimizer.state().keys()].map((key) => [key, memoryTensor(Float32Array.of(0), [1])]),
     );
     const refusals = [
       [() => create([]), /nothing to train/],
       [() => create(["h.9.ln_1.bias"]), /no tensor h\.9\.ln_1\.bias/],
       [() => create(["ln_f.bias"], {}, { ...trainer.plan, lossChunk: 0 }), /lossChunk/],
       [() => trainer.step(batches[0].with(1, batches[0][1].with(3, 300)), 0), /token 300/],
-      [() => trainer.restore(other.optimizerState(), 1), /ln_f\.weight\.exp_avg, which is not trained/],
-      [() => trainer.restore(new Map(), 1), /lacks ln_f\.bias\.exp_avg/],
-      [() => trainer.restore(misshapen, 1), /shape \[1\], not \[24\]/],
+      [() => trainer.optimizer.restore(other.optimizer.state(), 1), /ln_f\.weight\.exp_avg, which is not trained/],
+      [() => trainer.optimizer.restore(new Map(), 1), /lacks ln_f\.bias\.exp_avg/],
+      [() => trainer.optimizer.restore(misshapen, 1), /shape \[1\], not \[24\]/],
     ];
     for (const [attempt, message] of refusals) {
       const error = await attempt().catch((thrown) => thrown);

@@ -1,7 +1,8 @@
 // The backend that needs no Python. Its buffers are arrays in main memory, whichever device does the products.
+
 import { availableParallelism } from "node:os";
 import { Graph, type Program } from "../../graph/graph.js";
-import { product } from "../../support/lists.js";
+import { cached, mapValues, product } from "../../support/lists.js";
 import { peakResidentBytes } from "../../support/memory.js";
 import {
   type Backend,
@@ -152,9 +153,8 @@ export class OnnxBackend implements Backend {
       bytes += 4 * own.values.length;
     }
     const session = await this.sessionFor(program, { halves, tiles }, bytes <= ARENA_BYTES);
-    const places = Object.fromEntries(Object.entries(into).map(([name, buffer]) => [name, held(buffer)]));
-    const outputs = Object.entries(await session.run(operands, places));
-    return Object.fromEntries(outputs.map(([name, output]) => [name, handle({ ...output, owner: "system" })]));
+    const places = mapValues(into, held);
+    return mapValues(await session.run(operands, places), (output) => handle({ ...output, owner: "system" }));
   }
 
   async read(buffer: DeviceBuffer): Promise<Float32Array> {
@@ -205,16 +205,13 @@ export class OnnxBackend implements Backend {
   private sessionFor(program: Program, given: Pick<Form, "halves" | "tiles">, hasArena: boolean): Promise<Session> {
     const { threads, precision } = this;
     const key = JSON.stringify([this.device, threads, precision, hasArena, given, program.key]);
-    const open = (): Promise<Session> => {
+    return cached(sessions, key, () => {
       const graph = new Graph();
       program.build(graph);
       // Work without products with weights is not worth the trip to a device.
       const device = graph.nodes.some(({ operator }) => operator === "Gemm") ? this.device : "cpu";
       lower(graph, { ...given, fusesAttention: device === "cpu", halfProducts: precision === "float16" });
       return Session.open(graph, { device, threads, hasArena });
-    };
-    const session = sessions.get(key) ?? open();
-    sessions.set(key, session);
-    return session;
+    });
   }
 }

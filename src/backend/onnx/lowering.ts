@@ -128,7 +128,7 @@ export function layoutOf(visibility: Visibility): TileLayout {
 /** Queries [T, H·d], keys and values [S, G·d], and a mask [T, S]. */
 type TileValues = [queries: Value, keys: Value, values: Value, mask: Value];
 
-export function attentionInTiles(graph: Graph, form: { tiles: number; fusesAttention: boolean }): Expansions {
+function attentionInTiles(graph: Graph, form: { tiles: number; fusesAttention: boolean }): Expansions {
   const rowsOf = (kind: "queries" | "keys", tile: number): Value => graph.input(`${kind} ${tile}`, "int32");
   const valuesOf = ([queries, keys, values]: Value[], tile: number): TileValues => [
     graph.gather(queries, rowsOf("queries", tile)),

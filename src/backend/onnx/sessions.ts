@@ -14,7 +14,7 @@ export interface Operand {
   shape: readonly number[];
 }
 
-export interface SessionOptions {
+interface SessionOptions {
   device: string;
   threads: number;
   /** An arena makes runs faster, and keeps for good as much memory as the largest took. */
@@ -135,7 +135,7 @@ function encodePort(name: string, type: ElementType): object {
   return { name, type: { tensor: { code: TYPE_CODES[type] } } };
 }
 
-export function modelBytes(graph: Graph): Uint8Array {
+function modelBytes(graph: Graph): Uint8Array {
   const constants = [...graph.constants].map(([name, { shape, values }]) => ({
     name,
     shape,
@@ -175,7 +175,7 @@ export function release(memory: ArrayBufferLike): void {
  * Lets each run's outputs take the pages that the last run's left: glibc keeps up to twice the largest block yet
  * freed, for blocks below 32 MB.
  */
-export function keepFreedPages(): void {
+function keepFreedPages(): void {
   release(new ArrayBuffer(31 * 2 ** 20));
 }
 

@@ -1,8 +1,9 @@
 // The backend for GPUs. A buffer is a number that stands for a tensor in the worker, and no call but `read` waits for
 // it. Weights stay on the device while there is room, so the base and a checkpoint are sent once for all their hybrids.
+
 import { availableParallelism } from "node:os";
 import type { Program } from "../../graph/graph.js";
-import { product } from "../../support/lists.js";
+import { cached, mapValues, product } from "../../support/lists.js";
 import { peakResidentBytes } from "../../support/memory.js";
 import type { Reporter } from "../../support/reporter.js";
 import {
@@ -37,7 +38,7 @@ const CPU_SIZES = { blockRows: 2048, chunkRows: 32_768, vocabularyRows: 4000, pi
 const GPU_SIZES = { blockRows: 32_768, chunkRows: 2 ** 18, vocabularyRows: 8192, pieceElements: 2 ** 26 };
 
 /** What the worker found. */
-export interface TorchFacts {
+interface TorchFacts {
   python: string;
   torch: string;
   /** Of the device. */
@@ -140,14 +141,12 @@ export class TorchBackend implements Backend {
     const key = tensor.stored
       ? `${tensor.stored.stamp} ${tensor.stored.position} ${tensor.shape} ${tensor.stored.path}`
       : tensor;
-    let entry = this.retained.get(key);
-    if (!entry) {
+    const used = cached(this.retained, key, () => {
       this.retainedBytes += bytesOf(tensor);
       this.makeRoom();
       const id = this.nextId++;
-      entry = { id, sent: this.send(id, tensor, { start: 0, end: tensor.shape[0] }), bytes: bytesOf(tensor), users: 0 };
-    }
-    const used = entry;
+      return { id, sent: this.send(id, tensor, { start: 0, end: tensor.shape[0] }), bytes: bytesOf(tensor), users: 0 };
+    });
     this.retained.delete(key);
     this.retained.set(key, used);
     used.users++;
@@ -185,7 +184,7 @@ export class TorchBackend implements Backend {
 
   layOut(visibility: Visibility): DeviceBuffer {
     const layout = layoutOf(visibility);
-    const arrays = Object.fromEntries(Object.entries(layout.arrays).map(([name, array]) => [name, this.upload(array)]));
+    const arrays = mapValues(layout.arrays, (array) => this.upload(array));
     return handle({ id: -1, layout: { ...layout, arrays }, release: () => this.free(...Object.values(arrays)) });
   }
 
@@ -255,14 +254,11 @@ export class TorchBackend implements Backend {
   }
 
   private define(program: Program, layout: Omit<BatchLayout, "arrays">): Lowered & { id: number } {
-    const key = `${layout.kinds} ${layout.length} ${program.key}`;
-    let lowered = this.programs.get(key);
-    if (!lowered) {
-      lowered = { ...lower(program, layout), id: this.programs.size };
-      this.programs.set(key, lowered);
+    return cached(this.programs, `${layout.kinds} ${layout.length} ${program.key}`, () => {
+      const lowered = { ...lower(program, layout), id: this.programs.size };
       this.worker.send({ action: "define", ...lowered });
-    }
-    return lowered;
+      return lowered;
+    });
   }
 
   /** The worker reads a file itself. Values that are computed on reading pass through this process. */

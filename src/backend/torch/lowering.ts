@@ -1,4 +1,5 @@
 // A program as the worker takes it: a list of nodes whose operators are each a few lines of assets/torch/operators.py.
+
 import {
   attentionSettingsOf,
   type Expansions,
@@ -8,7 +9,7 @@ import {
   plainAttributes,
   type Value,
 } from "../../graph/graph.js";
-import { range } from "../../support/lists.js";
+import { cached, range } from "../../support/lists.js";
 import { type HostArray, listOf, type Visibility } from "../backend.js";
 import { eachKeyOf, keyCount, type Tile, tileOf } from "../tiles.js";
 
@@ -25,10 +26,7 @@ export function lower(program: Program, layout: Omit<BatchLayout, "arrays">): Lo
   program.build(graph);
   // Once for each value, however many products take it.
   const narrowed = new Map<Value, Value>();
-  const narrow = (value: Value): Value => {
-    narrowed.set(value, narrowed.get(value) ?? graph.apply("Narrow", [value]));
-    return narrowed.get(value) as Value;
-  };
+  const narrow = (value: Value): Value => cached(narrowed, value, () => graph.apply("Narrow", [value]));
   const { TreeAttention, TreeAttentionGradient } = attentionInBatches(graph, layout);
   graph.expand({
     Gemm: ({ inputs, attributes }) =>
@@ -73,7 +71,7 @@ const TILE_GROWTH = 256;
 const LEAST_FILL = 0.7;
 
 /** `whole` is a causal batch that is the block itself, cut into equal lengths, and so needs no gathering. */
-export type BatchKind = "whole" | "causal" | "masked";
+type BatchKind = "whole" | "causal" | "masked";
 
 export interface BatchLayout {
   kinds: BatchKind[];
@@ -181,7 +179,7 @@ function batchesOf(members: Member[]): Member[][] {
   return batches;
 }
 
-export function attentionInBatches(graph: Graph, { kinds, length }: Omit<BatchLayout, "arrays">): Expansions {
+function attentionInBatches(graph: Graph, { kinds, length }: Omit<BatchLayout, "arrays">): Expansions {
   const index = (side: "queries" | "keys", batch: number): Value => graph.input(`${side} ${batch}`, "int32");
   const widthsOf = (node: GraphNode): number[] => {
     const { heads, keyValueHeads, headSize } = attentionSettingsOf(node);

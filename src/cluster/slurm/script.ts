@@ -11,7 +11,7 @@ export const JOB_COMMAND = "slurm-job";
 
 const PROGRAM = fileURLToPath(new URL("../../../dist/cli/main.js", import.meta.url));
 
-export interface Batch {
+interface Batch {
   folder: string;
   stage: JobKind;
   steps: number[];
@@ -19,7 +19,7 @@ export interface Batch {
   after: string[];
 }
 
-export interface BatchScript {
+interface BatchScript {
   text: string;
   /** Its directives again, for the command line, where the user's SBATCH_ variables cannot override them. */
   options: string[];
@@ -73,9 +73,9 @@ const MEGABYTE = 2 ** 20;
 const WORK_SHARE = 0.5;
 
 /** Options of sbatch by name. An undefined one is left to the cluster. */
-export type SbatchOptions = Record<string, string | number | undefined>;
+type SbatchOptions = Record<string, string | number | undefined>;
 
-export function resourceOptions(settings: JobSettings, measures: boolean): SbatchOptions {
+function resourceOptions(settings: JobSettings, measures: boolean): SbatchOptions {
   const { partition, reportPartition, account, time, memory, threads, gpus } = settings;
   // A GPU partition may reject a job that asks for no GPU, or leave it pending for good.
   const isApart = !measures && reportPartition !== undefined;

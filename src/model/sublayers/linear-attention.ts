@@ -4,7 +4,7 @@ import type { Value } from "../../graph/graph.js";
 import { sum } from "../../support/lists.js";
 import type { Architecture, DeltaSettings } from "../architecture.js";
 import type { Sublayer, Wiring } from "./sublayer.js";
-import { type Modules, type Outputs, slotsInto, slotsOutOf, vectorSlot } from "./sublayer.js";
+import { type Modules, type Outputs, plainSlot, slotsInto, slotsOutOf } from "./sublayer.js";
 
 const MODULE = "linear_attn";
 /** Added to the squared length of a query or a key. */
@@ -33,16 +33,13 @@ export const linearAttention: Sublayer = {
         slotsInto(architecture, [`${MODULE}.in_proj_${name}`], roles, "attention"),
       ),
       ...slotsOutOf(architecture, `${MODULE}.out_proj`, values, "attention"),
-      vectorSlot(`${MODULE}.conv1d.weight`, 0, "attention", {
-        shape: [channels, taps],
-        storedShape: [channels, 1, taps],
-      }),
-      vectorSlot(`${MODULE}.A_log`, valueHeads, "attention", {
+      plainSlot(`${MODULE}.conv1d.weight`, [channels, taps], "attention", { storedShape: [channels, 1, taps] }),
+      plainSlot(`${MODULE}.A_log`, [valueHeads], "attention", {
         initial: (uniform) => Math.log(0.01 + 15.99 * uniform),
         decays: true,
       }),
-      vectorSlot(`${MODULE}.dt_bias`, valueHeads, "attention", { initial: () => 1 }),
-      vectorSlot(`${MODULE}.norm.weight`, valueSize, "attention", { initial: () => 1 }),
+      plainSlot(`${MODULE}.dt_bias`, [valueHeads], "attention", { initial: () => 1 }),
+      plainSlot(`${MODULE}.norm.weight`, [valueSize], "attention", { initial: () => 1 }),
     ];
   },
 

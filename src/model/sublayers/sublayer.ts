@@ -61,7 +61,7 @@ export interface Wiring {
   writeShared(localName: string, rows: Value): void;
 }
 
-export interface SublayerValues {
+interface SublayerValues {
   /** [T, D], or one row for each query of the layout. Absent where it has only shared outputs. */
   update?: Value;
   /** Only in an FFN. [T, F]: the gate before and after its activation. With experts, [T, E]: 1 for a pick, and its share. */
@@ -140,13 +140,14 @@ export function matrixSlots(
   return [{ localName: `${module}.weight`, shape }, ...bias].map((slot) => ({ ...slot, ...shared }));
 }
 
-export function vectorSlot(
+/** One that belongs to no matrix and no unit. */
+export function plainSlot(
   localName: string,
-  width: number,
+  shape: number[],
   component: Component,
   more?: Partial<LocalSlot>,
 ): LocalSlot {
-  return { localName, shape: [width], component, matrix: null, units: [], ...more };
+  return { localName, shape, component, matrix: null, units: [], ...more };
 }
 
 export function normSlots(
@@ -156,7 +157,7 @@ export function normSlots(
   component: Component,
 ): LocalSlot[] {
   const kinds = architecture.family.norm === "layer" ? ["weight", "bias"] : ["weight"];
-  return module ? kinds.map((kind) => vectorSlot(`${module}.${kind}`, width, component)) : [];
+  return module ? kinds.map((kind) => plainSlot(`${module}.${kind}`, [width], component)) : [];
 }
 
 /** LoRA's factors of a matrix: A, [rank, in], and B, [out, rank], even where the matrix is stored [in, out]. */
@@ -167,13 +168,8 @@ export function factorNames(matrix: string): string[] {
 export function factorSlots({ family, lora }: Architecture, { localName, shape, component }: LocalSlot): LocalSlot[] {
   const [outputs, inputs] = family.transposed ? shape.toReversed() : shape;
   const rank = lora?.rank ?? 0;
-  return factorNames(localName).map((name, index) => ({
-    localName: name,
-    shape: index === 0 ? [rank, inputs] : [outputs, rank],
-    component,
-    matrix: null,
-    units: [],
-  }));
+  const [down, up] = factorNames(localName);
+  return [plainSlot(down, [rank, inputs], component), plainSlot(up, [outputs, rank], component)];
 }
 
 const XIELU = "mlp.act_fn";
@@ -182,9 +178,9 @@ const XIELU = "mlp.act_fn";
 export function activationSlots({ activation }: Architecture): LocalSlot[] {
   if (activation !== "xielu") return [];
   const slope = (name: string, value: number): LocalSlot =>
-    vectorSlot(`${XIELU}.${name}`, 1, "ffn", { initial: () => Math.log(Math.expm1(value)), decays: true });
+    plainSlot(`${XIELU}.${name}`, [1], "ffn", { initial: () => Math.log(Math.expm1(value)), decays: true });
   const constant = (name: string, value: number): LocalSlot =>
-    vectorSlot(`${XIELU}.${name}`, 1, "ffn", { initial: () => value, isFixed: true, storedShape: [] });
+    plainSlot(`${XIELU}.${name}`, [1], "ffn", { initial: () => value, isFixed: true, storedShape: [] });
   return [slope("alpha_p", 0.8), slope("alpha_n", 0.3), constant("beta", 0.5), constant("eps", -1e-6)];
 }
 
