@@ -7,6 +7,7 @@ import torch
 from family_configs import FAMILIES
 from fixture_files import FIXTURES, declaration_articles, write_json
 from probes import load_model
+from safetensors.torch import save_file
 from torch import Tensor
 from transformers import PreTrainedTokenizerFast, Trainer, get_cosine_schedule_with_warmup
 
@@ -21,6 +22,13 @@ SETTINGS: dict[str, Any] = {
     "weightDecay": 0.3,
     "clip": 1.5,
 }
+# These runs magnify rounding: with its first weights moved by one last bit, PyTorch misses its own late gradient norms
+# by up to 2%. So only their first steps are kept, and later ones are taken singly, from weights that are saved.
+CHAOTIC = {
+    "apertus attention@0",
+    *(f"{family} {part}" for family in ("gemma4", "qwen3.5", "qwen3.5-moe") for part in ("all", "attention@0")),
+}
+EARLY_STEPS, SAVED_STEP, SINGLE_STEPS = 6, 45, 3
 
 
 class Run(NamedTuple):
@@ -52,48 +60,71 @@ def text_batches() -> Tensor:
     return torch.tensor(ids[: shape.numel()]).reshape(shape)
 
 
-def train(run: Run, batches: Tensor) -> tuple[list[float], dict[str, Any]]:
-    """The model stays in evaluation mode, which only turns dropout off."""
-    model = load_model(FIXTURES / "families" / run.family, **run.config)
-    for name, parameter in model.named_parameters():
-        parameter.requires_grad = bool(re.search(run.pattern, name))
-    trained = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+def take_steps(model: Any, batches: Tensor, rates: list[float]) -> dict[str, list[float]]:
+    """With a new optimizer. The model stays in evaluation mode, which only turns dropout off."""
+    trained = trained_tensors(model)
     decayed = Trainer.get_decay_parameter_names(Trainer.__new__(Trainer), model)
     optimizer = torch.optim.AdamW(
         [
             {"params": [parameter], "weight_decay": SETTINGS["weightDecay"] if name in decayed else 0.0}
             for name, parameter in trained.items()
         ],
-        lr=PEAK_RATE,
         betas=(SETTINGS["beta1"], SETTINGS["beta2"]),
         eps=SETTINGS["epsilon"],
     )
-    schedule = get_cosine_schedule_with_warmup(optimizer, WARM_UP, STEPS)
-    rates, losses, norms = [], [], []
-    for ids in batches:
+    losses, norms = [], []
+    for ids, rate in zip(batches, rates, strict=False):
+        for group in optimizer.param_groups:
+            group["lr"] = rate
         loss = model(ids, labels=ids, use_cache=False).loss
         loss.backward()
-        rates.append(optimizer.param_groups[0]["lr"])
         losses.append(loss.item())
         norms.append(torch.nn.utils.clip_grad_norm_(trained.values(), SETTINGS["clip"]).item())
         optimizer.step()
-        schedule.step()
         optimizer.zero_grad()
-    return rates, {
-        "family": run.family,
-        "selector": run.selector,
-        "config": run.config,
-        "losses": losses,
-        "norms": norms,
-    }
+    return {"losses": losses, "norms": norms}
+
+
+def trained_tensors(model: Any) -> dict[str, Tensor]:
+    return {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+
+
+def scheduled_rates() -> list[float]:
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=PEAK_RATE)
+    (share_at,) = get_cosine_schedule_with_warmup(optimizer, WARM_UP, STEPS).lr_lambdas
+    return [PEAK_RATE * share_at(step) for step in range(STEPS)]
+
+
+def train(run: Run, batches: Tensor, rates: list[float], saved: dict[str, Tensor]) -> dict[str, Any]:
+    """A chaotic run adds its late weights to `saved`, rounded to bfloat16 to halve the file."""
+    model = load_model(FIXTURES / "families" / run.family, **run.config)
+    for name, parameter in model.named_parameters():
+        parameter.requires_grad = bool(re.search(run.pattern, name))
+    described = {"family": run.family, "selector": run.selector, "config": run.config}
+    label = f"{run.family} {run.selector or 'all'}"
+    if label not in CHAOTIC:
+        return described | take_steps(model, batches, rates)
+
+    early = {key: values[:EARLY_STEPS] for key, values in take_steps(model, batches[:SAVED_STEP], rates).items()}
+    weights = {name: tensor.detach().bfloat16() for name, tensor in trained_tensors(model).items()}
+    saved |= {f"{label}/{name}": tensor for name, tensor in weights.items()}
+    singles = []
+    for step in range(SAVED_STEP, SAVED_STEP + SINGLE_STEPS):
+        model.load_state_dict(weights, strict=False)
+        # The second pass over the batch shows what the update did.
+        losses, norms = take_steps(model, batches[[step, step]], [PEAK_RATE, 0]).values()
+        singles.append({"step": step, "rate": PEAK_RATE, "loss": losses[0], "norm": norms[0], "lossAfter": losses[1]})
+    return described | early | {"singles": singles}
 
 
 def main() -> None:
     torch.set_num_threads(1)
-    batches = text_batches()
-    results = [train(run, batches) for run in all_runs(int(batches.flatten().mode().values))]
-    reference = {"settings": SETTINGS, "rates": results[0][0], "batches": batches, "runs": [run for _, run in results]}
-    write_json(FIXTURES / "training" / "steps.json", reference)
+    batches, rates = text_batches(), scheduled_rates()
+    saved: dict[str, Tensor] = {}
+    runs = [train(run, batches, rates, saved) for run in all_runs(int(batches.flatten().mode().values))]
+    folder = FIXTURES / "training"
+    write_json(folder / "steps.json", {"settings": SETTINGS, "rates": rates, "batches": batches, "runs": runs})
+    save_file(saved, folder / "late-weights.safetensors")
 
 
 if __name__ == "__main__":

@@ -76,7 +76,7 @@ test("a sequence longer than a block attends across blocks", async () => {
   expect(Math.abs(otherStart - alone)).toBeGreaterThan(1e-2);
 });
 
-test("variants that share work score as they do alone", async () => {
+test("hybrids that share work score as they do alone", async () => {
   const selectors = [
     "",
     "layers@3-5",
@@ -96,7 +96,7 @@ test("variants that share work score as they do alone", async () => {
   for (const chunkRows of [undefined, 100]) expectClose(await score(models, requests, chunkRows), alone, 1e-4);
 });
 
-test("a sublayer runs once for all variants that agree up to it", () => {
+test("a sublayer runs once for all hybrids that agree up to it", () => {
   const runs = (selectors) => visitsOf(selectors.map(hybrid)).filter(({ stage }) => stage?.sublayers.length).length;
   expect(runs(["", "layers@3-5", "layers@5", "head"])).toBe(2 * (6 + 3 + 1));
   expect(runs(["", "ffn@3"])).toBe(2 * 6 + 5);

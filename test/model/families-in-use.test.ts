@@ -21,13 +21,14 @@ describe.each(["apertus", "gemma4", "qwen3.5-moe"])("%s", (family) => {
   };
 
   test("learns, and is studied and repaired", async () => {
-    const base = await learn(join(FAMILIES, family), { eng: TEXT.eng });
+    const base = await learn(join(FAMILIES, family), { eng: textLike(TEXT.eng) });
     const model = await learn(base, { gle: textLike(TEXT.gle) });
     const sizes = { pairs: 8, tokens: 128, lossBytes: 200, attributionBytes: 100, draws: 1, tasks: [] };
     const { results } = await study(tinyStudy({ base, checkpoints: [model], ...sizes }));
     const { change, residual } = results.attribution.languages.gle;
     expect(change.value).toBeGreaterThan(0);
-    expect(Math.abs(residual)).toBeLessThan(0.2 * change.value);
+    // The manual promises 2%. With experts the loss also jumps, unseen by any gradient: by up to 3% over seven seeds.
+    expect(Math.abs(residual)).toBeLessThan((family.endsWith("moe") ? 0.07 : 0.02) * change.value);
     expect(Object.keys(results.experts?.languages ?? {})).toEqual(family.endsWith("moe") ? ["eng", "gle"] : []);
 
     const text = { keep: { gle: TEXT.gle }, restore: { eng: TEXT.eng }, batchBytes: 100, lossBytes: 1200 };
@@ -47,7 +48,7 @@ describe.each(["apertus", "gemma4", "qwen3.5-moe"])("%s", (family) => {
   });
 });
 
-test("Gemma 4's variants that share work score as they do alone, and a borrower takes the swapped keys", async () => {
+test("Gemma 4's hybrids that share work score as they do alone, and a layer that shares keys takes the swapped ones", async () => {
   const [base, model] = [await openModel(join(FAMILIES, "gemma4")), await openModel(await movedFamily("gemma4"))];
   const selectors = ["", "attention@0", "attention@1", "attention@2", "ffn@0", "layers@3", "embeddings"];
   const models = selectors.map((selector) => hybridOf(base, model, select(model.architecture, selector)));

@@ -4,7 +4,6 @@ import fc from "fast-check";
 import { describe, expect, test, vi } from "vitest";
 import { OnnxBackend } from "../../src/backend/onnx/backend.js";
 import { memoryTensor } from "../../src/checkpoint/tensor.js";
-import { slotsOf } from "../../src/model/layout.js";
 import { openModel } from "../../src/model/model.js";
 import { select } from "../../src/model/selector.js";
 import { factorNames } from "../../src/model/sublayers/sublayer.js";
@@ -15,6 +14,8 @@ import { adaptableMatrices, withFactors } from "../../src/train/lora.js";
 import { plannedBytes, settlePlan, Trainer } from "../../src/train/trainer.js";
 import { backend, referenceGradients, where } from "../fixtures.js";
 import { RUNS_SLOW } from "../slow.js";
+import { readSafetensors } from "../../src/checkpoint/safetensors.js";
+import { slotsOf, storedName } from "../../src/model/layout.js";
 
 const FAMILIES = join(import.meta.dirname, "../fixtures/families");
 const families = readdirSync(FAMILIES).filter((name) => !name.endsWith(".json"));
@@ -86,27 +87,31 @@ describe("gradients equal PyTorch's", () => {
 describe("steps follow PyTorch's", () => {
   // A step of a tiny model is all overhead, and more of it through Python.
   const most = RUNS_SLOW && where.engine !== "torch" ? 50 : 12;
-  // Some runs magnify rounding, which differs by chip. With its first weights moved by one last bit, PyTorch misses its own
-  // loss late in these by up to 4e-4 (Gemma 4) or 1e-4, and its norm by 0.02 or 0.001. So from step 12 their limits are wider.
-  const magnifiesRounding = [
-    "apertus attention@0",
-    "gemma4 all",
-    "qwen3.5 all",
-    "qwen3.5-moe all",
-    "qwen3.5-moe attention@0",
-  ];
-  // In these it misses its own norm at step 45 by 0.003 and 0.016, so they end early.
-  const endsEarly = ["qwen3.5 attention@0", "gemma4 attention@0"];
   const runs = steps.runs.map((run) => [run.family, run.selector ?? "all", JSON.stringify(run.config), run]);
-  test.each(runs)("%s, training %s, with %s", async (family, part, _config, { selector, config, losses, norms }) => {
+  test.each(runs)("%s, training %s, with %s", async (family, _part, _config, { selector, config, losses, norms }) => {
     const model = await open(family);
     const trainer = await trainerOf({ ...model, config: { ...model.config, ...config } }, selector);
-    const count = endsEarly.includes(`${family} ${part}`) ? Math.min(most, 25) : most;
-    for (const [step, { loss, gradientNorm }] of (await train(trainer, 0, count)).entries()) {
-      const slack = step >= 12 && magnifiesRounding.includes(`${family} ${part}`) ? 5 : 1;
-      const normLimit = family === "gemma4" ? 1e-2 : 1e-3;
-      expect(Math.abs(loss - losses[step]), `loss ${step}`).toBeLessThan(slack * 1e-4);
-      expect(Math.abs(gradientNorm / norms[step] - 1), `norm ${step}`).toBeLessThan(slack * normLimit);
+    for (const [step, { loss, gradientNorm }] of (await train(trainer, 0, Math.min(most, losses.length))).entries()) {
+      expect(Math.abs(loss - losses[step]), `loss ${step}`).toBeLessThan(1e-4);
+      expect(Math.abs(gradientNorm / norms[step] - 1), `norm ${step}`).toBeLessThan(1e-3);
+    }
+  });
+
+  // Some runs magnify rounding, which differs by chip, so their late steps are each taken from PyTorch's own weights.
+  test.each(runs.filter(([, , , run]) => run.singles))("late in %s, training %s", async (family, part, _, run) => {
+    const model = await open(family);
+    const saved = await readSafetensors(join(FAMILIES, "../training/late-weights.safetensors"));
+    const tensors = new Map(model.tensors);
+    for (const name of namesOf(model, run.selector)) {
+      const tensor = saved.get(`${family} ${part}/${storedName(model.architecture, name)}`);
+      tensors.set(name, memoryTensor(await valuesOf(tensor), tensors.get(name).shape));
+    }
+    for (const { step, rate, loss, norm, lossAfter } of run.singles) {
+      const trainer = await trainerOf({ ...model, tensors }, run.selector);
+      const [before, after] = [await trainer.step(batches[step], rate), await trainer.step(batches[step], 0)];
+      expect(Math.abs(before.loss - loss), `loss ${step}`).toBeLessThan(1e-5);
+      expect(Math.abs(before.gradientNorm / norm - 1), `norm ${step}`).toBeLessThan(5e-5);
+      expect(Math.abs(after.loss - lossAfter), `loss after ${step}`).toBeLessThan(2e-5);
     }
   });
 });
