@@ -3,7 +3,9 @@ import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, test, vi } from "vitest";
 import { OnnxBackend } from "../../src/backend/onnx/backend.js";
+import { readSafetensors } from "../../src/checkpoint/safetensors.js";
 import { memoryTensor } from "../../src/checkpoint/tensor.js";
+import { slotsOf, storedName } from "../../src/model/layout.js";
 import { openModel } from "../../src/model/model.js";
 import { select } from "../../src/model/selector.js";
 import { factorNames } from "../../src/model/sublayers/sublayer.js";
@@ -14,8 +16,6 @@ import { adaptableMatrices, withFactors } from "../../src/train/lora.js";
 import { plannedBytes, settlePlan, Trainer } from "../../src/train/trainer.js";
 import { backend, referenceGradients, where } from "../fixtures.js";
 import { RUNS_SLOW } from "../slow.js";
-import { readSafetensors } from "../../src/checkpoint/safetensors.js";
-import { slotsOf, storedName } from "../../src/model/layout.js";
 
 const FAMILIES = join(import.meta.dirname, "../fixtures/families");
 const families = readdirSync(FAMILIES).filter((name) => !name.endsWith(".json"));
