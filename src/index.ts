@@ -35,8 +35,8 @@ export {
 export type { CheckResult } from "./commands/study/input/check.js";
 export type { Study } from "./commands/study/input/settings.js";
 export { readStudyFile } from "./commands/study/input/study-file.js";
-export { readResults } from "./commands/study/read-results.js";
 export type { StudyResults } from "./commands/study/results.js";
+export { readResults } from "./commands/study/results.js";
 export type { Submission } from "./commands/study/slurm/submit.js";
 export { survey } from "./commands/survey/index.js";
 export type { SurveyResult } from "./commands/survey/results.js";

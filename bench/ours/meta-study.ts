@@ -3,10 +3,10 @@
 import { join } from "node:path";
 import { TorchBackend } from "../../dist/backend/torch/backend.js";
 import { Worker } from "../../dist/backend/torch/worker.js";
-import { guessHubsAndNeurons, type HubAndNeurons } from "../../dist/commands/study/first-step.js";
 import { openStudy } from "../../dist/commands/study/input/check.js";
 import { studySchema } from "../../dist/commands/study/input/settings.js";
 import { writeReport } from "../../dist/commands/study/page/write.js";
+import { guessHubsAndNeurons, type HubAndNeurons } from "../../dist/commands/study/plan.js";
 import { StudyRun } from "../../dist/commands/study/run.js";
 import type { Study } from "../../dist/index.js";
 import type { Neuron } from "../../dist/measure/records.js";

@@ -41,7 +41,7 @@ describe("a full study", () => {
   });
 
   it("judges retrieval on the test sentences alone", () => {
-    const { hits } = measured.variants[0].retrieval.gle;
+    const { hits } = measured.retrieval.gle;
     const expected = mean(hits.flatMap((layer) => layer.filter((_, sentence) => sentence % 2 === 1)));
     expect(final.scores.retrieval.value).toBeCloseTo(expected, 12);
     expect(final.scores.retrieval.value).not.toBeCloseTo(mean(final.retrieval.accuracy), 4);
@@ -53,8 +53,8 @@ describe("a full study", () => {
   });
 
   it("scores the random swap by the mean of its draws, against the checkpoint and the base", () => {
-    const swapped = mean(measured.variants.filter(({ kind }) => kind === "random").map(accuracyOf));
-    const [base, cpt] = [accuracyOf(study.base), accuracyOf(measured.variants[0])];
+    const swapped = mean(measured.swaps.filter(({ kind }) => kind === "random").map(accuracyOf));
+    const [base, cpt] = [accuracyOf(study.base), accuracyOf(measured)];
     const { draws, scores } = final.swaps.find(({ variant }) => variant === "random");
     expect(draws).toHaveLength(5);
     expect(scores.topics.change.value).toBeCloseTo(swapped - cpt, 12);
@@ -88,7 +88,7 @@ describe("a full study", () => {
 
   it("counts the picks that the score counts, where that is normalised by length", () => {
     const own = structuredClone(study);
-    for (const { tasks } of [own.base, ...own.checkpoints.flatMap(({ variants }) => variants)]) {
+    for (const { tasks } of [own.base, ...own.checkpoints.flatMap((each) => [each, ...each.swaps])]) {
       if (!tasks.topics) continue;
       for (const item of tasks.topics.items) item.predictedNormalized = 0;
       tasks.topics.metrics = [
@@ -127,7 +127,7 @@ it("gives no verdict on a checkpoint that equals its base", () => {
 it("flags a collapse, a spike, a duplicate and a jump, each where it is", () => {
   const study = syntheticRecords({ ...SMALL, controls: "basic", steps: [100, 200, 300, 400, 500] });
   const [first, second, third, , fifth] = study.checkpoints;
-  second.variants[0].retrieval.gle.hits = range(6).map(() => new Array(100).fill(0));
+  second.retrieval.gle.hits = range(6).map(() => new Array(100).fill(0));
   study.trainingLog.find(({ step }) => step === 180).gradientNorm = 2.7;
   third.weightsDigest = first.weightsDigest;
   for (const row of fifth.drift.matrices) row.relative *= 10;
@@ -203,7 +203,7 @@ it("stays finite on tiny studies with anything missing", () => {
   fc.assert(
     fc.property(options, fc.subarray(kinds), (chosen, missing) => {
       const study = syntheticRecords(chosen);
-      for (const each of study.checkpoints) each.variants = each.variants.filter(({ kind }) => !missing.includes(kind));
+      for (const each of study.checkpoints) each.swaps = each.swaps.filter(({ kind }) => !missing.includes(kind));
       expectFinite(analyse(study));
     }),
     { seed: 1, numRuns: 80 },

@@ -62,7 +62,7 @@ it("locates a change that is confined to known layers", () => {
 
 it("does not take a sweep that skipped the tasks over a swap that failed them", () => {
   const found = recommend({ lost: ({ kind, layers }) => Number(kind === "embeddings" || layers[0] < 2) }, (study) => {
-    study.checkpoints[0].variants.find(({ kind }) => kind === "hub").tasks = study.base.tasks;
+    study.checkpoints[0].swaps.find(({ kind }) => kind === "hub").tasks = study.base.tasks;
   });
   expect(found.selector).toBe("layers@0-2+embeddings+final-norm");
 });
@@ -108,7 +108,11 @@ it.skipIf(process.platform === "win32")("keeps users' text as text in the comman
 
 /** Gives every model a third language, with the loss that `bitsOf` names for its kind of variant. */
 function addThai(study, bitsOf) {
-  const models = [{ kind: "base", loss: study.base.loss }, ...study.checkpoints[0].variants];
+  const models = [
+    { kind: "base", loss: study.base.loss },
+    { ...study.checkpoints[0], kind: "cpt" },
+    ...study.checkpoints[0].swaps,
+  ];
   for (const { kind, loss } of models) {
     const { bytes, tokens } = loss.gle;
     loss.tha = { bytes, tokens, nats: bytes.map((count, at) => count * Math.LN2 * bitsOf(kind) * (1 + (at % 5) / 50)) };

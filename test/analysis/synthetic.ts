@@ -106,10 +106,8 @@ export function syntheticRecords(overrides = {}): StudyRecords {
       ...factsOf(`checkpoint-${step}`, `run/checkpoint-${step}`),
       step,
       drift: driftOf(options, size, random),
-      variants: [
-        { kind: "cpt", take: "", layers: [], parameters: 0, ...(isFinal ? finalOutcomes : simulate(progress)) },
-        ...swaps,
-      ],
+      ...(isFinal ? finalOutcomes : simulate(progress)),
+      swaps,
       activations:
         neurons.length > 0 ? { ...activations(progress), gateDrift: size * (1 + 0.1 * random.normal()) } : null,
     };

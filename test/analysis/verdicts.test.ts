@@ -60,7 +60,7 @@ describe("the hub", () => {
 
   it("does not survive when it harms another language that was learned", () => {
     const verdicts = verdictsOf({}, (study) => {
-      for (const { kind, loss } of study.checkpoints[0].variants) {
+      for (const { kind, loss } of [study.checkpoints[0], ...study.checkpoints[0].swaps]) {
         loss.tha = kind === "hub" ? study.base.loss.gle : loss.gle;
       }
       study.base.loss.tha = study.base.loss.gle;
@@ -80,7 +80,7 @@ describe("the hub", () => {
 
   it("does not survive when one task is harmed and the rest are not", () => {
     const verdicts = verdictsOf({}, (study) => {
-      study.checkpoints[0].variants[1].tasks.topics = study.base.tasks.topics;
+      study.checkpoints[0].swaps[0].tasks.topics = study.base.tasks.topics;
     });
     expectVerdict(verdicts["hub-survives-swap"], "contradicted", "margin on topics.");
     expectVerdict(verdicts["hub-beats-random"], "inconclusive", "but more harm on topics");
@@ -89,7 +89,7 @@ describe("the hub", () => {
   it("is not judged on a task where the checkpoint is at chance", () => {
     const verdicts = verdictsOf({}, (study) => {
       const guessed = syntheticRecords({ steps: [100], controls: "basic", atChance: true }).base.tasks.topics;
-      for (const variant of study.checkpoints[0].variants.slice(0, 2)) variant.tasks.topics = guessed;
+      for (const model of [study.checkpoints[0], study.checkpoints[0].swaps[0]]) model.tasks.topics = guessed;
       for (const item of study.base.tasks.topics.items) item.predicted = (item.gold + 1) % 4;
     });
     expectVerdict(verdicts["hub-survives-swap"], "supported", "gained more: retrieval, questions and Irish loss.");
@@ -102,7 +102,7 @@ describe("the hub", () => {
   });
 
   it("is not said to beat one random draw", () => {
-    const verdicts = verdictsOf({}, (study) => study.checkpoints[0].variants.splice(2, 4));
+    const verdicts = verdictsOf({}, (study) => study.checkpoints[0].swaps.splice(1, 4));
     expectVerdict(verdicts["hub-beats-random"], "inconclusive", "One random draw");
   });
 });

@@ -1,7 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
-import { readResults } from "../../src/commands/study/read-results.js";
+import { readResults } from "../../src/commands/study/results.js";
 import { InputError } from "../../src/support/errors.js";
 import { scratchFolder } from "../scratch.js";
 import { smallResults } from "./studies.js";

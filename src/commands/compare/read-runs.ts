@@ -13,7 +13,7 @@ import { InputError } from "../../support/errors.js";
 import { isRecord, kindOfPath, readJsonObject } from "../../support/files.js";
 import { entryOf, groupBy } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
-import { outcomesInOrder, targetsOf } from "../study/gains/changes.js";
+import { outcomesInOrder, targetsOf } from "../study/gains.js";
 import { PAPER_COLUMNS, type PaperTableName } from "../study/page/csv-tables.js";
 import type { StudyResults } from "../study/results.js";
 import { finalCheckpoint, resultsSchema } from "../study/results.js";

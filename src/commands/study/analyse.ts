@@ -1,68 +1,92 @@
 // From a study's records to its results. A pure function: the same records give the same results.
 
-import type { z } from "zod";
 import { curvesOf } from "../../measure/retrieval-curves.js";
 import { changeBetween } from "../../scoring/comparison.js";
 import { scoreOf } from "../../scoring/kind.js";
 import { scorersOf } from "../../scoring/outcomes.js";
-import { VERSION } from "../../support/files.js";
-import { NOTHING_TRAINED, nextStepOf } from "./advice/next-step.js";
-import { ANALYSES } from "./analyses.js";
-import type { Evidence } from "./evidence.js";
-import { evidenceOf } from "./evidence.js";
+import { adviceAnalysis } from "./advice/analysis.js";
+import { NOTHING_TRAINED } from "./advice/next-step.js";
+import type { Analysis, Evidence } from "./analysis.js";
+import { evidenceOf } from "./analysis.js";
+import { attributionAnalysis } from "./attribution.js";
+import { driftAnalysis } from "./drift/analysis.js";
+import { expertsAnalysis } from "./experts/analysis.js";
+import { gainsAnalysis } from "./gains.js";
+import { hubAnalysis, isOfOtherHub, retrievalOf } from "./hub/analysis.js";
+import { itemsAnalysis } from "./items/analysis.js";
+import { neuronsAnalysis } from "./neurons/analysis.js";
 import type { CheckpointRecords, StudyRecords } from "./records.js";
-import { retrievalOf } from "./records.js";
-import type { CheckpointResult, ModelFacts, StudyResults } from "./results.js";
-import { CLAIMS, RESULTS_FORMAT_VERSION, studyFacts, targetResults } from "./results.js";
+import {
+  type CheckpointResult,
+  CLAIMS,
+  type Conclusions,
+  documented,
+  type ModelFacts,
+  type StudyResults,
+} from "./results.js";
+import { swapsAnalysis } from "./swaps/analysis.js";
 import { isSweep } from "./swaps/kinds.js";
+import { trainingAnalysis } from "./training/analysis.js";
 
-/** One set of records for each target language. */
-export function analyse(...[first, ...others]: StudyRecords[]): StudyResults {
-  const final = first.checkpoints[first.checkpoints.length - 1];
-  const variants = [...final.variants];
-  for (const { targetLanguage: target, checkpoints } of others) {
-    for (const variant of checkpoints[0].variants) {
-      const isControl = variant.kind === "random" || isSweep(variant.kind);
-      if (!isControl && variants.every(({ take }) => take !== variant.take)) variants.push({ ...variant, target });
-    }
-  }
-  const results = resultsOf(first, others.length > 0 ? { ...final, variants } : undefined);
-  if (others.length > 0) results.otherTargets = others.map((own) => picked(resultsOf(own), targetResults));
-  return { ...results, nextStep: nextStepOf(results) };
+/** In the order of the findings and of the page. */
+export const ANALYSES: readonly Analysis[] = [
+  gainsAnalysis,
+  attributionAnalysis,
+  swapsAnalysis,
+  adviceAnalysis,
+  hubAnalysis,
+  driftAnalysis,
+  neuronsAnalysis,
+  expertsAnalysis,
+  trainingAnalysis,
+  itemsAnalysis,
+];
+
+/** One set of records for each target language. The first one's results cover the others' swaps and retrieval too. */
+export function analyse(...targets: StudyRecords[]): StudyResults {
+  return documented(targets.map((study, index) => [study, conclusionsOf(study, index === 0 ? targets.slice(1) : [])]));
 }
 
-/** `finalOfAll` is the final checkpoint with the further targets' swaps. */
-function resultsOf(study: StudyRecords, finalOfAll?: CheckpointRecords): StudyResults {
+function conclusionsOf(study: StudyRecords, others: StudyRecords[]): Conclusions {
   const all = scorersOf(study);
-  const own = all.filter(({ outcome }) => outcome.kind !== "retrieval" || outcome.id === "retrieval");
-  const final = evidenceOf(study, own, study.checkpoints[study.checkpoints.length - 1]);
-  final.ofAllTargets = finalOfAll && evidenceOf(study, all, finalOfAll);
+  const ofTarget = all.filter(({ outcome }) => !isOfOtherHub(outcome));
+  const final = study.checkpoints[study.checkpoints.length - 1];
+  const own = evidenceOf(study, ofTarget, final);
+  const scorers = others.length > 0 ? all : ofTarget;
+  const reported = others.length > 0 ? evidenceOf(study, all, withSwapsOf(others, final)) : own;
   const checkpoints: CheckpointResult[] = [];
-  for (const earlier of study.checkpoints.slice(0, -1)) {
-    checkpoints.push(checkpointResultOf(evidenceOf(study, finalOfAll ? all : own, earlier), checkpoints));
+  for (const checkpoint of study.checkpoints) {
+    const evidence = checkpoint === final ? reported : evidenceOf(study, scorers, checkpoint);
+    checkpoints.push(checkpointResultOf(evidence, checkpoints));
   }
-  checkpoints.push(checkpointResultOf(final.ofAllTargets ?? final, checkpoints));
 
-  const { references } = final.ofAllTargets ?? final;
-  const conclusions = ANALYSES.map((analysis) => analysis.conclude?.(final, checkpoints) ?? {});
+  const conclusions = ANALYSES.map((analysis) => analysis.conclude(own, reported, checkpoints));
   const verdicts = conclusions.flatMap((each) => each.verdicts ?? []);
-  return Object.assign(
-    { formatVersion: RESULTS_FORMAT_VERSION, version: VERSION, ...picked(study, studyFacts) },
-    ...conclusions,
-    {
-      findings: final.isTrained
-        ? conclusions.flatMap((each) => each.findings ?? [])
-        : [`${NOTHING_TRAINED.reason} ${NOTHING_TRAINED.action}`],
-      verdicts: verdicts.sort((a, b) => CLAIMS.indexOf(a.claim) - CLAIMS.indexOf(b.claim)),
-      outcomes: references.map(({ outcome }) => outcome),
-      base: {
-        ...factsOf(study.base),
-        scores: Object.fromEntries(references.map(({ outcome, base }) => [outcome.id, scoreOf(base)])),
-        retrieval: curvesOf(retrievalOf(study, study.base)),
-      },
-      checkpoints,
+  return Object.assign({}, ...conclusions, {
+    findings: own.isTrained
+      ? conclusions.flatMap((each) => each.findings ?? [])
+      : [`${NOTHING_TRAINED.reason} ${NOTHING_TRAINED.action}`],
+    verdicts: verdicts.sort((a, b) => CLAIMS.indexOf(a.claim) - CLAIMS.indexOf(b.claim)),
+    outcomes: reported.references.map(({ outcome }) => outcome),
+    base: {
+      ...factsOf(study.base),
+      scores: Object.fromEntries(reported.references.map(({ outcome, base }) => [outcome.id, scoreOf(base)])),
+      retrieval: curvesOf(retrievalOf(study, study.base)),
     },
-  );
+    checkpoints,
+  });
+}
+
+/** Adds what the other targets' hubs and neurons chose, but for their controls and for repeats. */
+function withSwapsOf(others: StudyRecords[], final: CheckpointRecords): CheckpointRecords {
+  const swaps = [...final.swaps];
+  for (const { targetLanguage: target, checkpoints } of others) {
+    for (const swap of checkpoints[0].swaps) {
+      const isControl = swap.kind === "random" || isSweep(swap.kind);
+      if (!isControl && swaps.every(({ take }) => take !== swap.take)) swaps.push({ ...swap, target });
+    }
+  }
+  return { ...final, swaps };
 }
 
 function checkpointResultOf(evidence: Evidence, earlier: readonly CheckpointResult[]): CheckpointResult {
@@ -80,9 +104,4 @@ function checkpointResultOf(evidence: Evidence, earlier: readonly CheckpointResu
 
 function factsOf({ name, source, weightsDigest, tokenizerDigest, addsBos }: ModelFacts): ModelFacts {
   return { name, source, weightsDigest, tokenizerDigest, addsBos };
-}
-
-/** Not by parsing, which would lose a language or task named `__proto__`. */
-function picked<Schema extends z.ZodObject>(value: z.infer<Schema>, { shape }: Schema): z.infer<Schema> {
-  return Object.fromEntries(Object.entries(value).filter(([key]) => Object.hasOwn(shape, key))) as z.infer<Schema>;
 }

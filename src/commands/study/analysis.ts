@@ -1,34 +1,221 @@
-// One thing that a study finds out: what it measures, what it concludes, and its part of the page. Its keys in
-// `results.json` are in the `schema.ts` beside it. Every part is optional.
+// An analysis is one thing that a study finds out. This is what it may measure, what it concludes from, and the form of
+// its verdicts. Its keys in `results.json` stand in its own file, and `results.ts` takes them in.
 
-import type { StoredModel } from "../../model/model.js";
+import { z } from "zod";
+import type { Measurement } from "../../measure/measurement.js";
+import type { Architecture } from "../../model/architecture.js";
+import type { Model, StoredModel } from "../../model/model.js";
 import type { Section, SectionItem } from "../../report/sections.js";
+import {
+  against,
+  changeBetween,
+  meanOfMeasured,
+  type Reference,
+  referencesOf,
+  type SwapScore,
+  statusOf,
+} from "../../scoring/comparison.js";
+import type { Measured } from "../../scoring/kind.js";
+import { scoreOf } from "../../scoring/kind.js";
+import { allGuess, beatsGuessing, languageOf, type Scorer } from "../../scoring/outcomes.js";
+import { benefitOf } from "../../scoring/wording.js";
+import type { Sample } from "../../stats/intervals.js";
+import { estimate } from "../../stats/intervals.js";
 import type { Work } from "../../store/measurer.js";
+import { groupBy } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
-import type { Evidence } from "./evidence.js";
-import type { TargetStudy } from "./first-step.js";
-import type { CheckpointRecords, StudyRecords } from "./records.js";
-import type { CheckpointResult, StudyResults } from "./results.js";
+import type { TargetStudy } from "./plan.js";
+import type { CheckpointRecords, StudyRecords, Swap } from "./records.js";
+import type { CheckpointResult, Results, StudyResults, TargetResults, Verdict } from "./results.js";
+import type { SwapKind } from "./swaps/kinds.js";
 
 export interface Analysis {
   /** What it measures of the base, and of each checkpoint. */
   planModel?(study: TargetStudy, model: StoredModel, reporter: Reporter): Work<Partial<CheckpointRecords>> | undefined;
   /** What it measures once, for the first report. */
-  planFinal?(study: TargetStudy, reporter: Reporter): Work<Partial<StudyRecords>>;
+  planFinal?(study: TargetStudy, reporter: Reporter): Work<Partial<StudyRecords>> | undefined;
   /** What can wait until the swaps. */
   planControls?(study: TargetStudy, reporter: Reporter): Work<Partial<StudyRecords>> | undefined;
   /** Its keys in a checkpoint's results. */
   atCheckpoint?(evidence: Evidence, earlier: readonly CheckpointResult[]): Partial<CheckpointResult>;
-  /** Its keys at the top. The `findings` and `verdicts` of all analyses are joined. */
-  conclude?(evidence: Evidence, checkpoints: CheckpointResult[]): Partial<StudyResults>;
+  /**
+   * Its keys at the top, for one target language. The `findings` and `verdicts` of all analyses are joined. `own` holds
+   * that target's swaps and retrieval alone, and `reported` all that its results show.
+   */
+  conclude(own: Evidence, reported: Evidence, checkpoints: CheckpointResult[]): Partial<StudyResults>;
   /** Loaded with the first page, since the libraries that draw take most of a second to load. */
-  page?(): Promise<AnalysisPage>;
-  /** Whether its sections come again for each further target language. */
-  isPerTarget?: boolean;
+  page(): Promise<{
+    /** Its part of the first screen, where there is room for very little. */
+    overview?(results: Results): SectionItem[];
+    sections?(results: Results): Section[];
+    /** These come once for each target language. */
+    targetSections?(target: TargetResults): Section[];
+  }>;
 }
 
-interface AnalysisPage {
-  /** Its part of the first screen, where there is room for very little. */
-  overview?(results: StudyResults): SectionItem[];
-  sections?(results: StudyResults): Section[];
+export function measuring<Result>(measurement: Measurement<Result>, model: Model, subject = model.name): Work<Result> {
+  return {
+    requests: [{ subject, measurement, models: [model] }],
+    gather: (measurer) => measurer.read(measurement, model),
+  };
+}
+
+/** By the measurements' names. */
+export function measuringEach<Result>(
+  measurements: ReadonlyMap<string, Measurement<Result>>,
+  model: Model,
+  subject = model.name,
+): Work<Record<string, Result>> {
+  const requests = [...measurements.values()].map((measurement) => ({ subject, measurement, models: [model] }));
+  return { requests, gather: (measurer) => measurer.readEach(measurements, model) };
+}
+
+type ResultOf<Own> = Own extends Work<infer Result> ? Result : undefined;
+
+/** Several pieces of work as one. Any that is absent gives `undefined`. */
+export function combined<const Works extends readonly (Work<unknown> | undefined)[], Result>(
+  works: Works,
+  combine: (results: { [Place in keyof Works]: ResultOf<Works[Place]> }) => Result | Promise<Result>,
+): Work<Result> {
+  return {
+    requests: works.flatMap((work) => work?.requests ?? []),
+    async gather(measurer) {
+      const results = [];
+      for (const work of works) results.push(await work?.gather(measurer));
+      return combine(results as never);
+    },
+  };
+}
+
+/** What every analysis concludes from: one checkpoint and its swaps, held against the base. */
+export interface Evidence {
+  study: StudyRecords;
+  checkpoint: CheckpointRecords;
+  references: Reference[];
+  swaps: MeasuredSwap[];
+  /** The loss of the target and of any other language that was learned, and the accuracies that beat guessing. */
+  judged: Reference[];
+  /** Those of `judged` where training gained more than the margin. On the others, even the base would pass. */
+  gained: Reference[];
+  /** Every loss, and the accuracies on which the base or the checkpoint beats guessing. Only these can really change. */
+  meaningful: Reference[];
+  /** False where the checkpoint has the base's weights. */
+  isTrained: boolean;
+}
+
+export interface MeasuredSwap extends Swap {
+  /** Only `random` has several. The keys above are the first one's, and `measured` is their mean. */
+  draws: Swap[];
+  /** By outcome id. */
+  measured: Map<string, Measured>;
+}
+
+export function evidenceOf(study: StudyRecords, scorers: Scorer[], checkpoint: CheckpointRecords): Evidence {
+  const references = referencesOf(scorers, study.base, checkpoint);
+  const judged = references.filter((reference) =>
+    languageOf(reference.outcome)
+      ? languageOf(reference.outcome) === study.targetLanguage ||
+        statusOf(reference.base.sample, reference, study.margin) === "harmed"
+      : beatsGuessing(scoreOf(reference.cpt), reference.outcome),
+  );
+  const gained = judged.filter(
+    (reference) => statusOf(reference.base.sample, reference, study.margin, judged.length) === "harmed",
+  );
+  const meaningful = references.filter(({ outcome, base, cpt }) => !allGuess([base, cpt].map(scoreOf), outcome));
+  return {
+    study,
+    checkpoint,
+    references,
+    swaps: swapsOf(scorers, checkpoint),
+    judged,
+    gained,
+    meaningful,
+    isTrained: !isUnchanged(study, checkpoint),
+  };
+}
+
+/** The outcomes that training clearly improved (1) or worsened (-1), or neither (0). */
+export function movedBy({ meaningful }: Evidence, benefit: number): Reference[] {
+  return meaningful.filter(
+    ({ outcome, base, cpt }) => benefitOf(outcome, changeBetween(cpt.sample, base.sample)) === benefit,
+  );
+}
+
+function swapsOf(scorers: Scorer[], { swaps }: CheckpointRecords): MeasuredSwap[] {
+  return [...groupBy(swaps, (swap) => (swap.kind === "random" ? swap.kind : swap)).values()].map((draws) => {
+    const measured = new Map<string, Measured>();
+    for (const scorer of scorers) {
+      const each = draws.flatMap((draw) => scorer.measure(draw) ?? []);
+      if (each.length > 0) measured.set(scorer.outcome.id, meanOfMeasured(each));
+    }
+    return { ...draws[0], draws, measured };
+  });
+}
+
+export function swapOf({ swaps }: Evidence, kind: SwapKind): MeasuredSwap | undefined {
+  return swaps.find((swap) => swap.kind === kind);
+}
+
+export function sampleOf(swap: MeasuredSwap, { outcome }: Scorer): Sample | undefined {
+  return swap.measured.get(outcome.id)?.sample;
+}
+
+/** A swap against its checkpoint, on each of `references` that it was measured on. */
+export function scoresOf(
+  swap: MeasuredSwap,
+  references: Reference[],
+  margin: number,
+): (Reference & { sample: Sample; score: SwapScore })[] {
+  return references.flatMap((reference) => {
+    const measured = swap.measured.get(reference.outcome.id);
+    return measured ? { ...reference, sample: measured.sample, score: against(measured, reference, margin) } : [];
+  });
+}
+
+function isUnchanged({ base }: StudyRecords, { weightsDigest, drift }: CheckpointRecords): boolean {
+  if (weightsDigest === base.weightsDigest) return true;
+  const parts = [...Object.values(drift.tensors), ...drift.matrices, drift.embeddings];
+  return drift.embeddings.newRows === 0 && parts.every((part) => part.meanAbs === 0);
+}
+
+/** On one of the paper's claims, from this run. */
+const judgement = z.object({
+  verdict: z.enum(["supported", "contradicted", "inconclusive"]),
+  /** Null where nothing was measured for it. */
+  effect: estimate.extend({ label: z.string() }).nullable(),
+  /** One to three plain sentences with the figures. */
+  explanation: z.string(),
+});
+
+export type Judgement = z.infer<typeof judgement>;
+
+/** `title` is the claim in a few words. */
+export function verdictOn<const Claim extends string>(
+  claims: readonly Claim[],
+): z.ZodType<Judgement & { claim: Claim; title: string }> {
+  return judgement.extend({ claim: z.enum(claims), title: z.string() });
+}
+
+export interface ClaimRule extends Pick<Verdict, "claim" | "title"> {
+  judge(evidence: Evidence): Judgement;
+}
+
+export function verdictsBy(rules: ClaimRule[], evidence: Evidence): Verdict[] {
+  return evidence.isTrained ? rules.map(({ claim, title, judge }) => ({ claim, title, ...judge(evidence) })) : [];
+}
+
+export const USE_FULL_CONTROLS = "Run the study with --controls full.";
+
+export function whyNoNeurons({ experts }: Architecture): string {
+  const cause = experts ? "LAPE does not apply to a model with experts" : "that needs --text in two languages or more";
+  return `No neurons were looked for, since ${cause}.`;
+}
+
+export function inconclusive(explanation: string, effect: Judgement["effect"] = null): Judgement {
+  return { verdict: "inconclusive", effect, explanation };
+}
+
+export function verdictOfSide(side: number): Judgement["verdict"] {
+  if (side === 0) return "inconclusive";
+  return side > 0 ? "supported" : "contradicted";
 }

@@ -14,6 +14,7 @@ import {
   shareSample,
   summarize,
 } from "../../scoring/attribution.js";
+import { languageOf } from "../../scoring/outcomes.js";
 import { estimateText, percent } from "../../scoring/wording.js";
 import { quantile } from "../../stats/descriptive.js";
 import { combine, difference, intervalOf, ratioInterval, sideOfZero } from "../../stats/intervals.js";
@@ -22,12 +23,19 @@ import { entryOf, layersText, mean, range, sum } from "../../support/lists.js";
 import { Random } from "../../support/random.js";
 import type { Reporter } from "../../support/reporter.js";
 import type { Analysis } from "./analysis.js";
-import type { TargetStudy } from "./first-step.js";
-import { outcomesInOrder } from "./gains/changes.js";
+import {
+  combined,
+  inconclusive,
+  type Judgement,
+  measuringEach,
+  verdictOfSide,
+  verdictOn,
+  whyNoNeurons,
+} from "./analysis.js";
 import { finalOf } from "./input/open-study.js";
+import type { TargetStudy } from "./plan.js";
 import type { StudyRecords } from "./records.js";
-import type { StudyResults } from "./results.js";
-import { inconclusive, type Judgement, verdictOfSide, verdictOn, whyNoNeurons } from "./verdicts.js";
+import type { Results } from "./results.js";
 
 const RANDOM_DRAWS = 999;
 
@@ -67,8 +75,9 @@ export const attributionAnalysis: Analysis = {
     const { attributionContent, overviewMap } = await import("../../report/attribution.js");
     return {
       overview(results) {
-        if (results.verdicts.length === 0) return [];
-        if (results.attribution) return [overviewMap(languagesOf(results), results.otherTargets ? undefined : results)];
+        if (!results.isTrained) return [];
+        if (results.attribution)
+          return [overviewMap(languagesOf(results), results.targets.length > 1 ? undefined : results)];
         return [notMeasured("Where the gain and the forgetting lie is not known.", "--attribution-bytes 8192")];
       },
       sections(results) {
@@ -82,18 +91,13 @@ export const attributionAnalysis: Analysis = {
 
 function planAttribution(study: TargetStudy, reporter: Reporter): Work<Pick<StudyRecords, "attribution">> {
   const { model } = finalOf(study);
-  const { attribution } = study.measurements;
-  return {
-    requests: [...attribution.values()].map((measurement) => ({ subject: model.name, measurement, models: [model] })),
-    async gather(measurer) {
-      const records = await measurer.readEach(attribution, model);
-      for (const [language, record] of Object.entries(records)) {
-        const residual = residualNotice(language, summarize(record), study.settings.precision);
-        for (const notice of [pathNotice(study.base, model), residual]) if (notice) reporter.notice(notice);
-      }
-      return { attribution: records };
-    },
-  };
+  return combined([measuringEach(study.measurements.attribution, model)], ([attribution]) => {
+    for (const [language, record] of Object.entries(attribution)) {
+      const residual = residualNotice(language, summarize(record), study.settings.precision);
+      for (const notice of [pathNotice(study.base, model), residual]) if (notice) reporter.notice(notice);
+    }
+    return { attribution };
+  });
 }
 
 type Judge = (record: AttributionRecord, study: StudyRecords) => Judgement;
@@ -180,8 +184,8 @@ function neuronsLearnMore(record: AttributionRecord, study: StudyRecords): Judge
 }
 
 /** The new languages first. */
-export function languagesOf(results: StudyResults): NamedAttribution[] {
-  const order = outcomesInOrder(results).map(({ id }) => id);
-  const placeOf = ([language]: NamedAttribution): number => order.indexOf(`loss:${language}`);
+export function languagesOf(results: Results): NamedAttribution[] {
+  const order = results.outcomes.map(languageOf);
+  const placeOf = ([language]: NamedAttribution): number => order.indexOf(language);
   return Object.entries(results.attribution?.languages ?? {}).sort((a, b) => placeOf(a) - placeOf(b));
 }

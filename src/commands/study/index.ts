@@ -14,8 +14,8 @@ import { writeComparisonReport, writeEarlyReport, writeReport } from "../pages.j
 import type { CallOptions } from "../run.js";
 import { type CheckResult, lengthWarning } from "./input/check.js";
 import { type Study, type StudySettings, studySchema } from "./input/settings.js";
-import { readResults } from "./read-results.js";
 import type { StudyResults } from "./results.js";
+import { readResults } from "./results.js";
 import { StudyRun } from "./run.js";
 import { runStep } from "./slurm/job.js";
 import { launchStudy, type Submission, waitForJobs } from "./slurm/submit.js";

@@ -1,36 +1,102 @@
-// All that a study measures after its first step. It is cut into parts in one of two ways: so that each can run
-// anywhere, or so that a report can follow each.
+// All that a study measures. The first step finds each target's hub and neurons at the final checkpoint, and they decide
+// its swaps. The rest is cut into parts in one of two ways: so that each can run anywhere, or so that a report can follow each.
 
+import type { Hubs } from "../../measure/hubs.js";
+import { findHubs } from "../../measure/hubs.js";
+import { specificNeurons } from "../../measure/neurons.js";
+import type { Hits, Neuron } from "../../measure/records.js";
 import type { StoredModel } from "../../model/model.js";
 import { weightsDigest } from "../../model/model.js";
-import type { Work, WorkRequest } from "../../store/measurer.js";
+import type { HubSplit } from "../../stats/hub.js";
+import type { Measurer, Work, WorkRequest } from "../../store/measurer.js";
 import { merged } from "../../store/measurer.js";
+import { range } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
-import { ANALYSES } from "./analyses.js";
-import type { HubAndNeurons, TargetStudy } from "./first-step.js";
+import { ANALYSES } from "./analyse.js";
+import { combined, measuringEach } from "./analysis.js";
+import type { StudyLanguage } from "./input/data.js";
 import type { StudyCheckpoint } from "./input/models.js";
 import type { OpenStudy } from "./input/open-study.js";
 import { finalOf } from "./input/open-study.js";
-import type { CheckpointRecords, ModelRecords, StudyRecords, Variant } from "./records.js";
-import { isSweep } from "./swaps/kinds.js";
-import { planVariants } from "./swaps/variants.js";
+import type { StudySettings } from "./input/settings.js";
+import type { CheckpointRecords, ModelRecords, StudyRecords } from "./records.js";
+import { planSwaps } from "./swaps/analysis.js";
+
+export interface HubAndNeurons {
+  hub: HubSplit;
+  /** Absent without parallel text. */
+  hubs?: Hubs;
+  /** The target's own, most specific first. */
+  neurons: Neuron[];
+}
+
+/** A study as one of its new languages sees it. */
+export interface TargetStudy extends OpenStudy, HubAndNeurons {
+  target: StudyLanguage;
+}
+
+const NO_HUB: HubSplit = {
+  ...{ hub: [], interface: [], hubFound: false, reason: "there is no parallel text" },
+  ...{ gap: { value: 0, low: 0, high: 0 }, frequency: [] },
+};
+
+export function firstRequests(study: OpenStudy): WorkRequest[] {
+  const { retrieval, firing } = study.measurements;
+  return [retrieval, firing].flatMap((some) => measuringEach<unknown>(some, finalOf(study).model).requests);
+}
+
+export function splitsSentences({ splitHalf, controls }: StudySettings): boolean {
+  return splitHalf ?? controls === "full";
+}
+
+/** By target. */
+export async function readHubsAndNeurons(study: OpenStudy, measurer: Measurer): Promise<HubAndNeurons[]> {
+  const { model } = finalOf(study);
+  const { settings, measurements } = study;
+  const choose = (hits: Hits): Hits =>
+    hits.map((layer) => layer.filter((_, sentence) => !splitsSentences(settings) || sentence % 2 === 0));
+  const retrieval = await measurer.readEach(measurements.retrieval, model);
+  const firing = await measurer.readEach(measurements.firing, model);
+  const neurons = measurements.firing.size > 0 ? specificNeurons(Object.values(firing)) : [];
+  return study.targets.map(({ name, parallel }) => ({
+    ...(parallel ? findHubs(retrieval[name], settings.pooling, { seed: settings.seed, choose }) : { hub: NO_HUB }),
+    neurons: neurons[Object.keys(firing).indexOf(name)] ?? [],
+  }));
+}
+
+/** For estimates, before anything is measured: the later half as the hub, and neurons in every other layer. */
+export function guessHubsAndNeurons(study: OpenStudy): HubAndNeurons[] {
+  const layers = range(study.base.architecture.layers.length);
+  return study.targets.map(({ parallel }, index) => {
+    // Each target's differ, as real ones do.
+    const middle = Math.max(1, Math.floor(layers.length / 2) - index);
+    const withNeurons =
+      study.measurements.firing.size > 0 && !study.base.architecture.experts
+        ? layers.filter((layer) => layer % (2 + index) === 0)
+        : [];
+    return {
+      hub: parallel ? { ...NO_HUB, hub: layers.slice(middle), interface: layers.slice(0, middle) } : NO_HUB,
+      neurons: withNeurons.map((layer) => [layer, 0]),
+    };
+  });
+}
 
 export interface CheckpointPlan {
   own: Work<CheckpointRecords>;
-  swaps: Work<CheckpointRecords["variants"]>;
+  swaps: Work<CheckpointRecords["swaps"]>;
 }
 
 /** For one target language. Only the first one's has earlier checkpoints. */
 export interface Plan {
   study: TargetStudy;
-  base: Work<StudyRecords["base"]>;
+  base: Work<ModelRecords>;
   earlier: CheckpointPlan[];
   final: CheckpointPlan;
   once: Work<Partial<StudyRecords>>;
   controls: Work<Partial<StudyRecords>>;
 }
 
-export interface Part {
+interface Part {
   name: string;
   requests: WorkRequest[];
 }
@@ -39,21 +105,36 @@ export interface Part {
 export function planStudy(open: OpenStudy, found: HubAndNeurons[], reporter: Reporter): Plan[] {
   return open.targets.map((target, index) => {
     const study = { ...open, target, ...found[index] };
-    const { base, checkpoints } = study;
-    const plan = (checkpoint: StudyCheckpoint): CheckpointPlan => planCheckpoint(study, checkpoint, reporter);
-    const [scores, records] = [study.suite.plan(base), planModel(study, base, reporter)];
+    const planCheckpoint = ({ model, step }: StudyCheckpoint): CheckpointPlan => ({
+      own: combined([planModel(study, model, reporter)], ([records]) => ({ ...records, step }) as CheckpointRecords),
+      swaps: planSwaps(study, model),
+    });
     return {
       study,
-      base: {
-        requests: [...scores.requests, ...records.requests],
-        gather: async (measurer) => ({ ...(await records.gather(measurer)), ...(await scores.gather(measurer)) }),
-      },
-      earlier: index === 0 ? checkpoints.slice(0, -1).map(plan) : [],
-      final: plan(finalOf(study)),
+      base: planModel(study, study.base, reporter),
+      earlier: index === 0 ? study.checkpoints.slice(0, -1).map(planCheckpoint) : [],
+      final: planCheckpoint(finalOf(study)),
       once: joined(ANALYSES.map((analysis) => analysis.planFinal?.(study, reporter))),
       controls: joined(ANALYSES.map((analysis) => analysis.planControls?.(study, reporter))),
     };
   });
+}
+
+function planModel(study: TargetStudy, model: StoredModel, reporter: Reporter): Work<ModelRecords> {
+  const ofAnalyses = joined(ANALYSES.map((analysis) => analysis.planModel?.(study, model, reporter)));
+  return combined([ofAnalyses, study.suite.plan(model)], async ([records, scores]) => ({
+    name: model.name,
+    source: model.checkpoint.source,
+    weightsDigest: await weightsDigest(model),
+    tokenizerDigest: model.tokenizer.digest,
+    addsBos: model.tokenizer.addsBos,
+    ...records,
+    ...scores,
+  }));
+}
+
+function joined<Records>(works: (Work<Partial<Records>> | undefined)[]): Work<Partial<Records>> {
+  return combined(works, (parts) => Object.assign({}, ...parts));
 }
 
 export function partNames({ base, checkpoints }: OpenStudy): string[] {
@@ -84,57 +165,4 @@ export function partsInTurn(plans: Plan[]): Part[] {
 
 function requestsOf(works: Work<unknown>[]): WorkRequest[] {
   return merged(works.flatMap(({ requests }) => requests));
-}
-
-function joined<Records>(works: (Work<Partial<Records>> | undefined)[]): Work<Partial<Records>> {
-  return {
-    requests: works.flatMap((work) => work?.requests ?? []),
-    async gather(measurer) {
-      const records: Partial<Records> = {};
-      for (const work of works) Object.assign(records, await work?.gather(measurer));
-      return records;
-    },
-  };
-}
-
-function planModel(study: TargetStudy, model: StoredModel, reporter: Reporter): Work<ModelRecords> {
-  const { requests, gather } = joined(ANALYSES.map((analysis) => analysis.planModel?.(study, model, reporter)));
-  return {
-    requests,
-    gather: async (measurer) => ({
-      name: model.name,
-      source: model.checkpoint.source,
-      weightsDigest: await weightsDigest(model),
-      tokenizerDigest: model.tokenizer.digest,
-      addsBos: model.tokenizer.addsBos,
-      ...(await gather(measurer)),
-    }),
-  };
-}
-
-function planCheckpoint(study: TargetStudy, { model, step }: StudyCheckpoint, reporter: Reporter): CheckpointPlan {
-  const [records, scores] = [planModel(study, model, reporter), study.suite.plan(model)];
-  const swaps = planVariants(study, model).map(({ model: hybrid, ...variant }) => ({
-    variant,
-    ...study.suite.plan(hybrid, { isQuick: isSweep(variant.kind) }),
-  }));
-  const itself: Variant = { kind: "cpt", take: "", layers: [], parameters: 0 };
-  return {
-    own: {
-      requests: [...records.requests, ...scores.requests],
-      gather: async (measurer) => ({
-        ...((await records.gather(measurer)) as CheckpointRecords),
-        step,
-        variants: [{ ...itself, ...(await scores.gather(measurer)) }],
-      }),
-    },
-    swaps: {
-      requests: swaps.flatMap(({ requests }) => requests),
-      async gather(measurer) {
-        const variants = [];
-        for (const { variant, gather } of swaps) variants.push({ ...variant, ...(await gather(measurer)) });
-        return variants;
-      },
-    },
-  };
 }

@@ -1,21 +1,32 @@
-// The shape of `results.json`, from which its types come. Each analysis gives its own keys. Keys may be added; none may
-// be removed or change meaning within a format version. A number that cannot be computed is null, never NaN.
+// `results.json`: its shape, the one function that gives results that shape, and the one reader. Each analysis gives its
+// own keys. Keys may be added; none may be removed or change meaning within a format version. A number that cannot be
+// computed is null, never NaN.
 
+import { join } from "node:path";
 import { z } from "zod";
+import { languageName } from "../../data/languages.js";
+import type { Outcome } from "../../scoring/kind.js";
 import { outcomeSchema, scoreSchema } from "../../scoring/kind.js";
+import { lossLabel } from "../../scoring/kinds/loss.js";
+import { inReadingOrder, languageOf } from "../../scoring/outcomes.js";
 import { estimate } from "../../stats/intervals.js";
-import { adviceKeys } from "./advice/schema.js";
+import { MAX_RESULTS_BYTES, poolingCaveat } from "../../store/stored-hub.js";
+import { InputError } from "../../support/errors.js";
+import { kindOfPath, readJsonObject, VERSION } from "../../support/files.js";
+import { adviceKeys } from "./advice/analysis.js";
+import { nextStepOf } from "./advice/next-step.js";
+import type { Judgement } from "./analysis.js";
+import { verdictOn } from "./analysis.js";
 import { attributionKeys } from "./attribution.js";
-import { driftKeys } from "./drift/schema.js";
-import { expertsKeys } from "./experts/schema.js";
-import { hubKeys } from "./hub/schema.js";
-import { itemsKeys } from "./items/schema.js";
-import { neuronsKeys } from "./neurons/schema.js";
-import { swapsKeys } from "./swaps/schema.js";
-import { trainingKeys } from "./training/schema.js";
-import { verdictOn } from "./verdicts.js";
+import { driftKeys } from "./drift/analysis.js";
+import { expertsKeys } from "./experts/analysis.js";
+import { hubKeys } from "./hub/analysis.js";
+import { itemsKeys } from "./items/analysis.js";
+import { neuronsKeys } from "./neurons/analysis.js";
+import { swapsKeys } from "./swaps/analysis.js";
+import { trainingKeys } from "./training/analysis.js";
 
-export const RESULTS_FORMAT_VERSION = 1;
+const RESULTS_FORMAT_VERSION = 1;
 
 /** In the order of `verdicts`. */
 export const CLAIMS = [
@@ -54,7 +65,7 @@ const checkpoint = model.extend({
 });
 
 /** What differs from one target language to the next. */
-export const targetResults = z.object({
+const targetResults = z.object({
   targetLanguage: text,
   /** Without parallel text, `pairs` is 0 and the rest is blank. */
   parallel: z.object({ names: z.tuple([text, text]), pairs: number, digest: text }),
@@ -72,7 +83,7 @@ export const targetResults = z.object({
 });
 
 /** What is known without any analysis. */
-export const studyFacts = z.object({
+const studyFacts = z.object({
   name: text,
   /** The study's settings, defaults included, in the form of a study file. */
   settings: z.record(text, z.unknown()),
@@ -134,17 +145,107 @@ export type ModelFacts = z.infer<typeof modelFacts>;
 export type CheckpointResult = z.infer<typeof checkpoint>;
 export type Verdict = z.infer<typeof verdict>;
 
-export function finalCheckpoint({ checkpoints }: Pick<StudyResults, "checkpoints">): CheckpointResult {
-  return checkpoints[checkpoints.length - 1];
+/** The study as one target language sees it. */
+export interface TargetResults extends Omit<StudyResults, "otherTargets" | "nextStep"> {
+  final: CheckpointResult;
 }
 
-/** The results as each target language sees them, the first being `results` itself. */
-export function byTarget(results: StudyResults): StudyResults[] {
-  const blank = { hubs: undefined, attribution: undefined };
-  return [results, ...(results.otherTargets ?? []).map((own) => ({ ...results, ...blank, ...own }))];
+/**
+ * Results as pages and other commands read them. `outcomes` are in reading order. `hub` is the split that drift and the
+ * controls go by, which is the first target's. `findings` lack those that a verdict gives as its reason.
+ */
+export interface Results extends Omit<TargetResults, "targetLanguage" | "verdicts" | "neurons"> {
+  targets: TargetResults[];
+  /** By the swaps and by attribution. `target` is the language's name. */
+  verdicts: (Judgement & { title: string; target: string })[];
+  /** False where the final checkpoint has the base's weights. */
+  isTrained: boolean;
+  /** Whether losses are of separate lines, and not of passages. */
+  separateLines: boolean;
 }
 
-/** False where the final checkpoint has the base's weights. */
-export function isTrained({ verdicts }: StudyResults): boolean {
-  return verdicts.length > 0;
+/** What the analyses found for one target language. */
+export type Conclusions = Omit<StudyResults, "formatVersion" | "version" | keyof StudyFacts>;
+
+/** Gives results their documented shape, in which the first target is the top level. */
+export function documented([[facts, found], ...others]: [StudyFacts, Conclusions][]): StudyResults {
+  const otherTargets = others.map(([its, own]) => picked({ ...its, ...own }, targetResults));
+  const results: StudyResults = {
+    formatVersion: RESULTS_FORMAT_VERSION,
+    version: VERSION,
+    ...picked(facts, studyFacts),
+    ...found,
+    ...(others.length > 0 && { otherTargets }),
+  };
+  return { ...results, nextStep: nextStepOf(upgraded(results)) };
+}
+
+/** Not by parsing, which would lose a language or task named `__proto__`. */
+function picked<Schema extends z.ZodObject>(value: z.infer<Schema>, { shape }: Schema): z.infer<Schema> {
+  return Object.fromEntries(Object.entries(value).filter(([key]) => Object.hasOwn(shape, key))) as z.infer<Schema>;
+}
+
+/** Takes the results of any release. What the earlier ones lack, or word otherwise, is settled here alone. */
+export function upgraded({ otherTargets = [], nextStep: _nextStep, ...top }: StudyResults): Results {
+  const languages = [top, ...otherTargets].map(({ targetLanguage }) => targetLanguage);
+  const targets = [top, ...otherTargets].map((own) => ({
+    ...{ ...top, hubs: undefined, attribution: undefined, ...own },
+    outcomes: inReadingOrder(own.outcomes.map(withLanguageNamed), languages),
+    final: own.checkpoints[own.checkpoints.length - 1],
+  }));
+  const verdicts = targets.flatMap(({ verdicts, attribution, targetLanguage }) =>
+    [...verdicts, ...(attribution?.verdicts ?? [])].map((own) => ({ ...own, target: languageName(targetLanguage) })),
+  );
+  // Results without `hubs` have no finding on the pooling. A further target's findings repeat the first one's, but for that.
+  const caveats = targets.slice(1).flatMap((own) => {
+    const caveat = poolingCaveat(own);
+    return caveat ? `${languageName(own.targetLanguage)}: ${caveat}` : [];
+  });
+  const findings = [(!top.hubs && poolingCaveat(top)) || [], top.findings, caveats].flat();
+  return {
+    ...targets[0],
+    targets,
+    verdicts,
+    findings: findings.filter((finding) => verdicts.every(({ explanation }) => explanation !== finding)),
+    isTrained: top.verdicts.length > 0,
+    separateLines: top.settings.separateLines !== false,
+  };
+}
+
+/** The earliest results have a language's code in the label. */
+function withLanguageNamed(outcome: Outcome): Outcome {
+  const language = languageOf(outcome);
+  return language && outcome.label === `Loss (${language})` ? { ...outcome, label: lossLabel(language) } : outcome;
+}
+
+const RERUN = 'Run "cptscope study" again with the same --out: it reuses what it has measured.';
+
+/** Reads and checks the `results.json` of a study's folder. */
+export async function readResults(directory: string): Promise<StudyResults> {
+  const kind = await kindOfPath(directory);
+  if (kind !== "folder") {
+    const cause = kind === "file" ? "is a file" : "does not exist";
+    throw new InputError(`${directory} ${cause}. Give a study's folder, the one that holds results.json.`);
+  }
+  const path = join(directory, "results.json");
+  if ((await kindOfPath(path)) !== "file") {
+    throw new InputError(`${path} is missing. Give the --out folder of a study that has finished.`);
+  }
+  const content = await readJsonObject(path, MAX_RESULTS_BYTES);
+  const { formatVersion } = content;
+  if (typeof formatVersion !== "number") {
+    throw new InputError(`${path} has no formatVersion, so it is not a study's results. Give a study's --out folder.`);
+  }
+  if (formatVersion > RESULTS_FORMAT_VERSION) {
+    throw new InputError(
+      `${path} has format ${formatVersion}, and this release reads up to format ${RESULTS_FORMAT_VERSION}. Update cptscope.`,
+    );
+  }
+  const checked = resultsSchema.safeParse(content);
+  if (!checked.success) {
+    const [issue] = checked.error.issues;
+    throw new InputError(`${path} is damaged at ${issue.path.join(".")} (${issue.message}). ${RERUN}`);
+  }
+  // Not `checked.data`, which lacks the keys that later releases may add.
+  return content as unknown as StudyResults;
 }

@@ -8,14 +8,13 @@ import { claimOutputFolder } from "../../support/output-folder.js";
 import type { Reporter } from "../../support/reporter.js";
 import { Run } from "../run.js";
 import { analyse } from "./analyse.js";
-import type { HubAndNeurons } from "./first-step.js";
-import { firstRequests, readHubsAndNeurons } from "./first-step.js";
-import { gatherRecords } from "./gather.js";
 import { saveChoice } from "./input/budget.js";
 import { type CheckResult, openStudy } from "./input/check.js";
 import { finalOf, type OpenStudy } from "./input/open-study.js";
 import type { StudySettings } from "./input/settings.js";
-import { type Plan, partNames, partsInTurn, partsOf, planStudy } from "./plan.js";
+import type { HubAndNeurons } from "./plan.js";
+import { firstRequests, type Plan, partNames, partsInTurn, partsOf, planStudy, readHubsAndNeurons } from "./plan.js";
+import { gatherRecords } from "./records.js";
 import type { StudyResults } from "./results.js";
 
 /** Part `index` of `count`, from 1. Part 0 is the first step alone. */

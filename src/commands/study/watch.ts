@@ -10,11 +10,10 @@ import { InputError } from "../../support/errors.js";
 import { digestOf } from "../../support/files.js";
 import { listText } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
-import { driftSummaryOf } from "./drift/analysis.js";
-import { correlationsOf } from "./drift/correlations.js";
+import { correlationsOf, driftSummaryOf } from "./drift/analysis.js";
 import type { StudySettings } from "./input/settings.js";
-import { type CheckpointResult, finalCheckpoint, type StudyResults } from "./results.js";
-import type { ScoredSwap } from "./swaps/schema.js";
+import type { CheckpointResult, StudyResults } from "./results.js";
+import type { ScoredSwap } from "./swaps/analysis.js";
 
 interface Sighting {
   /** Changes when a checkpoint comes, goes, is finished or is written again. */
@@ -79,7 +78,7 @@ export function withDeletedSteps(
   { watch, skip = [] }: StudySettings,
   reporter: Reporter,
 ): StudyResults {
-  const final = finalCheckpoint(results);
+  const final = results.checkpoints[results.checkpoints.length - 1];
   const deleted = (earlier?.checkpoints ?? []).filter((own) => {
     const isWanted =
       (watch || own.flags.some(isDeletion)) &&

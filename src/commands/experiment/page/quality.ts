@@ -1,5 +1,6 @@
 // Each outcome against what the arms cost.
 
+import { STYLES } from "../../../report/styles.js";
 import {
   BOTTOM_AXIS,
   baselineMark,
@@ -23,7 +24,6 @@ import { numberedStyle, STYLES } from "../../../report/styles.js";
 import type { Outcome } from "../../../scoring/kind.js";
 import { languageOf } from "../../../scoring/outcomes.js";
 import { statusText } from "../../../scoring/wording.js";
-import { VARIANT_LABELS } from "../../study/swaps/labels.js";
 import type { ArmResult, ExperimentResults } from "../results.js";
 import { isGuessed } from "../results.js";
 
@@ -74,7 +74,7 @@ function scoreTable({ base, arms }: ExperimentResults, outcome: Outcome): Table[
   ];
   const about = { name: `scores-${id}`, title: `Scores: ${outcome.label}`, caption: caption.filter(Boolean).join(" ") };
   const rows: Pick<ArmResult, "name" | "scores" | "gains">[] = [
-    { name: VARIANT_LABELS.base, scores: base.scores, gains: {} },
+    { name: STYLES.base.label, scores: base.scores, gains: {} },
     ...arms,
   ];
   return tableOf(about, rows, {

@@ -1,5 +1,6 @@
 // What leads the page: every arm's gain against its forgetting, and one table of all that was measured.
 
+import { STYLES } from "../../../report/styles.js";
 import * as Plot from "@observablehq/plot";
 import { BOTTOM_AXIS, pointAt, seriesMarks, valueAxis } from "../../../report/charts.js";
 import { COUNT, DECIMAL, GIGABYTES, MINUTES, quantity, unitsOf } from "../../../report/numbers.js";
@@ -7,7 +8,6 @@ import { type Columns, type Figure, paragraph, type Section, type Table, tableOf
 import { numberedStyle, STYLES } from "../../../report/styles.js";
 import type { Outcome } from "../../../scoring/kind.js";
 import { isAccuracy, languageOf } from "../../../scoring/outcomes.js";
-import { VARIANT_LABELS } from "../../study/swaps/labels.js";
 import type { ArmPair, ArmResult, ExperimentResults } from "../results.js";
 import { isGuessed, seedsText } from "../results.js";
 import { lossesFirst } from "./quality.js";
@@ -85,7 +85,7 @@ function summaryTable({ base, arms, outcomes }: ExperimentResults): Table[] {
   ].join(" ");
   return tableOf<Row>(
     { name: "summary", title: "Every arm", caption },
-    [{ ...base, name: VARIANT_LABELS.base }, ...arms],
+    [{ ...base, name: STYLES.base.label }, ...arms],
     {
       ...columns,
       "Time (min)": ({ cost }) => quantity(cost?.seconds, MINUTES),

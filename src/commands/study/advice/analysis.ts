@@ -1,20 +1,49 @@
+// What to train next time, and the command that tests it: the studied run again, with only the recommended changes.
 // Train what could not be put back. Only swaps that were really run count: two harmless swaps may be harmful together.
 
+import { z } from "zod";
 import { languageName } from "../../../data/languages.js";
 import { countParameters } from "../../../model/layout.js";
+import { COUNT, PERCENT, show } from "../../../report/numbers.js";
+import type { Section } from "../../../report/sections.js";
+import { html, listing, paragraph } from "../../../report/sections.js";
 import { changeBetween, headroom, type Reference, statusOf } from "../../../scoring/comparison.js";
 import { languageOf, traitsOf } from "../../../scoring/outcomes.js";
 import { benefitOf, changeText, journeysOf, nameOf, namesOf, percent } from "../../../scoring/wording.js";
 import { leastBy } from "../../../stats/descriptive.js";
-import { listText } from "../../../support/lists.js";
+import { listText, sum } from "../../../support/lists.js";
+import { flagOf } from "../../../support/settings.js";
+import { shellWord } from "../../../support/shell.js";
 import type { Analysis } from "../analysis.js";
-import { type Evidence, movedBy } from "../evidence.js";
-import { type Swap, sampleOf } from "../swaps/scores.js";
+import { type Evidence, type MeasuredSwap, movedBy, sampleOf } from "../analysis.js";
+import type { Results } from "../results.js";
 import type { ModelPart } from "./model-parts.js";
-import { mergekitRecipe, modelPartsOf, partsTakenBy, selectorOfParts } from "./model-parts.js";
-import { freezingElsewhere } from "./parameter-patterns.js";
-import type { Recommendation } from "./schema.js";
-import { trainCommand, trainedMix } from "./train-command.js";
+import { freezingElsewhere, mergekitRecipe, modelPartsOf, partsTakenBy, selectorOfParts } from "./model-parts.js";
+import { folderBeside, nextStep, overview } from "./next-step.js";
+
+const recommendation = z.object({
+  /** What to train. Null where the run supports no narrower choice than everything. */
+  selector: z.string().nullable(),
+  /** All the rest, where there is a selector. */
+  frozen: z.string().optional(),
+  /** The selector as regular expressions for transformers' parameter names, and Python that applies them to a `model`. */
+  parameterPatterns: z.array(z.string()).optional(),
+  transformersCode: z.string().optional(),
+  parameters: z.number(),
+  parameterShare: z.number(),
+  explanation: z.string(),
+  /** The ids of the outcomes that training clearly made worse. */
+  forgotten: z.array(z.string()).optional(),
+  trainCommand: z.string(),
+  /** YAML: the final checkpoint with the base's parts outside the selector. */
+  mergekitRecipe: z.string().nullable(),
+  /** Why the pair can have no such recipe. */
+  mergekitObstacle: z.string().optional(),
+});
+
+export type Recommendation = z.infer<typeof recommendation>;
+
+export const adviceKeys = { ofStudy: { recommendation: recommendation.nullable(), nextStep: nextStep.optional() } };
 
 const CAVEAT = "A swap shows what is needed, not what would suffice: only a training run can show that.";
 /** This and the advice against forgetting rest on the experiment in docs/findings.md. */
@@ -22,13 +51,13 @@ const WITHOUT_FFNS =
   "It trains no FFN, so try one beside it: in a short run on Basque, attention gained far less than FFNs of its size.";
 
 export const adviceAnalysis: Analysis = {
-  conclude(evidence) {
+  conclude(evidence, reported) {
     const awaitsSwaps = evidence.study.pending && evidence.swaps.length === 0;
     return {
-      recommendation: evidence.isTrained && !awaitsSwaps ? recommendationOf(evidence.ofAllTargets ?? evidence) : null,
+      recommendation: evidence.isTrained && !awaitsSwaps ? recommendationOf(reported) : null,
     };
   },
-  page: () => import("./section.js"),
+  page: async () => ({ overview, sections }),
 };
 
 function recommendationOf(evidence: Evidence): Recommendation {
@@ -36,9 +65,9 @@ function recommendationOf(evidence: Evidence): Recommendation {
   const parts = modelPartsOf(study, checkpoint);
   const sizeOf = (some: ModelPart[]): number => countParameters(some.flatMap(({ slots }) => slots));
   const moved = parts.filter((part) => part.moved);
-  const taken = new Map<Swap, ModelPart[]>();
+  const taken = new Map<MeasuredSwap, ModelPart[]>();
   for (const swap of evidence.swaps.filter(({ kind }) => kind !== "random")) {
-    const own = partsTakenBy(swap.draws[0].take, parts, study);
+    const own = partsTakenBy(swap.take, parts, study);
     if (own) taken.set(swap, own);
   }
   const options = [null, ...harmlessSwaps(evidence, taken)].map((swap) => ({
@@ -102,7 +131,10 @@ function recommendationOf(evidence: Evidence): Recommendation {
 }
 
 /** `taken` has the candidates, with the parts that each puts back. */
-function harmlessSwaps({ study, judged, gained, meaningful }: Evidence, taken: Map<Swap, ModelPart[]>): Swap[] {
+function harmlessSwaps(
+  { study, judged, gained, meaningful }: Evidence,
+  taken: Map<MeasuredSwap, ModelPart[]>,
+): MeasuredSwap[] {
   const { margin } = study;
   const candidates = [...taken.keys()];
   const tasks = judged.filter(({ outcome }) => traitsOf(outcome).isTask);
@@ -122,7 +154,7 @@ function harmlessSwaps({ study, judged, gained, meaningful }: Evidence, taken: M
       return sample && headroom(sample, task, margin).value < 0;
     }),
   );
-  const contains = (outer: Swap, inner: Swap): boolean =>
+  const contains = (outer: MeasuredSwap, inner: MeasuredSwap): boolean =>
     !!taken.get(inner)?.every((part) => taken.get(outer)?.includes(part));
   return candidates.filter((swap) => {
     const skippedTasks = tasks.some((task) => !sampleOf(swap, task));
@@ -137,7 +169,7 @@ function harmlessSwaps({ study, judged, gained, meaningful }: Evidence, taken: M
 }
 
 /** Names every outcome that the swap made worse, however slightly, and every one where that is not ruled out. */
-function groundsOf({ study, gained, meaningful }: Evidence, swap: Swap, marginText: string): string {
+function groundsOf({ study, gained, meaningful }: Evidence, swap: MeasuredSwap, marginText: string): string {
   const preserved = meaningful.filter((reference) => {
     const sample = sampleOf(swap, reference);
     return sample && statusOf(sample, reference, study.margin) === "preserved";
@@ -156,7 +188,7 @@ function groundsOf({ study, gained, meaningful }: Evidence, swap: Swap, marginTe
   };
   const kept = namesOf(preserved.filter((reference) => gained.includes(reference)));
   return [
-    `Putting back the base's ${swap.draws[0].take} kept ${kept} within ${marginText}${doubt}.`,
+    `Putting back the base's ${swap.take} kept ${kept} within ${marginText}${doubt}.`,
     ...changes(-1, "worsened"),
     ...changes(1, "improved"),
   ].join(" ");
@@ -180,4 +212,86 @@ function againstForgetting(evidence: Evidence, forgotten: Reference[]): { replay
       `The run did train on ${listText(already.map(languageName))}: try a lower rate, or more text like the study's.`,
   ];
   return { replayed, advice: advice.filter((sentence) => sentence !== false) };
+}
+
+/** Old tokens for each new one: the mix that docs/findings.md tests. */
+const REPLAY_SHARE = 0.25;
+const NAMED_SETTINGS = { lr: "rate", batch: "batch", window: "window" };
+
+/** Tokens, or shares, by language. Without a record of the run, its languages are taken to be those that it improved. */
+function trainedMix({ study, gained }: Evidence): Record<string, number> {
+  if (Object.keys(study.run.mix).length > 0) return study.run.mix;
+  const learned = gained.flatMap(({ outcome }) => languageOf(outcome) ?? []);
+  return Object.fromEntries([study.targetLanguage, ...learned].map((language) => [language, 1]));
+}
+
+/** `note` says what the user must fill in. `replayed` are languages to add to the run's own. */
+function trainCommand(
+  evidence: Evidence,
+  selector: string | null,
+  replayed: string[],
+): { command: string; note: string } {
+  const { study, checkpoint } = evidence;
+  const own = Object.entries(trainedMix(evidence));
+  const replay = (REPLAY_SHARE * sum(own.map(([, tokens]) => tokens))) / replayed.length;
+  const mix = [...own, ...replayed.map((language) => [language, replay] as const)];
+  const least = Math.min(...mix.map(([, tokens]) => tokens));
+  const words = [
+    ...["cptscope", "train", "--base", study.base.source],
+    ...["--text", ...mix.map(([language]) => `${asTrainName(language)}=CORPUS`)],
+    ...(mix.length > 1
+      ? ["--mix", ...mix.map(([name, tokens]) => `${asTrainName(name)}=${Number((tokens / least).toPrecision(3))}`)]
+      : []),
+    ...(selector === null ? [] : ["--only", selector]),
+    ...["--steps", study.hasSteps && checkpoint.step > 0 ? String(checkpoint.step) : "STEPS"],
+    ...Object.entries(study.run.settings).flatMap(([key, value]) => [flagOf(key), String(value)]),
+    ...["--out", folderBeside(study, "retrained")],
+  ];
+  return { command: words.map(shellWord).join(" "), note: noteOn(evidence, words.includes("STEPS")) };
+}
+
+/** A study's languages may have any name, and `train`'s only letters, digits, _ and -. */
+function asTrainName(language: string): string {
+  return language
+    .replace(/[^\p{L}\p{N}_-]/gu, "_")
+    .replace(/^(?!\p{L})/u, "language-")
+    .slice(0, 64);
+}
+
+function noteOn({ study }: Evidence, lacksSteps: boolean): string {
+  const { settings, mix, isFromLog } = study.run;
+  const named = Object.entries(NAMED_SETTINGS);
+  const [known, unknown] = [true, false].map((isKnown) => named.filter(([key]) => key in settings === isKnown));
+  const sentences = [
+    "In the command, each CORPUS is your training text in that language; keep the study's text held out.",
+    lacksSteps && "The checkpoint records no step, so put the run's length in place of STEPS.",
+    unknown.length > 0 &&
+      `The run's ${listText(unknown.map(([, name]) => name))} cannot be read from its files: add ` +
+        `${listText(unknown.map(([key]) => `--${key}`))}, or the defaults of train apply.`,
+    isFromLog &&
+      known.length > 0 &&
+      `Check the ${listText(known.map(([, name]) => name))}: a training log omits gradient accumulation, other ` +
+        "processes and most steps.",
+    Object.keys(mix).length === 0 && "The run does not record its languages, so these are the ones that it improved.",
+    !study.sameVocabulary && "The base needs the checkpoint's vocabulary first.",
+  ];
+  return sentences.filter(Boolean).join(" ");
+}
+
+function sections({ recommendation }: Results): Section[] {
+  if (!recommendation) return [];
+  const { selector, parameters, parameterShare, explanation, trainCommand, transformersCode, mergekitRecipe } =
+    recommendation;
+  const choice = selector === null ? "The whole model" : html`<code>${selector}</code>`;
+  const content = [
+    html`<div class="measure"><p>${explanation}</p><p class="effect">${choice}: <b>${show(parameters, COUNT)}</b> parameters, ${show(parameterShare, PERCENT)}% of the total</p></div>`,
+    listing("Command", trainCommand),
+  ];
+  if (transformersCode) content.push(listing("Or in your own trainer, right after from_pretrained", transformersCode));
+  if (mergekitRecipe) {
+    const recipe = listing("The final checkpoint, with the base’s parts outside the selector", mergekitRecipe);
+    content.push(html`<details><summary><b>The mergekit recipe</b></summary>${recipe}</details>`);
+  }
+  if (recommendation.mergekitObstacle) content.push(paragraph(recommendation.mergekitObstacle));
+  return [{ id: "advice", title: "Next time", content }];
 }

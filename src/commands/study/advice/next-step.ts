@@ -1,7 +1,10 @@
 // The one thing to do next. It reads only the results, so that a study of any release gets one.
 
+import { z } from "zod";
 import { languageName } from "../../../data/languages.js";
 import { selectorInWords } from "../../../model/selector.js";
+import type { SectionItem } from "../../../report/sections.js";
+import { html, listing } from "../../../report/sections.js";
 import type { Outcome } from "../../../scoring/kind.js";
 import { languageOf } from "../../../scoring/outcomes.js";
 import { nameOf } from "../../../scoring/wording.js";
@@ -9,12 +12,19 @@ import { isRecord } from "../../../support/files.js";
 import { entryOf, listText } from "../../../support/lists.js";
 import { flagOf } from "../../../support/settings.js";
 import { commandOf } from "../../../support/shell.js";
-import { outcomesInOrder, targetsOf, trainingBenefit } from "../gains/changes.js";
+import { trainingBenefit } from "../gains.js";
 import { studySchema } from "../input/settings.js";
-import type { StudyResults } from "../results.js";
-import { finalCheckpoint, isTrained } from "../results.js";
-import type { NextStep } from "./schema.js";
-import { folderBeside } from "./train-command.js";
+import type { Results, StudyFacts } from "../results.js";
+
+export const nextStep = z.object({
+  kind: z.enum(["repair", "freeze", "train", "measure", "none"]),
+  /** One sentence, and why. */
+  action: z.string(),
+  reason: z.string(),
+  command: z.string().nullable(),
+});
+
+type NextStep = z.infer<typeof nextStep>;
 
 export const NOTHING_TRAINED: NextStep = {
   kind: "none",
@@ -23,10 +33,9 @@ export const NOTHING_TRAINED: NextStep = {
   command: null,
 };
 
-export function nextStepOf(results: StudyResults): NextStep {
-  const { recommendation } = results;
-  const outcomes = outcomesInOrder(results);
-  if (!isTrained(results)) return { ...NOTHING_TRAINED };
+export function nextStepOf(results: Results): NextStep {
+  const { recommendation, outcomes } = results;
+  if (!results.isTrained) return { ...NOTHING_TRAINED };
   const [better, worse] = [1, -1].map((benefit) => outcomes.filter((own) => trainingBenefit(results, own) === benefit));
   const [learned, forgotten] = [better, worse].map((some) => some.flatMap((outcome) => languageOf(outcome) ?? []));
   const namesIn = (some: Outcome[]): string => listText(some.map(nameOf));
@@ -59,12 +68,12 @@ export function nextStepOf(results: StudyResults): NextStep {
     return { kind: "freeze", action: `Next time, ${freezing}.`, reason, command };
   }
   if (better.length === 0) {
-    const targets = listText(targetsOf(results).map(languageName));
+    const targets = results.targets.map(({ targetLanguage }) => targetLanguage);
     const cost = worse.length > 0 ? `, and it worsened ${namesIn(worse)}` : "";
-    const mayBeSmall = targetsOf(results).some((target) => !forgotten.includes(target));
+    const mayBeSmall = targets.some((target) => !forgotten.includes(target));
     return {
       kind: "train",
-      action: `For ${targets}, keep the base: train again on text more like this study's, or with more steps.`,
+      action: `For ${listText(targets.map(languageName))}, keep the base: train again on text more like this study's, or with more steps.`,
       reason: `Training shows no clear gain on this data${cost}.${mayBeSmall ? " A small gain may need more text to be seen." : ""}`,
       command,
     };
@@ -77,10 +86,10 @@ export function nextStepOf(results: StudyResults): NextStep {
   return { kind: "train", action: "Use this checkpoint, and go on training the whole model.", reason, command };
 }
 
-function repairCommand(results: StudyResults, learned: string[], forgotten: string[]): string {
+function repairCommand(results: Results, learned: string[], forgotten: string[]): string {
   const textsOf = (some: string[]): string[] => some.map((language) => `${language}=${sourceOf(results, language)}`);
   const words = [
-    ...["cptscope", "repair", results.base.source, finalCheckpoint(results).source],
+    ...["cptscope", "repair", results.base.source, results.final.source],
     ...["--keep", ...textsOf(learned), "--restore", ...textsOf(forgotten)],
     ...["--out", folderBeside(results, "repaired")],
   ];
@@ -88,7 +97,7 @@ function repairCommand(results: StudyResults, learned: string[], forgotten: stri
 }
 
 /** Of a language's text. A column of a table cannot be named, and gets a placeholder. */
-function sourceOf({ settings, languages }: StudyResults, language: string): string {
+function sourceOf({ settings, languages }: Results, language: string): string {
   const { text, parallel, languages: codes } = settings;
   if (isRecord(text) && Object.keys(text).length > 0) return String(entryOf(text, language));
   if (codes) return `moscar:${language}`;
@@ -114,4 +123,18 @@ function studyCommand({
     return values.length > 0 ? [flagOf(key), ...values] : [];
   });
   return commandOf(["cptscope", "study", ...words]);
+}
+
+export function folderBeside(
+  { settings: { out }, name }: Pick<StudyFacts, "settings" | "name">,
+  suffix: string,
+): string {
+  return `${typeof out === "string" ? out.replace(/[\\/]+$/, "") : name}-${suffix}`;
+}
+
+export function overview(results: Results): SectionItem[] {
+  const { action, reason, command } = nextStepOf(results);
+  return [
+    html`<div id="next-step"><h3>${action}</h3><p>${reason}</p>${command && listing("Next step", command)}</div>`,
+  ];
 }

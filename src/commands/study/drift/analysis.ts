@@ -1,20 +1,52 @@
-// How far the weights moved, and whether attention moved more.
+// How far the weights moved, whether attention moved more, and how that goes with the scores.
 
+import { z } from "zod";
 import { driftNotices } from "../../../measure/notices.js";
 import type { DriftRecord, MatrixDrift } from "../../../measure/records.js";
+import { matrixDrift, tensorDrift } from "../../../measure/records.js";
+import type { Outcome } from "../../../scoring/kind.js";
 import { estimateText, figure } from "../../../scoring/wording.js";
+import { firstDifferences, pearson } from "../../../stats/descriptive.js";
 import { DRIFT_WAYS, type DriftWay, groupDrift, orderVaries } from "../../../stats/drift-groups.js";
 import type { HubSplit } from "../../../stats/hub.js";
 import type { Sample } from "../../../stats/intervals.js";
 import { difference, intervalOf, meanSample, sideOfZero } from "../../../stats/intervals.js";
-import { groupBy, listText } from "../../../support/lists.js";
-import type { Analysis } from "../analysis.js";
-import type { ClaimRule, Evidence } from "../evidence.js";
-import { verdictsBy } from "../evidence.js";
-import type { Judgement } from "../verdicts.js";
-import { inconclusive, verdictOfSide } from "../verdicts.js";
-import { correlationsOf } from "./correlations.js";
-import type { DriftSummary } from "./schema.js";
+import { entryOf, groupBy, listText } from "../../../support/lists.js";
+import type { Analysis, ClaimRule, Evidence, Judgement } from "../analysis.js";
+import { combined, inconclusive, measuring, verdictOfSide, verdictsBy } from "../analysis.js";
+import type { CheckpointResult } from "../results.js";
+
+const maybe = z.number().nullable();
+const driftGroup = z.enum(["attention", "ffn", "interface", "hub", "interfaceAttention"]);
+
+const driftSummary = z.object({
+  /** Null for a group without layers. */
+  groups: z.record(driftGroup, z.record(z.enum(DRIFT_WAYS), maybe)),
+  /** Whether attention leads FFN in some ways and trails it in others. */
+  orderDependsOnWay: z.boolean(),
+  matrices: z.array(matrixDrift),
+  embeddings: tensorDrift.extend({ pairedRows: z.number(), newRows: z.number() }),
+  roundingDrift: maybe,
+});
+
+const correlation = z.object({
+  table: z.literal([3, 5]),
+  /** As in `correlations.csv`: `interface_drift`, `hub_drift`, `attention_drift`, `lsn_drift`. */
+  x: z.string(),
+  /** An outcome id, or `lsn_activation`. */
+  y: z.string(),
+  n: z.number(),
+  r: maybe,
+  /** Of `y` with the logarithm of the step: what any rising series would get. */
+  rLogStep: maybe,
+  rDifferences: maybe,
+});
+
+export type DriftGroup = z.infer<typeof driftGroup>;
+export type DriftSummary = z.infer<typeof driftSummary>;
+export type Correlation = z.infer<typeof correlation>;
+
+export const driftKeys = { atCheckpoint: { drift: driftSummary }, ofStudy: { correlations: z.array(correlation) } };
 
 declare module "../records.js" {
   interface CheckpointRecords {
@@ -25,20 +57,16 @@ declare module "../records.js" {
 export const driftAnalysis: Analysis = {
   planModel({ base, measurements }, model, reporter) {
     if (model === base) return undefined;
-    return {
-      requests: [{ subject: model.name, measurement: measurements.drift, models: [model] }],
-      async gather(measurer) {
-        const drift = await measurer.read(measurements.drift, model);
-        for (const notice of driftNotices(base.name, model.name, drift)) reporter.notice(notice);
-        return { drift };
-      },
-    };
+    return combined([measuring(measurements.drift, model)], ([drift]) => {
+      for (const notice of driftNotices(base.name, model.name, drift)) reporter.notice(notice);
+      return { drift };
+    });
   },
   atCheckpoint: ({ study, checkpoint }) => ({ drift: driftSummaryOf(checkpoint.drift, study.hub) }),
-  conclude(evidence, checkpoints) {
+  conclude(evidence, reported, checkpoints) {
     const title = "Attention drifts more than FFN";
     const verdicts = verdictsBy([{ claim: "attention-drifts-more", title, judge: needingBoth(driftsMore) }], evidence);
-    const outcomes = (evidence.ofAllTargets ?? evidence).references.map(({ outcome }) => outcome);
+    const outcomes = reported.references.map(({ outcome }) => outcome);
     return {
       verdicts,
       findings: verdicts.map(({ explanation }) => explanation),
@@ -94,16 +122,13 @@ export function needingBoth(judge: ClaimRule["judge"]): ClaimRule["judge"] {
 function driftsMore(evidence: Evidence): Judgement {
   const layers = layersWithBoth(evidence);
   if (layers.length === 0) return inconclusive("No layer changed in both attention and FFN.");
+  const driftIn = (rows: MatrixDrift[], component: Component, way: DriftWay): number =>
+    groupDrift(
+      rows.filter((row) => row.component === component),
+      way,
+    ) ?? 0;
   const byLayer = (component: Component, way: DriftWay): Sample =>
-    meanSample(
-      layers.map(
-        (rows) =>
-          groupDrift(
-            rows.filter((row) => row.component === component),
-            way,
-          ) ?? 0,
-      ),
-    );
+    meanSample(layers.map((rows) => driftIn(rows, component, way)));
   const leadBy = (way: DriftWay): Sample => difference(byLayer("attention", way), byLayer("ffn", way));
 
   const [attention, ffn] = [byLayer("attention", "weighted"), byLayer("ffn", "weighted")];
@@ -127,4 +152,42 @@ function driftsMore(evidence: Evidence): Judgement {
   }
   const explanation = `${opening} The order is the same in all four ways of measuring.`;
   return { verdict: verdictOfSide(side), effect, explanation };
+}
+
+type Variable = [name: string, valueAt: (checkpoint: CheckpointResult) => number | null | undefined];
+
+/** The paper's Tables 3 and 5, each r beside two others that show how little it may mean. */
+export function correlationsOf(checkpoints: CheckpointResult[], outcomes: Outcome[]): Correlation[] {
+  const correlate = (table: 3 | 5, [xName, xAt]: Variable, [yName, yAt]: Variable): Correlation[] => {
+    const points = checkpoints.flatMap((checkpoint) => {
+      const [x, y] = [xAt(checkpoint), yAt(checkpoint)];
+      return typeof x === "number" && typeof y === "number" ? [{ x, y, step: checkpoint.step }] : [];
+    });
+    if (points.length === 0) return [];
+    const [x, y] = [points.map((point) => point.x), points.map((point) => point.y)];
+    const logSteps = points.map((point) => Math.log(point.step));
+    return [
+      {
+        table,
+        x: xName,
+        y: yName,
+        n: points.length,
+        r: pearson(x, y),
+        rLogStep: logSteps.every(Number.isFinite) ? pearson(logSteps, y) : null,
+        rDifferences: pearson(firstDifferences(x), firstDifferences(y)),
+      },
+    ];
+  };
+  const activation: Variable = ["lsn_activation", ({ neurons }) => neurons?.activationChange];
+  return [
+    ...outcomes.flatMap(({ id }) => {
+      const score: Variable = [id, ({ scores }) => entryOf(scores, id)?.value];
+      return [
+        ...correlate(3, ["interface_drift", ({ drift }) => drift.groups.interface.weighted], score),
+        ...correlate(3, ["hub_drift", ({ drift }) => drift.groups.hub.weighted], score),
+      ];
+    }),
+    ...correlate(5, ["attention_drift", ({ drift }) => drift.groups.interfaceAttention.weighted], activation),
+    ...correlate(5, ["lsn_drift", ({ neurons }) => neurons?.gateDrift], activation),
+  ];
 }

@@ -1,3 +1,5 @@
+// Drift by layer, matrix and step, and its correlations with the scores.
+
 import type { MatrixDrift } from "../../../measure/records.js";
 import {
   colourRamp,
@@ -18,9 +20,8 @@ import { caution, paragraph, type Section, type SectionItem, type Table, tableOf
 import { type SeriesStyle, STYLES } from "../../../report/styles.js";
 import { type DriftWay, layerDrift } from "../../../stats/drift-groups.js";
 import { groupBy } from "../../../support/lists.js";
-import type { StudyResults } from "../results.js";
-import { finalCheckpoint } from "../results.js";
-import type { DriftGroup } from "./schema.js";
+import type { Results } from "../results.js";
+import type { DriftGroup } from "./analysis.js";
 
 const WAYS: Record<DriftWay, string> = {
   weighted: "Weighted by parameters",
@@ -46,8 +47,8 @@ const CORRELATED = new Map([
 
 const DRIFT_AXIS = valueAxis("Mean absolute change of a weight", { zero: true });
 
-export function sections(results: StudyResults): Section[] {
-  const { drift } = finalCheckpoint(results);
+export function sections(results: Results): Section[] {
+  const { drift } = results.final;
   const content: SectionItem[] = [
     paragraph(
       "Drift is how far the weights moved from the base model. It shows where training acted, not whether that mattered.",
@@ -77,8 +78,8 @@ export function sections(results: StudyResults): Section[] {
   return [{ id: "drift", title: "Drift", content }];
 }
 
-function profileFigure(results: StudyResults): Figure {
-  const { step, drift } = finalCheckpoint(results);
+function profileFigure(results: Results): Figure {
+  const { step, drift } = results.final;
   const series = (["attention", "ffn"] as const).map((component) => {
     const own = drift.matrices.filter((matrix) => matrix.component === component);
     const points = [...groupBy(own, ({ layer }) => layer)].map(([x, matrices]) => ({
@@ -101,7 +102,7 @@ function profileFigure(results: StudyResults): Figure {
   };
 }
 
-function groupFigure(results: StudyResults, groups: (DriftGroup & keyof typeof STYLES)[], remark: string): Figure[] {
+function groupFigure(results: Results, groups: (DriftGroup & keyof typeof STYLES)[], remark: string): Figure[] {
   const series = groups.map((group): Series => {
     const style: SeriesStyle = { ...STYLES[group], label: GROUPS[group] };
     const points = results.checkpoints.flatMap(({ step, drift }) => {
@@ -124,8 +125,8 @@ function groupFigure(results: StudyResults, groups: (DriftGroup & keyof typeof S
   return [figure];
 }
 
-function waysTable(results: StudyResults): Table[] {
-  const { step, drift } = finalCheckpoint(results);
+function waysTable(results: Results): Table[] {
+  const { step, drift } = results.final;
   const about = {
     name: "drift-ways",
     title: `Four ways to average drift, at step ${step}`,
@@ -148,7 +149,7 @@ function waysTable(results: StudyResults): Table[] {
   });
 }
 
-function stepTable(results: StudyResults): Table[] {
+function stepTable(results: Results): Table[] {
   const about = {
     name: "drift-by-step",
     title: "Drift by step, with the embeddings",
@@ -168,7 +169,7 @@ function stepTable(results: StudyResults): Table[] {
   });
 }
 
-function correlationContent(results: StudyResults): SectionItem[] {
+function correlationContent(results: Results): SectionItem[] {
   const { correlations, outcomes, checkpoints } = results;
   if (correlations.every(({ r }) => r === null)) {
     const reason = checkpoints.length < 3 ? "at least three checkpoints" : "series that vary between checkpoints";
@@ -204,9 +205,9 @@ function keyOf(cell: MatrixDrift): string {
   return `${cell.layer} ${matrixRow(cell)}`;
 }
 
-function driftMap(results: StudyResults, measure: keyof typeof MEASURES): Figure {
+function driftMap(results: Results, measure: keyof typeof MEASURES): Figure {
   const { name, label, meaning } = MEASURES[measure];
-  const { step: finalStep, drift } = finalCheckpoint(results);
+  const { step: finalStep, drift } = results.final;
   const cells = drift.matrices;
   const rows = [...new Set(cells.toSorted((a, b) => a.component.localeCompare(b.component)).map(matrixRow))];
   const highest = results.checkpoints

@@ -1,13 +1,44 @@
 // Each language's use of a model's experts, and how training changed it.
 
+import { z } from "zod";
 import { languageName } from "../../../data/languages.js";
 import type { FiringRecord } from "../../../measure/neurons.js";
 import { distanceByLayer, expertUseOf } from "../../../measure/neurons.js";
+import { tensorDrift } from "../../../measure/records.js";
 import { percent } from "../../../scoring/wording.js";
 import { listText, mapValues, mean } from "../../../support/lists.js";
 import type { Analysis } from "../analysis.js";
+import { combined, measuringEach } from "../analysis.js";
 import { finalOf } from "../input/open-study.js";
-import type { ExpertResults } from "./schema.js";
+
+const byExpert = z.array(z.array(z.number()));
+/** Shares of a layer's picks, and null for a dense layer. */
+const distances = z.array(z.number().nullable());
+
+const expertResults = z.object({
+  languages: z.record(
+    z.string(),
+    z.object({
+      /** [layer][expert]: the share of tokens that pick it, in the base and in the final checkpoint. */
+      base: byExpert,
+      model: byExpert,
+      /** Between those two; and between two halves of the text in the final checkpoint, if it has two windows. */
+      moved: distances,
+      betweenHalves: distances.nullable(),
+    }),
+  ),
+  /** [layer][expert], at the final checkpoint. */
+  drift: z.array(z.array(tensorDrift)),
+});
+
+export type ExpertResults = z.infer<typeof expertResults>;
+
+export const expertsKeys = {
+  ofStudy: {
+    /** Only for a model that has them. */
+    experts: expertResults.optional(),
+  },
+};
 
 declare module "../records.js" {
   interface StudyRecords {
@@ -18,20 +49,10 @@ declare module "../records.js" {
 
 export const expertsAnalysis: Analysis = {
   planFinal(study) {
-    const { base, measurements } = study;
     const { model } = finalOf(study);
-    if (!model.architecture.experts) return { requests: [], gather: async () => ({}) };
-    return {
-      requests: [base, model].flatMap((own) =>
-        [...measurements.firing.values()].map((measurement) => ({ subject: own.name, measurement, models: [own] })),
-      ),
-      gather: async (measurer) => ({
-        expertFiring: {
-          base: await measurer.readEach(measurements.firing, base),
-          model: await measurer.readEach(measurements.firing, model),
-        },
-      }),
-    };
+    if (!model.architecture.experts) return undefined;
+    const works = [study.base, model].map((own) => measuringEach(study.measurements.firing, own));
+    return combined(works, ([base, model]) => ({ expertFiring: { base, model } }));
   },
   conclude({ study: { expertFiring }, checkpoint }) {
     if (!expertFiring) return {};

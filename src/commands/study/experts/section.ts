@@ -1,11 +1,13 @@
+// Which experts each language favours, and which of them training changed.
+
 import { languageName } from "../../../data/languages.js";
 import { leadOver, topExperts } from "../../../measure/neurons.js";
 import { colourRamp, layerMap } from "../../../report/charts.js";
 import { INDEX, PERCENT, POINTS, quantity, SIGNIFICANT, show } from "../../../report/numbers.js";
 import { type Columns, type Figure, paragraph, type Section, type Table, tableOf } from "../../../report/sections.js";
 import { shorten } from "../../../report/styles.js";
-import type { StudyResults } from "../results.js";
-import type { ExpertResults } from "./schema.js";
+import type { Results } from "../results.js";
+import type { ExpertResults } from "./analysis.js";
 
 type Expert = ReturnType<typeof topExperts>[number];
 
@@ -13,7 +15,7 @@ const LISTED_EXPERTS = 10;
 
 const colourAt = colourRamp("blues", [0.05, 0.95]);
 
-export function sections({ experts, layerCount }: StudyResults): Section[] {
+export function sections({ experts, layerCount }: Results): Section[] {
   if (!experts) return [];
   const content = [
     paragraph(

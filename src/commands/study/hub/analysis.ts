@@ -2,13 +2,22 @@
 
 import { languageName } from "../../../data/languages.js";
 import { firstLayerText, HUB_DISPUTED } from "../../../measure/hubs.js";
-import { curvesOf } from "../../../measure/retrieval-curves.js";
+import type { RetrievalRecord } from "../../../measure/records.js";
+import { curvesOf, retrievalCurves } from "../../../measure/retrieval-curves.js";
+import type { Outcome } from "../../../scoring/kind.js";
+import type { OutcomeRecords } from "../../../scoring/outcomes.js";
 import { estimateText } from "../../../scoring/wording.js";
-import { layersText, listText } from "../../../support/lists.js";
+import { storedHub } from "../../../store/stored-hub.js";
+import { entryOf, layersText, listText } from "../../../support/lists.js";
 import type { Analysis } from "../analysis.js";
-import { type Evidence, verdictsBy } from "../evidence.js";
-import { retrievalOf } from "../records.js";
-import { inconclusive, type Judgement } from "../verdicts.js";
+import { type Evidence, inconclusive, type Judgement, verdictsBy } from "../analysis.js";
+import type { StudyRecords } from "../records.js";
+
+export const hubKeys = {
+  atModel: { retrieval: retrievalCurves },
+  /** Without parallel text, `hub` lists no layers at all. `hubs` is absent then, and from before sinks were left out. */
+  ofTarget: storedHub.shape,
+};
 
 /** A gap in accuracy that is surely below this rules a hub out; otherwise the sentences may just be too few. */
 const NEGLIGIBLE_GAP = 0.02;
@@ -16,7 +25,7 @@ const NEGLIGIBLE_GAP = 0.02;
 const LEAST_ROOM = 0.1;
 
 export const hubAnalysis: Analysis = {
-  atCheckpoint: ({ study, checkpoint }) => ({ retrieval: curvesOf(retrievalOf(study, checkpoint.variants[0])) }),
+  atCheckpoint: ({ study, checkpoint }) => ({ retrieval: curvesOf(retrievalOf(study, checkpoint)) }),
   conclude(evidence) {
     const { hub, hubs } = evidence.study;
     if (!hubs) return { hub };
@@ -25,8 +34,16 @@ export const hubAnalysis: Analysis = {
     return { hub, hubs, verdicts, findings };
   },
   page: () => import("./section.js"),
-  isPerTarget: true,
 };
+
+export function retrievalOf({ targetLanguage }: StudyRecords, model: OutcomeRecords): RetrievalRecord | undefined {
+  return entryOf(model.retrieval, targetLanguage);
+}
+
+/** A further target's retrieval, which says nothing about this one's hub. */
+export function isOfOtherHub({ id, kind }: Outcome): boolean {
+  return kind === "retrieval" && id !== "retrieval";
+}
 
 export function noHubText({ study }: Evidence): string {
   return `No hub was found: ${study.hub.reason}.`;
@@ -53,7 +70,7 @@ function hubExists(evidence: Evidence): Judgement {
     return { verdict: doubt ? "inconclusive" : "supported", effect, explanation };
   }
   const opening = `${noHubText(evidence)}${hubCaveats(evidence)}`;
-  const curve = curvesOf(retrievalOf(evidence.study, evidence.checkpoint.variants[0])).accuracy;
+  const curve = curvesOf(retrievalOf(evidence.study, evidence.checkpoint)).accuracy;
   if (Math.max(...curve) < LEAST_ROOM) {
     return inconclusive(`${opening} The model finds too few translations for a hub to show.`, effect);
   }
@@ -69,7 +86,7 @@ function hubExists(evidence: Evidence): Judgement {
 
 function unstableFindings({ study, checkpoint }: Evidence): string[] {
   const layers = new Set(
-    [study.base, ...checkpoint.variants].flatMap((model) => retrievalOf(study, model)?.unstableLayers ?? []),
+    [study.base, checkpoint, ...checkpoint.swaps].flatMap((model) => retrievalOf(study, model)?.unstableLayers ?? []),
   );
   if (layers.size === 0) return [];
   return [

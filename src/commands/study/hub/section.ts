@@ -1,3 +1,5 @@
+// Retrieval's curves, and how firm the split into hub and interface is.
+
 import * as Plot from "@observablehq/plot";
 import { languageName } from "../../../data/languages.js";
 import { HUB_RULES, placeOf } from "../../../measure/hubs.js";
@@ -30,16 +32,16 @@ import {
 import type { LegendEntry } from "../../../report/styles.js";
 import { GREY, INK, STYLES } from "../../../report/styles.js";
 import { formatRanges, listText, range } from "../../../support/lists.js";
-import { finalCheckpoint, type StudyResults } from "../results.js";
+import type { TargetResults } from "../results.js";
 
 const MOST_LISTED_STEPS = 5;
 
 type CurveOf = (curves: RetrievalCurves) => number[] | undefined;
 
-export function sections(results: StudyResults): Section[] {
+export function targetSections(results: TargetResults): Section[] {
   const { hub, parallel } = results;
   if (parallel.pairs === 0) return [];
-  const final = finalCheckpoint(results);
+  const { final } = results;
   const views = (Object.keys(VIEW_LABELS) as RetrievalView[]).filter((view) => final.retrieval.views[view]);
   const content: SectionItem[] = [
     paragraph(
@@ -76,7 +78,7 @@ export function sections(results: StudyResults): Section[] {
   return [{ id: "retrieval", title: "Retrieval", content }];
 }
 
-function hubsTable({ hubs }: StudyResults): Table[] {
+function hubsTable({ hubs }: TargetResults): Table[] {
   if (!hubs) return [];
   const about = {
     name: "hub-by-pooling",
@@ -93,7 +95,7 @@ function hubsTable({ hubs }: StudyResults): Table[] {
   });
 }
 
-function unstableCautions({ base, checkpoints }: StudyResults): SectionItem[] {
+function unstableCautions({ base, checkpoints }: TargetResults): SectionItem[] {
   const places = [
     { ...base, label: "base model" },
     ...checkpoints.map((each) => ({ ...each, label: `step ${each.step}` })),
@@ -108,9 +110,9 @@ function unstableCautions({ base, checkpoints }: StudyResults): SectionItem[] {
   ];
 }
 
-function curvesChart(results: StudyResults, curveOf: CurveOf, axisLabel: string, width: number): Chart {
+function curvesChart(results: TargetResults, curveOf: CurveOf, axisLabel: string, width: number): Chart {
   const earlier = results.checkpoints.slice(0, -1);
-  const final = finalCheckpoint(results);
+  const { final } = results;
   const colourAt = colourRamp("purples", [0.35, 0.9]);
   const [first, last] = [earlier[0]?.step, earlier.at(-1)?.step ?? 0];
   const between = earlier.map(({ step, retrieval }) => ({
@@ -133,7 +135,7 @@ function curvesChart(results: StudyResults, curveOf: CurveOf, axisLabel: string,
   return hubChart(results, width, { height: width > 600 ? 340 : 270, y, marks }, legend);
 }
 
-function centredFigure(results: StudyResults): Figure {
+function centredFigure(results: TargetResults): Figure {
   return {
     kind: "figure",
     name: "retrieval-centred",
@@ -145,7 +147,7 @@ function centredFigure(results: StudyResults): Figure {
   };
 }
 
-function frequencyFigure(results: StudyResults): Figure {
+function frequencyFigure(results: TargetResults): Figure {
   const bars = { x1: ({ x }: Point) => x - 0.36, x2: ({ x }: Point) => x + 0.36, y1: 0, y2: "y" };
   return {
     kind: "figure",
@@ -162,8 +164,8 @@ function frequencyFigure(results: StudyResults): Figure {
   };
 }
 
-function viewsFigure(results: StudyResults, views: RetrievalView[]): Figure {
-  const final = finalCheckpoint(results).retrieval;
+function viewsFigure(results: TargetResults, views: RetrievalView[]): Figure {
+  const final = results.final.retrieval;
   const own = { label: "Checkpoint, as the study scores it", colour: "#b4b9bf" };
   const chart = (width: number): Chart => {
     const columns = width > 600 ? 3 : 2;
@@ -206,8 +208,8 @@ function viewsFigure(results: StudyResults, views: RetrievalView[]): Figure {
   };
 }
 
-function layerTable(results: StudyResults, views: RetrievalView[]): Table[] {
-  const { retrieval } = finalCheckpoint(results);
+function layerTable(results: TargetResults, views: RetrievalView[]): Table[] {
+  const { retrieval } = results.final;
   const { hub, hubFound, frequency } = results.hub;
   const [higher, lower] = hubFound ? ["hub", "interface"] : ["higher (no hub found)", "lower (no hub found)"];
   const about = {

@@ -4,7 +4,7 @@ import { checkComparable } from "../../../model/hybrid.js";
 import { openModel, type StoredModel } from "../../../model/model.js";
 import type { Problems } from "../../../support/errors.js";
 import type { Reporter } from "../../../support/reporter.js";
-import { readResults } from "../read-results.js";
+import { readResults } from "../results.js";
 import type { StudySettings } from "./settings.js";
 
 export interface StudyCheckpoint extends SeriesEntry {

@@ -16,7 +16,7 @@ import {
   taskSettings,
   windowSettings,
 } from "../../../scoring/settings.js";
-import { isKindOfVariant, MAX_DRAWS } from "../swaps/kinds.js";
+import { isReservedName, MAX_DRAWS } from "../swaps/kinds.js";
 
 const { precision, ...whereToRun } = backendSettings;
 
@@ -134,7 +134,7 @@ export const studySchema = z.strictObject({ ...subject, ...execution }).superRef
   if (!study.parallel && !study.languages && Object.keys(study.text ?? {}).length === 0) {
     refuse("Give --text LANG=FILE for each language, --parallel A B, or --languages with FLORES codes.");
   }
-  const reserved = Object.keys(study.variants ?? {}).find((own) => isKindOfVariant(own.trim().toLowerCase()));
+  const reserved = Object.keys(study.variants ?? {}).find((own) => isReservedName(own.trim().toLowerCase()));
   if (reserved) refuse(`"${reserved}" is the name of one of the study's own models. Give that --variant another name.`);
   if (study.budget && (study.shard || study.executor === "slurm")) {
     refuse(

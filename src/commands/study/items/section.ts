@@ -1,23 +1,28 @@
-import { hubNote } from "../../../report/charts.js";
+// What the final checkpoint and its swaps answered: confusion matrices, and a browser of the items.
+
+import * as Plot from "@observablehq/plot";
+import type { Chart } from "../../../report/charts.js";
+import { colourRamp, hubNote, panelGrid } from "../../../report/charts.js";
+import { COUNT, quantity } from "../../../report/numbers.js";
 import type { BrowserTask } from "../../../report/script.js";
-import type { Section } from "../../../report/sections.js";
+import type { Figure, Section, SectionItem, Table } from "../../../report/sections.js";
 import { embedJson, html, type Markup, paragraph, printable, subheading } from "../../../report/sections.js";
+import { INK, labelMargin, STYLES, shorten } from "../../../report/styles.js";
 import type { Outcome } from "../../../scoring/kind.js";
 import { directionOf } from "../../../scoring/outcomes.js";
 import { scoreText } from "../../../scoring/wording.js";
-import type { StudyResults } from "../results.js";
-import { variantLabel } from "../swaps/labels.js";
-import { confusionContent } from "./confusion.js";
-import type { TaskDetails } from "./schema.js";
+import { entryOf, range, sum } from "../../../support/lists.js";
+import type { Results } from "../results.js";
+import { SWAP_KINDS } from "../swaps/kinds.js";
+import type { TaskDetails } from "./analysis.js";
 
 type ShownTask = TaskDetails & { outcome?: Outcome };
 
-export function sections(results: StudyResults): Section[] {
-  const tasks = results.tasks.map((task) => ({
-    ...task,
-    name: results.outcomes.find(({ id }) => id === task.name)?.label ?? task.name,
-    outcome: results.outcomes.find(({ id }) => id === task.name),
-  }));
+export function sections(results: Results): Section[] {
+  const tasks = results.tasks.map((task) => {
+    const outcome = results.outcomes.find(({ id }) => id === task.name);
+    return { ...task, name: outcome?.label ?? task.name, outcome };
+  });
   const content = [
     paragraph(
       "What the final checkpoint and its swaps answered, class by class and item by item, as in the paper’s Appendix\u00a0D.",
@@ -33,6 +38,11 @@ export function sections(results: StudyResults): Section[] {
   return [{ id: "items", title: "Items", content: tasks.length > 0 ? content : [] }];
 }
 
+/** A user's name for a swap stays as it is. */
+function modelLabel(name: string): string {
+  return entryOf<{ label: string }>({ base: STYLES.base, cpt: STYLES.cpt, ...SWAP_KINDS }, name)?.label ?? name;
+}
+
 /** Rounded, and without repeated keys, since thousands of these go into the page. */
 function compact({ items, outcome }: ShownTask): BrowserTask {
   const variants = Object.keys(items[0]?.answers ?? {});
@@ -42,7 +52,7 @@ function compact({ items, outcome }: ShownTask): BrowserTask {
     .sort((a, b) => a - b);
   return {
     fullGap: gaps[Math.floor(0.95 * gaps.length)] ?? 0,
-    variants: variants.map((id) => ({ id, label: variantLabel(id) })),
+    variants: variants.map((id) => ({ id, label: modelLabel(id) })),
     items: items.map(({ text, choices, gold, answers }) => ({
       text: printable(text),
       choices: choices.map(printable),
@@ -75,4 +85,95 @@ function browser(tasks: ShownTask[]): Markup {
 <div id="item-list"></div>
 ${embedJson(tasks.map(compact))}
 </div>`;
+}
+
+type Confusion = NonNullable<TaskDetails["confusion"]>;
+
+/** Past this, cells are too small for their counts, and only the table is given. */
+const MOST_DRAWN_CLASSES = 12;
+const CELL_WIDTH = 22;
+const CELL_HEIGHT = 19;
+
+function confusionContent({ name, confusion }: TaskDetails, note: string | undefined): SectionItem[] {
+  if (!confusion) return [];
+  const table = confusionTable(name, confusion);
+  return confusion.labels.length > MOST_DRAWN_CLASSES ? [table] : [confusionFigure(name, confusion, note), table];
+}
+
+function confusionFigure(task: string, { labels, counts }: Confusion, note: string | undefined): Figure {
+  const variants = Object.keys(counts);
+  const classes = range(labels.length);
+  const colourAt = colourRamp("greys", [0.04, 0.9]);
+  const rowLabel = (index: number): string => `${shorten(labels[index], 20)} · ${index + 1}`;
+  const marginLeft = labelMargin(classes.map(rowLabel));
+  const chart = (width: number): Chart => {
+    const fitting = Math.floor((width - marginLeft - 16) / (1.08 * Math.max(100, CELL_WIDTH * labels.length)));
+    const grid = panelGrid(variants.map(modelLabel), Math.max(1, Math.min(4, fitting)));
+    const cells = variants.flatMap((variant, panel) =>
+      counts[variant].flatMap((row, truth) =>
+        row.map((count, predicted) => ({ truth, predicted, count, share: count / (sum(row) || 1), ...grid.at(panel) })),
+      ),
+    );
+    type Cell = (typeof cells)[number];
+    const place = { x: "predicted", y: "truth", fx: "fx", fy: "fy" };
+    const [panelHeight, gap] = [CELL_HEIGHT * labels.length, 54];
+    return {
+      plot: {
+        height: 66 + grid.rows * (panelHeight + gap) - gap,
+        marginLeft,
+        fx: { axis: null, paddingInner: 0.08 },
+        fy: { axis: null, paddingInner: gap / (panelHeight + gap) },
+        x: { type: "band", domain: classes, padding: 0.05 },
+        y: { type: "band", domain: classes, label: null, tickSize: 0, padding: 0.05, tickFormat: rowLabel },
+        color: { type: "identity" },
+        marks: [
+          Plot.axisX({
+            label: "Predicted class",
+            facetAnchor: null,
+            labelAnchor: "center",
+            tickSize: 0,
+            tickPadding: 4,
+            tickFormat: (index: number) => `${index + 1}`,
+          }),
+          Plot.cell(cells, { ...place, fill: ({ share }: Cell) => colourAt(share) }),
+          Plot.text(
+            cells.filter(({ count }) => count > 0),
+            {
+              ...place,
+              text: ({ count }: Cell) => `${count}`,
+              fontSize: 10,
+              fill: ({ share }: Cell) => (share > 0.55 ? "#fff" : INK),
+            },
+          ),
+          grid.titles,
+        ],
+      },
+      legend: [{ label: "Share of the true class", from: "0%", to: "100%", colourAt }],
+      note,
+    };
+  };
+  return {
+    kind: "figure",
+    name: `confusion-${task}`,
+    title: `Confusion matrices: ${task}`,
+    caption:
+      "Rows are true classes and columns predicted ones, at the final checkpoint; the random swap is its first draw. " +
+      "A dark diagonal is a model that tells classes apart. A dark column is one that gives one answer to everything.",
+    wide: true,
+    chart,
+  };
+}
+
+function confusionTable(task: string, { labels, counts }: Confusion): Table {
+  return {
+    kind: "table",
+    name: `confusion-${task}`,
+    title: `Confusion counts: ${task}`,
+    caption: "One row for each model and true class, and one column for each predicted class.",
+    folded: true,
+    columns: ["Model", "True class", ...labels],
+    rows: Object.entries(counts).flatMap(([variant, matrix]) =>
+      matrix.map((row, truth) => [modelLabel(variant), labels[truth], ...row.map((count) => quantity(count, COUNT))]),
+    ),
+  };
 }

@@ -1,13 +1,16 @@
 // Each language's own neurons: how stable they are, what they do, and whether attention routes them.
 
+import { z } from "zod";
 import { languageName } from "../../../data/languages.js";
 import type { LossRecord, RoutingRecord } from "../../../measure/records.js";
+import { neuron, neuronTokens } from "../../../measure/records.js";
 import { lossSample } from "../../../scoring/kinds/loss.js";
 import { estimateText, figure, percent } from "../../../scoring/wording.js";
 import { leastBy } from "../../../stats/descriptive.js";
 import {
   combine,
   difference,
+  estimate,
   intervalOf,
   meanOfDraws,
   meanSample,
@@ -15,17 +18,50 @@ import {
   sideOfZero,
 } from "../../../stats/intervals.js";
 import { entryOf, listText, mapValues, mean, sum } from "../../../support/lists.js";
-import type { Analysis } from "../analysis.js";
+import type { Analysis, Evidence, Judgement } from "../analysis.js";
+import { inconclusive, USE_FULL_CONTROLS, verdictOfSide, verdictsBy, whyNoNeurons } from "../analysis.js";
 import { needingBoth } from "../drift/analysis.js";
-import type { Evidence } from "../evidence.js";
-import { verdictsBy } from "../evidence.js";
 import type { CheckpointRecords, StudyRecords } from "../records.js";
 import type { CheckpointResult } from "../results.js";
-import type { Judgement } from "../verdicts.js";
-import { inconclusive, USE_FULL_CONTROLS, verdictOfSide, whyNoNeurons } from "../verdicts.js";
 import type { NeuronTests } from "./plan.js";
 import { describeNeurons, testNeurons, trackNeurons } from "./plan.js";
-import type { NeuronResults } from "./schema.js";
+
+const [language, number] = [z.string(), z.number()];
+
+const neuronResults = z.object({
+  neurons: z.record(language, z.array(neuron)),
+  countsByLayer: z.record(language, z.array(number)),
+  tokens: z.record(language, number),
+  /** Jaccard overlap of the neurons found on two halves of the text. */
+  halvesOverlap: z.record(language, number.nullable()),
+  topTokens: z.array(neuronTokens),
+  /** Rise in bits per byte. */
+  silencing: z.record(language, z.object({ neurons: estimate, random: estimate, difference: estimate })).nullable(),
+  routing: z
+    .object({
+      means: z.record(z.string(), number),
+      /** The change in activation from base to checkpoint, and the two parts that add up to it. */
+      total: estimate,
+      fromInput: estimate,
+      fromGate: estimate,
+      /** What is lost when the base's attention, or its FFN, makes the input. */
+      fromAttention: estimate,
+      fromFfn: estimate,
+    })
+    .nullable(),
+});
+
+export type NeuronResults = z.infer<typeof neuronResults>;
+
+export const neuronsKeys = {
+  atCheckpoint: {
+    /** Δa: signed, for the random control, and the absolute difference of the two, as the paper's scripts report it. */
+    neurons: z
+      .object({ activationChange: number, controlChange: number, controlledChange: number, gateDrift: number })
+      .nullable(),
+  },
+  ofTarget: { neurons: neuronResults },
+};
 
 /** A Jaccard overlap at which each half shares half of its picks with the other. */
 const LEAST_OVERLAP = 1 / 3;
@@ -47,7 +83,6 @@ export const neuronsAnalysis: Analysis = {
     return { neurons, verdicts, findings: neuronFindings(evidence.study, neurons) };
   },
   page: () => import("./section.js"),
-  isPerTarget: true,
 };
 
 function neuronResultsOf(
@@ -68,7 +103,7 @@ function neuronResultsOf(
       return halves && either > 0 ? halves.shared / either : null;
     }),
     topTokens: found.topTokens,
-    silencing: tests?.silencing ? silencingOf(tests.silencing, final.variants[0].loss) : null,
+    silencing: tests?.silencing ? silencingOf(tests.silencing, final.loss) : null,
     routing: tests?.routing.baseInputBaseGate.length
       ? {
           means: mapValues({ ...tests.routing }, mean),

@@ -14,15 +14,16 @@ import type { Work } from "../../../store/measurer.js";
 import { mean, range } from "../../../support/lists.js";
 import { Random } from "../../../support/random.js";
 import type { Reporter } from "../../../support/reporter.js";
-import type { TargetStudy } from "../first-step.js";
+import { combined, measuring, measuringEach } from "../analysis.js";
 import { finalOf } from "../input/open-study.js";
+import type { TargetStudy } from "../plan.js";
 import type { ModelRecords, StudyRecords } from "../records.js";
-import { seedOfDraw } from "../swaps/variants.js";
+import { seedOfDraw } from "../swaps/analysis.js";
 
 declare module "../records.js" {
   interface ModelRecords {
-    /** Null where the target language has no neurons. */
-    activations?: Activations | null;
+    /** Absent where the target language has no neurons. */
+    activations?: Activations;
   }
   interface StudyRecords {
     neurons: FoundNeurons;
@@ -32,7 +33,7 @@ declare module "../records.js" {
 }
 
 /** Mean activation values on the target language's text. */
-export interface Activations {
+interface Activations {
   neurons: number;
   /** As many other units, drawn at random from the same layers. */
   control: number;
@@ -70,27 +71,17 @@ function randomNeurons(neurons: readonly Neuron[], { architecture }: Model, seed
   });
 }
 
-export function trackNeurons(study: TargetStudy, model: Model): Work<Pick<ModelRecords, "activations">> {
+export function trackNeurons(study: TargetStudy, model: Model): Work<Pick<ModelRecords, "activations">> | undefined {
   const { neurons } = study;
   const firing = study.measurements.firing.get(study.target.name);
-  if (!firing || neurons.length === 0) return { requests: [], gather: async () => ({ activations: null }) };
+  if (!firing || neurons.length === 0) return undefined;
   const gateDrift = gateDriftMeasurement(study.base, inModelOrder(neurons));
   const control = randomNeurons(neurons, model, seedOfDraw(study.settings.seed, 0));
-  return {
-    requests: [firing, gateDrift].map((measurement) => ({ subject: model.name, measurement, models: [model] })),
-    async gather(measurer) {
-      const { meanActivation } = await measurer.read(firing, model);
-      const meanOf = (units: readonly Neuron[]): number =>
-        mean(units.map(([layer, unit]) => meanActivation[layer][unit]));
-      return {
-        activations: {
-          neurons: meanOf(neurons),
-          control: meanOf(control),
-          gateDrift: await measurer.read(gateDrift, model),
-        },
-      };
-    },
-  };
+  return combined([measuring(firing, model), measuring(gateDrift, model)], ([{ meanActivation }, drift]) => {
+    const meanOf = (units: readonly Neuron[]): number =>
+      mean(units.map(([layer, unit]) => meanActivation[layer][unit]));
+    return { activations: { neurons: meanOf(neurons), control: meanOf(control), gateDrift: drift } };
+  });
 }
 
 export function describeNeurons(study: TargetStudy): Work<Pick<StudyRecords, "neurons">> {
@@ -99,27 +90,22 @@ export function describeNeurons(study: TargetStudy): Work<Pick<StudyRecords, "ne
     const windows = await study.target.windows(own);
     return windows.slice(0, Math.ceil(DESCRIBING_TOKENS / windows[0].length));
   };
-  const topTokens =
-    study.neurons.length > 0 && topTokensMeasurement(firstWindows, study.neurons.slice(0, DESCRIBED_NEURONS));
-  return {
-    requests: topTokens ? [{ subject: model.name, measurement: topTokens, models: [model] }] : [],
-    async gather(measurer) {
-      const firing = model.architecture.experts ? {} : await measurer.readEach(study.measurements.firing, model);
-      const [names, records] = [Object.keys(firing), Object.values(firing)];
-      const byName = <Value>(valueAt: (index: number) => Value): Record<string, Value> =>
-        Object.fromEntries(names.map((name, index) => [name, valueAt(index)]));
-      const found = names.length > 0 ? specificNeurons(records) : [];
-      const hasHalves = names.length > 0 && records.every((record) => record.halves.every((half) => half.tokens > 0));
-      const [first, second] = hasHalves ? [specificNeurons(records, 0), specificNeurons(records, 1)] : [];
-      const neurons = {
-        neurons: byName((index) => inModelOrder(found[index])),
-        tokens: byName((index) => tokenCount(records[index])),
-        halves: first && second ? byName((index) => overlapOf(first[index], second[index])) : null,
-        topTokens: topTokens ? await measurer.read(topTokens, model) : [],
-      };
-      return { neurons };
-    },
-  };
+  const described = study.neurons.slice(0, DESCRIBED_NEURONS);
+  const works = [
+    model.architecture.experts ? undefined : measuringEach(study.measurements.firing, model),
+    described.length > 0 ? measuring(topTokensMeasurement(firstWindows, described), model) : undefined,
+  ] as const;
+  return combined(works, ([firing = {}, topTokens = []]) => {
+    const [names, records] = [Object.keys(firing), Object.values(firing)];
+    const byName = <Value>(valueAt: (index: number) => Value): Record<string, Value> =>
+      Object.fromEntries(names.map((name, index) => [name, valueAt(index)]));
+    const found = names.length > 0 ? specificNeurons(records) : [];
+    const hasHalves = names.length > 0 && records.every((record) => record.halves.every((half) => half.tokens > 0));
+    const [first, second] = hasHalves ? [specificNeurons(records, 0), specificNeurons(records, 1)] : [];
+    const neurons = byName((index) => inModelOrder(found[index]));
+    const halves = first && second ? byName((index) => overlapOf(first[index], second[index])) : null;
+    return { neurons: { neurons, tokens: byName((index) => tokenCount(records[index])), halves, topTokens } };
+  });
 }
 
 function overlapOf(first: Neuron[], second: Neuron[]): { first: number; second: number; shared: number } {
@@ -134,17 +120,9 @@ export function testNeurons(
 ): Work<Pick<StudyRecords, "neuronTests">> | undefined {
   const { neurons, settings, measurements } = study;
   if (neurons.length === 0 || settings.controls !== "full") return undefined;
-  const silencing = measurements.loss.size > 0 ? silencingTest(study, neurons) : null;
+  const silencing = measurements.loss.size > 0 ? silencingTest(study, neurons) : undefined;
   const routing = routingTest(study, inModelOrder(neurons), reporter);
-  return {
-    requests: [...(silencing?.requests ?? []), ...routing.requests],
-    gather: async (measurer) => ({
-      neuronTests: {
-        silencing: (await silencing?.gather(measurer)) ?? null,
-        routing: await routing.gather(measurer),
-      },
-    }),
-  };
+  return combined([silencing, routing], ([silencing = null, routing]) => ({ neuronTests: { silencing, routing } }));
 }
 
 function silencingTest(study: TargetStudy, neurons: readonly Neuron[]): Work<NeuronTests["silencing"]> {
@@ -153,14 +131,8 @@ function silencingTest(study: TargetStudy, neurons: readonly Neuron[]): Work<Neu
     randomNeurons(neurons, model, seedOfDraw(study.settings.seed, draw)),
   );
   const models = [neurons, ...draws].map((units) => silenced(model, unitsByLayer(units)));
-  const { loss } = study.measurements;
-  return {
-    requests: [...loss.values()].map((measurement) => ({ subject: `${model.name}, silenced`, measurement, models })),
-    async gather(measurer) {
-      const [own, ...random] = await Promise.all(models.map((variant) => measurer.readEach(loss, variant)));
-      return { neurons: own, random };
-    },
-  };
+  const works = models.map((own) => measuringEach(study.measurements.loss, own, `${model.name}, silenced`));
+  return combined(works, ([own, ...random]) => ({ neurons: own, random }));
 }
 
 function routingTest(study: TargetStudy, neurons: readonly Neuron[], reporter: Reporter): Work<RoutingRecord> {
@@ -177,18 +149,13 @@ function routingTest(study: TargetStudy, neurons: readonly Neuron[], reporter: R
   }
   const models = [readsAlike ? base : withBase("layers"), model, withBase("attention"), withBase("ffn")];
   const measurement = routingMeasurement(study.target.windows, neurons, [base, model]);
-  return {
-    requests: [{ subject: model.name, measurement, models }],
-    async gather(measurer) {
-      const [before, after, attention, ffn] = await Promise.all(models.map((own) => measurer.read(measurement, own)));
-      return {
-        baseInputBaseGate: before[0],
-        baseInputAdaptedGate: before[1],
-        adaptedInputBaseGate: after[0],
-        adaptedInputAdaptedGate: after[1],
-        baseAttention: attention[1],
-        baseFfn: ffn[1],
-      };
-    },
-  };
+  const works = models.map((own) => measuring(measurement, own, model.name));
+  return combined(works, ([before, after, attention, ffn]) => ({
+    baseInputBaseGate: before[0],
+    baseInputAdaptedGate: before[1],
+    adaptedInputBaseGate: after[0],
+    adaptedInputAdaptedGate: after[1],
+    baseAttention: attention[1],
+    baseFfn: ffn[1],
+  }));
 }

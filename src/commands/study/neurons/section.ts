@@ -1,3 +1,5 @@
+// Where each language's neurons lie, what excites them, and the results of their tests.
+
 import * as Plot from "@observablehq/plot";
 import { languageName } from "../../../data/languages.js";
 import type { Chart } from "../../../report/charts.js";
@@ -13,8 +15,8 @@ import {
   tableOf,
 } from "../../../report/sections.js";
 import { GREY, INK, type SeriesStyle, STYLES, shorten } from "../../../report/styles.js";
-import type { CheckpointResult, StudyResults } from "../results.js";
-import type { NeuronResults } from "./schema.js";
+import type { CheckpointResult, TargetResults } from "../results.js";
+import type { NeuronResults } from "./analysis.js";
 
 const ROUTING_PARTS = {
   total: "Whole change, base to checkpoint",
@@ -33,7 +35,7 @@ const ROUTING_CONDITIONS = new Map([
   ["baseFfn", "Base’s FFN, adapted gate"],
 ]);
 
-export function sections(results: StudyResults): Section[] {
+export function targetSections(results: TargetResults): Section[] {
   const { neurons, targetLanguage } = results;
   const found = Object.entries(neurons.neurons).filter(([, list]) => list.length > 0);
   if (results.languages.length < 2 || results.experts) return [];
@@ -61,7 +63,7 @@ export function sections(results: StudyResults): Section[] {
   return [{ id: "neurons", title: "Neurons", content }];
 }
 
-function layerFigure(results: StudyResults): Figure {
+function layerFigure(results: TargetResults): Figure {
   const isTarget = (language: string): boolean => language === results.targetLanguage;
   const languages = Object.entries(results.neurons.countsByLayer).sort(([a], [b]) => +isTarget(b) - +isTarget(a));
   const chart = (width: number): Chart => {
@@ -99,11 +101,11 @@ function layerFigure(results: StudyResults): Figure {
 
 type Tracked = NonNullable<CheckpointResult["neurons"]> & { step: number };
 
-function trackedSteps({ checkpoints }: StudyResults): Tracked[] {
+function trackedSteps({ checkpoints }: TargetResults): Tracked[] {
   return checkpoints.flatMap(({ step, neurons }) => (neurons ? [{ step, ...neurons }] : []));
 }
 
-function activationFigure(results: StudyResults): Figure[] {
+function activationFigure(results: TargetResults): Figure[] {
   const tracked = trackedSteps(results);
   if (tracked.length === 0) return [];
   const seriesOf = (style: SeriesStyle, key: keyof Tracked): Series => ({
@@ -126,7 +128,7 @@ function activationFigure(results: StudyResults): Figure[] {
   return [figure];
 }
 
-function activationTable(results: StudyResults): Table[] {
+function activationTable(results: TargetResults): Table[] {
   const about = {
     name: "neuron-activation",
     title: "Activation and gate drift by step",
@@ -160,7 +162,7 @@ function languageTable({ neurons, tokens, halvesOverlap }: NeuronResults): Table
   });
 }
 
-function tokenTable({ neurons, targetLanguage }: StudyResults): Table[] {
+function tokenTable({ neurons, targetLanguage }: TargetResults): Table[] {
   const visible = (token: string): string => token.replaceAll(" ", "␣").replaceAll("\n", "\\n").replaceAll("\t", "\\t");
   const about = {
     name: "neuron-tokens",
@@ -175,7 +177,7 @@ function tokenTable({ neurons, targetLanguage }: StudyResults): Table[] {
   });
 }
 
-function silencingTable({ neurons, targetLanguage }: StudyResults): Table[] {
+function silencingTable({ neurons, targetLanguage }: TargetResults): Table[] {
   const about = {
     name: "neuron-silencing",
     title: `Silencing the neurons of ${languageName(targetLanguage)}`,

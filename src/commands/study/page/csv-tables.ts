@@ -4,10 +4,10 @@ import type { CsvTable } from "../../../report/table-files.js";
 import type { SwapScore } from "../../../scoring/comparison.js";
 import type { Score } from "../../../scoring/kind.js";
 import { isAccuracy } from "../../../scoring/outcomes.js";
-import { entryOf } from "../../../support/lists.js";
+import { entryOf, mapValues } from "../../../support/lists.js";
 import type { CheckpointResult, StudyResults } from "../results.js";
+import type { ScoredSwap } from "../swaps/analysis.js";
 import { isSweep } from "../swaps/kinds.js";
-import type { ScoredSwap } from "../swaps/schema.js";
 
 export const PAPER_COLUMNS = {
   swaps: ["model", "task", "step", "variant", "accuracy"],
@@ -22,74 +22,53 @@ const SCORE_COLUMNS = [
   ...(["change", "change_low", "change_high", "gain_retained", "forgetting_undone", "status"] as const),
 ];
 
-export type PaperTableName = keyof typeof PAPER_COLUMNS;
+type PaperTableName = keyof typeof PAPER_COLUMNS;
 
-export function paperTables(results: StudyResults): Record<PaperTableName, CsvTable> {
-  const { name, checkpoints } = results;
-  const table = (key: PaperTableName, rows: CsvTable["rows"]): CsvTable => ({
-    columns: [...PAPER_COLUMNS[key]],
-    rows,
-  });
-  return {
-    swaps: table("swaps", swapRows(results)),
-    drift: table(
-      "drift",
-      checkpoints.map(({ step, drift: { groups } }) => [name, step, groups.attention.weighted, groups.ffn.weighted]),
-    ),
-    layers: table(
-      "layers",
-      results.base.retrieval.accuracy.map((_, layer) => [
-        name,
-        layer,
-        results.hub.hub.includes(layer) ? "hub" : "interface",
-      ]),
-    ),
-    correlations: table(
-      "correlations",
-      results.correlations.map(({ table, x, y, r }) => [table, name, x, y, r]),
-    ),
-  };
+interface ScoredModel extends Partial<Pick<ScoredSwap, "name" | "target" | "draws">> {
+  step: number;
+  variant: string;
+  scores: Record<string, Score & Partial<SwapScore>>;
+  gains?: CheckpointResult["gains"];
 }
 
-function swapRows({ name, outcomes, base, checkpoints }: StudyResults): CsvTable["rows"] {
-  const models: { step: number; variant: string; scores: Record<string, Score> }[] = [
+/** The base, and each checkpoint followed by its swaps. */
+function modelsOf({ base, checkpoints }: StudyResults): ScoredModel[] {
+  return [
     { step: 0, variant: "base", scores: base.scores },
-    ...checkpoints.flatMap(({ step, scores, swaps }) => [
-      { step, variant: "cpt", scores },
-      // The sweeps have many swaps of one name, which these columns could not tell apart.
-      ...swaps
-        .filter(({ variant }) => !isSweep(variant))
-        .map(({ variant, name, target, scores }) => ({
-          step,
-          variant: name ?? (target ? `${variant}:${target}` : variant),
-          scores,
-        })),
-    ]),
-  ];
-  return outcomes.filter(isAccuracy).flatMap(({ id }) =>
-    models.flatMap(({ step, variant, scores }) => {
-      const score = entryOf(scores, id);
-      return score ? [[name, id, step, variant, score.value]] : [];
-    }),
-  );
-}
-
-/** A row for each model and outcome. A swap's change is from its checkpoint, and a checkpoint's from the base. */
-export function scoreTable({ name: run, outcomes, base, checkpoints }: StudyResults): CsvTable {
-  type Scored = Partial<Pick<ScoredSwap, "name" | "target" | "draws">> & {
-    step: number;
-    variant: string;
-    scores: Record<string, Score & Partial<SwapScore>>;
-    gains?: CheckpointResult["gains"];
-  };
-  const models: Scored[] = [
-    { step: 0, variant: "base", scores: base.scores },
-    ...checkpoints.flatMap(({ step, scores, gains, swaps }) => [
+    ...checkpoints.flatMap(({ step, scores, gains, swaps }): ScoredModel[] => [
       { step, variant: "cpt", scores, gains },
       ...swaps.map((swap) => ({ step, ...swap })),
     ]),
   ];
-  const rows = models.flatMap(({ step, variant, name, target, draws, scores, gains = {} }) =>
+}
+
+export function paperTables(results: StudyResults): Record<PaperTableName, CsvTable> {
+  const { name: run, outcomes, base, checkpoints, hub, correlations } = results;
+  // The sweeps have many swaps of one name, which these columns could not tell apart.
+  const models = modelsOf(results).filter(({ variant }) => !isSweep(variant));
+  const rows: Record<PaperTableName, CsvTable["rows"]> = {
+    swaps: outcomes.filter(isAccuracy).flatMap(({ id }) =>
+      models.flatMap(({ step, variant, name, target, scores }) => {
+        const score = entryOf(scores, id);
+        return score ? [[run, id, step, name ?? (target ? `${variant}:${target}` : variant), score.value]] : [];
+      }),
+    ),
+    drift: checkpoints.map(({ step, drift: { groups } }) => [
+      run,
+      step,
+      groups.attention.weighted,
+      groups.ffn.weighted,
+    ]),
+    layers: base.retrieval.accuracy.map((_, layer) => [run, layer, hub.hub.includes(layer) ? "hub" : "interface"]),
+    correlations: correlations.map(({ table, x, y, r }) => [table, run, x, y, r]),
+  };
+  return mapValues(rows, (own, table) => ({ columns: PAPER_COLUMNS[table as PaperTableName], rows: own }));
+}
+
+/** A row for each model and outcome. A swap's change is from its checkpoint, and a checkpoint's from the base. */
+export function scoreTable(results: StudyResults): CsvTable {
+  const { name: run, outcomes } = results;
+  const rows = modelsOf(results).flatMap(({ step, variant, name, target, draws, scores, gains = {} }) =>
     outcomes.flatMap(({ id, kind, label, n }) => {
       const score = entryOf(scores, id);
       if (!score) return [];

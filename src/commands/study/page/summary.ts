@@ -7,12 +7,12 @@ import { sideOfZero } from "../../../stats/intervals.js";
 import { textTable } from "../../../support/lists.js";
 import { nextStepOf } from "../advice/next-step.js";
 import { languagesOf } from "../attribution.js";
-import { changesOf } from "../gains/changes.js";
+import { changesOf } from "../gains.js";
 import type { StudyResults } from "../results.js";
-import { finalCheckpoint } from "../results.js";
-import { findingsOf, verdictsOf } from "./findings.js";
+import { type Results, upgraded } from "../results.js";
 
-export function summarise(results: StudyResults): string {
+export function summarise(stored: StudyResults): string {
+  const results = upgraded(stored);
   const { checkpoints, skipped } = results;
   const changes = changesOf(results).map(({ label, base, final, change, reading }) => [
     label,
@@ -25,15 +25,15 @@ export function summarise(results: StudyResults): string {
     sideOfZero(own.change) === 0 ? [] : describeAttribution(language, own),
   );
   const { action, reason, command } = nextStepOf(results);
-  const verdicts = verdictsOf(results).map(({ verdict, title, target }) => [
+  const verdicts = results.verdicts.map(({ verdict, title, target }) => [
     verdict,
-    results.otherTargets ? `${title} (${target})` : title,
+    results.targets.length > 1 ? `${title} (${target})` : title,
   ]);
   const flagged = checkpoints.filter(({ flags }) => flags.length > 0).length;
-  const findings = findingsOf(results).filter((finding) => !places.some((place) => finding.includes(place)));
+  const findings = results.findings.filter((finding) => !places.some((place) => finding.includes(place)));
   const parts: [heading: string, lines: string[]][] = [
     [
-      `${results.name}: ${results.base.name} against ${finalCheckpoint(results).name}`,
+      `${results.name}: ${results.base.name} against ${results.final.name}`,
       textTable([["", "base", "final", "change [95% interval]", ""], ...changes]),
     ],
     ["Where the gain and the forgetting lie", places],
@@ -55,7 +55,7 @@ export function summarise(results: StudyResults): string {
 }
 
 /** Not indented, so that it can be pasted into Python. */
-function freezingCode({ recommendation }: StudyResults): string[] {
+function freezingCode({ recommendation }: Results): string[] {
   if (!recommendation?.transformersCode) return [];
   const heading = `# To train only ${recommendation.selector} in your own trainer, right after from_pretrained:`;
   return [`${oneLine(heading)}\n${recommendation.transformersCode.trimEnd()}`];

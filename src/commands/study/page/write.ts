@@ -1,58 +1,58 @@
-// A study's page, put together from its analyses' parts.
+// A study's page: its analyses' parts, between the verdicts and findings above and the record of the run below.
 
+import { stringify } from "yaml";
 import { languageName } from "../../../data/languages.js";
-import { COUNT, show } from "../../../report/numbers.js";
+import { COUNT, DECIMAL, INDEX, PERCENT, quantity, SIGNIFICANT, show } from "../../../report/numbers.js";
 import type { Masthead } from "../../../report/page.js";
 import { renderPage, writePage } from "../../../report/page.js";
 import type { Section, SectionItem } from "../../../report/sections.js";
-import { caution } from "../../../report/sections.js";
+import {
+  bulletList,
+  caution,
+  html,
+  listing,
+  paragraph,
+  subheading,
+  type Table,
+  tableOf,
+} from "../../../report/sections.js";
 import { formatCsv } from "../../../report/table-files.js";
 import { writeAtomically } from "../../../support/files.js";
 import { listText } from "../../../support/lists.js";
-import { ANALYSES } from "../analyses.js";
-import { targetsOf } from "../gains/changes.js";
-import type { StudyResults } from "../results.js";
-import { byTarget, finalCheckpoint } from "../results.js";
+import { ANALYSES } from "../analyse.js";
+import type { Results, StudyResults } from "../results.js";
+import { upgraded } from "../results.js";
 import { paperTables, scoreTable } from "./csv-tables.js";
-import { claimsSection, findingsSection } from "./findings.js";
-import { runSection } from "./run.js";
 
 /** Writes the page, its figures and tables, and the study's CSV files. Returns the path of the page. */
 export async function writeReport(results: StudyResults, directory: string): Promise<string> {
   const tables = Object.entries({ ...paperTables(results), scores: scoreTable(results) });
   const files = tables.map(([name, table]): [string, string] => [`${name}.csv`, formatCsv(table)]);
-  return writePage(mastheadOf(results), await sectionsOf(results), directory, files);
+  return writePage(...(await pageOf(upgraded(results))), directory, files);
 }
 
 /** The page alone, since `compare` would take the tables of an unfinished study for final ones. */
 export async function writeEarlyReport(results: StudyResults, path: string): Promise<string> {
-  const { page } = await renderPage(mastheadOf(results), await sectionsOf(results));
+  const { page } = await renderPage(...(await pageOf(upgraded(results))));
   await writeAtomically(path, page);
   return path;
 }
 
-async function sectionsOf(results: StudyResults): Promise<Section[]> {
+async function pageOf(results: Results): Promise<[Masthead, Section[]]> {
   const [overview, sections]: [SectionItem[], Section[]] = [[], []];
   if (results.pending)
     overview.push(caution(`Still being measured: ${pendingText(results.pending)}. Reload this page later.`));
-  for (const { page, isPerTarget } of ANALYSES) {
-    const own = await page?.();
-    overview.push(...(own?.overview?.(results) ?? []));
-    const targets = isPerTarget ? byTarget(results) : [results];
-    for (const [index, target] of targets.entries()) {
-      const found = own?.sections?.(target) ?? [];
-      sections.push(
-        ...(targets.length > 1 ? found.map((section) => forTarget(section, target.targetLanguage, index)) : found),
-      );
+  for (const analysis of ANALYSES) {
+    const page = await analysis.page();
+    overview.push(...(page.overview?.(results) ?? []));
+    sections.push(...(page.sections?.(results) ?? []));
+    for (const [index, target] of results.targets.entries()) {
+      for (const section of page.targetSections?.(target) ?? [])
+        sections.push(results.targets.length > 1 ? forTarget(section, target.targetLanguage, index) : section);
     }
   }
-  return [
-    { id: "overview", title: "Overview", content: overview },
-    claimsSection(results),
-    findingsSection(results),
-    ...sections,
-    runSection(results),
-  ];
+  const opening = [{ id: "overview", title: "Overview", content: overview }, claimsSection(results)];
+  return [mastheadOf(results), [...opening, findingsSection(results), ...sections, runSection(results)]];
 }
 
 function pendingText(parts: string[]): string {
@@ -76,10 +76,10 @@ function forTarget({ id, title, content }: Section, language: string, index: num
   };
 }
 
-function mastheadOf(results: StudyResults): Masthead {
+function mastheadOf(results: Results): Masthead {
   const { name, version, checkpoints, base, family, layerCount, parameters } = results;
-  const { step, name: finalName } = finalCheckpoint(results);
-  const targets = targetsOf(results).map(languageName);
+  const { step, name: finalName } = results.final;
+  const targets = results.targets.map(({ targetLanguage }) => languageName(targetLanguage));
   const facts = {
     Base: base.name,
     Final:
@@ -90,4 +90,145 @@ function mastheadOf(results: StudyResults): Masthead {
     Size: `${family}, ${layerCount} layers, ${show(parameters.total, COUNT)} parameters`,
   };
   return { kicker: "A study of continued pre-training", name, facts, version };
+}
+
+function sentencesOf(text: string): string[] {
+  return text.split(/(?<=\.) (?=\p{Lu}|--)/u);
+}
+
+function claimsSection(results: Results): Section {
+  const section = { id: "claims", title: "The paper’s claims" };
+  if (!results.isTrained)
+    return {
+      ...section,
+      content: [paragraph("There are no verdicts: they need a final checkpoint that differs from the base model.")],
+    };
+  if (results.pending && results.final.swaps.length === 0)
+    return { ...section, content: [paragraph("The verdicts wait for the swaps.")] };
+  const firstSaid = new Map<string, string>();
+  const rows = results.verdicts.map((own) => {
+    const keys = sentencesOf(own.explanation).map((sentence) => [`${own.target} ${sentence}`, sentence]);
+    const earlier = keys.map(([key]) => firstSaid.get(key)).find(Boolean);
+    const fresh = keys.filter(([key]) => !firstSaid.has(key));
+    for (const [key] of fresh) firstSaid.set(key, own.title);
+    return {
+      ...own,
+      reason: [...fresh.map(([, sentence]) => sentence), ...(earlier ? [`See “${earlier}”.`] : [])].join(" "),
+    };
+  });
+  const language = { Language: ({ target }: { target: string }) => (results.targets.length > 1 ? target : null) };
+  const verdicts = {
+    name: "verdicts",
+    title: "Verdicts for this run",
+    caption: "A reason that several claims share is given once.",
+  };
+  const effects = {
+    name: "effects",
+    title: "The effect behind each verdict",
+    caption: "With 95% intervals. Accuracies are fractions here: 0.01 is one point.",
+    folded: true,
+  };
+  const content = [
+    ...tableOf(verdicts, rows, {
+      Claim: ({ title }) => title,
+      ...language,
+      Verdict: ({ verdict }) => verdict,
+      Reason: ({ reason }) => reason,
+    }),
+    ...tableOf(
+      effects,
+      rows.filter(({ effect }) => effect),
+      {
+        Claim: ({ title }) => title,
+        ...language,
+        Measure: ({ effect }) => effect?.label ?? null,
+        Effect: ({ effect }) => quantity(effect, SIGNIFICANT),
+      },
+    ),
+  ];
+  return { ...section, content };
+}
+
+function findingsSection(results: Results): Section {
+  const { notices, skipped, checkpoints } = results;
+  const cautions = [
+    ...skipped.map(({ name, reason }) => html`<b>Skipped ${name}.</b> ${reason}`),
+    ...checkpoints.flatMap(({ step, flags }) =>
+      flags.map(({ kind, text }) => html`<b>Step ${step}, ${kind.replace("-", " ")}.</b> ${text}`),
+    ),
+    ...notices,
+  ];
+  const content = [bulletList("findings", results.findings)];
+  if (cautions.length > 0) content.push(subheading("Notices and flags"), bulletList("caution", cautions));
+  return { id: "findings", title: "Findings", content };
+}
+
+function runSection(results: Results): Section {
+  const content = [
+    ...tokenizerTable(results),
+    paragraph(
+      `To repeat this run, save these settings as a file in the folder where it was started, and give ` +
+        `that to “cptscope study”, version ${results.version}. ` +
+        "The hashes tell you whether your models and data are the same.",
+    ),
+    listing("Settings", stringify(results.settings, { lineWidth: 0 })),
+    ...modelTable(results),
+    ...dataTable(results),
+  ];
+  return { id: "run", title: "The run", content };
+}
+
+function tokenizerTable({ languages }: Results): Table[] {
+  const about = {
+    name: "tokenizer",
+    title: "How the tokenizer treats each language",
+    caption:
+      "Many tokens to a word, or many unknown or single-byte tokens, mean that the vocabulary fits the language badly.",
+  };
+  return tableOf(about, languages, {
+    Language: ({ name }) => languageName(name),
+    "Tokens per word": ({ tokensPerWord }) => quantity(tokensPerWord, DECIMAL),
+    "Unknown tokens (%)": ({ unknownRate }) => quantity(unknownRate, PERCENT),
+    "Byte tokens (%)": ({ byteRate }) => quantity(byteRate, PERCENT),
+  });
+}
+
+function modelTable({ base, checkpoints }: Results): Table[] {
+  const about = {
+    name: "models",
+    title: "Models and their content hashes",
+    caption:
+      "The first row is the base model. BOS says whether a tokenizer starts each text with that token; all are scored by the base's rule.",
+  };
+  return tableOf(about, [{ ...base, step: null }, ...checkpoints], {
+    Step: ({ step }) => quantity(step, INDEX),
+    Name: ({ name }) => name,
+    Source: ({ source }) => source,
+    BOS: ({ addsBos }) => (addsBos ? "yes" : "no"),
+    Weights: ({ weightsDigest }) => weightsDigest,
+    Tokenizer: ({ tokenizerDigest }) => tokenizerDigest,
+  });
+}
+
+function dataTable(results: Results): Table[] {
+  const { languages, tasks } = results;
+  const rows: { use: string; name: string; digest: string; size?: number; shots?: number }[] = [
+    ...results.targets.flatMap(({ parallel: { names, digest, pairs } }) =>
+      pairs > 0 ? { use: "Parallel text", name: names.join(", "), digest, size: pairs } : [],
+    ),
+    ...languages.map(({ name, digest }) => ({ use: "Text", name, digest })),
+    ...tasks.map(({ name, digest, items, shots }) => ({ use: "Task", name, digest, size: items.length, shots })),
+  ];
+  const about = {
+    name: "data",
+    title: "Data and its content hashes",
+    caption: "A hash changes whenever the content does.",
+  };
+  return tableOf(about, rows, {
+    Use: ({ use }) => use,
+    Name: ({ name }) => name,
+    "Pairs or items": ({ size }) => quantity(size, COUNT),
+    Shots: ({ shots }) => quantity(shots, COUNT),
+    Hash: ({ digest }) => digest,
+  });
 }

@@ -1,8 +1,9 @@
-// All of the final checkpoint's swaps in one order: those that cost least of the gain first.
+// The final checkpoint's swaps by name, in one order: those that cost least of the gain first.
 
 import * as Plot from "@observablehq/plot";
+import { languageName } from "../../../data/languages.js";
 import type { Chart } from "../../../report/charts.js";
-import { hubNote, outcomeAxisLabel } from "../../../report/charts.js";
+import { hubNote, outcomeAxisLabel, splitLabel } from "../../../report/charts.js";
 import { counted, quantity, show, unitsOf, WHOLE_PERCENT } from "../../../report/numbers.js";
 import type { Cell, Figure, SectionItem, Table } from "../../../report/sections.js";
 import { tableOf } from "../../../report/sections.js";
@@ -13,12 +14,10 @@ import { nameOf } from "../../../scoring/wording.js";
 import { leastBy } from "../../../stats/descriptive.js";
 import type { Estimate } from "../../../stats/intervals.js";
 import { entryOf, listText, mean, range } from "../../../support/lists.js";
-import { outcomesInOrder, trainingBenefit } from "../gains/changes.js";
-import type { StudyResults } from "../results.js";
-import { finalCheckpoint } from "../results.js";
-import { isSweep } from "./kinds.js";
-import { scoreIn, swapLabel, swapName } from "./labels.js";
-import type { ScoredSwap } from "./schema.js";
+import { trainingBenefit } from "../gains.js";
+import type { Results } from "../results.js";
+import type { ScoredSwap } from "./analysis.js";
+import { isSweep, SWAP_KINDS } from "./kinds.js";
 
 const PARTS = {
   layers: { label: "Whole layers", fill: STYLES.hub.colour },
@@ -33,15 +32,15 @@ export function partOf({ draws }: ScoredSwap): { label: string; fill: string } {
   return entryOf(PARTS, /^(\w+)(@[^+:]*)?$/.exec(draws[0].take)?.[1] ?? "") ?? PARTS.other;
 }
 
-/** Format 1 need not have an interval for the forgetting undone. */
+/** A number where the share has no interval. */
 type Share = Estimate | number;
 const middleOf = (share: Share): number => (typeof share === "number" ? share : share.value);
 
 /** The share of training's change that a swap takes back: gain lost, or forgetting undone. */
-function takenBack(results: StudyResults, swap: ScoredSwap, { id }: Outcome): Share | undefined {
-  const score = scoreIn(swap, id);
+function takenBack(results: Results, swap: ScoredSwap, { id }: Outcome): Share | undefined {
+  const score = entryOf(swap.scores, id);
   if (!score?.gainRetained)
-    return score && (score.forgettingUndone ?? -score.change.value / finalCheckpoint(results).gains[id].value);
+    return score && (score.forgettingUndone ?? -score.change.value / results.final.gains[id].value);
   const { value, low, high } = score.gainRetained;
   return { value: 1 - value, low: 1 - high, high: 1 - low };
 }
@@ -53,8 +52,8 @@ interface RankedSwap {
   undone: Share | undefined;
 }
 
-export function rankedSwaps(results: StudyResults): SectionItem[] {
-  const outcomes = outcomesInOrder(results);
+export function rankedSwaps(results: Results): SectionItem[] {
+  const { outcomes } = results;
   // Losses are the most exact outcomes, so the others count only where no loss moved that way.
   const [gained, forgotten] = [1, -1].map((benefit) => {
     const moved = outcomes.filter((outcome) => trainingBenefit(results, outcome) === benefit);
@@ -62,8 +61,8 @@ export function rankedSwaps(results: StudyResults): SectionItem[] {
   });
   const rank = (share: Share | undefined): number =>
     share === undefined ? Infinity : Math.round(100 * middleOf(share));
-  const ranked = finalCheckpoint(results)
-    .swaps.map((swap) => {
+  const ranked = results.final.swaps
+    .map((swap) => {
       const [lost, undone] = [gained, forgotten].map((some) =>
         some.flatMap((own) => takenBack(results, swap, own) ?? []),
       );
@@ -75,7 +74,7 @@ export function rankedSwaps(results: StudyResults): SectionItem[] {
   return [rankFigure(results, drawn, gained, forgotten), ...rankTable(results, ranked, outcomes)];
 }
 
-function rankFigure(results: StudyResults, ranked: RankedSwap[], gained: Outcome[], forgotten: Outcome[]): Figure {
+function rankFigure(results: Results, ranked: RankedSwap[], gained: Outcome[], forgotten: Outcome[]): Figure {
   const labels = ranked.map(({ swap }) => shorten(swapName(results, swap), 26));
   const parts = Object.values(PARTS).filter((part) => ranked.some(({ swap }) => partOf(swap) === part));
   const chart = (width: number): Chart => {
@@ -185,7 +184,7 @@ function rankFigure(results: StudyResults, ranked: RankedSwap[], gained: Outcome
   };
 }
 
-function rankTable(results: StudyResults, ranked: RankedSwap[], outcomes: Outcome[]): Table[] {
+function rankTable(results: Results, ranked: RankedSwap[], outcomes: Outcome[]): Table[] {
   const about = {
     name: "swaps-ranked",
     title: "Every swap, by language and task",
@@ -198,7 +197,7 @@ function rankTable(results: StudyResults, ranked: RankedSwap[], outcomes: Outcom
     if (benefit === 0)
       return [
         outcomeAxisLabel(outcome, changeLabel, Infinity),
-        ({ swap }) => quantity(scoreIn(swap, outcome.id)?.change, change),
+        ({ swap }) => quantity(entryOf(swap.scores, outcome.id)?.change, change),
       ];
     const label = outcomeAxisLabel(outcome, benefit > 0 ? "gain lost (%)" : "forgetting undone (%)", Infinity);
     return [label, ({ swap }) => quantity(takenBack(results, swap, outcome), WHOLE_PERCENT)];
@@ -209,4 +208,21 @@ function rankTable(results: StudyResults, ranked: RankedSwap[], outcomes: Outcom
       draws.length > 1 ? `${counted(draws[0].layers.length, "layer")}, ${draws.length} draws` : draws[0].take,
     ...Object.fromEntries(columns),
   });
+}
+
+/** With several targets, it says whose hub or neurons chose the swap. */
+export function swapName(results: Results, swap: ScoredSwap): string {
+  const { label, chosenBy } = SWAP_KINDS[swap.variant];
+  const isOfTarget = results.targets.length > 1 && chosenBy;
+  return swap.name ?? (isOfTarget ? `${label}, ${languageName(targetOf(results, swap).targetLanguage)}` : label);
+}
+
+/** The name, with any doubt about the hub behind it. */
+export function swapLabel(results: Results, swap: ScoredSwap): string {
+  const name = swapName(results, swap);
+  return SWAP_KINDS[swap.variant].chosenBy === "hub" ? splitLabel(targetOf(results, swap), name) : name;
+}
+
+function targetOf({ targets }: Results, { target }: ScoredSwap): Results["targets"][number] {
+  return targets.find(({ targetLanguage }) => targetLanguage === target) ?? targets[0];
 }

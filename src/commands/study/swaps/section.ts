@@ -1,11 +1,17 @@
+// The swaps' scores, outcome by outcome, and then the controls that ask whether it matters where a swap is made.
+
 import * as Plot from "@observablehq/plot";
 import {
   barChart,
   baselineMark,
+  hubChart,
   hubNote,
+  layerAxis,
   outcomeAxisLabel,
   pointAt,
   type Series,
+  seriesMarks,
+  splitLabel,
   stepChart,
   valueAxis,
 } from "../../../report/charts.js";
@@ -22,6 +28,7 @@ import {
   WHOLE_PERCENT,
 } from "../../../report/numbers.js";
 import {
+  type Columns,
   caution,
   type Figure,
   notMeasured,
@@ -32,40 +39,21 @@ import {
   type Table,
   tableOf,
 } from "../../../report/sections.js";
-import { type SeriesStyle, STYLES } from "../../../report/styles.js";
+import { GREY, type SeriesStyle, STYLES } from "../../../report/styles.js";
 import type { SwapScore } from "../../../scoring/comparison.js";
 import type { Outcome, Score } from "../../../scoring/kind.js";
 import { metricTitle } from "../../../scoring/kinds/task.js";
-import { isAccuracy, languageOf, traitsOf } from "../../../scoring/outcomes.js";
-import { benefitOf } from "../../../scoring/wording.js";
-import { outcomesInOrder } from "../gains/changes.js";
-import { finalCheckpoint, type StudyResults } from "../results.js";
-import { controlsSection } from "./controls-section.js";
-import { isSweep } from "./kinds.js";
-import { findSwap, scoreIn, statusIn, swapLabel, swapName, VARIANT_LABELS } from "./labels.js";
-import { partOf, rankedSwaps } from "./ranking.js";
-import type { ScoredSwap } from "./schema.js";
+import { beatsGuessing, isAccuracy, languageOf, traitsOf } from "../../../scoring/outcomes.js";
+import { benefitOf, statusText } from "../../../scoring/wording.js";
+import { entryOf } from "../../../support/lists.js";
+import type { CheckpointResult, Results } from "../results.js";
+import type { ScoredSwap } from "./analysis.js";
+import type { SwapKind } from "./kinds.js";
+import { isSweep, SWAP_KINDS } from "./kinds.js";
+import { partOf, rankedSwaps, swapLabel, swapName } from "./ranking.js";
 
-type TrackedSwap = "hub" | "random" | "attention" | "ffn";
-
-const MEANINGS: Partial<Record<ScoredSwap["variant"], string>> = {
-  hub: "The hub layers",
-  random: "As many layers, at random",
-  attention: "Attention in the interface layers",
-  ffn: "FFN in the layers rich in the target language’s neurons",
-  "all-layers": "Every layer",
-  embeddings: "Embeddings and head",
-  interface: "The interface layers",
-  "attention-hub": "Attention in the hub layers",
-  "ffn-interface": "FFN in the interface layers",
-  "ffn-hub": "FFN in the hub layers",
-  "all-attention": "Attention in every layer",
-  "all-ffn": "FFN in every layer",
-  custom: "What you selected",
-};
-
-export function sections(results: StudyResults): Section[] {
-  const swaps = finalCheckpoint(results).swaps.filter(({ variant }) => !isSweep(variant));
+export function sections(results: Results): Section[] {
+  const swaps = results.final.swaps.filter(({ variant }) => !isSweep(variant));
   if (results.pending && swaps.length === 0) return [];
   const content: SectionItem[] = [
     paragraph(
@@ -76,7 +64,7 @@ export function sections(results: StudyResults): Section[] {
     ...noHubCautions(results),
     ...rankedSwaps(results),
     ...definitionsTable(results, swaps),
-    ...outcomesInOrder(results).flatMap((outcome) => [
+    ...results.outcomes.flatMap((outcome) => [
       subheading(outcome.label),
       ...(results.checkpoints.length > 1 ? curveFigures(results, outcome) : [changeFigure(results, outcome, swaps)]),
       ...finalTable(results, outcome, swaps),
@@ -89,7 +77,23 @@ export function sections(results: StudyResults): Section[] {
   return [{ id: "swaps", title: "Swaps", content }, controlsSection(results)];
 }
 
-function noHubCautions({ hub, parallel }: StudyResults): SectionItem[] {
+/** The first target's. */
+function findSwap({ swaps }: CheckpointResult, variant: ScoredSwap["variant"]): ScoredSwap | undefined {
+  return swaps.find((swap) => swap.variant === variant && !swap.target);
+}
+
+function scoreIn(swap: ScoredSwap | undefined, outcomeId: string): SwapScore | undefined {
+  return swap && entryOf(swap.scores, outcomeId);
+}
+
+/** Where the checkpoint only guesses, a swap changes no more than which answer it favours. */
+function statusIn(results: Results, outcome: Outcome, score?: Score & Partial<SwapScore>): string | null {
+  if (!score?.status) return null;
+  const isJudged = beatsGuessing(results.final.scores[outcome.id], outcome);
+  return isJudged ? statusText(outcome, score) : "not judged";
+}
+
+function noHubCautions({ hub, parallel }: Results): SectionItem[] {
   if (hub.hubFound || parallel.pairs === 0) return [];
   if (hub.hub.length === 0)
     return [caution("No hub found, and no layer scores above the rest, so there is no hub to swap.")];
@@ -101,7 +105,7 @@ function noHubCautions({ hub, parallel }: StudyResults): SectionItem[] {
   ];
 }
 
-function definitionsTable(results: StudyResults, swaps: ScoredSwap[]): Table[] {
+function definitionsTable(results: Results, swaps: ScoredSwap[]): Table[] {
   const about = {
     name: "swap-definitions",
     title: "What each swap takes from the base model",
@@ -111,7 +115,7 @@ function definitionsTable(results: StudyResults, swaps: ScoredSwap[]): Table[] {
   };
   return tableOf(about, swaps, {
     Swap: (swap) => swapLabel(results, swap),
-    Takes: ({ variant }) => MEANINGS[variant] ?? null,
+    Takes: ({ variant }) => SWAP_KINDS[variant].takes,
     Selector: ({ draws }) => draws.map(({ take }) => take).join("\n"),
     Parameters: ({ parameters }) => quantity(parameters, COUNT),
     "Share (%)": ({ parameters }) => quantity(parameters / results.parameters.total, PERCENT),
@@ -119,17 +123,17 @@ function definitionsTable(results: StudyResults, swaps: ScoredSwap[]): Table[] {
   });
 }
 
-function paperFigureFor(outcome: Outcome): string {
-  const { id, kind } = outcome;
-  if (!isAccuracy(outcome)) return "The paper has no such figure.";
-  if (kind === "retrieval") return "Counterpart of the paper’s Figure 1.";
-  const position = [/belebele/i, /irishqa/i, /sib-?200/i].findIndex((pattern) => pattern.test(id));
-  return `Counterpart of the paper’s ${position < 0 ? "Figures 2 to 4" : `Figure ${position + 2}`}.`;
+/** The outcomes of the paper's Figures 1 to 4. */
+const IN_THE_PAPER = [/^retrieval(:|$)/, /belebele/i, /irishqa/i, /sib-?200/i];
+
+function paperFigureFor(outcome: Outcome, number: number): string {
+  if (!isAccuracy(outcome) || (number === 0 && !traitsOf(outcome).isTask)) return "The paper has no such figure.";
+  return `Counterpart of the paper’s ${number === 0 ? "Figures 2 to 4" : `Figure ${number}`}.`;
 }
 
-function curveFigures(results: StudyResults, outcome: Outcome): Figure[] {
+function curveFigures(results: Results, outcome: Outcome): Figure[] {
   const { score: unit, scoreLabel, item, harm } = unitsOf(outcome);
-  const seriesOf = (variant: TrackedSwap): Series => ({
+  const seriesOf = (variant: SwapKind & keyof typeof STYLES): Series => ({
     style: STYLES[variant],
     points: results.checkpoints.flatMap((checkpoint) => {
       const score = scoreIn(findSwap(checkpoint, variant), outcome.id);
@@ -174,8 +178,9 @@ function curveFigures(results: StudyResults, outcome: Outcome): Figure[] {
       return { plot, legend: [...legend, ...baselines.map(({ style }) => style)], note: hubNote(results) };
     },
   });
-  const layerReading = `A swap that stays with the checkpoint lost nothing. ${paperFigureFor(outcome)}`;
-  const componentReading = `The further a swap is from the checkpoint, the more that component’s training mattered. The two may take different layers.${outcome.kind === "retrieval" ? " Counterpart of the paper’s Figure 6." : ""}`;
+  const inPaper = 1 + IN_THE_PAPER.findIndex((pattern) => pattern.test(outcome.id));
+  const layerReading = `A swap that stays with the checkpoint lost nothing. ${paperFigureFor(outcome, inPaper)}`;
+  const componentReading = `The further a swap is from the checkpoint, the more that component’s training mattered. The two may take different layers.${inPaper === 1 ? " Counterpart of the paper’s Figure 6." : ""}`;
   return [
     layers.length > 0
       ? figure("layer-swaps", "Layer swaps", layerReading, layers)
@@ -185,9 +190,9 @@ function curveFigures(results: StudyResults, outcome: Outcome): Figure[] {
 }
 
 /** For a single checkpoint. */
-function changeFigure(results: StudyResults, outcome: Outcome, swaps: ScoredSwap[]): Figure {
+function changeFigure(results: Results, outcome: Outcome, swaps: ScoredSwap[]): Figure {
   const { change: unit, changeLabel, item, harm } = unitsOf(outcome);
-  const { value, low, high } = finalCheckpoint(results).gains[outcome.id];
+  const { value, low, high } = results.final.gains[outcome.id];
   const bars = [
     { ...STYLES.base, ...pointAt(0, { value: -value, low: -high, high: -low }, unit) },
     ...swaps.flatMap((swap) => {
@@ -213,12 +218,12 @@ interface Row {
   parameters?: number;
 }
 
-function finalTable(results: StudyResults, outcome: Outcome, swaps: ScoredSwap[]): Table[] {
-  const final = finalCheckpoint(results);
+function finalTable(results: Results, outcome: Outcome, swaps: ScoredSwap[]): Table[] {
+  const { final } = results;
   const units = unitsOf(outcome);
   const rows: Row[] = [
-    { label: VARIANT_LABELS.base, score: results.base.scores[outcome.id] },
-    { label: VARIANT_LABELS.cpt, score: final.scores[outcome.id] },
+    { label: STYLES.base.label, score: results.base.scores[outcome.id] },
+    { label: STYLES.cpt.label, score: final.scores[outcome.id] },
     ...swaps.flatMap((swap) => {
       const score = scoreIn(swap, outcome.id);
       return score ? [{ label: swapLabel(results, swap), score, parameters: swap.parameters }] : [];
@@ -235,7 +240,8 @@ function finalTable(results: StudyResults, outcome: Outcome, swaps: ScoredSwap[]
       : "Gain retained is 100% at the checkpoint’s score and 0% at the base model’s.",
     outcome.chance !== null && `Chance is ${show(outcome.chance, PERCENT)}%.`,
     outcome.majority !== null && `The majority class scores ${show(outcome.majority, PERCENT)}%.`,
-    outcome.kind === "choice" && "Top choice is the share of items given the most predicted answer.",
+    final.scores[outcome.id].mostPredictedShare !== undefined &&
+      "Top choice is the share of items given the most predicted answer.",
   ];
   const about = {
     name: `final-swaps-${outcome.id}`,
@@ -265,4 +271,123 @@ function finalTable(results: StudyResults, outcome: Outcome, swaps: ScoredSwap[]
     "Top choice (%)": ({ score }) => quantity(score.mostPredictedShare, PERCENT),
     n: () => quantity(outcome.n, COUNT),
   });
+}
+
+const GRID = [
+  { component: "Attention", inInterface: "attention", inHub: "attention-hub" },
+  { component: "FFN", inInterface: "ffn-interface", inHub: "ffn-hub" },
+] as const;
+
+const SWEEPS = {
+  window: {
+    title: "Windows of the hub’s size",
+    axis: "First layer of the window",
+    style: { label: "Window swapped", colour: "#5b3f94", symbol: "circle" },
+    caption:
+      "Each point swaps a run of as many layers as the hub has. If others do as well as the hub’s line, " +
+      "depth explains the hub swap.",
+  },
+  boundary: {
+    title: "Boundary sweep",
+    axis: "First layer swapped",
+    style: { label: "From this layer to the last", colour: "#8c6d1f", symbol: "circle" },
+    caption:
+      "Each point swaps every layer from that one to the last. Where the curve reaches zero, the later layers " +
+      "no longer need what training did.",
+  },
+} as const;
+
+function controlsSection(results: Results): Section {
+  const measured: SectionItem[] = [
+    ...gridTable(results),
+    ...rankTable(results),
+    ...results.outcomes.flatMap((outcome) => [
+      ...sweepFigure(results, outcome, "window"),
+      ...sweepFigure(results, outcome, "boundary"),
+    ]),
+  ];
+  const content: SectionItem[] = [];
+  if (measured.length > 0) {
+    const lead =
+      "The hub tends to be a late block of layers, and the paper swaps attention and FFN in different layers. " +
+      "These swaps, at the final checkpoint, compare like with like.";
+    content.push(paragraph(lead), ...measured);
+  } else if (results.controls === "basic") {
+    const what = "The grid of attention and FFN, the windows of the hub’s size and the boundary sweep were not run.";
+    content.push(notMeasured(what, "--controls full"));
+  }
+  return { id: "controls", title: "Controls", content };
+}
+
+function gridTable(results: Results): Table[] {
+  const { final } = results;
+  if (!findSwap(final, "ffn-interface") && !findSwap(final, "ffn-hub")) return [];
+  const rows = results.outcomes.flatMap((outcome) => GRID.map((cells) => ({ outcome, ...cells })));
+  type Row = (typeof rows)[number];
+  const side = (label: string, key: "inInterface" | "inHub"): Columns<Row> => ({
+    [splitLabel(results, `${label}: change`)]: (row) =>
+      quantity(scoreIn(findSwap(final, row[key]), row.outcome.id)?.change, unitsOf(row.outcome).change),
+    [`${label}: status`]: (row) => statusIn(results, row.outcome, scoreIn(findSwap(final, row[key]), row.outcome.id)),
+    [`${label}: parameters`]: (row) => quantity(findSwap(final, row[key])?.parameters, COUNT),
+  });
+  const about = {
+    name: "component-grid",
+    title: "Attention and FFN, in the interface and in the hub",
+    caption:
+      "Change from the checkpoint, in each measure’s own unit (points, for an accuracy). Compare attention with FFN down a " +
+      "column, where the layers are the same, and mind how many parameters each one swaps.",
+  };
+  return tableOf(about, rows, {
+    Outcome: ({ outcome }) => outcome.label,
+    Component: ({ component }) => component,
+    ...side("Interface", "inInterface"),
+    ...side("Hub", "inHub"),
+  });
+}
+
+function rankTable(results: Results): Table[] {
+  const rows = Object.entries(results.hubRank ?? {}).map(([id, rank]) => ({ id, ...rank }));
+  const about = {
+    name: "window-ranks",
+    title: "The hub’s rank among windows of its size",
+    caption:
+      "Rank 1 is the least harmful to swap. A p-value is given only where there are enough windows to reach 0.05.",
+  };
+  return tableOf(about, rows, {
+    Outcome: ({ id }) => results.outcomes.find((outcome) => outcome.id === id)?.label ?? id,
+    [splitLabel(results, "Rank")]: ({ rank }) => quantity(rank, COUNT),
+    "Out of": ({ of }) => quantity(of, COUNT),
+    p: ({ p }) => quantity(p, DECIMAL),
+  });
+}
+
+function sweepFigure(results: Results, outcome: Outcome, variant: keyof typeof SWEEPS): Figure[] {
+  const { final } = results;
+  const { title, axis, style, caption } = SWEEPS[variant];
+  const { change: unit, changeLabel, harm } = unitsOf(outcome);
+  const points = final.swaps
+    .flatMap((swap) => {
+      const score = swap.variant === variant && scoreIn(swap, outcome.id);
+      return score ? [pointAt(swap.draws[0].layers[0], score.change, unit)] : [];
+    })
+    .sort((first, second) => first.x - second.x);
+  if (points.length === 0) return [];
+  const hubChange = variant === "window" ? scoreIn(findSwap(final, "hub"), outcome.id)?.change : undefined;
+  const hubLine = { label: STYLES.hub.label, colour: STYLES.hub.colour, dashes: "4 2" };
+  const figure: Figure = {
+    kind: "figure",
+    name: `${variant}-sweep-${outcome.id}`,
+    title: `${title}: ${outcome.label}`,
+    caption: `${caption} With 95% intervals; ${harm}.`,
+    chart(width) {
+      const marks = [
+        Plot.ruleY([0], { stroke: GREY }),
+        hubChange && baselineMark(hubChange.value * unit.scale, hubLine),
+        seriesMarks({ style, points }),
+      ];
+      const [x, y] = [layerAxis(results.layerCount, width, axis), valueAxis(outcomeAxisLabel(outcome, changeLabel))];
+      return hubChart(results, width, { height: 240, x, y, marks }, hubChange ? [style, hubLine] : [style]);
+    },
+  };
+  return [figure];
 }

@@ -1,15 +1,27 @@
 // The course of training: its log, and reasons to read a checkpoint's figures with care.
 
+import { z } from "zod";
 import type { TrainingLogEntry } from "../../../checkpoint/training-run.js";
+import { trainingLogEntry } from "../../../checkpoint/training-run.js";
 import { type Score, scoreOf } from "../../../scoring/kind.js";
 import { figure, percent } from "../../../scoring/wording.js";
 import { leastBy, quantile } from "../../../stats/descriptive.js";
 import { groupDrift } from "../../../stats/drift-groups.js";
-import type { Analysis } from "../analysis.js";
-import type { Evidence } from "../evidence.js";
+import type { Analysis, Evidence } from "../analysis.js";
 import type { CheckpointRecords } from "../records.js";
 import type { CheckpointResult } from "../results.js";
-import type { Flag } from "./schema.js";
+
+const flag = z.object({
+  kind: z.enum(["retrieval-collapse", "gradient-spike", "duplicate", "drift-jump", "unchanged", "deleted"]),
+  text: z.string(),
+});
+
+export type Flag = z.infer<typeof flag>;
+
+export const trainingKeys = {
+  atCheckpoint: { flags: z.array(flag) },
+  ofStudy: { training: z.object({ log: z.array(trainingLogEntry), spikes: z.array(z.number()) }) },
+};
 
 /** In steps. */
 const SPIKE_REACH = 50;

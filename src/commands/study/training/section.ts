@@ -1,3 +1,5 @@
+// The curves of the trainer's log.
+
 import * as Plot from "@observablehq/plot";
 import type { Chart } from "../../../report/charts.js";
 import { type Point, stepAxis, valueAxis } from "../../../report/charts.js";
@@ -5,7 +7,7 @@ import type { Figure, Section } from "../../../report/sections.js";
 import { html } from "../../../report/sections.js";
 import { ALERT, GREY, INK } from "../../../report/styles.js";
 import { groupBy } from "../../../support/lists.js";
-import type { StudyResults } from "../results.js";
+import type { Results } from "../results.js";
 
 const CURVES = {
   loss: { title: "Training loss", reading: "It should fall and level off." },
@@ -22,7 +24,7 @@ const SAVED = { label: "Checkpoint", colour: GREY, symbol: "triangle", markOnly:
 const MOST_ECHOED_SPIKES = 20;
 const BUCKETS = 400;
 
-export function sections(results: StudyResults): Section[] {
+export function sections(results: Results): Section[] {
   const figures = (Object.keys(CURVES) as (keyof typeof CURVES)[]).flatMap((key) => curveFigure(results, key));
   const absent = html`<p class="absent">There is no training log. Keep <code>trainer_state.json</code> in the checkpoints’ folders to see the loss, learning rate and gradient norm.</p>`;
   return [{ id: "training", title: "Training", content: figures.length > 0 ? figures : [absent] }];
@@ -38,7 +40,7 @@ function thin(points: Point[]): Point[] {
   });
 }
 
-function curveFigure({ training, checkpoints }: StudyResults, key: keyof typeof CURVES): Figure[] {
+function curveFigure({ training, checkpoints }: Results, key: keyof typeof CURVES): Figure[] {
   const logged = training.log.flatMap(({ step, [key]: value }) => (value === null ? [] : [{ x: step, y: value }]));
   if (logged.length === 0) return [];
   const points = thin(logged);
