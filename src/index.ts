@@ -1,7 +1,7 @@
 // The library. Everything exported here keeps working in later releases; nothing else is public.
 
 export { type AttributeResult, type AttributeSettings, attribute } from "./commands/attribute.js";
-export type { Comparison } from "./commands/compare/comparison.js";
+export { type Comparison, compare } from "./commands/compare/index.js";
 export { type DoctorResult, type DoctorSettings, doctor } from "./commands/doctor.js";
 export { type DriftResult, type DriftSettings, drift } from "./commands/drift.js";
 export {
@@ -23,7 +23,6 @@ export { type RetrieveResult, type RetrieveSettings, retrieve } from "./commands
 export type { CallOptions } from "./commands/run.js";
 export {
   check,
-  compare,
   measureShard,
   report,
   type StudyOptions,

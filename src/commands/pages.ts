@@ -1,7 +1,7 @@
 // The pages. Each loads when it is first written, since the libraries that draw take most of a second to load.
 
 import type { AttributionPage } from "../report/attribution.js";
-import type { Comparison } from "./compare/comparison.js";
+import type { Comparison } from "./compare/index.js";
 import type { ExperimentResults } from "./experiment/results.js";
 import type { RepairResult } from "./repair/results.js";
 import type { StudyResults } from "./study/results.js";

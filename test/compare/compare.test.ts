@@ -1,8 +1,8 @@
 import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
-import { compareStudies } from "../../src/commands/compare/compare.js";
 import { describeComparison } from "../../src/commands/compare/describe.js";
+import { compare } from "../../src/commands/compare/index.js";
 import { analyse } from "../../src/commands/study/analyse.js";
 import { paperTables } from "../../src/commands/study/page/csv-tables.js";
 import { formatCsv } from "../../src/report/table-files.js";
@@ -35,8 +35,16 @@ function folderOf(changes = {}) {
   return folder;
 }
 
+const SMALL = { layerCount: 4, hub: [1, 2], sentences: 100, items: 40, documents: 5 };
+
+function tablesOf(results) {
+  return folderOf(
+    Object.fromEntries(Object.entries(paperTables(results)).map(([name, own]) => [name, formatCsv(own)])),
+  );
+}
+
 it("names three averages, the points on each task and the worst task", async () => {
-  const { runs, notices } = await compareStudies([folderOf()]);
+  const { runs, notices } = await compare([folderOf()]);
   const close = (value) => expect.closeTo(value, 9);
   expect(runs.A).toMatchObject({
     hub: [1, 2],
@@ -59,7 +67,7 @@ it("names three averages, the points on each task and the worst task", async () 
 
 it("keeps runs of one name apart, and tests their correlations", async () => {
   const folders = ["0.8", "0.7", "0.3"].map((r) => folderOf({ correlations: TABLES.correlations.replace("-0.5", r) }));
-  const comparison = await compareStudies(folders);
+  const comparison = await compare(folders);
   expect(Object.keys(comparison.runs)).toEqual(folders.map((folder) => `A (${folder})`));
   const [{ averages, firstLeads, pairedT, bca }] = comparison.correlations;
   expect([...averages, firstLeads, bca.value]).toEqual([0.9, 0.6, 3, 0.3].map((value) => expect.closeTo(value, 9)));
@@ -71,10 +79,8 @@ it("keeps runs of one name apart, and tests their correlations", async () => {
 });
 
 it.each(["=cmd()", "__proto__", 'a,"b"\u001b[2J'])("reads back the tables of a study named %j", async (name) => {
-  const options = { layerCount: 4, hub: [1, 2], sentences: 100, items: 40, documents: 5 };
-  const results = analyse({ ...syntheticRecords(options), name });
-  const tables = Object.entries(paperTables(results)).map(([table, content]) => [table, formatCsv(content)]);
-  const comparison = await compareStudies([folderOf(Object.fromEntries(tables))]);
+  const results = analyse({ ...syntheticRecords(SMALL), name });
+  const comparison = await compare([tablesOf(results)]);
   const [[runName, run]] = Object.entries(comparison.runs);
   expect([runName, run.hub]).toEqual([name, results.hub.hub]);
   expect(Object.keys(run.swaps.hub.tasks)).toEqual(["retrieval", "topics", "questions"]);
@@ -90,30 +96,43 @@ it.each([
   ["percentages and grouped steps", SWAPS.replaceAll(",0.5\n", ",50%\n").replaceAll("1000", '"1,000"')],
   ["a BOM, CRLF, capitals and a repeated row", `\uFEFF${SWAPS}A,topics,1000,HUB,0.4\n`.replaceAll("\n", "\r\n")],
 ])("reads %s as the clean file", async (_, swaps) => {
-  const [clean, saved] = Object.values((await compareStudies([folderOf(), folderOf({ swaps })])).runs);
+  const [clean, saved] = Object.values((await compare([folderOf(), folderOf({ swaps })])).runs);
   expect(saved.swaps).toEqual(clean.swaps);
 });
 
-it("says what it left out, and that a study found no hub", async () => {
+it("says what it left out", async () => {
   const swaps = `${SWAPS.replace("1000,hub,0.6", "1000,hub,").replace("cpt,0.8", "cpt,0")}A,topics,5,hub,0.3\n`;
   const folder = folderOf({ swaps });
-  writeFileSync(join(folder, "results.json"), JSON.stringify({ name: "A", hub: { hubFound: false } }));
-  const { runs, notices } = await compareStudies([folder]);
+  const { runs, notices } = await compare([folder]);
   expect(runs.A.finalChange).toEqual({ hub: -0.5, random: -0.8 });
   expect(notices).toEqual([
     "A: left out 1 of its rows, which lack an accuracy.",
-    "A: its study found no hub, so its hub swap says nothing about one.",
     "A: ratios on topics leave out the steps where cpt scores 0.",
     "A: the final figure for hub on retrieval is from step 900, not 1000.",
     "A: left out 1 of the steps of hub on topics, which lack a cpt row.",
   ]);
 });
 
-it.each(["catala\u0300", "run\u00a01"])("finds the results of the run %s, whose name the tables tidy", async (name) => {
-  const tables = Object.entries(TABLES).map(([table, text]) => [table, text.replaceAll("A,", `${name},`)]);
-  const folder = folderOf(Object.fromEntries(tables));
-  writeFileSync(join(folder, "results.json"), JSON.stringify({ name, hub: { hubFound: false } }));
-  expect(Object.values((await compareStudies([folder])).runs)).toMatchObject([{ hubFound: false }]);
+it.each(["catala\u0300", "run\u00a01"])(
+  "reads the study %s from its results, as its tables would give it",
+  async (name) => {
+    const results = analyse({ ...syntheticRecords({ ...SMALL, flat: true }), name });
+    const own = scratchFolder();
+    writeFileSync(join(own, "results.json"), JSON.stringify(results));
+    const { runs, notices } = await compare([own, tablesOf(results)]);
+    const [stored, tabled] = Object.values(runs);
+    const fallOf = (id) => results.base.scores[id].value - results.checkpoints.at(-1).scores[id].value;
+    expect(stored).toMatchObject({ hubFound: false, gain: fallOf("loss:gle"), forgetting: -fallOf("loss:eng") });
+    expect(tabled).toMatchObject({ hubFound: null, gain: null, swaps: stored.swaps, drift: stored.drift });
+    expect(notices.join()).toContain("found no hub");
+  },
+);
+
+it("falls back on the tables, with a notice, where results.json is not a study's", async () => {
+  const folder = folderOf();
+  writeFileSync(join(folder, "results.json"), '{"results": {}}');
+  const { runs, notices } = await compare([folder]);
+  expect([runs.A.hub, notices]).toEqual([[1, 2], [expect.stringContaining("Only the tables")]]);
 });
 
 it.each([
@@ -123,15 +142,15 @@ it.each([
   ["A,Topics,5,hub,0.4", /tasks named "topics" and "Topics"/],
   [",topics,5,hub,0.4", /model must be a name/],
 ])("refuses the row %s", async (row, message) => {
-  const comparing = compareStudies([folderOf({ swaps: `${SWAPS}${row}\n` })]);
+  const comparing = compare([folderOf({ swaps: `${SWAPS}${row}\n` })]);
   await expect(comparing).rejects.toThrow(InputError);
   await expect(comparing).rejects.toThrow(message);
 });
 
 it("refuses a folder given twice, a missing folder and a missing table", async () => {
   const folder = folderOf();
-  await expect(compareStudies([folder, `${folder}/.`])).rejects.toThrow("are the same folder");
-  await expect(compareStudies([join(folder, "none")])).rejects.toThrow("is not a folder");
+  await expect(compare([folder, `${folder}/.`])).rejects.toThrow("are the same folder");
+  await expect(compare([join(folder, "none")])).rejects.toThrow("is not a folder");
   rmSync(join(folder, "drift.csv"));
-  await expect(compareStudies([folder])).rejects.toThrow("drift.csv is missing");
+  await expect(compare([folder])).rejects.toThrow("drift.csv is missing");
 });

@@ -1,7 +1,8 @@
 // The commands that read finished studies.
 
 import { describeComparison } from "../../commands/compare/describe.js";
-import { compare, report } from "../../commands/study/index.js";
+import { compare } from "../../commands/compare/index.js";
+import { report } from "../../commands/study/index.js";
 import { type Flags, printResult, reporter } from "../command.js";
 
 export async function runCompare(directories: string[], { json, out }: Flags<{ out?: string }>): Promise<void> {

@@ -4,7 +4,7 @@ import { oneLine } from "../../report/sections.js";
 import type { PairedT } from "../../stats/intervals.js";
 import { type Estimate, sideOfZero } from "../../stats/intervals.js";
 import { formatRanges, textTable } from "../../support/lists.js";
-import type { Comparison, CorrelationTable, RunSummary } from "./comparison.js";
+import type { Comparison, CorrelationTable, RunSummary } from "./index.js";
 
 type Run = [name: string, summary: RunSummary];
 const NONE = "-";

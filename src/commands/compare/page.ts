@@ -8,7 +8,7 @@ import type { SectionItem } from "../../report/sections.js";
 import { bulletList, notMeasured, tableOf } from "../../report/sections.js";
 import { GREY, numberedStyle } from "../../report/styles.js";
 import { VERSION } from "../../support/files.js";
-import type { Comparison, RunSummary } from "./comparison.js";
+import type { Comparison, RunSummary } from "./index.js";
 
 export function writeComparisonReport({ runs, notices }: Comparison, directory: string): Promise<string> {
   const named = Object.entries(runs);

@@ -1,24 +1,17 @@
-// The four tables of a study's folder, split into runs: one for each model in each folder.
+// Folders as runs: one for each model in each. A study of ours is read from its `results.json`, and any other folder
+// from the paper's four tables, as they read after a trip through a spreadsheet.
 
 import { realpath } from "node:fs/promises";
 import { join } from "node:path";
-import { z } from "zod";
-import { shown } from "../../data/columns.js";
+import { type Row, shown } from "../../data/columns.js";
 import { readTable } from "../../data/table.js";
-import { outcomeSchema } from "../../scoring/kind.js";
-import { beatsGuessing, languageOf } from "../../scoring/outcomes.js";
-import { unitName } from "../../scoring/wording.js";
-import { MAX_RESULTS_BYTES, poolingCaveat, storedHub } from "../../store/stored-hub.js";
+import type { CsvTable } from "../../report/csv.js";
+import { poolingCaveat } from "../../store/stored-hub.js";
 import { InputError } from "../../support/errors.js";
-import { isRecord, kindOfPath, readJsonObject } from "../../support/files.js";
-import { entryOf, groupBy } from "../../support/lists.js";
+import { kindOfPath } from "../../support/files.js";
+import { groupBy } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
-import { outcomesInOrder, targetsOf } from "../study/gains.js";
-import { PAPER_COLUMNS, type PaperTableName } from "../study/page/csv-tables.js";
-import type { StudyResults } from "../study/results.js";
-import { finalCheckpoint, resultsSchema } from "../study/results.js";
-import { Cells, tidied } from "./cells.js";
-import type { Comparison } from "./comparison.js";
+import { PAPER_COLUMNS, paperTables, type Results, readResults, type StudyResults, upgraded } from "../study/index.js";
 
 const MAX_ROWS = 100_000;
 const MAX_DRIFT = 999;
@@ -26,15 +19,8 @@ const MAX_DRIFT = 999;
 export interface RunTables {
   name: string;
   folder: string;
-  /** From `results.json`; null where the folder has none. */
-  hubFound: boolean | null;
-  /** The tasks on which the final checkpoint does not beat guessing, as far as `results.json` says. */
-  guessed: string[];
-  /** From `results.json`. `text` is the same in two runs that scored the same text. */
-  losses: { language: string; isTarget: boolean; base: number; final: number; text?: string; ofLines: boolean }[];
-  labels: Map<string, string>;
-  /** From `results.json`: the tasks that are scored by no accuracy. */
-  metrics: Comparison["runs"][string]["scores"];
+  /** Of a study of ours. */
+  results?: Results;
   swaps: { task: string; step: number; variant: string; accuracy: number | null }[];
   drift: { step: number; attention: number | null; ffn: number | null }[];
   layers: { layer: number; role: string }[];
@@ -66,7 +52,11 @@ export async function readRuns(folders: string[], reporter: Reporter): Promise<R
 }
 
 async function readFolder(folder: string, reporter: Reporter): Promise<RunTables[]> {
-  const read = rowReader(folder, reporter);
+  const stored = await storedResults(folder, reporter);
+  const results = stored && upgraded(stored);
+  const caveat = results && poolingCaveat(results);
+  if (caveat) reporter.notice(`${folder}: ${caveat}`);
+  const read = rowReader(folder, reporter, stored && paperTables(stored));
   const swaps = await read("swaps", (cells) => [
     { task: cells.name("task"), step: cells.whole("step"), variant: cells.word("variant") },
     { accuracy: cells.figure("accuracy", 0, 1) },
@@ -84,10 +74,8 @@ async function readFolder(folder: string, reporter: Reporter): Promise<RunTables
     { r: cells.figure("r", -1, 1) },
   ]);
   const swapsPath = join(folder, "swaps.csv");
-  const extras = await readExtras(folder, reporter);
   // A study may have measured no accuracy.
-  for (const [name, { losses, metrics }] of extras)
-    if (swaps.size === 0 && losses.length + Object.keys(metrics).length > 0) swaps.set(name, []);
+  if (results && swaps.size === 0) swaps.set(tidied(results.name), []);
   if (swaps.size === 0) throw new InputError(`${swapsPath} has no rows. Give the folder of a finished study.`);
   const models = [...new Set([swaps, drift, layers, correlations].flatMap((table) => [...table.keys()]))];
   refuseLookalikes(folder, "models", models);
@@ -98,7 +86,7 @@ async function readFolder(folder: string, reporter: Reporter): Promise<RunTables
     return {
       name,
       folder,
-      ...(extras.get(name) ?? { hubFound: null, guessed: [], losses: [], labels: new Map(), metrics: {} }),
+      results,
       swaps: own,
       drift: drift.get(name) ?? [],
       layers: layers.get(name) ?? [],
@@ -107,20 +95,40 @@ async function readFolder(folder: string, reporter: Reporter): Promise<RunTables
   });
 }
 
+async function storedResults(folder: string, reporter: Reporter): Promise<StudyResults | undefined> {
+  if ((await kindOfPath(join(folder, "results.json"))) !== "file") return undefined;
+  return readResults(folder).catch((error) => {
+    if (!(error instanceof InputError)) throw error;
+    reporter.notice(
+      `Only the tables of ${folder} are read, which hold no losses and no doubts about a hub. ${error.message}`,
+    );
+    return undefined;
+  });
+}
+
+type TableName = keyof typeof PAPER_COLUMNS;
+
 /** `parse` gives what identifies a row within its model, and the rest. Rows come back by model. */
 type RowReader = <Key, Value>(
-  table: PaperTableName,
+  table: TableName,
   parse: (cells: Cells) => [Key, Value],
 ) => Promise<Map<string, (Key & Value)[]>>;
 
-function rowReader(folder: string, reporter: Reporter): RowReader {
+/** `known` stand in for the files. */
+function rowReader(folder: string, reporter: Reporter, known?: Record<TableName, CsvTable>): RowReader {
+  const rowsOf = async (table: TableName, path: string): Promise<Row[]> => {
+    const columns = PAPER_COLUMNS[table];
+    if (known) return known[table].rows.map((row) => Object.fromEntries(columns.map((key, at) => [key, row[at]])));
+    if ((await kindOfPath(path)) !== "file") {
+      throw new InputError(`${path} is missing. Give the folder of a finished study, or one with the four tables.`);
+    }
+    const { rows } = await readTable(path, { columns, reporter });
+    if (rows.length > MAX_ROWS) throw new InputError(`${path} has ${rows.length} rows; the limit is ${MAX_ROWS}.`);
+    return rows;
+  };
   return async (table, parse) => {
     const path = join(folder, `${table}.csv`);
-    if ((await kindOfPath(path)) !== "file") {
-      throw new InputError(`${path} is missing. Give the folder of a finished study, or run "cptscope report" on it.`);
-    }
-    const { rows } = await readTable(path, { columns: PAPER_COLUMNS[table], reporter });
-    if (rows.length > MAX_ROWS) throw new InputError(`${path} has ${rows.length} rows; the limit is ${MAX_ROWS}.`);
+    const rows = await rowsOf(table, path);
     const parsed = rows.map((row, index) => {
       const cells = new Cells(row, `${path}, row ${index + 1} below the header`);
       const [key, value] = parse(cells);
@@ -149,78 +157,73 @@ function refuseLookalikes(place: string, what: string, names: string[]): void {
   }
 }
 
-const scoresSchema = z.object({
-  outcomes: z.array(outcomeSchema.pick({ id: true, chance: true, majority: true, metric: true })),
-  checkpoints: z.array(z.object({ scores: z.record(z.string(), z.object({ low: z.number() })) })),
-});
+const NO_VALUE = /^(|-|–|—|na|n\/a|#n\/a|nan|null|none)$/i;
+const DECIMAL = /^[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?$/i;
+const GROUPED_WHOLE = /^[1-9]\d{0,2}([, '’_]\d{3})+$/;
+const MAX_CELL_LENGTH = 1000;
 
-/** The tables have no losses, and cannot say that a hub is in doubt or that a task is only guessed. `results.json` can. */
-async function readExtras(
-  folder: string,
-  reporter: Reporter,
-): Promise<Map<string, Pick<RunTables, "hubFound" | "guessed" | "losses" | "labels" | "metrics">>> {
-  const path = join(folder, "results.json");
-  if ((await kindOfPath(path)) !== "file") return new Map();
-  try {
-    const results = await readJsonObject(path, MAX_RESULTS_BYTES);
-    const stored = storedHub.safeParse(results).data;
-    const caveat = stored && poolingCaveat({ ...stored, settings: results.settings });
-    if (caveat) reporter.notice(`${folder}: ${caveat}`);
-    const { outcomes = [], checkpoints = [] } = scoresSchema.safeParse(results).data ?? {};
-    const guessed = outcomes.filter((outcome) => {
-      const score = entryOf(checkpoints.at(-1)?.scores ?? {}, outcome.id);
-      return score && !beatsGuessing(score, { kind: "choice", label: "", n: 0, ...outcome });
-    });
-    const { name, hub } = results;
-    const hubFound = isRecord(hub) && typeof hub.hubFound === "boolean" ? hub.hubFound : null;
-    const whole = resultsSchema.safeParse(results).data;
-    const labels = new Map(whole?.outcomes.map(({ id, label }) => [tidied(id), label]));
-    return new Map([
-      [
-        tidied(String(name)),
-        {
-          hubFound,
-          guessed: guessed.map(({ id }) => tidied(id)),
-          losses: whole ? lossesOf(whole) : [],
-          labels,
-          metrics: whole ? metricsIn(whole) : {},
-        },
-      ],
-    ]);
-  } catch (error) {
-    if (!(error instanceof InputError)) throw error;
-    reporter.notice(`Cannot tell whether this study found a hub: ${error.message}`);
-    return new Map();
+/** As a cell reads. A name from elsewhere needs this too, to be found in the tables. */
+export function tidied(text: string): string {
+  return text
+    .replace(/[\u00A0\u202F]/g, " ")
+    .replace(/[\u200B\uFEFF]/g, "")
+    .normalize("NFC")
+    .trim();
+}
+
+class Cells {
+  constructor(
+    private readonly row: Row,
+    /** Names the file and the row. */
+    readonly place: string,
+  ) {}
+
+  /** Without the apostrophe that keeps a spreadsheet from running the text as a formula. */
+  private raw(column: string): string {
+    const text = String(this.row[column] ?? "");
+    if (text.length > MAX_CELL_LENGTH) throw this.refusal(column, `at most ${MAX_CELL_LENGTH} characters long`);
+    return tidied(text.replace(/^\s*'(?=[=+\-@\t\r])/, ""));
+  }
+
+  private refusal(column: string, wanted: string): InputError {
+    return new InputError(
+      `${this.place}: ${column} must be ${wanted}, but it is ${shown(this.row[column])}. Mend or remove the row.`,
+    );
+  }
+
+  name(column: string): string {
+    const text = this.raw(column);
+    if (text === "") throw this.refusal(column, "a name");
+    return text;
+  }
+
+  /** One of our own words, in any case. */
+  word(column: string, allowed?: readonly string[]): string {
+    const word = this.name(column).normalize("NFKC").toLowerCase();
+    if (allowed && !allowed.includes(word)) throw this.refusal(column, `one of ${allowed.join(", ")}`);
+    return word;
+  }
+
+  whole(column: string): number {
+    const text = this.raw(column);
+    // `1.000` is one in some countries and a thousand in others.
+    if (/^[1-9]\d{0,2}\.\d{3}$/.test(text)) throw this.refusal(column, "written without a point, which is ambiguous");
+    const value = GROUPED_WHOLE.test(text) ? Number(text.replace(/\D/g, "")) : decimalOf(text);
+    if (!Number.isSafeInteger(value) || value < 0) throw this.refusal(column, "a whole number");
+    return value;
+  }
+
+  /** Null for an empty cell. None of these figures reaches a thousand, so a comma is a decimal mark. */
+  figure(column: string, least: number, most: number): number | null {
+    const text = this.raw(column);
+    if (NO_VALUE.test(text)) return null;
+    const value = text.endsWith("%") ? decimalOf(text.slice(0, -1).trim()) / 100 : decimalOf(text);
+    if (!(value >= least && value <= most)) throw this.refusal(column, `a number from ${least} to ${most}`);
+    return value;
   }
 }
 
-function lossesOf(results: StudyResults): RunTables["losses"] {
-  return outcomesInOrder(results)
-    .filter(languageOf)
-    .map((outcome) => {
-      const language = languageOf(outcome) as string;
-      const [base, final] = [results.base, finalCheckpoint(results)].map(({ scores }) => scores[outcome.id].value);
-      const text = results.languages.find(({ name }) => name === language)?.digest;
-      return {
-        language,
-        isTarget: targetsOf(results).includes(language),
-        base,
-        final,
-        text,
-        ofLines: results.settings.separateLines !== false,
-      };
-    });
-}
-
-function metricsIn(results: StudyResults): RunTables["metrics"] {
-  const entries = results.outcomes
-    .filter(({ metric }) => metric?.isAccuracy === false)
-    .map((outcome) => {
-      const [base, final] = [results.base, finalCheckpoint(results)].map(({ scores }) => scores[outcome.id].value);
-      return [
-        outcome.id,
-        { label: `${outcome.label}, ${unitName(outcome)}`, base, final, metric: outcome.metric?.name },
-      ];
-    });
-  return Object.fromEntries(entries);
+function decimalOf(text: string): number {
+  const plain = text.normalize("NFKC").replaceAll("−", "-");
+  return DECIMAL.test(plain) ? Number(plain.replace(",", ".")) : Number.NaN;
 }

@@ -5,13 +5,9 @@ import { join } from "node:path";
 import { InputError } from "../../support/errors.js";
 import { writeAtomically } from "../../support/files.js";
 import { lockFolder } from "../../support/lock.js";
-import { claimOutputFolder } from "../../support/output-folder.js";
 import { type Reporter, recordNotices, silentReporter } from "../../support/reporter.js";
 import { parseUserSettings } from "../../support/settings.js";
-import { compareStudies } from "../compare/compare.js";
-import type { Comparison } from "../compare/comparison.js";
-import { writeComparisonReport, writeEarlyReport, writeReport } from "../pages.js";
-import type { CallOptions } from "../run.js";
+import { writeEarlyReport, writeReport } from "../pages.js";
 import { type CheckResult, lengthWarning } from "./input/check.js";
 import { type Study, type StudySettings, studySchema } from "./input/settings.js";
 import type { StudyResults } from "./results.js";
@@ -20,6 +16,10 @@ import { StudyRun } from "./run.js";
 import { runStep } from "./slurm/job.js";
 import { launchStudy, type Submission, waitForJobs } from "./slurm/submit.js";
 import { watchCheckpoints, withDeletedSteps } from "./watch.js";
+
+// For `compare`, which reads finished studies.
+export { PAPER_COLUMNS, paperTables } from "./page/csv-tables.js";
+export { type Results, readResults, type StudyResults, upgraded } from "./results.js";
 
 /** About two minutes, in which any other run will have written its report. */
 const PUBLISHING_ATTEMPTS = 1200;
@@ -142,15 +142,4 @@ async function publish(results: StudyResults, { out }: StudySettings, reporter: 
   } finally {
     await lock.release();
   }
-}
-
-/** Sets finished studies side by side. With `out`, also writes a page there that plots gain against forgetting. */
-export async function compare(
-  directories: string[],
-  { out, reporter }: CallOptions & { out?: string } = {},
-): Promise<Comparison & { reportPath?: string }> {
-  const comparison = await compareStudies(directories, { reporter });
-  if (out === undefined) return comparison;
-  await claimOutputFolder(out, "comparison");
-  return { ...comparison, reportPath: await writeComparisonReport(comparison, out) };
 }
