@@ -5,7 +5,7 @@ import { realpath } from "node:fs/promises";
 import { join } from "node:path";
 import { type Row, shown } from "../../data/columns.js";
 import { readTable } from "../../data/table.js";
-import type { CsvTable } from "../../report/csv.js";
+import type { CsvTable } from "../../report/table-files.js";
 import { poolingCaveat } from "../../store/stored-hub.js";
 import { InputError } from "../../support/errors.js";
 import { kindOfPath } from "../../support/files.js";

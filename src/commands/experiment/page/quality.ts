@@ -1,6 +1,5 @@
 // Each outcome against what the arms cost.
 
-import { STYLES } from "../../../report/styles.js";
 import {
   BOTTOM_AXIS,
   baselineMark,

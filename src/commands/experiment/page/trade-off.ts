@@ -1,6 +1,5 @@
 // What leads the page: every arm's gain against its forgetting, and one table of all that was measured.
 
-import { STYLES } from "../../../report/styles.js";
 import * as Plot from "@observablehq/plot";
 import { BOTTOM_AXIS, pointAt, seriesMarks, valueAxis } from "../../../report/charts.js";
 import { COUNT, DECIMAL, GIGABYTES, MINUTES, quantity, unitsOf } from "../../../report/numbers.js";
