@@ -1,13 +1,12 @@
 import type { z } from "zod";
-import { textsInOrder } from "../data/corpus-sample.js";
 import { attributionMeasurement } from "../measure/attribution.js";
 import { driftMeasurement } from "../measure/drift.js";
 import { driftNotices, pathNotice } from "../measure/notices.js";
-import { scoredPassages } from "../measure/passages.js";
 import type { AttributionRecord } from "../measure/records.js";
 import { openPair } from "../model/hybrid.js";
 import type { LanguageAttribution } from "../scoring/attribution.js";
 import { residualNotice, scaleOf, summarize } from "../scoring/attribution.js";
+import { openSuite } from "../scoring/suite.js";
 import { writeAttributionReport } from "./pages.js";
 import { libraryFunction } from "./run.js";
 import { attributeSchema } from "./settings.js";
@@ -31,12 +30,7 @@ export const attribute = libraryFunction(
     const { settings, caveats: reporter } = run;
     const { precision, out } = settings;
     const { base, model } = await openPair(settings, reporter);
-    const { lossBytes: bytes, separateLines } = settings;
-    const checkpoints = [model.checkpoint.directory];
-    const texts: [string, string[]][] = [];
-    for (const [name, file] of Object.entries(settings.text)) {
-      texts.push([name, textsInOrder(await scoredPassages(file, { bytes, separateLines, checkpoints, reporter }))]);
-    }
+    const opened = await openSuite(settings, { models: [model] }, run.problems, reporter);
     await run.claim();
 
     const languages: [string, AttributeResult["languages"][string]][] = [];
@@ -44,7 +38,7 @@ export const attribute = libraryFunction(
       // Quick, and it names a weight that is not finite or a model that is not related.
       const drift = await measurer.get(driftMeasurement(base), model);
       for (const notice of driftNotices(base.name, model.name, drift)) reporter.notice(notice);
-      for (const [name, documents] of texts) {
+      for (const [name, documents] of opened?.suite.data.passages ?? []) {
         const measurement = attributionMeasurement(base, documents, { ...settings, label: `attribution (${name})` });
         const record = await measurer.get(measurement, model);
         const [summary, scale] = [summarize(record), scaleOf(record)];

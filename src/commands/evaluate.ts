@@ -1,9 +1,4 @@
-import { resolve } from "node:path";
 import type { z } from "zod";
-import { textsInOrder } from "../data/corpus-sample.js";
-import { lossMeasurement } from "../measure/loss.js";
-import { taskNotices } from "../measure/notices.js";
-import { scoredPassages } from "../measure/passages.js";
 import {
   type ChoiceItemResult,
   type GenerationRecord,
@@ -11,16 +6,15 @@ import {
   metricsOf,
   type TaskRecord,
 } from "../measure/records.js";
-import { accuracyOf, taskMeasurement } from "../measure/tasks.js";
+import { accuracyOf } from "../measure/tasks.js";
 import type { Model } from "../model/model.js";
 import { scoreOf } from "../scoring/kind.js";
 import { lossSample } from "../scoring/kinds/loss.js";
-import { foldersOf } from "../scoring/kinds/task.js";
+import { openSuite, outcomeNotices } from "../scoring/suite.js";
 import type { Estimate } from "../stats/intervals.js";
 import { wilson } from "../stats/intervals.js";
 import { type Metric, metricSample, metricValue } from "../stats/metrics.js";
-import { mean, sum } from "../support/lists.js";
-import { loadTask } from "../tasks/load.js";
+import { mapValues, mean, sum } from "../support/lists.js";
 import type { Task } from "../tasks/task.js";
 import { type CallOptions, libraryFunction } from "./run.js";
 import { evaluateSchema } from "./settings.js";
@@ -74,41 +68,32 @@ interface Evaluate {
 export const evaluate = libraryFunction(
   { name: "eval", schema: evaluateSchema },
   async (run): Promise<EvaluateResult | LossResult> => {
-    const { settings, caveats: reporter } = run;
-    // The data is read first, as it is quicker to refuse, unless it needs the model's template.
-    const opened = settings.chatTemplate ? await openSubject(settings, reporter) : undefined;
-    const templateFolders = foldersOf([opened ?? [], opened?.base ?? []].flat());
-    const task =
-      settings.task === undefined
-        ? undefined
-        : await loadTask(settings.task, { ...settings, templateFolders, reporter });
-    const model = opened ?? (await openSubject(settings, reporter));
-    const { lossBytes: bytes, separateLines, window } = settings;
-    const sampling = { bytes, separateLines, checkpoints: [resolve(settings.model)], reporter };
-    const texts: [string, string[]][] = [];
-    for (const [name, file] of Object.entries(settings.text ?? {})) {
-      texts.push([name, textsInOrder(await scoredPassages(file, sampling))]);
-    }
-    await run.claim();
-    const result = await run.measuring(async (measurer) => {
-      const losses: [string, LossResult["loss"][string]][] = [];
-      for (const [name, documents] of texts) {
-        const measurement = lossMeasurement(documents, {
-          window,
-          separateLines,
-          base: model.base,
-          label: `loss (${name})`,
-        });
-        const record = await measurer.get(measurement, model);
-        const sizes = { documents: documents.length, bytes: sum(record.bytes), tokens: record.tokens };
-        losses.push([name, { ...scoreOf({ sample: lossSample(record) }), ...sizes }]);
-      }
-      const loss = Object.fromEntries(losses);
-      if (!task) return { loss, notices: reporter.notices };
-      const record = await measurer.get(taskMeasurement(task, model.base), model);
-      for (const notice of taskNotices(task.name, [[model.name, record]])) reporter.notice(notice);
-      return { ...resultOf(task, record, model, reporter.notices), ...(settings.text && { loss }) };
+    const { settings, caveats, problems } = run;
+    const model = await openSubject(settings, caveats);
+    const { base } = model;
+    const tasks = settings.task === undefined ? [] : [settings.task];
+    const opened = await openSuite(
+      { ...settings, tasks },
+      { models: base ? [model, base] : [model], base },
+      problems,
+      caveats,
+    );
+    if (!opened) throw problems.toError();
+    const { suite } = opened;
+    const [records] = await run.measuring(async (measurer) => {
+      await suite.check([model], measurer.backend, problems);
+      await run.claim();
+      return suite.score([model], measurer, "Measuring");
     });
+    for (const notice of outcomeNotices([[model.name, records]])) caveats.notice(notice);
+    const loss = mapValues(records.loss, (record) => ({
+      ...scoreOf({ sample: lossSample(record) }),
+      ...{ documents: record.bytes.length, bytes: sum(record.bytes), tokens: record.tokens },
+    }));
+    const [[task], { notices }] = [suite.data.tasks, caveats];
+    const result = task
+      ? { ...resultOf(task, records.tasks[task.name], model, notices), ...(settings.text && { loss }) }
+      : { loss, notices };
     return run.save("eval.json", result);
   },
 ) as Evaluate;

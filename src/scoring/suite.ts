@@ -102,7 +102,7 @@ export interface Language {
 }
 
 interface SuiteOptions extends Pick<SuiteData, "base" | "views" | "allowsUnknown"> {
-  /** No text that they trained on is scored. All get the chat template of the first that has one. */
+  /** No text that those other than `base` trained on is scored. All get the chat template of the first that has one. */
   models: readonly (Model | StoredModel)[];
   /** By language. Default: the `text` of the settings. */
   texts?(parallels: Parallel[]): [string, Text][];
@@ -133,7 +133,9 @@ export async function openSuite(
   const tasks = await loadTasks(settings, models, problems, reporter);
 
   const sources = texts?.(parallels) ?? Object.entries(settings.text ?? {});
-  const checkpoints = models.flatMap((model) => ("checkpoint" in model ? model.checkpoint.directory : []));
+  const checkpoints = models.flatMap((model) =>
+    model !== rules.base && "checkpoint" in model ? model.checkpoint.directory : [],
+  );
   const languages = [...(passages ?? [])].map(
     ([name, text]): Language => ({ name, text, sample: [...text], drawn: [] }),
   );

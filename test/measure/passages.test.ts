@@ -85,6 +85,7 @@ describe("text that a run trained on", async () => {
     const text = { gle: fileOf("head.txt", lines.slice(0, 20).join("\n")) };
     const [pair, out] = [{ base: BASE, model, ...where }, join(scratchFolder(), "out")];
     await expectRefusal(evaluate({ model, text, ...where }), /memorised/);
+    await expectRefusal(evaluate({ ...pair, take: "ffn", text }), /memorised/);
     await expectRefusal(attribute({ ...pair, text }), /memorised/);
     await expectRefusal(repair({ ...pair, keep: text, restore: { eng: TEXT.eng }, out }), /memorised/);
     await expectRefusal(check({ base: BASE, checkpoints: model, text, out, ...where }), /memorised/);

@@ -1,5 +1,6 @@
 // A survey from its checked input to its results: take every measurement of every model, then set them side by side.
 
+import { byteCount } from "../../data/running-text.js";
 import { disputeText, findHubs, firstLayerText } from "../../measure/hubs.js";
 import { lossRequests } from "../../measure/loss.js";
 import { curvesOf } from "../../measure/retrieval-curves.js";
@@ -16,10 +17,13 @@ import type { Measurer } from "../../store/measurer.js";
 import { groupBy, sum } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
 import { tokenStatistics } from "../../tokenizer/fertility.js";
-import { lostRateOf, TOLERATED_LOST_RATE } from "./lost-text.js";
+import type { Tokenizer } from "../../tokenizer/tokenizer.js";
 import type { OpenSurvey, SurveyedModel } from "./open.js";
 import type { LanguageScores, Lead, ModelFacts, SurveyScores } from "./results.js";
 import { corpusTokens, deviceSpeed, trainingCostOf } from "./training-cost.js";
+
+/** Stray no-break spaces and the like, which many tokenizers replace, stay under this. */
+const TOLERATED_LOST_RATE = 0.005;
 
 interface Recorded extends SurveyedModel {
   records: OutcomeRecords;
@@ -168,4 +172,25 @@ function leadAmong(scored: { model: Model; sample: Sample }[], direction: 1 | -1
     return model === best.model ? [] : [[model.name, sample.accuracy ? clampEstimate(gap, -1, 1) : gap]];
   });
   return { model: best.model.name, over: Object.fromEntries(over) };
+}
+
+/**
+ * The share of the bytes in characters that do not come back from encoding and decoding. Composing accents loses none.
+ * A tokenizer that drops, lowers or does not know a character spares its model the work of predicting it.
+ */
+async function lostRateOf(tokenizer: Tokenizer, documents: readonly string[]): Promise<number> {
+  const encoded = await tokenizer.encode(documents, "plain");
+  let lost = 0;
+  for (const [index, document] of documents.entries()) {
+    const left = new Map<string, number>();
+    for (const character of (await tokenizer.decode(encoded[index])).normalize()) {
+      left.set(character, (left.get(character) ?? 0) + 1);
+    }
+    for (const character of document.trim().normalize()) {
+      const count = left.get(character) ?? 0;
+      if (count > 0) left.set(character, count - 1);
+      else lost += Buffer.byteLength(character);
+    }
+  }
+  return lost / byteCount(documents);
 }
