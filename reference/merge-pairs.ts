@@ -2,9 +2,9 @@
 // tests to get the blends that those recipes should give.
 import { copyFile, mkdir, readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import type { Dtype } from "../src/backend/backend.js";
 import { writeSafetensors, writeWeights } from "../src/checkpoint/safetensors.js";
-import type { Dtype, Tensor } from "../src/checkpoint/tensor.js";
-import { memoryTensor } from "../src/checkpoint/tensor.js";
+import { memoryTensor, type Tensor } from "../src/checkpoint/tensor.js";
 import { mergekitRecipe, modelPartsOf, selectorOfParts } from "../src/commands/study/advice/model-parts.js";
 import type { CheckpointRecords, StudyRecords } from "../src/commands/study/records.js";
 import { writeModel } from "../src/model/export.js";

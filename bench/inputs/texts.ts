@@ -7,8 +7,7 @@ import { readTable } from "../../dist/data/table.js";
 import { InputError } from "../../dist/support/errors.js";
 import { kindOfPath, writeAtomically } from "../../dist/support/files.js";
 import { samplePositions } from "../../dist/support/random.js";
-import type { Tokenizer } from "../../dist/tokenizer/tokenizer.js";
-import { loadTokenizer } from "../../dist/tokenizer/tokenizer.js";
+import { loadTokenizer, type Tokenizer } from "../../dist/tokenizer/tokenizer.js";
 import { trainTokenizer } from "../../dist/tokenizer/train.js";
 import type { Bench } from "../case.js";
 

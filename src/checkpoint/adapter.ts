@@ -8,8 +8,7 @@ import { isRecord } from "../support/files.js";
 import type { Reporter } from "../support/reporter.js";
 import { expertsLoraTensor, holdAsTransformers, loraTensor, parameterOf, rescaledTensor } from "./lora.js";
 import { type NamedWeight, withFamilyNames, withoutTorchWrappers } from "./names.js";
-import type { Tensor } from "./tensor.js";
-import { splicedTensor } from "./tensor.js";
+import { splicedTensor, type Tensor } from "./tensor.js";
 
 const PATTERN_TIME_LIMIT_MS = 2000;
 
@@ -79,7 +78,7 @@ interface Scaling {
 }
 
 /** `modules` are paths in the model as it was trained, such as `model.layers.0.mlp.up_proj`. */
-export function scalingOf(config: AdapterConfig, modules: string[]): Scaling[] {
+function scalingOf(config: AdapterConfig, modules: string[]): Scaling[] {
   function lookUp(): Scaling[] {
     const [rankOf, alphaOf] = [config.rank_pattern, config.alpha_pattern].map((patterns) => matcherOf(patterns ?? {}));
     return modules.map((module) => {
@@ -108,7 +107,7 @@ function matcherOf(patterns: Record<string, number>): (module: string) => number
   return (module) => compiled.find(({ end }) => end.test(module))?.value;
 }
 
-interface Model {
+interface BaseWeights {
   source: string;
   config: Record<string, unknown>;
   tensors: Map<string, Tensor>;
@@ -134,11 +133,11 @@ export function isLoraFactor(name: string): boolean {
 }
 
 export function applyAdapter(
-  given: Model,
+  given: BaseWeights,
   weights: Map<string, NamedWeight>,
   settings: AdapterConfig,
   reporter: Reporter,
-): Omit<Model, "source"> & { changed: string[] } {
+): Omit<BaseWeights, "source"> & { changed: string[] } {
   const family = familyOf(given.config);
   const [embedding, head] = [`${family?.embeddings}.weight`, `${family?.head}.weight`];
   const base = withEmbeddings(given, embedding, head);
@@ -200,7 +199,7 @@ export function applyAdapter(
 }
 
 /** A tied model may store its one matrix under the head's name alone, which an adapter of the head would then replace. */
-function withEmbeddings(base: Model, embedding: string, head: string): Model {
+function withEmbeddings(base: BaseWeights, embedding: string, head: string): BaseWeights {
   const { tensors } = base;
   if (tensors.has(embedding)) return base;
   const renamed = [...tensors].map(([name, tensor]) => [name === head ? embedding : name, tensor] as const);
@@ -241,7 +240,7 @@ function sortWeights(
 /** DeepSpeed and FSDP have both been known to save an adapter without some of its modules. */
 function requireListedModules(
   settings: AdapterConfig,
-  base: Model,
+  base: BaseWeights,
   saved: string[],
   pairs: Map<string, LoraPair>,
   tiedHead?: string,
@@ -272,7 +271,13 @@ function requireListedModules(
 }
 
 /** Despite its name, PEFT's delta holds the new rows themselves. */
-function withTrainedTokens(name: string, table: Tensor, rows: Tensor, settings: AdapterConfig, base: Model): Tensor {
+function withTrainedTokens(
+  name: string,
+  table: Tensor,
+  rows: Tensor,
+  settings: AdapterConfig,
+  base: BaseWeights,
+): Tensor {
   const listed = settings.trainable_token_indices ?? [];
   const weightOf = (module: string): string => `${module.split(".").at(-1)}.weight`;
   const lists = Array.isArray(listed)
@@ -297,7 +302,7 @@ function withTrainedTokens(name: string, table: Tensor, rows: Tensor, settings: 
 function mergePairs(
   pairs: Map<string, LoraPair>,
   tensors: Map<string, Tensor>,
-  base: Model,
+  base: BaseWeights,
   settings: AdapterConfig,
 ): void {
   const family = familyOf(base.config);
@@ -350,7 +355,7 @@ function isCopiedForTraining(name: string, settings: AdapterConfig): boolean {
   return (settings.modules_to_save ?? []).some((module) => `${module.split(".").at(-1)}.weight` === name);
 }
 
-function originalOf(name: string, change: Tensor, tensors: Map<string, Tensor>, base: Model): Tensor {
+function originalOf(name: string, change: Tensor, tensors: Map<string, Tensor>, base: BaseWeights): Tensor {
   const original = tensors.get(name);
   if (original) return original;
   throw wrongBase(change, `it changes ${name}, which ${base.source} does not have`);

@@ -1,7 +1,13 @@
 // Which files of a folder hold its weights, and what is wrong when none do.
 import { readdir } from "node:fs/promises";
 import { basename, join, resolve } from "node:path";
-import { chooseWeights, TRAINED_BESIDE_ADAPTER } from "../huggingface/model-files.js";
+import {
+  ADAPTER_CONFIG,
+  ADAPTER_WEIGHTS,
+  chooseWeights,
+  MODEL_CONFIG,
+  TRAINED_BESIDE_ADAPTER,
+} from "../huggingface/model-files.js";
 import { COMMIT_PATTERN, repoOfCachePath } from "../huggingface/repository.js";
 import { codeOf, InputError } from "../support/errors.js";
 import { isRecord, readJsonObject } from "../support/files.js";
@@ -12,12 +18,6 @@ import { readSafetensorsEntries } from "./safetensors.js";
 import { inspectFile } from "./stored-file.js";
 import type { StoredEntries } from "./stored-tensor.js";
 import { readTorchEntries } from "./torch-file.js";
-
-export const MODEL_CONFIG = "config.json";
-export const ADAPTER_CONFIG = "adapter_config.json";
-/** Beside our own adapters. PEFT would warn of a key that it does not know in its config. */
-export const ADAPTER_BASE = "adapter_base.json";
-export const ADAPTER_WEIGHTS = "adapter_model.safetensors";
 
 /** What accelerate calls a whole state dictionary gathered from FSDP. */
 const GATHERED_FILE = "pytorch_model_fsdp.bin";

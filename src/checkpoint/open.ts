@@ -1,34 +1,20 @@
 // Opens a checkpoint, and finds which model an adapter belongs to. Where the files do not say, samples of the weights
 // decide, so no model is read whole.
-import { basename, dirname, join, resolve } from "node:path";
+import { basename, join, resolve } from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import { z } from "zod";
 import { familyOf } from "../families/families.js";
+import { ADAPTER_CONFIG, MODEL_CONFIG } from "../huggingface/model-files.js";
 import { cachedModelFolder, resolveModelFolder } from "../huggingface/models.js";
 import { repoOfCachePath } from "../huggingface/repository.js";
 import { InputError } from "../support/errors.js";
-import {
-  isRecord,
-  jsonText,
-  kindOfPath,
-  readJsonIfPresent,
-  readJsonObject,
-  writeAtomically,
-} from "../support/files.js";
+import { isRecord, kindOfPath, readJsonIfPresent } from "../support/files.js";
 import { listText, product } from "../support/lists.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { type AdapterConfig, applyAdapter, isLoraFactor, parseAdapterConfig } from "./adapter.js";
-import {
-  ADAPTER_BASE,
-  ADAPTER_CONFIG,
-  displayName,
-  MODEL_CONFIG,
-  readWeightFolder,
-  type WeightFolder,
-} from "./layout.js";
+import { displayName, readWeightFolder, type WeightFolder } from "./layout.js";
 import { canonicalWeights, withFamilyNames } from "./names.js";
 import type { Tensor } from "./tensor.js";
-import { RUN_RECORD } from "./training-run.js";
+import { recordedBaseDigest } from "./training-run.js";
 
 export interface Checkpoint {
   /** Short, for display. */
@@ -231,31 +217,6 @@ async function configOfTraining(
 const SAMPLED_VALUES = 2048;
 const BFLOAT16_ROUNDING = 2 ** -7;
 
-const baseSchema = z.object({ formatVersion: z.literal(1), digest: z.string() });
-const runSchema = z.object({
-  settings: z.object({ lora: z.number() }),
-  content: z.object({ "the base model": z.string() }),
-});
-
-export function recordBaseDigest(directory: string, digest: string): Promise<void> {
-  return writeAtomically(join(directory, ADAPTER_BASE), jsonText({ formatVersion: 1, digest }));
-}
-
-/** Only our own adapters have one. Those without the file have it in their run's record, while they lie in its folder. */
-export async function recordedBaseDigest(directory: string): Promise<{ digest: string; file: string } | undefined> {
-  const file = join(directory, ADAPTER_BASE);
-  if ((await kindOfPath(file)) === "file") {
-    const { data } = baseSchema.safeParse(await readJsonObject(file));
-    if (data) return { digest: data.digest, file };
-    throw new InputError(`${file} is damaged, or from a later cptscope. Use that one, or remove the file.`);
-  }
-  if (!/^checkpoint-\d+$/.test(basename(resolve(directory)))) return undefined;
-  const record = join(dirname(resolve(directory)), RUN_RECORD);
-  // Other programs write a run.json too.
-  const { data: run } = runSchema.safeParse(await readJsonIfPresent(record).catch(() => null));
-  return run && { digest: run.content["the base model"], file: record };
-}
-
 /** Its first and last values. Training moves nearly all of a tensor, or only its new rows. */
 async function sampleOf(tensor: Tensor): Promise<Float32Array> {
   const size = product(tensor.shape);
@@ -274,7 +235,7 @@ async function distance(first: Tensor | undefined, second: Tensor | undefined): 
   return gap && gap / Math.hypot(...other);
 }
 
-export async function haveSameWeights(first: Checkpoint, second: Checkpoint): Promise<boolean> {
+async function haveSameWeights(first: Checkpoint, second: Checkpoint): Promise<boolean> {
   if (resolve(first.directory) === resolve(second.directory)) return true;
   for (const [name, tensor] of first.tensors) {
     if (second.tensors.has(name) && (await distance(tensor, second.tensors.get(name))) !== 0) return false;
@@ -283,7 +244,7 @@ export async function haveSameWeights(first: Checkpoint, second: Checkpoint): Pr
 }
 
 /** Whether a model beside an adapter is its merged result, as from torchtune. If not, it must be a copy of the base. */
-export async function holdsMerged(
+async function holdsMerged(
   stored: Checkpoint,
   base: Checkpoint,
   merged: Pick<Checkpoint, "tensors">,

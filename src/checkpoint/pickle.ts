@@ -9,10 +9,10 @@ export const MAX_PICKLE_BYTES = 16 * 2 ** 20;
 const MAX_INSTRUCTIONS = 1_000_000;
 const STOP = 46;
 
-export interface PickleMeanings {
+export interface PickleHooks {
   /** The value of a name such as `collections.OrderedDict`: a function of an argument list, data, or undefined. */
-  global(name: string): unknown;
-  persistent(id: unknown): unknown;
+  findClass(name: string): unknown;
+  persistentLoad(id: unknown): unknown;
 }
 
 export class PickleReader {
@@ -26,7 +26,7 @@ export class PickleReader {
   constructor(
     private readonly file: StoredFile,
     private readonly bytes: Buffer,
-    private readonly meanings: PickleMeanings,
+    private readonly hooks: PickleHooks,
   ) {}
 
   /** Reads the next of the pickles that lie end to end in `bytes`. */
@@ -76,7 +76,7 @@ export class PickleReader {
     /* LONG_BINGET */ 106: () => this.recall(this.unsigned(4)),
     /* GLOBAL */ 99: () => this.pushGlobal([this.line(), this.line()]),
     /* STACK_GLOBAL */ 147: () => this.pushGlobal(this.popMany(2)),
-    /* BINPERSID */ 81: () => this.push(this.meanings.persistent(this.pop())),
+    /* BINPERSID */ 81: () => this.push(this.hooks.persistentLoad(this.pop())),
     /* REDUCE */ 82: () => this.reduce(this.popMany(2)),
     // A state dictionary's only attribute is its modules' version numbers.
     /* BUILD */ 98: () => this.pop(),
@@ -158,7 +158,7 @@ export class PickleReader {
   private pushGlobal(parts: unknown[]): void {
     if (!parts.every((part) => typeof part === "string" && part.length <= 200)) this.malformed();
     const name = parts.join(".");
-    const value = this.meanings.global(name);
+    const value = this.hooks.findClass(name);
     if (value === undefined) {
       throw new InputError(
         `${this.file.path} refers to the Python object ${JSON.stringify(name)}, which plain weights do not need. ` +

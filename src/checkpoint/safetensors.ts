@@ -1,5 +1,4 @@
 // Reads and writes safetensors: a 64-bit length, that many bytes of JSON, then the tensors' bytes with no gaps.
-
 import { mkdir, open, readdir, rename, rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { BYTES_PER_ELEMENT } from "../backend/backend.js";
@@ -10,10 +9,9 @@ import type { Progress } from "../support/reporter.js";
 import { isDtype } from "./dtypes.js";
 import { damaged, inspectFile, readRange, requireBytes, type StoredFile } from "./stored-file.js";
 import { isCountList, MAX_DIMENSIONS, requireFloats, type StoredEntries, storedTensor } from "./stored-tensor.js";
-import type { Tensor } from "./tensor.js";
-import { byteLengthOf, bytesOfTensor } from "./tensor.js";
+import { byteLengthOf, bytesOfTensor, type Tensor } from "./tensor.js";
 
-export const LENGTH_BYTES = 8;
+const LENGTH_BYTES = 8;
 const MAX_HEADER_BYTES = 16 * 2 ** 20;
 
 interface HeaderEntry {

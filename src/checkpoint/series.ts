@@ -2,22 +2,15 @@
 import { readdir, readFile, realpath, stat } from "node:fs/promises";
 import { basename, join, resolve, sep } from "node:path";
 import { HubUnreachableError } from "../huggingface/http.js";
+import { ADAPTER_CONFIG, MODEL_CONFIG, TRAINER_STATE } from "../huggingface/model-files.js";
 import { listRevisions, resolveModelFolder } from "../huggingface/models.js";
 import { COMMIT_PATTERN, repoOfCachePath } from "../huggingface/repository.js";
 import { InputError } from "../support/errors.js";
 import { kindOfPath } from "../support/files.js";
 import { groupBy } from "../support/lists.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
-import {
-  ADAPTER_CONFIG,
-  displayName,
-  folderOfWeights,
-  holdsWeights,
-  listFolder,
-  MODEL_CONFIG,
-  readWeightFolder,
-} from "./layout.js";
-import { readTrainerState, TRAINER_STATE, type TrainerState, type TrainingLogEntry } from "./training-run.js";
+import { displayName, folderOfWeights, holdsWeights, listFolder, readWeightFolder } from "./layout.js";
+import { readTrainerState, type TrainerState, type TrainingLogEntry } from "./training-run.js";
 
 export interface SeriesEntry {
   /** For `openCheckpoint`. */
@@ -31,7 +24,7 @@ export interface SeriesEntry {
   log: TrainingLogEntry[];
 }
 
-export interface Series {
+interface Series {
   /** In order of step. */
   checkpoints: SeriesEntry[];
   /** Folders whose files are missing, cut short or otherwise unreadable. The caller waits, skips them or stops. */
@@ -190,7 +183,7 @@ export async function stampOfFolder(given: string): Promise<unknown[]> {
   return stamp;
 }
 
-export interface Candidate {
+interface Candidate {
   source: string;
   name: string;
   directory: string;
@@ -234,7 +227,7 @@ function candidateAt(source: string, directory: string, name = displayName(sourc
   return { source, name, directory, stepInName: step, isFinal, isListed: false };
 }
 
-export async function expandSource(source: string, reporter: Reporter): Promise<Candidate[]> {
+async function expandSource(source: string, reporter: Reporter): Promise<Candidate[]> {
   if ((await kindOfPath(source)) === "folder") return expandFolder(source);
   if (/@.*\*/.test(source)) return expandPattern(source, reporter);
   return [{ ...candidateAt(source, await resolveModelFolder(source, { reporter })), isListed: true }];

@@ -1,24 +1,15 @@
 // A tensor that lies in a weight file: its values, and its digest.
-
 import { appendFile, mkdir, readFile } from "node:fs/promises";
 import { availableParallelism } from "node:os";
 import { dirname, join } from "node:path";
 import { Worker } from "node:worker_threads";
-import { BYTES_PER_ELEMENT } from "../backend/backend.js";
+import { BYTES_PER_ELEMENT, type Dtype } from "../backend/backend.js";
 import { InputError } from "../support/errors.js";
 import { cacheFolder, digestOf, isCount } from "../support/files.js";
 import { product, sum } from "../support/lists.js";
 import { landingBytes, widenInPlace } from "./dtypes.js";
 import { type ReadBytes, type StoredFile, withFile } from "./stored-file.js";
-import {
-  byteLengthOf,
-  CHUNK_ELEMENTS,
-  checkReadRange,
-  type Dtype,
-  digestOfTensor,
-  digestPrefix,
-  type Tensor,
-} from "./tensor.js";
+import { byteLengthOf, CHUNK_ELEMENTS, checkReadRange, digestOfTensor, digestPrefix, type Tensor } from "./tensor.js";
 
 export const MAX_DIMENSIONS = 8;
 /** A smaller tensor is hashed sooner than a thread is asked. */
@@ -68,16 +59,6 @@ export function storedTensor(file: StoredFile, placement: Placement): Tensor {
     }
   }
 
-  async function* bytesOnDisk(): AsyncGenerator<Uint8Array> {
-    const length = byteLengthOf(tensor);
-    const buffer = new Uint8Array(Math.min(length, CHUNK_ELEMENTS * width));
-    for (let done = 0; done < length; done += buffer.length) {
-      const chunk = buffer.subarray(0, length - done);
-      await withFile(file, (read) => read(chunk, position + done));
-      yield chunk;
-    }
-  }
-
   async function readStored(target: Uint8Array, firstElement: number): Promise<void> {
     checkReadRange(shape, firstElement, target.length / width);
     await withFile(file, (read) => read(target, position + firstElement * width));
@@ -87,7 +68,7 @@ export function storedTensor(file: StoredFile, placement: Placement): Tensor {
     if (strides) return digestOfTensor(tensor);
     const job = { path: file.realPath, position, length: byteLengthOf(tensor), prefix: digestPrefix(tensor) };
     const digest = job.length >= BACKGROUND_BYTES ? await withFile(file, () => hashInBackground(job)) : null;
-    return digest ?? digestOfTensor(tensor, bytesOnDisk());
+    return digest ?? digestOfTensor(tensor);
   }
 
   const tensor: Tensor = {
@@ -119,7 +100,7 @@ function rowMajorStrides(shape: readonly number[]): number[] {
   return shape.map((_, axis) => product(shape.slice(axis + 1)));
 }
 
-export function isRowMajor(shape: readonly number[], strides: readonly number[]): boolean {
+function isRowMajor(shape: readonly number[], strides: readonly number[]): boolean {
   return rowMajorStrides(shape).every((stride, axis) => shape[axis] === 1 || stride === strides[axis]);
 }
 
@@ -129,7 +110,7 @@ export function spanOf({ shape, strides }: View): number {
 }
 
 /** Halves the wanted rows along their widest axis until a piece's storage fits one buffer, then copies from that. */
-export async function gatherStrided(
+async function gatherStrided(
   { shape, strides }: View,
   target: Float32Array,
   firstElement: number,
@@ -242,7 +223,7 @@ interface Thread {
 const threads = new Set<Thread>();
 
 /** Null where the bytes could not be read. The caller then reads them itself, to say why. */
-export function hashInBackground(job: HashingJob): Promise<string | null> {
+function hashInBackground(job: HashingJob): Promise<string | null> {
   const [least] = [...threads].sort((a, b) => a.waiting.length - b.waiting.length);
   const thread = least && (least.waiting.length === 0 || threads.size >= MOST_THREADS) ? least : startThread();
   clearTimeout(thread.idle);

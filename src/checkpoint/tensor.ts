@@ -1,12 +1,16 @@
 // A tensor, the bytes that store it, and the tensors that lie in memory or are worked out from others as they are read.
 import { createHash } from "node:crypto";
-import type { Backend, DeviceBuffer, Span } from "../backend/backend.js";
-import { BYTES_PER_ELEMENT, type Dtype, type Loadable } from "../backend/backend.js";
+import {
+  type Backend,
+  BYTES_PER_ELEMENT,
+  type DeviceBuffer,
+  type Dtype,
+  type Loadable,
+  type Span,
+} from "../backend/backend.js";
 import { digestOf } from "../support/files.js";
 import { product } from "../support/lists.js";
 import { narrowInPlace, roundTo } from "./dtypes.js";
-
-export type { Dtype };
 
 /** Says where a tensor's values lie. Holding one costs no memory, and no open file. */
 export interface Tensor extends Loadable {
@@ -36,9 +40,9 @@ export function digestPrefix({ dtype, shape }: Tensor): string {
   return JSON.stringify([dtype, shape]);
 }
 
-export async function digestOfTensor(tensor: Tensor, chunks = bytesOfTensor(tensor)): Promise<string> {
+export async function digestOfTensor(tensor: Tensor): Promise<string> {
   const hash = createHash("sha256").update(digestPrefix(tensor));
-  for await (const chunk of chunks) hash.update(chunk);
+  for await (const chunk of bytesOfTensor(tensor)) hash.update(chunk);
   return hash.digest("hex");
 }
 

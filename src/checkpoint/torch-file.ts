@@ -1,20 +1,18 @@
 // `torch.save` writes a pickle of views (storage, offset, shape, strides) and the storages' bytes: as a zip archive
 // since PyTorch 1.6, and end to end before that.
-
 import { openPromise } from "yauzl";
 import { InputError, messageOf } from "../support/errors.js";
 import { isCount } from "../support/files.js";
 import { product } from "../support/lists.js";
-import { MAX_PICKLE_BYTES, type PickleMeanings, PickleReader } from "./pickle.js";
+import { isDtype } from "./dtypes.js";
+import { MAX_PICKLE_BYTES, type PickleHooks, PickleReader } from "./pickle.js";
 import { cutShort, damaged, readRange, requireBytes, type StoredFile } from "./stored-file.js";
 import { isCountList, type StoredEntries, spanOf, storedTensor } from "./stored-tensor.js";
-import type { Dtype } from "./tensor.js";
 
 class ElementType {
   constructor(
     readonly name: string,
     readonly bytes: number,
-    readonly dtype?: Dtype,
   ) {}
 }
 
@@ -36,9 +34,9 @@ class TensorView {
 }
 
 const ELEMENT_TYPES = new Map([
-  ["torch.FloatStorage", new ElementType("F32", 4, "F32")],
-  ["torch.HalfStorage", new ElementType("F16", 2, "F16")],
-  ["torch.BFloat16Storage", new ElementType("BF16", 2, "BF16")],
+  ["torch.FloatStorage", new ElementType("F32", 4)],
+  ["torch.HalfStorage", new ElementType("F16", 2)],
+  ["torch.BFloat16Storage", new ElementType("BF16", 2)],
   ["torch.DoubleStorage", new ElementType("F64", 8)],
   ["torch.LongStorage", new ElementType("I64", 8)],
   ["torch.IntStorage", new ElementType("I32", 4)],
@@ -53,17 +51,17 @@ const ELEMENT_TYPES = new Map([
 
 const LEGACY_MAGIC = Number(0x1950a86a20f9469cfc6cn);
 
-export interface ZipMember {
+interface ByteRange {
   position: number;
   length: number;
 }
 
-export const ZIP_MAGIC = "PK\x03\x04";
+const ZIP_MAGIC = "PK\x03\x04";
 const MAX_MEMBERS = 65_536;
 
 interface Archive {
   root: unknown;
-  storageOf(key: string): ZipMember | undefined;
+  storageOf(key: string): ByteRange | undefined;
 }
 
 export async function readTorchEntries(file: StoredFile): Promise<StoredEntries> {
@@ -79,7 +77,7 @@ export async function readTorchEntries(file: StoredFile): Promise<StoredEntries>
     const { type, shape, strides, offset } = view;
     const storage = storageOf(view.storageKey);
     if (!storage) throw damaged(file, `the data of ${name} is missing`);
-    if (!type.dtype) {
+    if (!isDtype(type.name)) {
       entries.set(name, { foreignType: type.name, file: file.path });
       continue;
     }
@@ -88,7 +86,7 @@ export async function readTorchEntries(file: StoredFile): Promise<StoredEntries>
       throw damaged(file, `${name}, of shape [${shape}], needs more than the ${storage.length} bytes stored for it`);
     }
     const position = storage.position + offset * type.bytes;
-    entries.set(name, storedTensor(file, { dtype: type.dtype, shape, strides, position }));
+    entries.set(name, storedTensor(file, { dtype: type.name, shape, strides, position }));
   }
   return entries;
 }
@@ -102,7 +100,7 @@ async function readZipArchive(file: StoredFile): Promise<Archive> {
   const byteOrder = members.get(`${folder}/byteorder`);
   if (byteOrder && (await readRange(file, byteOrder.position, 3)).toString("latin1") === "big") throw bigEndian(file);
   const bytes = await readRange(file, pickle.position, Math.min(pickle.length, MAX_PICKLE_BYTES));
-  const root = new PickleReader(file, bytes, torchMeanings(file, new Map())).next();
+  const root = new PickleReader(file, bytes, torchHooks(file, new Map())).next();
   return { root, storageOf: (key) => members.get(`${folder}/data/${key}`) };
 }
 
@@ -110,12 +108,12 @@ async function readZipArchive(file: StoredFile): Promise<Archive> {
 async function readLegacyArchive(file: StoredFile): Promise<Archive> {
   const storages = new Map<unknown, Storage>();
   const bytes = await readRange(file, 0, Math.min(file.size, MAX_PICKLE_BYTES));
-  const reader = new PickleReader(file, bytes, torchMeanings(file, storages));
+  const reader = new PickleReader(file, bytes, torchHooks(file, storages));
   if (reader.next() !== LEGACY_MAGIC) throw notFromTorch(file);
   const [, machine, root, keys] = [reader.next(), reader.next(), reader.next(), reader.next()];
   if (machine instanceof Map && machine.get("little_endian") === false) throw bigEndian(file);
   if (!Array.isArray(keys)) throw damaged(file, "its list of storages is missing");
-  const members = new Map<string, ZipMember>();
+  const members = new Map<string, ByteRange>();
   let position = reader.position;
   for (const key of keys) {
     const storage = storages.get(key);
@@ -129,7 +127,7 @@ async function readLegacyArchive(file: StoredFile): Promise<Archive> {
 }
 
 /** Everything that a pickle may name. Each storage that it mentions is added to `storages`. */
-function torchMeanings(file: StoredFile, storages: Map<unknown, Storage>): PickleMeanings {
+function torchHooks(file: StoredFile, storages: Map<unknown, Storage>): PickleHooks {
   function rebuildTensor([storage, offset, shape, strides]: unknown[], type?: unknown): TensorView {
     const isSound = isCount(offset) && isCountList(shape) && isCountList(strides) && shape.length === strides.length;
     if (!(storage instanceof Storage && isSound)) throw damaged(file, "a tensor's shape or storage makes no sense");
@@ -146,8 +144,8 @@ function torchMeanings(file: StoredFile, storages: Map<unknown, Storage>): Pickl
     ["torch._utils._rebuild_parameter", ([tensor]) => tensor],
   ]);
   return {
-    global: (name) => builders.get(name) ?? ELEMENT_TYPES.get(name),
-    persistent(id: unknown): Storage {
+    findClass: (name) => builders.get(name) ?? ELEMENT_TYPES.get(name),
+    persistentLoad(id: unknown): Storage {
       const [tag, type, key, , , viewOfStorage] = Array.isArray(id) ? id : [];
       if (tag !== "storage" || !(type instanceof ElementType) || typeof key !== "string" || viewOfStorage) {
         throw damaged(file, "a reference to a storage makes no sense");
@@ -172,14 +170,14 @@ function bigEndian(file: StoredFile): InputError {
 }
 
 /** Where the members of an uncompressed archive lie, so that tensors can be read from it in place. */
-export async function listZip(file: StoredFile): Promise<Map<string, ZipMember>> {
+async function listZip(file: StoredFile): Promise<Map<string, ByteRange>> {
   const zip = await openPromise(file.realPath, { autoClose: false }).catch(() => {
     throw cutShort(file, "the zip directory at its end is missing");
   });
   try {
     if (zip.entryCount > MAX_MEMBERS)
       throw new Error(`it has ${zip.entryCount} members, and the limit is ${MAX_MEMBERS}`);
-    const members = new Map<string, ZipMember>();
+    const members = new Map<string, ByteRange>();
     for await (const entry of zip.eachEntry()) {
       if (entry.compressionMethod !== 0) {
         throw new InputError(`${file.path} is a compressed archive. Load it in PyTorch and save it as safetensors.`);

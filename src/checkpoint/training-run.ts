@@ -1,9 +1,19 @@
 // How a checkpoint was trained, as far as the files around it say: transformers' trainer_state.json, or our own run.json.
 import { createReadStream } from "node:fs";
-import { basename, dirname, join } from "node:path";
+import { basename, dirname, join, resolve } from "node:path";
 import { z } from "zod";
+import { ADAPTER_BASE, TRAINER_STATE } from "../huggingface/model-files.js";
 import { InputError } from "../support/errors.js";
-import { isCount, isRecord, kindOfPath, parseJsonObject, parsePythonJson, readJsonObject } from "../support/files.js";
+import {
+  isCount,
+  isRecord,
+  jsonText,
+  kindOfPath,
+  parseJsonObject,
+  parsePythonJson,
+  readJsonObject,
+  writeAtomically,
+} from "../support/files.js";
 import { groupBy } from "../support/lists.js";
 
 const logged = z.number().nullable();
@@ -17,7 +27,6 @@ export const trainingLogEntry = z.object({
 
 export type TrainingLogEntry = z.infer<typeof trainingLogEntry>;
 
-export const TRAINER_STATE = "trainer_state.json";
 /** Of the file without its log, and of one entry. */
 const MAX_STATE_CHARACTERS = 2 ** 24;
 /** A longer log is thinned, but for its end: whether a checkpoint follows a spike is judged on every step there. */
@@ -140,11 +149,19 @@ const recordSchema = z.object({
   text: z.array(z.object({ language: z.string(), used: z.number() })),
 });
 
+/** That of our own run, for one of its checkpoints. Other programs write a run.json too. */
+async function readRunRecord<Run>(
+  directory: string,
+  schema: z.ZodType<Run>,
+): Promise<(Run & { file: string }) | undefined> {
+  if (!/^checkpoint-\d+$/.test(basename(resolve(directory)))) return undefined;
+  const file = join(dirname(resolve(directory)), RUN_RECORD);
+  const { data } = schema.safeParse(await readJsonObject(file).catch(() => null));
+  return data && { ...data, file };
+}
+
 export async function readRunSettings(directory: string): Promise<RunSettings> {
-  const path = join(dirname(directory), RUN_RECORD);
-  const isOurs = /^checkpoint-\d+$/.test(basename(directory)) && (await kindOfPath(path)) === "file";
-  // Other programs write a run.json too.
-  const record = isOurs && recordSchema.safeParse(await readJsonObject(path).catch(() => null)).data;
+  const record = await readRunRecord(directory, recordSchema);
   if (record) {
     const defaults: Record<string, unknown> = TRAINING_DEFAULTS;
     const settings = Object.entries(record.settings).filter(
@@ -159,4 +176,26 @@ export async function readRunSettings(directory: string): Promise<RunSettings> {
   const window = tokens / (step * batch);
   const known = Object.entries({ lr, batch, window: Number.isInteger(window) ? window : 0 });
   return { settings: Object.fromEntries(known.filter(([, value]) => value > 0)), mix: {}, isFromLog: true };
+}
+
+const baseSchema = z.object({ formatVersion: z.literal(1), digest: z.string() });
+const loraRunSchema = z.object({
+  settings: z.object({ lora: z.number() }),
+  content: z.object({ "the base model": z.string() }),
+});
+
+export function recordBaseDigest(directory: string, digest: string): Promise<void> {
+  return writeAtomically(join(directory, ADAPTER_BASE), jsonText({ formatVersion: 1, digest }));
+}
+
+/** Only our own adapters have one. Those without the file have it in their run's record, while they lie in its folder. */
+export async function recordedBaseDigest(directory: string): Promise<{ digest: string; file: string } | undefined> {
+  const file = join(directory, ADAPTER_BASE);
+  if ((await kindOfPath(file)) === "file") {
+    const { data } = baseSchema.safeParse(await readJsonObject(file));
+    if (data) return { digest: data.digest, file };
+    throw new InputError(`${file} is damaged, or from a later cptscope. Use that one, or remove the file.`);
+  }
+  const run = await readRunRecord(directory, loraRunSchema);
+  return run && { digest: run.content["the base model"], file: run.file };
 }

@@ -6,7 +6,7 @@ import { cacheFolder, digestOf, readJsonObject, writeAtomically } from "../suppo
 import { sum } from "../support/lists.js";
 import { randomFor } from "../support/random.js";
 import { type CorpusOptions, READER_VERSION, shardsToRead, streamWithBlanks } from "./corpus.js";
-import { PassageCutter, type Row, rowDigest, runningRows } from "./running-text.js";
+import { type CorpusRow, PassageCutter, rowDigest, runningRows } from "./running-text.js";
 import { MEBI } from "./text-file.js";
 
 /** Of a larger corpus, a sample is drawn from shards and row groups all through it. One file of lines is read whole. */
@@ -89,8 +89,8 @@ async function draw(
     return upTo({ passages, isWhole: bar === 1, ...totals }, wanted);
   };
   // A long row lies in many passages.
-  const described = new WeakMap<Row, Passage["rows"][number]>();
-  const describe = (row: Row): Passage["rows"][number] => {
+  const described = new WeakMap<CorpusRow, Passage["rows"][number]>();
+  const describe = (row: CorpusRow): Passage["rows"][number] => {
     const { index, text } = row;
     const found = described.get(row) ?? { index, digest: rowDigest(text), bytes: Buffer.byteLength(text) };
     described.set(row, found);

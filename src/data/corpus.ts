@@ -66,7 +66,7 @@ export async function* streamWithBlanks(source: string, options: CorpusOptions =
   let isEmpty = true;
   for (const shard of shards) {
     const path = await shard.fetch();
-    for await (const rows of documentsInFile(path, { reporter: options.reporter, keepsGroup }, column)) {
+    for await (const rows of rowsInFile(path, { reporter: options.reporter, keepsGroup }, column)) {
       isEmpty &&= rows.every(isBlank);
       yield rows;
     }
@@ -80,7 +80,7 @@ export async function checkCorpus(source: string, options: CorpusOptions = {}): 
   if (!(await namedSource(source, SCHEMES))) {
     const [column] = (await chosenColumns(source)).columns;
     for (const shard of await shardsOf(source, options)) {
-      for await (const _ of documentsInFile(await shard.fetch(), options, column)) break;
+      for await (const _ of rowsInFile(await shard.fetch(), options, column)) break;
     }
   }
   for await (const _ of streamCorpus(source, options)) break;
@@ -165,7 +165,7 @@ function isLeipzigSentences(path: string): boolean {
   return stemOf(path).endsWith("-sentences") && extensionOf(path) === ".txt";
 }
 
-function named(source: string, paths: string[]): string {
+function filesText(source: string, paths: string[]): string {
   const more = paths.length > NAMED_FILES ? [`${paths.length - NAMED_FILES} more`] : [];
   return listText([...paths.slice(0, NAMED_FILES).map((path) => relative(source, path)), ...more]);
 }
@@ -180,7 +180,7 @@ function splitIn(name: string): string | undefined {
 }
 
 /** Those of a folder's `files` that serve the purpose. Without splits, that is all of them. */
-function filesOfSplit(source: string, files: string[], purpose: Purpose): string[] {
+function filesForPurpose(source: string, files: string[], purpose: Purpose): string[] {
   const readings = [dirname, basename].map((part) => {
     const splits = groupBy(files, (path) => splitIn(part(relative(source, path))));
     const [train, heldOut] = [splits.get("train"), splits.get("validation") ?? splits.get("test")];
@@ -196,7 +196,7 @@ function filesOfSplit(source: string, files: string[], purpose: Purpose): string
   const chosen = purpose === "scoring" ? (heldOut ?? train) : train;
   if (isClear && chosen) return chosen;
   throw new InputError(
-    `${source} has files named as a validation or test split (${named(source, heldOut ?? [])}), and no clear train ` +
+    `${source} has files named as a validation or test split (${filesText(source, heldOut ?? [])}), and no clear train ` +
       'split. Name the file or subfolder to read, or move the text to train on into a subfolder "train".',
   );
 }
@@ -237,10 +237,10 @@ export async function localFiles(
       `${source} has no .txt, .jsonl, .json, .csv, .tsv, .parquet or .arrow files of text. Name the file itself.`,
     );
   }
-  const read = new Set(purpose === "every split" ? data : filesOfSplit(source, data, purpose));
+  const read = new Set(purpose === "every split" ? data : filesForPurpose(source, data, purpose));
   const skipped = all.filter((path) => !read.has(path));
-  const rest = skipped.length > 0 ? `; skipped ${named(source, skipped)}` : "";
-  reporter?.notice(`${source}: read ${named(source, [...read])}${rest}.`);
+  const rest = skipped.length > 0 ? `; skipped ${filesText(source, skipped)}` : "";
+  reporter?.notice(`${source}: read ${filesText(source, [...read])}${rest}.`);
   return [...read];
 }
 
@@ -260,7 +260,7 @@ interface FileOptions {
 export const READER_VERSION = 3;
 
 /** Batches of the lines of a text file, or of the text field of each row. Blank ones stay, as they may part documents. */
-export async function* documentsInFile(path: string, options: FileOptions, column?: string): AsyncGenerator<string[]> {
+export async function* rowsInFile(path: string, options: FileOptions, column?: string): AsyncGenerator<string[]> {
   if (column) return yield* rowTexts(path, options, column);
   const format = await formatOf(path);
   const batches = format === "text" ? languageLines(path, options.reporter) : languageRows(path, options);
@@ -284,29 +284,24 @@ async function* languageRows(path: string, options: FileOptions): AsyncGenerator
 async function* rowTexts(path: string, options: FileOptions, column?: string): AsyncGenerator<string[]> {
   const format = await formatOf(path);
   let number = 0;
-  const inRow = (row: Row): string => documentIn(row, `${path}, row ${++number}`, column);
+  const inRow = (row: Row): string => textOfRow(row, `${path}, row ${++number}`, column);
   if (format === "parquet") {
-    yield* parquetDocuments(path, options, column);
+    const choose = (columns: string[]): string[] => [corpusColumnOf(path, columns, column)];
+    for await (const rows of streamParquet(path, { choose, keepsGroup: options.keepsGroup })) {
+      yield rows.map((row) => textOfRow(row, `${path}, row ${++number}`, Object.keys(row)[0]));
+    }
   } else if (format === "arrow") {
     for await (const rows of streamArrow(path)) yield rows.map(inRow);
   } else if (format === "json" && (await isJsonLines(path))) {
     for await (const lines of streamLines(path)) {
       yield lines.map((line) => {
         number++;
-        return isBlank(line) ? "" : documentIn(parseJsonLine(path, line, number), `${path}, line ${number}`, column);
+        return isBlank(line) ? "" : textOfRow(parseJsonLine(path, line, number), `${path}, line ${number}`, column);
       });
     }
   } else {
     const reading = { ...options, keepsBlankCells: true, keepsNeedlessQuotes: true };
     yield (await readTable(path, { ...reading, ...(column && { isHeader: isLabelRow }) })).rows.map(inRow);
-  }
-}
-
-async function* parquetDocuments(path: string, { keepsGroup }: FileOptions, column?: string): AsyncGenerator<string[]> {
-  let number = 0;
-  const choose = (columns: string[]): string[] => [documentColumnOf(path, columns, column)];
-  for await (const rows of streamParquet(path, { choose, keepsGroup })) {
-    yield rows.map((row) => documentIn(row, `${path}, row ${++number}`, Object.keys(row)[0]));
   }
 }
 
@@ -321,22 +316,23 @@ async function isJsonLines(path: string): Promise<boolean> {
   return filled.length === 0;
 }
 
-function documentColumnOf(place: string, columns: string[], chosen?: string): string {
+function corpusColumnOf(place: string, columns: string[], chosen?: string): string {
   const found = chosen ? undefined : findColumn(columns, [...TEXT_COLUMNS, ...CHAT_COLUMNS]);
   return found ?? textColumnOf(place, columns, chosen);
 }
 
-function documentIn(row: Row, place: string, chosen?: string): string {
-  const column = documentColumnOf(place, Object.keys(row), chosen);
-  return textOf(row[column], column, place);
+function textOfRow(row: Row, place: string, chosen?: string): string {
+  const column = corpusColumnOf(place, Object.keys(row), chosen);
+  return textOfCell(row[column], column, place);
 }
 
 /** A list is the turns of a chat, or paragraphs: mOSCAR's `{idx, text}`, or the `{type, text}` parts of a turn. */
-function textOf(value: unknown, column: string, place: string): string {
+function textOfCell(value: unknown, column: string, place: string): string {
   if (value === null || value === undefined) return "";
   if (!Array.isArray(value)) return textIn({ [column]: value }, column, place);
   if (value.some((turn) => isRecord(turn) && ("role" in turn || "from" in turn))) {
-    if (value.length === 1) return textOf(value[0].content ?? value[0].value ?? value[0].text ?? [{}], column, place);
+    if (value.length === 1)
+      return textOfCell(value[0].content ?? value[0].value ?? value[0].text ?? [{}], column, place);
     // Joined without their roles, turns would teach a format that the model is never asked in.
     throw new InputError(
       `${place} is a chat of ${value.length} turns, and only rows of one turn are running text. ` +

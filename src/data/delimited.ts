@@ -20,13 +20,13 @@ export interface GridOptions {
   reporter?: Reporter;
 }
 
-interface Layout {
+interface GridLayout {
   separator: string;
   /** Index of the first line of the table, below any title. */
   start: number;
 }
 
-interface Line {
+interface GridRow {
   number: number;
   cells: string[];
 }
@@ -72,7 +72,7 @@ function cellsOnLine(line: string, delimiter: string): string[] {
   }
 }
 
-function findLayout(lines: string[], columns: string[]): Layout {
+function findLayout(lines: string[], columns: string[]): GridLayout {
   const head = lines.slice(0, LINES_SEARCHED).map((line) => (/^sep=.$/i.test(line) ? "" : line.slice(0, 100_000)));
   const candidates = SEPARATORS.map((separator) => {
     const rows = head.map((line) => cellsOnLine(line, separator));
@@ -115,8 +115,8 @@ function firstTableRow(rows: string[][], usual: string[][]): number {
   return next > 0 && isBlankAt(first + 1) && !isDoubleSpaced && isLabels(rows[next]) ? next : first;
 }
 
-function parseQuoted(lines: string[], delimiter: string, lenient: boolean): Line[] {
-  const records: Line[] = [];
+function parseQuoted(lines: string[], delimiter: string, lenient: boolean): GridRow[] {
+  const records: GridRow[] = [];
   let number = 1;
   parse(lines.join("\n"), {
     delimiter,
@@ -134,7 +134,7 @@ function parseQuoted(lines: string[], delimiter: string, lenient: boolean): Line
   return records;
 }
 
-function splitCsv(path: string, lines: string[], separator: string): Line[] {
+function splitCsv(path: string, lines: string[], separator: string): GridRow[] {
   try {
     return parseQuoted(lines, separator, false);
   } catch (error) {
@@ -152,7 +152,7 @@ function splitCsv(path: string, lines: string[], separator: string): Line[] {
 }
 
 /** Some writers quote every cell of a column, and Excel quotes each cell that has a comma. */
-function isQuotedByRule(rows: Line[]): boolean {
+function isQuotedByRule(rows: GridRow[]): boolean {
   const isQuoted = (cell = ""): boolean => cell.startsWith('"');
   const isAlways = rows[0].cells.map((_, column) => rows.every(({ cells }) => isQuoted(cells[column])));
   return rows.every(({ cells }) =>
@@ -161,16 +161,16 @@ function isQuotedByRule(rows: Line[]): boolean {
 }
 
 /** TSV comes with CSV's quoting (SIB-200, Excel) and without (Tatoeba), and nothing in the file says which. */
-function splitTabs(path: string, lines: string[], { reporter, keepsNeedlessQuotes }: GridOptions): Line[] {
+function splitTabs(path: string, lines: string[], { reporter, keepsNeedlessQuotes }: GridOptions): GridRow[] {
   const plain = lines.map((line, index) => ({ number: index + 1, cells: line.split("\t") }));
   if (!lines.some((line) => line.includes('"'))) return plain;
-  const filled = (records: Line[]): Line[] => records.filter(({ cells }) => !cells.every(isBlank));
+  const filled = (records: GridRow[]): GridRow[] => records.filter(({ cells }) => !cells.every(isBlank));
   const width = plain[0].cells.length;
-  let quoted: Line[] | undefined;
+  let quoted: GridRow[] | undefined;
   try {
     quoted = parseQuoted(lines, "\t", false);
   } catch {
-    quoted = undefined;
+    // Then the quotes are not CSV's.
   }
   // Where every line is a whole row, quotes that span lines are two strays.
   const linesAreRows = width > 1 && filled(plain).every(({ cells }) => cells.length === width);

@@ -21,7 +21,7 @@ export interface Parallel {
   digest: string;
 }
 
-type Pair = [string, string];
+type SentencePair = [string, string];
 
 const MAX_SENTENCE_CHARACTERS = 100_000;
 
@@ -62,13 +62,15 @@ export async function readParallel(sources: string[], options: ParallelOptions =
   return { names: namesOf(first, second), sentences, digest: digestOf(sentences) };
 }
 
-function align(first: Side, second: Side, reporter: Reporter): Pair[] {
+function align(first: Side, second: Side, reporter: Reporter): SentencePair[] {
   const label = `${first.source} and ${second.source}`;
   if (first.declaration && second.declaration) {
     // Translators split paragraphs differently, so only parts with equal counts can be trusted.
     const pairs = [...first.declaration].flatMap(([part, paragraphs]) => {
       const others = second.declaration?.get(part);
-      return others?.length === paragraphs.length ? paragraphs.map((text, index): Pair => [text, others[index]]) : [];
+      return others?.length === paragraphs.length
+        ? paragraphs.map((text, index): SentencePair => [text, others[index]])
+        : [];
     });
     if (pairs.length < first.sentences.length) {
       reporter.notice(
@@ -82,7 +84,7 @@ function align(first: Side, second: Side, reporter: Reporter): Pair[] {
   }
   if (first.ids && second.ids) {
     const [left, right] = [byId(first.source, first.ids), byId(second.source, second.ids)];
-    const pairs = [...left].flatMap(([id, row]): Pair[] => {
+    const pairs = [...left].flatMap(([id, row]): SentencePair[] => {
       const other = right.get(id);
       return other === undefined ? [] : [[first.sentences[row], second.sentences[other]]];
     });
@@ -124,18 +126,18 @@ function byId(source: string, ids: string[]): Map<string, number> {
   return rows;
 }
 
-function isUntranslated([text, other]: Pair): boolean {
+function isUntranslated([text, other]: SentencePair): boolean {
   return text.trim() === other.trim();
 }
 
-function usablePairs(label: string, aligned: Pair[], reporter: Reporter): Pair[] {
+function usablePairs(label: string, aligned: SentencePair[], reporter: Reporter): SentencePair[] {
   const long = aligned.findIndex((pair) => pair.some((text) => text.length > MAX_SENTENCE_CHARACTERS));
   if (long >= 0) {
     throw new InputError(
       `${label}: pair ${long + 1} is over ${MAX_SENTENCE_CHARACTERS} characters, the limit. Put one sentence on each line.`,
     );
   }
-  const isHalf = ([text, other]: Pair): boolean => isBlank(text) !== isBlank(other);
+  const isHalf = ([text, other]: SentencePair): boolean => isBlank(text) !== isBlank(other);
   const halves = aligned.filter(isHalf).length;
   if (halves > 0) {
     reporter.notice(
@@ -159,11 +161,11 @@ function refuseMarkup({ source, sentences }: Side): void {
 
 function leaveOut(
   label: string,
-  pairs: Pair[],
-  isBad: (pair: Pair) => boolean,
+  pairs: SentencePair[],
+  isBad: (pair: SentencePair) => boolean,
   why: string,
   reporter: Reporter,
-): Pair[] {
+): SentencePair[] {
   const groups = groupBy(pairs, isBad);
   const [bad, kept] = [groups.get(true), groups.get(false)];
   if (!kept) throw new InputError(`${label}: all the pairs that are left ${why}. Check the files.`);
@@ -173,8 +175,8 @@ function leaveOut(
   return kept;
 }
 
-function soundPairs(label: string, given: Pair[], reporter: Reporter): Pair[] {
-  const isGarbled = (pair: Pair): boolean => pair.some((text) => BAD_CONVERSION.test(text));
+function soundPairs(label: string, given: SentencePair[], reporter: Reporter): SentencePair[] {
+  const isGarbled = (pair: SentencePair): boolean => pair.some((text) => BAD_CONVERSION.test(text));
   let pairs = leaveOut(label, given, isGarbled, "hold control characters or U+FFFD from a bad conversion", reporter);
   if (pairs.filter(isUntranslated).length > USUAL_SHARES.untranslated * pairs.length) {
     pairs = leaveOut(label, pairs, isUntranslated, "are the same on both sides", reporter);
@@ -186,11 +188,11 @@ function soundPairs(label: string, given: Pair[], reporter: Reporter): Pair[] {
 }
 
 /** Keeps a pair unless one of its sentences is, or anywhere translates, a sentence of a pair that was kept before. */
-function withoutRepeats(label: string, pairs: Pair[], reporter: Reporter): Pair[] {
+function withoutRepeats(label: string, pairs: SentencePair[], reporter: Reporter): SentencePair[] {
   const keyOf = (text: string): string => text.trim().normalize();
   const pairsWith = [0, 1].map((side) => groupBy(pairs, (pair) => keyOf(pair[side])));
   const taken = [new Set<string>(), new Set<string>()];
-  const isRepeat = (pair: Pair): boolean => {
+  const isRepeat = (pair: SentencePair): boolean => {
     const keys = pair.map(keyOf);
     if (keys.some((key, side) => taken[side].has(key))) return true;
     for (const side of [0, 1]) {
@@ -220,7 +222,7 @@ function namesOf(first: Side, second: Side): [string, string] {
 
 // Each form of parallel text as one or two `Side`s, ready to be paired.
 
-export interface Side {
+interface Side {
   source: string;
   /** Set where the source itself names its language. */
   name?: string;
@@ -237,7 +239,7 @@ function sentencesIn(path: string, rows: Row[], column: string): string[] {
   return rows.map((row, index) => (row[column] === null ? "" : textIn(row, column, `${path}, row ${index + 1}`)));
 }
 
-export async function readSide(source: string, reporter?: Reporter): Promise<Side> {
+async function readSide(source: string, reporter?: Reporter): Promise<Side> {
   const named = await namedSource(source, ["udhr", "flores"]);
   if (named?.scheme === "udhr") {
     const declaration = await readDeclaration(named.name);
@@ -280,7 +282,7 @@ export async function readSide(source: string, reporter?: Reporter): Promise<Sid
 }
 
 /** Both languages from one table. Columns of ids, numbers, licences and language codes are passed over. */
-export async function readBothSides(given: string, reporter?: Reporter): Promise<[Side, Side]> {
+async function readBothSides(given: string, reporter?: Reporter): Promise<[Side, Side]> {
   const { path, columns: chosen } = await chosenColumns(given);
   const twoSources = "Give two sources, one for each language, or choose two columns as FILE#FIRST,SECOND.";
   if (await namedSource(path, ["udhr", "flores"])) throw new InputError(`${path} is one language. ${twoSources}`);

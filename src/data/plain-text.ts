@@ -20,7 +20,7 @@ const SPECIAL_TOKEN = /^<\/?(s|bos|eos|eod|eot|unk|pad|sep|mask|\w+_\w+)>/i;
 const UNSPACED_WORDS = /[\p{sc=Han}\p{sc=Hira}\p{sc=Thai}\p{sc=Laoo}\p{sc=Khmr}\p{sc=Mymr}\p{sc=Tibt}].{7}/u;
 
 /** A tag alone, or text from a tag to a closing tag. Text that only mentions tags is neither. */
-export function isMarkup(given: string): boolean {
+function isMarkup(given: string): boolean {
   const text = given.trim();
   if (!text.endsWith(">") || !OPENS_WITH_TAG.test(text) || SPECIAL_TOKEN.test(text)) return false;
   return LONE_TAG.test(text) || /(<\/[\w:.-]+|\/)>$/.test(text.slice(-80));
@@ -65,7 +65,7 @@ export class MarkupCheck {
   }
 }
 
-function isRow(line: string): boolean {
+function hasCells(line: string): boolean {
   return /\S\t/.test(line);
 }
 
@@ -85,10 +85,10 @@ function isSentence(cell: string): boolean {
  * - `columns`: sentences beside other words, of which the user must choose.
  * - `side table`: numbers, word counts or addresses, with no sentences.
  */
-type Layout = { kind: "text" | "columns" | "side table" } | { kind: "numbered"; column: number; width: number };
+type TextLayout = { kind: "text" | "columns" | "side table" } | { kind: "numbered"; column: number; width: number };
 
 /** By a file's first lines. */
-export async function layoutOf(path: string): Promise<Layout> {
+export async function layoutOf(path: string): Promise<TextLayout> {
   let head: string[] = [];
   for await (const lines of streamLines(path)) {
     head = head.concat(lines.filter((line) => !isBlank(line) && !line.startsWith("#"))).slice(0, STRETCH);
@@ -98,8 +98,8 @@ export async function layoutOf(path: string): Promise<Layout> {
     items.filter(holds).length > share * items.length;
   if (isUsual(head, isNumbers)) return { kind: "side table" };
   if (isUsual(head, (line) => /^("?)\d+\1[,;|][^\s\d]/.test(line))) return { kind: "columns" };
-  if (!isUsual(head, isRow)) return { kind: "text" };
-  const all = head.filter(isRow).map((line) => line.trimEnd().split("\t"));
+  if (!isUsual(head, hasCells)) return { kind: "text" };
+  const all = head.filter(hasCells).map((line) => line.trimEnd().split("\t"));
   const [rows] = [...groupBy(all, (cells) => cells.length).values()].sort((a, b) => b.length - a.length);
   const columns = range(rows[0].length).map((column) => rows.map((cells) => cells[column]));
   const ofText = columns.filter((cells) => isUsual(cells, isSentence, 0.5));

@@ -24,7 +24,7 @@ const SENTENCE_END = /\p{Sentence_Terminal}["'\p{Pf}\p{Pe}]*$/u;
 /** Where a passage may end, best first: a line, a sentence, a word, a letter with its marks. */
 const BREAKS = [/\n/g, /\p{Sentence_Terminal}["'\p{Pf}\p{Pe}]*(?=\s|\P{ASCII})/gu, /\s/g, /.(?=\P{M})/gsu];
 
-export interface Row {
+export interface CorpusRow {
   text: string;
   /** Counts the corpus's rows from 0. */
   index: number;
@@ -53,15 +53,15 @@ export function byteCount(texts: readonly string[]): number {
 export async function* runningRows(
   batches: AsyncIterable<string[]> | Iterable<string[]>,
   { separateLines, keepsMarks, keeps }: RowOptions,
-): AsyncGenerator<Row[]> {
+): AsyncGenerator<CorpusRow[]> {
   // Until its stretch is settled, `endsDocument` says that a blank row or an end token follows.
-  let stretch: Row[] = [];
+  let stretch: CorpusRow[] = [];
   let [characters, index, hasGroups] = [0, 0, false];
-  const settled = (isLast: boolean): Row[] => {
+  const settled = (isLast: boolean): CorpusRow[] => {
     const areDocuments = separateLines || areMostlyDocuments(stretch.map((row) => [row]));
     const groups = areDocuments ? [] : groupsIn(stretch);
     hasGroups = (hasGroups || groups.length >= FEWEST_GROUPS) && areMostlyDocuments(groups);
-    const kept: Row[] = [];
+    const kept: CorpusRow[] = [];
     for (const row of stretch) {
       const isEnd = areDocuments || (hasGroups && row.endsDocument) || (isLast && row === stretch.at(-1));
       if (!keeps || keeps(rowDigest(row.text))) kept.push({ ...row, endsDocument: isEnd });
@@ -99,8 +99,8 @@ function withoutMarks(given: string, trims: boolean): { text: string; hasEndMark
   return { text: trims ? text.replace(/^[\r\n]+/, "") : hasEndMark ? text : whole, hasEndMark };
 }
 
-function groupsIn(rows: Row[]): Row[][] {
-  const groups: Row[][] = [];
+function groupsIn(rows: CorpusRow[]): CorpusRow[][] {
+  const groups: CorpusRow[][] = [];
   for (const [place, row] of rows.entries()) {
     if (rows[place - 1]?.endsDocument ?? true) groups.push([]);
     groups[groups.length - 1].push(row);
@@ -109,7 +109,7 @@ function groupsIn(rows: Row[]): Row[][] {
 }
 
 /** By their characters. The paragraphs of a book are none, whether or not their lines are wrapped. */
-function areMostlyDocuments(groups: Row[][]): boolean {
+function areMostlyDocuments(groups: CorpusRow[][]): boolean {
   let lead = 0;
   for (const rows of groups) {
     const size = sum(rows.map(({ text }) => text.length + 1));
@@ -129,7 +129,7 @@ export interface Block {
 }
 
 /** A block ends with its document, or with the row that brings it to `characters`. */
-export async function* blocksOf(rows: AsyncIterable<Row[]>, characters: number): AsyncGenerator<Block[]> {
+export async function* blocksOf(rows: AsyncIterable<CorpusRow[]>, characters: number): AsyncGenerator<Block[]> {
   let [lines, size, startsDocument]: [string[], number, boolean] = [[], 0, true];
   for await (const batch of rows) {
     const blocks: Block[] = [];
@@ -149,14 +149,14 @@ export async function* blocksOf(rows: AsyncIterable<Row[]>, characters: number):
 export class PassageCutter {
   private text = "";
   /** Those that `text` comes from, each with where it ends there. */
-  private pending: { row: Row; end: number }[] = [];
+  private pending: { row: CorpusRow; end: number }[] = [];
 
   constructor(
     private readonly bytes: number,
-    private readonly onPassage: (text: string, rows: Row[]) => void,
+    private readonly onPassage: (text: string, rows: CorpusRow[]) => void,
   ) {}
 
-  add(row: Row): void {
+  add(row: CorpusRow): void {
     const { pending } = this;
     this.text += pending.length > 0 ? `\n${row.text}` : row.text;
     pending.push({ row, end: this.text.length });

@@ -1,10 +1,8 @@
 // What a user's word for some data or a model stands for: a path, columns of a table, or a name on the Hub.
-
 import { resolve } from "node:path";
 import { isRecord, kindOfPath } from "../support/files.js";
 
 export const DATA_BY_NAME = /^[a-z]{2,}:/;
-export { HUB_MODEL } from "../huggingface/repository.js";
 
 /** Splits `flores:gle_Latn` into its parts, unless a file has that very name. */
 export async function namedSource<Scheme extends string>(

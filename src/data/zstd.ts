@@ -38,7 +38,7 @@ function loadDecoder(): Promise<Decoder> {
 }
 
 /** One run of frames. It holds their window and two pieces, however much a piece unpacks to. */
-class Unpacking {
+class ZstdStream {
   private readonly context: number;
   private readonly space: number;
   private isInFrame = false;
@@ -88,12 +88,12 @@ export function isZstd(head: Buffer): boolean {
 }
 
 export async function* unpackZstd(chunks: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
-  const unpacking = new Unpacking(await loadDecoder());
+  const stream = new ZstdStream(await loadDecoder());
   try {
-    for await (const chunk of chunks) yield* unpacking.push(chunk);
-    unpacking.end();
+    for await (const chunk of chunks) yield* stream.push(chunk);
+    stream.end();
   } finally {
-    unpacking.free();
+    stream.free();
   }
 }
 
@@ -101,14 +101,14 @@ export async function* unpackZstd(chunks: AsyncIterable<Buffer>): AsyncGenerator
 export async function zstdCodec(): Promise<(packed: Uint8Array) => Uint8Array> {
   const decoder = await loadDecoder();
   return (packed) => {
-    const unpacking = new Unpacking(decoder);
+    const stream = new ZstdStream(decoder);
     try {
       // A copy, since readers lay typed arrays over it, and a small Buffer lies anywhere in a shared pool.
-      const bytes = new Uint8Array(Buffer.concat([...unpacking.push(packed)]));
-      unpacking.end();
+      const bytes = new Uint8Array(Buffer.concat([...stream.push(packed)]));
+      stream.end();
       return bytes;
     } finally {
-      unpacking.free();
+      stream.free();
     }
   };
 }

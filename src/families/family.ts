@@ -3,7 +3,7 @@
 import { z } from "zod";
 
 /** Modules inside a layer. A matrix or norm that a family lacks is left out. */
-export interface LayerModules {
+interface LayerModules {
   /** Queries, keys and values: three matrices, or one that is fused. */
   attentionInputs: [string, string, string] | [string];
   attentionOutput: string;

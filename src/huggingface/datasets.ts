@@ -1,5 +1,4 @@
 // Public data sets by language. File names come from each repository's listing, which also serves the error messages.
-
 import { stat } from "node:fs/promises";
 import { basename, join, posix } from "node:path";
 import { z } from "zod";

@@ -7,17 +7,16 @@ import { codeOf, InputError, messageOf } from "../support/errors.js";
 import type { Reporter } from "../support/reporter.js";
 import {
   accessToken,
-  apiAddress,
   COMMIT_PATTERN,
-  checkedPath,
   contactTimeout,
-  describe,
   type Entry,
   endpoint,
   isOffline,
   pageAddress,
   type Repository,
+  repositoryText,
   stallTimeout,
+  staysInside,
 } from "./repository.js";
 
 const MAX_REDIRECTS = 10;
@@ -101,17 +100,18 @@ function failureOf({ status, headers }: Response, repository: Repository, hasTok
   }
   if (status === 401 && hasToken && code !== "RepoNotFound") {
     return new HubRefusalError(
-      `The Hub refused your token${reason ? ` (${reason})` : ""}, and does not give the ${describe(repository)} ` +
+      `The Hub refused your token${reason ? ` (${reason})` : ""}, and does not give the ${repositoryText(repository)} ` +
         'without one. Check the name, and run "hf auth login" or renew HF_TOKEN.',
     );
   }
   if (code === "RepoNotFound" || status === 401 || (status === 404 && !code)) {
     const advice = hasToken ? "check that your token is valid and may read it" : "set HF_TOKEN";
     return new HubRefusalError(
-      `The Hub has no ${describe(repository)}. Check the spelling; if it is private, ${advice}.`,
+      `The Hub has no ${repositoryText(repository)}. Check the spelling; if it is private, ${advice}.`,
     );
   }
-  if (code || reason) return new HubRefusalError(`The Hub refused the ${describe(repository)}: ${reason ?? code}`);
+  if (code || reason)
+    return new HubRefusalError(`The Hub refused the ${repositoryText(repository)}: ${reason ?? code}`);
   // The Hub explains its refusals in those headers, so this one comes from a proxy or a firewall.
   return unreachableError(`status ${status}`);
 }
@@ -121,7 +121,7 @@ export function gatedError(repository: Repository, hasToken: boolean): HubRefusa
     ? "with the account that owns your token, and renew that if it has expired"
     : 'and set HF_TOKEN or run "hf auth login"';
   return new HubRefusalError(
-    `The ${describe(repository)} is gated. Accept its terms at ${pageAddress(repository)} ${advice}.`,
+    `The ${repositoryText(repository)} is gated. Accept its terms at ${pageAddress(repository)} ${advice}.`,
   );
 }
 
@@ -198,7 +198,7 @@ function ask<Answer>(
   schema: z.ZodType<Answer>,
   reporter?: Reporter,
 ): Promise<Answer> {
-  const address = apiAddress(repository, path);
+  const address = `${endpoint()}/api/${repository.type}s/${repository.name}/${path}`;
   const inTime = (): AbortSignal => AbortSignal.timeout(contactTimeout());
   const attempt = async (): Promise<Answer> =>
     schema.parse(await (await request(address, repository, inTime())).json());
@@ -234,12 +234,10 @@ export function listRemoteFolder(
       const entries: Entry[] = [];
       for await (const listed of listFiles(query)) {
         const { type, path, size, oid, lfs } = entrySchema.parse(listed);
-        entries.push({
-          path: checkedPath(path, repository),
-          isFolder: type === "directory",
-          size,
-          hash: lfs?.oid ?? oid,
-        });
+        if (!staysInside(path)) {
+          throw new InputError(`${name} lists a file named ${JSON.stringify(path)}, which is not a safe path.`);
+        }
+        entries.push({ path, isFolder: type === "directory", size, hash: lfs?.oid ?? oid });
       }
       return entries;
     },

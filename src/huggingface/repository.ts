@@ -1,5 +1,4 @@
 // Repositories by name, and where they lie: on the Hub, and in its cache.
-
 import { readFile } from "node:fs/promises";
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
@@ -42,21 +41,12 @@ export function staysInside(path: string): boolean {
   return path.split("/").every((part) => !/^[. ]*$|[\\:\p{Cc}]/u.test(part));
 }
 
-export function checkedPath(path: string, repository: Repository): string {
-  if (staysInside(path)) return path;
-  throw new InputError(`${repository.name} lists a file named ${JSON.stringify(path)}, which is not a safe path.`);
-}
-
-export function describe({ type, name, revision }: Repository): string {
+export function repositoryText({ type, name, revision }: Repository): string {
   return `${type === "model" ? "model" : "data set"} ${name}${revision === "main" ? "" : `@${revision}`}`;
 }
 
 export function pageAddress({ type, name }: Repository): string {
   return `${endpoint()}/${type === "dataset" ? "datasets/" : ""}${name}`;
-}
-
-export function apiAddress({ type, name }: Repository, path: string): string {
-  return `${endpoint()}/api/${type}s/${name}/${path}`;
 }
 
 /** `org/name` for a path inside the Hub cache's folder for that model. */

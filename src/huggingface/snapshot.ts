@@ -1,5 +1,4 @@
 // One commit of a repository: on the Hub if it answers, and otherwise as far as the cache holds it.
-
 import { createHash } from "node:crypto";
 import { constants, createReadStream } from "node:fs";
 import { copyFile, link, mkdir, open, readdir, readFile, rename, rm, stat, symlink } from "node:fs/promises";
@@ -23,12 +22,12 @@ import {
   accessToken,
   COMMIT_PATTERN,
   cachePath,
-  describe,
   type Entry,
   hubCacheFolder,
   isOffline,
   pageAddress,
   type Repository,
+  repositoryText,
   stallTimeout,
 } from "./repository.js";
 
@@ -49,15 +48,15 @@ export async function openSnapshot(repository: Repository, reporter: Reporter): 
     return remoteSnapshot(repository, await commitOf(repository, commit ? undefined : reporter), reporter);
   } catch (error) {
     if (!(error instanceof HubUnreachableError || error instanceof HubRefusalError)) throw error;
-    if (!commit) throw notCached(error, `the ${describe(repository)}`);
-    if (!isOffline()) reporter.notice(`${error.message} The cached ${describe(repository)} is used.`);
+    if (!commit) throw notCached(error, `the ${repositoryText(repository)}`);
+    if (!isOffline()) reporter.notice(`${error.message} The cached ${repositoryText(repository)} is used.`);
     const folder = cachePath(repository, "snapshots", commit);
     return {
       folder,
       isPartial: true,
       list: (path) => listCachedFolder(folder, path),
       fetch: async () => {},
-      lacks: (what) => notCached(error, `${what} of the ${describe(repository)}`),
+      lacks: (what) => notCached(error, `${what} of the ${repositoryText(repository)}`),
     };
   }
 }
@@ -89,7 +88,7 @@ function remoteSnapshot(repository: Repository, commit: string, reporter: Report
         );
       }
     },
-    lacks: (what, advice) => new InputError(`The ${describe(repository)} lacks ${what}. ${advice}`),
+    lacks: (what, advice) => new InputError(`The ${repositoryText(repository)} lacks ${what}. ${advice}`),
   };
 }
 
@@ -132,7 +131,7 @@ interface Transfer {
 }
 
 /** Puts a file among the cache's blobs, checked against its size and hash, and returns its path there. */
-export async function downloadBlob(
+async function downloadBlob(
   repository: Repository,
   commit: string,
   { path, size, hash = "" }: Entry,
@@ -153,7 +152,13 @@ export async function downloadBlob(
   const fetchAndCheck = async (): Promise<void> => {
     // Twice, because the bytes that an earlier run left may be the damaged ones.
     for (let round = 0; round < 2 && !(await isDone()); round++) {
-      await completeFile({ repository, address, partial, size, onBytes }, reporter);
+      let held = 0;
+      const count = (bytes: number): void => {
+        held = bytes;
+        onBytes(bytes);
+      };
+      const transfer = { repository, address, partial, size, onBytes: count };
+      await withRetries(() => fetchRest(transfer), { attempts: 6, reporter, achieved: () => held });
       try {
         if ((await hashOf(partial, size, hash)) === hash) await rename(partial, blob);
         else await rm(partial);
@@ -173,15 +178,6 @@ export async function downloadBlob(
   const lock = await takeLock(`${blob}.cptscope-lock`, async () => onBytes(await sizeOf(partial)));
   await fetchAndCheck().finally(lock.release);
   return blob;
-}
-
-async function completeFile(transfer: Transfer, reporter: Reporter): Promise<void> {
-  let held = 0;
-  const onBytes = (count: number): void => {
-    held = count;
-    transfer.onBytes(count);
-  };
-  await withRetries(() => fetchRest({ ...transfer, onBytes }), { attempts: 6, reporter, achieved: () => held });
 }
 
 async function fetchRest({ repository, address, partial, size, onBytes }: Transfer): Promise<void> {
@@ -237,7 +233,7 @@ async function readRef(repository: Repository): Promise<string> {
 }
 
 /** Writes only a change, so that a full cache may be read-only. */
-export async function recordCommit(repository: Repository, commit: string): Promise<void> {
+async function recordCommit(repository: Repository, commit: string): Promise<void> {
   if (repository.revision === commit || (await readRef(repository)) === commit) return;
   await writeAtomically(cachePath(repository, "refs", repository.revision), commit);
 }
@@ -262,7 +258,7 @@ export async function listCachedFolder(snapshot: string, folder: string): Promis
   return entries;
 }
 
-export async function linkBlob(blob: string, path: string): Promise<void> {
+async function linkBlob(blob: string, path: string): Promise<void> {
   await mkdir(dirname(path), { recursive: true });
   const temporary = temporaryNameFor(path);
   // Windows allows symbolic links only in developer mode, and some file systems have no links at all.

@@ -3,8 +3,7 @@
 import { basename, dirname, join } from "node:path";
 import { z } from "zod";
 import { RUN_RECORD } from "../checkpoint/training-run.js";
-import type { Purpose } from "../data/corpus.js";
-import { checkCorpus, corpusDigest } from "../data/corpus.js";
+import { checkCorpus, corpusDigest, type Purpose } from "../data/corpus.js";
 import {
   type CorpusSample,
   type Passage,

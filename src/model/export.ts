@@ -2,8 +2,7 @@
 
 import { join } from "node:path";
 import { writeWeights } from "../checkpoint/safetensors.js";
-import type { Tensor } from "../checkpoint/tensor.js";
-import { typeHolding } from "../checkpoint/tensor.js";
+import { type Tensor, typeHolding } from "../checkpoint/tensor.js";
 import { InputError } from "../support/errors.js";
 import { jsonText, writeAtomically } from "../support/files.js";
 import { allFinite } from "../support/lists.js";

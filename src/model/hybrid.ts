@@ -1,8 +1,7 @@
 // A hybrid is a model with parts from its base, whole or blended. It is another lookup: nothing is read or copied to
 // make one.
 
-import type { Tensor } from "../checkpoint/tensor.js";
-import { shiftedTensor, splicedTensor, typeHolding } from "../checkpoint/tensor.js";
+import { shiftedTensor, splicedTensor, type Tensor, typeHolding } from "../checkpoint/tensor.js";
 import { InputError } from "../support/errors.js";
 import type { Reporter } from "../support/reporter.js";
 import type { Architecture } from "./architecture.js";

@@ -2,8 +2,7 @@
 
 import type { Span } from "../backend/backend.js";
 import type { Checkpoint } from "../checkpoint/open.js";
-import type { Tensor } from "../checkpoint/tensor.js";
-import { reshapedTensor, rowsOfTensor, stackedTensor } from "../checkpoint/tensor.js";
+import { reshapedTensor, rowsOfTensor, stackedTensor, type Tensor } from "../checkpoint/tensor.js";
 import { InputError } from "../support/errors.js";
 import { product, range, sum } from "../support/lists.js";
 import type { Architecture } from "./architecture.js";

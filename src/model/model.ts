@@ -7,8 +7,7 @@ import { textConfigOf } from "../families/families.js";
 import { digestOf, kindOfPath, readJsonObject } from "../support/files.js";
 import { product, sum } from "../support/lists.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
-import type { Tokenizer } from "../tokenizer/tokenizer.js";
-import { loadTokenizer } from "../tokenizer/tokenizer.js";
+import { loadTokenizer, type Tokenizer } from "../tokenizer/tokenizer.js";
 import { type Architecture, architectureOf } from "./architecture.js";
 import { embeddingsName, headName, tensorsOfSlots } from "./layout.js";
 

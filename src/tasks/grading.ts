@@ -20,18 +20,18 @@ export interface MetricRule {
   wordRule?: WordRule;
 }
 
-interface Chosen {
+interface ChoiceResult {
   choices: string[];
   logLikelihoods: number[];
   gold: number;
 }
 
-interface Written {
+interface GenerationResult {
   generated: string;
   answers: string[];
 }
 
-interface Likelihood {
+interface LikelihoodResult {
   text: string;
   logLikelihood: number;
   isGreedy: boolean;
@@ -49,14 +49,17 @@ interface Definition<Answer> {
 type Definitions<Answer> = Record<string, Definition<Answer>>;
 
 /** The choice with the highest log-likelihood for its length. Ties go to the first. */
-export function bestChoice({ choices, logLikelihoods }: Chosen, lengthOf = (_choice: string): number => 1): number {
+export function bestChoice(
+  { choices, logLikelihoods }: ChoiceResult,
+  lengthOf = (_choice: string): number => 1,
+): number {
   const scores = logLikelihoods.map((value, choice) => value / lengthOf(choices[choice]));
   return scores.indexOf(Math.max(...scores));
 }
 
 export const codePoints = (text: string): number => [...text].length;
 
-export const CHOICE_METRICS: Definitions<Chosen> = {
+export const CHOICE_METRICS: Definitions<ChoiceResult> = {
   acc: { countsOf: (item) => [bestChoice(item) === item.gold] },
   acc_norm: { countsOf: (item) => [bestChoice(item, codePoints) === item.gold] },
   acc_bytes: { countsOf: (item) => [bestChoice(item, Buffer.byteLength) === item.gold] },
@@ -75,7 +78,7 @@ export const CHOICE_METRICS: Definitions<Chosen> = {
   },
 };
 
-export const GENERATION_METRICS: Definitions<Written> = {
+export const GENERATION_METRICS: Definitions<GenerationResult> = {
   exact_match: {
     countsOf: ({ generated, answers }, rule) => [
       answers.some((own) => compared(own, rule) === compared(generated, rule)),
@@ -93,14 +96,14 @@ export const GENERATION_METRICS: Definitions<Written> = {
   },
 };
 
-const perByte = ({ logLikelihood, text }: Likelihood): number[] => [logLikelihood, Buffer.byteLength(text)];
+const perByte = ({ logLikelihood, text }: LikelihoodResult): number[] => [logLikelihood, Buffer.byteLength(text)];
 
-export const CONTINUATION_METRICS: Definitions<Likelihood> = {
+export const CONTINUATION_METRICS: Definitions<LikelihoodResult> = {
   perplexity: { formula: "perplexity", isLoss: true, countsOf: ({ logLikelihood }) => [logLikelihood] },
   acc: { countsOf: ({ isGreedy }) => [isGreedy] },
 };
 
-export const DOCUMENT_METRICS: Definitions<Likelihood> = {
+export const DOCUMENT_METRICS: Definitions<LikelihoodResult> = {
   word_perplexity: {
     formula: "weighted_perplexity",
     isLoss: true,
@@ -122,7 +125,7 @@ export function grade<Answer>(definitions: Definitions<Answer>, rule: MetricRule
 }
 
 /** Without rules, an answer is right if it matches loosely, as IrishQA asks. */
-export function gradeTexts(rules: MetricRule[] | undefined, items: Written[]): Metric[] {
+export function gradeTexts(rules: MetricRule[] | undefined, items: GenerationResult[]): Metric[] {
   if (!rules)
     return [
       accuracyMetric(

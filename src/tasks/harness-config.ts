@@ -1,5 +1,4 @@
 // The keys of an lm-evaluation-harness task file. A key is honoured, known to change nothing, or refused by name.
-
 import { dirname, resolve } from "node:path";
 import { z } from "zod";
 import { type Row, shown } from "../data/columns.js";
@@ -16,7 +15,7 @@ import {
 
 const MAX_INCLUDED_FILES = 16;
 
-const textOrList = z.union([z.string(), z.array(z.string())]);
+export const textOrList = z.union([z.string(), z.array(z.string())]);
 const unused = z.unknown().optional();
 
 const pattern = z.string().superRefine((source, context) => {

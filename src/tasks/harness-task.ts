@@ -1,13 +1,11 @@
 // A task file in lm-evaluation-harness's form, with its rows as the `datasets` library would load them.
-
 import { readFile } from "node:fs/promises";
 import { dirname, join, posix, resolve } from "node:path";
 import picomatch from "picomatch";
 import { parseDocument } from "yaml";
 import { z } from "zod";
 import { findColumn, type Row, shown } from "../data/columns.js";
-import type { Table } from "../data/table.js";
-import { readTable } from "../data/table.js";
+import { readTable, type Table } from "../data/table.js";
 import { formatOf, isBlank, isNamedAsTable, stemOf } from "../data/text-file.js";
 import type { Entry } from "../huggingface/repository.js";
 import { listCachedFolder, openSnapshot, type Snapshot } from "../huggingface/snapshot.js";
@@ -16,7 +14,7 @@ import { kindOfPath } from "../support/files.js";
 import { groupBy } from "../support/lists.js";
 import { pythonFloat } from "../support/python-text.js";
 import type { Reporter } from "../support/reporter.js";
-import { byHarness, type HarnessConfig, metricRulesOf, readHarnessConfig } from "./harness-config.js";
+import { byHarness, type HarnessConfig, metricRulesOf, readHarnessConfig, textOrList } from "./harness-config.js";
 import { parsePythonList } from "./python-values.js";
 import {
   choiceExample,
@@ -201,33 +199,27 @@ const MAX_DEPTH = 4;
 const NUMBER = /^\s*[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\s*$/i;
 
 type DataFiles = NonNullable<HarnessConfig["dataset_kwargs"]["data_files"]>;
-type Folder = Pick<Snapshot, "folder" | "list" | "fetch">;
+type Dataset = Pick<Snapshot, "folder" | "list" | "fetch">;
 
-const patterns = z.union([z.string(), z.array(z.string())]);
 const cardSchema = z.object({
   configs: z.array(
     z.object({
       config_name: z.coerce.string(),
       default: z.boolean().optional(),
       data_dir: z.string().optional(),
-      data_files: z.union([patterns, z.array(z.object({ split: z.coerce.string(), path: patterns }))]).optional(),
+      data_files: z.union([textOrList, z.array(z.object({ split: z.coerce.string(), path: textOrList }))]).optional(),
     }),
   ),
 });
 
-export async function filesOfSplit(
-  path: string,
-  config: HarnessConfig,
-  split: string,
-  reporter: Reporter,
-): Promise<string[]> {
+async function filesOfSplit(path: string, config: HarnessConfig, split: string, reporter: Reporter): Promise<string[]> {
   const {
     dataset_path: name,
     dataset_kwargs: { data_files: given, revision = "main" },
   } = config;
   if (FILE_FORMATS.includes(name)) {
     if (given === undefined) throw new InputError(`${path}: dataset_kwargs must have data_files.`);
-    return localFiles(path, namesOfSplit(path, given, split), reporter);
+    return listedFiles(path, namesOfSplit(path, given, split), reporter);
   }
   const dataset =
     (await localDataset(path, name)) ?? (await openSnapshot({ type: "dataset", name, revision }, reporter));
@@ -264,7 +256,7 @@ async function placesOf(
   return { tried, found: tried.filter((_, index) => kinds[index] === kind) };
 }
 
-async function localFiles(path: string, names: string[], reporter: Reporter): Promise<string[]> {
+async function listedFiles(path: string, names: string[], reporter: Reporter): Promise<string[]> {
   const files: string[] = [];
   for (const name of names) {
     const { tried, found } = await placesOf(path, name, "file");
@@ -279,7 +271,7 @@ async function localFiles(path: string, names: string[], reporter: Reporter): Pr
   return files;
 }
 
-async function localDataset(path: string, name: string): Promise<Folder | undefined> {
+async function localDataset(path: string, name: string): Promise<Dataset | undefined> {
   const [folder] = (await placesOf(path, name, "folder")).found;
   if (folder === undefined) {
     if (/^\w[\w.-]*(\/[\w.-]+)?$/.test(name)) return undefined;
@@ -288,7 +280,7 @@ async function localDataset(path: string, name: string): Promise<Folder | undefi
   return { folder, fetch: async () => {}, list: (inner) => listCachedFolder(folder, inner) };
 }
 
-async function filesUnder(dataset: Folder, folder: string, depth: number): Promise<Entry[]> {
+async function filesUnder(dataset: Dataset, folder: string, depth: number): Promise<Entry[]> {
   const files: Entry[] = [];
   for (const entry of (await dataset.list(folder)).toSorted((a, b) => (a.path < b.path ? -1 : 1))) {
     if (!entry.isFolder) files.push(entry);
@@ -298,7 +290,7 @@ async function filesUnder(dataset: Folder, folder: string, depth: number): Promi
 }
 
 /** The head of a data set's README lists its configurations. Without that, a file's name gives its split. */
-async function filesOnCard(path: string, config: HarnessConfig, dataset: Folder): Promise<DataFiles> {
+async function filesOnCard(path: string, config: HarnessConfig, dataset: Dataset): Promise<DataFiles> {
   const { dataset_path: name, dataset_name: wanted } = config;
   const card = (await dataset.list("")).filter((entry) => entry.path === CARD_FILE);
   await dataset.fetch(card);
@@ -324,7 +316,7 @@ async function filesOnCard(path: string, config: HarnessConfig, dataset: Folder)
 }
 
 /** Absent values are null, and a CSV column is typed as pandas types it: integers with a gap among them are floats. */
-export async function readTypedTable(path: string, reporter: Reporter): Promise<Table> {
+async function readTypedTable(path: string, reporter: Reporter): Promise<Table> {
   const { columns, rows, ...table } = await readTable(path, { reporter });
   const floats = new Set(table.floats);
   const isTyped = ["json", "parquet", "arrow"].includes(await formatOf(path));

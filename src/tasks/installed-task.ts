@@ -1,5 +1,4 @@
 // harness:NAME. The user's lm-eval says what to ask and how to grade; the asking, and the intervals, are ours.
-
 import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
 import type { Socket } from "node:net";
 import { createInterface } from "node:readline";
@@ -13,15 +12,16 @@ import { mean, range } from "../support/lists.js";
 import { samplePositions } from "../support/random.js";
 import type { Reporter } from "../support/reporter.js";
 import type { Chat } from "../tokenizer/chat-template.js";
+import { textOrList } from "./harness-config.js";
 import type { GradedTask, Request, TaskOptions } from "./task.js";
 
-/** How the helper writes a conversation: its JSON in hexadecimal, which survives whatever a task does to its prompts. */
+/** How the process writes a conversation: its JSON in hexadecimal, which survives whatever a task does to its prompts. */
 const CONVERSATION = /\u{10FFFC}([\da-f]+)\u{10FFFC}/gu;
 /** Aggregations of the harness whose items are the counts of our formula of that name. */
 const SHARED_FORMULAS: Formula[] = ["mean", "perplexity", "weighted_perplexity", "bits_per_byte"];
 const JACKKNIFE_GROUPS = 20;
 
-interface Description {
+interface TaskDescription {
   /** Null for a group. */
   task: string | null;
   items: number;
@@ -29,13 +29,13 @@ interface Description {
   outputType: string;
 }
 
-interface Asked {
+interface HarnessRequest {
   type: Request["type"];
   arguments: [string, unknown];
   repeats: number | null;
 }
 
-interface Graded {
+interface HarnessMetric {
   values: unknown[];
   higherIsBetter: boolean | null;
   aggregation: string | null;
@@ -44,7 +44,7 @@ interface Graded {
 const length = z.coerce.number().int().min(1).optional();
 const greedy = z
   .object({
-    until: z.union([z.string(), z.array(z.string())]).nullish(),
+    until: textOrList.nullish(),
     max_gen_toks: length,
     max_new_tokens: length,
     max_tokens: length,
@@ -65,7 +65,7 @@ export async function loadInstalledTask(
   reporter: Reporter,
 ): Promise<GradedTask> {
   const key: Parameters<typeof withHarness>[0] = [name, options.shots ?? null, !!chat];
-  const description = await withHarness(key, (ask) => ask<Description>("describe"));
+  const description = await withHarness(key, (ask) => ask<TaskDescription>("describe"));
   const { shots } = description;
   if ((options.shots ?? shots) !== shots)
     reporter.notice(`harness:${name} allows no shots, so it gets none, as in lm-eval.`);
@@ -73,9 +73,9 @@ export async function loadInstalledTask(
     reporter.notice(`harness:${name} draws its own shots, which --fixed-shots leaves as they are.`);
   const rows = samplePositions(description.items, options.limit, options.seed);
   const asked = await withHarness(key, (ask) =>
-    ask<{ text: string; target: string; document: string; requests: Asked[] }[]>("requests", rows),
+    ask<{ text: string; target: string; document: string; requests: HarnessRequest[] }[]>("requests", rows),
   );
-  const requestOf = ({ type, arguments: [prompt, second], repeats }: Asked): Request => {
+  const requestOf = ({ type, arguments: [prompt, second], repeats }: HarnessRequest): Request => {
     const context = chat
       ? prompt.replace(CONVERSATION, (_, hex) => chat(JSON.parse(Buffer.from(hex, "hex").toString())))
       : prompt;
@@ -107,7 +107,7 @@ export async function loadInstalledTask(
     digest: digestOf([description, items.map(digestOf), asked.map(({ document }) => digestOf(document))]),
     grade: (responses) =>
       withHarness(key, async (ask) => {
-        const graded = Object.entries(await ask<Record<string, Graded>>("grade", rows, responses));
+        const graded = Object.entries(await ask<Record<string, HarnessMetric>>("grade", rows, responses));
         const metrics: Metric[] = [];
         for (const [metric, own] of graded) metrics.push(await metricOf(metric, own, ask));
         const broken = metrics.find(({ counts }) => !counts.flat().every(Number.isFinite));
@@ -128,7 +128,11 @@ function numberOf(value: unknown): number {
   return Number(value ?? Number.NaN);
 }
 
-async function metricOf(name: string, { values, higherIsBetter, aggregation }: Graded, ask: Ask): Promise<Metric> {
+async function metricOf(
+  name: string,
+  { values, higherIsBetter, aggregation }: HarnessMetric,
+  ask: Ask,
+): Promise<Metric> {
   const shared = { name, higherIsBetter: higherIsBetter ?? true };
   const formula = SHARED_FORMULAS.find((own) => own === aggregation);
   if (formula && !values.includes(null)) {
@@ -153,9 +157,9 @@ const SCRIPT = fileURLToPath(new URL("../../assets/harness/helper.py", import.me
 const IDLE_MILLISECONDS = 600_000;
 const KEPT_LOG_CHARACTERS = 4000;
 
-export type Ask = <Answer>(ask: string, ...given: unknown[]) => Promise<Answer>;
+type Ask = <Answer>(ask: string, ...given: unknown[]) => Promise<Answer>;
 
-class Helper {
+class HarnessProcess {
   private readonly python = pythonCommand();
   private readonly child: ChildProcessWithoutNullStreams = spawn(this.python, ["-B", SCRIPT]);
   private readonly lines = createInterface(this.child.stdout)[Symbol.asyncIterator]();
@@ -206,17 +210,17 @@ class Helper {
   }
 }
 
-let helper: Helper | undefined;
+let harness: HarnessProcess | undefined;
 let queue: Promise<unknown> = Promise.resolve();
 
-/** `work` has the helper to itself, since a later question may be about an earlier one. */
-export function withHarness<Value>(
+/** `work` has the process to itself, since a later question may be about an earlier one. */
+function withHarness<Value>(
   task: [name: string, shots: number | null, chat: boolean],
   work: (ask: Ask) => Promise<Value>,
 ): Promise<Value> {
   const ask: Ask = async <Answer>(name: string, ...given: unknown[]) => {
-    if (!helper?.isOpen) helper = new Helper();
-    const { answer, failure } = await helper.ask({ task, ask: name, arguments: given });
+    if (!harness?.isOpen) harness = new HarnessProcess();
+    const { answer, failure } = await harness.ask({ task, ask: name, arguments: given });
     if (failure === undefined) return answer as Answer;
     throw new InputError(
       `lm-eval cannot run harness:${task[0]} (${failure.slice(0, 1000)}). "lm-eval ls tasks" lists the names that it knows.`,

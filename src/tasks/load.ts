@@ -8,8 +8,7 @@ import { groupBy } from "../support/lists.js";
 import { SPACES } from "../support/python-text.js";
 import { Random, samplePositions } from "../support/random.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
-import type { Chat, Message } from "../tokenizer/chat-template.js";
-import { openChat } from "../tokenizer/chat-template.js";
+import { type Chat, type Message, openChat } from "../tokenizer/chat-template.js";
 import { readBelebele, readChoices, readIrishQa, readSib200, readTranslation } from "./builtin-tasks.js";
 import { CONTINUATION_METRICS, DOCUMENT_METRICS, grade } from "./grading.js";
 import { readHarnessTask } from "./harness-task.js";
@@ -126,12 +125,7 @@ function givesAway(shot: Example, item: Example): boolean {
 }
 
 /** The shots of every item. They come from one stream, so all are drawn even when few items are scored. */
-export async function drawShots(
-  source: TaskSource,
-  count: number,
-  fixed: boolean,
-  reporter: Reporter,
-): Promise<Example[][]> {
+async function drawShots(source: TaskSource, count: number, fixed: boolean, reporter: Reporter): Promise<Example[][]> {
   const { items, path, shots } = source;
   if (count === 0) return items.map(() => []);
   const pool = await shots.readPool();
@@ -205,7 +199,7 @@ function turnsOf(question: string, prefix: string, answer: string, between: stri
 }
 
 /** `context` takes the place of the item's text, where each choice is a context. */
-export function promptOf(source: TaskSource, item: Example, shots: Example[], chat?: Chat, context?: string): string {
+function promptOf(source: TaskSource, item: Example, shots: Example[], chat?: Chat, context?: string): string {
   const { targetDelimiter, delimiter } = source.shots;
   const turns = [
     ...(item.description ? [{ role: "system", content: item.description, after: "" }] : []),
@@ -219,6 +213,6 @@ export function promptOf(source: TaskSource, item: Example, shots: Example[], ch
 }
 
 /** What stands between the prompt and a choice. A turn of a conversation starts without it. */
-export function delimiterOf({ targetDelimiter }: TaskSource, { prefix }: Example, chat?: Chat): string {
+function delimiterOf({ targetDelimiter }: TaskSource, { prefix }: Example, chat?: Chat): string {
   return !chat || (prefix && !SPACES.includes(prefix.slice(-1))) ? targetDelimiter : "";
 }

@@ -1,6 +1,5 @@
 // Values as Python prints and reads them, and what templates do with them where its answer differs from JavaScript's.
 // The harness passes lists through templates as Python source, and pandas writes them so into CSV cells.
-
 import { isDeepStrictEqual } from "node:util";
 import { shown } from "../data/columns.js";
 import { MEBI } from "../data/text-file.js";

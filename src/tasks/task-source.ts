@@ -1,5 +1,4 @@
 // What every kind of task file is read into, before shots are drawn and prompts are put together.
-
 import { type Row, shown } from "../data/columns.js";
 import { isBlank } from "../data/text-file.js";
 import { InputError } from "../support/errors.js";

@@ -1,7 +1,6 @@
 // Jinja as lm-evaluation-harness sets it up: no trimming, unknown names are errors, values print as in Python.
 // The library is made for chat templates and differs from Python in silent ways, so only what is known to
 // agree is passed to it. The rest is done here or refused by name. Every step is charged to a budget.
-
 import { Environment, Interpreter, parse, tokenize } from "@huggingface/jinja";
 import { findColumn, type Row, shown } from "../data/columns.js";
 import { MEBI } from "../data/text-file.js";

@@ -1,23 +1,24 @@
 // Puts a folder's files together as transformers' AutoTokenizer does, and notes where they contradict each other.
-
 import { join } from "node:path";
 import { setImmediate as pause } from "node:timers/promises";
 import { InputError } from "../support/errors.js";
 import { isRecord, readJsonObject } from "../support/files.js";
 import { CLASSES, chooseClass, GENERIC_CLASS, type TokenizerClass } from "./classes.js";
 import { Encoder } from "./encoder.js";
+import type { TokenizerFiles } from "./folder.js";
 import {
   type AddedToken,
+  byTokenId,
   digestOfPipeline,
   isByteLevel,
   type Merge,
   modelTokens,
   type Pipeline,
+  type PrefixAndSuffix,
   parseWith,
   pipelineSchema,
-  type Source,
-  type Surroundings,
-  surroundingsOf,
+  prefixAndSuffixOf,
+  type VocabularyFile,
   vocabularySchema,
 } from "./pipeline.js";
 import { parseSentencePiece, readSentencePiece } from "./sentencepiece.js";
@@ -31,7 +32,7 @@ export interface ModelHints {
   tokenizerClass?: string;
 }
 
-export interface Assembly extends Surroundings {
+export interface Assembly extends PrefixAndSuffix {
   encoder: Encoder;
   digest: string;
   vocabulary: ReadonlyMap<string, number>;
@@ -57,18 +58,14 @@ const PROBES = [
   "Сегодня тепло. आज मौसम अच्छा है। الطقس جميل",
 ];
 
-export async function assemble(
-  directory: string,
-  files: ReadonlyMap<string, Buffer>,
-  hints: ModelHints,
-): Promise<Assembly> {
+export async function assemble(directory: string, files: TokenizerFiles, hints: ModelHints): Promise<Assembly> {
   const notices: string[] = [];
   const settings = await readSettings(directory, files);
   const declared = settings.tokenizer_class ?? hints.tokenizerClass;
   const decidingType = hints.wrapperType ?? hints.modelType;
   const className = chooseClass(declared, decidingType);
   const classToDeclare = className === chooseClass(declared, hints.modelType) ? undefined : className;
-  const source = await readSource(directory, files, settings, className);
+  const source = await readVocabularyFile(directory, files, settings, className);
   // Each step over a large vocabulary takes a good part of a second. Ctrl-C acts in the pauses.
   await pause();
   const hasJson = files.has("tokenizer.json");
@@ -84,7 +81,7 @@ export async function assemble(
   if (hasCode) notices.push("comes with Python code (auto_map), which is not run. Its tokenizer.json is followed.");
   const named = usableClass(className, source, notices);
   const pipeline = named ? rebuild(source, named, settings) : source.pipeline;
-  const roles = withDefaultRoles(settings.roles, named?.roles ?? source.roles ?? {}, pipeline, settings);
+  const roles = withDefaultRoles(settings, named?.roles ?? source.roles ?? {}, pipeline);
   const added = addedTokens(pipeline, { ...settings, roles }, named).filter(
     // Gemma 3's text models keep the picture token of the larger ones, but have no row for it.
     (token) => hints.modelType !== "gemma3_text" || token.content !== "<image_soft_token>",
@@ -149,7 +146,7 @@ export async function assemble(
     before: settings.add_bos_token && bosId !== undefined ? [bosId] : [],
     after: settings.add_eos_token && eosId !== undefined ? [eosId] : [],
   };
-  const around = hasJson ? surroundingsOf(pipeline.post_processor, size, source.path) : asked;
+  const around = hasJson ? prefixAndSuffixOf(pipeline.post_processor, size, source.path) : asked;
   for (const [key, side] of [["add_bos_token", "before"] as const, ["add_eos_token", "after"] as const]) {
     if (typeof settings[key] !== "boolean" || asked[side].length > 0 === around[side].length > 0) continue;
     notices.push(
@@ -166,7 +163,7 @@ export async function assemble(
   return { encoder, digest, vocabulary, size, pieces, splitTokens, bosId, eosId, ...around, notices, classToDeclare };
 }
 
-function usableClass(name: string, source: Source, notices: string[]): TokenizerClass | undefined {
+function usableClass(name: string, source: VocabularyFile, notices: string[]): TokenizerClass | undefined {
   const named = CLASSES.get(name);
   const hasMerges = source.forClass !== undefined || source.pipeline.model.merges !== undefined;
   if (named && hasMerges && named.byteLevel === isByteLevel(source.pipeline)) return named;
@@ -179,7 +176,7 @@ function usableClass(name: string, source: Source, notices: string[]): Tokenizer
   return undefined;
 }
 
-function rebuild(source: Source, named: TokenizerClass, settings: Settings): Pipeline {
+function rebuild(source: VocabularyFile, named: TokenizerClass, settings: Settings): Pipeline {
   const { added_tokens, post_processor, model } = source.forClass?.() ?? source.pipeline;
   return {
     ...named.steps(settings),
@@ -189,7 +186,7 @@ function rebuild(source: Source, named: TokenizerClass, settings: Settings): Pip
   };
 }
 
-async function differsFromFile(encoder: Encoder, digest: string, source: Source): Promise<boolean> {
+async function differsFromFile(encoder: Encoder, digest: string, source: VocabularyFile): Promise<boolean> {
   if (digestOfPipeline(source.pipeline) === digest) return false;
   const stored = source.pipeline.added_tokens.filter((token) => token.id !== undefined);
   const probes = [...PROBES, ...stored.map((token) => token.content)];
@@ -207,24 +204,24 @@ function piecesIn(bytes: Buffer | undefined): number {
 }
 
 /** The three ways in which a vocabulary is saved, each read into a pipeline. */
-export async function readSource(
+async function readVocabularyFile(
   directory: string,
-  files: ReadonlyMap<string, Buffer>,
+  files: TokenizerFiles,
   settings: Settings,
   className: string,
-): Promise<Source> {
+): Promise<VocabularyFile> {
   if (files.has("tokenizer.json")) {
     const path = join(directory, "tokenizer.json");
     return { path, pipeline: parseWith(pipelineSchema, await readJsonObject(path, Infinity), path) };
   }
   const named = CLASSES.get(className);
-  const merges = files.get("merges.txt");
+  const mergeBytes = files.get("merges.txt");
   const pieces = files.get("tokenizer.model");
-  if (pieces && !(merges && named?.byteLevel)) {
+  if (pieces && !(mergeBytes && named?.byteLevel)) {
     return readSentencePiece(pieces, join(directory, "tokenizer.model"), settings);
   }
-  if (!merges || !files.has("vocab.json")) {
-    const [found, missing] = merges ? ["merges.txt", "vocab.json"] : ["vocab.json", "merges.txt"];
+  if (!mergeBytes || !files.has("vocab.json")) {
+    const [found, missing] = mergeBytes ? ["merges.txt", "vocab.json"] : ["vocab.json", "merges.txt"];
     throw new InputError(`${directory} has ${found} but no ${missing}. Copy that file, or tokenizer.json, there too.`);
   }
   if (!named?.byteLevel) {
@@ -233,14 +230,6 @@ export async function readSource(
         `"tokenizer_class" in tokenizer_config.json to GPT2Tokenizer, GPTNeoXTokenizer or Qwen2Tokenizer.`,
     );
   }
-  return readVocabularyAndMerges(directory, merges, named.steps(settings));
-}
-
-async function readVocabularyAndMerges(
-  directory: string,
-  mergeBytes: Buffer,
-  steps: ReturnType<TokenizerClass["steps"]>,
-): Promise<Source> {
   const path = join(directory, "vocab.json");
   const vocab = parseWith(vocabularySchema, await readJsonObject(path), path);
   const merges: Merge[] = [];
@@ -256,32 +245,24 @@ async function readVocabularyAndMerges(
     merges.push([parts[0], parts[1]]);
   }
   if (mergeBytes.length === 0) throw new InputError(`${join(directory, "merges.txt")} has no merges. Copy it again.`);
-  return {
-    path,
-    pipeline: { ...steps, added_tokens: [], post_processor: null, model: { type: "BPE", vocab, merges } },
-  };
+  const model = { type: "BPE", vocab, merges };
+  return { path, pipeline: { ...named.steps(settings), added_tokens: [], post_processor: null, model } };
 }
 
 /** A default that is not among the tokens is passed over: the model cannot have a row for it. */
-export function withDefaultRoles(
-  roles: Settings["roles"],
-  defaults: Record<string, string>,
-  pipeline: Pipeline,
-  settings: Settings,
-): Settings["roles"] {
+function withDefaultRoles(settings: Settings, defaults: Record<string, string>, pipeline: Pipeline): Settings["roles"] {
   const known = new Set(modelTokens(pipeline).map(([token]) => token));
   for (const token of [...pipeline.added_tokens, ...settings.numbered]) known.add(token.content);
   const usable = Object.entries(defaults).filter(([, token]) => known.has(token));
-  return { ...Object.fromEntries(usable.map(([role, token]) => [role, specialToken(token)])), ...roles };
+  return { ...Object.fromEntries(usable.map(([role, token]) => [role, specialToken(token)])), ...settings.roles };
 }
 
 /** Gathered from up to four files in transformers' order, which decides the ids of those that the model's vocabulary lacks. */
-export function addedTokens(pipeline: Pipeline, settings: Settings, named: TokenizerClass | undefined): AddedToken[] {
-  const byId = (a: AddedToken, b: AddedToken): number => (a.id ?? 0) - (b.id ?? 0);
+function addedTokens(pipeline: Pipeline, settings: Settings, named: TokenizerClass | undefined): AddedToken[] {
   const stored = pipeline.added_tokens.filter((token) => token.id !== undefined);
   const numbered = settings.added_tokens_decoder
-    ? [...(named ? [] : stored), ...settings.numbered.toSorted(byId)]
-    : [...new Map([...settings.numbered, ...stored].map((token) => [token.id, token])).values()].sort(byId);
+    ? [...(named ? [] : stored), ...settings.numbered.toSorted(byTokenId)]
+    : [...new Map([...settings.numbered, ...stored].map((token) => [token.id, token])).values()].sort(byTokenId);
   const known = new Set(numbered.map((token) => token.content));
   const special = [...tokensWithRoles(settings.roles), ...settings.extras];
   const pieces = settings.listsExtras ? [] : pipeline.added_tokens.filter((token) => token.id === undefined);

@@ -1,5 +1,4 @@
 // A tokenizer's chat template, read and applied as transformers does it.
-
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { MEBI } from "../data/text-file.js";
@@ -8,7 +7,7 @@ import { isRecord, kindOfPath, readJsonIfPresent } from "../support/files.js";
 import { pythonStrip } from "../support/python-text.js";
 import type { Reporter } from "../support/reporter.js";
 
-export const TEMPLATE_FILE = "chat_template.jinja";
+const TEMPLATE_FILE = "chat_template.jinja";
 /** Marks where an unfinished answer ends. Its last space shows whether the template trims what it is given. */
 const ANSWER_END = "\u{10FFFD}end ";
 
@@ -24,7 +23,7 @@ export interface Chat {
   turnEnd?: string;
 }
 
-export async function chatTemplateIn(directory: string): Promise<string | undefined> {
+async function chatTemplateIn(directory: string): Promise<string | undefined> {
   const own = join(directory, TEMPLATE_FILE);
   if ((await kindOfPath(own)) === "file") return (await readFile(own, "utf8")).replaceAll("\r\n", "\n");
   const given = (await readJsonIfPresent(join(directory, "tokenizer_config.json"))).chat_template;

@@ -1,5 +1,4 @@
 // Encodes and decodes with Hugging Face's Rust library.
-
 import { isUtf8 } from "node:buffer";
 import { Tokenizer as RustTokenizer } from "tokenizers";
 import { InputError, messageOf } from "../support/errors.js";
@@ -33,7 +32,8 @@ export class Encoder {
     } catch (error) {
       throw this.failure(error);
     }
-    this.pipeline = { ...pipeline, added_tokens: added.map((token) => ({ ...token, id: this.idOf(token.content) })) };
+    const withIds = added.map((token) => ({ ...token, id: this.rust.tokenToId(token.content) ?? undefined }));
+    this.pipeline = { ...pipeline, added_tokens: withIds };
   }
 
   /** With `most`, a very long text is read only until it has given that many tokens. */
@@ -104,10 +104,6 @@ export class Encoder {
     return this.rust.decode(Array.from(ids), skipSpecial);
   }
 
-  idOf(token: string): number | undefined {
-    return this.rust.tokenToId(token) ?? undefined;
-  }
-
   tokenOf(id: number): string | undefined {
     return this.rust.idToToken(id) ?? undefined;
   }
@@ -129,7 +125,7 @@ const HAS_VALUE = 1 << 8;
 const HAS_WIDE_OFFSET = 1 << 9;
 
 /** In words, the first fault that the Rust library does not check for, and on which it would end the whole process. */
-export function hazardIn({ normalizer, decoder, model }: Pipeline): string | undefined {
+function hazardIn({ normalizer, decoder, model }: Pipeline): string | undefined {
   const tables = flattenSteps(normalizer).filter((step) => step.type === "Precompiled");
   if (!tables.every((step) => isSoundCharsmap(step.precompiled_charsmap))) {
     return "its table of character replacements is damaged";

@@ -39,17 +39,13 @@ export function digestOfFiles(files: TokenizerFiles): string {
   return digestOf([...files].map(([name, bytes]) => [name, createHash("sha256").update(bytes).digest("hex")]));
 }
 
-export function jsonIn(files: TokenizerFiles, name: string): Record<string, unknown> {
+function jsonIn(files: TokenizerFiles, name: string): Record<string, unknown> {
   return parseJsonObject(files.get(name)?.toString() ?? "{}", name);
 }
 
 /** With these keys of one JSON file set. An undefined value removes its key. */
 export function withKeys(files: TokenizerFiles, name: string, keys: Record<string, unknown>): TokenizerFiles {
   return new Map(files).set(name, Buffer.from(jsonText({ ...jsonIn(files, name), ...keys })));
-}
-
-export function withDeclaredClass(files: TokenizerFiles, className: string): TokenizerFiles {
-  return withKeys(files, SETTINGS_FILE, { tokenizer_class: className });
 }
 
 function templateFilesIn(files: TokenizerFiles): [name: string, bytes: Buffer][] {

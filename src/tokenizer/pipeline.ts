@@ -1,7 +1,7 @@
 // The contents of tokenizer.json. Every other format is converted to it, and Hugging Face's Rust library runs it.
 import { z } from "zod";
 import { InputError } from "../support/errors.js";
-import { digestOf, isRecord } from "../support/files.js";
+import { digestOf, isCount, isRecord } from "../support/files.js";
 
 const MAX_TOKENS = 2 ** 21;
 const DIGEST_VERSION = 1;
@@ -14,13 +14,9 @@ export const tokenIdSchema = z.int().min(0).lt(MAX_TOKENS);
 
 /** Checked in one pass, since a schema for each of 250,000 entries is slow. */
 export const vocabularySchema = z.custom<Record<string, number>>(
-  (value) => isRecord(value) && Object.values(value).every(isTokenId),
+  (value) => isRecord(value) && Object.values(value).every((id) => isCount(id) && id < MAX_TOKENS),
   `expected tokens with ids from 0 to ${MAX_TOKENS - 1}`,
 );
-
-function isTokenId(id: unknown): boolean {
-  return typeof id === "number" && Number.isInteger(id) && id >= 0 && id < MAX_TOKENS;
-}
 
 export const addedTokenSchema = z
   .object({
@@ -34,6 +30,8 @@ export const addedTokenSchema = z
   })
   .transform((token) => ({ ...token, normalized: token.normalized ?? !token.special }));
 export type AddedToken = z.output<typeof addedTokenSchema>;
+
+export const byTokenId = (a: AddedToken, b: AddedToken): number => (a.id ?? 0) - (b.id ?? 0);
 
 const stepSchema = z.record(z.string(), z.unknown()).nullable().default(null);
 const pairSchema = z.tuple([z.string(), z.string()]);
@@ -59,7 +57,7 @@ export const pipelineSchema = z.object({
 });
 export type Pipeline = z.output<typeof pipelineSchema>;
 
-export interface Source {
+export interface VocabularyFile {
   path: string;
   /** What the file describes, before any class rebuilds it. */
   pipeline: Pipeline;
@@ -121,18 +119,14 @@ export function digestOfPipeline(pipeline: Pipeline): string {
     Array.isArray(vocab) ? vocab.map(([token, score]) => [token, Math.fround(score)]) : modelTokens(pipeline),
     merges ?? null,
     sortKeys(Object.fromEntries(setOptions)),
-    rulesOf(pipeline),
+    // What happens to text before the model sees it.
+    [
+      [pipeline.normalizer, pipeline.pre_tokenizer].map((step) => flattenSteps(step).map(withDefaults).map(sortKeys)),
+      pipeline.added_tokens
+        .toSorted(byTokenId)
+        .map((token) => [token.id, token.content, token.single_word, token.lstrip, token.rstrip, token.normalized]),
+    ],
   ]);
-}
-
-/** What happens to text before the model sees it. */
-function rulesOf(pipeline: Pipeline): unknown {
-  return [
-    [pipeline.normalizer, pipeline.pre_tokenizer].map((step) => flattenSteps(step).map(withDefaults).map(sortKeys)),
-    pipeline.added_tokens
-      .toSorted((a, b) => (a.id ?? 0) - (b.id ?? 0))
-      .map((token) => [token.id, token.content, token.single_word, token.lstrip, token.rstrip, token.normalized]),
-  ];
 }
 
 function withDefaults(step: Step): Step {
@@ -150,7 +144,7 @@ function sortKeys(value: unknown): unknown {
 }
 
 /** The special tokens around a text. They are added outside the Rust library, so that a prompt can have BOS without EOS. */
-export interface Surroundings {
+export interface PrefixAndSuffix {
   before: number[];
   after: number[];
 }
@@ -169,9 +163,9 @@ const processorSchema = z.discriminatedUnion("type", [
   templateSchema,
 ]);
 
-export function surroundingsOf(postProcessor: Step | null, size: number, path: string): Surroundings {
+export function prefixAndSuffixOf(postProcessor: Step | null, size: number, path: string): PrefixAndSuffix {
   const place = `"post_processor" in ${path}`;
-  const all: Surroundings = { before: [], after: [] };
+  const all: PrefixAndSuffix = { before: [], after: [] };
   for (const step of flattenSteps(postProcessor)) {
     const processor = parseWith(processorSchema, step, place);
     if (processor.type === "ByteLevel") continue;
@@ -191,7 +185,7 @@ export function surroundingsOf(postProcessor: Step | null, size: number, path: s
 function fillTemplate(
   { single, special_tokens: tokens }: z.output<typeof templateSchema>,
   place: string,
-): Surroundings {
+): PrefixAndSuffix {
   const idsOf = (part: (typeof single)[number]): number[] => {
     if (!("SpecialToken" in part)) throw new InputError(`${place} must hold the text exactly once. Mend it.`);
     const { id } = part.SpecialToken;

@@ -9,8 +9,8 @@ import {
   type Pipeline,
   pieceDecoder,
   replaceStep,
-  type Source,
   type Step,
+  type VocabularyFile,
 } from "./pipeline.js";
 import { type Settings, specialToken } from "./settings.js";
 
@@ -18,37 +18,19 @@ const MAX_BYTES = 16 * 2 ** 20;
 const MAX_PIECES = 1_000_000;
 const MAX_PIECE_LENGTH = 256;
 
-export const PIECE_TYPE = { normal: 1, unknown: 2, control: 3, userDefined: 4 };
-export const MODEL_TYPE = { unigram: 1, bpe: 2 };
+const PIECE_TYPE = { normal: 1, unknown: 2, control: 3, userDefined: 4 };
+const MODEL_TYPE = { unigram: 1, bpe: 2 };
 
-export interface Piece {
+interface Piece {
   text: string;
   score: number;
   type: number;
 }
 
-interface TrainerSpec {
-  modelType: number;
-  whitespaceAsSuffix: boolean;
-  byteFallback: boolean;
-  unkId: number;
-  bosId: number;
-  eosId: number;
-  bosPiece: string;
-  eosPiece: string;
-}
-
-interface NormalizerSpec {
-  charsmap: Uint8Array;
-  addDummyPrefix: boolean;
-  removeExtraWhitespaces: boolean;
-  escapeWhitespaces: boolean;
-}
-
-export interface SentencePieceModel {
+interface SentencePieceModel {
   pieces: Piece[];
-  trainer: TrainerSpec;
-  normalizer: NormalizerSpec;
+  trainer: ReturnType<typeof decodeTrainer>;
+  normalizer: ReturnType<typeof decodeNormalizer>;
 }
 
 /** Each field is given as its number, its type and its default. */
@@ -62,12 +44,12 @@ function decoderFor<Message>(
   return (bytes) => type.decode(bytes) as Message;
 }
 
-const decodePiece = decoderFor<Omit<Piece, "text"> & { text: Uint8Array }>({
+const decodePiece = decoderFor({
   text: [1, "bytes", new Uint8Array()],
   score: [2, "float", 0],
   type: [3, "int32", PIECE_TYPE.normal],
 });
-const decodeTrainer = decoderFor<TrainerSpec>({
+const decodeTrainer = decoderFor({
   modelType: [3, "int32", MODEL_TYPE.unigram],
   whitespaceAsSuffix: [24, "bool", false],
   byteFallback: [35, "bool", false],
@@ -77,7 +59,7 @@ const decodeTrainer = decoderFor<TrainerSpec>({
   bosPiece: [46, "string", "<s>"],
   eosPiece: [47, "string", "</s>"],
 });
-const decodeNormalizer = decoderFor<NormalizerSpec>({
+const decodeNormalizer = decoderFor({
   charsmap: [2, "bytes", new Uint8Array()],
   addDummyPrefix: [3, "bool", true],
   removeExtraWhitespaces: [4, "bool", true],
@@ -109,8 +91,8 @@ export function parseSentencePiece(bytes: Buffer, path: string): SentencePieceMo
 function decodeModel(bytes: Buffer): SentencePieceModel {
   const reader = protobuf.Reader.create(bytes);
   const pieces: Piece[] = [];
-  let trainer: TrainerSpec | undefined;
-  let normalizer: NormalizerSpec | undefined;
+  let trainer: SentencePieceModel["trainer"] | undefined;
+  let normalizer: SentencePieceModel["normalizer"] | undefined;
   // Field by field, so that the limit applies before the memory is spent. Every field here is a nested message.
   while (reader.pos < reader.len) {
     const tag = reader.uint32();
@@ -142,10 +124,11 @@ function checkModel({ pieces, trainer }: SentencePieceModel): void {
   }
 }
 
-export function readSentencePiece(bytes: Buffer, path: string, settings: Settings): Source {
+export function readSentencePiece(bytes: Buffer, path: string, settings: Settings): VocabularyFile {
   const model = parseSentencePiece(bytes, path);
   const { pieces, trainer } = model;
   const pipeline = faithfulPipeline(model, settings);
+  const isUnranked = ({ type, score }: Piece): boolean => type === PIECE_TYPE.normal && score === 0;
   return {
     path,
     pipeline,
@@ -162,10 +145,6 @@ export function readSentencePiece(bytes: Buffer, path: string, settings: Setting
       model: { vocab: idsOf(pieces), merges: mergesInto(pieces.map((piece) => piece.text)) },
     }),
   };
-}
-
-function isUnranked({ type, score }: Piece): boolean {
-  return type === PIECE_TYPE.normal && score === 0;
 }
 
 /** Follows the file's own settings and scores. */

@@ -1,7 +1,7 @@
 // A model's tokenizer: found beside it or borrowed from its base, and checked against its embeddings.
 import { dirname, join, resolve } from "node:path";
 import { InputError } from "../support/errors.js";
-import { digestOf, isRecord, kindOfPath, readJsonIfPresent } from "../support/files.js";
+import { digestOf, isCount, isRecord, kindOfPath, readJsonIfPresent } from "../support/files.js";
 import type { Reporter } from "../support/reporter.js";
 import { type Assembly, assemble, type ModelHints } from "./assemble.js";
 import { IMPOSING_TYPES } from "./classes.js";
@@ -9,8 +9,9 @@ import {
   digestOfFiles,
   holdsTokenizer,
   readTokenizerFiles,
+  SETTINGS_FILE,
   type TokenizerFiles,
-  withDeclaredClass,
+  withKeys,
   writeTokenizerFiles,
 } from "./folder.js";
 
@@ -202,7 +203,8 @@ async function openTokenizer(
     token: (id) => encoder.tokenOf(id) ?? `<row ${id}>`,
     async saveTo(destination) {
       if (resolve(destination) === resolve(directory)) return;
-      await writeTokenizerFiles(classToDeclare ? withDeclaredClass(files, classToDeclare) : files, destination);
+      const declared = classToDeclare ? withKeys(files, SETTINGS_FILE, { tokenizer_class: classToDeclare }) : files;
+      await writeTokenizerFiles(declared, destination);
     },
   };
   if (embeddingRows !== undefined) rowsOfItsModel.set(tokenizer, embeddingRows);
@@ -242,7 +244,7 @@ async function assembleOnce(
 /** Chat models list several EOS ids; the first ends plain text. */
 function idInConfig(config: Record<string, unknown>, key: string, size: number): number | null {
   const [id] = [config[key] ?? (isRecord(config.text_config) ? config.text_config[key] : null)].flat();
-  return typeof id === "number" && Number.isInteger(id) && id >= 0 && id < size ? id : null;
+  return isCount(id) && id < size ? id : null;
 }
 
 // Where published vocabularies end. Tokens past that point were added by someone, and so may have untrained rows. The

@@ -10,8 +10,7 @@ import {
   type Span,
   scalarOf,
 } from "../backend/backend.js";
-import type { Tensor } from "../checkpoint/tensor.js";
-import { residentTensor } from "../checkpoint/tensor.js";
+import { residentTensor, type Tensor } from "../checkpoint/tensor.js";
 import type { Program, Value } from "../graph/graph.js";
 import { InputError } from "../support/errors.js";
 import { mapValues, sum } from "../support/lists.js";

@@ -1,7 +1,6 @@
 // Random weights, distributed as transformers initialises them. They are drawn when read, so none is held in memory.
 import { dirname, join } from "node:path";
-import type { Tensor } from "../checkpoint/tensor.js";
-import { checkReadRange, digestOfTensor } from "../checkpoint/tensor.js";
+import { checkReadRange, digestOfTensor, type Tensor } from "../checkpoint/tensor.js";
 import { familyOf, paddingRowOf, textConfigOf } from "../families/families.js";
 import { resolveModelFolder } from "../huggingface/models.js";
 import { type Architecture, architectureOf } from "../model/architecture.js";

@@ -2,12 +2,11 @@
 // such factors is one more architecture, so the engine and the optimizer treat them as any other tensors.
 import { join, resolve } from "node:path";
 import type { Span } from "../backend/backend.js";
-import { ADAPTER_CONFIG, ADAPTER_WEIGHTS } from "../checkpoint/layout.js";
-import { recordBaseDigest } from "../checkpoint/open.js";
 import { readSafetensors, writeSafetensors } from "../checkpoint/safetensors.js";
-import type { Tensor } from "../checkpoint/tensor.js";
-import { memoryTensor, rowsOfTensor, splicedTensor } from "../checkpoint/tensor.js";
+import { memoryTensor, rowsOfTensor, splicedTensor, type Tensor } from "../checkpoint/tensor.js";
+import { recordBaseDigest } from "../checkpoint/training-run.js";
 import { familyOf, textConfigOf } from "../families/families.js";
+import { ADAPTER_CONFIG, ADAPTER_WEIGHTS } from "../huggingface/model-files.js";
 import { parseModelName } from "../huggingface/repository.js";
 import type { LoraSettings } from "../model/architecture.js";
 import { headName, holdsTokens, type Slot, slotsOf } from "../model/layout.js";

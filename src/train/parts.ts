@@ -2,7 +2,7 @@
 
 import { join } from "node:path";
 import type { Span } from "../backend/backend.js";
-import { ADAPTER_CONFIG } from "../checkpoint/layout.js";
+import { ADAPTER_CONFIG } from "../huggingface/model-files.js";
 import { architectureOf } from "../model/architecture.js";
 import { holdsTokens, type Slot } from "../model/layout.js";
 import { heldName, isTied, type Model, type StoredModel, tensorOf } from "../model/model.js";

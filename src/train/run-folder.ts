@@ -3,7 +3,8 @@
 import { readdir, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
-import { RUN_RECORD, TRAINER_STATE } from "../checkpoint/training-run.js";
+import { RUN_RECORD } from "../checkpoint/training-run.js";
+import { TRAINER_STATE } from "../huggingface/model-files.js";
 import { InputError } from "../support/errors.js";
 import { jsonText, kindOfPath, readJsonObject, writeAtomically } from "../support/files.js";
 

@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { relative } from "node:path";
 import { gzipSync } from "node:zlib";
 import { describe, expect, test } from "vitest";
-import { documentsInFile, localFiles } from "../../src/data/corpus.js";
+import { localFiles, rowsInFile } from "../../src/data/corpus.js";
 import { streamBytes } from "../../src/data/text-file.js";
 import { zstdCodec } from "../../src/data/zstd.js";
 import { range } from "../../src/support/lists.js";
@@ -15,7 +15,7 @@ const textFile = (lines, name = "a.txt") => fileOf(name, `${lines.join("\n")}\n`
 
 async function read(path, column = undefined) {
   const batches = [];
-  for await (const batch of documentsInFile(path, {}, column)) batches.push(batch);
+  for await (const batch of rowsInFile(path, {}, column)) batches.push(batch);
   return batches.flat();
 }
 

@@ -1,5 +1,6 @@
 import { dirname, resolve } from "node:path";
-import { DATA_BY_NAME, HUB_MODEL, isFloresCode, locate, mapStrings } from "../../../data/sources.js";
+import { DATA_BY_NAME, isFloresCode, locate, mapStrings } from "../../../data/sources.js";
+import { HUB_MODEL } from "../../../huggingface/repository.js";
 import { isRecord } from "../../../support/files.js";
 import { withoutUndefined } from "../../../support/lists.js";
 import { parseUserSettings } from "../../../support/settings.js";
