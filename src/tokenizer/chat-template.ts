@@ -1,13 +1,17 @@
-// A tokenizer's chat template, read and applied as transformers does it.
-import { readFile } from "node:fs/promises";
-import { join } from "node:path";
 import { MEBI } from "../data/text-file.js";
 import { InputError, messageOf } from "../support/errors.js";
-import { isRecord, kindOfPath, readJsonIfPresent } from "../support/files.js";
+import { isRecord } from "../support/files.js";
 import { pythonStrip } from "../support/python-text.js";
 import type { Reporter } from "../support/reporter.js";
+import {
+  DEFAULT_TEMPLATE,
+  jsonIn,
+  readTokenizerFiles,
+  SETTINGS_FILE,
+  type TokenizerFiles,
+  templatesIn,
+} from "./folder.js";
 
-const TEMPLATE_FILE = "chat_template.jinja";
 /** Marks where an unfinished answer ends. Its last space shows whether the template trims what it is given. */
 const ANSWER_END = "\u{10FFFD}end ";
 
@@ -23,36 +27,26 @@ export interface Chat {
   turnEnd?: string;
 }
 
-async function chatTemplateIn(directory: string): Promise<string | undefined> {
-  const own = join(directory, TEMPLATE_FILE);
-  if ((await kindOfPath(own)) === "file") return (await readFile(own, "utf8")).replaceAll("\r\n", "\n");
-  const given = (await readJsonIfPresent(join(directory, "tokenizer_config.json"))).chat_template;
-  const template = Array.isArray(given) ? given.find((entry) => entry?.name === "default")?.template : given;
-  return typeof template === "string" ? template : undefined;
-}
-
 /** That of the first of these tokenizers' folders that has one. */
 export async function openChat(directories: string[], reporter: Reporter): Promise<Chat> {
   for (const directory of directories) {
-    const source = await chatTemplateIn(directory);
+    const files = await readTokenizerFiles(directory);
+    const source = templatesIn(files).get(DEFAULT_TEMPLATE)?.toString().replaceAll("\r\n", "\n");
     if (source === undefined) continue;
     if (source.length > MEBI)
       throw new InputError(`The chat template in ${directory} has over ${MEBI} characters, the limit.`);
     if (directory !== directories[0])
       reporter.notice(`${directories[0]} has no chat template, so that of ${directory} is used.`);
-    return chatOf(source, directory, reporter);
+    return chatOf(source, files, directory, reporter);
   }
   throw new InputError(
-    `There is no chat template in ${[...new Set(directories)].join(" or ")}. Leave out --chat-template, or save one there as ${TEMPLATE_FILE}.`,
+    `There is no chat template in ${[...new Set(directories)].join(" or ")}. Leave out --chat-template, or save one there as ${DEFAULT_TEMPLATE}.`,
   );
 }
 
-async function chatOf(source: string, directory: string, reporter: Reporter): Promise<Chat> {
+async function chatOf(source: string, files: TokenizerFiles, directory: string, reporter: Reporter): Promise<Chat> {
   const { Template } = await import("@huggingface/jinja");
-  const settings = {
-    ...(await readJsonIfPresent(join(directory, "special_tokens_map.json"))),
-    ...(await readJsonIfPresent(join(directory, "tokenizer_config.json"))),
-  };
+  const settings = { ...jsonIn(files, "special_tokens_map.json"), ...jsonIn(files, SETTINGS_FILE) };
   const tokens = Object.entries(settings)
     .map(([key, value]) => [key, isRecord(value) ? value.content : value] as const)
     .filter(([key, text]) => key.endsWith("_token") && typeof text === "string");

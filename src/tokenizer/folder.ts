@@ -9,7 +9,7 @@ import { CLASSES, chooseClass, GENERIC_CLASS } from "./classes.js";
 
 const MAX_FILE_BYTES = 128 * 2 ** 20;
 export const SETTINGS_FILE = "tokenizer_config.json";
-const DEFAULT_TEMPLATE = "chat_template.jinja";
+export const DEFAULT_TEMPLATE = "chat_template.jinja";
 /** Where a processor of text and images keeps its template. A tokenizer alone does not look there. */
 const PROCESSOR_TEMPLATE = "chat_template.json";
 
@@ -39,7 +39,7 @@ export function digestOfFiles(files: TokenizerFiles): string {
   return digestOf([...files].map(([name, bytes]) => [name, createHash("sha256").update(bytes).digest("hex")]));
 }
 
-function jsonIn(files: TokenizerFiles, name: string): Record<string, unknown> {
+export function jsonIn(files: TokenizerFiles, name: string): Record<string, unknown> {
   return parseJsonObject(files.get(name)?.toString() ?? "{}", name);
 }
 

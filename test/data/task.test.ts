@@ -51,6 +51,17 @@ describe("chat templates", () => {
   };
 
   test.each([
+    ["chat_template.jinja", `${TURNS}.\r\nown`],
+    ["chat_template.json", JSON.stringify({ chat_template: `${TURNS}.\nown` })],
+    ["tokenizer_config.json", JSON.stringify({ chat_template: `${TURNS}.\nown` })],
+    ["tokenizer_config.json", JSON.stringify({ chat_template: [{ name: "default", template: `${TURNS}.\nown` }] })],
+  ])("a model's own in %s comes before its base's: %#", async (name, content) => {
+    const templateFolders = [folderOf({ [name]: content }), folderOf({ "chat_template.jinja": TURNS })];
+    const { items } = await loadTask(yamlTask('description: ""'), { chatTemplate: true, templateFolders });
+    expect(items[0].context).toBe(`user: ${items[0].text}<end>.\nown`);
+  });
+
+  test.each([
     ["{% if enable_thinking is false %}at once{% else %}<think>{% endif %}", "at once"],
     ["<think>\n", "<think>\n\n</think>\n\n"],
   ])("an answer is not scored as a thought: %j", async (opening, expected) => {
