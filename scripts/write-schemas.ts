@@ -1,8 +1,9 @@
 // Writes the JSON Schemas with which editors check study files, recipes and experiment files. A test keeps them up to date.
+
 import { writeFile } from "node:fs/promises";
-import { z } from "zod";
 import { experimentSchema } from "../src/commands/experiment/settings.js";
 import { studySchema } from "../src/commands/study/input/settings.js";
+import { jsonSchemaOf } from "../src/support/settings.js";
 import { recipeSchema } from "../src/train/recipe.js";
 
 for (const [name, schema] of Object.entries({
@@ -10,6 +11,6 @@ for (const [name, schema] of Object.entries({
   recipe: recipeSchema,
   experiment: experimentSchema,
 })) {
-  const text = JSON.stringify(z.toJSONSchema(schema, { io: "input" }), null, 2);
+  const text = JSON.stringify(jsonSchemaOf(schema), null, 2);
   await writeFile(new URL(`../schemas/${name}.schema.json`, import.meta.url), `${text}\n`);
 }

@@ -33,7 +33,7 @@ export {
 } from "./commands/study/index.js";
 export type { CheckResult } from "./commands/study/input/check.js";
 export type { Study } from "./commands/study/input/settings.js";
-export { readStudyFile } from "./commands/study/input/study-file.js";
+export { readStudyFile } from "./commands/study/input/settings.js";
 export type { StudyResults } from "./commands/study/results.js";
 export { readResults } from "./commands/study/results.js";
 export type { Submission } from "./commands/study/slurm/submit.js";

@@ -14,13 +14,14 @@ import { parseUserSettings } from "../support/settings.js";
 import { trainTokenizer } from "../tokenizer/train.js";
 import type { Recipe } from "../train/recipe.js";
 import { train } from "../train/train.js";
-import { repair } from "./repair/index.js";
+import { DEMO, type Main } from "./declarations.js";
+import { repair, repairContent } from "./repair/index.js";
 import type { RepairResult } from "./repair/results.js";
 import type { RepairSettings } from "./repair/settings.js";
 import type { CallOptions } from "./run.js";
-import { demoSchema } from "./settings.js";
 import { type StudyOutcome, study } from "./study/index.js";
 import type { Study } from "./study/input/settings.js";
+import { summarise } from "./study/page/summary.js";
 
 const MODEL = "HuggingFaceTB/SmolLM2-135M";
 const ASSETS = fileURLToPath(new URL("../../assets/demo/", import.meta.url));
@@ -29,7 +30,7 @@ const [CATALAN, ENGLISH, TINY_CONFIG] = ["catalan.txt", "english.txt", "tiny-lla
 );
 const HELD_OUT = { eng: ENGLISH, cat: join(ASSETS, "catalan-held-out.txt") };
 
-export type DemoSettings = z.input<typeof demoSchema>;
+export type DemoSettings = z.input<typeof DEMO.schema>;
 
 interface Scale {
   folder: string;
@@ -66,7 +67,7 @@ export async function demo(
   given: DemoSettings = {},
   { reporter = silentReporter }: CallOptions = {},
 ): Promise<StudyOutcome & { repaired: RepairResult }> {
-  const { out, offline, ...backend } = parseUserSettings(demoSchema, given, "demo");
+  const { out, offline, ...backend } = parseUserSettings(DEMO.schema, given, "demo");
   await claimOutputFolder(out, "demo");
   const isReal = !offline && (await canDownload(reporter));
   const scale = isReal ? REAL : TINY;
@@ -117,3 +118,9 @@ async function trainTinyBase(folder: string, backend: Partial<Recipe>, reporter:
   const { checkpoints } = await train({ ...recipe, ...english }, { reporter });
   return checkpoints[0].directory;
 }
+
+export const main: Main = async (given: DemoSettings, { reporter }) => {
+  const { repaired, results, reportPath } = await demo(given, { reporter });
+  const repairSection = { title: "The repair", content: repairContent(repaired) };
+  return { json: results, content: () => [...summarise(results), repairSection, `The study: ${reportPath}`] };
+};

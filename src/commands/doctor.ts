@@ -15,16 +15,20 @@ import { errorAgainstCpu, TOLERANCES } from "../engine/agreement.js";
 import { architectureOf } from "../model/architecture.js";
 import { slotsOf } from "../model/layout.js";
 import type { Weights } from "../model/model.js";
+import { COUNT, quantity, SIGNIFICANT } from "../report/numbers.js";
+import type { Columns } from "../report/sections.js";
+import { type Content, terminalTable } from "../report/text.js";
 import { InputError } from "../support/errors.js";
 import { VERSION } from "../support/files.js";
 import { product } from "../support/lists.js";
 import { Random } from "../support/random.js";
 import { recordNotices, silentReporter } from "../support/reporter.js";
-import { parseUserSettings } from "../support/settings.js";
+import { formatBytes, parseUserSettings } from "../support/settings.js";
+import { BAD_INPUT, DOCTOR, type Main } from "./declarations.js";
 import type { CallOptions } from "./run.js";
-import { doctorSchema } from "./settings.js";
+import { mainOf } from "./run.js";
 
-export type DoctorSettings = z.input<typeof doctorSchema>;
+export type DoctorSettings = z.input<typeof DOCTOR.schema>;
 
 interface Way {
   engine: Engine;
@@ -92,7 +96,7 @@ function trialModel(): Weights {
 
 /** With no settings, tries the CPU and every GPU that this system could have. */
 export async function doctor(given: DoctorSettings = {}, options: CallOptions = {}): Promise<DoctorResult> {
-  const settings = parseUserSettings(doctorSchema, given, "doctor");
+  const settings = parseUserSettings(DOCTOR.schema, given, "doctor");
   const reporter = recordNotices(options.reporter);
   const engines = enginesFor(settings);
   const installed: DoctorResult["installed"] = {
@@ -184,3 +188,26 @@ async function tryWay(
     return { ...untried, status: "unavailable", problem: error.message };
   }
 }
+
+function contentOf({ machine, installed, pythonCommand: python, trials }: DoctorResult): Content {
+  const columns: Columns<DeviceTrial> = {
+    Engine: ({ engine }) => engine,
+    Device: ({ device, name, freeMemory }) =>
+      freeMemory ? `${device} (${name}, ${formatBytes(freeMemory)} free)` : device,
+    Precision: ({ precision }) => precision,
+    Status: ({ status }) => status,
+    Error: ({ error }) => quantity(error, SIGNIFICANT),
+    "Gradient's": ({ gradientError }) => quantity(gradientError, SIGNIFICANT),
+    "GFLOP/s": ({ flopsPerSecond }) => quantity(flopsPerSecond && flopsPerSecond / 1e9, COUNT),
+  };
+  return [
+    `${machine.processor}, ${machine.cores} cores, ${formatBytes(machine.memory)}, ${machine.system}`,
+    `cptscope ${installed.cptscope}, Node ${installed.node}, ONNX Runtime ${installed.onnxRuntime}` +
+      (installed.torch ? `, PyTorch ${installed.torch} on Python ${installed.python} (${python})` : ""),
+    ...terminalTable(trials, columns),
+    "Errors are against onnx on the CPU in float32, as a share of the values' size. The speed is of a bare product.",
+    ...trials.map(({ engine, device, problem }) => problem && `${engine} on ${device}: ${problem}`),
+  ];
+}
+
+export const main: Main = mainOf(doctor, contentOf, ({ ok }) => (ok ? 0 : BAD_INPUT));

@@ -1,6 +1,7 @@
 import type { z } from "zod";
 import { withBackend } from "../backend/open.js";
 import { FLOPS_PER_PARAMETER, measureDrift } from "../measure/drift.js";
+import { NAMED_EXPERTS, topExperts } from "../measure/neurons.js";
 import { driftNotices } from "../measure/notices.js";
 import type { DriftRecord } from "../measure/records.js";
 import { checkArchitectures } from "../model/hybrid.js";
@@ -15,15 +16,17 @@ import {
   withTokenizer,
 } from "../model/model.js";
 import { select } from "../model/selector.js";
+import { EXPONENT, quantity, show } from "../report/numbers.js";
+import { terminalTable } from "../report/text.js";
 import { DRIFT_WAYS, type DriftWay, groupDrift, orderVaries } from "../stats/drift-groups.js";
 import { range } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 import { holdSameTokenizer } from "../tokenizer/folder.js";
-import { libraryFunction } from "./run.js";
-import { driftSchema } from "./settings.js";
+import { DRIFT, type Main } from "./declarations.js";
+import { libraryFunction, mainOf } from "./run.js";
 import { rolesIn } from "./subject.js";
 
-export type DriftSettings = z.input<typeof driftSchema>;
+export type DriftSettings = z.input<typeof DRIFT.schema>;
 
 /** Null where no such matrix was compared. */
 interface ByComponent {
@@ -42,7 +45,7 @@ export interface DriftResult extends ByComponent, Pick<DriftRecord, "tensors" | 
 }
 
 /** How far a model's weights have moved from its base's. */
-export const drift = libraryFunction({ name: "drift", schema: driftSchema }, async (run): Promise<DriftResult> => {
+export const drift = libraryFunction(DRIFT, async (run): Promise<DriftResult> => {
   const { settings, caveats: reporter } = run;
   const base = await openWeights(settings.base, { reporter });
   const model = await openWeights(settings.model, { base, reporter });
@@ -90,3 +93,29 @@ async function pairRows(base: StoredWeights, model: StoredWeights, reporter: Rep
   const original = await withTokenizer(base, { reporter });
   return pairTokens(original, await withTokenizer(model, { base: original, reporter }));
 }
+
+export const main: Main = mainOf(drift, (result) => {
+  const { tensors, attention, ffn, layers, ways, orderDependsOnWay, embeddings, experts = [] } = result;
+  if (attention === null && ffn === null) {
+    return terminalTable(Object.entries(tensors), {
+      Tensor: ([name]) => name,
+      "Mean absolute": ([, { meanAbs }]) => quantity(meanAbs, EXPONENT),
+      Relative: ([, { relative }]) => quantity(relative, EXPONENT),
+    });
+  }
+  const moved = topExperts(
+    experts.map((own) => own.map(({ relative }) => relative)),
+    NAMED_EXPERTS,
+  ).map(({ layer, index, value }) => `${layer}.${index} (${value.toExponential(2)})`);
+  const rows = [...layers, ...Object.entries(ways).map(([way, own]) => ({ ...own, layer: `all, ${way}` }))];
+  return [
+    ...terminalTable(rows, {
+      Layer: ({ layer }) => String(layer),
+      Attention: (own) => quantity(own.attention, EXPONENT),
+      FFN: (own) => quantity(own.ffn, EXPONENT),
+    }),
+    orderDependsOnWay && "Which of the two drifts more depends on the way of averaging.",
+    embeddings && `Embeddings: ${show(embeddings.meanAbs, EXPONENT)}, and ${embeddings.newRows} new rows.`,
+    moved.length > 0 && `Experts with the most relative drift (layer.index): ${moved.join(", ")}.`,
+  ];
+});

@@ -10,17 +10,19 @@ import { accuracyOf } from "../measure/tasks.js";
 import type { Model } from "../model/model.js";
 import { scoreOf } from "../scoring/kind.js";
 import { lossSample } from "../scoring/kinds/loss.js";
+import { metricTitle } from "../scoring/kinds/task.js";
 import { openSuite, outcomeNotices } from "../scoring/suite.js";
+import { figure, percent } from "../scoring/wording.js";
 import type { Estimate } from "../stats/intervals.js";
 import { wilson } from "../stats/intervals.js";
 import { type Metric, metricSample, metricValue } from "../stats/metrics.js";
 import { mapValues, mean, sum } from "../support/lists.js";
 import type { Task } from "../tasks/task.js";
-import { type CallOptions, libraryFunction } from "./run.js";
-import { evaluateSchema } from "./settings.js";
+import { EVAL, type Main } from "./declarations.js";
+import { type CallOptions, libraryFunction, mainOf } from "./run.js";
 import { openSubject } from "./subject.js";
 
-type AnySettings = z.input<typeof evaluateSchema>;
+type AnySettings = z.input<typeof EVAL.schema>;
 export type EvaluateSettings = AnySettings & { task: string };
 export type LossSettings = AnySettings & { text: Record<string, string> };
 
@@ -65,38 +67,35 @@ interface Evaluate {
 }
 
 /** Scores a task as lm-evaluation-harness does, or the loss on some text, or both. */
-export const evaluate = libraryFunction(
-  { name: "eval", schema: evaluateSchema },
-  async (run): Promise<EvaluateResult | LossResult> => {
-    const { settings, caveats, problems } = run;
-    const model = await openSubject(settings, caveats);
-    const { base } = model;
-    const tasks = settings.task === undefined ? [] : [settings.task];
-    const opened = await openSuite(
-      { ...settings, tasks },
-      { models: base ? [model, base] : [model], base },
-      problems,
-      caveats,
-    );
-    if (!opened) throw problems.toError();
-    const { suite } = opened;
-    const [records] = await run.measuring(async (measurer) => {
-      await suite.check([model], measurer.backend, problems);
-      await run.claim();
-      return suite.score([model], measurer, "Measuring");
-    });
-    for (const notice of outcomeNotices([[model.name, records]])) caveats.notice(notice);
-    const loss = mapValues(records.loss, (record) => ({
-      ...scoreOf({ sample: lossSample(record) }),
-      ...{ documents: record.bytes.length, bytes: sum(record.bytes), tokens: record.tokens },
-    }));
-    const [[task], { notices }] = [suite.data.tasks, caveats];
-    const result = task
-      ? { ...resultOf(task, records.tasks[task.name], model, notices), ...(settings.text && { loss }) }
-      : { loss, notices };
-    return run.save("eval.json", result);
-  },
-) as Evaluate;
+export const evaluate = libraryFunction(EVAL, async (run): Promise<EvaluateResult | LossResult> => {
+  const { settings, caveats, problems } = run;
+  const model = await openSubject(settings, caveats);
+  const { base } = model;
+  const tasks = settings.task === undefined ? [] : [settings.task];
+  const opened = await openSuite(
+    { ...settings, tasks },
+    { models: base ? [model, base] : [model], base },
+    problems,
+    caveats,
+  );
+  if (!opened) throw problems.toError();
+  const { suite } = opened;
+  const [records] = await run.measuring(async (measurer) => {
+    await suite.check([model], measurer.backend, problems);
+    await run.claim();
+    return suite.score([model], measurer, "Measuring");
+  });
+  for (const notice of outcomeNotices([[model.name, records]])) caveats.notice(notice);
+  const loss = mapValues(records.loss, (record) => ({
+    ...scoreOf({ sample: lossSample(record) }),
+    ...{ documents: record.bytes.length, bytes: sum(record.bytes), tokens: record.tokens },
+  }));
+  const [[task], { notices }] = [suite.data.tasks, caveats];
+  const result = task
+    ? { ...resultOf(task, records.tasks[task.name], model, notices), ...(settings.text && { loss }) }
+    : { loss, notices };
+  return run.save("eval.json", result);
+}) as Evaluate;
 
 function resultOf(task: Task, record: TaskRecord, model: Model & { base?: Model }, notices: string[]): EvaluateResult {
   const accuracy = accuracyOf(record);
@@ -132,3 +131,21 @@ function resultOf(task: Task, record: TaskRecord, model: Model & { base?: Model 
   const normalizedAccuracy = mean(record.items.map((item) => Number(item.predictedNormalized === item.gold)));
   return { ...shared, kind: record.kind, normalizedAccuracy, spanning, items: numbered(record.items) };
 }
+
+export const main: Main = mainOf(evaluate, (result: Partial<EvaluateResult>) => {
+  const { task, metrics = {}, intervals = {}, items = [], shots, loss = {} } = result;
+  const scores = Object.entries(metrics).map(([name, value], index) => {
+    const { low, high, isAccuracy } = intervals[name];
+    const write = isAccuracy ? percent : figure;
+    const score = `${write(value)} (95% interval ${write(low)} to ${write(high)})`;
+    if (index > 0) return `${metricTitle(name)}: ${score}.`;
+    const title = ["acc", "exact_match"].includes(name) ? "" : `${metricTitle(name)} `;
+    return `${task}: ${title}${score} on ${items.length} items with ${shots} shots.`;
+  });
+  const losses = Object.entries(loss).map(
+    ([language, { value, low, high, documents, bytes }]) =>
+      `${language}: ${value.toFixed(4)} bits per byte (95% interval ${low.toFixed(4)} to ${high.toFixed(4)}) on ` +
+      `${bytes} bytes in ${documents} documents.`,
+  );
+  return [...scores, ...losses];
+});

@@ -6,17 +6,25 @@ import {
   type FiringRecord,
   firingMeasurement,
   inModelOrder,
+  leadOver,
+  NAMED_EXPERTS,
   requireDistinctTexts,
   specificNeurons,
   tokenCount,
+  topExperts,
 } from "../measure/neurons.js";
 import type { Neuron } from "../measure/records.js";
 import { windowedText } from "../measure/windows.js";
-import { libraryFunction } from "./run.js";
-import { neuronsSchema } from "./settings.js";
+import { COUNT, quantity } from "../report/numbers.js";
+import type { Columns } from "../report/sections.js";
+import { type Content, terminalTable } from "../report/text.js";
+import { percent } from "../scoring/wording.js";
+import { formatRanges } from "../support/lists.js";
+import { type Main, NEURONS } from "./declarations.js";
+import { libraryFunction, mainOf } from "./run.js";
 import { openSubject } from "./subject.js";
 
-export type NeuronsSettings = z.input<typeof neuronsSchema>;
+export type NeuronsSettings = z.input<typeof NEURONS.schema>;
 
 export interface NeuronsResult {
   /** By language, in the model's order. */
@@ -29,36 +37,64 @@ export interface NeuronsResult {
 }
 
 /** Finds language-specific FFN neurons by LAPE, or each language's use of a model's experts. */
-export const neurons = libraryFunction(
-  { name: "neurons", schema: neuronsSchema },
-  async (run): Promise<NeuronsResult> => {
-    const { settings, caveats: reporter } = run;
-    const texts = Object.entries(settings.text);
-    for (const [, source] of texts) await checkCorpus(source, { reporter });
-    const model = await openSubject(settings, reporter);
-    const { window, tokens } = settings;
-    const measurements = texts.map(([name, source]) =>
-      firingMeasurement(
-        name,
-        windowedText(name, () => streamCorpus(source, { reporter }), { window, tokens }, reporter),
-      ),
-    );
-    await requireDistinctTexts(
-      texts.map(([name], index) => [name, measurements[index]]),
-      model,
-    );
-    const records: FiringRecord[] = [];
-    await run.measuring(async (measurer) => {
-      for (const measurement of measurements) records.push(await measurer.get(measurement, model));
+export const neurons = libraryFunction(NEURONS, async (run): Promise<NeuronsResult> => {
+  const { settings, caveats: reporter } = run;
+  const texts = Object.entries(settings.text);
+  for (const [, source] of texts) await checkCorpus(source, { reporter });
+  const model = await openSubject(settings, reporter);
+  const { window, tokens } = settings;
+  const measurements = texts.map(([name, source]) =>
+    firingMeasurement(
+      name,
+      windowedText(name, () => streamCorpus(source, { reporter }), { window, tokens }, reporter),
+    ),
+  );
+  await requireDistinctTexts(
+    texts.map(([name], index) => [name, measurements[index]]),
+    model,
+  );
+  const records: FiringRecord[] = [];
+  await run.measuring(async (measurer) => {
+    for (const measurement of measurements) records.push(await measurer.get(measurement, model));
+  });
+  const found = specificNeurons(records);
+  return {
+    neurons: Object.fromEntries(texts.map(([name], index) => [name, inModelOrder(found[index])])),
+    tokens: Object.fromEntries(texts.map(([name], index) => [name, tokenCount(records[index])])),
+    ...(model.architecture.experts && {
+      experts: Object.fromEntries(texts.map(([name], index) => [name, expertUseOf(records[index])])),
+    }),
+    notices: reporter.notices,
+  };
+});
+
+export const main: Main = mainOf(neurons, ({ neurons: found, experts, tokens }) => {
+  const tableWith = (columns: Columns<string>): Content =>
+    terminalTable(Object.keys(tokens), {
+      Language: (name) => name,
+      Tokens: (name) => quantity(tokens[name], COUNT),
+      ...columns,
     });
-    const found = specificNeurons(records);
-    return {
-      neurons: Object.fromEntries(texts.map(([name], index) => [name, inModelOrder(found[index])])),
-      tokens: Object.fromEntries(texts.map(([name], index) => [name, tokenCount(records[index])])),
-      ...(model.architecture.experts && {
-        experts: Object.fromEntries(texts.map(([name], index) => [name, expertUseOf(records[index])])),
-      }),
-      notices: reporter.notices,
-    };
-  },
-);
+  if (!experts) {
+    const table = tableWith({
+      Neurons: (name) => quantity(found[name].length, COUNT),
+      "In layers": (name) => formatRanges(found[name].map(([layer]) => layer)),
+    });
+    return [...table, "Pass --json for the neurons themselves."];
+  }
+  const favoured = (own: ExpertUse): string =>
+    topExperts(
+      leadOver(
+        own,
+        Object.values(experts).filter((other) => other !== own),
+      ),
+      NAMED_EXPERTS,
+    )
+      .map(({ layer, index }) => `${layer}.${index} (${percent(own[layer][index])})`)
+      .join(", ");
+  return [
+    "This model has experts, so LAPE does not apply. These are the experts that each language picks far more than the others do.",
+    ...tableWith({ "Layer.expert (share of tokens)": (name) => favoured(experts[name]) }),
+    "Pass --json for every expert's use.",
+  ];
+});

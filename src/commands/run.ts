@@ -4,6 +4,7 @@ import { join } from "node:path";
 import type { z } from "zod";
 import { withBackend } from "../backend/open.js";
 import { type BackendSettings, noticePrecision } from "../backend/settings.js";
+import type { Content } from "../report/text.js";
 import { Measurer } from "../store/measurer.js";
 import { Store } from "../store/store.js";
 import { Problems } from "../support/errors.js";
@@ -12,6 +13,7 @@ import type { Lock } from "../support/lock.js";
 import { checkOutputFolder, takeOutputFolder } from "../support/output-folder.js";
 import { type Reporter, recordNotices } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
+import type { Main } from "./declarations.js";
 
 /** What every function of the library takes besides its settings. */
 export interface CallOptions {
@@ -83,7 +85,7 @@ export class Run<Settings extends RunSettings = RunSettings> {
 }
 
 /** A command as a function of the library, which checks what it is given. */
-export function libraryFunction<Schema extends z.ZodType<RunSettings>, Result>(
+export function libraryFunction<Schema extends z.ZodObject & z.ZodType<RunSettings>, Result>(
   { name, schema }: { name: string; schema: Schema },
   work: (run: Run<z.output<Schema>>) => Promise<Result>,
 ): (given: z.input<Schema>, options?: CallOptions) => Promise<Result> {
@@ -92,5 +94,17 @@ export function libraryFunction<Schema extends z.ZodType<RunSettings>, Result>(
     const { out } = run.settings;
     if (out !== undefined) await run.problems.attempt(() => checkOutputFolder(out, name));
     return work(run).finally(() => run.release());
+  };
+}
+
+/** The command line of a command that prints what its function gives. */
+export function mainOf<Given, Result>(
+  call: (given: Given, options: CallOptions) => Promise<Result>,
+  contentOf: (result: Result, given: Given) => Content | Promise<Content>,
+  exitCodeOf?: (result: Result) => number,
+): Main {
+  return async (given: Given, { reporter }) => {
+    const result = await call(given, { reporter });
+    return { json: result, content: () => contentOf(result, given), exitCode: exitCodeOf?.(result) };
   };
 }

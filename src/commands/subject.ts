@@ -7,7 +7,7 @@ import { type LayerRoles, selectShares, type TakenSlot } from "../model/selector
 import { readLayerRoles } from "../store/stored-hub.js";
 import { InputError } from "../support/errors.js";
 import type { Reporter } from "../support/reporter.js";
-import type { subjectSettings } from "./settings.js";
+import type { subjectSettings } from "./declarations.js";
 
 export async function rolesIn(study: string | undefined, reporter: Reporter): Promise<LayerRoles | undefined> {
   return study === undefined ? undefined : readLayerRoles(study, reporter);

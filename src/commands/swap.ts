@@ -4,12 +4,13 @@ import { openPair } from "../model/hybrid.js";
 import { storedName } from "../model/layout.js";
 import { openModel, parameterCount } from "../model/model.js";
 import { withThirdModel } from "../model/third-model.js";
+import { percent } from "../scoring/wording.js";
 import { publishFolder } from "../support/output-folder.js";
-import { libraryFunction } from "./run.js";
-import { swapSchema } from "./settings.js";
+import { type Main, SWAP } from "./declarations.js";
+import { libraryFunction, mainOf } from "./run.js";
 import { swapIn } from "./subject.js";
 
-export type SwapSettings = z.input<typeof swapSchema>;
+export type SwapSettings = z.input<typeof SWAP.schema>;
 
 export interface SwapResult {
   out: string;
@@ -22,7 +23,7 @@ export interface SwapResult {
 }
 
 /** Streams a hybrid out as a folder that transformers loads. The folder appears whole or not at all. */
-export const swap = libraryFunction({ name: "swap", schema: swapSchema }, async (run): Promise<SwapResult> => {
+export const swap = libraryFunction(SWAP, async (run): Promise<SwapResult> => {
   const { settings, caveats: reporter } = run;
   const { take = "", study, add, out, ...pair } = settings;
   const { base, model } = await openPair(pair, reporter);
@@ -48,4 +49,13 @@ export const swap = libraryFunction({ name: "swap", schema: swapSchema }, async 
     parametersFromBase: parameterCount({ tensors: new Map(fromBase.map(({ name, tensor }) => [name, tensor])) }),
     notices: reporter.notices,
   };
+});
+
+export const main: Main = mainOf(swap, ({ out, tensors, parameters, parametersFromBase }) => {
+  const count = (wanted: string): number => Object.values(tensors).filter((source) => source === wanted).length;
+  return [
+    `Wrote ${out}. From the base: ${count("base")} of ${Object.keys(tensors).length} tensors, with ` +
+      `${percent(parametersFromBase / parameters)} of the parameters.` +
+      (count("blend") > 0 ? ` Blended: ${count("blend")}.` : ""),
+  ];
 });

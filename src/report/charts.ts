@@ -244,11 +244,6 @@ interface LayerMap {
 
 const MAP_ROW_HEIGHT = 21;
 
-/** GPT-2 has a `c_proj` in both components, so a matrix's name alone won't do. */
-export function matrixRow({ component, matrix }: { component: string; matrix: string }): string {
-  return `${component === "ffn" ? "FFN" : "attn"} ${shorten(matrix, 20)}`;
-}
-
 export function layerMap(
   { cells, rows, layerCount, labelOf = String, rowHeight = MAP_ROW_HEIGHT }: LayerMap,
   width: number,

@@ -26,6 +26,7 @@ function decimals(digits: number, signDisplay: "negative" | "exceptZero" = "nega
 
 export const COUNT: Unit = unitOf(1, { maximumFractionDigits: 0 });
 export const INDEX: Unit = { scale: 1, format: String };
+export const EXPONENT: Unit = { scale: 1, format: (value) => value.toExponential(3) };
 export const PERCENT: Unit = unitOf(100, decimals(1));
 export const POINTS: Unit = unitOf(100, decimals(1, "exceptZero"));
 export const DECIMAL: Unit = unitOf(1, decimals(3));

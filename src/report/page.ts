@@ -5,7 +5,7 @@ import { readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { InputError } from "../support/errors.js";
 import { jsonText, kindOfPath, readJsonObject, writeAtomically } from "../support/files.js";
-import { drawChart } from "./charts.js";
+import type { drawChart } from "./charts.js";
 import { PAGE_SCRIPT } from "./script.js";
 import type { Section, SectionItem } from "./sections.js";
 import {
@@ -93,10 +93,12 @@ export async function renderPage(
   const sections = withFileNames(allSections).filter(({ content }) => content.length > 0);
   const counts = { figure: 0, table: 0 };
   const files: ExhibitFiles = new Map();
+  // The libraries that draw take most of a second to load.
+  const { drawChart: draw } = await import("./charts.js");
   const render = (item: SectionItem): Markup => {
     if (item instanceof Markup) return item;
     return item.kind === "figure"
-      ? figureMarkup(item, ++counts.figure, files)
+      ? figureMarkup(item, ++counts.figure, files, draw)
       : tableMarkup(item, ++counts.table, files);
   };
   const page = html`<!doctype html>
@@ -154,24 +156,21 @@ function offerFile(files: ExhibitFiles, name: string, format: keyof typeof FORMA
   return html`<a download="${name}.${format}" href="data:${type};base64,${Buffer.from(content).toString("base64")}">${label}</a>`;
 }
 
-function drawFigure(figure: Figure, width = figure.wide ? WIDTHS.wide : WIDTHS.half): Markup {
-  return drawChart(figure.chart(width), width, figure.title);
-}
-
-export function figureMarkup(figure: Figure, number: number, files: ExhibitFiles): Markup {
+function figureMarkup(figure: Figure, number: number, files: ExhibitFiles, draw: typeof drawChart): Markup {
   const { name, title, caption, wide, frames } = figure;
-  const drawing = drawFigure(figure);
+  const drawnAt = (width: number): Markup => draw(figure.chart(width), width, title);
+  const drawing = drawnAt(wide ? WIDTHS.wide : WIDTHS.half);
   const slider =
     frames &&
     html`<label class="frames"><input type="range" min="0" max="${frames.length - 1}" value="${frames.length - 1}" aria-label="Checkpoint shown" autocomplete="off"> <output>${frames[frames.length - 1].label}</output></label>${embedJson(frames)}`;
   return html`<figure id="figure-${name}" class="${wide ? "wide" : "half"}">
-<div class="for-laptop">${drawing}</div><div class="for-phone">${drawFigure(figure, WIDTHS.phone)}</div>
+<div class="for-laptop">${drawing}</div><div class="for-phone">${drawnAt(WIDTHS.phone)}</div>
 ${slider}
 <figcaption><b>Figure ${number}. ${title}.</b> ${caption} ${offerFile(files, name, "svg", `${drawing.source}\n`)}</figcaption>
 </figure>`;
 }
 
-export function tableMarkup(table: Table, number: number, files: ExhibitFiles): Markup {
+function tableMarkup(table: Table, number: number, files: ExhibitFiles): Markup {
   const { name, title, caption, columns, rows, folded, half } = table;
   const classes = columns.map((_, column) => (isNumeric(table, column) ? "number" : "text"));
   // Intervals have a cell of their own, so that the values line up.

@@ -121,3 +121,8 @@ function drawLineKey({ colour, dashes, symbol, markOnly }: SeriesStyle): Markup 
   if (markOnly) return html`${mark}`;
   return html`<path d="M0,0h22" stroke="${colour}" stroke-width="1.5" stroke-dasharray="${dashes ?? "none"}"/>${mark}`;
 }
+
+/** GPT-2 has a `c_proj` in both components, so a matrix's name alone won't do. */
+export function matrixRow({ component, matrix }: { component: string; matrix: string }): string {
+  return `${component === "ffn" ? "FFN" : "attn"} ${shorten(matrix, 20)}`;
+}

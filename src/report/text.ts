@@ -15,13 +15,16 @@ import {
 } from "./sections.js";
 
 /** A string is a line of prose. What is empty or false is left out. */
-export type Content = readonly (Section | SectionItem | string | false | null | undefined)[];
+export type Content = readonly (Block | string | false | null | undefined)[];
+
+/** A page's section is one. */
+type Block = SectionItem | { title: string; content: Content };
 
 /** Blank lines part sections, tables and lists from what is around them. */
 export function renderText(content: Content): string {
   const blocks: string[][] = [];
   let prose: string[] | undefined;
-  for (const item of content.filter((own) => !!own) as (Section | SectionItem | string)[]) {
+  for (const item of content.filter((own) => !!own) as (Block | string)[]) {
     if (typeof item !== "string") blocks.push(blockOf(item));
     else if (prose && prose === blocks.at(-1)) prose.push(oneLine(item));
     else {
@@ -32,7 +35,7 @@ export function renderText(content: Content): string {
   return blocks.flatMap((lines) => (lines.length > 0 ? lines.join("\n") : [])).join("\n\n");
 }
 
-function blockOf(item: Section | SectionItem): string[] {
+function blockOf(item: Block): string[] {
   if (item instanceof Markup) return [...item.lines];
   if ("kind" in item) return item.kind === "table" ? tableLines(item) : [];
   const body = renderText(item.content);
@@ -78,7 +81,7 @@ export function verbatim(code: string): Markup {
 }
 
 /** The tables of these names, out of a page's sections. */
-export function tablesIn(sections: Section[], ...names: string[]): SectionItem[] {
+export function tablesIn(sections: Section[], ...names: string[]): Table[] {
   const tables = sections.flatMap(({ content }) => content).filter((item) => "kind" in item && item.kind === "table");
   return names.flatMap((name) => tables.filter((table) => table.name === name));
 }

@@ -1,11 +1,25 @@
 // What the commands that measure models are told, in the same words for all of them.
 
 import { z } from "zod";
+import { DATA_BY_NAME, locate } from "../data/sources.js";
+import { HUB_MODEL } from "../huggingface/repository.js";
 import { DIRECTIONS, POOLINGS, SCORES } from "../measure/sentence-vectors.js";
-import { TASK_FORMS } from "../tasks/task-names.js";
+import { namedValues } from "../support/settings.js";
+import { locateTask, TASK_FORMS } from "../tasks/task-names.js";
 
-const name = z.string().min(1);
+export const name = z.string().min(1);
 export const names = z.union([name.transform((one) => [one]), z.array(name).max(10_000)]);
+
+const locateData = (source: string, from: string): Promise<string> => locate(source, from, DATA_BY_NAME);
+
+export const folder = name.meta({ value: "DIR", locate });
+export const modelSource = name.meta({ value: "MODEL", locate: (source, from) => locate(source, from, HUB_MODEL) });
+export const selector = name.meta({ value: "SELECTOR" });
+export const dataSources = names.meta({ value: "FILE...", locate: locateData });
+export const baseAndModel = { base: name.meta({ argument: "<BASE>" }), model: name.meta({ argument: "<MODEL>" }) };
+export const studyFolder = folder.optional().describe("The finished study that @hub and @interface come from.");
+export const formatVersion = z.literal(1).optional().describe("The version of this file format.");
+export const seed = z.int().min(0).max(1_000_000).default(0);
 
 export const taskSettings = {
   shots: z.int().min(0).optional().describe("Examples before each item. Default: the task's own number."),
@@ -25,7 +39,9 @@ export const retrievalSettings = {
   centred: z.boolean().default(false).describe("Subtract each language's mean vector."),
 };
 
-export const languageTexts = z.record(name.max(64), name);
+export const languageTexts = z
+  .record(name.max(64), name)
+  .meta({ ...namedValues("LANG=FILE", "gle=irish.txt", "Put its files in one folder."), locate: locateData });
 
 export const someTexts = languageTexts.refine(
   (texts) => Object.keys(texts).length > 0,
@@ -63,15 +79,22 @@ export const addBos = z
   .optional()
   .describe("Whether a text starts with BOS. Default: as the tokenizer does.");
 
+const taskSource = name.meta({ locate: locateTask });
 const task = z.union([
-  name,
-  z.strictObject({ task: name, name: name.optional().describe("Its name in the results."), ...taskSettings }),
+  taskSource,
+  z.strictObject({ task: taskSource, name: name.optional().describe("Its name in the results."), ...taskSettings }),
 ]);
 
 /** What models are scored on, and by how much they may differ. Experiments share these keys. */
 export const scoredData = {
-  parallel: names.describe("Parallel text: two files, one table of two columns, or udhr:eng udhr:gle."),
-  tasks: z.array(task).max(100).optional().describe(`Each is ${TASK_FORMS}.`),
+  parallel: dataSources
+    .optional()
+    .describe("Parallel text: two files, one table of two columns, or udhr:eng udhr:gle."),
+  tasks: z
+    .array(task)
+    .max(100)
+    .optional()
+    .meta({ flag: "--task", value: "TASK...", description: `Each is ${TASK_FORMS}.` }),
   margin: z.number().gt(0).lt(1).default(0.05).describe("The largest relative loss that counts as preserved."),
 };
 

@@ -87,24 +87,6 @@ export function withoutUndefined(values: object): Record<string, unknown> {
   return Object.fromEntries(Object.entries(values).filter(([, value]) => value !== undefined));
 }
 
-/** Lines for a terminal. Columns of numbers, under any header, are set flush right. */
-export function textTable(rows: readonly (string | number)[][]): string[] {
-  const cells = rows.map((row) => row.map(String));
-  const columns = (cells[0] ?? []).map((_, column) => ({
-    width: cells.reduce((widest, row) => Math.max(widest, row[column].length), 0),
-    isNumeric:
-      column > 0 &&
-      cells.length > 1 &&
-      cells.slice(1).every((row) => /^[+−-]?[\d.,]*(e[+−-]\d+|%)?$/.test(row[column])),
-  }));
-  return cells.map((row) =>
-    columns
-      .map(({ width, isNumeric }, column) => (isNumeric ? row[column].padStart(width) : row[column].padEnd(width)))
-      .join("  ")
-      .trimEnd(),
-  );
-}
-
 /** Gives each taker at most one item, and each item to one taker. A rule pairs what the rules before it have left. */
 export async function dealOut<Taker, Item>(
   items: readonly Item[],

@@ -1,5 +1,6 @@
 // How a task is named in a flag or a file. Settings need this much of tasks, and load none of their readers.
-import { chosenColumns, DATA_BY_NAME } from "../data/sources.js";
+import { resolve } from "node:path";
+import { chosenColumns, DATA_BY_NAME, isFloresCode, locate } from "../data/sources.js";
 import { kindOfPath } from "../support/files.js";
 
 export const TASK_KINDS = ["sib200", "belebele", "irishqa", "choices", "translate", "harness"] as const;
@@ -17,4 +18,15 @@ export async function translationSides(given: string, pathOf = (source: string):
     if (found.every(Boolean)) return sides;
   }
   return partings[0] ?? [given];
+}
+
+const BUILT_IN_TASK = new RegExp(`^(${TASK_KINDS.join("|")}):(.*)$`, "s");
+
+/** With the paths in it taken from `folder`. */
+export async function locateTask(spec: string, folder: string): Promise<string> {
+  const [, kind, path] = BUILT_IN_TASK.exec(spec) ?? [];
+  if (!kind) return locate(spec, folder);
+  const sources = kind === "translate" ? await translationSides(path, (source) => resolve(folder, source)) : [path];
+  const name = { translate: DATA_BY_NAME, harness: /^(?!.*\.ya?ml$)/ }[kind] ?? { test: isFloresCode };
+  return `${kind}:${(await Promise.all(sources.map((source) => locate(source, folder, name)))).join(",")}`;
 }

@@ -1,14 +1,11 @@
 // What a training run is told: the keys of a recipe file, which are also the flags of `train`.
 
-import { dirname } from "node:path";
 import { z } from "zod";
 import { backendSettings } from "../backend/settings.js";
 import { TRAINING_DEFAULTS } from "../checkpoint/training-run.js";
-import { DATA_BY_NAME, locate, mapStrings } from "../data/sources.js";
-import { HUB_MODEL } from "../huggingface/repository.js";
-import { separateLines } from "../scoring/settings.js";
-import { withoutUndefined } from "../support/lists.js";
-import { parseUserSettings } from "../support/settings.js";
+import { DATA_BY_NAME, locate, readSettingsFile } from "../data/sources.js";
+import { folder, formatVersion, modelSource, name, selector, separateLines, studyFolder } from "../scoring/settings.js";
+import { readNamedValues } from "../support/settings.js";
 import { LANGUAGE_NAME, splitLanguage } from "./languages.js";
 
 const MAX_LANGUAGES = 256;
@@ -28,18 +25,29 @@ const tokenCount = z.union([z.number(), z.string()]).transform((count, context):
   return tokens;
 });
 
-const name = z.string().min(1);
 const language = z.string().regex(LANGUAGE_NAME);
 const sourceList = z.union([name, z.array(name).min(1).max(MAX_SOURCES)]);
 
-const texts = z.union([sourceList, z.record(language, sourceList)], {
-  error: "Give a file, a list of FILE or LANG=FILE, or files by language, each named with letters, digits, _ and -",
-});
+async function locateCorpus(text: string, from: string): Promise<string> {
+  const { language, source } = await splitLanguage(text, from);
+  return (language ? `${language}=` : "") + (await locate(source, from, DATA_BY_NAME));
+}
+
+const texts = z
+  .union([sourceList, z.record(language, sourceList)], {
+    error: "Give a file, a list of FILE or LANG=FILE, or files by language, each named with letters, digits, _ and -",
+  })
+  .meta({ value: "[LANG=]FILE...", locate: locateCorpus });
 
 const mix = z.record(language, tokenCount).refine((shares) => {
   const { length } = Object.keys(shares);
   return length >= 1 && length <= MAX_LANGUAGES;
 }, `name from 1 to ${MAX_LANGUAGES} languages, as in { eng: 300M, gle: 1.5B }.`);
+
+/** Reads `eng=300M,gle=1.5B`. */
+function countsIn(list: string): Record<string, string> {
+  return readNamedValues(list.split(","), "A mix", "LANG=N, such as eng=300M,gle=1.5B", "Give it one count.");
+}
 
 /** A recipe gives one key of each pair at most, and a flag for one replaces the file's other. */
 export const ALTERNATIVES = [
@@ -52,14 +60,28 @@ const share = z.number().min(0).max(1);
 
 export const recipeSchema = z
   .strictObject({
-    formatVersion: z.literal(1).optional().describe("The version of this file format."),
-    base: name.optional().describe("The model to continue from: a folder, or a Hub name."),
-    config: name.optional().describe("To train from scratch: a config.json, or a folder or Hub model that has one."),
-    tokenizer: name.optional().describe("From scratch: a tokenizer's folder or Hub model. Default: that of config."),
+    formatVersion,
+    base: modelSource.optional().describe("The model to continue from: a folder, or a Hub name."),
+    config: modelSource
+      .optional()
+      .meta({ value: "FILE|MODEL" })
+      .describe("To train from scratch: a config.json, or a folder or Hub model that has one."),
+    tokenizer: modelSource
+      .optional()
+      .describe("From scratch: a tokenizer's folder or Hub model. Default: that of config."),
     text: texts.describe("Training corpora: FILE or LANG=FILE, or files by language."),
     separateLines,
-    mix: mix.optional().describe("Tokens of each language, interleaved. With steps or tokens, only the ratio counts."),
-    phases: z.array(mix).min(1).max(MAX_PHASES).optional().describe("Several mixes, trained one after another."),
+    mix: mix
+      .optional()
+      .meta({ value: "LANG=N...", fromWords: (words) => countsIn(words.join(",")) })
+      .describe("Tokens of each language, interleaved. With steps or tokens, only the ratio counts."),
+    phases: z
+      .array(mix)
+      .min(1)
+      .max(MAX_PHASES)
+      .optional()
+      .meta({ value: "LANG=N,LANG=N...", fromWords: (words) => words.map(countsIn) })
+      .describe("Several mixes, trained one after another."),
     heldOut: texts.optional().describe("Held-out text by language. Default: a slice kept out of the training text."),
     heldOutBytes: z
       .int()
@@ -67,16 +89,21 @@ export const recipeSchema = z
       .max(2 ** 24)
       .default(16_384)
       .describe("Bytes of held-out text scored in each language at each checkpoint; 0 for none."),
-    only: name.optional().describe("A selector, such as attention@interface: train just these tensors."),
-    lora: z.int().min(1).optional().describe("A rank: train LoRA's factors for the matrices, and save PEFT adapters."),
+    only: selector.optional().describe("A selector, such as attention@interface: train just these tensors."),
+    lora: z
+      .int()
+      .min(1)
+      .optional()
+      .meta({ value: "RANK" })
+      .describe("A rank: train LoRA's factors for the matrices, and save PEFT adapters."),
     loraAlpha: z
       .number()
       .positive()
       .optional()
       .describe("LoRA's update is scaled by this over the rank. Default: twice the rank."),
-    study: name.optional().describe("The folder of the study that @hub and @interface come from."),
+    study: studyFolder,
     steps: z.int().min(1).max(MAX_STEPS).optional().describe("Optimizer steps."),
-    tokens: tokenCount.optional().describe("A token budget such as 1.5B, in place of steps."),
+    tokens: tokenCount.optional().meta({ value: "N" }).describe("A token budget such as 1.5B, in place of steps."),
     batch: z.int().min(1).max(65_536).default(8).describe("Windows in each step, over all processes."),
     window: z
       .int()
@@ -104,7 +131,7 @@ export const recipeSchema = z
       .default(TRAINING_DEFAULTS.seed)
       .describe("Seeds the order of the text, weights made from scratch, and LoRA's factors."),
     saveEvery: z.int().min(1).optional().describe("Steps between checkpoints. Default: a tenth of the steps."),
-    out: name.describe("The folder for checkpoint-N. The same recipe on the same folder resumes."),
+    out: folder.describe("The folder for checkpoint-N. The same recipe on the same folder resumes."),
     executor: z
       .enum(["local", "torchrun"])
       .default(TRAINING_DEFAULTS.executor)
@@ -116,6 +143,7 @@ export const recipeSchema = z
     rendezvous: z
       .string()
       .regex(/^\w[\w.-]*:[1-9]\d{0,4}$/, "Give HOST:PORT")
+      .meta({ value: "HOST:PORT" })
       .optional()
       .describe("torchrun: HOST:PORT of node 0. Default: from srun."),
     ...backendSettings,
@@ -165,25 +193,8 @@ export function learningRateAt(step: number, { steps, lr, warmup }: Schedule): n
   return (lr * (1 + Math.cos((Math.PI * (step - 1 - warmupSteps)) / (steps - warmupSteps)))) / 2;
 }
 
-/** The keys that hold one path, and the names that each may hold in place of it. */
-export const NAMES = { base: HUB_MODEL, config: HUB_MODEL, tokenizer: HUB_MODEL, out: undefined, study: undefined };
-
 /** Paths in the file are relative to it. `overrides`, such as flags, replace its keys and are taken as they are. */
-export async function readRecipe(file: string, overrides: Partial<Recipe> = {}): Promise<Recipe> {
-  const { readYamlFile } = await import("../data/yaml-file.js"); // Not loaded for --help.
-  const values = await readYamlFile(file);
-  const folder = dirname(file);
-  for (const [key, name] of Object.entries(NAMES)) {
-    if (key in values) values[key] = await mapStrings(values[key], (source) => locate(source, folder, name));
-  }
-  const corpus = async (text: string): Promise<string> => {
-    const { language, source } = await splitLanguage(text, folder);
-    return (language ? `${language}=` : "") + (await locate(source, folder, DATA_BY_NAME));
-  };
-  for (const key of ["text", "heldOut"]) if (key in values) values[key] = await mapStrings(values[key], corpus);
-
-  const given = withoutUndefined(overrides);
-  for (const key of ALTERNATIVES.filter((pair) => pair.some((one) => one in given)).flat()) delete values[key];
-  if ("base" in given) delete values.tokenizer;
-  return parseUserSettings(recipeSchema, { ...values, ...given }, file);
+export function readRecipe(file: string, overrides: Partial<Recipe> = {}): Promise<Recipe> {
+  const replaced = ALTERNATIVES.filter((pair) => pair.some((key) => overrides[key] !== undefined)).flat();
+  return readSettingsFile(recipeSchema, file, overrides, overrides.base ? [...replaced, "tokenizer"] : replaced);
 }

@@ -3,6 +3,7 @@ import { expect, it } from "vitest";
 import { parse } from "yaml";
 import { analyse } from "../../src/commands/study/analyse.js";
 import { summarise } from "../../src/commands/study/page/summary.js";
+import { renderText } from "../../src/report/text.js";
 import { syntheticRecords } from "./synthetic.js";
 
 function recommend(options, change = () => {}) {
@@ -44,7 +45,7 @@ it("freezes one component of some layers", () => {
   );
   expect(frozen).toEqual(tensorsFromBase(found));
   expect(found.transformersCode).toContain(`== ${found.parameters},`);
-  expect(summarise(analyse(found.study))).toContain(`\n${found.transformersCode.trimEnd()}`);
+  expect(renderText(summarise(analyse(found.study)))).toContain(`\n${found.transformersCode.trimEnd()}`);
   expect(found.parameterShare).toBeCloseTo(1 - (2 * found.study.parameters.ffn) / found.study.parameters.total, 12);
   expect(tensorsFromBase(found).map((name) => /layers\.\d\.\w+/.exec(name)[0])).toEqual(
     ["2", "2", "2", "3", "3", "3"].map((layer) => `layers.${layer}.mlp`),

@@ -2,7 +2,7 @@
 import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { programFor } from "../../src/cli/program.js";
+import { parserFor } from "../../src/cli/flags.js";
 import { BASE, data, FAMILIES, FINAL, PARALLEL, RUN, readJson, reference, TEXT } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
 import { run } from "./command.js";
@@ -41,7 +41,7 @@ test("survey", async () => {
   const scores = { tokensPerWord: number, byteRate: number, unknownRate: number, bitsPerByte: number };
   const { models } = await json(...args);
   expect(models.base).toMatchObject({ gle: { ...scores, training: { seconds: number } }, eng: { training: null } });
-  expect(await text(...args)).toMatch(/^ +base +checkpoint-12\nEnglish\n +Tokens per word +[\d.]+ +[\d.]+\n/);
+  expect(await text(...args)).toMatch(/^Measure +base +checkpoint-12\nEnglish: Tokens per word +[\d.]+ +[\d.]+\n/m);
 });
 
 test("retrieve", async () => {
@@ -131,7 +131,7 @@ test("every command's help has an example", async () => {
   expect(commands).toHaveLength(16);
   // In this process, since starting one for each command takes long.
   let help = "";
-  for (const command of (await programFor(commands)).commands) {
+  for (const command of parserFor(commands).commands) {
     command.configureOutput({ writeOut: (written) => (help += written) }).outputHelp();
   }
   for (const name of commands) expect(help).toMatch(new RegExp(`Examples?:\\n  cptscope ${name}`));

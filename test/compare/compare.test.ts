@@ -1,11 +1,12 @@
 import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
-import { describeComparison } from "../../src/commands/compare/describe.js";
 import { compare } from "../../src/commands/compare/index.js";
+import { comparisonContent } from "../../src/commands/compare/tables.js";
 import { analyse } from "../../src/commands/study/analyse.js";
 import { paperTables } from "../../src/commands/study/page/csv-tables.js";
 import { formatCsv } from "../../src/report/table-files.js";
+import { renderText } from "../../src/report/text.js";
 import { InputError } from "../../src/support/errors.js";
 import { syntheticRecords } from "../analysis/synthetic.js";
 import { scratchFolder } from "../scratch.js";
@@ -72,7 +73,7 @@ it("keeps runs of one name apart, and tests their correlations", async () => {
   const [{ averages, firstLeads, pairedT, bca }] = comparison.correlations;
   expect([...averages, firstLeads, bca.value]).toEqual([0.9, 0.6, 3, 0.3].map((value) => expect.closeTo(value, 9)));
   expect(pairedT.t).toBeCloseTo(0.3 / Math.sqrt(0.07 / 3), 9);
-  const text = describeComparison(comparison);
+  const text = renderText(comparisonContent(comparison));
   for (const words of ["-77.500%", "topics -50.0%", "one-sided p = 0.094, two-sided p = 0.19", "BCa bootstrap"]) {
     expect(text).toContain(words);
   }
@@ -88,7 +89,7 @@ it.each(["=cmd()", "__proto__", 'a,"b"\u001b[2J'])("reads back the tables of a s
     results.checkpoints[3].swaps[1].scores.topics.relativeChange,
     12,
   );
-  expect(describeComparison(comparison)).not.toContain("\u001b");
+  expect(renderText(comparisonContent(comparison))).not.toContain("\u001b");
 });
 
 it.each([

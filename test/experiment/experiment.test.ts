@@ -131,7 +131,7 @@ test("killed, it takes its worker with it, and the same command goes on", async 
   expect(JSON.parse(stdout).notices.join()).toMatch(
     /late was resumed, so its time is scaled up from its last \d+0 steps/,
   );
-  expect((await run(args)).stdout).toMatch(/^late +[\d.]+% +0\.003 /m);
+  expect((await run(args)).stdout).toMatch(/^late +ffn@5 .* 0\.003 /m);
 });
 
 test.each([

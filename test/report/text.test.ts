@@ -6,6 +6,7 @@ import { summarise } from "../../src/commands/study/page/summary.js";
 import { COUNT, POINTS, quantity, SIGNIFICANT, show } from "../../src/report/numbers.js";
 import { html, printable, withFileNames } from "../../src/report/sections.js";
 import { formatCsv, tableAsCsv, tableAsLatex } from "../../src/report/table-files.js";
+import { renderText } from "../../src/report/text.js";
 import { hostileResults, smallResults } from "./studies.js";
 
 const awkwardText = fc.string({
@@ -75,17 +76,17 @@ it("shows no negative zero, and no small number as zero", () => {
 
 it("summarises a study in the order of its page", () => {
   const results = smallResults({ documents: 60 });
-  const summary = summarise(results);
+  const summary = renderText(summarise(results));
   const order = ["Irish loss", "English loss", "Next step", "cptscope repair", "The paper's claims"];
   const places = order.map((text) => summary.indexOf(text));
   expect(places[0]).toBeGreaterThan(0);
   expect(places).toEqual(places.toSorted((a, b) => a - b));
-  for (const { verdict, title } of results.verdicts) expect(summary).toMatch(new RegExp(`${verdict} +${title}`));
-  expect(summarise({ ...results, verdicts: [] })).not.toContain("claims");
+  for (const { verdict, title } of results.verdicts) expect(summary).toMatch(new RegExp(`${title} +${verdict}`));
+  expect(renderText(summarise({ ...results, verdicts: [] }))).not.toContain("claims");
 });
 
 it("lets no control character reach the terminal", () => {
-  const summary = summarise(hostileResults());
+  const summary = renderText(summarise(hostileResults()));
   expect(summary).toContain("\\u001b[2J\\u202e");
   expect(summary.replaceAll("\n", "")).not.toMatch(/[\p{Cc}\u202e]/u);
 });

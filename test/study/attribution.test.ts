@@ -33,7 +33,7 @@ test("the command's shares go by drift's names, and add up to the change in eval
     out,
   ];
   const { code, stdout } = await run(words);
-  expect([code, stdout]).toEqual([0, expect.stringMatching(/Top heads.*\n.*Top neurons.*\n.*Top tokens/)]);
+  expect([code, stdout]).toEqual([0, expect.stringMatching(/^Head .* Neuron .* Token .*\n\d, \d /m)]);
   const { base, model, residual, tensors, neurons, top } = readJson(out, "attribution.json").languages["<b>"];
   const losses = await Promise.all([BASE, FINAL].map((own) => evaluate({ ...SMALL, base: undefined, model: own })));
   expect([base, model]).toEqual(losses.map(({ loss }) => expect.closeTo(loss.gle.value, 6)));

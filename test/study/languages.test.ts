@@ -1,9 +1,11 @@
 // Studies of several new languages, of none in parallel, and of the user's own variants.
+
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { summarise } from "../../src/commands/study/page/summary.js";
 import { check, evaluate, readResults, study } from "../../src/index.js";
+import { renderText } from "../../src/report/text.js";
 import { BASE, expectClose, FINAL, PARALLEL, TEXT } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
 import { tinyStudy } from "./studies.js";
@@ -40,7 +42,7 @@ describe("two targets", async () => {
       expect(Object.keys(scores).sort()).toEqual(results.outcomes.map(({ id }) => id).sort());
     expect(results.outcomes.filter(({ kind }) => kind === "retrieval")).toHaveLength(2);
     expect(readFileSync(reportPath, "utf8")).toContain("Irish and Welsh");
-    expect(summarise(await readResults(settings.out))).toMatch(/Irish loss.*Welsh loss.*English loss/s);
+    expect(renderText(summarise(await readResults(settings.out)))).toMatch(/Irish loss.*Welsh loss.*English loss/s);
   });
 });
 

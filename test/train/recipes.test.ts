@@ -1,10 +1,10 @@
 import { mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
-import { expect, test, vi } from "vitest";
-import { programFor } from "../../src/cli/program.js";
-import { readStudyFile } from "../../src/commands/study/input/study-file.js";
+import { expect, test } from "vitest";
+import { readStudyFile } from "../../src/commands/study/input/settings.js";
 import { sum } from "../../src/support/lists.js";
 import { readRecipe } from "../../src/train/recipe.js";
+import { run as runCommand } from "../cli/command.js";
 import { scratchFolder } from "../scratch.js";
 import { BASE, ENGLISH, IRISH } from "./runs.js";
 
@@ -60,17 +60,9 @@ test("a bad recipe is refused with its file and all its faults", async () => {
 test("flags replace a recipe's keys and their alternatives", async () => {
   const file = recipeFile(`config: x.json\ntokenizer: x\ntext: ${resolve(IRISH)}\ntokens: 1B\nwindow: 8\nout: run\n`);
   const run = async (...flags) => {
-    const program = await programFor(["train"]);
-    const written = vi.spyOn(process.stdout, "write").mockReturnValue(true);
-    const noted = vi.spyOn(process.stderr, "write").mockReturnValue(true);
     const texts = ["--text", `gle=${IRISH}`, "--text", `eng=${ENGLISH}`, "--phases", "eng=1,gle=1", "gle=2"];
     const sizes = ["--steps", "2", "--batch", "2", "--held-out-bytes", "100", "--threads", "1"];
-    try {
-      await program.parseAsync(["train", file, "--base", BASE, ...texts, ...sizes, ...flags], { from: "user" });
-      return written.mock.calls.join("");
-    } finally {
-      for (const spy of [written, noted]) spy.mockRestore();
-    }
+    return (await runCommand(["train", file, "--base", BASE, ...texts, ...sizes, ...flags])).stdout;
   };
   expect(await run()).toMatch(/Held-out bits per byte \(gle\).*on 32 tokens.\n {2}eng: 8 used.*gle: 24 used/s);
   expect(JSON.parse(await run("--json")).steps).toMatchObject(

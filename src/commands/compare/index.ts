@@ -9,7 +9,6 @@ import { BCA_RESAMPLES, bcaInterval, pairedT } from "../../stats/intervals.js";
 import { groupBy, mean } from "../../support/lists.js";
 import { claimOutputFolder } from "../../support/output-folder.js";
 import { type Reporter, recordNotices } from "../../support/reporter.js";
-import { writeComparisonReport } from "../pages.js";
 import type { CallOptions } from "../run.js";
 import type { Results } from "../study/index.js";
 import { type RunTables, readRuns, tidied } from "./read-runs.js";
@@ -121,6 +120,7 @@ export async function compare(
   };
   if (out === undefined) return comparison;
   await claimOutputFolder(out, "comparison");
+  const { writeComparisonReport } = await import("./page.js");
   return { ...comparison, reportPath: await writeComparisonReport(comparison, out) };
 }
 

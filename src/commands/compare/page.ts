@@ -2,37 +2,21 @@
 
 import * as Plot from "@observablehq/plot";
 import { BOTTOM_AXIS, valueAxis } from "../../report/charts.js";
-import { counted, DECIMAL, PERCENT, quantity } from "../../report/numbers.js";
+import { counted } from "../../report/numbers.js";
 import { writePage } from "../../report/page.js";
 import type { SectionItem } from "../../report/sections.js";
-import { bulletList, notMeasured, tableOf } from "../../report/sections.js";
+import { bulletList, notMeasured } from "../../report/sections.js";
 import { GREY, numberedStyle } from "../../report/styles.js";
 import { VERSION } from "../../support/files.js";
 import type { Comparison, RunSummary } from "./index.js";
+import { scoresTable } from "./tables.js";
 
 export function writeComparisonReport({ runs, notices }: Comparison, directory: string): Promise<string> {
   const named = Object.entries(runs);
-  const rows = named.flatMap(([run, { scores }]) =>
-    Object.entries(scores).map(([id, score]) => ({
-      run,
-      ...score,
-      unit: id.startsWith("loss:") || score.metric ? DECIMAL : PERCENT,
-    })),
-  );
-  const about = {
-    name: "scores",
-    title: "Base against final",
-    caption: "Loss is in bits per byte, and accuracy in percent.",
-  };
   const content = [
     ...(notices.length > 0 ? [bulletList("caution", notices)] : []),
     tradeFigure(named),
-    ...tableOf(about, rows, {
-      Run: ({ run }) => run,
-      Measure: ({ label }) => label,
-      Base: ({ base, unit }) => quantity(base, unit),
-      Final: ({ final, unit }) => quantity(final, unit),
-    }),
+    ...scoresTable(named),
   ];
   const masthead = {
     kicker: "A comparison of studies",

@@ -1,15 +1,16 @@
-import { writeRepairReport } from "../pages.js";
-import { libraryFunction } from "../run.js";
+import { bulletList } from "../../report/sections.js";
+import type { Content } from "../../report/text.js";
+import { FAILED_CHECKS, type Main, REPAIR } from "../declarations.js";
+import { libraryFunction, mainOf } from "../run.js";
 import { openRepair } from "./open.js";
 import type { RepairResult } from "./results.js";
 import { runRepair, saveRepair } from "./run.js";
-import { repairSchema } from "./settings.js";
 
 /**
  * Finds the blend of a base and a checkpoint that undoes most forgetting while it keeps the gain, and writes it. If none
  * passes its checks, the result is not `ok` and has no `modelPath`.
  */
-export const repair = libraryFunction({ name: "repair", schema: repairSchema }, async (run): Promise<RepairResult> => {
+export const repair = libraryFunction(REPAIR, async (run): Promise<RepairResult> => {
   const { settings, caveats } = run;
   const { opened, measured } = await run.measuring(async (measurer) => {
     const own = await openRepair(settings, measurer.backend, caveats);
@@ -17,6 +18,16 @@ export const repair = libraryFunction({ name: "repair", schema: repairSchema }, 
     return { opened: own, measured: await runRepair(own, measurer, caveats) };
   });
   const result = await saveRepair(opened, measured, caveats);
-  await writeRepairReport(result, settings.out);
+  await (await import("./page.js")).writeRepairReport(result, settings.out);
   return result;
 });
+
+export function repairContent({ findings, modelPath, reportPath }: RepairResult): Content {
+  return [
+    bulletList("findings", findings),
+    modelPath ? `Model: ${modelPath}` : "No model was written.",
+    `Report: ${reportPath}`,
+  ];
+}
+
+export const main: Main = mainOf(repair, repairContent, ({ ok }) => (ok ? 0 : FAILED_CHECKS));

@@ -9,7 +9,6 @@ import {
   baselineMark,
   colourRamp,
   layerMap,
-  matrixRow,
   type Point,
   seriesMarks,
   valueAxis,
@@ -26,7 +25,7 @@ import {
   type Table,
   tableOf,
 } from "../../report/sections.js";
-import { INK, type SeriesStyle, STYLES } from "../../report/styles.js";
+import { INK, matrixRow, type SeriesStyle, STYLES } from "../../report/styles.js";
 import { isAccuracy } from "../../scoring/outcomes.js";
 import { statusText, unitName } from "../../scoring/wording.js";
 import { groupBy, mean } from "../../support/lists.js";

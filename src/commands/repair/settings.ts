@@ -4,20 +4,20 @@ import { z } from "zod";
 import { backendSettings } from "../../backend/settings.js";
 import {
   addBos,
+  baseAndModel,
+  folder,
   lossBytes,
   retrievalSettings,
   scoredData,
+  seed,
   separateLines,
   someTexts,
   taskSettings,
 } from "../../scoring/settings.js";
 
-const name = z.string().min(1);
-
 export const repairSchema = z
   .strictObject({
-    base: name,
-    model: name,
+    ...baseAndModel,
     keep: someTexts.describe("Text in each language whose gain is to be kept, as LANG=FILE."),
     restore: someTexts.describe("Text in each language that was forgotten, as LANG=FILE."),
     retain: z.number().gt(0).max(1).default(0.98).describe("The share of each kept language's gain that must remain."),
@@ -34,12 +34,12 @@ export const repairSchema = z
     separateLines,
     tasks: scoredData.tasks,
     ...taskSettings,
-    parallel: scoredData.parallel.optional(),
+    parallel: scoredData.parallel,
     pairs: retrievalSettings.pairs,
     margin: scoredData.margin,
-    seed: z.int().min(0).max(1_000_000).default(0).describe("Seeds the split of the text, and the samples."),
+    seed: seed.describe("Seeds the split of the text, and the samples."),
     addBos,
-    out: name.describe("The repair's folder. Running again on the same folder computes only what is missing."),
+    out: folder.describe("The repair's folder. Running again on the same folder computes only what is missing."),
     ...backendSettings,
   })
   .superRefine(({ keep, restore }, context) => {

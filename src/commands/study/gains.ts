@@ -122,7 +122,7 @@ export function changesOf(results: Results): GainRow[] {
   });
 }
 
-function overview(results: Results): SectionItem[] {
+export function overview(results: Results): SectionItem[] {
   const about = {
     name: "base-and-final",
     title: "Base against final",

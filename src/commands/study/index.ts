@@ -7,9 +7,9 @@ import { writeAtomically } from "../../support/files.js";
 import { lockFolder } from "../../support/lock.js";
 import { type Reporter, recordNotices, silentReporter } from "../../support/reporter.js";
 import { parseUserSettings } from "../../support/settings.js";
-import { writeEarlyReport, writeReport } from "../pages.js";
 import { type CheckResult, lengthWarning } from "./input/check.js";
 import { type Study, type StudySettings, studySchema } from "./input/settings.js";
+import { writeEarlyReport, writeReport } from "./page/write.js";
 import type { StudyResults } from "./results.js";
 import { readResults } from "./results.js";
 import { StudyRun } from "./run.js";
@@ -17,8 +17,9 @@ import { runStep } from "./slurm/job.js";
 import { launchStudy, type Submission, waitForJobs } from "./slurm/submit.js";
 import { watchCheckpoints, withDeletedSteps } from "./watch.js";
 
-// For `compare`, which reads finished studies.
+// For the commands that read or show finished studies.
 export { PAPER_COLUMNS, paperTables } from "./page/csv-tables.js";
+export { summarise } from "./page/summary.js";
 export { type Results, readResults, type StudyResults, upgraded } from "./results.js";
 
 /** About two minutes, in which any other run will have written its report. */
@@ -112,17 +113,13 @@ export async function measureShard(given: Study & { shard: string }, options: St
   });
 }
 
-/** Stands in for `out` in a check, which needs none. */
-export function unusedFolder(): string {
-  return join(tmpdir(), randomUUID());
-}
-
 /** Reads the data and the models' headers, and writes nothing. Throws an `InputError` that lists every problem. */
 export async function check(
   given: Omit<Study, "out"> & { out?: string },
   { reporter = silentReporter }: { reporter?: Reporter } = {},
 ): Promise<CheckResult & { notices: string[] }> {
-  const out = given.out ?? unusedFolder();
+  // A folder that is never made stands in for one that is not given.
+  const out = given.out ?? join(tmpdir(), randomUUID());
   const settings = parseUserSettings(studySchema, { ...given, out }, "check");
   return StudyRun.with(settings, reporter, async ({ found, notices }) => ({ ...found, notices }));
 }

@@ -28,7 +28,7 @@ import {
 import { numberedStyle, type SeriesStyle, STYLES, shorten } from "../../report/styles.js";
 import { entryOf, listText, range } from "../../support/lists.js";
 import type { LanguageScores, SurveyResult } from "./results.js";
-import { footnotesOf, groupsOf, titleOf } from "./table.js";
+import { footnotesOf, titleOf, wholeTable } from "./table.js";
 
 /** A model in one language. It keeps its colour throughout the page. */
 type Entry = LanguageScores & { model: string; style: SeriesStyle };
@@ -59,19 +59,6 @@ export function writeSurveyReport(result: SurveyResult, directory: string): Prom
   ];
   const name = `${counted(models.length, "base model")} in ${listText(languages.map((own) => titleOf(own, languages)))}`;
   return writePage({ kicker: "A survey", name, facts: { Models: listText(models) }, version }, sections, directory);
-}
-
-function wholeTable(result: SurveyResult): Table {
-  return {
-    kind: "table",
-    name: "survey",
-    title: "The models side by side",
-    caption: "Lower is better for tokens, bits and costs. Brackets hold 95% intervals.",
-    columns: ["Measure", ...Object.keys(result.models)],
-    rows: groupsOf(result).flatMap(({ title, rows }) =>
-      rows.map(({ label, cells }) => [`${title}: ${label}`, ...cells]),
-    ),
-  };
 }
 
 function languageItems(result: SurveyResult, language: string): SectionItem[] {

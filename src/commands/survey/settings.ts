@@ -4,28 +4,30 @@ import { z } from "zod";
 import { backendSettings } from "../../backend/settings.js";
 import {
   addBos,
+  dataSources,
+  folder,
   LOSS_BYTES,
   lossBytes,
-  names,
+  name,
   retrievalSettings,
   scoredData,
+  seed,
   separateLines,
   someTexts,
   taskSettings,
   windowSettings,
 } from "../../scoring/settings.js";
 
-const name = z.string().min(1);
 const MOST_MODELS = 32;
 
 export const surveySchema = z
   .strictObject({
-    models: z.array(name).min(1).max(MOST_MODELS),
+    models: z.array(name).min(1).max(MOST_MODELS).meta({ argument: "<MODEL...>" }),
     text: someTexts.describe("Text in each language, as LANG=FILE. Every model is scored on the same part of it."),
     corpus: someTexts
       .optional()
       .describe("The training corpora, as LANG=FILE, for the cost of training. Default: the files of --text."),
-    parallel: names
+    parallel: dataSources
       .optional()
       .describe("Parallel text, for retrieval and the hub: the pivot's file, then one for each other language."),
     tasks: scoredData.tasks,
@@ -40,9 +42,9 @@ export const surveySchema = z
       .max(1e9)
       .optional()
       .describe("The TFLOP/s that your training will sustain, for its time. Default: this device's on a bare product."),
-    seed: z.int().min(0).max(1_000_000).default(0).describe("Seeds the samples and the bootstraps."),
+    seed: seed.describe("Seeds the samples and the bootstraps."),
     addBos,
-    out: name.optional().describe("A folder for the page. Running again on it computes only what is missing."),
+    out: folder.optional().describe("A folder for the page. Running again on it computes only what is missing."),
     ...backendSettings,
   })
   .superRefine(({ models, text, corpus = {} }, context) => {

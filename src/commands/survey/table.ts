@@ -2,7 +2,7 @@
 import { languageName } from "../../data/languages.js";
 import { firstLayerText, placeOf } from "../../measure/hubs.js";
 import { COUNT, counted, DECIMAL, GIGABYTES, PERCENT, quantity, SIGNIFICANT, unitsOf } from "../../report/numbers.js";
-import type { Cell } from "../../report/sections.js";
+import type { Cell, Table } from "../../report/sections.js";
 import { guessingLevel, isAccuracy } from "../../scoring/outcomes.js";
 import { figure, percent } from "../../scoring/wording.js";
 import { listText } from "../../support/lists.js";
@@ -47,8 +47,21 @@ const OF_LANGUAGES: Rows<LanguageScores> = {
   "Training (hours)": ({ training }) => quantity(training && training.seconds / 3600, SIGNIFICANT),
 };
 
+export function wholeTable(result: SurveyScores): Table {
+  return {
+    kind: "table",
+    name: "survey",
+    title: "The models side by side",
+    caption: "Lower is better for tokens, bits and costs. Brackets hold 95% intervals.",
+    columns: ["Measure", ...Object.keys(result.models)],
+    rows: groupsOf(result).flatMap(({ title, rows }) =>
+      rows.map(({ label, cells }) => [`${title}: ${label}`, ...cells]),
+    ),
+  };
+}
+
 /** Rows and groups with nothing in them are left out. */
-export function groupsOf({ models, facts, languages, tasks }: SurveyScores): Group[] {
+function groupsOf({ models, facts, languages, tasks }: SurveyScores): Group[] {
   const names = Object.keys(models);
   const rowsOf = <Subject>(rows: Rows<Subject>, subjectOf: (model: string) => Subject): Group["rows"] =>
     Object.entries(rows)

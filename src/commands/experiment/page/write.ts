@@ -3,6 +3,8 @@ import { COUNT, counted } from "../../../report/numbers.js";
 import { writePage } from "../../../report/page.js";
 import type { Section } from "../../../report/sections.js";
 import { bulletList, listing, paragraph, subheading } from "../../../report/sections.js";
+import { type Content, tablesIn } from "../../../report/text.js";
+import { languageOf } from "../../../scoring/outcomes.js";
 import type { ExperimentResults } from "../results.js";
 import { armsSection } from "./arms.js";
 import { qualitySection } from "./quality.js";
@@ -22,6 +24,13 @@ export function writeExperimentReport(results: ExperimentResults, directory: str
     section(results),
   );
   return writePage({ kicker: "An experiment in ways to train", name, facts, version }, sections, directory);
+}
+
+/** For the terminal, which has no figure of each loss, and so takes its table too. */
+export function summarise(results: ExperimentResults): Content {
+  const losses = results.outcomes.filter(languageOf).map(({ id }) => `scores-${id}`);
+  const sections = [tradeOffSection, qualitySection, armsSection].map((section) => section(results));
+  return [...tablesIn(sections, "summary", ...losses, "arms"), bulletList("findings", results.findings)];
 }
 
 function findingsSection({ findings, notices }: ExperimentResults): Section {

@@ -7,7 +7,6 @@ import {
   hubLine,
   hubNote,
   layerMap,
-  matrixRow,
   type Series,
   seriesMarks,
   splitLabel,
@@ -17,7 +16,7 @@ import {
 import { COUNT, DECIMAL, INDEX, quantity, SIGNIFICANT, show } from "../../../report/numbers.js";
 import type { Figure } from "../../../report/sections.js";
 import { caution, paragraph, type Section, type SectionItem, type Table, tableOf } from "../../../report/sections.js";
-import { type SeriesStyle, STYLES } from "../../../report/styles.js";
+import { matrixRow, type SeriesStyle, STYLES } from "../../../report/styles.js";
 import { type DriftWay, layerDrift } from "../../../stats/drift-groups.js";
 import { groupBy } from "../../../support/lists.js";
 import type { Results } from "../results.js";

@@ -3,24 +3,31 @@
 import { z } from "zod";
 import { backendSettings } from "../../../backend/settings.js";
 import { slurmSettings } from "../../../cluster/slurm/settings.js";
+import { readSettingsFile } from "../../../data/sources.js";
 import {
   ATTRIBUTION_BYTES,
   addBos,
+  dataSources,
   firstTokens,
+  folder,
+  formatVersion,
   LOSS_BYTES,
   languageTexts,
+  modelSource,
+  name,
   names,
   retrievalSettings,
   scoredData,
+  seed,
   separateLines,
   taskSettings,
   windowSettings,
 } from "../../../scoring/settings.js";
+import { namedValues } from "../../../support/settings.js";
 import { isReservedName, MAX_DRAWS } from "../swaps/kinds.js";
 
 const { precision, ...whereToRun } = backendSettings;
 
-const name = z.string().min(1);
 const [MOST_TARGETS, MOST_VARIANTS] = [32, 100];
 const DURATION = /^(?=.)(?:(\d+(?:\.\d+)?)h\s*)?(?:(\d+(?:\.\d+)?)m(?:in)?\s*)?(?:(\d+(?:\.\d+)?)s)?$/;
 
@@ -31,21 +38,25 @@ export function secondsIn(duration: string): number {
 
 /** Settings that bear on the results, and are recorded with them. */
 const subject = {
-  formatVersion: z.literal(1).optional().describe("The version of this file format."),
+  formatVersion,
   name: name.optional().describe("The run's name in tables. Default: the name of the out folder."),
-  base: name.describe("The model before continued pre-training: a folder, or a Hub name."),
-  checkpoints: names.describe("Folders of checkpoints, or single models."),
+  base: modelSource.describe("The model before continued pre-training: a folder, or a Hub name."),
+  checkpoints: names
+    .meta({ ...modelSource.meta(), value: "DIR|MODEL..." })
+    .describe("Folders of checkpoints, or single models."),
   skip: z
     .array(z.union([name, z.int()]))
+    .meta({ value: "NAME..." })
     .optional()
     .describe("Checkpoints to leave out, by name or step. The report lists them."),
   languages: z
     .tuple([name, name], name)
+    .meta({ value: "CODE..." })
     .optional()
     .describe(
       "FLORES codes: the pivot, then each new language. Fills in parallel, tasks and text with the paper's data.",
     ),
-  parallel: names
+  parallel: dataSources
     .optional()
     .describe(
       "Parallel text, for retrieval and the hub: the pivot's file, then one for each target; or a table of two columns.",
@@ -54,6 +65,7 @@ const subject = {
   text: languageTexts.optional().describe("Held-out text by language, for neurons and loss. Default: parallel."),
   target: z
     .union([name, z.array(name).min(1).max(MOST_TARGETS)])
+    .meta({ value: "LANG...", takesNames: true, fromWords: (words) => (words.length === 1 ? words[0] : words) })
     .optional()
     .describe(
       "Which languages of text are new. Default: the one that is not English, or each one with a side in parallel.",
@@ -61,6 +73,7 @@ const subject = {
   variants: z
     .record(name.max(64), name)
     .refine((given) => Object.keys(given).length <= MOST_VARIANTS, `give at most ${MOST_VARIANTS}.`)
+    .meta({ flag: "--variant", ...namedValues("NAME=SELECTOR", "late=ffn@20-29", "Give each its own name.") })
     .optional()
     .describe("Swaps or blends of your own to score, as selectors by name."),
   ...taskSettings,
@@ -91,6 +104,7 @@ const subject = {
   swapsAt: z.enum(["all", "final"]).optional().describe("The checkpoints at which swaps are run. Default: all."),
   ffnLayers: z
     .union([name, z.int().transform(String)])
+    .meta({ value: "LAYERS" })
     .optional()
     .describe("Layers of the FFN swap, such as 0-3,28. Default: those rich in the new language's neurons."),
   draws: z.int().min(1).max(MAX_DRAWS).default(5).describe("Draws of the random swap."),
@@ -100,10 +114,10 @@ const subject = {
     .optional()
     .describe("Choose the hub on half of the sentences and judge it on the rest. Default: on with full controls."),
   margin: scoredData.margin,
-  seed: z.int().min(0).max(1_000_000).default(0).describe("Seeds the random swaps, the samples and the bootstraps."),
+  seed: seed.describe("Seeds the random swaps, the samples and the bootstraps."),
   addBos,
   precision,
-  out: name.describe("The study's folder. Running again on the same folder computes only what is missing."),
+  out: folder.describe("The study's folder. Running again on the same folder computes only what is missing."),
 };
 
 /** Settings that say only where and when the work is done. */
@@ -112,12 +126,14 @@ const execution = {
   budget: z
     .string({ error: "Give a time with its unit, such as 20m or 1h30m" })
     .regex(DURATION, "Give a time with its unit, such as 20m or 1h30m")
+    .meta({ value: "TIME" })
     .optional()
     .describe("Take smaller samples, so that the study fits this time, such as 20m."),
   shard: z
     .string()
     .regex(/^\d{1,6}\/[1-9]\d{0,5}$/, "Give I/N, such as 2/8")
     .refine((shard) => Number(shard.split("/")[0]) <= Number(shard.split("/")[1]), "in I/N, I must be from 0 to N.")
+    .meta({ value: "I/N" })
     .optional()
     .describe("I/N: measure only part I of N, and write no report. Part 0 is the first step, which all parts need."),
   watch: z.boolean().optional().describe("Take in checkpoints as a training job writes them, until its last step."),
@@ -129,7 +145,12 @@ const execution = {
   ...slurmSettings,
 };
 
-export const studySchema = z.strictObject({ ...subject, ...execution }).superRefine((study, context) => {
+const keys = z.strictObject({ ...subject, ...execution });
+export const studySchema = keys.superRefine(refuseClashes);
+/** A check writes nothing, so it needs no folder. */
+export const checkSchema = keys.partial({ out: true }).superRefine(refuseClashes);
+
+function refuseClashes(study: Omit<z.output<typeof keys>, "out">, context: z.RefinementCtx): void {
   const refuse = (message: string): void => context.addIssue({ code: "custom", message });
   if (!study.parallel && !study.languages && Object.keys(study.text ?? {}).length === 0) {
     refuse("Give --text LANG=FILE for each language, --parallel A B, or --languages with FLORES codes.");
@@ -150,18 +171,23 @@ export const studySchema = z.strictObject({ ...subject, ...execution }).superRef
       refuse(`--device ${study.device} needs a GPU in each job. Add --gpus 1.`);
   } else {
     // A cluster's study file can be run here with --executor local, but never in place of a dry run.
-    const keys = study.executor ? ["detach", "dryRun"] : Object.keys(slurmSettings);
+    const ofSlurm = study.executor ? ["detach", "dryRun"] : Object.keys(slurmSettings);
     for (const [key, value] of Object.entries(study)) {
-      if (value && keys.includes(key)) refuse(`"${key}" needs --executor slurm.`);
+      if (value && ofSlurm.includes(key)) refuse(`"${key}" needs --executor slurm.`);
     }
   }
-});
+}
 
 /** What a study file holds. */
 export type Study = z.input<typeof studySchema>;
 
 /** A study that has been checked, with its defaults filled in. */
 export type StudySettings = z.output<typeof studySchema>;
+
+/** Paths in the file are relative to it. `overrides`, such as flags, replace its keys and are taken as they are. */
+export function readStudyFile(file: string, overrides: Partial<Study> = {}): Promise<Study> {
+  return readSettingsFile(studySchema, file, overrides);
+}
 
 export function recordedSettings(settings: StudySettings): Record<string, unknown> {
   return Object.fromEntries(Object.entries(settings).filter(([key, value]) => key in subject && value !== undefined));

@@ -96,7 +96,7 @@ function sentencesOf(text: string): string[] {
   return text.split(/(?<=\.) (?=\p{Lu}|--)/u);
 }
 
-function claimsSection(results: Results): Section {
+export function claimsSection(results: Results): Section {
   const section = { id: "claims", title: "The paper’s claims" };
   if (!results.isTrained)
     return {
