@@ -15,12 +15,10 @@ import {
   type SwapScore,
   statusOf,
 } from "../../scoring/comparison.js";
-import type { Measured } from "../../scoring/kind.js";
-import { scoreOf } from "../../scoring/kind.js";
+import { type Measured, scoreOf } from "../../scoring/kind.js";
 import { allGuess, beatsGuessing, languageOf, type Scorer } from "../../scoring/outcomes.js";
 import { benefitOf } from "../../scoring/wording.js";
-import type { Sample } from "../../stats/intervals.js";
-import { estimate } from "../../stats/intervals.js";
+import { estimate, type Sample } from "../../stats/intervals.js";
 import type { Work } from "../../store/measurer.js";
 import { groupBy } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";

@@ -19,7 +19,7 @@ import { estimateText, percent } from "../../scoring/wording.js";
 import { quantile } from "../../stats/descriptive.js";
 import { combine, difference, intervalOf, ratioInterval, sideOfZero } from "../../stats/intervals.js";
 import type { Work } from "../../store/measurer.js";
-import { entryOf, layersText, mean, range, sum } from "../../support/lists.js";
+import { entryOf, layersText, mapValues, mean, range, sum } from "../../support/lists.js";
 import { Random } from "../../support/random.js";
 import type { Reporter } from "../../support/reporter.js";
 import type { Analysis } from "./analysis.js";
@@ -39,10 +39,16 @@ import type { Results } from "./results.js";
 
 const RANDOM_DRAWS = 999;
 
+const SHARE_CLAIMS = [
+  { claim: "hub-learns-little", title: "The hub learns less than its part", judge: hubLearnsLittle },
+  { claim: "attention-learns-more", title: "Attention learns more than FFN", judge: attentionLearnsMore },
+  { claim: "neurons-learn-more", title: "The language's neurons learn more than others", judge: neuronsLearnMore },
+] as const;
+
 const studyAttribution = z.object({
   languages: z.record(z.string(), languageAttribution),
   /** On the target language's gain. */
-  verdicts: z.array(verdictOn(["hub-learns-little", "attention-learns-more", "neurons-learn-more"])),
+  verdicts: z.array(verdictOn(SHARE_CLAIMS.map(({ claim }) => claim))),
 });
 
 type StudyAttribution = z.infer<typeof studyAttribution>;
@@ -100,29 +106,20 @@ function planAttribution(study: TargetStudy, reporter: Reporter): Work<Pick<Stud
   });
 }
 
-type Judge = (record: AttributionRecord, study: StudyRecords) => Judgement;
-
-const SHARE_CLAIMS: (Pick<StudyAttribution["verdicts"][number], "claim" | "title"> & { judge: Judge })[] = [
-  { claim: "hub-learns-little", title: "The hub learns less than its part", judge: hubLearnsLittle },
-  { claim: "attention-learns-more", title: "Attention learns more than FFN", judge: attentionLearnsMore },
-  { claim: "neurons-learn-more", title: "The language's neurons learn more than others", judge: neuronsLearnMore },
-];
-
 function attributionOf(study: StudyRecords): StudyAttribution | undefined {
   const { attribution = {}, targetLanguage } = study;
   const record = entryOf(attribution, targetLanguage);
   if (!record) return undefined;
-  const languages = Object.fromEntries(Object.entries(attribution).map(([name, own]) => [name, summarize(own)]));
+  const languages = mapValues(attribution, summarize);
   const { change, addsUp } = languages[targetLanguage];
   const obstacle =
     (sideOfZero(change) !== 1 && `There is no clear gain in ${languageName(targetLanguage)} to share out.`) ||
     (!addsUp && "The shares do not add up to the gain.");
-  const verdicts = SHARE_CLAIMS.filter(({ claim }) => study.hubs || claim !== "hub-learns-little").map(
-    ({ judge, ...about }) => ({
-      ...about,
-      ...(obstacle ? inconclusive(obstacle) : judge(record, study)),
-    }),
-  );
+  const claims = SHARE_CLAIMS.filter(({ claim }) => study.hubs || claim !== "hub-learns-little");
+  const verdicts = claims.map(({ judge, ...about }) => ({
+    ...about,
+    ...(obstacle ? inconclusive(obstacle) : judge(record, study)),
+  }));
   return { languages, verdicts };
 }
 

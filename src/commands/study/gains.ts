@@ -3,21 +3,16 @@
 import { languageName } from "../../data/languages.js";
 import { disputeText } from "../../measure/hubs.js";
 import type { LossRecord } from "../../measure/records.js";
-import type { Quantity } from "../../report/numbers.js";
-import { quantity, SIGNED_DECIMAL, unitsOf } from "../../report/numbers.js";
-import type { SectionItem } from "../../report/sections.js";
-import { tableOf } from "../../report/sections.js";
+import { type Quantity, quantity, SIGNED_DECIMAL, unitsOf } from "../../report/numbers.js";
+import { type SectionItem, tableOf } from "../../report/sections.js";
 import { changeBetween } from "../../scoring/comparison.js";
-import type { Outcome } from "../../scoring/kind.js";
-import { scoreOf } from "../../scoring/kind.js";
+import { type Outcome, scoreOf } from "../../scoring/kind.js";
 import { lossSample } from "../../scoring/kinds/loss.js";
 import { allGuess, beatsGuessing, guessingLevel, languageOf } from "../../scoring/outcomes.js";
 import { benefitOf, estimateText, figure, journeysOf, nameOf, percent, unitName } from "../../scoring/wording.js";
-import type { Estimate } from "../../stats/intervals.js";
-import { sideOfZero } from "../../stats/intervals.js";
+import { type Estimate, sideOfZero } from "../../stats/intervals.js";
 import { entryOf } from "../../support/lists.js";
-import type { Analysis, Evidence } from "./analysis.js";
-import { movedBy } from "./analysis.js";
+import { type Analysis, type Evidence, movedBy } from "./analysis.js";
 import { otherPairsText } from "./input/data.js";
 import type { Results } from "./results.js";
 

@@ -1,23 +1,19 @@
 // All that a study measures. The first step finds each target's hub and neurons at the final checkpoint, and they decide
 // its swaps. The rest is cut into parts in one of two ways: so that each can run anywhere, or so that a report can follow each.
 
-import type { Hubs } from "../../measure/hubs.js";
-import { findHubs } from "../../measure/hubs.js";
+import { findHubs, type Hubs } from "../../measure/hubs.js";
 import { specificNeurons } from "../../measure/neurons.js";
 import type { Hits, Neuron } from "../../measure/records.js";
-import type { StoredModel } from "../../model/model.js";
-import { weightsDigest } from "../../model/model.js";
+import { type StoredModel, weightsDigest } from "../../model/model.js";
 import type { HubSplit } from "../../stats/hub.js";
-import type { Measurer, Work, WorkRequest } from "../../store/measurer.js";
-import { merged } from "../../store/measurer.js";
+import { type Measurer, merged, type Work, type WorkRequest } from "../../store/measurer.js";
 import { range } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
 import { ANALYSES } from "./analyse.js";
 import { combined, measuringEach } from "./analysis.js";
 import type { StudyLanguage } from "./input/data.js";
 import type { StudyCheckpoint } from "./input/models.js";
-import type { OpenStudy } from "./input/open-study.js";
-import { finalOf } from "./input/open-study.js";
+import { finalOf, type OpenStudy } from "./input/open-study.js";
 import type { StudySettings } from "./input/settings.js";
 import type { CheckpointRecords, ModelRecords, StudyRecords } from "./records.js";
 import { planSwaps } from "./swaps/analysis.js";
@@ -96,7 +92,7 @@ export interface Plan {
   controls: Work<Partial<StudyRecords>>;
 }
 
-interface Part {
+interface StudyPart {
   name: string;
   requests: WorkRequest[];
 }
@@ -142,7 +138,7 @@ export function partNames({ base, checkpoints }: OpenStudy): string[] {
 }
 
 /** One for each checkpoint, and one for the base and what is measured only once. */
-export function partsOf(plans: Plan[]): Part[] {
+export function partsOf(plans: Plan[]): StudyPart[] {
   const works = [
     ...plans[0].earlier.map(({ own, swaps }) => [own, swaps]),
     plans.flatMap(({ final }) => [final.own, final.swaps]),
@@ -152,7 +148,7 @@ export function partsOf(plans: Plan[]): Part[] {
 }
 
 /** The first is enough for a report. The second has the final checkpoint's swaps, and each other one a checkpoint. */
-export function partsInTurn(plans: Plan[]): Part[] {
+export function partsInTurn(plans: Plan[]): StudyPart[] {
   return [
     {
       name: "the base and the final checkpoint",

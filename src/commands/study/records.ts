@@ -3,8 +3,7 @@
 
 import { basename, resolve } from "node:path";
 import { isNamedByTokens } from "../../checkpoint/series.js";
-import type { RunSettings, TrainingLogEntry } from "../../checkpoint/training-run.js";
-import { readRunSettings } from "../../checkpoint/training-run.js";
+import { type RunSettings, readRunSettings, type TrainingLogEntry } from "../../checkpoint/training-run.js";
 import type { Architecture } from "../../model/architecture.js";
 import { countParameters, type Slot, slotNameOf, slotsOf } from "../../model/layout.js";
 import { mergekitObstacle } from "../../model/mergekit.js";
@@ -18,8 +17,7 @@ import type { Reporter } from "../../support/reporter.js";
 import { tokenStatistics } from "../../tokenizer/fertility.js";
 import { finalOf, type OpenStudy } from "./input/open-study.js";
 import { recordedSettings } from "./input/settings.js";
-import type { CheckpointPlan, HubAndNeurons, Plan } from "./plan.js";
-import { partsInTurn, splitsSentences } from "./plan.js";
+import { type CheckpointPlan, type HubAndNeurons, type Plan, partsInTurn, splitsSentences } from "./plan.js";
 import type { ModelFacts, StudyFacts } from "./results.js";
 import type { SwapKind } from "./swaps/kinds.js";
 

@@ -5,8 +5,7 @@
 import { join } from "node:path";
 import { z } from "zod";
 import { languageName } from "../../data/languages.js";
-import type { Outcome } from "../../scoring/kind.js";
-import { outcomeSchema, scoreSchema } from "../../scoring/kind.js";
+import { type Outcome, outcomeSchema, scoreSchema } from "../../scoring/kind.js";
 import { lossLabel } from "../../scoring/kinds/loss.js";
 import { inReadingOrder, languageOf } from "../../scoring/outcomes.js";
 import { estimate } from "../../stats/intervals.js";
@@ -15,8 +14,7 @@ import { InputError } from "../../support/errors.js";
 import { kindOfPath, readJsonObject, VERSION } from "../../support/files.js";
 import { adviceKeys } from "./advice/analysis.js";
 import { nextStepOf } from "./advice/next-step.js";
-import type { Judgement } from "./analysis.js";
-import { verdictOn } from "./analysis.js";
+import { type Judgement, verdictOn } from "./analysis.js";
 import { attributionKeys } from "./attribution.js";
 import { driftKeys } from "./drift/analysis.js";
 import { expertsKeys } from "./experts/analysis.js";
@@ -107,7 +105,7 @@ const studyFacts = z.object({
 });
 
 /** The top level is that of the first target language, but its scores and swaps cover all of them. */
-export const resultsSchema = targetResults
+const resultsSchema = targetResults
   .extend({
     formatVersion: z.literal(RESULTS_FORMAT_VERSION),
     /** The release that wrote this. */

@@ -3,8 +3,7 @@
 
 import { FAMILIES } from "../../../families/families.js";
 import type { Architecture } from "../../../model/architecture.js";
-import type { Slot } from "../../../model/layout.js";
-import { countParameters, embeddingsName, slotsOf, storedName } from "../../../model/layout.js";
+import { countParameters, embeddingsName, type Slot, slotsOf, storedName } from "../../../model/layout.js";
 import { linearMerge } from "../../../model/mergekit.js";
 import { selectShares } from "../../../model/selector.js";
 import type { Component } from "../../../model/sublayers/sublayer.js";

@@ -3,8 +3,7 @@
 import { z } from "zod";
 import { languageName } from "../../../data/languages.js";
 import { selectorInWords } from "../../../model/selector.js";
-import type { SectionItem } from "../../../report/sections.js";
-import { html, listing } from "../../../report/sections.js";
+import { html, listing, type SectionItem } from "../../../report/sections.js";
 import type { Outcome } from "../../../scoring/kind.js";
 import { languageOf } from "../../../scoring/outcomes.js";
 import { nameOf } from "../../../scoring/wording.js";

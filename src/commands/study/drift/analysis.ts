@@ -2,15 +2,13 @@
 
 import { z } from "zod";
 import { driftNotices } from "../../../measure/notices.js";
-import type { DriftRecord, MatrixDrift } from "../../../measure/records.js";
-import { matrixDrift, tensorDrift } from "../../../measure/records.js";
+import { type DriftRecord, type MatrixDrift, matrixDrift, tensorDrift } from "../../../measure/records.js";
 import type { Outcome } from "../../../scoring/kind.js";
 import { estimateText, figure } from "../../../scoring/wording.js";
 import { firstDifferences, pearson } from "../../../stats/descriptive.js";
 import { DRIFT_WAYS, type DriftWay, groupDrift, orderVaries } from "../../../stats/drift-groups.js";
 import type { HubSplit } from "../../../stats/hub.js";
-import type { Sample } from "../../../stats/intervals.js";
-import { difference, intervalOf, meanSample, sideOfZero } from "../../../stats/intervals.js";
+import { difference, intervalOf, meanSample, type Sample, sideOfZero } from "../../../stats/intervals.js";
 import { entryOf, groupBy, listText } from "../../../support/lists.js";
 import type { Analysis, ClaimRule, Evidence, Judgement } from "../analysis.js";
 import { combined, inconclusive, measuring, verdictOfSide, verdictsBy } from "../analysis.js";
@@ -43,7 +41,7 @@ const correlation = z.object({
 });
 
 export type DriftGroup = z.infer<typeof driftGroup>;
-export type DriftSummary = z.infer<typeof driftSummary>;
+type DriftSummary = z.infer<typeof driftSummary>;
 export type Correlation = z.infer<typeof correlation>;
 
 export const driftKeys = { atCheckpoint: { drift: driftSummary }, ofStudy: { correlations: z.array(correlation) } };
@@ -95,8 +93,7 @@ export function driftSummaryOf(
   return { groups, orderDependsOnWay, matrices, embeddings, roundingDrift };
 }
 
-type Component = MatrixDrift["component"];
-const COMPONENTS: Component[] = ["attention", "ffn"];
+const COMPONENTS = ["attention", "ffn"] as const;
 
 /** The matrices of each layer in which training changed both attention and FFN. */
 function layersWithBoth({ checkpoint }: Evidence): MatrixDrift[][] {
@@ -122,12 +119,12 @@ export function needingBoth(judge: ClaimRule["judge"]): ClaimRule["judge"] {
 function driftsMore(evidence: Evidence): Judgement {
   const layers = layersWithBoth(evidence);
   if (layers.length === 0) return inconclusive("No layer changed in both attention and FFN.");
-  const driftIn = (rows: MatrixDrift[], component: Component, way: DriftWay): number =>
+  const driftIn = (rows: MatrixDrift[], component: string, way: DriftWay): number =>
     groupDrift(
       rows.filter((row) => row.component === component),
       way,
     ) ?? 0;
-  const byLayer = (component: Component, way: DriftWay): Sample =>
+  const byLayer = (component: string, way: DriftWay): Sample =>
     meanSample(layers.map((rows) => driftIn(rows, component, way)));
   const leadBy = (way: DriftWay): Sample => difference(byLayer("attention", way), byLayer("ffn", way));
 

@@ -225,11 +225,12 @@ function driftMap(results: Results, measure: keyof typeof MEASURES): Figure {
     };
   });
   const { over, legend } = hubLine(results);
-  const drawn = cells.map((cell) => ({
+  const { fills, values } = frames[frames.length - 1];
+  const drawn = cells.map((cell, at) => ({
     layer: cell.layer,
     row: matrixRow(cell),
-    fill: fillOf(cell[measure]),
-    value: show(cell[measure], SIGNIFICANT),
+    fill: fills[at],
+    value: values[at],
   }));
 
   return {

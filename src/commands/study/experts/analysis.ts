@@ -2,13 +2,11 @@
 
 import { z } from "zod";
 import { languageName } from "../../../data/languages.js";
-import type { FiringRecord } from "../../../measure/neurons.js";
-import { distanceByLayer, expertUseOf } from "../../../measure/neurons.js";
+import { distanceByLayer, expertUseOf, type FiringRecord } from "../../../measure/neurons.js";
 import { tensorDrift } from "../../../measure/records.js";
 import { percent } from "../../../scoring/wording.js";
 import { listText, mapValues, mean } from "../../../support/lists.js";
-import type { Analysis } from "../analysis.js";
-import { combined, measuringEach } from "../analysis.js";
+import { type Analysis, combined, measuringEach } from "../analysis.js";
 import { finalOf } from "../input/open-study.js";
 
 const byExpert = z.array(z.array(z.number()));

@@ -9,8 +9,7 @@ import type { OutcomeRecords } from "../../../scoring/outcomes.js";
 import { estimateText } from "../../../scoring/wording.js";
 import { storedHub } from "../../../store/stored-hub.js";
 import { entryOf, layersText, listText } from "../../../support/lists.js";
-import type { Analysis } from "../analysis.js";
-import { type Evidence, inconclusive, type Judgement, verdictsBy } from "../analysis.js";
+import { type Analysis, type Evidence, inconclusive, type Judgement, verdictsBy } from "../analysis.js";
 import type { StudyRecords } from "../records.js";
 
 export const hubKeys = {

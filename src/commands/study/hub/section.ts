@@ -29,8 +29,7 @@ import {
   type Table,
   tableOf,
 } from "../../../report/sections.js";
-import type { LegendEntry } from "../../../report/styles.js";
-import { GREY, INK, STYLES } from "../../../report/styles.js";
+import { GREY, INK, type LegendEntry, STYLES } from "../../../report/styles.js";
 import { formatRanges, listText, range } from "../../../support/lists.js";
 import type { TargetResults } from "../results.js";
 

@@ -13,8 +13,7 @@ import { digestOf, readJsonObject, writeAtomically } from "../../../support/file
 import { entryOf } from "../../../support/lists.js";
 import { flagOf } from "../../../support/settings.js";
 import type { OpenStudy } from "./open-study.js";
-import type { StudySettings } from "./settings.js";
-import { recordedSettings } from "./settings.js";
+import { recordedSettings, type StudySettings } from "./settings.js";
 
 const CHOICE_FILE = "budget.json";
 /** The rung above these is the study as it was given. */

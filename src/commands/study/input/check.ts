@@ -6,8 +6,7 @@ import { speedAt } from "../../../backend/speed.js";
 import { requireAgreement } from "../../../engine/agreement.js";
 import { requireMemory, sweepKey } from "../../../measure/measurement.js";
 import { requireDistinctTexts } from "../../../measure/neurons.js";
-import type { Model } from "../../../model/model.js";
-import { parameterCount } from "../../../model/model.js";
+import { type Model, parameterCount } from "../../../model/model.js";
 import { Problems } from "../../../support/errors.js";
 import { freeDiskBytes } from "../../../support/files.js";
 import { groupBy } from "../../../support/lists.js";
@@ -16,13 +15,11 @@ import { type Reporter, silentReporter } from "../../../support/reporter.js";
 import { formatBytes } from "../../../support/settings.js";
 import { firstRequests, guessHubsAndNeurons, partsInTurn, planStudy } from "../plan.js";
 import { describeLanguages } from "../records.js";
-import type { BudgetChoice, Duration } from "./budget.js";
-import { describeChoice, fitBudget } from "./budget.js";
+import { type BudgetChoice, type Duration, describeChoice, fitBudget } from "./budget.js";
 import { readStudyData } from "./data.js";
 import { openStudyModels } from "./models.js";
 import { finalOf, measurementsFor, type OpenStudy } from "./open-study.js";
-import type { StudySettings } from "./settings.js";
-import { secondsIn } from "./settings.js";
+import { type StudySettings, secondsIn } from "./settings.js";
 
 /** Attention, norms and reading weights leave a whole study at about this share of a bare product's speed. */
 const EFFICIENCY = 0.8;

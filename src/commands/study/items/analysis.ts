@@ -23,7 +23,7 @@ const answer = z.object({
   score: number.optional(),
 });
 
-/** The final checkpoint's answers. They go by variant: `base`, `cpt`, and each swap (`random` by its first draw). */
+/** The final checkpoint's answers. They go by model: `base`, `cpt`, and each swap (`random` by its first draw). */
 const taskDetails = z
   .object({
     name: text,
@@ -37,8 +37,8 @@ const taskDetails = z
     ),
   })
   .superRefine(({ items, confusion }, context) => {
-    const variants = Object.keys(items[0]?.answers ?? {});
-    const unanswered = items.findIndex(({ answers }) => variants.some((variant) => !Object.hasOwn(answers, variant)));
+    const models = Object.keys(items[0]?.answers ?? {});
+    const unanswered = items.findIndex(({ answers }) => models.some((model) => !Object.hasOwn(answers, model)));
     if (unanswered >= 0)
       context.addIssue({ code: "custom", path: ["items", unanswered], message: "an answer is missing" });
     const sides = Object.values(confusion?.counts ?? {}).flatMap((matrix) => [matrix, ...matrix]);

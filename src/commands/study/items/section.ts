@@ -1,8 +1,7 @@
 // What the final checkpoint and its swaps answered: confusion matrices, and a browser of the items.
 
 import * as Plot from "@observablehq/plot";
-import type { Chart } from "../../../report/charts.js";
-import { colourRamp, hubNote, panelGrid } from "../../../report/charts.js";
+import { type Chart, colourRamp, hubNote, panelGrid } from "../../../report/charts.js";
 import { COUNT, quantity } from "../../../report/numbers.js";
 import type { BrowserTask } from "../../../report/script.js";
 import type { Figure, Section, SectionItem, Table } from "../../../report/sections.js";
@@ -45,20 +44,20 @@ function modelLabel(name: string): string {
 
 /** Rounded, and without repeated keys, since thousands of these go into the page. */
 function compact({ items, outcome }: ShownTask): BrowserTask {
-  const variants = Object.keys(items[0]?.answers ?? {});
+  const models = Object.keys(items[0]?.answers ?? {});
   const rounded = (value: number): number => Number(value.toFixed(3));
   const gaps = items
     .flatMap(({ answers }) => Object.values(answers).flatMap(({ gap }) => gap ?? []))
     .sort((a, b) => a - b);
   return {
     fullGap: gaps[Math.floor(0.95 * gaps.length)] ?? 0,
-    variants: variants.map((id) => ({ id, label: modelLabel(id) })),
+    variants: models.map((id) => ({ id, label: modelLabel(id) })),
     items: items.map(({ text, choices, gold, answers }) => ({
       text: printable(text),
       choices: choices.map(printable),
       gold,
-      answers: variants.map((variant) => {
-        const { correct, predicted, generated, gap, logLikelihoods, score } = answers[variant];
+      answers: models.map((model) => {
+        const { correct, predicted, generated, gap, logLikelihoods, score } = answers[model];
         const given = [
           predicted ?? printable(generated ?? ""),
           gap === undefined ? null : rounded(gap),
@@ -101,16 +100,16 @@ function confusionContent({ name, confusion }: TaskDetails, note: string | undef
 }
 
 function confusionFigure(task: string, { labels, counts }: Confusion, note: string | undefined): Figure {
-  const variants = Object.keys(counts);
+  const models = Object.keys(counts);
   const classes = range(labels.length);
   const colourAt = colourRamp("greys", [0.04, 0.9]);
   const rowLabel = (index: number): string => `${shorten(labels[index], 20)} · ${index + 1}`;
   const marginLeft = labelMargin(classes.map(rowLabel));
   const chart = (width: number): Chart => {
     const fitting = Math.floor((width - marginLeft - 16) / (1.08 * Math.max(100, CELL_WIDTH * labels.length)));
-    const grid = panelGrid(variants.map(modelLabel), Math.max(1, Math.min(4, fitting)));
-    const cells = variants.flatMap((variant, panel) =>
-      counts[variant].flatMap((row, truth) =>
+    const grid = panelGrid(models.map(modelLabel), Math.max(1, Math.min(4, fitting)));
+    const cells = models.flatMap((model, panel) =>
+      counts[model].flatMap((row, truth) =>
         row.map((count, predicted) => ({ truth, predicted, count, share: count / (sum(row) || 1), ...grid.at(panel) })),
       ),
     );
@@ -172,8 +171,8 @@ function confusionTable(task: string, { labels, counts }: Confusion): Table {
     caption: "One row for each model and true class, and one column for each predicted class.",
     folded: true,
     columns: ["Model", "True class", ...labels],
-    rows: Object.entries(counts).flatMap(([variant, matrix]) =>
-      matrix.map((row, truth) => [modelLabel(variant), labels[truth], ...row.map((count) => quantity(count, COUNT))]),
+    rows: Object.entries(counts).flatMap(([model, matrix]) =>
+      matrix.map((row, truth) => [modelLabel(model), labels[truth], ...row.map((count) => quantity(count, COUNT))]),
     ),
   };
 }

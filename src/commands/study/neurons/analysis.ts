@@ -2,8 +2,7 @@
 
 import { z } from "zod";
 import { languageName } from "../../../data/languages.js";
-import type { LossRecord, RoutingRecord } from "../../../measure/records.js";
-import { neuron, neuronTokens } from "../../../measure/records.js";
+import { type LossRecord, neuron, neuronTokens, type RoutingRecord } from "../../../measure/records.js";
 import { lossSample } from "../../../scoring/kinds/loss.js";
 import { estimateText, figure, percent } from "../../../scoring/wording.js";
 import { leastBy } from "../../../stats/descriptive.js";
@@ -23,8 +22,7 @@ import { inconclusive, USE_FULL_CONTROLS, verdictOfSide, verdictsBy, whyNoNeuron
 import { needingBoth } from "../drift/analysis.js";
 import type { CheckpointRecords, StudyRecords } from "../records.js";
 import type { CheckpointResult } from "../results.js";
-import type { NeuronTests } from "./plan.js";
-import { describeNeurons, testNeurons, trackNeurons } from "./plan.js";
+import { describeNeurons, type NeuronTests, testNeurons, trackNeurons } from "./plan.js";
 
 const [language, number] = [z.string(), z.number()];
 

@@ -7,8 +7,7 @@ import type { LossRecord, Neuron, NeuronTokens, RoutingRecord } from "../../../m
 import { sizesOf } from "../../../model/architecture.js";
 import { silenced } from "../../../model/gates.js";
 import { hybridOf } from "../../../model/hybrid.js";
-import type { Model } from "../../../model/model.js";
-import { sameVocabulary } from "../../../model/model.js";
+import { type Model, sameVocabulary } from "../../../model/model.js";
 import { select } from "../../../model/selector.js";
 import type { Work } from "../../../store/measurer.js";
 import { mean, range } from "../../../support/lists.js";

@@ -2,8 +2,7 @@
 
 import * as Plot from "@observablehq/plot";
 import { languageName } from "../../../data/languages.js";
-import type { Chart } from "../../../report/charts.js";
-import { hubChart, panelGrid, type Series, stepChart, valueAxis } from "../../../report/charts.js";
+import { type Chart, hubChart, panelGrid, type Series, stepChart, valueAxis } from "../../../report/charts.js";
 import { COUNT, DECIMAL, INDEX, quantity, SIGNED, SIGNIFICANT, show } from "../../../report/numbers.js";
 import {
   type Figure,

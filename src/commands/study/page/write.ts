@@ -3,8 +3,7 @@
 import { stringify } from "yaml";
 import { languageName } from "../../../data/languages.js";
 import { COUNT, DECIMAL, INDEX, PERCENT, quantity, SIGNIFICANT, show } from "../../../report/numbers.js";
-import type { Masthead } from "../../../report/page.js";
-import { renderPage, writePage } from "../../../report/page.js";
+import { type Masthead, renderPage, writePage } from "../../../report/page.js";
 import type { Section, SectionItem } from "../../../report/sections.js";
 import {
   bulletList,
@@ -20,8 +19,7 @@ import { formatCsv } from "../../../report/table-files.js";
 import { writeAtomically } from "../../../support/files.js";
 import { listText } from "../../../support/lists.js";
 import { ANALYSES } from "../analyse.js";
-import type { Results, StudyResults } from "../results.js";
-import { upgraded } from "../results.js";
+import { type Results, type StudyResults, upgraded } from "../results.js";
 import { paperTables, scoreTable } from "./csv-tables.js";
 
 /** Writes the page, its figures and tables, and the study's CSV files. Returns the path of the page. */

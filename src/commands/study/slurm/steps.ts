@@ -16,8 +16,7 @@ import { digestOf, jsonText, kindOfPath, readJsonObject, VERSION, writeAtomicall
 import { silentReporter } from "../../../support/reporter.js";
 import type { CheckResult } from "../input/check.js";
 import { finalOf, type OpenStudy } from "../input/open-study.js";
-import type { StudySettings } from "../input/settings.js";
-import { recordedSettings } from "../input/settings.js";
+import { recordedSettings, type StudySettings } from "../input/settings.js";
 import { partNames } from "../plan.js";
 
 export function stageOf(step: number, steps: readonly JobStep[]): JobKind {

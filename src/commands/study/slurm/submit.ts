@@ -52,7 +52,7 @@ export interface Submission {
   scripts: string[];
 }
 
-export interface Launch {
+interface Launch {
   submission: Submission;
   /** All that Slurm has yet to finish, from this submission and from earlier ones. */
   tasks: SlurmTask[];

@@ -48,8 +48,7 @@ import { benefitOf, statusText } from "../../../scoring/wording.js";
 import { entryOf } from "../../../support/lists.js";
 import type { CheckpointResult, Results } from "../results.js";
 import type { ScoredSwap } from "./analysis.js";
-import type { SwapKind } from "./kinds.js";
-import { isSweep, SWAP_KINDS } from "./kinds.js";
+import { isSweep, SWAP_KINDS, type SwapKind } from "./kinds.js";
 import { partOf, rankedSwaps, swapLabel, swapName } from "./ranking.js";
 
 export function sections(results: Results): Section[] {
@@ -78,12 +77,12 @@ export function sections(results: Results): Section[] {
 }
 
 /** The first target's. */
-function findSwap({ swaps }: CheckpointResult, variant: ScoredSwap["variant"]): ScoredSwap | undefined {
-  return swaps.find((swap) => swap.variant === variant && !swap.target);
+function findSwap({ swaps }: CheckpointResult, kind: SwapKind): ScoredSwap | undefined {
+  return swaps.find((swap) => swap.variant === kind && !swap.target);
 }
 
-function scoreIn(swap: ScoredSwap | undefined, outcomeId: string): SwapScore | undefined {
-  return swap && entryOf(swap.scores, outcomeId);
+function scoreIn(swap: ScoredSwap | undefined, { id }: Outcome): SwapScore | undefined {
+  return swap && entryOf(swap.scores, id);
 }
 
 /** Where the checkpoint only guesses, a swap changes no more than which answer it favours. */
@@ -133,10 +132,11 @@ function paperFigureFor(outcome: Outcome, number: number): string {
 
 function curveFigures(results: Results, outcome: Outcome): Figure[] {
   const { score: unit, scoreLabel, item, harm } = unitsOf(outcome);
-  const seriesOf = (variant: SwapKind & keyof typeof STYLES): Series => ({
-    style: STYLES[variant],
+  const { meanOver } = traitsOf(outcome);
+  const seriesOf = (kind: SwapKind & keyof typeof STYLES): Series => ({
+    style: STYLES[kind],
     points: results.checkpoints.flatMap((checkpoint) => {
-      const score = scoreIn(findSwap(checkpoint, variant), outcome.id);
+      const score = scoreIn(findSwap(checkpoint, kind), outcome);
       return score ? [pointAt(checkpoint.step, score, unit)] : [];
     }),
   });
@@ -165,14 +165,7 @@ function curveFigures(results: Results, outcome: Outcome): Figure[] {
       const under = [sharedAxis(), ...baselines.map(({ style, value }) => baselineMark(value, style))];
       const { plot, legend } = stepChart(
         [own, ...swapped],
-        valueAxis(
-          outcomeAxisLabel(
-            outcome,
-            [scoreLabel, traitsOf(outcome).meanOver && `mean over ${traitsOf(outcome).meanOver}`]
-              .filter(Boolean)
-              .join(", "),
-          ),
-        ),
+        valueAxis(outcomeAxisLabel(outcome, meanOver ? `${scoreLabel}, mean over ${meanOver}` : scoreLabel)),
         under,
       );
       return { plot, legend: [...legend, ...baselines.map(({ style }) => style)], note: hubNote(results) };
@@ -196,7 +189,7 @@ function changeFigure(results: Results, outcome: Outcome, swaps: ScoredSwap[]): 
   const bars = [
     { ...STYLES.base, ...pointAt(0, { value: -value, low: -high, high: -low }, unit) },
     ...swaps.flatMap((swap) => {
-      const score = scoreIn(swap, outcome.id);
+      const score = scoreIn(swap, outcome);
       return score
         ? { label: swapName(results, swap), colour: partOf(swap).fill, ...pointAt(0, score.change, unit) }
         : [];
@@ -212,7 +205,7 @@ function changeFigure(results: Results, outcome: Outcome, swaps: ScoredSwap[]): 
   };
 }
 
-interface Row {
+interface ModelRow {
   label: string;
   score: Score & Partial<SwapScore>;
   parameters?: number;
@@ -221,11 +214,11 @@ interface Row {
 function finalTable(results: Results, outcome: Outcome, swaps: ScoredSwap[]): Table[] {
   const { final } = results;
   const units = unitsOf(outcome);
-  const rows: Row[] = [
+  const rows: ModelRow[] = [
     { label: STYLES.base.label, score: results.base.scores[outcome.id] },
     { label: STYLES.cpt.label, score: final.scores[outcome.id] },
     ...swaps.flatMap((swap) => {
-      const score = scoreIn(swap, outcome.id);
+      const score = scoreIn(swap, outcome);
       return score ? [{ label: swapLabel(results, swap), score, parameters: swap.parameters }] : [];
     }),
   ];
@@ -262,10 +255,7 @@ function finalTable(results: Results, outcome: Outcome, swaps: ScoredSwap[]): Ta
     ...Object.fromEntries(
       Object.keys(final.scores[outcome.id].metrics ?? {})
         .slice(1)
-        .map((name) => [
-          metricTitle(name),
-          ({ score }: (typeof rows)[number]) => quantity(score.metrics?.[name], SIGNIFICANT),
-        ]),
+        .map((name) => [metricTitle(name), ({ score }: ModelRow) => quantity(score.metrics?.[name], SIGNIFICANT)]),
     ),
     "Macro-F1": ({ score }) => quantity(score.macroF1, DECIMAL),
     "Top choice (%)": ({ score }) => quantity(score.mostPredictedShare, PERCENT),
@@ -323,11 +313,11 @@ function gridTable(results: Results): Table[] {
   const { final } = results;
   if (!findSwap(final, "ffn-interface") && !findSwap(final, "ffn-hub")) return [];
   const rows = results.outcomes.flatMap((outcome) => GRID.map((cells) => ({ outcome, ...cells })));
-  type Row = (typeof rows)[number];
-  const side = (label: string, key: "inInterface" | "inHub"): Columns<Row> => ({
+  type GridRow = (typeof rows)[number];
+  const side = (label: string, key: "inInterface" | "inHub"): Columns<GridRow> => ({
     [splitLabel(results, `${label}: change`)]: (row) =>
-      quantity(scoreIn(findSwap(final, row[key]), row.outcome.id)?.change, unitsOf(row.outcome).change),
-    [`${label}: status`]: (row) => statusIn(results, row.outcome, scoreIn(findSwap(final, row[key]), row.outcome.id)),
+      quantity(scoreIn(findSwap(final, row[key]), row.outcome)?.change, unitsOf(row.outcome).change),
+    [`${label}: status`]: (row) => statusIn(results, row.outcome, scoreIn(findSwap(final, row[key]), row.outcome)),
     [`${label}: parameters`]: (row) => quantity(findSwap(final, row[key])?.parameters, COUNT),
   });
   const about = {
@@ -361,22 +351,22 @@ function rankTable(results: Results): Table[] {
   });
 }
 
-function sweepFigure(results: Results, outcome: Outcome, variant: keyof typeof SWEEPS): Figure[] {
+function sweepFigure(results: Results, outcome: Outcome, kind: keyof typeof SWEEPS): Figure[] {
   const { final } = results;
-  const { title, axis, style, caption } = SWEEPS[variant];
+  const { title, axis, style, caption } = SWEEPS[kind];
   const { change: unit, changeLabel, harm } = unitsOf(outcome);
   const points = final.swaps
     .flatMap((swap) => {
-      const score = swap.variant === variant && scoreIn(swap, outcome.id);
+      const score = swap.variant === kind && scoreIn(swap, outcome);
       return score ? [pointAt(swap.draws[0].layers[0], score.change, unit)] : [];
     })
     .sort((first, second) => first.x - second.x);
   if (points.length === 0) return [];
-  const hubChange = variant === "window" ? scoreIn(findSwap(final, "hub"), outcome.id)?.change : undefined;
+  const hubChange = kind === "window" ? scoreIn(findSwap(final, "hub"), outcome)?.change : undefined;
   const hubLine = { label: STYLES.hub.label, colour: STYLES.hub.colour, dashes: "4 2" };
   const figure: Figure = {
     kind: "figure",
-    name: `${variant}-sweep-${outcome.id}`,
+    name: `${kind}-sweep-${outcome.id}`,
     title: `${title}: ${outcome.label}`,
     caption: `${caption} With 95% intervals; ${harm}.`,
     chart(width) {

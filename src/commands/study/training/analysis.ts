@@ -1,8 +1,7 @@
 // The course of training: its log, and reasons to read a checkpoint's figures with care.
 
 import { z } from "zod";
-import type { TrainingLogEntry } from "../../../checkpoint/training-run.js";
-import { trainingLogEntry } from "../../../checkpoint/training-run.js";
+import { type TrainingLogEntry, trainingLogEntry } from "../../../checkpoint/training-run.js";
 import { type Score, scoreOf } from "../../../scoring/kind.js";
 import { figure, percent } from "../../../scoring/wording.js";
 import { leastBy, quantile } from "../../../stats/descriptive.js";
@@ -16,7 +15,7 @@ const flag = z.object({
   text: z.string(),
 });
 
-export type Flag = z.infer<typeof flag>;
+type Flag = z.infer<typeof flag>;
 
 export const trainingKeys = {
   atCheckpoint: { flags: z.array(flag) },

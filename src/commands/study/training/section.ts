@@ -1,10 +1,8 @@
 // The curves of the trainer's log.
 
 import * as Plot from "@observablehq/plot";
-import type { Chart } from "../../../report/charts.js";
-import { type Point, stepAxis, valueAxis } from "../../../report/charts.js";
-import type { Figure, Section } from "../../../report/sections.js";
-import { html } from "../../../report/sections.js";
+import { type Chart, type Point, stepAxis, valueAxis } from "../../../report/charts.js";
+import { type Figure, html, type Section } from "../../../report/sections.js";
 import { ALERT, GREY, INK } from "../../../report/styles.js";
 import { groupBy } from "../../../support/lists.js";
 import type { Results } from "../results.js";
