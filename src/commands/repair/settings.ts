@@ -35,7 +35,7 @@ export const repairSchema = z
     tasks: scoredData.tasks,
     ...taskSettings,
     parallel: scoredData.parallel,
-    pairs: retrievalSettings.pairs,
+    ...retrievalSettings,
     margin: scoredData.margin,
     seed: seed.describe("Seeds the split of the text, and the samples."),
     addBos,
