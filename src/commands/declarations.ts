@@ -68,7 +68,7 @@ export const [FAILED_CHECKS, BAD_INPUT] = [1, 2];
 export const MAIN_FLAGS = "Main flags";
 
 export const SHARED_GROUPS = {
-  Tasks: Object.keys(taskSettings),
+  Tasks: [...Object.keys(taskSettings), "checks"],
   Retrieval: Object.keys(retrievalSettings),
   Text: ["lossBytes", "separateLines", "firstTokens", "addBos", ...Object.keys(windowSettings)],
   "Where it runs": Object.keys(backendSettings),

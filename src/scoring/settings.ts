@@ -85,6 +85,9 @@ const task = z.union([
   z.strictObject({ task: taskSource, name: name.optional().describe("Its name in the results."), ...taskSettings }),
 ]);
 
+/** The outcomes that need no data from the user, and are measured where they are asked for. */
+const CHECKS = [] as const;
+
 /** What models are scored on, and by how much they may differ. Experiments share these keys. */
 export const scoredData = {
   parallel: dataSources
@@ -95,6 +98,10 @@ export const scoredData = {
     .max(100)
     .optional()
     .meta({ flag: "--task", value: "TASK...", description: `Each is ${TASK_FORMS}.` }),
+  checks: z
+    .array(z.enum(CHECKS))
+    .optional()
+    .meta({ flag: "--check", value: "NAME...", description: `Also score these: ${CHECKS.join(", ")}.` }),
   margin: z.number().gt(0).lt(1).default(0.05).describe("The largest relative loss that counts as preserved."),
 };
 
@@ -108,6 +115,5 @@ export type SuiteSettings = Partial<
     window: number;
     separateLines: boolean;
     seed: number;
-    checks: string[];
   }
 >;

@@ -33,6 +33,7 @@ export const repairSchema = z
       .describe("Bytes of each language on which the blend is chosen. As many others give the figures."),
     separateLines,
     tasks: scoredData.tasks,
+    checks: scoredData.checks,
     ...taskSettings,
     parallel: scoredData.parallel,
     ...retrievalSettings,

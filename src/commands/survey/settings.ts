@@ -31,6 +31,7 @@ export const surveySchema = z
       .optional()
       .describe("Parallel text, for retrieval and the hub: the pivot's file, then one for each other language."),
     tasks: scoredData.tasks,
+    checks: scoredData.checks,
     ...taskSettings,
     ...retrievalSettings,
     lossBytes: lossBytes.default(LOSS_BYTES).describe("Bytes of each language's text on which loss is measured."),

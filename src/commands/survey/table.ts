@@ -101,7 +101,7 @@ export function footnotesOf({ facts, languages, tasks, speed }: SurveyScores): s
   });
   const ofTasks = Object.values(tasks).map(({ outcome }) => {
     const level = guessingLevel(outcome);
-    return `${outcome.label}: ${counted(outcome.n, "item")}${level > 0 ? `, on which guessing scores ${percent(level)}` : ""}.`;
+    return `${outcome.label}: ${counted(outcome.n, unitsOf(outcome).item)}${level > 0 ? `, on which guessing scores ${percent(level)}` : ""}.`;
   });
   const rate = `${figure(speed.flopsPerSecond / 1e12)} TFLOP/s`;
   const pace = speed.device

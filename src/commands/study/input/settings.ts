@@ -62,6 +62,7 @@ const subject = {
       "Parallel text, for retrieval and the hub: the pivot's file, then one for each target; or a table of two columns.",
     ),
   tasks: scoredData.tasks,
+  checks: scoredData.checks,
   text: languageTexts.optional().describe("Held-out text by language, for neurons and loss. Default: parallel."),
   target: z
     .union([name, z.array(name).min(1).max(MOST_TARGETS)])
