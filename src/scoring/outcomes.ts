@@ -1,12 +1,13 @@
 import { InputError } from "../support/errors.js";
 import { entryOf, groupBy } from "../support/lists.js";
 import type { Measured, Outcome, OutcomeKind, Reading, Score, Traits } from "./kind.js";
+import { copying } from "./kinds/copying.js";
 import { loss } from "./kinds/loss.js";
 import { retrieval } from "./kinds/retrieval.js";
 import { tasks } from "./kinds/task.js";
 
 /** In the order of the results. */
-const LISTED = { retrieval, tasks, loss };
+const LISTED = { retrieval, tasks, loss, copying };
 
 type KindName = keyof typeof LISTED;
 export type RecordOf<Kind extends KindName> = (typeof LISTED)[Kind] extends OutcomeKind<infer Result> ? Result : never;
