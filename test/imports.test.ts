@@ -1,5 +1,5 @@
 import { readdirSync, readFileSync } from "node:fs";
-import { dirname, join, sep } from "node:path";
+import { basename, dirname, isAbsolute, join, sep } from "node:path";
 import { expect, test } from "vitest";
 
 const SOURCE = join(import.meta.dirname, "../src");
@@ -41,17 +41,47 @@ test("one file imports ONNX Runtime", () => {
   expect(new Set(files)).toEqual(new Set([join("backend", "onnx", "sessions.ts")]));
 });
 
-test.each([
-  ["the list of commands", "main.js", ["cli-progress", "commander"]],
-  ["a command's help", "command-flags.js", ["cli-progress", "commander", "fastest-levenshtein", "zod"]],
-])("%s loads none of the work", (_, start, wanted) => {
-  const [files, packages] = [new Set([join(SOURCE, "../dist/cli", start)]), new Set()];
-  for (const file of files) {
+test("no command imports another's insides", () => {
+  const SHARED = ["declarations", "run", "subject"];
+  const commandOf = (path) => /^commands[\\/]([^\\/.]+)/.exec(path)?.[1];
+  const crossing = imports
+    .filter(({ file, target }) => target.startsWith(".") && commandOf(file) && commandOf(file) !== "declarations")
+    .map(({ file, target }) => [file, join(dirname(file), target)])
+    .filter(([file, target]) => commandOf(target) && ![commandOf(file), ...SHARED].includes(commandOf(target)));
+  expect(crossing.length).toBeGreaterThan(3);
+  expect(crossing.filter(([, target]) => !["index.js", "settings.js"].includes(basename(target)))).toEqual([]);
+});
+
+/** The files and packages that loading a built file loads at once. Types are gone by then. */
+function loadedBy(start) {
+  const reached = new Set();
+  const visit = (file) => {
     for (const [, target] of readFileSync(file, "utf8").matchAll(/^(?:import|export) [^;]*?from "([^"]+)";/gm)) {
-      if (target.startsWith(".")) files.add(join(dirname(file), target));
-      else if (!target.startsWith("node:")) packages.add(target);
+      const own = target.startsWith(".") ? join(dirname(file), target) : target;
+      if (!reached.has(own) && reached.add(own) && own !== target) visit(own);
     }
-  }
-  expect(packages).toEqual(new Set(wanted));
-  expect(files.size).toBeLessThan(60);
+  };
+  visit(start);
+  return [...reached];
+}
+
+const built = (file) => join(SOURCE, "../dist", file.replace(/\.ts$/, ".js"));
+
+test("no file loads itself through others", () => {
+  const files = [...new Set(imports.map(({ file }) => file))].filter((file) => !file.endsWith(".d.ts"));
+  expect(files.filter((file) => loadedBy(built(file)).includes(built(file)))).toEqual([]);
+});
+
+test("the help loads none of the work", () => {
+  const loaded = loadedBy(built("cli/main.ts")).filter((name) => !name.startsWith("node:"));
+  const packages = loaded.filter((name) => !isAbsolute(name));
+  expect(packages.sort()).toEqual(["cli-progress", "commander", "fastest-levenshtein", "zod"]);
+  expect(loaded.length).toBeLessThan(60);
+});
+
+test("no command loads the libraries that draw before it writes a page", () => {
+  const mains = imports.filter(({ file, target }) => basename(file) === "declarations.ts" && target.startsWith("./"));
+  const starts = ["index.ts", ...mains.map(({ target }) => join("commands", target))];
+  expect(starts.length).toBeGreaterThan(16);
+  expect(starts.filter((file) => loadedBy(built(file)).includes("@observablehq/plot"))).toEqual([]);
 });

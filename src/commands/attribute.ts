@@ -5,8 +5,13 @@ import { driftNotices, pathNotice } from "../measure/notices.js";
 import type { AttributionRecord } from "../measure/records.js";
 import { openPair } from "../model/hybrid.js";
 import { componentTable, layerTables, topTable } from "../report/attribution-tables.js";
-import type { LanguageAttribution } from "../scoring/attribution.js";
-import { describeAttribution, residualNotice, scaleOf, summarize } from "../scoring/attribution.js";
+import {
+  describeAttribution,
+  type LanguageAttribution,
+  residualNotice,
+  scaleOf,
+  summarize,
+} from "../scoring/attribution.js";
 import { openSuite } from "../scoring/suite.js";
 import { ATTRIBUTE, type Main } from "./declarations.js";
 import { libraryFunction, mainOf } from "./run.js";

@@ -8,20 +8,17 @@ import { readLines } from "../data/text-file.js";
 import { resolveModelFolder } from "../huggingface/models.js";
 import { InputError } from "../support/errors.js";
 import { kindOfPath, readJsonObject } from "../support/files.js";
-import { claimOutputFolder, publishFolder } from "../support/output-folder.js";
-import { type Reporter, silentReporter } from "../support/reporter.js";
-import { parseUserSettings } from "../support/settings.js";
+import { publishFolder } from "../support/output-folder.js";
+import type { Reporter } from "../support/reporter.js";
 import { trainTokenizer } from "../tokenizer/train.js";
 import type { Recipe } from "../train/recipe.js";
 import { train } from "../train/train.js";
 import { DEMO, type Main } from "./declarations.js";
-import { repair, repairContent } from "./repair/index.js";
-import type { RepairResult } from "./repair/results.js";
+import { type RepairResult, repair, repairContent } from "./repair/index.js";
 import type { RepairSettings } from "./repair/settings.js";
-import type { CallOptions } from "./run.js";
-import { type StudyOutcome, study } from "./study/index.js";
+import { libraryFunction } from "./run.js";
+import { type StudyOutcome, study, summarise } from "./study/index.js";
 import type { Study } from "./study/input/settings.js";
-import { summarise } from "./study/page/summary.js";
 
 const MODEL = "HuggingFaceTB/SmolLM2-135M";
 const ASSETS = fileURLToPath(new URL("../../assets/demo/", import.meta.url));
@@ -30,7 +27,7 @@ const [CATALAN, ENGLISH, TINY_CONFIG] = ["catalan.txt", "english.txt", "tiny-lla
 );
 const HELD_OUT = { eng: ENGLISH, cat: join(ASSETS, "catalan-held-out.txt") };
 
-export type DemoSettings = z.input<typeof DEMO.schema>;
+type DemoSettings = z.input<typeof DEMO.schema>;
 
 interface Scale {
   folder: string;
@@ -63,12 +60,10 @@ const TINY: Scale = {
   repair: { steps: 10, lossBytes: 1000 },
 };
 
-export async function demo(
-  given: DemoSettings = {},
-  { reporter = silentReporter }: CallOptions = {},
-): Promise<StudyOutcome & { repaired: RepairResult }> {
-  const { out, offline, ...backend } = parseUserSettings(DEMO.schema, given, "demo");
-  await claimOutputFolder(out, "demo");
+const demo = libraryFunction(DEMO, async (call): Promise<StudyOutcome & { repaired: RepairResult }> => {
+  const { reporter } = call;
+  const { out, offline, ...backend } = call.settings;
+  await call.claim();
   const isReal = !offline && (await canDownload(reporter));
   const scale = isReal ? REAL : TINY;
   // Folders without the language hold the runs of a demo in Irish, which these settings could not resume.
@@ -91,7 +86,7 @@ export async function demo(
     { reporter },
   );
   return { ...studied, repaired };
-}
+});
 
 async function canDownload(reporter: Reporter): Promise<boolean> {
   try {

@@ -5,8 +5,7 @@ import type { z } from "zod";
 import type { Backend } from "../backend/backend.js";
 import { onnxVersion } from "../backend/onnx/sessions.js";
 import { enginesFor, withBackend } from "../backend/open.js";
-import type { Device, Engine, Precision } from "../backend/settings.js";
-import { DEVICES_OF } from "../backend/settings.js";
+import { DEVICES_OF, type Device, type Engine, type Precision } from "../backend/settings.js";
 import { speedAt } from "../backend/speed.js";
 import { TorchBackend } from "../backend/torch/backend.js";
 import { pythonCommand } from "../backend/torch/worker.js";
@@ -22,11 +21,10 @@ import { InputError } from "../support/errors.js";
 import { VERSION } from "../support/files.js";
 import { product } from "../support/lists.js";
 import { Random } from "../support/random.js";
-import { recordNotices, silentReporter } from "../support/reporter.js";
-import { formatBytes, parseUserSettings } from "../support/settings.js";
+import { silentReporter } from "../support/reporter.js";
+import { formatBytes } from "../support/settings.js";
 import { BAD_INPUT, DOCTOR, type Main } from "./declarations.js";
-import type { CallOptions } from "./run.js";
-import { mainOf } from "./run.js";
+import { type CallOptions, libraryFunction, mainOf, type Run } from "./run.js";
 
 export type DoctorSettings = z.input<typeof DOCTOR.schema>;
 
@@ -95,9 +93,13 @@ function trialModel(): Weights {
 }
 
 /** With no settings, tries the CPU and every GPU that this system could have. */
-export async function doctor(given: DoctorSettings = {}, options: CallOptions = {}): Promise<DoctorResult> {
-  const settings = parseUserSettings(DOCTOR.schema, given, "doctor");
-  const reporter = recordNotices(options.reporter);
+export const doctor: (given?: DoctorSettings, options?: CallOptions) => Promise<DoctorResult> = (given = {}, options) =>
+  libraryFunction(DOCTOR, tryEveryWay)(given, options);
+
+async function tryEveryWay({
+  settings,
+  caveats: reporter,
+}: Run<z.output<typeof DOCTOR.schema>>): Promise<DoctorResult> {
   const engines = enginesFor(settings);
   const installed: DoctorResult["installed"] = {
     cptscope: VERSION,

@@ -13,8 +13,7 @@ import { lossSample } from "../scoring/kinds/loss.js";
 import { metricTitle } from "../scoring/kinds/task.js";
 import { openSuite, outcomeNotices } from "../scoring/suite.js";
 import { figure, percent } from "../scoring/wording.js";
-import type { Estimate } from "../stats/intervals.js";
-import { wilson } from "../stats/intervals.js";
+import { type Estimate, wilson } from "../stats/intervals.js";
 import { type Metric, metricSample, metricValue } from "../stats/metrics.js";
 import { mapValues, mean, sum } from "../support/lists.js";
 import type { Task } from "../tasks/task.js";
@@ -94,7 +93,8 @@ export const evaluate = libraryFunction(EVAL, async (run): Promise<EvaluateResul
   const result = task
     ? { ...resultOf(task, records.tasks[task.name], model, notices), ...(settings.text && { loss }) }
     : { loss, notices };
-  return run.save("eval.json", result);
+  await run.save("eval.json", { formatVersion: 1, ...result });
+  return result;
 }) as Evaluate;
 
 function resultOf(task: Task, record: TaskRecord, model: Model & { base?: Model }, notices: string[]): EvaluateResult {

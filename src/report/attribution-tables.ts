@@ -1,8 +1,7 @@
 // The shares of a change in loss as tables, which the terminal shows without loading what draws the maps.
 
 import { languageName } from "../data/languages.js";
-import type { NamedAttribution } from "../scoring/attribution.js";
-import { COMPONENT_NAMES } from "../scoring/attribution.js";
+import { COMPONENT_NAMES, type NamedAttribution } from "../scoring/attribution.js";
 import type { Estimate } from "../stats/intervals.js";
 import { range } from "../support/lists.js";
 import { counted, INDEX, PERCENT, quantity, SIGNED, show } from "./numbers.js";

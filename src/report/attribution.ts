@@ -3,14 +3,12 @@
 import * as Plot from "@observablehq/plot";
 import { languageName } from "../data/languages.js";
 import type { Component } from "../model/sublayers/sublayer.js";
-import type { NamedAttribution } from "../scoring/attribution.js";
-import { COMPONENT_NAMES, describeAttribution } from "../scoring/attribution.js";
+import { COMPONENT_NAMES, describeAttribution, type NamedAttribution } from "../scoring/attribution.js";
 import { type Estimate, sideOfZero } from "../stats/intervals.js";
 import { VERSION } from "../support/files.js";
 import { sum } from "../support/lists.js";
 import { componentTable, layerTables, topTable } from "./attribution-tables.js";
-import type { SplitLayers } from "./charts.js";
-import { colourRamp, hubLine, hubNote, layerMap } from "./charts.js";
+import { colourRamp, hubLine, hubNote, layerMap, type SplitLayers } from "./charts.js";
 import { SIGNED, SIGNIFICANT, show, WHOLE_PERCENT } from "./numbers.js";
 import { writePage } from "./page.js";
 import { bulletList, type Figure, paragraph, type SectionItem, subheading } from "./sections.js";

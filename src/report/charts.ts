@@ -1,34 +1,16 @@
 // Plot options in, one self-contained SVG out; and the marks, axes, heat map and hub shading that figures share.
+
 import * as Plot from "@observablehq/plot";
 import { parseHTML } from "linkedom";
-import type { Hubs } from "../measure/hubs.js";
-import { HUB_DISPUTED } from "../measure/hubs.js";
+import { HUB_DISPUTED, type Hubs } from "../measure/hubs.js";
 import type { RetrievalView } from "../measure/records.js";
 import type { Outcome } from "../scoring/kind.js";
 import type { HubSplit } from "../stats/hub.js";
 import type { Estimate } from "../stats/intervals.js";
 import { range } from "../support/lists.js";
 import { quantity, SIGNIFICANT, type Unit } from "./numbers.js";
-import { html, type Markup } from "./sections.js";
-import type { SeriesStyle } from "./styles.js";
-import {
-  drawLegend,
-  fittedText,
-  HUB_SHADE,
-  INK,
-  type LegendEntry,
-  labelMargin,
-  STYLES,
-  shorten,
-  textWidth,
-} from "./styles.js";
-
-export interface Chart {
-  plot: Plot.PlotOptions;
-  legend: LegendEntry[];
-  /** A warning that must travel with the figure. */
-  note?: string;
-}
+import { type Chart, html, type LegendEntry, type Markup, type SeriesStyle } from "./sections.js";
+import { drawLegend, fittedText, HUB_SHADE, INK, labelMargin, STYLES, shorten, textWidth } from "./styles.js";
 
 const PADDING = 4;
 const NOTE_HEIGHT = 18;

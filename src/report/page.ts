@@ -7,7 +7,6 @@ import { InputError } from "../support/errors.js";
 import { jsonText, kindOfPath, readJsonObject, writeAtomically } from "../support/files.js";
 import type { drawChart } from "./charts.js";
 import { PAGE_SCRIPT } from "./script.js";
-import type { Section, SectionItem } from "./sections.js";
 import {
   type Cell,
   embedJson,
@@ -16,6 +15,8 @@ import {
   html,
   isNumeric,
   Markup,
+  type Section,
+  type SectionItem,
   type Table,
   withFileNames,
 } from "./sections.js";

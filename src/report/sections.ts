@@ -1,6 +1,6 @@
 // What a section holds: figures, tables and prose. The page, its files and the terminal are renderings of these.
 // Markup is made only by the `html` tag, which escapes whatever is not already markup. It serves SVG too.
-import type { Chart } from "./charts.js";
+import type { PlotOptions } from "@observablehq/plot";
 import type { Quantity } from "./numbers.js";
 
 export class Markup {
@@ -63,6 +63,28 @@ export interface Figure extends Exhibit {
   chart(width: number): Chart;
   /** A slider's positions, the last being the one drawn. Each gives a colour and a value to the chart's `rect` marks. */
   frames?: { label: string; fills: string[]; values: string[] }[];
+}
+
+export interface Chart {
+  plot: PlotOptions;
+  legend: LegendEntry[];
+  /** A warning that must travel with the figure. */
+  note?: string;
+}
+
+export type LegendEntry =
+  | SeriesStyle
+  | { label: string; fill: string }
+  /** `colourAt` takes 0 to 1. */
+  | { label: string; from: string; to: string; colourAt(position: number): string };
+
+export interface SeriesStyle {
+  label: string;
+  colour: string;
+  symbol?: "circle" | "square" | "triangle" | "diamond" | "cross" | "star";
+  dashes?: string;
+  /** Its legend shows the symbol without a line. */
+  markOnly?: boolean;
 }
 
 export type Cell = string | Quantity | null;

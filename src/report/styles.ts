@@ -1,14 +1,7 @@
 // How series look, and their legends. These are drawn as SVG, because Plot's own would be lost from a saved figure.
+
 import { range, sum } from "../support/lists.js";
-import { html, type Markup, oneLine } from "./sections.js";
-export interface SeriesStyle {
-  label: string;
-  colour: string;
-  symbol?: "circle" | "square" | "triangle" | "diamond" | "cross" | "star";
-  dashes?: string;
-  /** Its legend shows the symbol without a line. */
-  markOnly?: boolean;
-}
+import { html, type LegendEntry, type Markup, oneLine, type SeriesStyle } from "./sections.js";
 
 export const INK = "#1d2228";
 export const GREY = "#6b727a";
@@ -36,12 +29,6 @@ export function numberedStyle(index: number, label: string): SeriesStyle {
   const [{ colour }, { symbol }] = [index, index + round].map((place) => IN_TURN[place % IN_TURN.length]);
   return { label, colour, symbol };
 }
-
-export type LegendEntry =
-  | SeriesStyle
-  | { label: string; fill: string }
-  /** `colourAt` takes 0 to 1. */
-  | { label: string; from: string; to: string; colourAt(position: number): string };
 
 const ROW_HEIGHT = 19;
 const KEY_WIDTH = 26;

@@ -9,10 +9,14 @@ import { awaitedLater, type Backend } from "../backend/backend.js";
 import type { Precision } from "../backend/settings.js";
 import type { Tensor } from "../checkpoint/tensor.js";
 import type { RunContext } from "../engine/forward.js";
-import type { Deliver } from "../measure/measurement.js";
-import { checkScoringMemory, type Measurement, runMeasurement, sweepKey } from "../measure/measurement.js";
-import type { Model } from "../model/model.js";
-import { weightsDigest } from "../model/model.js";
+import {
+  checkScoringMemory,
+  type Deliver,
+  type Measurement,
+  runMeasurement,
+  sweepKey,
+} from "../measure/measurement.js";
+import { type Model, weightsDigest } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { digestOf } from "../support/files.js";
 import { groupBy, sum } from "../support/lists.js";

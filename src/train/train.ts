@@ -12,8 +12,8 @@ import { type Model, parameterCount, tensorOf } from "../model/model.js";
 import { codeOf, InputError, messageOf } from "../support/errors.js";
 import { cacheFolder } from "../support/files.js";
 import { allFinite, product, sum } from "../support/lists.js";
-import { type Lock, lockFolder } from "../support/lock.js";
-import { checkOutputFolder, claimOutputFolder } from "../support/output-folder.js";
+import type { Lock } from "../support/lock.js";
+import { checkOutputFolder, takeOutputFolder } from "../support/output-folder.js";
 import { type Reporter, recordNotices, silentReporter } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
 import {
@@ -107,8 +107,7 @@ export async function train(recipe: Recipe, options: TrainingOptions = {}): Prom
 
 async function lead(context: TrainingContext): Promise<RunSummary> {
   const { out } = context.plan.settings;
-  await claimOutputFolder(out, "train");
-  const lock = await lockFolder(out, context.reporter);
+  const lock = await takeOutputFolder(out, "train", context.reporter);
   try {
     await removeLeftovers(out);
     const finished = await finishedRun(context);

@@ -17,7 +17,7 @@ import { checkpointAt, listCheckpoints } from "../../train/run-folder.js";
 import type { TrainingResult } from "../../train/train.js";
 import { DivergenceError } from "../../train/train.js";
 import { settlePlan } from "../../train/trainer.js";
-import { bytesOfBlend, openRepair } from "../repair/open.js";
+import { bytesOfBlend, openRepair } from "../repair/index.js";
 import type { RepairedArm, RepairRun, TrainedArm, TrainingRun } from "./arms.js";
 import type { ArmCost } from "./results.js";
 import { inWorker } from "./worker-process.js";

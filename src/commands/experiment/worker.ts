@@ -6,8 +6,14 @@ import { InputError, messageOf } from "../../support/errors.js";
 import { mean } from "../../support/lists.js";
 import { recordNotices } from "../../support/reporter.js";
 import { DivergenceError, train } from "../../train/train.js";
-import { identityOf, openRepair } from "../repair/open.js";
-import { NothingAtStakeError, runRepair, saveRepair } from "../repair/run.js";
+import {
+  identityOf,
+  NothingAtStakeError,
+  openRepair,
+  runRepair,
+  saveRepair,
+  writeRepairPage,
+} from "../repair/index.js";
 import { Run } from "../run.js";
 import type { Ending, Jobs, WorkerMessage } from "./worker-process.js";
 
@@ -82,8 +88,7 @@ function repair({ settings, withheld }: Jobs["repair"]["input"]): Promise<Jobs["
     };
     if (!measured) return { ...done, notices: reporter.notices, modelPath: null };
     const result = await saveRepair(opened, measured, reporter);
-    // The libraries that draw are loaded only now, so that they count in no run's memory.
-    await (await import("../repair/page.js")).writeRepairReport(result, settings.out);
+    await writeRepairPage(result, settings.out);
     const cautions = result.take === "" ? result.findings : result.harms;
     return { ...done, notices: [...result.notices, ...cautions], modelPath: result.modelPath };
   });

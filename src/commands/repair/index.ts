@@ -6,6 +6,11 @@ import { openRepair } from "./open.js";
 import type { RepairResult } from "./results.js";
 import { runRepair, saveRepair } from "./run.js";
 
+// For an experiment, which repairs its arms in a process of their own.
+export { bytesOfBlend, identityOf, openRepair } from "./open.js";
+export type { RepairResult } from "./results.js";
+export { NothingAtStakeError, runRepair, saveRepair } from "./run.js";
+
 /**
  * Finds the blend of a base and a checkpoint that undoes most forgetting while it keeps the gain, and writes it. If none
  * passes its checks, the result is not `ok` and has no `modelPath`.
@@ -18,9 +23,14 @@ export const repair = libraryFunction(REPAIR, async (run): Promise<RepairResult>
     return { opened: own, measured: await runRepair(own, measurer, caveats) };
   });
   const result = await saveRepair(opened, measured, caveats);
-  await (await import("./page.js")).writeRepairReport(result, settings.out);
+  await writeRepairPage(result, settings.out);
   return result;
 });
+
+/** The libraries that draw are loaded only now, so that they count in no run's memory. */
+export async function writeRepairPage(result: RepairResult, out: string): Promise<void> {
+  await (await import("./page.js")).writeRepairReport(result, out);
+}
 
 export function repairContent({ findings, modelPath, reportPath }: RepairResult): Content {
   return [

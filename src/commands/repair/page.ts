@@ -21,11 +21,12 @@ import {
   listing,
   paragraph,
   type Section,
+  type SeriesStyle,
   subheading,
   type Table,
   tableOf,
 } from "../../report/sections.js";
-import { INK, matrixRow, type SeriesStyle, STYLES } from "../../report/styles.js";
+import { INK, matrixRow, STYLES } from "../../report/styles.js";
 import { isAccuracy } from "../../scoring/outcomes.js";
 import { statusText, unitName } from "../../scoring/wording.js";
 import { groupBy, mean } from "../../support/lists.js";

@@ -1,7 +1,6 @@
 // The page of a survey: the table, and then for each language its loss, its cost and its retrieval, model by model.
 
 import type * as Plot from "@observablehq/plot";
-import type { Chart } from "../../report/charts.js";
 import {
   BOTTOM_AXIS,
   barChart,
@@ -15,17 +14,19 @@ import {
 } from "../../report/charts.js";
 import { counted, DECIMAL, INDEX, PERCENT, quantity, SIGNED } from "../../report/numbers.js";
 import { writePage } from "../../report/page.js";
+import type { Chart } from "../../report/sections.js";
 import {
   bulletList,
   type Figure,
   paragraph,
   type Section,
   type SectionItem,
+  type SeriesStyle,
   subheading,
   type Table,
   tableOf,
 } from "../../report/sections.js";
-import { numberedStyle, type SeriesStyle, STYLES, shorten } from "../../report/styles.js";
+import { numberedStyle, STYLES, shorten } from "../../report/styles.js";
 import { entryOf, listText, range } from "../../support/lists.js";
 import type { LanguageScores, SurveyResult } from "./results.js";
 import { footnotesOf, titleOf, wholeTable } from "./table.js";

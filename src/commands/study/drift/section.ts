@@ -15,8 +15,16 @@ import {
 } from "../../../report/charts.js";
 import { COUNT, DECIMAL, INDEX, quantity, SIGNIFICANT, show } from "../../../report/numbers.js";
 import type { Figure } from "../../../report/sections.js";
-import { caution, paragraph, type Section, type SectionItem, type Table, tableOf } from "../../../report/sections.js";
-import { matrixRow, type SeriesStyle, STYLES } from "../../../report/styles.js";
+import {
+  caution,
+  paragraph,
+  type Section,
+  type SectionItem,
+  type SeriesStyle,
+  type Table,
+  tableOf,
+} from "../../../report/sections.js";
+import { matrixRow, STYLES } from "../../../report/styles.js";
 import { type DriftWay, layerDrift } from "../../../stats/drift-groups.js";
 import { groupBy } from "../../../support/lists.js";
 import type { Results } from "../results.js";

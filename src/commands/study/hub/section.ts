@@ -5,7 +5,6 @@ import { languageName } from "../../../data/languages.js";
 import { HUB_RULES, placeOf } from "../../../measure/hubs.js";
 import type { RetrievalView } from "../../../measure/records.js";
 import type { RetrievalCurves } from "../../../measure/retrieval-curves.js";
-import type { Chart } from "../../../report/charts.js";
 import {
   baselineMark,
   colourRamp,
@@ -20,16 +19,18 @@ import {
   valueAxis,
 } from "../../../report/charts.js";
 import { counted, INDEX, PERCENT, quantity, show } from "../../../report/numbers.js";
+import type { Chart } from "../../../report/sections.js";
 import {
   caution,
   type Figure,
+  type LegendEntry,
   paragraph,
   type Section,
   type SectionItem,
   type Table,
   tableOf,
 } from "../../../report/sections.js";
-import { GREY, INK, type LegendEntry, STYLES } from "../../../report/styles.js";
+import { GREY, INK, STYLES } from "../../../report/styles.js";
 import { formatRanges, listText, range } from "../../../support/lists.js";
 import type { TargetResults } from "../results.js";
 

@@ -1,11 +1,19 @@
 // What the final checkpoint and its swaps answered: confusion matrices, and a browser of the items.
 
 import * as Plot from "@observablehq/plot";
-import { type Chart, colourRamp, hubNote, panelGrid } from "../../../report/charts.js";
+import { colourRamp, hubNote, panelGrid } from "../../../report/charts.js";
 import { COUNT, quantity } from "../../../report/numbers.js";
 import type { BrowserTask } from "../../../report/script.js";
 import type { Figure, Section, SectionItem, Table } from "../../../report/sections.js";
-import { embedJson, html, type Markup, paragraph, printable, subheading } from "../../../report/sections.js";
+import {
+  type Chart,
+  embedJson,
+  html,
+  type Markup,
+  paragraph,
+  printable,
+  subheading,
+} from "../../../report/sections.js";
 import { INK, labelMargin, STYLES, shorten } from "../../../report/styles.js";
 import type { Outcome } from "../../../scoring/kind.js";
 import { directionOf } from "../../../scoring/outcomes.js";

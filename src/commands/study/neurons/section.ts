@@ -2,18 +2,20 @@
 
 import * as Plot from "@observablehq/plot";
 import { languageName } from "../../../data/languages.js";
-import { type Chart, hubChart, panelGrid, type Series, stepChart, valueAxis } from "../../../report/charts.js";
+import { hubChart, panelGrid, type Series, stepChart, valueAxis } from "../../../report/charts.js";
 import { COUNT, DECIMAL, INDEX, quantity, SIGNED, SIGNIFICANT, show } from "../../../report/numbers.js";
 import {
+  type Chart,
   type Figure,
   notMeasured,
   paragraph,
   type Section,
   type SectionItem,
+  type SeriesStyle,
   type Table,
   tableOf,
 } from "../../../report/sections.js";
-import { GREY, INK, type SeriesStyle, STYLES, shorten } from "../../../report/styles.js";
+import { GREY, INK, STYLES, shorten } from "../../../report/styles.js";
 import type { CheckpointResult, TargetResults } from "../results.js";
 import type { NeuronResults } from "./analysis.js";
 

@@ -2,9 +2,9 @@
 
 import * as Plot from "@observablehq/plot";
 import { languageName } from "../../../data/languages.js";
-import { type Chart, hubNote, outcomeAxisLabel, splitLabel } from "../../../report/charts.js";
+import { hubNote, outcomeAxisLabel, splitLabel } from "../../../report/charts.js";
 import { counted, quantity, show, unitsOf, WHOLE_PERCENT } from "../../../report/numbers.js";
-import { type Cell, type Figure, type SectionItem, type Table, tableOf } from "../../../report/sections.js";
+import { type Cell, type Chart, type Figure, type SectionItem, type Table, tableOf } from "../../../report/sections.js";
 import { ALERT, GREY, labelMargin, STYLES, shorten } from "../../../report/styles.js";
 import type { Outcome } from "../../../scoring/kind.js";
 import { languageOf } from "../../../scoring/outcomes.js";

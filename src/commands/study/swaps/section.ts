@@ -35,11 +35,12 @@ import {
   paragraph,
   type Section,
   type SectionItem,
+  type SeriesStyle,
   subheading,
   type Table,
   tableOf,
 } from "../../../report/sections.js";
-import { GREY, type SeriesStyle, STYLES } from "../../../report/styles.js";
+import { GREY, STYLES } from "../../../report/styles.js";
 import type { SwapScore } from "../../../scoring/comparison.js";
 import type { Outcome, Score } from "../../../scoring/kind.js";
 import { metricTitle } from "../../../scoring/kinds/task.js";

@@ -1,8 +1,8 @@
 // The curves of the trainer's log.
 
 import * as Plot from "@observablehq/plot";
-import { type Chart, type Point, stepAxis, valueAxis } from "../../../report/charts.js";
-import { type Figure, html, type Section } from "../../../report/sections.js";
+import { type Point, stepAxis, valueAxis } from "../../../report/charts.js";
+import { type Chart, type Figure, html, type Section } from "../../../report/sections.js";
 import { ALERT, GREY, INK } from "../../../report/styles.js";
 import { groupBy } from "../../../support/lists.js";
 import type { Results } from "../results.js";
