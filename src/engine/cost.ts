@@ -13,7 +13,7 @@ const MAX_ARRAY_LENGTH = 2 ** 30;
 export const PROCESS_BYTES = 450 * 2 ** 20;
 
 /** The share of free memory that chunks may take. Measures keep their own tables in the rest. */
-const CHUNK_SHARE = 0.6;
+export const CHUNK_SHARE = 0.6;
 
 /** Blocks shrink to leave most of the memory to the chunks, but not to where products slow down. */
 const [BLOCK_SHARE, LEAST_BLOCK_ROWS] = [0.4, 1024];

@@ -1,5 +1,5 @@
 // How a model picks each token and where it stops: its generation_config.json as transformers follows it without
-// sampling, and stop strings as lm-evaluation-harness finds them.
+// sampling, or a seeded draw from its plain distribution, and stop strings as lm-evaluation-harness finds them.
 
 import { z } from "zod";
 import type { RunContext } from "../engine/forward.js";
@@ -7,6 +7,7 @@ import { bestTokens, type Normed, requireFinite, runHead } from "../engine/head.
 import { GENERATION_FILE, type Model } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { listText } from "../support/lists.js";
+import type { Random } from "../support/random.js";
 
 /** `turnEnd` closes an answer in the chat template of the prompts, and is not one of this model's end tokens. */
 export type GeneratingModel = Model & { turnEnd?: string };
@@ -15,6 +16,10 @@ export type GeneratingModel = Model & { turnEnd?: string };
 export interface Draft {
   prompt: ArrayLike<number>;
   ids: number[];
+  /** No end token comes before it has so many. */
+  leastTokens?: number;
+  /** With this its tokens are drawn at temperature 1, and generation_config.json steers nothing. */
+  random?: Random;
 }
 
 const [count, tokenList] = [z.int().min(0), z.array(z.int())];
@@ -100,12 +105,12 @@ export async function decodingOf(model: GeneratingModel, stop: readonly string[]
 }
 
 /** By token: the factor by which it is held back. Infinity forbids it. */
-function penaltiesOf(model: Model, { prompt, ids }: Draft): Map<unknown, number> {
-  const { repetition_penalty: penalty, no_repeat_ngram_size: size, ...steering } = steeringOf(model);
+function penaltiesOf(model: Model, { prompt, ids, leastTokens = 0, random }: Draft): Map<unknown, number> {
+  const { repetition_penalty: penalty, no_repeat_ngram_size: size, ...steering } = random ? {} : steeringOf(model);
   const all = Array.from(prompt).concat(ids);
   const banned: unknown[] = [...(steering.suppress_tokens ?? [])];
   if (ids.length === 0) banned.push(...(steering.begin_suppress_tokens ?? []));
-  if (ids.length < (steering.min_new_tokens ?? (steering.min_length ?? 0) - prompt.length))
+  if (ids.length < Math.max(leastTokens, steering.min_new_tokens ?? (steering.min_length ?? 0) - prompt.length))
     banned.push(...endTokensOf(model));
   if (size) {
     const begun = all.slice(all.length - size + 1);
@@ -124,24 +129,66 @@ export async function nextTokens(
   drafts: readonly Draft[],
   context: RunContext,
 ): Promise<Int32Array> {
-  if (Object.keys(steeringOf(model)).length === 0) return bestTokens(model, normed, context);
   const penalties = drafts.map((draft) => penaltiesOf(model, draft));
-  const best = new Int32Array(normed.rows);
-  const highest = new Float32Array(normed.rows).fill(-Infinity);
+  const keys = drafts.map(({ random }) => random && Int32Array.of(random.below(2 ** 31), random.below(2 ** 31)));
+  if (!keys.some(Boolean) && penalties.every(({ size }) => size === 0)) return bestTokens(model, normed, context);
+  const leaders = drafts.map((): Leader => ({ token: 0, score: -Infinity }));
   await runHead(model, normed, context, {
     key: "logits",
-    build: (graph, logits) => graph.output("logits", logits),
-    take(tokens, rows, { logits }) {
-      requireFinite(model, logits);
-      for (let row = rows.start, place = 0; row < rows.end; row++) {
-        for (let token = tokens.start; token < tokens.end; token++) {
-          const logit = logits[place++];
-          const factor = penalties[row].get(token) ?? 1;
-          const score = Math.fround(logit < 0 ? logit * factor : logit / factor);
-          if (factor < Infinity && score > highest[row]) [best[row], highest[row]] = [token, score];
+    build(graph, logits) {
+      graph.output("total", graph.reduce("ReduceSum", logits, 1));
+      graph.output("logits", logits);
+    },
+    take({ start, end }, rows, result) {
+      requireFinite(model, result.total);
+      for (let row = rows.start, place = 0; row < rows.end; row++, place += end - start) {
+        const logits = result.logits.subarray(place, place + end - start);
+        for (const [token, factor] of penalties[row]) {
+          if (typeof token !== "number" || token < start || token >= end) continue;
+          const logit = logits[token - start];
+          logits[token - start] = factor === Infinity ? -Infinity : logit < 0 ? logit * factor : logit / factor;
         }
+        const key = keys[row];
+        if (key) raceWithNoise(leaders[row], logits, start, key);
+        else race(leaders[row], logits, start);
       }
     },
   });
-  return best;
+  return Int32Array.from(leaders, ({ token }) => token);
+}
+
+/** The best token of a row in the slices of the vocabulary so far. */
+interface Leader {
+  token: number;
+  score: number;
+}
+
+function race(leader: Leader, logits: Float32Array, firstToken: number): void {
+  for (let place = 0; place < logits.length; place++)
+    if (logits[place] > leader.score) [leader.token, leader.score] = [firstToken + place, logits[place]];
+}
+
+/**
+ * The largest of logit + Gumbel noise is a draw from the softmax. The noise is a hash of the key and the token, so it
+ * does not depend on the slices. Rounding changes a draw only where the best two nearly tie; a draw by cumulative sums
+ * would move whenever it fell among the rare tokens.
+ */
+function raceWithNoise(leader: Leader, logits: Float32Array, firstToken: number, key: Int32Array): void {
+  const [first, second] = key;
+  let { score: highest } = leader;
+  for (let place = 0; place < logits.length; place++) {
+    const bits = scramble(scramble((firstToken + place) ^ first) ^ second);
+    // The leading zeros bound the noise, which spares nearly all the logarithms.
+    if (logits[place] + (Math.clz32(bits) + 1) * Math.LN2 <= highest) continue;
+    const score = logits[place] - Math.log(-Math.log1p(-((bits >>> 0) + 0.5) / 2 ** 32));
+    if (score > highest) [leader.token, highest] = [firstToken + place, score];
+  }
+  leader.score = highest;
+}
+
+/** MurmurHash3's last step: each bit of the word flips about half of the result's. */
+function scramble(word: number): number {
+  const once = Math.imul(word ^ (word >>> 16), 0x85ebca6b);
+  const twice = Math.imul(once ^ (once >>> 13), 0xc2b2ae35);
+  return twice ^ (twice >>> 16);
 }

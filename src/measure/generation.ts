@@ -1,18 +1,29 @@
-// Greedy generation. Prompts run through the shared sweep, which keeps each mixer's state; then all items take each
-// step together, as new rows of the same tree, so that a layer is read once per step and shots are held once.
+// Generation, greedy or sampled. Prompts run through the shared sweep, which keeps each mixer's state; then the items
+// take each step together, as new rows of the same tree, so that a layer is read once per step and shots are held once.
 
-import { type Backend, type Buffers, copyInto, type DeviceBuffer, offsetSpan, spansOf } from "../backend/backend.js";
+import {
+  type Backend,
+  type Budget,
+  type Buffers,
+  copyInto,
+  type DeviceBuffer,
+  GATHER,
+  listOf,
+  offsetSpan,
+  spansOf,
+} from "../backend/backend.js";
 import { residentTensor } from "../checkpoint/tensor.js";
 import { Blocks } from "../engine/blocks.js";
-import { blockRowsFor, stateWidth, sweepCost, workBytes } from "../engine/cost.js";
+import { blockRowsFor, CHUNK_SHARE, freeBytes, stateWidth, sweepCost, workBytes } from "../engine/cost.js";
 import { type Chunk, type ChunkObserver, forward, type RunContext, runLayers } from "../engine/forward.js";
-import { PromptTree, type Rows, sequenceRows } from "../engine/prompt-tree.js";
+import { type PackedText, PromptTree, type Rows, sequenceRows } from "../engine/prompt-tree.js";
 import { type Stage, stagesOf, visitsOf } from "../engine/stages.js";
 import { longTextLimit } from "../model/architecture.js";
 import { slotsOf } from "../model/layout.js";
 import type { Model, Weights } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { cached, groupBy, mapValues, product, sum } from "../support/lists.js";
+import { randomFor } from "../support/random.js";
 import { silentReporter } from "../support/reporter.js";
 import { gradeTexts } from "../tasks/grading.js";
 import type { GenerationTask } from "../tasks/task.js";
@@ -30,19 +41,31 @@ import { defineMeasurement, type Measurement, type Prepared } from "./measuremen
 import type { GenerationRecord } from "./records.js";
 import { startToken } from "./scoring.js";
 
-/** Where a text ends: after so many tokens, at an end token, or before the first of some strings. */
-type Stopping = Pick<GenerationTask, "stop" | "maxTokens">;
+/** A text ends after `maxTokens`, at an end token, or before the first of the `stop` strings. */
+interface Writing extends Pick<GenerationTask, "stop" | "maxTokens">, Pick<Draft, "leastTokens"> {
+  /** Without it, the likeliest token is taken. The first prompt's sample has the index `first`. */
+  sampling?: { seed: number; first: number };
+}
+
+export interface Written {
+  /** Without special tokens. */
+  text: string;
+  /** Without the end token. */
+  ids: number[];
+  /** Whether an end token closed it. */
+  ended: boolean;
+}
 
 /** `finish` turns the texts of one model into its result. */
 export async function prepareGeneration<Result>(
   model: Model,
   name: string,
   contexts: string[],
-  stopping: Stopping,
-  finish: (texts: string[], isPromptCut: boolean[]) => Result,
+  writing: Omit<Writing, "sampling">,
+  finish: (texts: string[], isPromptCut: boolean[], written: Written[]) => Result,
 ): Promise<Prepared<Result>> {
   const { architecture } = model;
-  const { maxTokens } = stopping;
+  const { maxTokens } = writing;
   // Refuses settings that cannot be followed, before any work.
   steeringOf(model);
   const room = architecture.maxPositions - maxTokens;
@@ -62,28 +85,66 @@ export async function prepareGeneration<Result>(
     );
   }
   const prompts = new PromptTree(encoded.map((ids) => (ids.length > 0 ? ids.slice(-room) : [startToken(model)])));
+  return prepareWriting(model, prompts, writing, (written) =>
+    finish(
+      written.map(({ text }) => text),
+      truncated,
+      written,
+    ),
+  );
+}
+
+/** The prompts must leave room for `maxTokens`. */
+export function prepareWriting<Result>(
+  { architecture }: Model,
+  prompts: PromptTree,
+  writing: Writing,
+  finish: (written: Written[]) => Result,
+): Prepared<Result> {
+  const { maxTokens } = writing;
   // Two more layers' worth are copied while a step attends.
   const widths = stagesOf(architecture).map(stateWidth);
   const stateBytes = 4 * (sum(widths) + 2 * Math.max(...widths));
-  const bytesPerRow = stateBytes * (1 + (prompts.sequences.length * maxTokens) / prompts.rowCount);
+  // Equal prompts share their rows, and so a chunk, however many they are. They take turns if they do not all fit.
+  const planFor = (budget: Budget): { atOnce: number; bytesPerRow: number } => {
+    const room = CHUNK_SHARE * freeBytes(architecture, prompts, budget, {});
+    const atOnce = Math.max(1, Math.floor(room / (stateBytes * maxTokens)));
+    const perRow = Math.min(atOnce, prompts.sequences.length / prompts.rowCount);
+    return { atOnce, bytesPerRow: stateBytes * (1 + perRow * maxTokens) };
+  };
   return {
     cost(models, budget) {
-      const cost = sweepCost(models, prompts, budget, { bytesPerRow });
+      const cost = sweepCost(models, prompts, budget, planFor(budget));
       const leastBytes = sweepCost(models, prompts, budget).leastBytes + stateBytes * (prompts.longest + maxTokens);
       return { ...cost, leastBytes };
     },
     run(models, context, deliver) {
-      const texts = models.map((): string[] => []);
+      const all = models.map((): Written[] => []);
       const { budget } = context.backend;
+      const { atOnce, bytesPerRow } = planFor(budget);
       const spareBytes = 0.8 * (workBytes(budget) - sweepCost(models, prompts, budget, { bytesPerRow }).bytes);
       const observe = (chunk: Chunk): ChunkObserver =>
-        generating(models, chunk, stopping, { ...context, spareBytes }, async (member, generated) => {
-          for (const [place, { index }] of chunk.text.sequences.entries()) texts[member][index] = generated[place];
-          if (chunk.isLast) await deliver(member, finish(texts[member], truncated));
+        generating(models, chunk, writing, { ...context, atOnce, spareBytes }, async (member, written) => {
+          for (const [place, { index }] of chunk.text.sequences.entries()) all[member][index] = written[place];
+          if (chunk.isLast) await deliver(member, finish(all[member]));
         });
       return forward(models, prompts, context, observe, { bytesPerRow, extraPositions: maxTokens });
     },
   };
+}
+
+/** Each prompt's greedy continuation, as a task would get it. With `leastTokens` at `maxTokens`, none can end early. */
+export function continuationsMeasurement(
+  label: string,
+  prompts: string[],
+  { maxTokens, leastTokens = 0 }: Pick<Writing, "maxTokens" | "leastTokens">,
+): Measurement<Written[]> {
+  const writing = { stop: [], maxTokens, leastTokens };
+  return defineMeasurement({
+    label,
+    identity: async (model) => ["continuations", prompts, writing, endTokensOf(model), await decodingOf(model, [])],
+    prepare: (first) => prepareGeneration(first, label, prompts, writing, (_texts, _isCut, written) => written),
+  });
 }
 
 export function generationMeasurement(task: GenerationTask): Measurement<GenerationRecord> {
@@ -111,12 +172,14 @@ export function generationMeasurement(task: GenerationTask): Measurement<Generat
 function generating(
   models: readonly Model[],
   { text, rotations }: Chunk,
-  stopping: Stopping,
-  context: RunContext & { spareBytes: number },
-  onTexts: (model: number, texts: string[]) => Promise<void>,
+  writing: Writing,
+  context: RunContext & { atOnce: number; spareBytes: number },
+  onWritten: (model: number, written: Written[]) => Promise<void>,
 ): ChunkObserver {
   const { backend, spareBytes } = context;
-  const capacity = text.tokens.length + text.sequences.length * stopping.maxTokens;
+  const { stop, maxTokens, leastTokens, sampling } = writing;
+  const turns = spansOf(text.sequences.length, context.atOnce);
+  const capacity = text.tokens.length + Math.ceil(text.sequences.length / turns.length) * maxTokens;
   const withRoom = (values: Int32Array): Int32Array => {
     const longer = new Int32Array(capacity);
     longer.set(values);
@@ -158,27 +221,34 @@ function generating(
     async onOutput(members, buffer) {
       // Equal weights may come with other end tokens and settings.
       const rulesOf = (model: GeneratingModel): string =>
-        JSON.stringify([endTokensOf(model), steeringOf(model), model.turnEnd]);
+        JSON.stringify([endTokensOf(model), sampling ?? steeringOf(model), model.turnEnd]);
       for (const alike of groupBy(members, (member) => rulesOf(models[member])).values()) {
-        const texts = await withWeightsHeld(models[alike[0]], backend, spareBytes, (held) => write(held, buffer));
-        for (const member of alike) await onTexts(member, texts);
+        const written: Written[] = [];
+        await withWeightsHeld(models[alike[0]], backend, spareBytes, async (held) => {
+          for (const { start, end } of turns)
+            written.push(...(await write(held, buffer, text.sequences.slice(start, end))));
+        });
+        for (const member of alike) await onWritten(member, written);
       }
     },
     finish: () => backend.free(...[...states.values()].flatMap((parts) => Object.values(parts))),
   };
 
-  async function write(model: Model, buffer: DeviceBuffer): Promise<string[]> {
-    const { stop, maxTokens } = stopping;
+  /** `buffer` has a row for each of `outputRows`. */
+  async function write(model: Model, buffer: DeviceBuffer, sequences: PackedText["sequences"]): Promise<Written[]> {
     const stops = { all: stopsOf(model, stop), special: await specialStopsOf(model, stop), maxTokens };
-    const blank = Array.from(outputRows, (row) => ({ prompt: promptAt(row), ids: [] }));
-    const first = await nextTokens(model, { buffer, rows: outputRows.length }, blank, stepContext);
-    const items = text.sequences.map(({ lastRow }) => ({
+    const items = sequences.map(({ index, lastRow }) => ({
       lastRow,
       prompt: promptAt(lastRow),
+      leastTokens,
+      random: sampling && randomFor("sample", sampling.seed, sampling.first + index),
       ids: [] as number[],
-      text: "",
+      ended: false,
     }));
-    let tokens: Int32Array = Int32Array.from(items, ({ lastRow }) => first[outputRows.indexOf(lastRow)]);
+    const places = listOf(Int32Array.from(items, ({ lastRow }) => outputRows.indexOf(lastRow)));
+    const { picked } = await backend.run(GATHER, { values: buffer, rows: places });
+    let tokens = await nextTokens(model, { buffer: picked, rows: items.length }, items, stepContext);
+    backend.free(picked);
     for (let live = items, used = text.tokens.length; ; ) {
       const unfinished = [];
       for (const [place, item] of live.entries())
@@ -193,24 +263,32 @@ function generating(
       }
       tokens = await takeStep(model, live, used);
     }
-    return items.map((item) => item.text);
+    const written: Written[] = [];
+    for (const { ids, ended } of items) written.push({ text: (await textOf(model, ids, stops.all)).text, ids, ended });
+    return written;
   }
 }
 
-/** Adds a token to an item's text, and says whether more may follow. */
+/** Up to the first stop string. */
+async function textOf(model: Model, ids: number[], stops: string[]): Promise<{ text: string; isStopped: boolean }> {
+  const text = await model.tokenizer.decode(ids, { skipSpecial: true });
+  const end = Math.min(...stops.filter((mark) => text.includes(mark)).map((mark) => text.indexOf(mark)));
+  return { text: text.slice(0, end), isStopped: end < Infinity };
+}
+
+/** Adds a token to an item, and says whether more may follow. */
 async function extend(
-  item: { ids: number[]; text: string },
+  item: Omit<Written, "text">,
   token: number,
   model: Model,
   { all, special, maxTokens }: { all: string[]; special: string[]; maxTokens: number },
 ): Promise<boolean> {
-  if (endTokensOf(model).includes(token)) return false;
+  item.ended = endTokensOf(model).includes(token);
+  if (item.ended) return false;
   item.ids.push(token);
-  const text = await model.tokenizer.decode(item.ids, { skipSpecial: true });
-  const end = Math.min(...all.filter((mark) => text.includes(mark)).map((mark) => text.indexOf(mark)));
-  item.text = text.slice(0, end);
+  if (all.length > 0 && (await textOf(model, item.ids, all)).isStopped) return false;
   const spelled = special.length > 0 ? await model.tokenizer.decode(item.ids) : "";
-  return end === Infinity && !special.some((mark) => spelled.includes(mark)) && item.ids.length < maxTokens;
+  return !special.some((mark) => spelled.includes(mark)) && item.ids.length < maxTokens;
 }
 
 /**

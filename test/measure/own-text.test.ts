@@ -1,0 +1,159 @@
+// Sampling, the base's own text, and greedy continuations.
+import { readdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { beforeEach, expect, test, vi } from "vitest";
+import { rowsOfWidth } from "../../src/backend/backend.js";
+import { memoryTensor } from "../../src/checkpoint/tensor.js";
+import { PromptTree } from "../../src/engine/prompt-tree.js";
+import { nextTokens } from "../../src/measure/decoding.js";
+import { continuationsMeasurement, prepareWriting } from "../../src/measure/generation.js";
+import { measureOne } from "../../src/measure/measurement.js";
+import { ownText } from "../../src/measure/own-text.js";
+import { startToken } from "../../src/measure/scoring.js";
+import { embeddingsName, headName } from "../../src/model/layout.js";
+import { openModel } from "../../src/model/model.js";
+import { range, sum } from "../../src/support/lists.js";
+import { randomFor } from "../../src/support/random.js";
+import { silentReporter } from "../../src/support/reporter.js";
+import { BASE, backend, contextWith, FINAL, score } from "../fixtures.js";
+import { scratchFolder } from "../scratch.js";
+
+const base = await openModel(BASE);
+const start = startToken(base);
+const withSettings = (settings) => ({ ...base, generation: { text: "", settings } });
+const withBudget = (changes) =>
+  new Proxy(backend, {
+    get: (own, key) => (key === "budget" ? { ...own.budget, ...changes } : (own[key]?.bind?.(own) ?? own[key])),
+  });
+
+beforeEach(() => void vi.stubEnv("CPTSCOPE_CACHE", scratchFolder()));
+
+function sampler(model, count, maxTokens, { seed = 0, first = 0 } = {}) {
+  const prompts = new PromptTree(range(count).map(() => [start]));
+  return prepareWriting(model, prompts, { stop: [], maxTokens, sampling: { seed, first } }, (written) => written);
+}
+
+function sample(prepared, model = base, options = {}) {
+  return measureOne({ label: "", identity: () => 0, prepare: async () => prepared }, model, { backend, ...options });
+}
+
+/** Pearson's statistic in standard deviations from its mean. Rare values are pooled until 10 are expected. */
+function misfit(drawn, chances) {
+  const cells = [{ seen: 0, due: 0 }];
+  for (const [value, chance] of chances.entries()) {
+    if (cells[0].due >= 10) cells.unshift({ seen: 0, due: 0 });
+    cells[0].seen += drawn.filter((own) => own === value).length;
+    cells[0].due += chance * drawn.length;
+  }
+  expect(cells.length).toBeGreaterThan(10);
+  return (sum(cells.map(({ seen, due }) => (seen - due) ** 2 / due)) - cells.length + 1) / Math.sqrt(2 * cells.length);
+}
+
+async function chancesAfter(ids) {
+  const requests = range(base.architecture.vocabularySize).map((token) => ({ ids: [...ids, token], scored: 1 }));
+  return (await score([base], requests))[0].map(Math.exp);
+}
+
+test("first and second tokens follow the model's own probabilities", async () => {
+  const written = await sample(sampler(base, 3000, 2));
+  const tokenAt = (place) => (own) => own.ids[place] ?? base.tokenizer.eosId;
+  const chances = await chancesAfter([start]);
+  expect(misfit(written.map(tokenAt(0)), chances)).toBeLessThan(3);
+  const cooler = chances.map((chance) => chance ** 1.2);
+  const atLowerTemperature = cooler.map((weight) => weight / sum(cooler));
+  expect(misfit(written.map(tokenAt(0)), atLowerTemperature)).toBeGreaterThan(3);
+
+  // Each second token's place in its own distribution is uniform, if it is drawn afresh.
+  const [random, places] = [randomFor("places"), []];
+  const likeliest = range(chances.length).sort((a, b) => chances[b] - chances[a]);
+  for (const first of likeliest.slice(0, 12)) {
+    const next = await chancesAfter([start, first]);
+    for (const token of written.filter(({ ids }) => ids[0] === first).map(tokenAt(1)))
+      places.push(Math.floor(20 * (sum(next.slice(0, token)) + random.uniform() * next[token])));
+  }
+  expect(misfit(places, Array(20).fill(1 / 20))).toBeLessThan(3);
+});
+
+test("the tail of a large vocabulary gets its share, however the head is sliced", async () => {
+  const [size, rows, width] = [5000, 3000, base.architecture.hiddenSize];
+  const logits = range(size).map((token) => (token % 1000 === 999 ? 7 : (token % 7) / 7));
+  const head = new Float32Array(size * width).map((_, at) => (at % width === 0 ? logits[at / width] : 0));
+  const architecture = { ...base.architecture, vocabularySize: size };
+  const table = memoryTensor(head, [size, width]);
+  const tensors = new Map([embeddingsName(architecture), headName(architecture)].map((name) => [name, table]));
+  const buffer = backend.upload(rowsOfWidth(new Float32Array(rows * width).fill(1), width));
+  const draw = async (vocabularyRows) => {
+    const drafts = range(rows).map((row) => ({ prompt: [], ids: [], random: randomFor(row) }));
+    const context = { ...contextWith(), backend: withBudget({ vocabularyRows }) };
+    return [...(await nextTokens({ ...base, architecture, tensors }, { buffer, rows }, drafts, context))];
+  };
+  const drawn = await draw(2000);
+  const total = sum(logits.map(Math.exp));
+  const chances = logits.map((logit) => Math.exp(logit) / total);
+  expect(Math.abs(misfit(drawn, chances))).toBeLessThan(3);
+  expect(await draw(777)).toEqual(drawn);
+});
+
+test("a sample depends on its seed and index, and not on the batch, the memory or generation_config.json", async () => {
+  const prepared = sampler(base, 12, 20);
+  const all = await sample(prepared);
+  expect(new Set(all.map(({ text }) => text)).size).toBe(12);
+  expect(await sample(sampler(base, 1, 20, { first: 7 }))).toEqual([all[7]]);
+  expect(await sample(sampler(base, 1, 20, { seed: 1 }))).not.toEqual([all[0]]);
+  expect(await sample(prepared, base, { blockRows: 5 })).toEqual(all);
+
+  const { bytes, leastBytes } = prepared.cost([base], backend.budget);
+  const tight = withBudget({ memory: (bytes + leastBytes) / 2, workShare: 1 });
+  expect(prepared.cost([base], tight.budget).bytes).toBeLessThan(tight.budget.memory);
+  expect(await sample(prepared, base, { backend: tight })).toEqual(all);
+
+  const steered = withSettings({ repetition_penalty: 5, no_repeat_ngram_size: 1, num_beams: 4, top_k: 1 });
+  expect(await sample(sampler(steered, 12, 20), steered)).toEqual(all);
+});
+
+test("own text is cached by the base, more samples extend fewer, and a damaged file is written again", async () => {
+  const own = (samples, model = base, seed = 0) =>
+    ownText(model, backend, silentReporter, { samples, tokens: 12, seed });
+  const few = await own(3);
+  const many = await own(70);
+  expect(many.length).toBeGreaterThan(64);
+  expect(many.slice(0, 3)).toEqual(few);
+  const runs = vi.spyOn(backend, "run");
+  expect(await own(3)).toEqual(few);
+  expect(runs).not.toHaveBeenCalled();
+  runs.mockRestore();
+
+  const folder = join(process.env.CPTSCOPE_CACHE, "own-text-v1");
+  writeFileSync(join(folder, readdirSync(folder)[0]), '{"texts": [1');
+  expect(await own(70)).toEqual(many);
+  expect(await own(3, base, 1)).not.toEqual(few);
+  expect(await own(70, await openModel(FINAL))).not.toEqual(many);
+});
+
+test("own text fits the positions, is never empty, and ends on a whole character", async () => {
+  const endsOften = withSettings({
+    eos_token_id: range(base.architecture.vocabularySize).filter((id) => id % 2 === 0),
+  });
+  const decoding = (decode) => ({
+    ...endsOften,
+    architecture: { ...base.architecture, maxPositions: 4 },
+    tokenizer: { ...base.tokenizer, decode },
+  });
+  const counting = decoding(async (ids) => `${ids.length}\uFFFD`);
+  expect(new Set(await ownText(counting, backend, silentReporter))).toEqual(new Set(["1", "2", "3"]));
+  const blank = decoding(async () => "\n");
+  await expect(ownText(blank, backend, silentReporter, { seed: 1 })).rejects.toThrow("only blank text");
+});
+
+test("a continuation tells whether an end token closed it, and goes on where those are suppressed", async () => {
+  const write = async (model, leastTokens?) =>
+    (await measureOne(continuationsMeasurement("", ["The"], { maxTokens: 8, leastTokens }), model, { backend }))[0];
+  const { ids, text, ended } = await write(base);
+  expect([ids.length, text, ended]).toEqual([8, await base.tokenizer.decode(ids), false]);
+  const stopping = withSettings({ eos_token_id: ids[2] });
+  const before = ids.slice(0, ids.indexOf(ids[2]));
+  expect(await write(stopping)).toMatchObject({ ids: before, ended: true });
+  const endless = await write(stopping, 8);
+  expect([endless.ids.length, endless.ids.slice(0, before.length), endless.ended]).toEqual([8, before, false]);
+  expect(endless.ids).not.toContain(ids[2]);
+});
