@@ -1,7 +1,7 @@
 // Work that is run for its memory, and has no peer.
 import type { Backend } from "../../dist/backend/backend.js";
 import { withBackend } from "../../dist/backend/open.js";
-import { batchSlopes } from "../../dist/commands/repair/fit.js";
+import { batchSlopes } from "../../dist/commands/repair/frontier.js";
 import { backward } from "../../dist/engine/backward.js";
 import { type GradientPiece, GradientSums } from "../../dist/engine/gradient-sinks.js";
 import { retrieve } from "../../dist/index.js";

@@ -25,8 +25,7 @@ import {
   trainingOf,
   whereOf,
 } from "./arms.js";
-import { checkTrial } from "./rate-search.js";
-import { checkRepair, checkRunFolder, checkTrainingRoom } from "./runs.js";
+import { checkRepair, checkRunFolder, checkTrainingRoom, checkTrial } from "./runs.js";
 import type { ExperimentSettings } from "./settings.js";
 
 export interface OpenExperiment {

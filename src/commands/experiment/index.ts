@@ -16,11 +16,11 @@ export const experiment = libraryFunction(EXPERIMENT, async (run): Promise<Exper
   const opened = await openExperiment(settings, run.caveats, run.problems);
   await run.claim();
   const results = await run.save("experiment.json", await runExperiment(opened, run));
-  return { results, reportPath: await (await import("./page/write.js")).writeExperimentReport(results, settings.out) };
+  return { results, reportPath: await (await import("./page.js")).writeExperimentReport(results, settings.out) };
 });
 
 export const main: Main = async (given: Experiment, { reporter }) => {
   const { results, reportPath } = await experiment(given, { reporter });
-  const { summarise } = await import("./page/write.js");
+  const { summarise } = await import("./page.js");
   return { json: results, content: () => [...summarise(results), `Report: ${reportPath}`] };
 };

@@ -15,7 +15,6 @@ import type { RunPlan } from "../../train/plan.js";
 import type { Run } from "../run.js";
 import { type Arm, trainedArms, trainingOf } from "./arms.js";
 import type { OpenExperiment } from "./check.js";
-import { bestRate, closingLoss, searchStepsOf, tryRates } from "./rate-search.js";
 import {
   type ArmResult,
   EXPERIMENT_FORMAT_VERSION,
@@ -24,7 +23,17 @@ import {
   type RunResult,
   tradeOffFindings,
 } from "./results.js";
-import { checkRunFolder, type FinishedRun, finishRepair, finishTraining, typicalCost } from "./runs.js";
+import {
+  bestRate,
+  checkRunFolder,
+  closingLoss,
+  type FinishedRun,
+  finishRepair,
+  finishTraining,
+  searchStepsOf,
+  tryRates,
+  typicalCost,
+} from "./runs.js";
 import { scoreArms } from "./scores.js";
 import type { ExperimentSettings } from "./settings.js";
 

@@ -13,7 +13,7 @@ import { benefitOf, estimateText, figure, journeysOf, nameOf, percent, unitName 
 import { type Estimate, sideOfZero } from "../../stats/intervals.js";
 import { entryOf } from "../../support/lists.js";
 import { type Analysis, type Evidence, movedBy } from "./analysis.js";
-import { otherPairsText } from "./input/data.js";
+import { otherPairsText } from "./input/open-study.js";
 import type { Results } from "./results.js";
 
 export const gainsAnalysis: Analysis = {
@@ -101,7 +101,7 @@ interface GainRow {
   reading: string;
 }
 
-export function changesOf(results: Results): GainRow[] {
+function changesOf(results: Results): GainRow[] {
   const { final } = results;
   return results.outcomes.map((outcome) => {
     const units = unitsOf(outcome);

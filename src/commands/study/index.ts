@@ -12,7 +12,7 @@ import { type Study, type StudySettings, studySchema } from "./input/settings.js
 import { writeEarlyReport, writeReport } from "./page/write.js";
 import { readResults, type StudyResults } from "./results.js";
 import { StudyRun } from "./run.js";
-import { runStep } from "./slurm/job.js";
+import { runStep } from "./slurm/steps.js";
 import { launchStudy, type Submission, waitForJobs } from "./slurm/submit.js";
 import { watchCheckpoints, withDeletedSteps } from "./watch.js";
 

@@ -92,7 +92,7 @@ function commonestShare(labels: number[]): number {
 
 const TITLES = new Map(Object.entries({ sib200: "SIB-200", belebele: "Belebele", irishqa: "IrishQA" }));
 
-export function foldersOf(models: readonly Model[]): string[] {
+function foldersOf(models: readonly Model[]): string[] {
   return models.map(({ tokenizer }) => tokenizer.directory);
 }
 

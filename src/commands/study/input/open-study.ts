@@ -1,16 +1,29 @@
-// A study whose input has passed every check, with the measurements that all its target languages share.
+// Opens a study's input: its models' headers, its data, and the measurements that all its target languages share.
 
+import { listSeries, type SeriesEntry } from "../../../checkpoint/series.js";
+import { streamCorpus } from "../../../data/corpus.js";
+import type { Text } from "../../../data/corpus-sample.js";
 import { textsInOrder } from "../../../data/corpus-sample.js";
+import { languageName, paperInputs } from "../../../data/languages.js";
+import type { Parallel } from "../../../data/parallel.js";
 import { attributionMeasurement } from "../../../measure/attribution.js";
 import { driftMeasurement } from "../../../measure/drift.js";
 import type { Measurement } from "../../../measure/measurement.js";
 import { type FiringRecord, firingMeasurement } from "../../../measure/neurons.js";
 import { firstWithin } from "../../../measure/passages.js";
 import type { AttributionRecord, DriftRecord } from "../../../measure/records.js";
+import { RETRIEVAL_VIEWS } from "../../../measure/retrieval.js";
+import { type WindowsOf, windowedText } from "../../../measure/windows.js";
+import { checkComparable } from "../../../model/hybrid.js";
+import { openModel, type StoredModel } from "../../../model/model.js";
+import type { NamedTask } from "../../../scoring/kind.js";
 import { ATTRIBUTION_BYTES } from "../../../scoring/settings.js";
 import type { Suite } from "../../../scoring/suite.js";
-import type { StudyData } from "./data.js";
-import type { StudyModels } from "./models.js";
+import { ENGLISH, type Language, openSuite } from "../../../scoring/suite.js";
+import type { Problems } from "../../../support/errors.js";
+import { groupBy, listText } from "../../../support/lists.js";
+import type { Reporter } from "../../../support/reporter.js";
+import { readResults } from "../results.js";
 import type { StudySettings } from "./settings.js";
 
 type Measurements = Suite["measurements"] & {
@@ -51,4 +64,176 @@ export function measurementsFor(settings: StudySettings, { base }: StudyModels, 
 
 export function finalOf({ checkpoints }: StudyModels): StudyModels["checkpoints"][number] {
   return checkpoints[checkpoints.length - 1];
+}
+
+export interface StudyCheckpoint extends SeriesEntry {
+  model: StoredModel;
+}
+
+export interface StudyModels {
+  base: StoredModel;
+  /** In order of step; at least one. */
+  checkpoints: StudyCheckpoint[];
+  skipped: { name: string; reason: string }[];
+}
+
+export async function openStudyModels(
+  settings: StudySettings,
+  problems: Problems,
+  reporter: Reporter,
+): Promise<StudyModels | undefined> {
+  const { addBos } = settings;
+  const base = await problems.attempt(() => openModel(settings.base, { addBos, reporter }));
+  const series = await problems.attempt(() => listSeries(settings.checkpoints, { reporter }));
+  if (!series) return undefined;
+
+  const skips = new Set(settings.skip?.map(String));
+  const unused = new Set(skips);
+  const isSkipped = (...labels: string[]): boolean => {
+    for (const label of labels) unused.delete(label);
+    return labels.some((label) => skips.has(label));
+  };
+  const skipped: StudyModels["skipped"] = [];
+  for (const { name, reason } of series.unfinished) {
+    if (isSkipped(name, /\d+$/.exec(name)?.[0] ?? name) || settings.watch) skipped.push({ name, reason });
+    else problems.add(`${reason} To study the others without it, pass --skip ${name}.`);
+  }
+  const checkpoints: StudyCheckpoint[] = [];
+  let wanted = 0;
+  for (const entry of series.checkpoints) {
+    if (isSkipped(entry.name, entry.source, String(entry.step))) {
+      skipped.push({ name: entry.name, reason: "Left out with --skip." });
+      continue;
+    }
+    wanted++;
+    await problems.attempt(async () => {
+      const model = { ...(await openModel(entry.source, { base, addBos, reporter })), name: entry.name };
+      if (base) checkComparable(base, model, reporter);
+      checkpoints.push({ ...entry, model });
+    });
+  }
+  if (unused.size > 0) {
+    // A watching study keeps the steps that its trainer deleted, and they may be skipped too.
+    const earlier = await readResults(settings.out).catch(() => undefined);
+    for (const { name, step } of earlier?.checkpoints ?? []) isSkipped(name, String(step));
+  }
+  if (unused.size > 0 && !settings.watch) {
+    const known = [...series.checkpoints, ...series.unfinished].map(({ name }) => name).join(", ");
+    problems.add(`--skip names ${[...unused].join(", ")}, but the checkpoints are: ${known}.`);
+  }
+  if (wanted === 0) {
+    problems.add(
+      `No checkpoint to study in ${settings.checkpoints.join(", ") || "an empty list"}. Give --checkpoints a folder ` +
+        "that holds checkpoint-N folders, or the models themselves.",
+    );
+  }
+  return base && checkpoints.length > 0 ? { base, checkpoints, skipped } : undefined;
+}
+
+/** With the windows in which its neurons are counted. */
+export type StudyLanguage = Language & { windows: WindowsOf };
+
+export interface StudyData {
+  suite: Suite;
+  tasks: readonly NamedTask[];
+  languages: StudyLanguage[];
+  /** The new languages: at least one. */
+  targets: StudyLanguage[];
+}
+
+export async function readStudyData(
+  settings: StudySettings,
+  problems: Problems,
+  reporter: Reporter,
+  models: StudyModels | undefined,
+): Promise<StudyData | undefined> {
+  const [base, codes] = [models?.base, settings.languages];
+  const paper = codes && (await problems.attempt(() => paperInputs(...codes)));
+  const given = Object.entries(settings.text ?? paper?.text ?? {});
+  const texts = (parallels: Parallel[]): [string, Text][] => {
+    if (given.length === 1) {
+      reporter.notice("Neurons and the FFN swap are left out, since they need --text in two or more languages.");
+    }
+    if (given.length > 0) return given;
+    reporter.notice("No --text was given, so neurons and loss are measured on the parallel sentences.");
+    const sides = parallels.flatMap(({ names, sentences }, index) =>
+      (index === 0 ? [0, 1] : [1]).map((side): [string, Text] => [names[side], sentences[side]]),
+    );
+    for (const [name, same] of groupBy(sides, ([own]) => own)) {
+      if (same.length > 1) problems.add(`Two sides of --parallel are both called ${name}. Rename one, or give --text.`);
+    }
+    return sides;
+  };
+  let names: string[] = [];
+  const targetsAmong = (known: string[], parallels: Parallel[]): string[] => {
+    const named = [
+      ...new Set([settings.target ?? codes?.slice(1).filter((code) => known.includes(code)) ?? []].flat()),
+    ];
+    for (const name of named.filter((own) => !known.includes(own))) {
+      problems.add(`--target is ${name}, but the languages are ${known.join(", ")}. Name one of them.`);
+    }
+    names = named.length > 0 ? named : guessTargets(known, parallels, reporter);
+    return names;
+  };
+  const allViews = RETRIEVAL_VIEWS.filter((view) => view !== settings.pooling);
+  const opened = await openSuite(
+    { ...settings, parallel: settings.parallel ?? paper?.parallel, tasks: settings.tasks ?? paper?.tasks },
+    {
+      base,
+      models: models ? [...models.checkpoints.map(({ model }) => model).reverse(), models.base] : [],
+      texts,
+      targets: targetsAmong,
+      views: (model) => (model.isHybrid ? ["centred"] : allViews),
+    },
+    problems,
+    reporter,
+  );
+  if (!opened) return undefined;
+
+  const { suite, leftOver } = opened;
+  const languages = opened.languages.map((language): StudyLanguage => {
+    const { name, text } = language;
+    const rows = (): AsyncIterable<string[]> | string[][] =>
+      typeof text === "string" ? streamCorpus(text, { reporter }) : [[...text]];
+    return { ...language, windows: windowedText(name, rows, { ...settings, base }, reporter) };
+  });
+  const targets = names.flatMap((name) => languages.find((language) => language.name === name) ?? []);
+  if (targets.length < names.length) return undefined;
+  if (leftOver.length > 0) {
+    const found = names.length > 0 ? `the new languages are only ${listText(names)}` : "all of --text is English";
+    problems.add(
+      `--parallel has ${targets.length + leftOver.length} sides after its pivot, but ${found}. ` +
+        "Give the pivot first and then one side for each --target.",
+    );
+  }
+  for (const { name, parallel, pairsLackIt } of targets) {
+    if (!parallel) reporter.notice(noPairsText(name));
+    else if (pairsLackIt) reporter.notice(otherPairsText(parallel.names, name));
+  }
+  return targets.length > 0 ? { suite, tasks: suite.data.tasks, languages, targets } : undefined;
+}
+
+function noPairsText(target: string): string {
+  return `Retrieval, the hub and the claims about it are left out for ${languageName(target)}, since they need --parallel text.`;
+}
+
+export function otherPairsText(sides: readonly string[], target: string): string {
+  return (
+    `The target language is ${target}, but retrieval and the hub come from pairs of ${listText(sides)}, whose text ` +
+    `seems to be in other languages. They may not hold for ${target}: give --parallel with a side in it, or another --target.`
+  );
+}
+
+function guessTargets(names: string[], parallels: Parallel[], reporter: Reporter): string[] {
+  const others = names.filter((name) => !ENGLISH.test(name));
+  if (parallels.length > 1) {
+    const sides = parallels.map((parallel) => languageName(parallel.names[1]));
+    const withSide = sides.flatMap((side) => names.find((name) => languageName(name) === side) ?? []);
+    return withSide.length === sides.length ? withSide : others;
+  }
+  const guess = others.at(-1) ?? names[names.length - 1];
+  if (others.length !== 1 && names.length > 1) {
+    reporter.notice(`${guess} is taken as the new language. If it is another, or several are, pass --target.`);
+  }
+  return [guess];
 }

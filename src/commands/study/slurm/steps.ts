@@ -3,21 +3,28 @@
 //
 // The store's keys need every weight hashed, which is too much for a login node. So a step has a key of its own, from
 // the sizes and times of the files. It only decides what is submitted: the jobs go by the store's keys.
-
 import { randomBytes } from "node:crypto";
 import { readdir, readFile, rm } from "node:fs/promises";
 import { basename, join, resolve } from "node:path";
 import { z } from "zod";
+import { withBackend } from "../../../backend/open.js";
 import { stampOfFolder } from "../../../checkpoint/series.js";
+import { readTrainerState } from "../../../checkpoint/training-run.js";
 import type { JobKind, JobStep, Submitted } from "../../../cluster/slurm/queue.js";
+import { jobBackend } from "../../../cluster/slurm/script.js";
+import { resolveModelFolder } from "../../../huggingface/models.js";
+import { openModel } from "../../../model/model.js";
+import { Measurer } from "../../../store/measurer.js";
 import { Store } from "../../../store/store.js";
-import { InputError } from "../../../support/errors.js";
+import { InputError, Problems } from "../../../support/errors.js";
 import { digestOf, jsonText, kindOfPath, readJsonObject, VERSION, writeAtomically } from "../../../support/files.js";
-import { silentReporter } from "../../../support/reporter.js";
+import { type Reporter, recordNotices, silentReporter } from "../../../support/reporter.js";
 import type { CheckResult } from "../input/check.js";
-import { finalOf, type OpenStudy } from "../input/open-study.js";
+import { finalOf, measurementsFor, type OpenStudy, readStudyData } from "../input/open-study.js";
 import { recordedSettings, type StudySettings } from "../input/settings.js";
 import { partNames } from "../plan.js";
+import type { StudyResults } from "../results.js";
+import { StudyRun } from "../run.js";
 
 export function stageOf(step: number, steps: readonly JobStep[]): JobKind {
   return step === 0 ? "first" : step === steps.length - 1 ? "report" : "parts";
@@ -84,7 +91,7 @@ export async function writeManifest(folder: string, manifest: Manifest): Promise
   await writeAtomically(join(folder, MANIFEST), jsonText({ formatVersion: FORMAT_VERSION, ...manifest }));
 }
 
-export async function readManifest(folder: string): Promise<Manifest> {
+async function readManifest(folder: string): Promise<Manifest> {
   const path = join(folder, MANIFEST);
   const values = await readJsonObject(path);
   if (values.formatVersion === FORMAT_VERSION && Array.isArray(values.steps)) return values as unknown as Manifest;
@@ -118,7 +125,7 @@ const receiptSchema = z.object({
 export type Receipt = z.output<typeof receiptSchema>;
 
 /** Keeps the key of every result that it has found or taken. */
-export class RecordingStore extends Store {
+class RecordingStore extends Store {
   readonly keys = new Set<string>();
 
   override async read(key: string): Promise<unknown> {
@@ -137,11 +144,11 @@ function pathOf(out: string, { key }: JobStep): string {
   return join(slurmFolder(out), "done", `${key}.json`);
 }
 
-export async function writeReceipt(out: string, step: JobStep, receipt: Omit<Receipt, "formatVersion">): Promise<void> {
+async function writeReceipt(out: string, step: JobStep, receipt: Omit<Receipt, "formatVersion">): Promise<void> {
   await writeAtomically(pathOf(out, step), JSON.stringify({ formatVersion: 1, ...receipt }));
 }
 
-export async function withdrawReceipt(out: string, step: JobStep): Promise<void> {
+async function withdrawReceipt(out: string, step: JobStep): Promise<void> {
   await rm(pathOf(out, step), { force: true });
 }
 
@@ -158,6 +165,69 @@ export async function readReceipt(out: string, step: JobStep): Promise<Receipt |
   return receipt;
 }
 
-export async function resultsDigest(out: string): Promise<string> {
+async function resultsDigest(out: string): Promise<string> {
   return digestOf(await readFile(join(out, "results.json"), "utf8").catch(() => ""));
+}
+
+type Publish = (results: StudyResults, settings: StudySettings, reporter: Reporter) => Promise<unknown>;
+
+/** One step on a compute node. It opens the checkpoints that the manifest names, not those that are there by now. */
+export async function runStep(folder: string, step: number, reporter: Reporter, publish: Publish): Promise<void> {
+  const manifest = await readManifest(folder);
+  const { settings, steps } = manifest;
+  if (!(step in steps)) throw new InputError(`${folder} has steps 0 to ${steps.length - 1}, but no step ${step}.`);
+  process.chdir(manifest.workingDirectory);
+  const store = new RecordingStore(join(settings.out, "store"), reporter);
+  const findings = recordNotices(reporter);
+  findings.notices.push(...manifest.notices);
+  const study = await reopenStudy(manifest);
+  const reports = stageOf(step, steps) === "report";
+  // The report's job has no GPU, and computes nothing.
+  await withBackend(reports ? {} : jobBackend(settings, process.env), reporter, async (backend) => {
+    const measurer = new Measurer(store, backend, reporter, settings.precision);
+    const run = new StudyRun(study, manifest.found, measurer, findings);
+    let results: string | undefined;
+    if (reports) {
+      await requireMeasured(run, manifest);
+      await publish(await run.results(), settings, reporter);
+      results = await resultsDigest(settings.out);
+    } else {
+      await run.measure({ index: step, count: steps.length - 2 }).finally(() => measurer.close());
+    }
+    await writeReceipt(settings.out, steps[step], {
+      keys: [...store.keys],
+      computed: measurer.counts.computed,
+      results,
+    });
+  });
+}
+
+/** Silently: the manifest has the notices of the check, which could still reach the Hub. */
+async function reopenStudy({ settings, found, sources, dataDigest: checked }: Manifest): Promise<OpenStudy> {
+  const problems = new Problems("study");
+  const { addBos } = settings;
+  const base = await openModel(settings.base, { addBos });
+  const checkpoints = [];
+  for (const [index, entry] of found.checkpoints.entries()) {
+    const source = sources[index];
+    const { log } = await readTrainerState(await resolveModelFolder(source));
+    const model = { ...(await openModel(source, { base, addBos })), name: entry.name };
+    checkpoints.push({ ...entry, source, log, model });
+  }
+  const models = { base, checkpoints, skipped: found.skipped };
+  const data = await readStudyData(settings, problems, silentReporter, models);
+  if (!data || problems.any) throw problems.toError();
+  const study = { ...models, ...data, settings, measurements: measurementsFor(settings, models, data) };
+  if ((await dataDigest(study)) === checked) return study;
+  throw new InputError("The study's text or tasks have changed since it was submitted. Submit it again.");
+}
+
+/** The report's job has no GPU and one core, so it leaves what is missing to the next submission. */
+async function requireMeasured(run: StudyRun, { settings, steps }: Manifest): Promise<void> {
+  const { firstStepDone, parts } = await run.status();
+  const done = [firstStepDone, ...parts.map((part) => part.done)];
+  const lacking = steps.slice(0, -1).filter((_, step) => !done[step]);
+  if (lacking.length === 0) return;
+  for (const step of lacking) await withdrawReceipt(settings.out, step);
+  throw new InputError(`The store lacks ${lacking.map(({ name }) => name).join(", ")}. Submit the study again.`);
 }
