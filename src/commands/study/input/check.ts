@@ -16,7 +16,8 @@ import { formatBytes } from "../../../support/settings.js";
 import { firstRequests, guessHubsAndNeurons, partsInTurn, planStudy } from "../plan.js";
 import { describeLanguages } from "../records.js";
 import { type BudgetChoice, type Duration, describeChoice, fitBudget } from "./budget.js";
-import { finalOf, measurementsFor, type OpenStudy, openStudyModels, readStudyData } from "./open-study.js";
+import { openStudyModels } from "./models.js";
+import { finalOf, measurementsFor, type OpenStudy, readStudyData } from "./open-study.js";
 import { type StudySettings, secondsIn } from "./settings.js";
 
 /** Attention, norms and reading weights leave a whole study at about this share of a bare product's speed. */
