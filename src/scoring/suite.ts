@@ -145,9 +145,10 @@ export async function openSuite(
       languages.push({ name, text, drawn, sample: await sampleLines(text) });
     });
   }
-  if (parallels.length < sides.length) return undefined;
+  const lacksPairs = parallels.length < sides.length;
+  if (lacksPairs && sources.length === 0) return undefined;
   const chosen = targets([...(passages?.keys() ?? []), ...sources.map(([name]) => name)], parallels);
-  if (languages.length < sources.length) return undefined;
+  if (lacksPairs || languages.length < sources.length) return undefined;
   const takers = chosen.flatMap((name) => languages.find((language) => language.name === name) ?? []);
   await dealPairs(parallels, takers);
 
