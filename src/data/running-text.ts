@@ -188,6 +188,10 @@ export class PassageCutter {
   }
 }
 
+export function sentenceEndsIn(text: string): number[] {
+  return [...text.matchAll(BREAKS[1])].map((found) => found.index + found[0].length);
+}
+
 /** The best kind of break that leaves at least a third of the text before it. */
 function lastBreakIn(text: string): number {
   for (const pattern of BREAKS) {

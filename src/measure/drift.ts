@@ -4,6 +4,7 @@ import { type Backend, collect, type Dtype, loadInTurn, offsetSpan, spansOf } fr
 import type { Tensor } from "../checkpoint/tensor.js";
 import { type Cost, PROCESS_BYTES } from "../engine/cost.js";
 import type { RunContext } from "../engine/forward.js";
+import { NotFiniteError } from "../engine/head.js";
 import type { Graph, Program, Value } from "../graph/graph.js";
 import { readGates } from "../model/gates.js";
 import { embeddingsName, holdsTokens, type Slot, slotsOf, storedName } from "../model/layout.js";
@@ -20,7 +21,6 @@ import {
   weightsDigest,
 } from "../model/model.js";
 import { expertMatrices, expertSettingsOf } from "../model/sublayers/ffn.js";
-import { InputError } from "../support/errors.js";
 import { product, range, sum } from "../support/lists.js";
 import type { Measurement } from "./measurement.js";
 import { unitsByLayer } from "./neurons.js";
@@ -114,7 +114,7 @@ export async function measureDrift(
     if (rounds) rounding = (rounding ?? 0) + sums.rounding;
     progress.advance(FLOPS_PER_PARAMETER * sums.count);
     if (Number.isFinite(sums.squares)) return sums;
-    throw new InputError(
+    throw new NotFiniteError(
       `${(Number.isFinite(sums.baseSquares) ? changed : original).file} holds values that are not finite in ` +
         `${slot.name}, so its training has probably diverged. Use another checkpoint, or leave this one out of a ` +
         "study with --skip.",

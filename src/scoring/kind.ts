@@ -63,6 +63,8 @@ export interface SuiteData {
   /** By the language of their second side. */
   pairs: ReadonlyMap<string, Parallel>;
   tasks: readonly NamedTask[];
+  /** Samples of the base. With them come the checks on running text. */
+  ownText?: readonly string[];
   /** Every model is asked by its rules. Without one, each follows its own. */
   base?: Model;
   /** Other ways to score a model's retrieval, from the same sweep. */
@@ -98,6 +100,20 @@ export interface Traits {
   isTask?: boolean;
   /** What its score is a mean over, besides the items. */
   meanOver?: string;
+  /** Set where it is a check of a model's health. */
+  limits?: Limits;
+}
+
+/** By how much a model may be worse than the base. */
+export interface Limits {
+  worse: number;
+  broken: number;
+  /** Whether those are shares of the base's score. Otherwise they are differences. */
+  isRelative?: boolean;
+  /** A base that scores worse than this fails the check itself. */
+  baseFailsAt?: number;
+  /** The cause and the remedy, in a sentence. */
+  advice: string;
 }
 
 export interface OutcomeKind<Result> {

@@ -86,7 +86,7 @@ const task = z.union([
 ]);
 
 /** The outcomes that need no data from the user, and are measured where they are asked for. */
-const CHECKS = ["copying"] as const;
+const CHECKS = ["copying", "examples"] as const;
 
 /** What models are scored on, and by how much they may differ. Experiments share these keys. */
 export const scoredData = {

@@ -18,7 +18,16 @@ export const copying: OutcomeKind<number[]> = {
     outcome: { id: name, kind: "copying", label: "Copying", n: part(base[name]).length, chance: null, majority: null },
     measure: (nats) => ({ sample: meanSample(part(nats)) }),
   }),
-  traits: () => ({ name: "copying loss", unit: "nats a token", direction: -1, item: "string" }),
+  traits: () => ({
+    name: "copying loss",
+    unit: "nats a token",
+    direction: -1,
+    item: "string",
+    limits: {
+      ...{ worse: 0.5, broken: 2.5, baseFailsAt: 4 },
+      advice: "It copies less well from its context, which few-shot use rests on: repair it, or train at a lower rate.",
+    },
+  }),
 };
 
 function measurement(base: Model | undefined): Measurement<number[]> {

@@ -32,6 +32,10 @@ export const loss: OutcomeKind<LossRecord> = {
     direction: -1,
     item: "document",
     language: id.slice(PREFIX.length),
+    limits: {
+      ...{ isRelative: true, worse: 0.03, broken: 0.2 },
+      advice: "It knows this language less well than the base: repair it, or train with the language in the mix.",
+    },
   }),
 };
 

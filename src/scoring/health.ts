@@ -1,0 +1,255 @@
+// Whether a checkpoint is broken in a way that its loss on the new language would hide. Each check is an outcome that
+// has limits, held against the base item by item. The files are checked first, since broken ones can stop the rest.
+
+import { z } from "zod";
+import { NotFiniteError } from "../engine/head.js";
+import { driftMeasurement } from "../measure/drift.js";
+import type { Measurement } from "../measure/measurement.js";
+import { ownText } from "../measure/own-text.js";
+import type { LossRecord } from "../measure/records.js";
+import { arithmeticDifferences } from "../model/hybrid.js";
+import { isTied, type Model, sharedToken } from "../model/model.js";
+import { leastBy, quantile } from "../stats/descriptive.js";
+import { type Estimate, estimate } from "../stats/intervals.js";
+import type { Measurer } from "../store/measurer.js";
+import { listText, sum } from "../support/lists.js";
+import { type Reporter, silentReporter } from "../support/reporter.js";
+import { openChat } from "../tokenizer/chat-template.js";
+import { readTokenizerFiles, templatesIn } from "../tokenizer/folder.js";
+import { changeBetween, type Reference, referencesOf } from "./comparison.js";
+import { type Limits, outcomeSchema, type SuiteData } from "./kind.js";
+import { lossSample } from "./kinds/loss.js";
+import { OWN_TEXT } from "./kinds/running-text.js";
+import { type OutcomeRecords, scorersOf, traitsOf } from "./outcomes.js";
+import { Suite } from "./suite.js";
+import { figure, scoreText } from "./wording.js";
+
+/** Mildest first. */
+export const STATUSES = ["fine", "worse", "broken"] as const;
+/** A tensor is out of line if it moved by this share of its norm, and so many times as far as the median one. */
+const OUT_OF_LINE = { relative: 0.5, times: 8 };
+/** Noise or zeros in place of a tensor lie about its whole norm away. */
+const RESET = 0.9;
+const NAMED_TENSORS = 3;
+
+/** `value` is the model's score, and `low` and `high` are the base's plus the paired interval of the change. */
+const checkSchema = estimate.extend({
+  status: z.enum(STATUSES),
+  base: z.number(),
+  /** How much worse than the base: a share of the base's score where the check's limits are, else the difference. */
+  harm: z.number(),
+  /** False where the base itself fails the check, which then judges nothing. */
+  isJudged: z.boolean(),
+  /** The finding, and for a fault its cause and remedy. */
+  text: z.string(),
+});
+
+const modelSchema = z.object({
+  name: z.string(),
+  /** Whether no check is broken. */
+  ok: z.boolean(),
+  /** By outcome id, and `files`, whose value counts faults. A model that cannot be run has that one alone. */
+  checks: z.record(z.string(), checkSchema),
+});
+
+export const healthSchema = z.object({
+  /** Of the last model. */
+  ok: z.boolean(),
+  /** By `BEST_RULE`. Null where all are broken. */
+  best: z.string().nullable(),
+  outcomes: z.array(outcomeSchema),
+  models: z.array(modelSchema),
+});
+
+export type Check = z.infer<typeof checkSchema>;
+export type ModelHealth = z.infer<typeof modelSchema>;
+export type Health = z.infer<typeof healthSchema>;
+
+export const BEST_RULE =
+  "The best is the last checkpoint that is not broken. Where text is scored, it is the one of those with the lowest " +
+  "loss in the languages that training improved.";
+
+interface HealthOptions extends Partial<Pick<SuiteData, "passages">> {
+  /** Of the loss on `passages`. */
+  settings?: Pick<SuiteData["settings"], "window" | "separateLines">;
+}
+
+/** `models` are in the order of training. `records` are the base's, and then those of each model that could be run. */
+export async function checkHealth(
+  base: Model,
+  models: readonly Model[],
+  measurer: Measurer,
+  reporter: Reporter,
+  { passages = new Map(), settings }: HealthOptions = {},
+): Promise<{ health: Health; records: (OutcomeRecords | undefined)[] }> {
+  const data = {
+    base,
+    passages,
+    pairs: new Map(),
+    tasks: [],
+    ownText: await ownText(base, measurer.backend, reporter),
+  };
+  const suite = new Suite({ ...data, settings: { ...settings, checks: ["copying", "examples"] } });
+  const [before] = await suite.score([base], measurer, "Checking the base");
+  const scorers = scorersOf({ base: before, tasks: [] });
+  const [results, records]: [ModelHealth[], (OutcomeRecords | undefined)[]] = [[], [before]];
+  for (const model of models) {
+    const faults = await faultsInFiles(base, model, measurer);
+    const isRunnable = faults.every(({ stopsRuns }) => !stopsRuns);
+    const scoring = isRunnable ? suite.score([model], measurer, `Checking ${model.name}`) : Promise.resolve([]);
+    const [after] = await scoring.catch((error: unknown) => {
+      if (!(error instanceof NotFiniteError)) throw error;
+      faults.push({ status: "broken", text: error.message });
+      return [];
+    });
+    const references = after ? referencesOf(scorers, before, after) : [];
+    faults.push(...(await faultsInSettings(base, model, suite, references, measurer)));
+    const checks = {
+      files: filesCheck(faults),
+      ...Object.fromEntries(references.map((reference) => [reference.outcome.id, judged(reference)])),
+    };
+    results.push({ name: model.name, ok: Object.values(checks).every(({ status }) => status !== "broken"), checks });
+    records.push(after);
+  }
+  return {
+    health: healthOf(
+      results,
+      scorers.map(({ outcome }) => outcome),
+    ),
+    records,
+  };
+}
+
+export function healthOf(models: ModelHealth[], outcomes: Health["outcomes"]): Health {
+  const sound = models.filter(({ ok }) => ok);
+  const improved = outcomes.filter(
+    (own) => traitsOf(own).language && sound.some(({ checks }) => checks[own.id].high < checks[own.id].base),
+  );
+  const lossOf = ({ checks }: ModelHealth): number => sum(improved.map(({ id }) => checks[id].harm));
+  // The first of equals is taken, so without such text this is the last.
+  const best = leastBy(sound.toReversed(), lossOf)?.name ?? null;
+  return { ok: models[models.length - 1].ok, best, outcomes, models };
+}
+
+/** A change counts where its paired interval leaves out zero, and its size reaches a limit. */
+export function judged({ outcome, base, cpt, direction }: Reference): Check {
+  const { worse, broken, isRelative, baseFailsAt, advice } = traitsOf(outcome).limits as Limits;
+  const [start, change] = [base.sample.value, changeBetween(cpt.sample, base.sample)];
+  const harm = (-direction * change.value) / (isRelative ? start : 1) + 0;
+  const isJudged = baseFailsAt === undefined || direction * (start - baseFailsAt) >= 0;
+  const isClear = isJudged && (direction > 0 ? change.high < 0 : change.low > 0);
+  const status = !isClear || harm < worse ? "fine" : harm < broken ? "worse" : "broken";
+  const scores = `${outcome.label}: ${scoreText(outcome, cpt.sample.value)} against the base's ${scoreText(outcome, start)}.`;
+  const reading = !isJudged
+    ? "The base itself fails this check, so it judges nothing."
+    : status === "fine"
+      ? ""
+      : advice;
+  const interval: Estimate = { value: cpt.sample.value, low: start + change.low, high: start + change.high };
+  return { status, base: start, ...interval, harm, isJudged, text: `${scores} ${reading}`.trimEnd() };
+}
+
+interface Fault {
+  status: Check["status"];
+  text: string;
+  stopsRuns?: boolean;
+}
+
+function filesCheck(faults: Fault[]): Check {
+  const status = STATUSES.findLast((own) => faults.some((fault) => fault.status === own)) ?? "fine";
+  const count = faults.filter((fault) => fault.status !== "fine").length;
+  const text =
+    faults.map((fault) => fault.text).join(" ") || "Its files agree with the base's, and no tensor is out of line.";
+  return { status, base: 0, value: count, low: count, high: count, harm: count, isJudged: true, text };
+}
+
+async function faultsInFiles(base: Model, model: Model, measurer: Measurer): Promise<Fault[]> {
+  const faults = await faultsInEndTokens(base, model);
+  const drift = await measurer.get(driftMeasurement(base), model).catch((error: unknown) => {
+    if (!(error instanceof NotFiniteError)) throw error;
+    faults.push({ status: "broken", text: error.message, stopsRuns: true });
+  });
+  // A bias may start near zero, and so move by many times its norm.
+  const moved = Object.entries(drift?.tensors ?? {}).filter(([name]) => !name.endsWith("bias"));
+  const median = quantile(
+    moved.map(([, own]) => own.relative ?? 0),
+    0.5,
+  );
+  const far = moved
+    .map(([name, { relative }]) => ({ name, relative: relative ?? 0 }))
+    .filter(({ relative }) => relative > Math.max(OUT_OF_LINE.relative, OUT_OF_LINE.times * median))
+    .sort((a, b) => b.relative - a.relative);
+  if (far.length === 0) return faults;
+  const names = [
+    ...far.slice(0, NAMED_TENSORS).map(({ name }) => name),
+    ...(far.length > NAMED_TENSORS ? [`${far.length - NAMED_TENSORS} more`] : []),
+  ];
+  const isReset = far[0].relative >= RESET;
+  const text =
+    `${listText(names)} moved by up to ${figure(far[0].relative)} times the base's norm, and the median tensor by ${figure(median)}. ` +
+    (isReset ? "That is a reset: check how the model was loaded and saved." : "Check that tensor's learning rate.");
+  return [...faults, { status: isReset ? "broken" : "worse", text }];
+}
+
+async function faultsInEndTokens(base: Model, model: Model): Promise<Fault[]> {
+  const faults: Fault[] = [];
+  const [given, own] = await Promise.all(
+    [base, model].map(async ({ tokenizer }) => templatesIn(await readTokenizerFiles(tokenizer.directory))),
+  );
+  if (given.size > 0 && own.size === 0) {
+    faults.push({
+      status: "worse",
+      text: "The base's chat template is missing. Copy it into the checkpoint's folder.",
+    });
+  } else if (String([...given]) !== String([...own])) {
+    faults.push({ status: "fine", text: "Its chat template is not the base's." });
+  }
+  // transformers stops at these alone, whatever the tokenizer names.
+  const stopsOf = ({ generation, config }: Model): unknown[] =>
+    [(generation?.settings ?? config).eos_token_id ?? []].flat();
+  const turnEnd =
+    own.size > 0 && (await openChat([model.tokenizer.directory], silentReporter).catch(() => undefined))?.turnEnd;
+  const turnEndId = turnEnd ? model.tokenizer.vocabulary().get(turnEnd) : undefined;
+  const expected = stopsOf(base).flatMap((id) => (typeof id === "number" ? (sharedToken(base, model, id) ?? []) : []));
+  const isChat = turnEndId !== undefined && (given.size === 0 || expected.includes(turnEndId));
+  const wanted = isChat ? [turnEndId] : expected;
+  const hasLost = !isChat && stopsOf(base).length > 0 && stopsOf(model).length === 0;
+  if (hasLost || (wanted.length > 0 && !wanted.some((id) => stopsOf(model).includes(id)))) {
+    const file = model.generation ? "generation_config.json" : "config.json";
+    const token = wanted.length > 0 ? `${model.tokenizer.token(wanted[0])} (${wanted[0]})` : "the base's end token";
+    faults.push({
+      status: "broken",
+      text: `${file} does not name ${token} as an end token, so generation will not stop. Set its "eos_token_id".`,
+    });
+  }
+  return faults;
+}
+
+/** Training may change a setting on purpose. It is wrong if the weights do clearly better with the base's. */
+async function faultsInSettings(
+  base: Model,
+  model: Model,
+  suite: Suite,
+  references: Reference[],
+  measurer: Measurer,
+): Promise<Fault[]> {
+  const moved = [...base.tokenizer.vocabulary()].filter(
+    ([token, id]) => model.tokenizer.vocabulary().get(token) !== id,
+  );
+  const changed = [
+    ...arithmeticDifferences(base, model).map((label) => `its ${label} in config.json`),
+    ...(moved.length > 0 ? [`the ids of ${moved.length} tokens in its tokenizer`] : []),
+  ];
+  if (changed.length === 0) return [];
+  const text = `It differs from the base in ${listText(changed)}.`;
+  const forgetting = references.find(({ outcome }) => outcome.id === "forgetting");
+  const { architecture, config, tokenizer } = base;
+  const fits = architecture.vocabularySize === model.architecture.vocabularySize && isTied(base) === isTied(model);
+  if (!forgetting || !fits) return [{ status: "worse", text: `${text} Check that training meant this.` }];
+  const restored = { ...model, architecture, config, tokenizer };
+  const record = await measurer.get(suite.measurements.forgetting.get(OWN_TEXT) as Measurement<LossRecord>, restored);
+  const check = judged({ ...forgetting, base: { sample: lossSample(record) } });
+  if (check.status === "fine") return [{ status: "fine", text: `${text} Its weights do no better with the base's.` }];
+  const losses = `${figure(check.base)} bits per byte with the base's, and ${figure(check.value)} with its own`;
+  return [{ status: "broken", text: `${text} Its weights score ${losses}. Put the base's back.` }];
+}

@@ -1,0 +1,222 @@
+// What a model does with text that goes on: whether it still predicts the base's own, stops in the middle of a passage,
+// repeats itself, or leaves the language. All but the first are checked in each language whose text is given, too.
+
+import { languageName } from "../../data/languages.js";
+import { firstBytes, sentenceEndsIn } from "../../data/running-text.js";
+import { underBaseRules } from "../../measure/base-rules.js";
+import { endTokensOf } from "../../measure/decoding.js";
+import { prepareGeneration } from "../../measure/generation.js";
+import { lossMeasurement } from "../../measure/loss.js";
+import { defineMeasurement, type Measurement } from "../../measure/measurement.js";
+import type { LossRecord } from "../../measure/records.js";
+import { prepareScoring, startToken } from "../../measure/scoring.js";
+import type { Model } from "../../model/model.js";
+import { accuracySample } from "../../stats/intervals.js";
+import { digestOf } from "../../support/files.js";
+import { cached, range, sum } from "../../support/lists.js";
+import type { Limits, Outcome, OutcomeKind, SuiteData } from "../kind.js";
+import { lossSample } from "./loss.js";
+
+/** The name under which the base's own text is measured. No language can have it. */
+export const OWN_TEXT = "";
+const [PASSAGES, PROMPT_BYTES, WRITTEN_TOKENS] = [32, 80, 40];
+/** A sentence's end counts if it has this much text on either side. */
+const CONTEXT_CHARACTERS = 24;
+/** A text loops if fewer than this share of its runs of so many characters are distinct. */
+const [DISTINCT_SHARE, RUN_CHARACTERS] = [0.6, 8];
+/** A text is in a language that the detector weighs at least this high, where its best guess has 1. */
+const LANGUAGE_WEIGHT = 0.85;
+
+export const forgetting: OutcomeKind<LossRecord> = {
+  kinds: ["forgetting"],
+  measurements: ({ ownText, base }) =>
+    ownText ? [[OWN_TEXT, lossMeasurement(ownText, { base, allowsUnknown: true, label: "the base's own text" })]] : [],
+  scorer: (name, base) => ({
+    outcome: outcomeOf("forgetting", name, base[name].nats.length),
+    measure: (record) => ({ sample: lossSample(record) }),
+  }),
+  traits: () => ({
+    name: "loss on the base's own text",
+    unit: "bits per byte",
+    direction: -1,
+    item: "passage",
+    limits: {
+      ...{ isRelative: true, worse: 0.03, broken: 0.2 },
+      advice: "It has lost some of what the base knew: repair it, or train with replay or at a lower rate.",
+    },
+  }),
+};
+
+/** A record is each passage's chance of an end token. */
+export const stopping = shareKind<number[]>("stopping", {
+  measurements: (data) => textsOf(data).map(([name, passages]) => [name, stoppingMeasurement(passages, data.base)]),
+  shares: (chances) => chances,
+  limits: {
+    ...{ worse: 0.05, broken: 0.2, baseFailsAt: 0.3 },
+    advice:
+      "It ends its text in the middle of a passage, as a model does that was shown an end token after every line: " +
+      "train again on running text.",
+  },
+});
+
+/** What a model wrote after a prompt. */
+export interface Written {
+  prompt: string;
+  text: string;
+  loops: boolean;
+  leavesLanguage: boolean;
+}
+
+export const loops = shareKind<Written[]>("loops", {
+  measurements: continuationsOf,
+  shares: (written) => written.map((own) => Number(own.loops)),
+  limits: {
+    ...{ worse: 0.15, broken: 0.5, baseFailsAt: 0.5 },
+    advice: "It repeats itself: take an earlier checkpoint, repair it, or train at a lower rate.",
+  },
+});
+
+export const language = shareKind<Written[]>("language", {
+  measurements: continuationsOf,
+  shares: (written) => written.map((own) => Number(own.leavesLanguage)),
+  limits: {
+    ...{ worse: 0.1, broken: 0.4, baseFailsAt: 0.5 },
+    advice: "It drifts out of the prompt's language: repair it, or train with that language in the mix.",
+  },
+});
+
+function outcomeOf(kind: string, name: string, n: number): Outcome {
+  const title = kind[0].toUpperCase() + kind.slice(1);
+  const [id, label] = name === OWN_TEXT ? [kind, title] : [`${kind}:${name}`, `${title} (${languageName(name)})`];
+  return { id, kind, label, n, chance: null, majority: null };
+}
+
+/** An outcome that is the share of its items on which something goes wrong. */
+export function shareKind<Result>(
+  kind: string,
+  own: Pick<OutcomeKind<Result>, "measurements"> & { shares(record: Result): number[]; limits: Limits },
+): OutcomeKind<Result> {
+  return {
+    kinds: [kind],
+    measurements: own.measurements,
+    scorer(name, base) {
+      const { length } = own.shares(base[name]);
+      const measure = (record: Result) => ({ sample: accuracySample(own.shares(record)) });
+      return length > 1 ? { outcome: outcomeOf(kind, name, length), measure } : null;
+    },
+    traits: ({ label }) => ({ name: label.toLowerCase(), unit: null, direction: -1, item: "text", limits: own.limits }),
+  };
+}
+
+function textsOf({ ownText, passages }: SuiteData): [string, readonly string[]][] {
+  return ownText ? [[OWN_TEXT, ownText], ...passages] : [];
+}
+
+/** Each passage up to the end of its first sentence that more text follows. */
+export function stoppingContexts(passages: readonly string[]): string[] {
+  const contexts = passages.flatMap((text) => {
+    const end = sentenceEndsIn(text).find((at) => Math.min(at, text.length - at) >= CONTEXT_CHARACTERS);
+    return end ? text.slice(0, end) : [];
+  });
+  return spaced(contexts);
+}
+
+/** From all through a list. */
+function spaced(texts: readonly string[]): string[] {
+  const count = Math.min(PASSAGES, texts.length);
+  return range(count).map((place) => texts[Math.floor((place * texts.length) / count)]);
+}
+
+function stoppingMeasurement(passages: readonly string[], base: Model | undefined): Measurement<number[]> {
+  const contexts = stoppingContexts(passages);
+  const endsOf = (model: Model): number[] => [...new Set(endTokensOf(model))].filter((id) => typeof id === "number");
+  return {
+    label: "stopping",
+    identity: (model) => ["stopping", digestOf(contexts), startToken(model, base), endsOf(model)],
+    async prepare(model) {
+      const [ends, room] = [endsOf(model), model.architecture.maxPositions - 1];
+      const requests = (await model.tokenizer.encode(contexts, "plain")).flatMap((ids) =>
+        ends.map((end) => ({ ids: Int32Array.from([startToken(model, base), ...ids.slice(-room), end]), scored: 1 })),
+      );
+      return prepareScoring(requests, (logs) =>
+        contexts.map((_, at) =>
+          Math.min(1, sum(logs.subarray(at * ends.length, (at + 1) * ends.length).map(Math.exp))),
+        ),
+      );
+    },
+  };
+}
+
+/** `loops` and `language` read the same continuations. */
+const continuations = new WeakMap<SuiteData, [string, Measurement<Written[]>][]>();
+
+function continuationsOf(data: SuiteData): [string, Measurement<Written[]>][] {
+  return cached(continuations, data, () =>
+    textsOf(data).map(([name, passages]) => [name, continuationMeasurement(passages, data.base)]),
+  );
+}
+
+/** The likeliest tokens, with no penalty and no end token, so that neither can hide a loop. */
+function continuationMeasurement(passages: readonly string[], base: Model | undefined): Measurement<Written[]> {
+  const measurement = defineMeasurement<Written[]>({
+    label: "continuations",
+    identity: () => ["continuations", digestOf(passages), PASSAGES, PROMPT_BYTES, WRITTEN_TOKENS],
+    async prepare(first) {
+      const identify = await languageIdentifier();
+      // Code, tables and the like have no language to keep.
+      const prose = passages.filter(
+        (text) => text.length > PROMPT_BYTES && /^[\p{L}\p{M}\s\p{P}]*$/u.test(promptOf(text).replace(/\d/g, "")),
+      );
+      const chosen = spaced(prose.length > 1 ? prose : passages);
+      const prompts = chosen.map(promptOf);
+      const maxTokens = Math.min(WRITTEN_TOKENS, first.architecture.maxPositions >> 1);
+      const plain = (model: Model): Model => ({
+        ...model,
+        generation: { text: "", settings: { min_new_tokens: maxTokens } },
+      });
+      const { cost, run } = await prepareGeneration(
+        plain(first),
+        "continuations",
+        prompts,
+        { stop: [], maxTokens },
+        (texts) =>
+          texts.map((text, at) => ({
+            ...{ prompt: prompts[at], text, loops: isLoop(text) },
+            leavesLanguage: !identify.isIn(text, identify.languageOf(chosen[at])),
+          })),
+      );
+      return { cost, run: (models, ...rest) => run(models.map(plain), ...rest) };
+    },
+  });
+  return underBaseRules(measurement, base, { mode: "prompt" });
+}
+
+/** It ends with a whole word, where the script has spaces. */
+function promptOf(passage: string): string {
+  const start = firstBytes(passage.trimStart(), PROMPT_BYTES);
+  return start.replace(/\s+\S{0,20}$/, "") || start;
+}
+
+export function isLoop(text: string): boolean {
+  const characters = [...text];
+  const runs = range(Math.max(0, characters.length - RUN_CHARACTERS + 1)).map((at) =>
+    characters.slice(at, at + RUN_CHARACTERS).join(""),
+  );
+  return new Set(runs).size < DISTINCT_SHARE * runs.length;
+}
+
+/** A text too short to tell is taken to be in any language. */
+export async function languageIdentifier(): Promise<{
+  languageOf(text: string): string;
+  isIn(text: string, language: string): boolean;
+}> {
+  const { franc, francAll } = await import("franc-all");
+  return {
+    languageOf: (text) => franc(text),
+    isIn(text, wanted) {
+      const guesses = francAll(text, { minLength: CONTEXT_CHARACTERS });
+      const isUnknown = wanted === "und" || guesses[0][0] === "und";
+      return isUnknown || guesses.some(([own, weight]) => own === wanted && weight >= LANGUAGE_WEIGHT);
+    },
+  };
+}
