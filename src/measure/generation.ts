@@ -24,7 +24,7 @@ import type { Model, Weights } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { cached, groupBy, mapValues, product, sum } from "../support/lists.js";
 import { randomFor } from "../support/random.js";
-import { silentReporter } from "../support/reporter.js";
+import { type Progress, silentReporter } from "../support/reporter.js";
 import { gradeTexts } from "../tasks/grading.js";
 import type { GenerationTask } from "../tasks/task.js";
 import {
@@ -45,6 +45,8 @@ import { startToken } from "./scoring.js";
 interface Writing extends Pick<GenerationTask, "stop" | "maxTokens">, Pick<Draft, "leastTokens"> {
   /** Without it, the likeliest token is taken. The first prompt's sample has the index `first`. */
   sampling?: { seed: number; first: number };
+  /** Advances by tokens; a text that ends early counts as whole. The sweep's own progress covers only the prompts. */
+  progress?: Progress;
 }
 
 export interface Written {
@@ -177,7 +179,7 @@ function generating(
   onWritten: (model: number, written: Written[]) => Promise<void>,
 ): ChunkObserver {
   const { backend, spareBytes } = context;
-  const { stop, maxTokens, leastTokens, sampling } = writing;
+  const { stop, maxTokens, leastTokens, sampling, progress } = writing;
   const turns = spansOf(text.sequences.length, context.atOnce);
   const capacity = text.tokens.length + Math.ceil(text.sequences.length / turns.length) * maxTokens;
   const withRoom = (values: Int32Array): Int32Array => {
@@ -251,8 +253,12 @@ function generating(
     backend.free(picked);
     for (let live = items, used = text.tokens.length; ; ) {
       const unfinished = [];
-      for (const [place, item] of live.entries())
-        if (await extend(item, tokens[place], model, stops)) unfinished.push(item);
+      for (const [place, item] of live.entries()) {
+        const left = maxTokens - item.ids.length;
+        const goesOn = await extend(item, tokens[place], model, stops);
+        if (goesOn) unfinished.push(item);
+        progress?.advance(goesOn ? 1 : left);
+      }
       live = unfinished;
       if (live.length === 0) break;
       for (const item of live) {

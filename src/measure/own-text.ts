@@ -13,14 +13,17 @@ import { range } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 import { endTokensOf } from "./decoding.js";
 import { prepareWriting } from "./generation.js";
-import { type Measurement, measureOne } from "./measurement.js";
+import { measureOne } from "./measurement.js";
 import { startToken } from "./scoring.js";
 
 /** Also changes when the same seed would give other samples. */
 const FORMAT_VERSION = 1;
 
-/** The samples that are written together, and then saved, as a share of the rows that a layer takes in one run. */
-const ROUND_SHARE = 1 / 16;
+/**
+ * The samples that are written together, and then saved, as a share of the rows that a layer takes in one run. On two
+ * cores that is 32: twice as many would be little faster, and their keys and values take twice the memory.
+ */
+const ROUND_SHARE = 1 / 32;
 
 const storedSchema = z.object({ texts: z.array(z.string()) });
 
@@ -51,20 +54,25 @@ export async function ownText(
   const key = digestOf([source, backend.precision, maxTokens, seed]);
   const path = join(cacheFolder(), `own-text-v${FORMAT_VERSION}`, `${key}.json`);
   const texts = storedSchema.safeParse(await readJsonObject(path).catch(() => undefined)).data?.texts ?? [];
-  while (texts.length < samples) {
-    const count = Math.min(samples - texts.length, Math.ceil(ROUND_SHARE * backend.budget.blockRows));
-    const writing = { stop: [], maxTokens, leastTokens: 1, sampling: { seed, first: texts.length } };
-    const prompts = new PromptTree(range(count).map(() => [start]));
-    const round: Measurement<string[]> = {
-      label: `the own text of ${base.name}`,
-      identity: () => [key, writing, count],
-      // The last token may hold only some of a character's bytes.
-      prepare: async () =>
-        prepareWriting(base, prompts, writing, (written) => written.map(({ text }) => text.replace(/\uFFFD+$/, ""))),
-    };
-    texts.push(...(await measureOne(round, base, { backend, reporter })));
-    // A cache that cannot be written only costs time.
-    await writeAtomically(path, JSON.stringify({ texts })).catch(() => {});
+  if (texts.length < samples) {
+    const label = `the own text of ${base.name}`;
+    const progress = reporter.progress(`Sampling ${label}`, (samples - texts.length) * maxTokens);
+    try {
+      while (texts.length < samples) {
+        const count = Math.min(samples - texts.length, Math.ceil(ROUND_SHARE * backend.budget.blockRows));
+        const sampling = { seed, first: texts.length };
+        const writing = { stop: [], maxTokens, leastTokens: 1, sampling, progress };
+        const prompts = new PromptTree(range(count).map(() => [start]));
+        const prepared = prepareWriting(base, prompts, writing, (written) => written);
+        const round = { label, identity: () => [key, sampling, count], prepare: async () => prepared };
+        // The last token may hold only some of a character's bytes.
+        for (const { text } of await measureOne(round, base, { backend })) texts.push(text.replace(/\uFFFD+$/, ""));
+        // A cache that cannot be written only costs time.
+        await writeAtomically(path, JSON.stringify({ texts })).catch(() => {});
+      }
+    } finally {
+      progress.finish();
+    }
   }
   const kept = texts.slice(0, samples).filter((text) => text.trim() !== "");
   if (kept.length > 0) return kept;

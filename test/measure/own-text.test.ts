@@ -115,8 +115,8 @@ test("own text is cached by the base, more samples extend fewer, and a damaged f
   const own = (samples, model = base, seed = 0) =>
     ownText(model, backend, silentReporter, { samples, tokens: 12, seed });
   const few = await own(3);
-  const many = await own(70);
-  expect(many.length).toBeGreaterThan(64);
+  const many = await own(40);
+  expect(many.length).toBeGreaterThan(35);
   expect(many.slice(0, 3)).toEqual(few);
   const runs = vi.spyOn(backend, "run");
   expect(await own(3)).toEqual(few);
@@ -125,9 +125,9 @@ test("own text is cached by the base, more samples extend fewer, and a damaged f
 
   const folder = join(process.env.CPTSCOPE_CACHE, "own-text-v1");
   writeFileSync(join(folder, readdirSync(folder)[0]), '{"texts": [1');
-  expect(await own(70)).toEqual(many);
+  expect(await own(40)).toEqual(many);
   expect(await own(3, base, 1)).not.toEqual(few);
-  expect(await own(70, await openModel(FINAL))).not.toEqual(many);
+  expect(await own(40, await openModel(FINAL))).not.toEqual(many);
 });
 
 test("own text fits the positions, is never empty, and ends on a whole character", async () => {
@@ -140,7 +140,14 @@ test("own text fits the positions, is never empty, and ends on a whole character
     tokenizer: { ...base.tokenizer, decode },
   });
   const counting = decoding(async (ids) => `${ids.length}\uFFFD`);
-  expect(new Set(await ownText(counting, backend, silentReporter))).toEqual(new Set(["1", "2", "3"]));
+  const [totals, steps] = [[], []];
+  const progress = (_label, total) => {
+    totals.push(total);
+    return { advance: (units) => steps.push(units), finish() {} };
+  };
+  const texts = await ownText(counting, backend, { ...silentReporter, progress });
+  expect(new Set(texts)).toEqual(new Set(["1", "2", "3"]));
+  expect([totals, sum(steps)]).toEqual([[64 * 3], 64 * 3]);
   const blank = decoding(async () => "\n");
   await expect(ownText(blank, backend, silentReporter, { seed: 1 })).rejects.toThrow("only blank text");
 });
