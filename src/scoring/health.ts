@@ -5,6 +5,7 @@ import { z } from "zod";
 import { NotFiniteError } from "../engine/head.js";
 import { driftMeasurement } from "../measure/drift.js";
 import type { Measurement } from "../measure/measurement.js";
+import { checkScoringMemory } from "../measure/measurement.js";
 import { ownText } from "../measure/own-text.js";
 import type { LossRecord } from "../measure/records.js";
 import { arithmeticDifferences } from "../model/hybrid.js";
@@ -18,6 +19,7 @@ import { openChat } from "../tokenizer/chat-template.js";
 import { readTokenizerFiles, templatesIn } from "../tokenizer/folder.js";
 import { changeBetween, type Reference, referencesOf } from "./comparison.js";
 import { type Limits, outcomeSchema, type SuiteData } from "./kind.js";
+import { answerSchema, chatPlan, sideBySide } from "./kinds/chat.js";
 import { lossSample } from "./kinds/loss.js";
 import { OWN_TEXT } from "./kinds/running-text.js";
 import { type OutcomeRecords, scorersOf, traitsOf } from "./outcomes.js";
@@ -50,6 +52,8 @@ const modelSchema = z.object({
   ok: z.boolean(),
   /** By outcome id, and `files`, whose value counts faults. A model that cannot be run has that one alone. */
   checks: z.record(z.string(), checkSchema),
+  /** Empty for a model that was asked no prompts, which also lacks the chat checks. */
+  answers: z.array(answerSchema),
 });
 
 export const healthSchema = z.object({
@@ -72,16 +76,29 @@ export const BEST_RULE =
 interface HealthOptions extends Partial<Pick<SuiteData, "passages">> {
   /** Of the loss on `passages`. */
   settings?: Pick<SuiteData["settings"], "window" | "separateLines">;
+  /** What answers are held against, in place of the base. Models without a chat template are asked in its. */
+  chat?: Model;
+  /** Asked after the built-in ones. */
+  prompts?: readonly string[];
 }
 
-/** `models` are in the order of training. `records` are the base's, and then those of each model that could be run. */
+/**
+ * `models` are in the order of training. `records` are the base's, with the answers of `chat` if it is given, and then
+ * those of each model that could be run.
+ */
 export async function checkHealth(
   base: Model,
   models: readonly Model[],
   measurer: Measurer,
   reporter: Reporter,
-  { passages = new Map(), settings }: HealthOptions = {},
+  { passages = new Map(), settings, chat, prompts = [] }: HealthOptions = {},
 ): Promise<{ health: Health; records: (OutcomeRecords | undefined)[] }> {
+  const { asked, ...asking } = await chatPlan(models, chat, prompts);
+  const chatSuite = new Suite({ ...asking, settings: {}, passages: new Map(), pairs: new Map(), tasks: [] });
+  const chatting = asked.length > 0 ? [chat ?? base, ...asked] : [];
+  for (const model of chatting) await checkScoringMemory(chatSuite.all[0], model, measurer.backend);
+  const answersOf = async (model: Model): Promise<OutcomeRecords["chat"]> =>
+    chatting.includes(model) ? (await chatSuite.score([model], measurer, `Asking ${model.name}`))[0].chat : {};
   const data = {
     base,
     passages,
@@ -90,25 +107,33 @@ export async function checkHealth(
     ownText: await ownText(base, measurer.backend, reporter),
   };
   const suite = new Suite({ ...data, settings: { ...settings, checks: ["copying", "examples"] } });
-  const [before] = await suite.score([base], measurer, "Checking the base");
+  const recordsOf = async (model: Model, label: string, answering = model): Promise<OutcomeRecords> => ({
+    ...(await suite.score([model], measurer, label))[0],
+    chat: await answersOf(answering),
+  });
+  const before = await recordsOf(base, "Checking the base", chat);
   const scorers = scorersOf({ base: before, tasks: [] });
   const [results, records]: [ModelHealth[], (OutcomeRecords | undefined)[]] = [[], [before]];
   for (const model of models) {
     const faults = await faultsInFiles(base, model, measurer);
     const isRunnable = faults.every(({ stopsRuns }) => !stopsRuns);
-    const scoring = isRunnable ? suite.score([model], measurer, `Checking ${model.name}`) : Promise.resolve([]);
-    const [after] = await scoring.catch((error: unknown) => {
+    const scoring = isRunnable ? recordsOf(model, `Checking ${model.name}`) : undefined;
+    const after = await scoring?.catch((error: unknown) => {
       if (!(error instanceof NotFiniteError)) throw error;
       faults.push({ status: "broken", text: error.message });
-      return [];
+      return undefined;
     });
     const references = after ? referencesOf(scorers, before, after) : [];
     faults.push(...(await faultsInSettings(base, model, suite, references, measurer)));
+    const against = ({ outcome }: Reference): string => (chat && outcome.kind === "chat" ? "chat model" : "base");
     const checks = {
       files: filesCheck(faults),
-      ...Object.fromEntries(references.map((reference) => [reference.outcome.id, judged(reference)])),
+      ...Object.fromEntries(
+        references.map((reference) => [reference.outcome.id, judged(reference, against(reference))]),
+      ),
     };
-    results.push({ name: model.name, ok: Object.values(checks).every(({ status }) => status !== "broken"), checks });
+    const ok = Object.values(checks).every(({ status }) => status !== "broken");
+    results.push({ name: model.name, ok, checks, answers: sideBySide(before.chat, after?.chat) });
     records.push(after);
   }
   return {
@@ -132,16 +157,16 @@ export function healthOf(models: ModelHealth[], outcomes: Health["outcomes"]): H
 }
 
 /** A change counts where its paired interval leaves out zero, and its size reaches a limit. */
-export function judged({ outcome, base, cpt, direction }: Reference): Check {
+export function judged({ outcome, base, cpt, direction }: Reference, against = "base"): Check {
   const { worse, broken, isRelative, baseFailsAt, advice } = traitsOf(outcome).limits as Limits;
   const [start, change] = [base.sample.value, changeBetween(cpt.sample, base.sample)];
   const harm = (-direction * change.value) / (isRelative ? start : 1) + 0;
   const isJudged = baseFailsAt === undefined || direction * (start - baseFailsAt) >= 0;
   const isClear = isJudged && (direction > 0 ? change.high < 0 : change.low > 0);
   const status = !isClear || harm < worse ? "fine" : harm < broken ? "worse" : "broken";
-  const scores = `${outcome.label}: ${scoreText(outcome, cpt.sample.value)} against the base's ${scoreText(outcome, start)}.`;
+  const scores = `${outcome.label}: ${scoreText(outcome, cpt.sample.value)} against the ${against}'s ${scoreText(outcome, start)}.`;
   const reading = !isJudged
-    ? "The base itself fails this check, so it judges nothing."
+    ? `The ${against} itself fails this check, so it judges nothing.`
     : status === "fine"
       ? ""
       : advice;

@@ -7,6 +7,7 @@ import type { RetrievalView } from "../measure/records.js";
 import type { Model } from "../model/model.js";
 import { estimate, intervalOf, type Sample, wilson } from "../stats/intervals.js";
 import type { Task } from "../tasks/task.js";
+import type { Chat } from "../tokenizer/chat-template.js";
 import type { SuiteSettings } from "./settings.js";
 
 /** Something that every model is scored on. */
@@ -65,6 +66,8 @@ export interface SuiteData {
   tasks: readonly NamedTask[];
   /** Samples of the base. With them come the checks on running text. */
   ownText?: readonly string[];
+  /** With this come the chat checks. `template` serves models that have none, and `prompts` join the built-in ones. */
+  chat?: { template: Chat; prompts: readonly string[] };
   /** Every model is asked by its rules. Without one, each follows its own. */
   base?: Model;
   /** Other ways to score a model's retrieval, from the same sweep. */

@@ -1,6 +1,7 @@
 import { InputError } from "../support/errors.js";
 import { entryOf, groupBy } from "../support/lists.js";
 import type { Measured, Outcome, OutcomeKind, Reading, Score, Traits } from "./kind.js";
+import { chat } from "./kinds/chat.js";
 import { copying } from "./kinds/copying.js";
 import { examples } from "./kinds/examples.js";
 import { loss } from "./kinds/loss.js";
@@ -9,7 +10,7 @@ import { forgetting, language, loops, stopping } from "./kinds/running-text.js";
 import { tasks } from "./kinds/task.js";
 
 /** In the order of the results. */
-const LISTED = { retrieval, tasks, loss, forgetting, copying, examples, stopping, loops, language };
+const LISTED = { retrieval, tasks, loss, forgetting, copying, examples, stopping, loops, language, chat };
 
 type KindName = keyof typeof LISTED;
 export type RecordOf<Kind extends KindName> = (typeof LISTED)[Kind] extends OutcomeKind<infer Result> ? Result : never;
