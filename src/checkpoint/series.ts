@@ -1,6 +1,7 @@
-// The checkpoints that folders, patterns and Hub names stand for, in the order of their steps.
+// The checkpoints that folders, patterns and Hub names stand for, in the order of their steps, now or as they come.
 import { readdir, readFile, realpath, stat } from "node:fs/promises";
 import { basename, join, resolve, sep } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { HubUnreachableError } from "../huggingface/http.js";
 import { ADAPTER_CONFIG, MODEL_CONFIG, TRAINER_STATE } from "../huggingface/model-files.js";
 import { listRevisions, resolveModelFolder } from "../huggingface/models.js";
@@ -28,7 +29,7 @@ interface Series {
   /** In order of step. */
   checkpoints: SeriesEntry[];
   /** Folders whose files are missing, cut short or otherwise unreadable. The caller waits, skips them or stops. */
-  unfinished: { name: string; reason: string }[];
+  unfinished: { source: string; name: string; step?: number; reason: string }[];
 }
 
 type Found = Candidate & TrainerState;
@@ -57,7 +58,8 @@ export async function listSeries(
       found.push({ ...candidate, ...state, step: state.step ?? stepInName });
     } catch (error) {
       if (!(error instanceof InputError)) throw error;
-      unfinished.push({ name: candidate.name, reason: error.message });
+      const { source, name, stepInName: step } = candidate;
+      unfinished.push({ source, name, step, reason: error.message });
     }
   }
   const ordered = orderBySteps(withoutBestModels(found, reporter), reporter);
@@ -181,6 +183,62 @@ export async function stampOfFolder(given: string): Promise<unknown[]> {
     stamp.push(name, file?.size, file?.mtimeMs);
   }
   return stamp;
+}
+
+interface Sighting {
+  /** Changes when a checkpoint comes, goes, is finished or is written again. */
+  signature: string;
+  count: number;
+  isOver: boolean;
+}
+
+async function look(sources: string[]): Promise<Sighting> {
+  const { checkpoints, unfinished } = await listSeries(sources);
+  const last = checkpoints.at(-1);
+  const finalStep = last && (await readTrainerState(await resolveModelFolder(last.source))).finalStep;
+  const stamps = [];
+  for (const { source } of checkpoints) stamps.push(await stampOfFolder(source));
+  return {
+    signature: JSON.stringify([
+      checkpoints.map(({ source, step, log }) => [source, step, log.length]),
+      stamps,
+      unfinished.length,
+    ]),
+    count: checkpoints.length,
+    isOver: last !== undefined && finalStep !== undefined && last.step >= finalStep,
+  };
+}
+
+/**
+ * Follows a training job: does `work` again whenever its checkpoints change, and gives the outcome at its last step.
+ * Without a `max_steps` in trainer_state.json, only `signal` ends the watch.
+ */
+export async function watchCheckpoints<Outcome>(
+  { checkpoints: sources, watchInterval }: { checkpoints: string[]; watchInterval: number },
+  work: () => Promise<Outcome>,
+  reporter: Reporter,
+  signal?: AbortSignal,
+): Promise<Outcome> {
+  const pause = (): Promise<void> => sleep(1000 * watchInterval, undefined, { signal });
+  let done: string | undefined;
+  // A checkpoint counts once it has looked the same twice, since a trainer writes its small files after the weights.
+  for (let earlier = await look(sources); ; ) {
+    if (!earlier.isOver) await pause();
+    const now = await look(sources);
+    if (now.signature === earlier.signature && now.signature !== done) {
+      try {
+        const outcome = now.count > 0 ? await work() : undefined;
+        if (outcome !== undefined && now.isOver) return outcome;
+        done = now.signature;
+        reporter.notice(`Waiting for checkpoint number ${now.count + 1} in ${sources.join(", ")}.`);
+      } catch (error) {
+        // A trainer that keeps only its last few checkpoints may remove one in the middle of the work.
+        if (!(error instanceof InputError) || (await look(sources)).signature === now.signature) throw error;
+        reporter.notice("The checkpoints changed during the work, so it starts again with what it has measured.");
+      }
+    }
+    earlier = now;
+  }
 }
 
 interface Candidate {

@@ -18,6 +18,7 @@ import {
   lossBytes,
   modelSource,
   name,
+  names,
   retrievalSettings,
   selector,
   separateLines,
@@ -27,6 +28,7 @@ import {
   windowSettings,
 } from "../scoring/settings.js";
 import type { Reporter } from "../support/reporter.js";
+import { namedValues } from "../support/settings.js";
 import { TASK_FORMS } from "../tasks/task-names.js";
 import { readRecipe, recipeSchema } from "../train/recipe.js";
 import { experimentSchema, readExperimentFile } from "./experiment/settings.js";
@@ -131,6 +133,38 @@ const CHECK = {
   readFile: (file, flags) => readSettingsFile(checkSchema, file, flags),
   groups: STUDY_GROUPS,
   load: async (): Promise<Main> => (await import("./study/terminal.js")).checkMain,
+} satisfies Command;
+
+export const HEALTH = {
+  name: "health",
+  description: "Say whether a checkpoint is broken, and why. It needs no data. MODEL may be a run's folder.",
+  examples: [
+    "health base run/checkpoint-900",
+    "health base run --text gle=irish.txt --watch --tensorboard logs/health --out my-health",
+    "health base-instruct my-chat-model --prompts prompts.txt --max forgetting=5% copying=1",
+  ],
+  schema: z.strictObject({
+    base: baseAndModel.base,
+    models: names.meta({ argument: "<MODEL...>" }),
+    text: languageTexts.optional().describe("Held-out text, as LANG=FILE: adds its loss, and checks in that language."),
+    max: z
+      .record(name, z.union([z.number(), name]))
+      .meta(namedValues("NAME=VALUE", "forgetting=5%", "Keep one."))
+      .optional()
+      .describe("Also fail if the last model is worse than the base by more than this, as in forgetting=5%."),
+    watch: z.boolean().optional().describe("Check each checkpoint as a training job writes it, until its last step."),
+    watchInterval: z.number().positive().max(86_400).default(30).describe("Seconds between looks for new checkpoints."),
+    tensorboard: folder.optional().describe("Write each check's curve there, for TensorBoard."),
+    out: folder
+      .optional()
+      .describe("A folder for health.json, a page and summary.md. Running again on it computes only what is missing."),
+    lossBytes: lossBytes.default(8192).describe("Bytes of each language's text to use."),
+    separateLines,
+    window: windowSettings.window,
+    addBos,
+    ...backendSettings,
+  }),
+  load: async (): Promise<Main> => (await import("./health/index.js")).main,
 } satisfies Command;
 
 export const ATTRIBUTE = {
@@ -358,6 +392,7 @@ const JOB = {
 /** In the order of the help. */
 export const COMMANDS: Command[] = [
   SURVEY,
+  HEALTH,
   STUDY,
   CHECK,
   ATTRIBUTE,

@@ -1,4 +1,4 @@
-// Sections as text for the terminal. Figures are left out, and whatever users wrote stays on its line, inert.
+// Sections as text for the terminal, or as Markdown. Figures are left out, and whatever users wrote stays on its line, inert.
 
 import {
   type Cell,
@@ -68,6 +68,38 @@ function padded(texts: string[], isFlushRight = false): string[] {
   const cells = texts.map(oneLine);
   const width = cells.reduce((widest, { length }) => Math.max(widest, length), 0);
   return cells.map((cell) => (isFlushRight ? cell.padStart(width) : cell.padEnd(width)));
+}
+
+/** GitHub's Markdown, as a CI job's summary takes it. */
+export function renderMarkdown(content: Content): string {
+  const blocks = (content.filter((own) => !!own) as (Block | string)[]).map((item) => {
+    if (typeof item === "string") return inert(item);
+    if (item instanceof Markup) {
+      if (!item.source.startsWith("<ul")) return item.lines.map(inert).join("\n\n");
+      return item.lines.map((line) => `- ${inert(line.slice("- ".length))}`).join("\n");
+    }
+    if ("kind" in item) return item.kind === "table" ? markdownTable(item) : "";
+    const body = renderMarkdown(item.content);
+    return body && `## ${inert(item.title)}\n\n${body}`;
+  });
+  return blocks.filter(Boolean).join("\n\n");
+}
+
+function markdownTable(table: Table): string {
+  const textOf = (cell: Cell): string =>
+    inert(`${wordsOf(cell)} ${(typeof cell === "object" && cell?.interval?.text) || ""}`);
+  const rule = table.columns.map((_, index) => (isNumeric(table, index) ? "---:" : "---"));
+  const rows = [table.columns, ...table.rows].map((row) => row.map(textOf)).toSpliced(1, 0, rule);
+  const lines = rows.map((row) => `| ${row.join(" | ")} |`).join("\n");
+  return [table.title && `### ${inert(table.title)}`, lines, inert(table.caption)].filter(Boolean).join("\n\n");
+}
+
+/** No markup, link, formula or list starts in it. GitHub finds mentions after it has read escapes, so those are split. */
+function inert(text: string): string {
+  return oneLine(text)
+    .trim()
+    .replace(/[\\`*_[\]<>|&~#$]|:(?=\S)|(?<=www)\.|^[-+=]|(?<=^\d+)[.)](?= |$)/gi, "\\$&")
+    .replaceAll("@", "@&#8288;");
 }
 
 /** A table that is on no page. */

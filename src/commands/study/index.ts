@@ -14,7 +14,8 @@ import { readResults, type StudyResults } from "./results.js";
 import { StudyRun } from "./run.js";
 import { runStep } from "./slurm/steps.js";
 import { launchStudy, type Submission, waitForJobs } from "./slurm/submit.js";
-import { watchCheckpoints, withDeletedSteps } from "./watch.js";
+import { watchCheckpoints } from "../../checkpoint/series.js";
+import { withDeletedSteps } from "./watch.js";
 
 // For the commands that read or show finished studies.
 export { PAPER_COLUMNS, paperTables } from "./page/csv-tables.js";
