@@ -135,6 +135,8 @@ const CHECK = {
   load: async (): Promise<Main> => (await import("./study/terminal.js")).checkMain,
 } satisfies Command;
 
+export const MOST_PROMPTS = 200;
+
 export const HEALTH = {
   name: "health",
   description: "Say whether a checkpoint is broken, and why. It needs no data. MODEL may be a run's folder.",
@@ -147,9 +149,14 @@ export const HEALTH = {
     base: baseAndModel.base,
     models: names.meta({ argument: "<MODEL...>" }),
     text: languageTexts.optional().describe("Held-out text, as LANG=FILE: adds its loss, and checks in that language."),
+    chat: modelSource.optional().describe("A chat model to hold the answers against. Default: the base."),
+    prompts: name
+      .meta({ value: "FILE" })
+      .optional()
+      .describe(`Also ask a chat model these: one a line or row, and at most ${MOST_PROMPTS}.`),
     max: z
       .record(name, z.union([z.number(), name]))
-      .meta(namedValues("NAME=VALUE", "forgetting=5%", "Keep one."))
+      .meta({ ...namedValues("NAME=VALUE", "forgetting=5%", "Keep one.") })
       .optional()
       .describe("Also fail if the last model is worse than the base by more than this, as in forgetting=5%."),
     watch: z.boolean().optional().describe("Check each checkpoint as a training job writes it, until its last step."),

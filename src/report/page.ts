@@ -198,6 +198,7 @@ function tableMarkup(table: Table, number: number, files: ExhibitFiles): Markup 
 function cellOf(cell: Cell, columnClass: string): Markup {
   if (cell === null) return html`<td class="${columnClass} empty">–</td>`;
   if (typeof cell !== "string") return html`<td class="number">${cell.text}</td>`;
+  if (cell === "broken") return html`<td class="harmed">${cell}</td>`;
   if (STATUSES.includes(cell)) return html`<td class="${cell}">${cell}</td>`;
   if (/^[0-9a-f]{32,}$/.test(cell)) return html`<td class="hash">${cell}</td>`;
   if (cell.length > LONGEST_PHRASE) return html`<td class="long prose">${cell}</td>`;

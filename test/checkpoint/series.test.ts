@@ -178,7 +178,7 @@ describe("the Hub", () => {
   it("lists a revision without weights as unfinished", async () => {
     const { checkpoints, unfinished } = await listed("org/tiny@step*");
     expect(checkpoints).toHaveLength(3);
-    expect(unfinished).toEqual([{ name: "org/tiny@stepX", reason: "org/tiny@stepX lacks the weights." }]);
+    expect(unfinished).toMatchObject([{ name: "org/tiny@stepX", reason: "org/tiny@stepX lacks the weights." }]);
   });
 
   it("names the snapshots of its cache by their refs", async () => {

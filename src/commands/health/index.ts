@@ -4,19 +4,21 @@ import { mkdir } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import type { z } from "zod";
 import { listSeries, stampOfFolder, watchCheckpoints } from "../../checkpoint/series.js";
+import { streamCorpus } from "../../data/corpus.js";
 import { MODEL_CONFIG } from "../../huggingface/model-files.js";
 import { checkArchitectures } from "../../model/hybrid.js";
 import { modelDigest, openModel, type StoredModel } from "../../model/model.js";
 import { scalarWriter } from "../../report/tensorboard.js";
 import { checkHealth, type Health, healthOf } from "../../scoring/health.js";
+import { chatPlan } from "../../scoring/kinds/chat.js";
 import { OWN_TEXT, type Written } from "../../scoring/kinds/running-text.js";
 import { type OutcomeRecords, traitsOf } from "../../scoring/outcomes.js";
 import { openSuite, outcomeNotices } from "../../scoring/suite.js";
 import { figure, percent } from "../../scoring/wording.js";
 import { codeOf, InputError, Problems } from "../../support/errors.js";
-import { digestOf, kindOfPath, readJsonObject, VERSION } from "../../support/files.js";
+import { digestOf, readJsonObject, VERSION } from "../../support/files.js";
 import { recordNotices, silentReporter } from "../../support/reporter.js";
-import { FAILED_CHECKS, HEALTH, type Main } from "../declarations.js";
+import { FAILED_CHECKS, HEALTH, type Main, MOST_PROMPTS } from "../declarations.js";
 import { type CallOptions, libraryFunction, type Run } from "../run.js";
 import {
   type CheckedModel,
@@ -50,13 +52,20 @@ export function health(given: HealthSettings, options: HealthOptions = {}): Prom
     const { settings, problems, caveats } = run;
     const { addBos, tensorboard } = settings;
     const limits = await readLimits(run);
-    const base = await problems.attempt(() => openModel(settings.base, { addBos, reporter: caveats }));
-    if (!base) throw problems.toError();
+    const open = (source: string): Promise<StoredModel | undefined> =>
+      problems.attempt(() => openModel(source, { addBos, reporter: caveats }));
+    const [base, chat] = [
+      await open(settings.base),
+      settings.chat === undefined ? undefined : await open(settings.chat),
+    ];
+    const prompts = await problems.attempt(() => readPrompts(run));
+    if (chat) await problems.attempt(() => chatPlan([], chat, []));
+    if (!base || !prompts || (settings.chat && !chat)) throw problems.toError();
     // A watch may wait for hours before it has a model, so what needs none is tried first.
     if (settings.watch) await openSuite(settings, { models: [base], base }, problems, silentReporter);
     if (settings.watch && problems.any) throw problems.toError();
 
-    const checker = new Checker(run, base, limits);
+    const checker = new Checker(run, base, { chat, prompts }, limits);
     const writeScalars = tensorboard === undefined ? undefined : scalarWriter(tensorboard);
     const once = async (): Promise<HealthResult> => {
       const result = await checker.check();
@@ -81,6 +90,17 @@ export const main: Main = async (given: HealthSettings, { reporter, aside }) => 
   return { json: result, content: () => terminalContent(result), exitCode: result.ok ? 0 : FAILED_CHECKS };
 };
 
+async function readPrompts({ settings: { prompts: source }, caveats }: HealthRun): Promise<string[]> {
+  if (source === undefined) return [];
+  const prompts: string[] = [];
+  for await (const rows of streamCorpus(source, { reporter: caveats, purpose: "scoring" })) {
+    if (prompts.push(...rows) > MOST_PROMPTS)
+      throw new InputError(`${source} holds over ${MOST_PROMPTS} prompts, which is the limit. Give a sample of them.`);
+  }
+  if (prompts.length === 0) throw new InputError(`${source} holds no prompt. Write one on each line.`);
+  return prompts;
+}
+
 /** The most `harm` that the last model may show on a check. */
 interface Limit {
   check: string;
@@ -94,11 +114,13 @@ async function readLimits({ settings: { max = {}, text = {} }, problems }: Healt
   const known = [
     ...["files", "forgetting", "copying", "examples", ...inEachText],
     ...Object.keys(text).flatMap((language) => ["loss", ...inEachText].map((kind) => `${kind}:${language}`)),
+    ...[...inEachText, "instructions"].map((check) => `${check}:chat`),
   ];
   const limits: Limit[] = [];
   for (const [check, given] of Object.entries(max)) {
     await problems.attempt(() => {
-      if (!known.includes(check)) throw new InputError(`--max names ${check}, but the checks are: ${known.join(", ")}.`);
+      if (!known.includes(check))
+        throw new InputError(`--max names ${check}, but the checks are: ${known.join(", ")}.`);
       const unit = unitOfHarm(check);
       const [, digits, sign] = /^(\d*\.?\d+(?:e-\d+)?) ?(%?)$/.exec(String(given)) ?? [];
       const value = Number(sign ? `${digits}e-2` : digits);
@@ -112,9 +134,13 @@ async function readLimits({ settings: { max = {}, text = {} }, problems }: Healt
   return limits;
 }
 
+function isOfChat(id: string): boolean {
+  return id.endsWith(":chat") && !id.startsWith("loss:");
+}
+
 function unitOfHarm(id: string): string | null {
   if (id === "files") return "faults";
-  const kind = id.split(":")[0];
+  const kind = isOfChat(id) ? "chat" : id.split(":")[0];
   const { unit, limits } = traitsOf({ id, kind, label: id, n: 0, chance: null, majority: null });
   return limits?.isRelative ? null : unit;
 }
@@ -144,22 +170,35 @@ class Checker {
   constructor(
     private readonly run: HealthRun,
     private readonly base: StoredModel,
+    private readonly asking: { chat: StoredModel | undefined; prompts: string[] },
     private readonly limits: Limit[],
   ) {}
 
   async check(): Promise<HealthResult> {
-    const { run, base } = this;
+    const { run, base, asking } = this;
+    const { chat, prompts } = asking;
     const { settings, caveats } = run;
     // A watch goes on after a round in which a checkpoint vanished, so it must not keep that round's problems.
     const problems = settings.watch ? new Problems("health") : run.problems;
     const found = await findModels(run, base, problems);
     const opened = found.flatMap(({ model }) => model ?? []);
     const data = await openSuite(settings, { models: [base, ...opened], base }, problems, caveats);
+    const plan = opened.length > 0 ? await problems.attempt(() => chatPlan(opened, chat, prompts)) : undefined;
+    for (const { check } of plan?.asked.length === 0 ? this.limits.filter((own) => isOfChat(own.check)) : [])
+      problems.add(`--max names ${check}, but no model has a chat template. Add --chat, or leave that out.`);
     if (!data || problems.any) throw problems.toError();
     const { passages } = data.suite.data;
     const { window, separateLines, addBos, precision } = settings;
-    const ground = [await modelDigest(base), base.tokenizer.digest, [...passages]];
-    const digest = digestOf([ground, window, separateLines, addBos, precision]);
+    const references = [base, chat ?? base].map(async (own) => [await modelDigest(own), own.tokenizer.digest]);
+    const digest = digestOf([
+      await Promise.all(references),
+      [...passages],
+      prompts,
+      window,
+      separateLines,
+      addBos,
+      precision,
+    ]);
     if (digest !== this.earlier?.digest) this.checked.clear();
 
     const fresh = found.flatMap((own) => (own.model && !this.checked.has(own.stamp) ? own : []));
@@ -169,7 +208,7 @@ class Checker {
       if (problems.any) throw problems.toError();
       if (!this.isClaimed) await this.claim();
       if (models.length === 0) return undefined;
-      return checkHealth(base, models, measurer, caveats, { passages, settings: { window, separateLines } });
+      return checkHealth(base, models, measurer, caveats, { ...asking, passages, settings: { window, separateLines } });
     });
     const earlier = this.earlier?.digest === digest ? this.earlier : undefined;
     const outcomes = new Map(
@@ -181,7 +220,9 @@ class Checker {
         const continuations = someContinuations(before, after[index]);
         this.checked.set(stamp, { ...measured.health.models[index], ...place, continuations });
       }
-      const named = models.flatMap(({ name }, at): [string, OutcomeRecords][] => (after[at] ? [[name, after[at]]] : []));
+      const named = models.flatMap(({ name }, at): [string, OutcomeRecords][] =>
+        after[at] ? [[name, after[at]]] : [],
+      );
       for (const notice of outcomeNotices([[base.name, before], ...named])) caveats.notice(notice);
     }
     const present = found.map((own) =>
@@ -194,7 +235,7 @@ class Checker {
     this.earlier = {
       ...{ formatVersion: HEALTH_FORMAT_VERSION, version: VERSION, ...overall },
       ...{ ok: overall.ok && exceeded.length === 0, models: all, broke: firstBreaks(all), exceeded },
-      ...{ base: base.name, chat: null, digest, reportPath: null, notices: [...caveats.notices] },
+      ...{ base: base.name, chat: chat?.name ?? null, digest, reportPath: null, notices: [...caveats.notices] },
     };
     return this.earlier;
   }
@@ -237,7 +278,7 @@ async function findModels(run: HealthRun, base: StoredModel, problems: Problems)
     if (isAlike) found.push({ place, stamp: "", fault });
     else problems.add(fault);
   };
-  for (const { source, name, step, numbered } of checkpoints.filter((own) => !hasLater || isLater(own))) {
+  for (const { source, name, step, numbered } of start && !hasLater ? [start] : checkpoints.filter(isLater)) {
     const place = { name, source, step, ...(numbered && { numbered }) };
     const stamp = digestOf([source, await stampOfFolder(source)]);
     await problems.attempt(async () => {
@@ -267,7 +308,7 @@ async function findModels(run: HealthRun, base: StoredModel, problems: Problems)
 
 function unreadable(place: Place, text: string): CheckedModel {
   const files = { status: "broken", base: 0, value: 1, low: 1, high: 1, harm: 1, isJudged: true, text } as const;
-  return { ...place, ok: false, checks: { files }, continuations: [] };
+  return { ...place, ok: false, checks: { files }, answers: [], continuations: [] };
 }
 
 /** Only a watch starts to keep a checkpoint that its trainer deleted. Any later call on that run goes on keeping it. */
@@ -281,7 +322,8 @@ function deletedModels(
   const gone = (earlier?.models ?? []).filter((own) => {
     const isOfRun = !own.numbered && !last.numbered && folders.includes(resolve(dirname(own.source)));
     const isMissing = own.step < last.step && present.every(({ step }) => step !== own.step);
-    return (settings.watch || own.deleted) && isOfRun && isMissing;
+    const isBase = resolve(own.source) === resolve(settings.base);
+    return (settings.watch || own.deleted) && isOfRun && isMissing && !isBase;
   });
   return gone.map((own) => ({ ...own, deleted: true }));
 }

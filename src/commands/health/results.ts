@@ -89,21 +89,24 @@ function overviewOf(result: HealthResult): SectionItem[] {
   const faults = healthFaults(result);
   const opening = [
     (result.ok ? paragraph : caution)(verdictOf(result)),
-    ...healthTable(result),
+    ...healthTable({ ...result, models: models.slice(-1) }),
     ...(faults.length > 0 ? [bulletList("findings", faults)] : []),
   ];
   if (models.length === 1) return opening;
-  const about = { name: "first-broken", title: "Where each check first broke", caption: "" };
-  const breaks = tableOf(about, Object.entries(result.broke), {
-    Check: ([id]) => outcomes.find((outcome) => outcome.id === id)?.label ?? "Files",
-    Model: ([, { name }]) => name,
-    Step: ([, { step }]) => (models[0].numbered ? null : quantity(step, INDEX)),
+  const labelOf = (id: string): string => outcomes.find((outcome) => outcome.id === id)?.label ?? "Files";
+  const brokenFirstIn = (model: string): string[] =>
+    Object.entries(result.broke).flatMap(([id, { name }]) => (name === model ? labelOf(id) : []));
+  const steps = tableOf({ name: "checkpoints", title: "Checkpoints", caption: BEST_RULE }, models, {
+    Model: ({ name }) => name,
+    Step: ({ step, numbered }) => (numbered ? null : quantity(step, INDEX)),
+    Status: ({ name, ok }) => (name === best ? "best" : ok ? "not broken" : "broken"),
+    "First broken here": ({ name }) => brokenFirstIn(name).join(", ") || null,
   });
   const [gone, kept] = [models.filter(({ deleted }) => deleted), models.filter(({ deleted }) => !deleted)];
   const deletions = `The trainer has deleted ${listText(gone.map(({ name }) => name))}.`;
   const rest = ` Of the rest, ${healthOf(kept, outcomes).best ?? "none"} is the best.`;
   const note = gone.length > 0 ? [paragraph(deletions + (gone.some(({ name }) => name === best) ? rest : ""))] : [];
-  return [...opening, ...breaks, ...note, paragraph(BEST_RULE)];
+  return [...opening, ...steps, ...note];
 }
 
 /** `isBrief` is for lines of a terminal's width: a few answers, cut short, beginning with the user's own prompts. */
@@ -160,15 +163,21 @@ async function curvesOf({ models, outcomes, broke }: HealthResult): Promise<Figu
 export async function writeHealthReport(result: HealthResult, directory: string): Promise<string> {
   const { models, base, chat, notices, version } = result;
   const overview: Section = { id: "health", title: "Is it broken?", content: overviewOf(result) };
+  const whole = models.length > 1 ? healthTable(result) : [];
+  const run = {
+    id: "run",
+    title: "Over the run",
+    content: whole.map((own) => ({ ...own, name: "run", title: "Every check" })),
+  };
   const notes = { id: "notes", title: "Notes", content: notices.length > 0 ? [bulletList("caution", notices)] : [] };
   const sections = [
     overview,
-    { id: "curves", title: "Over the run", content: await curvesOf(result) },
+    { ...run, content: [...(await curvesOf(result)), ...run.content] },
     { id: "texts", title: "What it writes", content: [...answersOf(result), ...continuationsOf(result)] },
     notes,
   ];
   const facts = { Base: base, ...(chat && { "Chat model": chat }), Checked: counted(models.length, "model") };
   const masthead = { kicker: "A health check", name: models[models.length - 1].name, facts, version };
-  const summary = `${renderMarkdown([overview, ...answersOf(result, true), notes])}\n`;
+  const summary = `${renderMarkdown([overview, ...answersOf(result, true), run, notes])}\n`;
   return writePage(masthead, sections, directory, [["summary.md", summary]]);
 }

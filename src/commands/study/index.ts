@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { watchCheckpoints } from "../../checkpoint/series.js";
 import { InputError } from "../../support/errors.js";
 import { writeAtomically } from "../../support/files.js";
 import { lockFolder } from "../../support/lock.js";
@@ -14,7 +15,6 @@ import { readResults, type StudyResults } from "./results.js";
 import { StudyRun } from "./run.js";
 import { runStep } from "./slurm/steps.js";
 import { launchStudy, type Submission, waitForJobs } from "./slurm/submit.js";
-import { watchCheckpoints } from "../../checkpoint/series.js";
 import { withDeletedSteps } from "./watch.js";
 
 // For the commands that read or show finished studies.

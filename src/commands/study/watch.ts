@@ -1,11 +1,6 @@
 // Trainers often keep only their last few checkpoints, so a watching study carries on the results of the others.
 
 import { dirname } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
-import { listSeries, stampOfFolder } from "../../checkpoint/series.js";
-import { readTrainerState } from "../../checkpoint/training-run.js";
-import { resolveModelFolder } from "../../huggingface/models.js";
-import { InputError } from "../../support/errors.js";
 import { digestOf } from "../../support/files.js";
 import { listText } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
