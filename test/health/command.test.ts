@@ -74,6 +74,7 @@ test("files that are cut short are a result, in their place, and the exit code f
   expect(sound.code).toBe(0);
   const { models, best } = JSON.parse(sound.stdout);
   expect([best, ...models.map(({ checks }) => checks.files.status)]).toEqual(["checkpoint-8", "broken", "fine"]);
+  expect(readFileSync(join(out, "summary.md"), "utf8")).toMatch(/^- checkpoint-4: .*model\.safetensors.*--watch/m);
   const broken = await run(["health", BASE, FINAL, ...flags]);
   expect([broken.code, broken.stdout]).toEqual([1, expect.stringMatching(/^checkpoint-12 is broken \(.*forgetting/)]);
 }, 60_000);

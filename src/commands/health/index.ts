@@ -17,6 +17,7 @@ import { openSuite, outcomeNotices } from "../../scoring/suite.js";
 import { figure, percent } from "../../scoring/wording.js";
 import { codeOf, InputError, Problems } from "../../support/errors.js";
 import { digestOf, readJsonObject, VERSION } from "../../support/files.js";
+import { listText } from "../../support/lists.js";
 import { recordNotices, silentReporter } from "../../support/reporter.js";
 import { FAILED_CHECKS, HEALTH, type Main, MOST_PROMPTS } from "../declarations.js";
 import { type CallOptions, libraryFunction, type Run } from "../run.js";
@@ -228,7 +229,14 @@ class Checker {
     const present = found.map((own) =>
       own.model ? { ...(this.checked.get(own.stamp) as CheckedModel), ...own.place } : unreadable(own.place, own.fault),
     );
-    const all = [...deletedModels(run, earlier, present), ...present].sort((a, b) => a.step - b.step);
+    const gone = deletedModels(run, this.earlier, present);
+    if (!earlier && gone.length > 0) {
+      const names = listText(gone.map(({ name }) => name));
+      caveats.notice(
+        `The deleted checkpoints (${names}) were checked with another base, data or settings, and are left out.`,
+      );
+    }
+    const all = [...(earlier ? gone : []), ...present].sort((a, b) => a.step - b.step);
     const used = [...outcomes.values()].filter(({ id }) => all.some(({ checks }) => checks[id]));
     const overall: Health = healthOf(all, used);
     const exceeded = exceededBy(all[all.length - 1], this.limits);

@@ -102,11 +102,19 @@ function overviewOf(result: HealthResult): SectionItem[] {
     Status: ({ name, ok }) => (name === best ? "best" : ok ? "not broken" : "broken"),
     "First broken here": ({ name }) => brokenFirstIn(name).join(", ") || null,
   });
+  // A fault that lasts to the end of a run has been told already, unless it is in a model's own files.
+  const lasts = (id: string): boolean => models.at(-1)?.checks[id]?.status === "broken";
+  const earlier = models.slice(0, -1).flatMap(({ name, checks, numbered }) =>
+    Object.entries(checks).flatMap(([id, { status, text }]) => {
+      const isNews = numbered || id === "files" || (result.broke[id]?.name === name && !lasts(id));
+      return status === "broken" && isNews ? `${name}: ${text}` : [];
+    }),
+  );
   const [gone, kept] = [models.filter(({ deleted }) => deleted), models.filter(({ deleted }) => !deleted)];
   const deletions = `The trainer has deleted ${listText(gone.map(({ name }) => name))}.`;
   const rest = ` Of the rest, ${healthOf(kept, outcomes).best ?? "none"} is the best.`;
   const note = gone.length > 0 ? [paragraph(deletions + (gone.some(({ name }) => name === best) ? rest : ""))] : [];
-  return [...opening, ...steps, ...note];
+  return [...opening, ...steps, ...(earlier.length > 0 ? [bulletList("findings", earlier)] : []), ...note];
 }
 
 /** `isBrief` is for lines of a terminal's width: a few answers, cut short, beginning with the user's own prompts. */
