@@ -17,9 +17,18 @@ const parallel = [data("eng.txt"), data("gle.txt")];
 const tasks = [{ task: `sib200:${data("sib200")}`, shots: 1, limit: 6 }, { task: `choices:${data("choices.jsonl")}` }];
 const translation = { task: `translate:${parallel.join(",")}`, shots: 0, limit: 2 };
 const small = { pairs: 12, window: 32, lossBytes: 600, threads: 1 };
-const studied = { base, ...small, tokens: 256, draws: 2, attributionBytes: 200, attributionPoints: 2 };
+const studied = { base, health: false, ...small, tokens: 256, draws: 2, attributionBytes: 200, attributionPoints: 2 };
 const repaired = { keep: { gle: text.gle }, restore: { eng: text.eng }, retain: 0.8, steps: 2, batchBytes: 100 };
-const recipe = { base: resolve(base), steps: 4, batch: 2, window: 16, lr: 0.01, heldOutBytes: 400, threads: 1 };
+const recipe = {
+  base: resolve(base),
+  health: false,
+  steps: 4,
+  batch: 2,
+  window: 16,
+  lr: 0.01,
+  heldOutBytes: 400,
+  threads: 1,
+};
 
 async function experiment(): Promise<unknown> {
   const texts = { text: { gle: "udhr:gla" }, heldOut: { eng: resolve(text.eng) } };

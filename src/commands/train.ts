@@ -1,7 +1,8 @@
 // A training run in the terminal.
 
+import { healthFaults, healthSummary, healthTable } from "../report/health.js";
 import { COUNT, DECIMAL, INDEX, quantity, show } from "../report/numbers.js";
-import type { Columns } from "../report/sections.js";
+import { bulletList, type Columns } from "../report/sections.js";
 import { terminalTable } from "../report/text.js";
 import { percent } from "../scoring/wording.js";
 import { formatBytes, formatDuration } from "../support/settings.js";
@@ -10,7 +11,7 @@ import type { Main } from "./declarations.js";
 import { mainOf } from "./run.js";
 
 export const main: Main = mainOf(train, (result) => {
-  const { steps, heldOut, trainedParameters, totalParameters } = result;
+  const { steps, heldOut, health, trainedParameters, totalParameters } = result;
   const columns: Columns<number> = {
     Step: (step) => quantity(step, INDEX),
     Loss: (step) => quantity(steps[step - 1]?.loss, DECIMAL),
@@ -26,6 +27,9 @@ export const main: Main = mainOf(train, (result) => {
       `(${percent(trainedParameters / totalParameters)}) on ${show(result.tokens, COUNT)} tokens.`,
     ...result.text.map((own) => `  ${own.language}: ${show(own.used, COUNT)} used, ${show(own.available, COUNT)} read`),
     taken > 0 && `${taken} steps took ${formatDuration(result.trainingSeconds)} and ${formatBytes(result.peakMemory)}.`,
+    ...(health
+      ? [...healthTable(health), `Health: ${healthSummary(health)}`, bulletList("caution", healthFaults(health))]
+      : []),
     `Checkpoints: ${result.out}`,
     `Base, for a study of them: ${result.base}`,
   ];

@@ -74,6 +74,12 @@ export const firstTokens = z
   .optional()
   .describe("With --separate-lines: whether attribution counts each line's first token. Default: it does.");
 
+/** No part of any run's identity or recorded settings. */
+export const health = z
+  .boolean()
+  .optional()
+  .describe("Check whether training broke the model, on the base's own text. Default: on.");
+
 export const addBos = z
   .boolean()
   .optional()

@@ -4,7 +4,16 @@ import { z } from "zod";
 import { backendSettings } from "../backend/settings.js";
 import { TRAINING_DEFAULTS } from "../checkpoint/training-run.js";
 import { DATA_BY_NAME, locate, readSettingsFile } from "../data/sources.js";
-import { folder, formatVersion, modelSource, name, selector, separateLines, studyFolder } from "../scoring/settings.js";
+import {
+  folder,
+  formatVersion,
+  health,
+  modelSource,
+  name,
+  selector,
+  separateLines,
+  studyFolder,
+} from "../scoring/settings.js";
 import { readNamedValues } from "../support/settings.js";
 import { LANGUAGE_NAME, splitLanguage } from "./languages.js";
 
@@ -131,6 +140,7 @@ export const recipeSchema = z
       .default(TRAINING_DEFAULTS.seed)
       .describe("Seeds the order of the text, weights made from scratch, and LoRA's factors."),
     saveEvery: z.int().min(1).optional().describe("Steps between checkpoints. Default: a tenth of the steps."),
+    health,
     out: folder.describe("The folder for checkpoint-N. The same recipe on the same folder resumes."),
     executor: z
       .enum(["local", "torchrun"])

@@ -1,5 +1,8 @@
 // One call of `train`: it plans the run, starts or resumes it in its folder, and says what came of it.
+import { rm } from "node:fs/promises";
+import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
+import { z } from "zod";
 import type { Backend } from "../backend/backend.js";
 import { enginesFor, withBackend } from "../backend/open.js";
 import { noticePrecision } from "../backend/settings.js";
@@ -8,9 +11,11 @@ import { type Cluster, findCluster, launchWorkers } from "../cluster/torchrun.js
 import { NotFiniteError } from "../engine/head.js";
 import { bitsPerByte } from "../measure/loss.js";
 import { checkScoringMemory, measureOne } from "../measure/measurement.js";
-import { type Model, parameterCount, tensorOf } from "../model/model.js";
+import { type Model, openModel, parameterCount, tensorOf } from "../model/model.js";
+import { checkHealth, type Health, healthSchema } from "../scoring/health.js";
+import { Measurer } from "../store/measurer.js";
 import { codeOf, InputError, messageOf } from "../support/errors.js";
-import { cacheFolder } from "../support/files.js";
+import { cacheFolder, jsonText, readJsonObject, VERSION, writeAtomically } from "../support/files.js";
 import { allFinite, product, sum } from "../support/lists.js";
 import type { Lock } from "../support/lock.js";
 import { checkOutputFolder, takeOutputFolder } from "../support/output-folder.js";
@@ -66,10 +71,12 @@ export interface TrainingResult extends RunLog, Effort {
   /** Trained on, over the whole run. */
   tokens: number;
   text: TextUse[];
+  /** Of the last checkpoint. Absent from scratch, on a further node, or where the checks were left out or failed. */
+  health?: Health;
   notices: string[];
 }
 
-type RunSummary = RunLog & Effort & { text: TextUse[] };
+type RunSummary = RunLog & Effort & Pick<TrainingResult, "text" | "health">;
 
 export interface TrainingOptions extends TrainingCallbacks {
   reporter?: Reporter;
@@ -113,13 +120,38 @@ async function lead(context: TrainingContext): Promise<RunSummary> {
     const finished = await finishedRun(context);
     if (!finished) {
       const where = backendSettingsOf(context.plan.settings);
-      return await withBackend(where, context.reporter, (backend) => trainToTheEnd({ ...context, backend }, lock));
+      const run = await withBackend(where, context.reporter, (backend) => trainToTheEnd({ ...context, backend }, lock));
+      return { ...run, ...(await lastHealth(context, false)) };
     }
     await removeOlderOptimizerStates(out);
     context.reporter.notice(`${out} already holds the whole run.`);
-    return finished;
+    return { ...finished, ...(await lastHealth(context, true)) };
   } finally {
     await lock.release();
+  }
+}
+
+/** Another release may set other limits, so it checks again. */
+const storedHealth = z.object({ formatVersion: z.literal(1), version: z.literal(VERSION), health: healthSchema });
+
+/** The checkpoints are whole by now, and no failure here may count as one of the training. */
+async function lastHealth({ plan, reporter }: TrainingContext, wasFinished: boolean): Promise<{ health?: Health }> {
+  const { out, base, health: isWanted = true } = plan.settings;
+  const path = join(out, "health.json");
+  try {
+    if (!wasFinished) await rm(path, { force: true });
+    if (!base || !isWanted) return {};
+    const stored = storedHealth.safeParse(await readJsonObject(path).catch(() => undefined)).data;
+    if (stored) return { health: stored.health };
+    const last = await openModel(checkpointAt(out, plan.steps).directory, { base: await openModel(base) });
+    const { health } = await withBackend(backendSettingsOf(plan.settings), reporter, (backend) =>
+      checkHealth(plan.start, [last], new Measurer(undefined, backend, reporter), reporter),
+    );
+    await writeAtomically(path, jsonText({ formatVersion: 1, version: VERSION, health }));
+    return { health };
+  } catch (error) {
+    reporter.notice(`The training is whole, but its last checkpoint could not be checked: ${messageOf(error)}`);
+    return {};
   }
 }
 

@@ -12,7 +12,7 @@ export function settingsWith(changes = {}, recipeChanges = {}) {
   const texts = { text: { gle: TEXT.gle }, heldOut: { eng: TEXT.eng } };
   writeFileSync(recipe, stringify({ base: BASE, ...texts, ...sizes, ...recipeChanges }));
   const arms = { full: "all", late: "attention@4-5" };
-  return { recipe, arms, parallel: PARALLEL, out: join(folder, "out"), ...changes };
+  return { recipe, arms, parallel: PARALLEL, health: false, out: join(folder, "out"), ...changes };
 }
 
 export function repairOf(arm, changes = {}) {

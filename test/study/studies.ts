@@ -20,6 +20,7 @@ export function tinyStudy(changes = {}) {
     text: TEXT,
     tasks,
     ...small,
+    health: false,
     out,
     ...changes,
   };

@@ -13,7 +13,7 @@ export const ENGLISH = "test/fixtures/study/data/text-eng.txt";
 export function tinyRecipe(changes = {}) {
   const out = join(scratchFolder(), "run");
   const sizes = { steps: 6, batch: 2, window: 16, saveEvery: 2, heldOutBytes: 200, threads: 1 };
-  return { base: BASE, text: { gle: IRISH }, lr: 3e-3, out, ...sizes, ...changes };
+  return { base: BASE, text: { gle: IRISH }, lr: 3e-3, health: false, out, ...sizes, ...changes };
 }
 
 /** Text that is much like a file's, but shares no line with it, so that a run on the one may be scored on the other. */

@@ -11,6 +11,7 @@ import {
   stepChart,
   valueAxis,
 } from "../../report/charts.js";
+import { healthFaults, healthTable } from "../../report/health.js";
 import {
   COUNT,
   counted,
@@ -25,10 +26,11 @@ import {
   WHOLE_PERCENT,
 } from "../../report/numbers.js";
 import { writePage } from "../../report/page.js";
-import type { Section } from "../../report/sections.js";
+import type { Section, SectionItem } from "../../report/sections.js";
 import {
   bulletList,
   type Columns,
+  caution,
   type Figure,
   listing,
   paragraph,
@@ -41,7 +43,7 @@ import { type Content, tablesIn } from "../../report/text.js";
 import type { Outcome } from "../../scoring/kind.js";
 import { isAccuracy, languageOf } from "../../scoring/outcomes.js";
 import { statusText } from "../../scoring/wording.js";
-import { formatRanges } from "../../support/lists.js";
+import { formatRanges, listText } from "../../support/lists.js";
 import type { ArmPair, ArmResult, ExperimentResults } from "./results.js";
 import { isGuessed, seedsText } from "./results.js";
 
@@ -58,6 +60,7 @@ export function writeExperimentReport(results: ExperimentResults, directory: str
   const sections = [tradeOffSection, findingsSection, qualitySection, armsSection, runSection].map((section) =>
     section(results),
   );
+  if (results.health) sections.unshift({ id: "health", title: "Health", content: healthContent(results) });
   return writePage({ kicker: "An experiment in ways to train", name, facts, version }, sections, directory);
 }
 
@@ -65,7 +68,18 @@ export function writeExperimentReport(results: ExperimentResults, directory: str
 export function summarise(results: ExperimentResults): Content {
   const losses = results.outcomes.filter(languageOf).map(({ id }) => `scores-${id}`);
   const sections = [tradeOffSection, qualitySection, armsSection].map((section) => section(results));
-  return [...tablesIn(sections, "summary", ...losses, "arms"), bulletList("findings", results.findings)];
+  const tables = tablesIn(sections, "summary", ...losses, "arms");
+  return [...healthContent(results), ...tables, bulletList("findings", results.findings)];
+}
+
+function healthContent({ health }: ExperimentResults): SectionItem[] {
+  if (!health) return [];
+  const broken = health.models.filter(({ ok }) => !ok);
+  if (broken.length === 0)
+    return [paragraph("Health: no arm that starts from the base is broken."), ...healthTable(health)];
+  const faults = broken.map((model) => `${model.name}: ${healthFaults(health, model)[0]}`);
+  const summary = `Health: training broke ${listText(broken.map(({ name }) => name))}.`;
+  return [caution(summary), bulletList("caution", faults), ...healthTable(health)];
 }
 
 function findingsSection({ findings, notices }: ExperimentResults): Section {

@@ -1,6 +1,8 @@
 // The shape of `experiment.json`, and what it says in words. Keys may be added; none may be removed or change meaning
 // within a format version.
+
 import type { SwapScore } from "../../scoring/comparison.js";
+import type { Health } from "../../scoring/health.js";
 import type { Outcome, Score } from "../../scoring/kind.js";
 import { allGuess, directionOf, guessingLevel, languageOf } from "../../scoring/outcomes.js";
 import { changeText, estimateText, nameOf, percent, scoreText } from "../../scoring/wording.js";
@@ -112,6 +114,8 @@ export interface ExperimentResults {
   base: { name: string; parameters: number; weightsDigest: string; scores: Scores };
   arms: ArmResult[];
   armPairs: ArmPair[];
+  /** Of each run that starts from the base. `ok` says that none is broken, and `best` is null: the scores rank them. */
+  health?: Health;
   findings: string[];
   notices: string[];
 }

@@ -4,10 +4,12 @@ import { basename, relative, resolve } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { slotsOf } from "../../model/layout.js";
 import { type Model, openModel, parameterCount, weightsDigest } from "../../model/model.js";
+import { checkHealth, type Health } from "../../scoring/health.js";
 import { lossId } from "../../scoring/kinds/loss.js";
 import type { OutcomeRecords } from "../../scoring/outcomes.js";
 import { outcomeNotices } from "../../scoring/suite.js";
 import { percent } from "../../scoring/wording.js";
+import { InputError } from "../../support/errors.js";
 import { VERSION } from "../../support/files.js";
 import { mapValues, mean } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
@@ -99,12 +101,18 @@ export async function runExperiment(
   }
   noticeDoubts(arms, armResults, caveats);
 
-  const { only: _only, out: _out, ...recipe } = experiment.recipe;
+  const origin = trainedArms(arms).find(({ runs }) => runs[0].plan.start === base)?.recipe.base;
+  const titles = arms.flatMap(({ runs }) => runs.map(({ title }) => title));
+  const checked = titles.filter((title) => finished[title].training.base === origin).map((title) => models[title]);
+  const health = await checkRuns(experiment, checked, call);
+
+  const { only: _only, out: _out, health: _ofRecipe, ...recipe } = experiment.recipe;
+  const { health: _health, ...recorded } = settings;
   const results = {
     formatVersion: EXPERIMENT_FORMAT_VERSION,
     version: VERSION,
     name: settings.name ?? basename(resolve(out)),
-    settings,
+    settings: recorded,
     recipe,
     margin: settings.margin,
     steps: armResults[0].steps,
@@ -119,6 +127,7 @@ export async function runExperiment(
     },
     arms: armResults,
     armPairs: scored.armPairs,
+    ...(health && { health }),
   };
   return {
     ...results,
@@ -138,6 +147,26 @@ function measureModels(
     for (const notice of outcomeNotices([...records].map(([{ name }, own]) => [name, own]))) run.caveats.notice(notice);
     return records;
   }, backendSettings);
+}
+
+/** A base that cannot be checked must not cost hours of training their report. */
+async function checkRuns(
+  { settings, recipe, base, backendSettings }: OpenExperiment,
+  models: Model[],
+  run: Run,
+): Promise<Health | undefined> {
+  if (models.length === 0 || (settings.health ?? recipe.health) === false) return undefined;
+  try {
+    const { health } = await run.measuring(
+      (measurer) => checkHealth(base, models, measurer, run.reporter),
+      backendSettings,
+    );
+    return { ...health, ok: health.models.every(({ ok }) => ok), best: null };
+  } catch (error) {
+    if (!(error instanceof InputError)) throw error;
+    run.caveats.notice(`The arms' health could not be checked: ${error.message}`);
+    return undefined;
+  }
 }
 
 type OverRuns = Pick<ArmResult, "cost" | "trainingLoss" | "checkpoint" | "weightsDigest" | "heldOut">;

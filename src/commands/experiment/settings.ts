@@ -6,6 +6,7 @@ import { locate, readSettingsFile } from "../../data/sources.js";
 import {
   folder,
   formatVersion,
+  health,
   name,
   names,
   retrievalSettings,
@@ -55,7 +56,7 @@ function overridable(field: z.ZodType): z.ZodType {
   return plain.nullish().describe(field.description ?? "");
 }
 
-const { formatVersion: _version, out: _out, ...recipeKeys } = recipeSchema.shape;
+const { formatVersion: _version, out: _out, health: _health, ...recipeKeys } = recipeSchema.shape;
 const overrides = mapValues<string, z.ZodType, z.ZodType>(recipeKeys, overridable) as {
   [Key in keyof typeof recipeKeys]: Overridable<(typeof recipeKeys)[Key]>;
 };
@@ -128,6 +129,7 @@ export const experimentSchema = z
       .optional()
       .describe("Steps for which each rate is tried. Default: a twentieth of the arm's, and at least 2."),
     separateLines,
+    health,
     ...scoredData,
     ...taskSettings,
     ...retrievalSettings,

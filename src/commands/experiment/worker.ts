@@ -63,7 +63,7 @@ async function timedTraining(recipe: Jobs["train"]["input"]): Promise<Jobs["trai
     if (started !== undefined) times.push(processorTime() - started);
     restart();
   };
-  const result = await train(recipe, { reporter, onStep, onCheckpoint: restart });
+  const result = await train({ ...recipe, health: false }, { reporter, onStep, onCheckpoint: restart });
   const isKnown = times.length > 0 && recipe.executor === "local" && computesHere(recipe);
   return { ...result, processorSecondsPerStep: isKnown ? mean(times) : undefined };
 }

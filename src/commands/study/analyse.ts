@@ -11,6 +11,7 @@ import { attributionAnalysis } from "./attribution.js";
 import { driftAnalysis } from "./drift/analysis.js";
 import { expertsAnalysis } from "./experts/analysis.js";
 import { gainsAnalysis } from "./gains.js";
+import { healthAnalysis } from "./health.js";
 import { hubAnalysis, isOfOtherHub, retrievalOf } from "./hub/analysis.js";
 import { itemsAnalysis } from "./items/analysis.js";
 import { neuronsAnalysis } from "./neurons/analysis.js";
@@ -29,6 +30,7 @@ import { trainingAnalysis } from "./training/analysis.js";
 
 /** In the order of the findings and of the page. */
 export const ANALYSES: readonly Analysis[] = [
+  healthAnalysis,
   gainsAnalysis,
   attributionAnalysis,
   swapsAnalysis,

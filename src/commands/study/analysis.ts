@@ -199,7 +199,13 @@ export interface ClaimRule extends Pick<Verdict, "claim" | "title"> {
 }
 
 export function verdictsBy(rules: ClaimRule[], evidence: Evidence): Verdict[] {
-  return evidence.isTrained ? rules.map(({ claim, title, judge }) => ({ claim, title, ...judge(evidence) })) : [];
+  if (!evidence.isTrained || isBroken(evidence.checkpoint)) return [];
+  return rules.map(({ claim, title, judge }) => ({ claim, title, ...judge(evidence) }));
+}
+
+/** Such a checkpoint says nothing of the paper. */
+export function isBroken({ health }: Pick<CheckpointRecords, "health">): boolean {
+  return health?.ok === false;
 }
 
 export const USE_FULL_CONTROLS = "Run the study with --controls full.";

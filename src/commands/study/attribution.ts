@@ -26,6 +26,7 @@ import type { Analysis } from "./analysis.js";
 import {
   combined,
   inconclusive,
+  isBroken,
   type Judgement,
   measuringEach,
   verdictOfSide,
@@ -69,13 +70,13 @@ declare module "./records.js" {
 
 export const attributionAnalysis: Analysis = {
   planFinal: planAttribution,
-  conclude({ study, isTrained }) {
+  conclude({ study, checkpoint, isTrained }) {
     const attribution = isTrained && attributionOf(study);
     if (!attribution) return {};
     const findings = Object.entries(attribution.languages).flatMap(([language, own]) =>
       sideOfZero(own.change) === 0 ? [] : `On the text for attribution: ${describeAttribution(language, own)}`,
     );
-    return { attribution, findings };
+    return { attribution: isBroken(checkpoint) ? { ...attribution, verdicts: [] } : attribution, findings };
   },
   async page() {
     const { attributionContent, overviewMap } = await import("../../report/attribution.js");

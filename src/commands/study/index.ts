@@ -11,11 +11,13 @@ import { parseUserSettings } from "../../support/settings.js";
 import { type CheckResult, lengthWarning } from "./input/check.js";
 import { type Study, type StudySettings, studySchema } from "./input/settings.js";
 import { writeEarlyReport, writeReport } from "./page/write.js";
-import { readResults, type StudyResults } from "./results.js";
 import { StudyRun } from "./run.js";
 import { runStep } from "./slurm/steps.js";
 import { launchStudy, type Submission, waitForJobs } from "./slurm/submit.js";
 import { withDeletedSteps } from "./watch.js";
+import { NotFiniteError } from "../../engine/head.js";
+import { withDeletedHealth } from "./health.js";
+import { readResults, type StudyResults, withNextStep } from "./results.js";
 
 // For the commands that read or show finished studies.
 export { PAPER_COLUMNS, paperTables } from "./page/csv-tables.js";
@@ -65,11 +67,15 @@ export async function study(given: Study, options: StudyOptions = {}): Promise<S
       // A finished report stays until there is another.
       const earlier = await readResults(settings.out).catch(() => undefined);
       const earlyPath = join(settings.out, earlier ? EARLY_REPORT : "report.html");
-      await run.measureInTurn(async (soFar) => {
+      const show = async (soFar: StudyResults): Promise<void> => {
         await writeEarlyReport(soFar, earlyPath);
         options.onEarlyReport?.(earlyPath);
+      };
+      await run.measureInTurn(show).catch(async (error: unknown) => {
+        throw error instanceof NotFiniteError ? await run.explain(error) : error;
       });
-      const results = withDeletedSteps(await run.results(), earlier, settings, reporter);
+      const all = withDeletedSteps(await run.results(), earlier, settings, reporter);
+      const results = all.health ? withNextStep({ ...all, health: withDeletedHealth(all, earlier) }) : all;
       const outcome = { results, reportPath: await publish(results, settings, reporter), ...run.measurer.counts };
       options.onReport?.(outcome);
       return outcome;

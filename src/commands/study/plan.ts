@@ -10,7 +10,7 @@ import { type Measurer, merged, type Work, type WorkRequest } from "../../store/
 import { range } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
 import { ANALYSES } from "./analyse.js";
-import { combined, measuringEach } from "./analysis.js";
+import { combined, measuring, measuringEach } from "./analysis.js";
 import type { StudyCheckpoint } from "./input/models.js";
 import type { StudyLanguage } from "./input/open-study.js";
 import { finalOf, type OpenStudy } from "./input/open-study.js";
@@ -37,8 +37,10 @@ const NO_HUB: HubSplit = {
 };
 
 export function firstRequests(study: OpenStudy): WorkRequest[] {
-  const { retrieval, firing } = study.measurements;
-  return [retrieval, firing].flatMap((some) => measuringEach<unknown>(some, finalOf(study).model).requests);
+  const { retrieval, firing, health } = study.measurements;
+  const requests = [retrieval, firing].flatMap((some) => measuringEach<unknown>(some, finalOf(study).model).requests);
+  // Every part needs the base's own text, which should be sampled once.
+  return [...requests, ...(health ? measuring(health, study.base).requests : [])];
 }
 
 export function splitsSentences({ splitHalf, controls }: StudySettings): boolean {

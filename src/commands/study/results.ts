@@ -14,10 +14,11 @@ import { InputError } from "../../support/errors.js";
 import { kindOfPath, readJsonObject, VERSION } from "../../support/files.js";
 import { adviceKeys } from "./advice/analysis.js";
 import { nextStepOf } from "./advice/next-step.js";
-import { type Judgement, verdictOn } from "./analysis.js";
+import { isBroken, type Judgement, verdictOn } from "./analysis.js";
 import { attributionKeys } from "./attribution.js";
 import { driftKeys } from "./drift/analysis.js";
 import { expertsKeys } from "./experts/analysis.js";
+import { healthKeys } from "./health.js";
 import { hubKeys } from "./hub/analysis.js";
 import { itemsKeys } from "./items/analysis.js";
 import { neuronsKeys } from "./neurons/analysis.js";
@@ -72,7 +73,7 @@ const targetResults = z.object({
   checkpoints: z.array(checkpoint).min(1),
   /** What the run shows, in plain sentences, most important first. */
   findings: z.array(text),
-  /** Empty where the final checkpoint equals the base. */
+  /** Empty where the final checkpoint equals the base, or is broken. */
   verdicts: z.array(verdict),
   ...hubKeys.ofTarget,
   ...swapsKeys.ofTarget,
@@ -114,6 +115,7 @@ const resultsSchema = targetResults
     ...adviceKeys.ofStudy,
     ...driftKeys.ofStudy,
     ...expertsKeys.ofStudy,
+    ...healthKeys.ofStudy,
     ...itemsKeys.ofStudy,
     ...trainingKeys.ofStudy,
     /** Each further target language, at the final checkpoint. Its own retrieval is `retrieval` there. */
@@ -168,13 +170,16 @@ export type Conclusions = Omit<StudyResults, "formatVersion" | "version" | keyof
 /** Gives results their documented shape, in which the first target is the top level. */
 export function documented([[facts, found], ...others]: [StudyFacts, Conclusions][]): StudyResults {
   const otherTargets = others.map(([its, own]) => picked({ ...its, ...own }, targetResults));
-  const results: StudyResults = {
+  return withNextStep({
     formatVersion: RESULTS_FORMAT_VERSION,
     version: VERSION,
     ...picked(facts, studyFacts),
     ...found,
     ...(others.length > 0 && { otherTargets }),
-  };
+  });
+}
+
+export function withNextStep(results: StudyResults): StudyResults {
   return { ...results, nextStep: nextStepOf(upgraded(results)) };
 }
 
@@ -205,7 +210,7 @@ export function upgraded({ otherTargets = [], nextStep: _nextStep, ...top }: Stu
     targets,
     verdicts,
     findings: findings.filter((finding) => verdicts.every(({ explanation }) => explanation !== finding)),
-    isTrained: top.verdicts.length > 0,
+    isTrained: top.verdicts.length > 0 || isBroken(top),
     separateLines: top.settings.separateLines !== false,
   };
 }

@@ -1,6 +1,7 @@
 // A study from its checked input to its results: first the hub and the neurons, then the parts, then the analysis.
 
 import type { BackendSettings } from "../../backend/settings.js";
+import { NotFiniteError } from "../../engine/head.js";
 import type { Model } from "../../model/model.js";
 import type { Measurer } from "../../store/measurer.js";
 import { listText } from "../../support/lists.js";
@@ -8,6 +9,7 @@ import { claimOutputFolder } from "../../support/output-folder.js";
 import type { Reporter } from "../../support/reporter.js";
 import { Run } from "../run.js";
 import { analyse } from "./analyse.js";
+import { joinedHealth } from "./health.js";
 import { saveChoice } from "./input/budget.js";
 import { type CheckResult, openStudy } from "./input/check.js";
 import { finalOf, type OpenStudy } from "./input/open-study.js";
@@ -107,6 +109,21 @@ export class StudyRun {
     return analyse(...(await gatherRecords(await this.plans(), this.measurer, this.findings, partsDone)));
   }
 
+  /** For a study that a checkpoint's values have stopped: what the checks say, and what to do. */
+  async explain(error: NotFiniteError): Promise<NotFiniteError> {
+    const { study, measurer } = this;
+    const { health: measurement } = study.measurements;
+    if (!measurement) return error;
+    const each = [];
+    for (const { model } of study.checkpoints) each.push(await measurer.get(measurement, model));
+    const health = joinedHealth(each);
+    if (health.ok) return error;
+    const sound = health.models.findLast(({ ok }) => ok);
+    const state = `${finalOf(study).name} is broken, so there is no verdict on the paper.`;
+    const choice = sound ? `The last checkpoint that is not broken is ${sound.name}.` : "No checkpoint is sound.";
+    return new NotFiniteError(`${state} ${choice} ${error.message}`);
+  }
+
   protected hubsAndNeurons(): Promise<HubAndNeurons[]> {
     return readHubsAndNeurons(this.study, this.measurer);
   }
@@ -118,9 +135,12 @@ export class StudyRun {
     if (found.budget) await saveChoice(study.settings.out, found.budget);
     measurer.keepsScores = !!found.budget;
     measurer.digests.start([finalOf(study).model, ...later]);
-    const { retrieval, firing } = study.measurements;
-    const sought = [retrieval.size > 0 ? ["the hub"] : [], firing.size > 0 ? ["the neurons"] : []].flat();
-    await measurer.complete(`Finding ${listText(sought)}`, firstRequests(study));
+    const { retrieval, firing, health } = study.measurements;
+    const sought = [retrieval.size > 0 && "the hub", firing.size > 0 && "the neurons", health && "the base's own text"];
+    await measurer.complete(
+      `Finding ${listText(sought.filter((own) => typeof own === "string"))}`,
+      firstRequests(study),
+    );
   }
 
   private async plans(): Promise<Plan[]> {

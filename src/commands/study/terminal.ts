@@ -109,7 +109,7 @@ function estimateOf(found: CheckResult): Content {
   const { seconds, memoryBytes, scratchBytes } = found.estimate;
   return [
     ...inputOf(found),
-    "No problems found. With nothing stored yet, the study takes about " +
+    "The inputs are fine, which says nothing of the models. With nothing stored yet, the study takes about " +
       `${formatDuration(seconds)} and ${formatBytes(memoryBytes)} of memory.` +
       (scratchBytes > 0 ? ` Up to ${formatBytes(scratchBytes)} will wait on disk in --out.` : ""),
   ];

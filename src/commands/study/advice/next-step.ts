@@ -3,8 +3,11 @@
 import { z } from "zod";
 import { languageName } from "../../../data/languages.js";
 import { selectorInWords } from "../../../model/selector.js";
+import { healthFaults } from "../../../report/health.js";
 import { html, listing, type SectionItem } from "../../../report/sections.js";
+import type { Health } from "../../../scoring/health.js";
 import type { Outcome } from "../../../scoring/kind.js";
+import { lossId } from "../../../scoring/kinds/loss.js";
 import { languageOf } from "../../../scoring/outcomes.js";
 import { nameOf } from "../../../scoring/wording.js";
 import { isRecord } from "../../../support/files.js";
@@ -12,6 +15,7 @@ import { entryOf, listText } from "../../../support/lists.js";
 import { flagOf } from "../../../support/settings.js";
 import { commandOf } from "../../../support/shell.js";
 import { trainingBenefit } from "../gains.js";
+import { isGone } from "../health.js";
 import { studySchema } from "../input/settings.js";
 import type { Results, StudyFacts } from "../results.js";
 
@@ -37,6 +41,7 @@ export function nextStepOf(results: Results): NextStep {
   if (!results.isTrained) return { ...NOTHING_TRAINED };
   const [better, worse] = [1, -1].map((benefit) => outcomes.filter((own) => trainingBenefit(results, own) === benefit));
   const [learned, forgotten] = [better, worse].map((some) => some.flatMap((outcome) => languageOf(outcome) ?? []));
+  if (results.health?.ok === false) return afterBreaking(results, results.health, learned, forgotten);
   const namesIn = (some: Outcome[]): string => listText(some.map(nameOf));
   const freezing =
     recommendation?.selector &&
@@ -85,11 +90,48 @@ export function nextStepOf(results: Results): NextStep {
   return { kind: "train", action: "Use this checkpoint, and go on training the whole model.", reason, command };
 }
 
+/** A repair where forgetting broke a checkpoint that has learned more than any sound one. Otherwise the best one. */
+function afterBreaking(results: Results, health: Health, learned: string[], forgotten: string[]): NextStep {
+  const { final, checkpoints, settings } = results;
+  const { checks } = health.models[health.models.length - 1];
+  const best = checkpoints.find(({ name }) => name === health.best);
+  const broken = `${final.name} is broken, so the paper's claims are not judged.`;
+  const isAhead = learned.some(
+    (language) => !best || final.scores[lossId(language)].value < best.scores[lossId(language)].value,
+  );
+  // No blend mends wrong files, or a habit of stopping that the text taught.
+  const isForgetting = checks.forgetting?.status === "broken" && checks.files.status !== "broken";
+  if (isAhead && isForgetting && checks.stopping?.status !== "broken") {
+    const gain = listText(learned.map(languageName));
+    return {
+      kind: "repair",
+      action: `Repair ${final.name}: win back what it forgot, and keep the gain in ${gain}.`,
+      reason: `${broken} A repair blends part of the base back in, and trains nothing.${best ? ` The best as it stands is ${best.name}.` : ""}`,
+      command: repairCommand(results, learned, forgotten),
+    };
+  }
+  if (best && !isGone(best)) {
+    const later = checkpoints.filter(({ step }) => step > best.step).map(({ name }) => name);
+    return {
+      kind: "measure",
+      action: `Use ${best.name}, the best checkpoint, and study the run up to there.`,
+      reason: broken,
+      command: studyCommand({ ...settings, skip: [settings.skip ?? [], later].flat() }),
+    };
+  }
+  if (results.pending) {
+    return { kind: "none", action: "Wait for the rest of the study.", reason: broken, command: null };
+  }
+  const choice = best ? `The best was ${best.name}, but its folder is gone.` : "No checkpoint here is sound.";
+  const action = checks.files.status === "broken" ? `Mend the files of ${final.name}.` : "Train again.";
+  return { kind: "train", action, reason: `${broken} ${choice} ${healthFaults(health)[0]}`, command: null };
+}
+
 function repairCommand(results: Results, learned: string[], forgotten: string[]): string {
   const textsOf = (some: string[]): string[] => some.map((language) => `${language}=${sourceOf(results, language)}`);
   const words = [
     ...["cptscope", "repair", results.base.source, results.final.source],
-    ...["--keep", ...textsOf(learned), "--restore", ...textsOf(forgotten)],
+    ...["--keep", ...textsOf(learned), "--restore", ...(forgotten.length > 0 ? textsOf(forgotten) : ["LANG=FILE"])],
     ...["--out", folderBeside(results, "repaired")],
   ];
   return commandOf(words);

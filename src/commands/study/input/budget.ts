@@ -34,6 +34,7 @@ type Sizes = Partial<
     | "draws"
     | "fixedShots"
     | "swapsAt"
+    | "health"
   >
 >;
 
@@ -72,6 +73,8 @@ function sizesAt(rung: number, given: StudySettings): Sizes {
     draws: atMost(rung < 8 ? 2 : Infinity, given.draws),
     fixedShots: given.fixedShots ?? true,
     swapsAt: given.swapsAt ?? (rung < 8 ? "final" : "all"),
+    // The checks have one size, which is more than all the rest on these rungs.
+    ...(rung < 4 && given.health === undefined && { health: false }),
   };
 }
 
@@ -127,7 +130,9 @@ export function describeChoice({ sizes }: BudgetChoice, study: OpenStudy): strin
   const flags = Object.entries(sizes).flatMap(([key, value]) =>
     entryOf(isUsed, key) === false || value === false ? [] : value === true ? flagOf(key) : `${flagOf(key)} ${value}`,
   );
+  if (sizes.health === false) flags.push("--no-health");
+  const unchecked = sizes.health === false ? " So nothing checks whether a checkpoint is broken." : "";
   const { budget } = study.settings;
   if (flags.length === 0) return `The whole study fits the budget of ${budget}.`;
-  return `To fit the budget of ${budget}, the study takes ${flags.join(" ")}. A longer one gives narrower intervals, and reuses what it can.`;
+  return `To fit the budget of ${budget}, the study takes ${flags.join(" ")}.${unchecked} A longer one gives narrower intervals, and reuses what it can.`;
 }

@@ -13,6 +13,7 @@ import { firstWithin } from "../../../measure/passages.js";
 import type { AttributionRecord, DriftRecord } from "../../../measure/records.js";
 import { RETRIEVAL_VIEWS } from "../../../measure/retrieval.js";
 import { type WindowsOf, windowedText } from "../../../measure/windows.js";
+import type { Health } from "../../../scoring/health.js";
 import type { NamedTask } from "../../../scoring/kind.js";
 import { ATTRIBUTION_BYTES } from "../../../scoring/settings.js";
 import type { Suite } from "../../../scoring/suite.js";
@@ -20,11 +21,13 @@ import { ENGLISH, type Language, openSuite } from "../../../scoring/suite.js";
 import type { Problems } from "../../../support/errors.js";
 import { groupBy, listText } from "../../../support/lists.js";
 import type { Reporter } from "../../../support/reporter.js";
+import { healthMeasurement } from "../health.js";
 import type { StudyModels } from "./models.js";
 import type { StudySettings } from "./settings.js";
 
 type Measurements = Suite["measurements"] & {
   drift: Measurement<DriftRecord>;
+  health?: Measurement<Health>;
   /** By language. */
   attribution: Map<string, Measurement<AttributionRecord>>;
   /** By language. Empty where there are too few languages to find neurons, unless it is experts that fire. */
@@ -54,6 +57,7 @@ export function measurementsFor(settings: StudySettings, { base }: StudyModels, 
   return {
     ...data.suite.measurements,
     drift: driftMeasurement(base),
+    health: settings.health === false ? undefined : healthMeasurement(base, settings.out),
     attribution,
     firing: new Map(compared.map(({ name, windows }) => [name, firingMeasurement(name, windows)])),
   };

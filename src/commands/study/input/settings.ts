@@ -11,6 +11,7 @@ import {
   firstTokens,
   folder,
   formatVersion,
+  health,
   LOSS_BYTES,
   languageTexts,
   modelSource,
@@ -121,8 +122,9 @@ const subject = {
   out: folder.describe("The study's folder. Running again on the same folder computes only what is missing."),
 };
 
-/** Settings that say only where and when the work is done. */
+/** Settings that say only where and when the work is done, and change no score. */
 const execution = {
+  health,
   ...whereToRun,
   budget: z
     .string({ error: "Give a time with its unit, such as 20m or 1h30m" })

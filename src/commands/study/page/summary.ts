@@ -6,8 +6,10 @@ import { type Content, tablesIn } from "../../../report/text.js";
 import { describeAttribution } from "../../../scoring/attribution.js";
 import { sideOfZero } from "../../../stats/intervals.js";
 import { nextStepOf } from "../advice/next-step.js";
+import { isBroken } from "../analysis.js";
 import { languagesOf } from "../attribution.js";
 import { overview } from "../gains.js";
+import { overview as healthOverview } from "../health.js";
 import type { StudyResults } from "../results.js";
 import { upgraded } from "../results.js";
 import { claimsSection } from "./write.js";
@@ -35,10 +37,11 @@ export function summarise(stored: StudyResults): Content {
   const freezing = `To train only ${recommendation?.selector} in your own trainer, right after from_pretrained:`;
   return [
     `${results.name}: ${results.base.name} against ${results.final.name}`,
+    ...healthOverview(results),
     ...overview(results),
     { title: "Where the gain and the forgetting lie", content: places },
     { title: "Next step", content: [action, reason, command] },
-    { title: "The paper's claims", content: verdicts },
+    { title: "The paper's claims", content: isBroken(results) ? claimsSection(results).content : verdicts },
     { title: "Findings", content: [bulletList("findings", findings)] },
     { title: "Cautions", content: [bulletList("caution", cautions)] },
     recommendation?.transformersCode && listing(freezing, recommendation.transformersCode),

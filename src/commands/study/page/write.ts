@@ -19,6 +19,7 @@ import { formatCsv } from "../../../report/table-files.js";
 import { writeAtomically } from "../../../support/files.js";
 import { listText } from "../../../support/lists.js";
 import { ANALYSES } from "../analyse.js";
+import { isBroken } from "../analysis.js";
 import { type Results, type StudyResults, upgraded } from "../results.js";
 import { paperTables, scoreTable } from "./csv-tables.js";
 
@@ -96,6 +97,10 @@ function sentencesOf(text: string): string[] {
 
 export function claimsSection(results: Results): Section {
   const section = { id: "claims", title: "The paper’s claims" };
+  if (isBroken(results)) {
+    const text = `There are no verdicts, since ${results.final.name} is broken. Its measurements are kept.`;
+    return { ...section, content: [paragraph(text)] };
+  }
   if (!results.isTrained)
     return {
       ...section,

@@ -45,7 +45,7 @@ export async function stepsOf(study: OpenStudy, data: string, notices: readonly 
   const stamps = await Promise.all(
     models.map(async ({ checkpoint }) => [checkpoint.source, ...(await stampOfFolder(checkpoint.directory))]),
   );
-  const first = digestOf([VERSION, measured, data, stamps.slice(-2)]);
+  const first = digestOf([VERSION, measured, data, stamps.slice(-2), ...(study.measurements.health ? ["health"] : [])]);
   const parts = partNames(study).map((name, part) => ({
     name,
     key: digestOf([first, stamps[part], part === study.checkpoints.length]),
