@@ -63,7 +63,7 @@ describe("the files of v1", () => {
     async (pooling) => {
       const out = copyOf("study");
       const before = storedFiles(out);
-      const { results, reused } = await study(await readStudyFile(join(folder, "study.yaml"), { out, pooling }));
+      const { results, reused } = await study(await readStudyFile(join(folder, "study.yaml"), { out, pooling, health: false }));
       const added = storedFiles(out).filter((file) => !before.includes(file));
       const stored = readJson(folder, "study/results.json");
       const swaps = new Set(stored.checkpoints[0].swaps.flatMap(({ draws }) => draws.map(({ take }) => take)));
@@ -88,7 +88,7 @@ describe("the files of v1", () => {
 
   test("an experiment keeps its arm and what that cost", async () => {
     const { results } = await experiment(
-      await readExperimentFile(join(folder, "experiment.yaml"), { out: copyOf("experiment") }),
+      await readExperimentFile(join(folder, "experiment.yaml"), { out: copyOf("experiment"), health: false }),
     );
     expect(results.arms[0].cost).toEqual(readJson(folder, "experiment/arms/late/arm.json").cost);
   });
@@ -99,7 +99,7 @@ test.each([
   ["v1-arms", "a stopped LoRA run"],
 ])("of %s, %s goes on", async (name) => {
   const { folder, copyOf } = release(name);
-  const recipe = await readRecipe(join(folder, "recipe.yaml"), { out: copyOf("run") });
+  const recipe = await readRecipe(join(folder, "recipe.yaml"), { out: copyOf("run"), health: false });
   await expect(train({ ...recipe, separateLines: false })).rejects.toThrow("separateLines was on and is now off");
   const { resumedFrom, steps } = await train(recipe);
   expect(resumedFrom).toBe(2);
@@ -113,19 +113,29 @@ test.each([
 describe("the files of v1-repair", () => {
   const { folder, copyOf } = release("v1-repair");
 
-  test("a study with a budget, attribution and translation opens, and measures only loss again", async () => {
+  test("a study with a budget, attribution and translation opens, measures only loss again, and gains health", async () => {
     const out = copyOf("study");
     const before = storedFiles(out);
     const stored = readJson(out, "results.json");
     expect(await readResults(out)).toMatchObject(stored);
     expect(readFileSync(await report(out), "utf8")).toContain("chrF");
-    const { results } = await study(await readStudyFile(join(folder, "study.yaml"), { out }));
+    const { results } = await study(await readStudyFile(join(folder, "study.yaml"), { out, health: false }));
     expect(labelsAdded(out, before)).toEqual(new Set(["loss", "attribution"]));
     expectOnlyLossChanged(results.base.scores, stored.base.scores);
 
     const { runs, notices } = await compare([out, copyOf("study")]);
     expect(notices.join()).toContain("separate lines");
     expect(Object.values(runs).map(({ gain }) => gain === null)).toEqual([false, true]);
+
+    const unchecked = storedFiles(out);
+    const checked = (await study(await readStudyFile(join(folder, "study.yaml"), { out, health: true }))).results;
+    expect(checked.health.models.map(({ name }) => name)).toEqual(stored.checkpoints.map(({ name }) => name));
+    expect(checked.checkpoints).toEqual(results.checkpoints);
+    const added = storedFiles(out).filter((file) => !unchecked.includes(file));
+    const labels = added.map((file) => readJson(file).label);
+    // The base has no drift from itself in the store.
+    const ofHealth = /: (health|copying|examples|stopping|continuations|.*own text.*)$|^base: drift$/;
+    expect(labels.filter((label) => !ofHealth.test(label))).toEqual([]);
   });
 
   test("with separate lines, a repair takes no step again, and ends with the same blend", async () => {
@@ -156,7 +166,7 @@ test("an experiment of v1-arms keeps its seeds, adapters and repair, and what th
   const out = copyOf("experiment");
   const repaired = join(out, "arms/repaired");
   const [before, { take }] = [[out, repaired].map((own) => storedFiles(own)), readJson(repaired, "repair.json")];
-  const { results } = await experiment(await readExperimentFile(join(folder, "experiment.yaml"), { out }));
+  const { results } = await experiment(await readExperimentFile(join(folder, "experiment.yaml"), { out, health: false }));
   expect([out, repaired].map((own) => storedFiles(own))).toEqual(before);
   expect(readJson(repaired, "repair.json").take).toBe(take);
 

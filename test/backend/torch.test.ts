@@ -204,7 +204,7 @@ describe.runIf(RUNS_SLOW)("with PyTorch", () => {
   test("a run that the first release saved goes on", async () => {
     const [folder, out] = [join(FIXTURES, "releases/v1"), scratchFolder()];
     cpSync(join(folder, "run"), out, { recursive: true });
-    const { resumedFrom, steps } = await train(await readRecipe(join(folder, "recipe.yaml"), { out, engine: "torch" }));
+    const { resumedFrom, steps } = await train(await readRecipe(join(folder, "recipe.yaml"), { out, engine: "torch", health: false }));
     expect(resumedFrom).toBe(2);
     expectClose(
       steps.map(({ loss }) => loss),
@@ -255,6 +255,7 @@ describe.runIf(RUNS_SLOW)("with PyTorch", () => {
     const out = join(scratchFolder(), "study");
     const { child, ended } = start([
       "study",
+      "--no-health",
       "--base",
       BASE,
       "--checkpoints",

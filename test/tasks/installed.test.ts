@@ -89,6 +89,7 @@ describe.runIf(RUNS_SLOW)("with lm-eval", () => {
       pairs: 4,
       lossBytes: 0,
       attributionBytes: 0,
+      health: false,
       out: scratchFolder(),
       ...where,
     };

@@ -148,6 +148,7 @@ describe("as outcomes", () => {
       base: BASE,
       checkpoints: chatModel(),
       tasks,
+      health: false,
       text: TEXT,
       lossBytes: 500,
       attributionBytes: 0,
@@ -181,7 +182,7 @@ describe("as outcomes", () => {
       return perByte.indexOf(Math.max(...perByte));
     });
     expect(picks).not.toEqual(items.map(({ predicted }) => predicted));
-    const sizes = { lossBytes: 100, attributionBytes: 0, tokens: 256, window: 64 };
+    const sizes = { lossBytes: 100, attributionBytes: 0, tokens: 256, window: 64, health: false };
     const settings = { base: BASE, checkpoints: FINAL, tasks: [task], text: TEXT, ...sizes, out: scratchFolder() };
     const { results } = await study({ ...settings, ...where });
     expect(results.tasks[0].items.map(({ answers }) => answers.cpt.predicted)).toEqual(picks);

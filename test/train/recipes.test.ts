@@ -61,7 +61,7 @@ test("flags replace a recipe's keys and their alternatives", async () => {
   const file = recipeFile(`config: x.json\ntokenizer: x\ntext: ${resolve(IRISH)}\ntokens: 1B\nwindow: 8\nout: run\n`);
   const run = async (...flags) => {
     const texts = ["--text", `gle=${IRISH}`, "--text", `eng=${ENGLISH}`, "--phases", "eng=1,gle=1", "gle=2"];
-    const sizes = ["--steps", "2", "--batch", "2", "--held-out-bytes", "100", "--threads", "1"];
+    const sizes = ["--steps", "2", "--batch", "2", "--held-out-bytes", "100", "--no-health", "--threads", "1"];
     return (await runCommand(["train", file, "--base", BASE, ...texts, ...sizes, ...flags])).stdout;
   };
   expect(await run()).toMatch(/Held-out bits per byte \(gle\).*on 32 tokens.\n {2}eng: 8 used.*gle: 24 used/s);

@@ -54,7 +54,7 @@ describe.runIf(RUNS_SLOW)("two processes on the CPU", { timeout: 300_000 }, () =
     await expectSameAsBuiltIn(result, TWENTY_STEPS);
 
     const parallel = ["eng", "gle"].map((language) => `test/fixtures/study/data/${language}.txt`);
-    const small = { parallel, pairs: 8, draws: 1, lossBytes: 0, tokens: 128, window: 32, threads: 1 };
+    const small = { parallel, pairs: 8, draws: 1, lossBytes: 0, tokens: 128, window: 32, health: false, threads: 1 };
     const { results } = await study({ base: result.base, checkpoints: result.out, out: scratchFolder(), ...small });
     expect(results.checkpoints.map(({ step }) => step)).toEqual([10, 20]);
   });

@@ -44,6 +44,6 @@ export function summarise(stored: StudyResults): Content {
     { title: "The paper's claims", content: isBroken(results) ? claimsSection(results).content : verdicts },
     { title: "Findings", content: [bulletList("findings", findings)] },
     { title: "Cautions", content: [bulletList("caution", cautions)] },
-    recommendation?.transformersCode && listing(freezing, recommendation.transformersCode),
+    !isBroken(results) && recommendation?.transformersCode && listing(freezing, recommendation.transformersCode),
   ];
 }
