@@ -63,7 +63,9 @@ describe("the files of v1", () => {
     async (pooling) => {
       const out = copyOf("study");
       const before = storedFiles(out);
-      const { results, reused } = await study(await readStudyFile(join(folder, "study.yaml"), { out, pooling, health: false }));
+      const { results, reused } = await study(
+        await readStudyFile(join(folder, "study.yaml"), { out, pooling, health: false }),
+      );
       const added = storedFiles(out).filter((file) => !before.includes(file));
       const stored = readJson(folder, "study/results.json");
       const swaps = new Set(stored.checkpoints[0].swaps.flatMap(({ draws }) => draws.map(({ take }) => take)));
@@ -166,7 +168,9 @@ test("an experiment of v1-arms keeps its seeds, adapters and repair, and what th
   const out = copyOf("experiment");
   const repaired = join(out, "arms/repaired");
   const [before, { take }] = [[out, repaired].map((own) => storedFiles(own)), readJson(repaired, "repair.json")];
-  const { results } = await experiment(await readExperimentFile(join(folder, "experiment.yaml"), { out, health: false }));
+  const { results } = await experiment(
+    await readExperimentFile(join(folder, "experiment.yaml"), { out, health: false }),
+  );
   expect([out, repaired].map((own) => storedFiles(own))).toEqual(before);
   expect(readJson(repaired, "repair.json").take).toBe(take);
 

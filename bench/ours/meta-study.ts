@@ -43,7 +43,13 @@ class RunWithHub extends StudyRun {
 }
 
 export async function metaStudy({ folder, ...job }: Place & Omit<Study, "out">): Promise<Timed<Traffic>> {
-  const settings = studySchema.parse({ ...job, health: false, device: "cuda", precision: "bfloat16", out: join(folder, "study") });
+  const settings = studySchema.parse({
+    ...job,
+    health: false,
+    device: "cuda",
+    precision: "bfloat16",
+    out: join(folder, "study"),
+  });
   const worker = new Worker(join(import.meta.dirname, "meta_worker.py"));
   const tally = async (): Promise<Tally> => (await worker.ask<Tally>({ action: "tally" })).header;
   let flops = 0;

@@ -21,7 +21,9 @@ export async function study({
   ...job
 }: Place & Omit<cptscope.Study, "out"> & { onlyBase?: boolean }): Promise<Timed<StudyChoices>> {
   await openModel(job.base);
-  const { seconds, result } = await timed((options) => cptscope.study({ ...job, health: false, out: join(folder, "study") }, options));
+  const { seconds, result } = await timed((options) =>
+    cptscope.study({ ...job, health: false, out: join(folder, "study") }, options),
+  );
   const { base, checkpoints, neurons, tasks, targetLanguage, layerCount } = result.results;
   const scoresOf = (outcome: string): number[] =>
     checkpoints.flatMap((own) => [own, ...own.swaps].map(({ scores }) => scores[outcome].value ?? Number.NaN));

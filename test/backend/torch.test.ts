@@ -204,7 +204,9 @@ describe.runIf(RUNS_SLOW)("with PyTorch", () => {
   test("a run that the first release saved goes on", async () => {
     const [folder, out] = [join(FIXTURES, "releases/v1"), scratchFolder()];
     cpSync(join(folder, "run"), out, { recursive: true });
-    const { resumedFrom, steps } = await train(await readRecipe(join(folder, "recipe.yaml"), { out, engine: "torch", health: false }));
+    const { resumedFrom, steps } = await train(
+      await readRecipe(join(folder, "recipe.yaml"), { out, engine: "torch", health: false }),
+    );
     expect(resumedFrom).toBe(2);
     expectClose(
       steps.map(({ loss }) => loss),

@@ -100,7 +100,20 @@ test("study, and then the commands that read its folder", async () => {
   const { tensors } = await json("swap", BASE, FINAL, "--take", "layers@hub", "--study", out, "--out", hybrid);
   expect([1, 2].map((layer) => tensors[`model.layers.${layer}.input_layernorm.weight`])).toEqual(["base", "model"]);
 
-  const sizes = ["--steps", 2, "--batch", 2, "--window", 16, "--lr", "1e-3", "--save-every", 2, "--no-health", ...ONE_THREAD];
+  const sizes = [
+    "--steps",
+    2,
+    "--batch",
+    2,
+    "--window",
+    16,
+    "--lr",
+    "1e-3",
+    "--save-every",
+    2,
+    "--no-health",
+    ...ONE_THREAD,
+  ];
   const only = ["--only", "attention@interface", "--study", out];
   const { steps } = await json("train", "--base", BASE, "--text", TEXT.gle, ...only, ...sizes, "--out", trained);
   expect(steps).toMatchObject([1, 2].map((step) => ({ step, loss: number })));

@@ -10,7 +10,14 @@ export const AWKWARD = `it's "a" $HOME \`id\` 100%j #1`;
 
 export const STUDY = [
   ...["study", "--base", "base", "--checkpoints", "run", "--parallel", "data/eng.txt", "data/gle.txt"],
-  ...["--text", "eng=data/text-eng.txt", "gle=data/text-gle.txt", "--task", "choices:data/choices.jsonl", "--no-health"],
+  ...[
+    "--text",
+    "eng=data/text-eng.txt",
+    "gle=data/text-gle.txt",
+    "--task",
+    "choices:data/choices.jsonl",
+    "--no-health",
+  ],
   ...[
     "--draws",
     "1",

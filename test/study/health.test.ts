@@ -4,7 +4,7 @@ import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "no
 import { join } from "node:path";
 import { expect, test, vi } from "vitest";
 import { summarise as summariseExperiment } from "../../src/commands/experiment/page.js";
-import { runSlurmJob, summarise } from "../../src/commands/study/index.js";
+import { summarise } from "../../src/commands/study/index.js";
 import { fitBudget } from "../../src/commands/study/input/budget.js";
 import { studySchema } from "../../src/commands/study/input/settings.js";
 import { check, experiment, measureShard, readResults, study, train } from "../../src/index.js";
@@ -35,6 +35,8 @@ test("a study of a wrecked last step gives no verdict, points to the best, and k
   const first = await stepOf(run, 1, gentle);
   await stepOf(run, 2, wrecked);
   const settings = checked({ checkpoints: run, attributionBytes: 100, attributionPoints: 1 });
+  const sound = (await study({ ...settings, skip: ["checkpoint-2"] })).results;
+  expect([sound.health.ok, sound.verdicts.length > 0]).toEqual([true, true]);
   for (const shard of ["1/2", "2/2"]) await measureShard({ ...settings, shard });
 
   // As on another machine, whose cache lacks the base's own text.
@@ -53,9 +55,6 @@ test("a study of a wrecked last step gives no verdict, points to the best, and k
     expect(shown).toMatch(/Health: checkpoint-2 is broken.*Base against final.*no verdicts, since checkpoint-2/s);
   }
 
-  const sound = (await study({ ...settings, skip: ["checkpoint-2"], out: scratchFolder() })).results;
-  expect([sound.health.ok, sound.verdicts.length > 0]).toEqual([true, true]);
-
   rmSync(first, { recursive: true });
   await editedModel(join(run, "checkpoint-2"), () => ({}), { folder: join(run, "checkpoint-3") });
   const state = JSON.stringify({ global_step: 3, max_steps: 3, log_history: [] });
@@ -66,9 +65,12 @@ test("a study of a wrecked last step gives no verdict, points to the best, and k
 });
 
 test("a checkpoint that learned, and that forgetting broke, is sent to repair", async () => {
-  const { results } = await study(checked({ checkpoints: FINAL }));
+  const { results } = await study(checked({ checkpoints: FINAL, lossBytes: 1500 }));
   expect(results.health.models[0].checks.forgetting.status).toBe("broken");
-  expect(results.nextStep).toMatchObject({ kind: "repair", command: expect.stringMatching(/--keep gle=.*--restore eng=/) });
+  expect(results.nextStep).toMatchObject({
+    kind: "repair",
+    command: expect.stringMatching(/--keep gle=.*--restore eng=/),
+  });
 });
 
 test("a last step that is not finite ends the study with the step to use", async () => {

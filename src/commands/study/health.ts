@@ -106,10 +106,9 @@ export const healthAnalysis: Analysis = {
 
 /** From those of single checkpoints, in the order of training. */
 export function joinedHealth(each: Health[]): Health {
-  return healthOf(
-    each.flatMap(({ models }) => models),
-    each[0].outcomes,
-  );
+  // Only some may have been asked the chat prompts.
+  const byId = new Map(each.flatMap(({ outcomes }) => outcomes.map((outcome) => [outcome.id, outcome])));
+  return healthOf(each.flatMap(({ models }) => models), [...byId.values()]);
 }
 
 /** By `BEST_RULE`, on the losses that the study has measured. */
