@@ -108,7 +108,10 @@ export const healthAnalysis: Analysis = {
 export function joinedHealth(each: Health[]): Health {
   // Only some may have been asked the chat prompts.
   const byId = new Map(each.flatMap(({ outcomes }) => outcomes.map((outcome) => [outcome.id, outcome])));
-  return healthOf(each.flatMap(({ models }) => models), [...byId.values()]);
+  return healthOf(
+    each.flatMap(({ models }) => models),
+    [...byId.values()],
+  );
 }
 
 /** By `BEST_RULE`, on the losses that the study has measured. */

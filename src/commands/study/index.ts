@@ -3,21 +3,21 @@ import { rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { watchCheckpoints } from "../../checkpoint/series.js";
+import { NotFiniteError } from "../../engine/head.js";
 import { InputError } from "../../support/errors.js";
 import { writeAtomically } from "../../support/files.js";
 import { lockFolder } from "../../support/lock.js";
 import { type Reporter, recordNotices, silentReporter } from "../../support/reporter.js";
 import { parseUserSettings } from "../../support/settings.js";
+import { withDeletedHealth } from "./health.js";
 import { type CheckResult, lengthWarning } from "./input/check.js";
 import { type Study, type StudySettings, studySchema } from "./input/settings.js";
 import { writeEarlyReport, writeReport } from "./page/write.js";
+import { readResults, type StudyResults, withNextStep } from "./results.js";
 import { StudyRun } from "./run.js";
 import { runStep } from "./slurm/steps.js";
 import { launchStudy, type Submission, waitForJobs } from "./slurm/submit.js";
 import { withDeletedSteps } from "./watch.js";
-import { NotFiniteError } from "../../engine/head.js";
-import { withDeletedHealth } from "./health.js";
-import { readResults, type StudyResults, withNextStep } from "./results.js";
 
 // For the commands that read or show finished studies.
 export { PAPER_COLUMNS, paperTables } from "./page/csv-tables.js";
