@@ -5,7 +5,7 @@ import { continuationsMeasurement } from "../../src/measure/generation.js";
 import { measureOne } from "../../src/measure/measurement.js";
 import { openModel } from "../../src/model/model.js";
 import { checkHealth, healthSchema, judged } from "../../src/scoring/health.js";
-import { chat } from "../../src/scoring/kinds/chat.js";
+import { chat, languageJudge } from "../../src/scoring/kinds/chat.js";
 import { Measurer } from "../../src/store/measurer.js";
 import { range } from "../../src/support/lists.js";
 import { silentReporter } from "../../src/support/reporter.js";
@@ -115,6 +115,18 @@ test("a cut is no fault where the reference is long too, unless that cannot chat
 });
 
 test("no built-in prompt is answered by saying it again", () => {
-  const passes = ({ prompt, expects, matchesCase }) => new RegExp(expects, matchesCase ? "s" : "is").test(prompt);
+  const passes = ({ prompt, expects }) => new RegExp(expects, "is").test(prompt);
   expect(BUILT_IN.filter(passes)).toEqual([]);
+});
+
+test.each([
+  [{ expects: "." }, "Most people speak in Portuguese.", false],
+  [{ expects: "." }, "The blue train leaves at noon.", false],
+  [{ expects: "." }, "Tokyo.", false],
+  [{ expects: "." }, "Alderdi bat egin zituen, aukerak egin zituen.", true],
+  [{ expects: "." }, `Gaugean, ${"baina, ".repeat(14)}`, true],
+  [{ prompt: "Zein da Frantziako hiriburua?" }, "Frantziako hiriburua Paris da.", false],
+  [{ prompt: "Zein da Frantziako hiriburua?" }, "The capital of France is Paris, which lies on the river Seine.", true],
+])("%j answered by %j leaves the language: %s", async (asked, answer, leaves) => {
+  expect((await languageJudge())(asked, answer)).toBe(leaves);
 });
