@@ -11,7 +11,7 @@ import type { LossRecord } from "../measure/records.js";
 import { arithmeticDifferences } from "../model/hybrid.js";
 import { isTied, type Model, sharedToken } from "../model/model.js";
 import { leastBy, quantile } from "../stats/descriptive.js";
-import { type Estimate, estimate } from "../stats/intervals.js";
+import { clampEstimate, type Estimate, estimate } from "../stats/intervals.js";
 import type { Measurer } from "../store/measurer.js";
 import { listText, sum } from "../support/lists.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
@@ -19,7 +19,7 @@ import { openChat } from "../tokenizer/chat-template.js";
 import { readTokenizerFiles, templatesIn } from "../tokenizer/folder.js";
 import { changeBetween, type Reference, referencesOf } from "./comparison.js";
 import { type Limits, outcomeSchema, type SuiteData } from "./kind.js";
-import { answerSchema, chatPlan, sideBySide } from "./kinds/chat.js";
+import { answerSchema, chatPlan, declaredEndsOf, sideBySide } from "./kinds/chat.js";
 import { lossSample } from "./kinds/loss.js";
 import { OWN_TEXT } from "./kinds/running-text.js";
 import { type OutcomeRecords, scorersOf, traitsOf } from "./outcomes.js";
@@ -170,7 +170,8 @@ export function judged({ outcome, base, cpt, direction }: Reference, against = "
     : status === "fine"
       ? ""
       : advice;
-  const interval: Estimate = { value: cpt.sample.value, low: start + change.low, high: start + change.high };
+  const shifted: Estimate = { value: cpt.sample.value, low: start + change.low, high: start + change.high };
+  const interval = cpt.sample.accuracy ? clampEstimate(shifted, 0, 1) : shifted;
   return { status, base: start, ...interval, harm, isJudged, text: `${scores} ${reading}`.trimEnd() };
 }
 
@@ -229,17 +230,16 @@ async function faultsInEndTokens(base: Model, model: Model): Promise<Fault[]> {
   } else if (String([...given]) !== String([...own])) {
     faults.push({ status: "fine", text: "Its chat template is not the base's." });
   }
-  // transformers stops at these alone, whatever the tokenizer names.
-  const stopsOf = ({ generation, config }: Model): unknown[] =>
-    [(generation?.settings ?? config).eos_token_id ?? []].flat();
   const turnEnd =
     own.size > 0 && (await openChat([model.tokenizer.directory], silentReporter).catch(() => undefined))?.turnEnd;
   const turnEndId = turnEnd ? model.tokenizer.vocabulary().get(turnEnd) : undefined;
-  const expected = stopsOf(base).flatMap((id) => (typeof id === "number" ? (sharedToken(base, model, id) ?? []) : []));
+  const expected = declaredEndsOf(base).flatMap((id) =>
+    typeof id === "number" ? (sharedToken(base, model, id) ?? []) : [],
+  );
   const isChat = turnEndId !== undefined && (given.size === 0 || expected.includes(turnEndId));
   const wanted = isChat ? [turnEndId] : expected;
-  const hasLost = !isChat && stopsOf(base).length > 0 && stopsOf(model).length === 0;
-  if (hasLost || (wanted.length > 0 && !wanted.some((id) => stopsOf(model).includes(id)))) {
+  const hasLost = !isChat && declaredEndsOf(base).length > 0 && declaredEndsOf(model).length === 0;
+  if (hasLost || (wanted.length > 0 && !wanted.some((id) => declaredEndsOf(model).includes(id)))) {
     const file = model.generation ? "generation_config.json" : "config.json";
     const token = wanted.length > 0 ? `${model.tokenizer.token(wanted[0])} (${wanted[0]})` : "the base's end token";
     faults.push({
