@@ -64,7 +64,7 @@ export function healthMeasurement(base: Model, out: string): Measurement<Health>
         cost(models, budget) {
           const cost = scoring.cost(models, budget);
           const chunks = cost.chunks + WRITING_STEPS;
-          const samples = models[0].name === base.name;
+          const samples = models[0].config === base.config;
           return samples ? { ...cost, flops: 2 * cost.flops, chunks: chunks + length } : { ...cost, chunks };
         },
         async run(models, { backend, progress }, deliver) {
