@@ -1,6 +1,6 @@
 // What users stored with any release opens whole in this one.
 
-import { cpSync, existsSync, readFileSync } from "node:fs";
+import { cpSync, existsSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { describe, expect, test } from "vitest";
@@ -93,6 +93,17 @@ describe("the files of v1", () => {
       await readExperimentFile(join(folder, "experiment.yaml"), { out: copyOf("experiment"), health: false }),
     );
     expect(results.arms[0].cost).toEqual(readJson(folder, "experiment/arms/late/arm.json").cost);
+  });
+
+  test("an arm that was not begun reads its text as the others did, also after another halt", async () => {
+    const settings = await readExperimentFile(join(folder, "experiment.yaml"), { out: copyOf("experiment") });
+    const arms = { late: "attention@5", again: "attention@5" };
+    const fileOf = (arm, name) => readFileSync(join(settings.out, "arms", arm, name));
+    await experiment({ ...settings, arms });
+    expect(JSON.parse(fileOf("again", "run.json"))).toEqual(readJson(folder, "experiment/arms/late/run.json"));
+    rmSync(join(settings.out, "arms/late"), { recursive: true });
+    await experiment({ ...settings, arms });
+    expect(fileOf("late", "run.json")).toEqual(fileOf("again", "run.json"));
   });
 });
 

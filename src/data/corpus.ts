@@ -20,9 +20,11 @@ import {
   textIn,
 } from "./columns.js";
 import { languageLines, layoutOf, MarkupCheck } from "./plain-text.js";
+import { FEWEST_GROUPS } from "./running-text.js";
 import { chosenColumns, namedSource } from "./sources.js";
 import { objectOnLine, parseJsonLine, readTable } from "./table.js";
 import {
+  DOCUMENT_BREAK,
   extensionOf,
   formatOf,
   isBlank,
@@ -45,6 +47,8 @@ export interface CorpusOptions {
 const SCHEMES = ["wikipedia", "moscar", "udhr"] as const;
 /** However little is to be read. Those on the Hub must be downloaded. */
 const FEWEST_SHARDS = { local: 16, named: 4 };
+/** Text files that are mostly larger than this are shards. */
+const DOCUMENT_FILE_BYTES = MEBI / 4;
 const MAX_BATCH_ROWS = 4096;
 const MAX_BATCH_CHARACTERS = MEBI;
 /** Part of a run's identity, so it never changes. */
@@ -55,7 +59,7 @@ export async function* streamCorpus(source: string, options: CorpusOptions = {})
   for await (const rows of streamWithBlanks(source, options)) yield* inBatches(rows.filter((row) => !isBlank(row)));
 }
 
-/** The end of a text file counts as a blank row, since such a file may be one document. */
+/** Among many small text files, each is a document. The end of any other counts as a blank row. */
 export async function* streamWithBlanks(source: string, options: CorpusOptions = {}): AsyncGenerator<string[]> {
   const named = await namedSource(source, SCHEMES);
   if (named?.scheme === "udhr") return yield [...(await readDeclaration(named.name)).values()].flat();
@@ -63,6 +67,8 @@ export async function* streamWithBlanks(source: string, options: CorpusOptions =
   const shards = await shardsToRead(source, options);
   const share = (options.readBytes ?? Infinity) / sum(shards.map(({ size }) => size));
   const keepsGroup = (index: number, count: number): boolean => isAmongSpaced(index, count, Math.ceil(share * count));
+  const small = shards.filter(({ size }) => size <= DOCUMENT_FILE_BYTES).length;
+  const fileEnd = shards.length >= FEWEST_GROUPS && 2 * small > shards.length ? DOCUMENT_BREAK : "";
   let isEmpty = true;
   for (const shard of shards) {
     const path = await shard.fetch();
@@ -70,7 +76,7 @@ export async function* streamWithBlanks(source: string, options: CorpusOptions =
       isEmpty &&= rows.every(isBlank);
       yield rows;
     }
-    if ((await formatOf(path)) === "text") yield [""];
+    if ((await formatOf(path)) === "text") yield [fileEnd];
   }
   if (isEmpty) throw new InputError(`${source} holds no text. Check that this is the right corpus.`);
 }
@@ -257,7 +263,7 @@ interface FileOptions {
 }
 
 /** Raise it when the same bytes would give other text. */
-export const READER_VERSION = 3;
+export const READER_VERSION = 4;
 
 /** Batches of the lines of a text file, or of the text field of each row. Blank ones stay, as they may part documents. */
 export async function* rowsInFile(path: string, options: FileOptions, column?: string): AsyncGenerator<string[]> {

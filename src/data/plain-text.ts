@@ -5,7 +5,7 @@ import { groupBy, range } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 import { isLabelRow, shown } from "./columns.js";
 import { isEscaped, unquoted } from "./delimited.js";
-import { isBlank, streamLines } from "./text-file.js";
+import { DOCUMENT_BREAK, isBlank, streamLines } from "./text-file.js";
 
 /** Lines that are judged together. */
 const STRETCH = 200;
@@ -125,7 +125,7 @@ function sentenceIn(line: string, { column, width }: { column: number; width: nu
   return isEscaped(text) || cells.every((cell) => /^".*"$/.test(cell)) ? unquoted(text) : text;
 }
 
-/** Batches of a text file's lines of language. Blank lines stay, but `<doc>` tags put one after each document alone. */
+/** Batches of a text file's lines of language. Blank lines stay, and `</doc>` gives a `DOCUMENT_BREAK`. */
 export async function* languageLines(path: string, reporter?: Reporter): AsyncGenerator<string[]> {
   const layout = await layoutOf(path);
   const choose = `To read one column, write its number, as in ${path}#2.`;
@@ -138,18 +138,14 @@ export async function* languageLines(path: string, reporter?: Reporter): AsyncGe
   const markup = new MarkupCheck(path, "line", " To read it as code, save it as JSON Lines and write FILE#text.");
   let [number, tableRows] = [0, 0];
   let isAboveRows = layout.kind === "numbered";
-  let place: "plain" | "in doc" | "after doc" = "plain";
   for await (const lines of streamLines(path)) {
     const kept: string[] = [];
     for (const line of lines) {
       number++;
       if (DOC_TAG.test(line)) {
-        place = line[1] === "/" ? "after doc" : "in doc";
-        if (place === "after doc") kept.push("");
-      } else if (isBlank(line)) {
-        if (place === "plain") kept.push(line);
-      } else {
-        if (place === "after doc") place = "plain";
+        if (line[1] === "/") kept.push(DOCUMENT_BREAK);
+      } else if (isBlank(line)) kept.push(line);
+      else {
         const text = layout.kind === "numbered" ? sentenceIn(line, layout) : line;
         isAboveRows &&= number <= MAX_TITLE_LINES && (text === line || isLabelRow(line.split("\t")));
         if (isAboveRows) continue;

@@ -3,14 +3,16 @@
 // the text and not from the kind of file, so that every way of saving a corpus gives the same tokens.
 import { hash } from "node:crypto";
 import { sum } from "../support/lists.js";
-import { isBlank } from "./text-file.js";
+import { DOCUMENT_BREAK, isBlank } from "./text-file.js";
 
 /** Documents are told from lines in stretches of this many characters, since one corpus may hold both. */
 const STRETCH_CHARACTERS = 2 ** 18;
 /** Text this long is a document. So is text half as long that has several lines, most of which end a sentence. */
 const DOCUMENT_CHARACTERS = 1024;
-/** With fewer blank rows than this in a stretch, they are strays, or the ends of shards. */
-const FEWEST_GROUPS = 8;
+/** With fewer blank rows than this in a stretch, or text files in a corpus, they are strays, or the ends of shards. */
+export const FEWEST_GROUPS = 8;
+/** A longer line is taken sentence by sentence, so that a part of it can be held out. Shorter sentences join the next. */
+const [LONG_LINE_CHARACTERS, SHORT_SENTENCE_CHARACTERS] = [2048, 24];
 
 const LEAD_BYTES = 32;
 
@@ -24,50 +26,80 @@ const SENTENCE_END = /\p{Sentence_Terminal}["'\p{Pf}\p{Pe}]*$/u;
 /** Where a passage may end, best first: a line, a sentence, a word, a letter with its marks. */
 const BREAKS = [/\n/g, /\p{Sentence_Terminal}["'\p{Pf}\p{Pe}]*(?=\s|\P{ASCII})/gu, /\s/g, /.(?=\P{M})/gsu];
 
-export interface CorpusRow {
+/** The unit in which text is held out and known again, however it is grouped in rows: a line, or a sentence of a long one. */
+export interface Line {
   text: string;
-  /** Counts the corpus's rows from 0. */
-  index: number;
+  /** The white space between it and the next line of its document. */
+  gap: string;
+  endsRow?: boolean;
   endsDocument: boolean;
 }
 
 export interface RowOptions {
   /** Each row is a document of its own. */
   separateLines?: boolean;
-  /** Leaves the start and end tokens that are written in the rows. */
+  /** Each row stays whole, with the start and end tokens that are written in it, and is known by `exactDigest`. */
   keepsMarks?: boolean;
-  /** By `rowDigest`: whether a row is used. Default: all are. */
+  /** By `lineDigest`: whether a line is used. Default: all are. */
   keeps?: (digest: string) => boolean;
 }
 
-/** Knows a row wherever it occurs, without holding its text. */
-export function rowDigest(text: string): string {
-  return hash("sha1", text, "base64url").slice(0, 11);
+/** Knows a line wherever it occurs, without holding its text. */
+export function lineDigest(text: string): string {
+  return hash("sha1", text.trim(), "base64url").slice(0, 11);
+}
+
+/** Never equal to a `lineDigest`. */
+export function exactDigest(row: string): string {
+  return hash("sha1", row, "base64url").slice(0, 12);
+}
+
+export function lineDigestsOf(row: string): string[] {
+  return linesIn(withoutMarks(row, true).text).map(({ text }) => lineDigest(text));
 }
 
 export function byteCount(texts: readonly string[]): number {
   return sum(texts.map((text) => Buffer.byteLength(text)));
 }
 
+/** With what follows it: blank rows, and whether an end token or a `DOCUMENT_BREAK` does. */
+interface Row {
+  text: string;
+  blanks: number;
+  isMarked: boolean;
+}
+
 /** `batches` hold the blank rows too. The corpus's end is a document's end. */
-export async function* runningRows(
+export async function* runningLines(
   batches: AsyncIterable<string[]> | Iterable<string[]>,
   { separateLines, keepsMarks, keeps }: RowOptions,
-): AsyncGenerator<CorpusRow[]> {
-  // Until its stretch is settled, `endsDocument` says that a blank row or an end token follows.
-  let stretch: CorpusRow[] = [];
-  let [characters, index, hasGroups] = [0, 0, false];
-  const settled = (isLast: boolean): CorpusRow[] => {
-    const areDocuments = separateLines || areMostlyDocuments(stretch.map((row) => [row]));
-    const groups = areDocuments ? [] : groupsIn(stretch);
-    hasGroups = (hasGroups || groups.length >= FEWEST_GROUPS) && areMostlyDocuments(groups);
-    const kept: CorpusRow[] = [];
-    for (const row of stretch) {
-      const isEnd = areDocuments || (hasGroups && row.endsDocument) || (isLast && row === stretch.at(-1));
-      if (!keeps || keeps(rowDigest(row.text))) kept.push({ ...row, endsDocument: isEnd });
-      else if (isEnd && kept.length > 0) kept[kept.length - 1].endsDocument = true;
+): AsyncGenerator<Line[]> {
+  const digestOf = keepsMarks ? exactDigest : lineDigest;
+  let stretch: Row[] = [];
+  let characters = 0;
+  let layout: Layout = { byRows: true };
+  // The last line waits, since it takes over the ends of the lines that are left out after it.
+  let waiting: Line[] = [];
+  const settled = (): Line[] => {
+    if (!separateLines) layout = layoutOf(stretch, layout);
+    const { byRows, byMarks, byBlanks, keepsBlanks } = layout;
+    const kept = waiting;
+    for (const { text, blanks, isMarked } of stretch) {
+      const lines = keepsMarks ? [{ text, gap: "", endsDocument: true }] : linesIn(text, separateLines);
+      const last = lines[lines.length - 1];
+      last.endsRow = true;
+      last.gap = "\n".repeat(keepsBlanks ? 1 + blanks : 1);
+      last.endsDocument = !!(byRows || (byMarks && isMarked) || (byBlanks && blanks > 0));
+      for (const line of lines) {
+        const before = kept.at(-1);
+        if (!keeps || keeps(digestOf(line.text))) kept.push(line);
+        else if (before) {
+          before.endsDocument ||= line.endsDocument;
+          if (line.gap.includes("\n") && line.gap.length >= before.gap.length) before.gap = line.gap;
+        }
+      }
     }
-    [stretch, characters] = [[], 0];
+    [stretch, characters, waiting] = [[], 0, kept.splice(-1)];
     return kept;
   };
   for await (const batch of batches) {
@@ -75,14 +107,47 @@ export async function* runningRows(
       const { text, hasEndMark } = keepsMarks
         ? { text: given, hasEndMark: false }
         : withoutMarks(given, !separateLines);
+      const before = stretch.at(-1);
+      if (before && given[0] === "<" && START_MARK.test(given)) before.isMarked = true;
       if (!isBlank(text)) {
-        if (characters >= STRETCH_CHARACTERS) yield settled(false);
-        stretch.push({ text, index: index++, endsDocument: hasEndMark });
+        if (characters >= STRETCH_CHARACTERS) yield settled();
+        stretch.push({ text, blanks: 0, isMarked: hasEndMark });
         characters += text.length;
-      } else if (stretch.length > 0) stretch[stretch.length - 1].endsDocument = true;
+      } else if (before && (hasEndMark || given === DOCUMENT_BREAK)) before.isMarked = true;
+      else if (before) before.blanks++;
     }
   }
-  yield settled(true);
+  yield [...settled(), ...waiting.map((line) => ({ ...line, endsDocument: true }))];
+}
+
+/** Unless `isExact`, without the white space at their ends. */
+function linesIn(row: string, isExact = false): Line[] {
+  if (row.length <= LONG_LINE_CHARACTERS && !row.includes("\n")) return [{ text: row, gap: "", endsDocument: false }];
+  const lines: Line[] = [];
+  const add = (text: string): void => {
+    const { length } = text.trimEnd();
+    if (length > 0) lines.push({ text: text.slice(0, length), gap: text.slice(length), endsDocument: false });
+    else if (lines.length > 0) lines[lines.length - 1].gap += text;
+  };
+  for (const line of row.split(/(?<=\n)/)) {
+    let at = 0;
+    const addUpTo = (end: number): void => {
+      add(line.slice(at, end));
+      at = end;
+    };
+    if (line.trim().length > LONG_LINE_CHARACTERS) {
+      for (const end of [...sentenceEndsIn(line), line.length]) {
+        while (end - at > LONG_LINE_CHARACTERS) addUpTo(at + lastBreakIn(firstBytes(line.slice(at, at + 512), 512)));
+        if (line.slice(at, end).trim().length >= SHORT_SENTENCE_CHARACTERS) addUpTo(end);
+      }
+    }
+    addUpTo(line.length);
+  }
+  if (isExact) {
+    lines[0].text = row.slice(0, row.length - row.trimStart().length) + lines[0].text.trimStart();
+    lines[lines.length - 1].text += lines[lines.length - 1].gap;
+  } else for (const line of lines) if (line.gap.includes("\n")) line.gap = line.gap.replace(/[^\n]/g, "");
+  return lines;
 }
 
 /** With `trims`, also without the line end that a row may have kept from its file. */
@@ -99,92 +164,115 @@ function withoutMarks(given: string, trims: boolean): { text: string; hasEndMark
   return { text: trims ? text.replace(/^[\r\n]+/, "") : hasEndMark ? text : whole, hasEndMark };
 }
 
-function groupsIn(rows: CorpusRow[]): CorpusRow[][] {
-  const groups: CorpusRow[][] = [];
+/** What ends the documents of a stretch, and whether the blank rows inside them are part of their text. */
+type Layout = Partial<Record<"byRows" | "byMarks" | "byBlanks" | "keepsBlanks" | "isAllMarked" | "hasGroups", boolean>>;
+
+/** Marks come first. Only where they are rare are documents looked for in long rows, and then between blank rows. */
+function layoutOf(rows: Row[], before: Layout): Layout {
+  const marks = rows.filter(({ isMarked }) => isMarked).length;
+  const byMarks =
+    marks > 0 &&
+    !areMostly(
+      isSentence,
+      textsBetween(rows, (row) => row.isMarked),
+    );
+  const isAllMarked = byMarks && (marks > 1 || before.isAllMarked);
+  const texts = rows.map(({ text }) => text);
+  // A row of several lines is no paragraph, so it needs no mark.
+  const byRows = areMostly((text) => isDocument(text) && (!isAllMarked || text.includes("\n")), texts);
+  if (byRows || isAllMarked) return { byRows, byMarks, isAllMarked, keepsBlanks: true };
+  const groups = textsBetween(rows, (row) => row.blanks > 0);
+  const hasGroups = groups.length >= FEWEST_GROUPS || before.hasGroups;
+  const byBlanks = hasGroups && areMostly(isDocument, groups);
+  const keepsBlanks = hasGroups && !areMostly(isSentence, groups);
+  return { byMarks, byBlanks, keepsBlanks, hasGroups: keepsBlanks };
+}
+
+function textsBetween(rows: Row[], isEnd: (row: Row) => boolean): string[] {
+  const groups: string[][] = [];
   for (const [place, row] of rows.entries()) {
-    if (rows[place - 1]?.endsDocument ?? true) groups.push([]);
-    groups[groups.length - 1].push(row);
+    if (place === 0 || isEnd(rows[place - 1])) groups.push([]);
+    groups[groups.length - 1].push(row.text);
   }
-  return groups;
+  return groups.map((texts) => texts.join("\n"));
 }
 
-/** By their characters. The paragraphs of a book are none, whether or not their lines are wrapped. */
-function areMostlyDocuments(groups: CorpusRow[][]): boolean {
-  let lead = 0;
-  for (const rows of groups) {
-    const size = sum(rows.map(({ text }) => text.length + 1));
-    const isBetween = size < DOCUMENT_CHARACTERS && 2 * size >= DOCUMENT_CHARACTERS;
-    const lines = isBetween ? rows.flatMap(({ text }) => text.split(/\s*\n\s*/)) : [];
-    const sentences = lines.filter((line) => SENTENCE_END.test(line.slice(-8))).length;
-    lead += size >= DOCUMENT_CHARACTERS || (lines.length > 1 && 2 * sentences > lines.length + 1) ? size : -size;
-  }
-  return lead > 0;
+/** By their characters. */
+function areMostly(holds: (text: string) => boolean, texts: string[]): boolean {
+  return sum(texts.map((text) => (holds(text) ? 1 : -1) * (text.length + 1))) > 0;
 }
 
-/** Consecutive rows of one document, joined. */
+/** The paragraphs of a book are none, whether or not their lines are wrapped. */
+function isDocument(text: string): boolean {
+  const size = text.length + 1;
+  if (size >= DOCUMENT_CHARACTERS || 2 * size < DOCUMENT_CHARACTERS) return size >= DOCUMENT_CHARACTERS;
+  const lines = text.split(/\s*\n\s*/);
+  return lines.length > 1 && 2 * lines.filter((line) => SENTENCE_END.test(line.slice(-8))).length > lines.length + 1;
+}
+
+/** An abbreviation looks like the end of another. */
+function isSentence(text: string): boolean {
+  return 2 * text.length < DOCUMENT_CHARACTERS && !text.includes("\n") && sentenceEndsIn(`${text} `).length < 3;
+}
+
+/** Consecutive lines of one document, joined. */
 export interface Block {
   text: string;
   startsDocument: boolean;
   endsDocument: boolean;
 }
 
-/** A block ends with its document, or with the row that brings it to `characters`. */
-export async function* blocksOf(rows: AsyncIterable<CorpusRow[]>, characters: number): AsyncGenerator<Block[]> {
-  let [lines, size, startsDocument]: [string[], number, boolean] = [[], 0, true];
-  for await (const batch of rows) {
+/** A block ends with its document, or before the first line feed past `characters`. */
+export async function* blocksOf(lines: AsyncIterable<Line[]>, characters: number): AsyncGenerator<Block[]> {
+  let [text, size, startsDocument] = ["", 0, true];
+  for await (const batch of lines) {
     const blocks: Block[] = [];
-    for (const { text, endsDocument } of batch) {
-      lines.push(text);
-      size += text.length;
-      if (!endsDocument && size < characters) continue;
-      blocks.push({ text: lines.join("\n"), startsDocument, endsDocument });
-      [lines, size, startsDocument] = [[], 0, endsDocument];
+    for (const { text: own, gap, endsDocument } of batch) {
+      text += endsDocument ? own : own + gap;
+      size += own.length;
+      if (!endsDocument && (size < characters || !gap.endsWith("\n"))) continue;
+      blocks.push({ text: endsDocument ? text : text.slice(0, -1), startsDocument, endsDocument });
+      [text, size, startsDocument] = ["", 0, endsDocument];
     }
     yield blocks;
   }
-  if (lines.length > 0) yield [{ text: lines.join("\n"), startsDocument, endsDocument: true }];
 }
 
 /** Cuts documents into passages of at most `bytes`. The cuts depend on the text alone, not on any tokenizer. */
-export class PassageCutter {
+export class PassageCutter<Own extends Line = Line> {
   private text = "";
   /** Those that `text` comes from, each with where it ends there. */
-  private pending: { row: CorpusRow; end: number }[] = [];
+  private pending: { line: Own; end: number }[] = [];
 
+  /** `onPassage` is given the lines that a passage touches, each with where it starts there. */
   constructor(
     private readonly bytes: number,
-    private readonly onPassage: (text: string, rows: CorpusRow[]) => void,
+    private readonly onPassage: (text: string, lines: { line: Own; start: number }[]) => void,
   ) {}
 
-  add(row: CorpusRow): void {
+  add(line: Own): void {
     const { pending } = this;
-    this.text += pending.length > 0 ? `\n${row.text}` : row.text;
-    pending.push({ row, end: this.text.length });
+    this.text += (pending.at(-1)?.line.gap ?? "") + line.text;
+    pending.push({ line, end: this.text.length });
     // A character has three bytes at most, so short text need not be measured.
-    if (!row.endsDocument && 3 * this.text.length <= this.bytes) return;
+    if (!line.endsDocument && 3 * this.text.length <= this.bytes) return;
     let at = 0;
     while (at < this.text.length) {
       const start = firstBytes(this.text.slice(at, at + this.bytes), this.bytes);
       const isRest = at + start.length === this.text.length;
-      if (isRest && !row.endsDocument) break;
+      if (isRest && !line.endsDocument) break;
       const end = at + (isRest ? start.length : lastBreakIn(start));
       const passage = isRest ? this.text.slice(at) : this.text.slice(at, end).trimEnd();
-      const last = pending.findIndex((own) => own.end + 1 >= end);
-      const rows = pending.slice(0, last + 1).map((own) => own.row);
-      if (passage !== "") this.onPassage(passage, rows);
+      const last = pending.findIndex((own) => own.end >= at + passage.length);
+      const lines = pending
+        .slice(0, last + 1)
+        .map((own) => ({ line: own.line, start: Math.max(0, own.end - own.line.text.length - at) }));
+      if (passage !== "") this.onPassage(passage, lines);
       for (at = end; at < this.text.length && /\s/.test(this.text[at]); ) at++;
       while (pending.length > 0 && pending[0].end <= at) pending.shift();
     }
     this.text = this.text.slice(at);
     for (const own of pending) own.end -= at;
-  }
-
-  finish(): void {
-    if (this.text !== "")
-      this.onPassage(
-        this.text,
-        this.pending.map(({ row }) => row),
-      );
   }
 }
 

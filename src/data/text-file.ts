@@ -190,6 +190,9 @@ export async function readLines(path: string, maxCharacters = MAX_WHOLE_FILE_CHA
   return lines;
 }
 
+/** A blank row by which a reader says that a document surely ends. No line of a file is equal to it. */
+export const DOCUMENT_BREAK = "\n\f\n";
+
 /** Holds nothing that a reader would see. */
 export function isBlank(text: string): boolean {
   return !/[^\s\u200B]/.test(text);

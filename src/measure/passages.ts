@@ -1,13 +1,16 @@
 // The text on which loss is measured: a sample of passages, enough for an interval to rest on, and none trained on.
 
-import { basename, dirname, join } from "node:path";
+import { realpath } from "node:fs/promises";
+import { basename, dirname, join, resolve } from "node:path";
 import { z } from "zod";
 import { RUN_RECORD } from "../checkpoint/training-run.js";
 import { checkCorpus, corpusDigest, type Purpose } from "../data/corpus.js";
 import {
   type CorpusSample,
+  type Fingerprint,
+  fingerprintOf,
+  NO_BAR,
   type Passage,
-  rowsOf,
   type SampleOptions,
   sampleCorpus,
   type Text,
@@ -22,10 +25,10 @@ export const TEXT_RECORD = "text.json";
 const FEWEST_PASSAGES = 16;
 export const PASSAGE_BYTES = 512;
 const SHORTEST_PASSAGE_BYTES = 128;
-/** Of a corpus, the sample by which it is known again. Shorter rows may be in two texts by chance. */
-const [FINGERPRINT_BYTES, TELLING_ROW_BYTES] = [2 ** 18, 32];
-/** Of a text's bytes: how many must seem to be trained on for it to count as training text, and how many be seen to. */
-const [TRAINED_SHARE, SEEN_SHARE] = [0.2, 0.01];
+/** Fewer lines may be in two texts by chance. */
+const FEWEST_SHARED_LINES = 3;
+/** Of a text's bytes: how many must be trained on for those to be left out, and for all of it to count as training text. */
+const [SEEN_SHARE, TRAINED_SHARE] = [0.01, 0.1];
 
 export interface PassageOptions extends Omit<SampleOptions, "passageBytes"> {
   /** The size of the text that an interval will rest on, given the corpus's. Default: the sample's. */
@@ -70,27 +73,75 @@ export function withLongOnesCut(lines: readonly string[], total = byteCount(line
   const pieces: string[] = [];
   const pieceBytes = Math.ceil(Math.max(SHORTEST_PASSAGE_BYTES, total / (2 * FEWEST_PASSAGES)));
   const cutter = new PassageCutter(pieceBytes, (piece) => pieces.push(piece));
-  for (const [index, text] of lines.entries()) {
+  for (const text of lines) {
     if (Buffer.byteLength(text) <= Math.max(PASSAGE_BYTES, total / FEWEST_PASSAGES)) pieces.push(text);
-    else cutter.add({ text: text.trim(), index, endsDocument: true });
+    else cutter.add({ text: text.trim(), gap: "", endsDocument: true });
   }
   return pieces;
 }
 
-/** What a run keeps of its corpora, so that their text is known in any other file. It holds only rows' digests. */
-export const textRecord = z.object({
+const digests = z.array(z.string());
+/** The lines whose digests sort before `bar`. The `frequent` ones are in other text too, so they tell nothing. */
+const recordedLines = z.object({ bar: z.string(), lines: digests, frequent: digests, isWhole: z.boolean() });
+
+/** What a run keeps of its corpora, and of its base's, so that their text is known in any other file. */
+const textRecord = z.object({
   formatVersion: z.literal(1),
-  /** For each corpus: the rows of a sample, and the share of the corpus that those are. */
-  corpora: z.array(z.object({ rows: z.array(z.string()), share: z.number() })),
-  heldOut: z.array(z.string()),
+  runs: z.array(
+    z.object({
+      samples: z.array(recordedLines),
+      heldOut: digests,
+      /** Of a run of the first format: one digest for all its files, so only a lone corpus can be known again. */
+      lone: z.object({ language: z.string(), digest: z.string() }).optional(),
+    }),
+  ),
 });
 
 export type TextRecord = z.infer<typeof textRecord>;
+type RecordedLines = z.infer<typeof recordedLines>;
 
-export async function fingerprintOf(text: Text, purpose?: Purpose): Promise<{ rows: Passage["rows"]; share: number }> {
-  const sample = await sampleCorpus(text, { bytes: FINGERPRINT_BYTES, passageBytes: PASSAGE_BYTES, purpose });
-  const rows = rowsOf(sample.passages);
-  return { rows, share: sum(rows.map(({ bytes }) => bytes)) / sample.bytes };
+/** Of a corpus too large to record whole, also the start, which is the part most often copied. */
+export async function samplesToRecord(source: string, purpose?: Purpose): Promise<RecordedLines[]> {
+  const { bar, lines, frequent, opening } = await fingerprintOf(source, { purpose });
+  const sample = { bar, lines: lines.map(([digest]) => digest), frequent, isWhole: bar === NO_BAR };
+  return sample.isWhole ? [sample] : [sample, { bar: NO_BAR, lines: opening, frequent, isWhole: false }];
+}
+
+const firstRunRecord = z.object({
+  content: z.object({ "the training text": z.string() }),
+  text: z.tuple([z.object({ language: z.string() })]),
+});
+
+/** The folder of the run that wrote a checkpoint, and its record. */
+export async function textRecordFor(checkpoint: string): Promise<[run: string, TextRecord] | undefined> {
+  // Either the checkpoint or its run's folder may be a link.
+  for (const folder of [await realpath(checkpoint).catch(() => checkpoint), resolve(checkpoint)]) {
+    if (!/^checkpoint-\d+$/.test(basename(folder))) continue;
+    const run = dirname(folder);
+    // Other programs write files of these names too.
+    const read = (file: string): Promise<unknown> => readJsonIfPresent(join(run, file)).catch(() => null);
+    const record = textRecord.safeParse(await read(TEXT_RECORD)).data;
+    if (record) return [run, record];
+    const first = firstRunRecord.safeParse(await read(RUN_RECORD)).data;
+    const lone = first && { language: first.text[0].language, digest: first.content["the training text"] };
+    if (lone) return [run, { formatVersion: 1, runs: [{ samples: [], heldOut: [], lone }] }];
+  }
+  return undefined;
+}
+
+/** Estimates the share of a text's bytes that lie in the corpora of `samples`, and were not `unseen`. */
+function trainedShare(text: Fingerprint, samples: RecordedLines[], unseen: ReadonlySet<string>): number {
+  const shared = new Set<string>();
+  const bytesOf = (lines: Fingerprint["lines"]): number => sum(lines.map(([, bytes]) => bytes));
+  const shares = samples.map(({ bar, lines, frequent }) => {
+    const trained = new Set(lines.filter((digest) => !unseen.has(digest)));
+    for (const digest of frequent) trained.delete(digest);
+    const drawn = text.lines.filter(([digest]) => digest < bar);
+    const found = drawn.filter(([digest]) => trained.has(digest));
+    for (const [digest] of found) shared.add(digest);
+    return bytesOf(found) / Math.max(1, bytesOf(drawn));
+  });
+  return shared.size >= Math.min(FEWEST_SHARED_LINES, text.lines.length) ? sum(shares) : 0;
 }
 
 export interface ScoredTextOptions extends PassageOptions {
@@ -101,34 +152,32 @@ export interface ScoredTextOptions extends PassageOptions {
   planned?: ReadonlyMap<string, TextRecord>;
 }
 
-/** Of a text that a checkpoint's run trained on, only the rows that the run is known not to have seen are used. */
+/** Of a text that a checkpoint's run trained on, only the lines that the run is known not to have seen are used. */
 export async function scoredPassages(text: Text, given: ScoredTextOptions): Promise<Passage[]> {
   const options: ScoredTextOptions = { ...given, purpose: "scoring" };
   if (typeof text === "string") await checkCorpus(text, options);
   if (options.bytes === 0) return [];
-  const runs = new Set(options.checkpoints.filter((own) => /^checkpoint-\d+$/.test(basename(own))).map(dirname));
-  const records = new Map(options.planned);
+  const stored = await Promise.all(options.checkpoints.map(textRecordFor));
+  const records = new Map([...(options.planned ?? []), ...stored.filter((entry) => entry !== undefined)]);
   let trainer: string | undefined;
-  for (const run of runs) {
-    // Other programs write files of these names too.
-    const read = (file: string): Promise<unknown> => readJsonIfPresent(join(run, file)).catch(() => null);
-    const record = textRecord.safeParse(await read(TEXT_RECORD)).data;
-    if (record) records.set(run, record);
-    else if (await isOnlyCorpus(text, await read(RUN_RECORD))) [options.only, trainer] = [new Set(), run];
-  }
-  const rows = records.size > 0 ? (await fingerprintOf(text, "scoring")).rows : [];
-  const telling = rows.filter(({ bytes }) => bytes >= TELLING_ROW_BYTES);
-  const bytesOf = (some: Passage["rows"]): number => sum(some.map(({ bytes }) => bytes));
-  for (const [run, { corpora, heldOut }] of records) {
-    const unseen = new Set(heldOut);
-    for (const { rows: sampled, share } of corpora) {
-      const trained = new Set(sampled.filter((row) => !unseen.has(row)));
-      const seen = bytesOf(telling.filter(({ digest }) => trained.has(digest))) / bytesOf(telling);
-      if (!(seen >= Math.max(SEEN_SHARE, TRAINED_SHARE * share))) continue;
-      trainer = run;
-      // All the rows of a small corpus are on record, so any others may stay.
-      if (share === 1) options.without = new Set([...(options.without ?? []), ...trained]);
-      else options.only = new Set(heldOut.filter((row) => options.only?.has(row) ?? true));
+  let fingerprint: Fingerprint | undefined;
+  for (const [name, { runs }] of records) {
+    for (const { samples, heldOut, lone } of runs) {
+      if (lone) {
+        const corpus = typeof text === "string" && (await corpusDigest(text, { purpose: "scoring" }));
+        if (digestOf([[lone.language, [corpus]]]) === lone.digest) [options.only, trainer] = [new Set(), name];
+        continue;
+      }
+      fingerprint ??= await fingerprintOf(text, { purpose: "scoring" });
+      const unseen = new Set(heldOut);
+      const [whole, partial] = [true, false].map((is) => samples.filter(({ isWhole }) => isWhole === is));
+      if (trainedShare(fingerprint, partial, unseen) >= TRAINED_SHARE) {
+        [options.only, trainer] = [new Set(heldOut.filter((digest) => options.only?.has(digest) ?? true)), name];
+      } else if (trainedShare(fingerprint, whole, unseen) >= SEEN_SHARE) {
+        // All the lines of a small corpus are on record, so any others may stay.
+        const trained = whole.flatMap(({ lines }) => lines).filter((digest) => !unseen.has(digest));
+        [options.without, trainer] = [new Set([...(options.without ?? []), ...trained]), name];
+      }
     }
   }
   const { passages } = await drawPassages(text, options);
@@ -141,19 +190,6 @@ export async function scoredPassages(text: Text, given: ScoredTextOptions): Prom
   }
   options.reporter.notice(`${found}, so only the part that was held out is used.`);
   return passages;
-}
-
-const firstRunRecord = z.object({
-  content: z.object({ "the training text": z.string() }),
-  text: z.tuple([z.object({ language: z.string() })]),
-});
-
-/** A run of the first format has one digest for all its files, so only a lone corpus can be known again. */
-async function isOnlyCorpus(text: Text, stored: unknown): Promise<boolean> {
-  const record = firstRunRecord.safeParse(stored).data;
-  if (!record || typeof text !== "string") return false;
-  const corpora = [[record.text[0].language, [await corpusDigest(text, { purpose: "scoring" })]]];
-  return digestOf(corpora) === record.content["the training text"];
 }
 
 /** Lines for counting tokens per word, and for telling the language. */

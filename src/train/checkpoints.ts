@@ -6,7 +6,7 @@ import { z } from "zod";
 import { BYTES_PER_ELEMENT } from "../backend/backend.js";
 import { byteLengthOf } from "../checkpoint/tensor.js";
 import { RUN_RECORD } from "../checkpoint/training-run.js";
-import { fingerprintOf, TEXT_RECORD, type TextRecord } from "../measure/passages.js";
+import { samplesToRecord, TEXT_RECORD, type TextRecord, textRecordFor } from "../measure/passages.js";
 import { writeModel } from "../model/export.js";
 import { holdsTokens } from "../model/layout.js";
 import { type Model, openModel, tensorOf, weightsDigest } from "../model/model.js";
@@ -49,6 +49,8 @@ export async function saveCheckpoint(
   beforeRename: () => Promise<void>,
 ): Promise<void> {
   const { out } = plan.settings;
+  // A run of the first format began without one.
+  if ((await kindOfPath(join(out, TEXT_RECORD))) === "missing") await writeTextRecord(plan);
   await publishFolder(checkpointAt(out, contents.log.steps.length).directory, async (folder) => {
     await mkdir(join(folder, RESUME));
     const executor = await contents.executor.saveState(join(folder, RESUME));
@@ -173,20 +175,23 @@ export async function identityOf(plan: RunPlan): Promise<RunIdentity> {
   };
 }
 
-export async function textRecordOf({ languages }: RunPlan): Promise<TextRecord> {
+export async function textRecordOf({ languages, settings: { base } }: RunPlan): Promise<TextRecord> {
   const corpora = languages.flatMap((language) => language.corpora);
   const heldOut = [...new Set(corpora.flatMap(({ excluded }) => [...excluded]))];
-  const record: TextRecord = { formatVersion: 1, corpora: [], heldOut };
-  for (const { source, purpose } of corpora) {
-    const { rows, share } = await fingerprintOf(source, purpose);
-    record.corpora.push({ rows: rows.map(({ digest }) => digest), share });
-  }
-  return record;
+  const samples = [];
+  for (const { source, purpose } of corpora) samples.push(...(await samplesToRecord(source, purpose)));
+  const earlier = base ? (await textRecordFor(base))?.[1].runs : undefined;
+  return { formatVersion: 1, runs: [...(earlier ?? []), { samples, heldOut }] };
+}
+
+async function writeTextRecord(plan: RunPlan): Promise<void> {
+  await writeAtomically(join(plan.settings.out, TEXT_RECORD), JSON.stringify(await textRecordOf(plan)));
 }
 
 export async function writeRunRecord(plan: RunPlan, identity: RunIdentity, text: TextUse[]): Promise<void> {
-  await writeAtomically(join(plan.settings.out, TEXT_RECORD), JSON.stringify(await textRecordOf(plan)));
-  await writeAtomically(join(plan.settings.out, RUN_RECORD), jsonText({ formatVersion: 2, ...identity, text }));
+  await writeTextRecord(plan);
+  const formatVersion = plan.languages[0].corpora[0].isFirstFormat ? 1 : 2;
+  await writeAtomically(join(plan.settings.out, RUN_RECORD), jsonText({ formatVersion, ...identity, text }));
 }
 
 /** Throws unless `folder` holds the run that `identity` describes. */

@@ -1,14 +1,23 @@
 // The text on which a run is scored. It depends on the corpora and on `heldOutBytes` alone, not even on the recipe's
 // seed or tokenizer, so that runs on the same text can be compared.
 import { type CorpusOptions, streamWithBlanks } from "../data/corpus.js";
-import { type Passage, rowsOf, textsInOrder } from "../data/corpus-sample.js";
-import { firstBytes, type RowOptions, rowDigest, runningRows } from "../data/running-text.js";
+import { frequentAmong, type Passage, textsInOrder } from "../data/corpus-sample.js";
+import {
+  blocksOf,
+  exactDigest,
+  firstBytes,
+  lineDigestsOf,
+  type RowOptions,
+  runningLines,
+} from "../data/running-text.js";
 import { drawPassages, firstWithin } from "../measure/passages.js";
 import { groupBy, sum } from "../support/lists.js";
 import { randomFor } from "../support/random.js";
 import type { Reporter } from "../support/reporter.js";
 
 const MAX_SLICE_SHARE = 0.05;
+/** A slice has room for this many of the documents that are kept out whole. */
+const FEWEST_DOCUMENTS = 8;
 /** A slice is chosen among this much text, in which repeats show. */
 const CANDIDATE_BYTES = 2 ** 20;
 /** Separate lines are chosen among all of a corpus up to this size. */
@@ -25,13 +34,13 @@ export interface Reading extends Pick<RowOptions, "separateLines">, Pick<CorpusO
 interface HeldOut {
   /** What is scored, by language. */
   passages: Map<string, string[]>;
-  /** The digests of the rows that each language must not be trained on. A row that is scored in part is kept out whole. */
+  /** The digests of the lines that each language must not be trained on. A line that is scored in part is kept out whole. */
   excluded: Map<string, Set<string>>;
 }
 
 interface Slice {
   passages: string[];
-  rows: string[];
+  lines: string[];
 }
 
 export async function chooseHeldOut(
@@ -53,7 +62,7 @@ export async function chooseHeldOut(
   }
   for (const [language, sources] of training) {
     const slice = given.has(language) ? joined([]) : await sliceOfCorpora(sources, heldOutBytes, reading, reporter);
-    heldOut.excluded.set(language, new Set(joined([...fromFiles, slice]).rows));
+    heldOut.excluded.set(language, new Set(joined([...fromFiles, slice]).lines));
     if (slice.passages.length > 0) heldOut.passages.set(language, slice.passages);
     else if (!given.has(language)) {
       reporter.notice(
@@ -66,11 +75,25 @@ export async function chooseHeldOut(
 }
 
 function joined(slices: Slice[]): Slice {
-  return { passages: slices.flatMap(({ passages }) => passages), rows: slices.flatMap(({ rows }) => rows) };
+  return { passages: slices.flatMap(({ passages }) => passages), lines: slices.flatMap(({ lines }) => lines) };
 }
 
+/** The rest of a passage's document is kept out with it, since it would give the passage away. */
 function sliceOf(passages: Passage[]): Slice {
-  return { passages: textsInOrder(passages), rows: passages.flatMap(({ rows }) => rows.map(({ digest }) => digest)) };
+  return { passages: textsInOrder(passages), lines: passages.flatMap(digestsKeptOut) };
+}
+
+function digestsKeptOut({ lines, document }: Passage): string[] {
+  return document?.digests ?? lines.map(({ digest }) => digest);
+}
+
+function countsOf(digests: string[]): Map<string, number> {
+  return new Map([...groupBy(digests, (digest) => digest)].map(([digest, { length }]) => [digest, length]));
+}
+
+/** A run of the first format leaves rows out as they are written. Other commands know them by their lines. */
+function firstFormatDigests(row: string): string[] {
+  return [exactDigest(row), ...lineDigestsOf(row)];
 }
 
 async function sampleOfFile(source: string, bytes: number, reading: Reading, reporter: Reporter): Promise<Slice> {
@@ -80,7 +103,7 @@ async function sampleOfFile(source: string, bytes: number, reading: Reading, rep
   const { lines } = await firstLines(source, bytes, reading, reporter);
   const room = bytes - sum(lines.slice(0, -1).map((line) => Buffer.byteLength(line)));
   const passages = lines.map((line, place) => (place < lines.length - 1 ? line : firstBytes(line, room)));
-  return { passages: passages.filter((passage) => passage !== ""), rows: lines.map(rowDigest) };
+  return { passages: passages.filter((passage) => passage !== ""), lines: lines.flatMap(firstFormatDigests) };
 }
 
 async function sliceOfCorpora(sources: string[], bytes: number, reading: Reading, reporter: Reporter): Promise<Slice> {
@@ -90,7 +113,7 @@ async function sliceOfCorpora(sources: string[], bytes: number, reading: Reading
       starts.push(await firstLines(source, SHUFFLED_BYTES / sources.length, reading, reporter));
     }
     const lines = starts.flatMap((start) => start.lines);
-    if (reading.isFirstFormat || starts.every(({ isWhole }) => isWhole)) return sliceOfLines(lines, bytes);
+    if (reading.isFirstFormat || starts.every(({ isWhole }) => isWhole)) return sliceOfRows(lines, bytes, reading);
   }
   const slices: Slice[] = [];
   for (const source of sources) slices.push(await sliceOfPassages(source, bytes / sources.length, reading, reporter));
@@ -100,40 +123,63 @@ async function sliceOfCorpora(sources: string[], bytes: number, reading: Reading
 async function sliceOfPassages(source: string, bytes: number, reading: Reading, reporter: Reporter): Promise<Slice> {
   const sizedFor = (all: number): number => Math.min(bytes, MAX_SLICE_SHARE * all);
   const sample = await drawPassages(source, { bytes: CANDIDATE_BYTES + bytes, sizedFor, ...reading, reporter });
-  const rows = rowsOf(sample.passages);
-  const alike = groupBy(rows, ({ digest }) => digest);
-  // Holding a row out removes its repeats too, and those in the sample stand for the corpus's.
-  const scale = sample.bytes / sum(rows.map((row) => row.bytes));
-  const costOf = (row: Passage["rows"][number]): number =>
-    row.bytes * (1 + ((alike.get(row.digest)?.length ?? 1) - 1) * scale);
+  // A line may lie in several passages.
+  const lines = [...new Map(sample.passages.flatMap((own) => own.lines.map((line) => [line.index, line]))).values()];
+  const counts = countsOf(lines.map(({ digest }) => digest));
+  const frequent = frequentAmong(counts);
+  // Holding a line out removes its repeats too, and those in the sample stand for the corpus's.
+  const scale = sample.bytes / sum(lines.map((line) => line.bytes));
+  const copiesOf = (digest: string): number => 1 + ((counts.get(digest) ?? 1) - 1) * scale;
+  const room = MAX_SLICE_SHARE * sample.bytes;
   const taken = new Set<string>();
-  let spare = MAX_SLICE_SHARE * sample.bytes;
-  const affordable = sample.passages.filter((passage) => {
-    const added = new Map(passage.rows.filter(({ digest }) => !taken.has(digest)).map((row) => [row.digest, row]));
-    const cost = sum([...added.values()].map(costOf));
-    if (cost > spare) return false;
+  let spare = room;
+  const affordable = sample.passages.flatMap((drawn) => {
+    const passage = withoutLines(drawn, frequent);
+    if ((passage.document?.bytes ?? 0) > room / FEWEST_DOCUMENTS) passage.document = undefined;
+    const { document } = passage;
+    const sizes = new Map(document?.digests.map((digest) => [digest, document.bytes / document.digests.length]));
+    if (!document) for (const line of passage.lines) sizes.set(line.digest, line.bytes);
+    const cost = sum([...sizes].map(([digest, size]) => (taken.has(digest) ? 0 : size * copiesOf(digest))));
+    if (passage.text === "" || cost > spare) return [];
     spare -= cost;
-    for (const digest of added.keys()) taken.add(digest);
-    return true;
+    for (const digest of sizes.keys()) taken.add(digest);
+    return [passage];
   });
   return sliceOf(firstWithin(affordable, bytes));
 }
 
-function sliceOfLines(lines: string[], maxBytes: number): Slice {
+/** Such lines stay in training, so they are not scored. */
+function withoutLines({ text, lines, document, index }: Passage, frequent: ReadonlySet<string>): Passage {
+  const stays = (digest: string): boolean => !frequent.has(digest);
+  const kept = lines.filter(({ digest }) => stays(digest));
+  const parts = lines.map(({ digest, start }, at) => (stays(digest) ? text.slice(start, lines[at + 1]?.start) : ""));
+  return {
+    text: kept.length < lines.length ? parts.join("").trim() : text,
+    index,
+    lines: kept,
+    document: document && { ...document, digests: document.digests.filter(stays) },
+  };
+}
+
+function sliceOfRows(lines: string[], maxBytes: number, { isFirstFormat }: Reading): Slice {
   const candidates = [...groupBy(lines, (line) => line)].map(([text, { length }]) => ({
     text,
     bytes: length * Buffer.byteLength(text),
   }));
   randomFor("held-out").shuffle(candidates);
   let spare = sum(candidates.map(({ bytes }) => bytes)) * MAX_SLICE_SHARE;
+  // A line that many rows hold stays in them.
+  const counts = countsOf(isFirstFormat ? [] : candidates.flatMap(({ text }) => [...new Set(lineDigestsOf(text))]));
+  const frequent = frequentAmong(counts);
   let scored = 0;
-  const slice: Slice = { passages: [], rows: [] };
+  const slice: Slice = { passages: [], lines: [] };
   for (const { text, bytes } of candidates) {
     if (scored >= maxBytes) break;
-    if (bytes > spare) continue;
+    const digests = isFirstFormat ? firstFormatDigests(text) : lineDigestsOf(text).filter((own) => !frequent.has(own));
+    if (bytes > spare || digests.length === 0) continue;
     const passage = SCORED_START.exec(text)?.[0] ?? text;
     slice.passages.push(passage);
-    slice.rows.push(rowDigest(text));
+    for (const digest of digests) slice.lines.push(digest);
     spare -= bytes;
     scored += Buffer.byteLength(passage);
   }
@@ -150,7 +196,7 @@ async function firstLines(
   const lines: string[] = [];
   let room = bytes;
   const options = { separateLines: true, keepsMarks: isFirstFormat };
-  for await (const rows of runningRows(streamWithBlanks(source, { reporter, purpose }), options)) {
+  for await (const rows of blocksOf(runningLines(streamWithBlanks(source, { reporter, purpose }), options), Infinity)) {
     for (const { text } of rows) {
       if (room <= 0) return { lines, isWhole: false };
       lines.push(text);

@@ -15,7 +15,7 @@ import { initialModel } from "./initial-model.js";
 import { sourcesByLanguage } from "./languages.js";
 import { type Parts, planParts } from "./parts.js";
 import { MAX_STEPS, type Settings } from "./recipe.js";
-import { holdsFirstFormat } from "./run-folder.js";
+import { holdsFirstFormat, joinsFirstFormat } from "./run-folder.js";
 import type { Corpus } from "./token-cache.js";
 import { type Mixture, planMixture, type TextPlan } from "./token-stream.js";
 import type { Workload } from "./trainer.js";
@@ -30,7 +30,8 @@ export interface RunPlan extends Parts, TextPlan {
 }
 
 export async function planRun(given: Settings, reporter: Reporter): Promise<RunPlan> {
-  const isFirstFormat = await holdsFirstFormat(given.out);
+  const isFirstFormat =
+    (await holdsFirstFormat(given.out)) || (!!given.separateLines && (await joinsFirstFormat(given.out)));
   const settings = isFirstFormat ? withLinesAsBegun(given, given.out, reporter) : given;
   const purpose = isFirstFormat ? "every split" : undefined;
   const reading: Reading = { separateLines: settings.separateLines, isFirstFormat, purpose };

@@ -1,7 +1,7 @@
 // What lies in a run's folder: its checkpoints, each with the log so far.
 
 import { readdir, rm } from "node:fs/promises";
-import { join } from "node:path";
+import { basename, dirname, join, resolve } from "node:path";
 import { z } from "zod";
 import { RUN_RECORD } from "../checkpoint/training-run.js";
 import { TRAINER_STATE } from "../huggingface/model-files.js";
@@ -50,6 +50,21 @@ export async function removeOlderOptimizerStates(out: string): Promise<void> {
 export async function holdsFirstFormat(folder: string): Promise<boolean> {
   const record = await readJsonObject(join(folder, RUN_RECORD)).catch(() => undefined);
   return record?.formatVersion === 1 && (await listCheckpoints(folder)).length > 0;
+}
+
+/** Whether an experiment's folder has such a run among its arms. */
+export async function holdsFirstFormatArm(experiment: string): Promise<boolean> {
+  for (const arm of await readdir(join(experiment, "arms")).catch(() => [])) {
+    if (await holdsFirstFormat(join(experiment, "arms", arm))) return true;
+  }
+  return false;
+}
+
+/** Whether `out` is an arm or the rate trial of such an experiment, whose runs must all read their text in one way. */
+export async function joinsFirstFormat(out: string): Promise<boolean> {
+  const parent = dirname(resolve(out));
+  if (basename(parent) === "arms") return holdsFirstFormatArm(dirname(parent));
+  return basename(out) === "trial" && holdsFirstFormatArm(parent);
 }
 
 // A run's log, stored in each checkpoint as the trainer_state.json of transformers. It holds no times.

@@ -7,7 +7,7 @@ import { join } from "node:path";
 import { z } from "zod";
 import { corpusDigest, READER_VERSION, shardsToRead, streamWithBlanks } from "../data/corpus.js";
 import { READ_BYTES, sampleCorpus } from "../data/corpus-sample.js";
-import { type Block, blocksOf, byteCount, runningRows } from "../data/running-text.js";
+import { type Block, blocksOf, byteCount, runningLines } from "../data/running-text.js";
 import { PASSAGE_BYTES } from "../measure/passages.js";
 import { InputError } from "../support/errors.js";
 import { cacheFolder, digestOf, readJsonObject, writeAtomically } from "../support/files.js";
@@ -38,7 +38,7 @@ export interface FileSpan {
 export interface Corpus extends Reading {
   source: string;
   digest: string;
-  /** Rows to leave out, by their digests. */
+  /** Lines to leave out, by their digests. */
   excluded: ReadonlySet<string>;
 }
 
@@ -163,13 +163,13 @@ async function* drawnBlocks(
   skipped: number,
   { sizes, reporter }: TokenizingContext,
 ): AsyncGenerator<Block[]> {
-  // Held-out rows go before the rest are joined, or they would be trained on within a block.
+  // Held-out lines go before the rest are joined, or they would be trained on within a block.
   const keeps = excluded.size > 0 ? (digest: string): boolean => !excluded.has(digest) : undefined;
   const batches = streamWithBlanks(source, { readBytes, reporter, purpose });
-  const rows = runningRows(batches, { separateLines, keepsMarks: isFirstFormat, keeps });
+  const lines = runningLines(batches, { separateLines, keepsMarks: isFirstFormat, keeps });
   const random = randomFor("blocks to tokenize");
   let count = 0;
-  for await (const blocks of blocksOf(rows, sizes.block)) {
+  for await (const blocks of blocksOf(lines, separateLines ? Infinity : sizes.block)) {
     yield blocks.filter(() => random.uniform() < share && count++ >= skipped);
   }
 }

@@ -4,7 +4,7 @@ import { relative } from "node:path";
 import { gzipSync } from "node:zlib";
 import { describe, expect, test } from "vitest";
 import { localFiles, rowsInFile } from "../../src/data/corpus.js";
-import { streamBytes } from "../../src/data/text-file.js";
+import { DOCUMENT_BREAK, streamBytes } from "../../src/data/text-file.js";
 import { zstdCodec } from "../../src/data/zstd.js";
 import { range } from "../../src/support/lists.js";
 import { expectRefusal, fileOf, fixture, folderOf, jsonLines } from "./samples.js";
@@ -138,9 +138,10 @@ describe("tabs", () => {
 describe("markup", () => {
   const tagged = (count) => prose(count).map((text) => `<p>${text}</p>`);
 
-  test("a blank line ends each of WikiExtractor's documents, and none is inside one", async () => {
+  test("a break ends each of WikiExtractor's documents, and their blank lines stay", async () => {
     const doc = (id) => [`<doc id="${id}" title="A">`, "Teideal", "", three[id], "", "</doc>", ""];
-    expect(await read(textFile([0, 1].flatMap(doc)))).toEqual(["Teideal", three[0], "", "Teideal", three[1], ""]);
+    const lines = (id) => ["Teideal", "", three[id], "", DOCUMENT_BREAK];
+    expect((await read(textFile([0, 1].flatMap(doc)))).slice(0, 11)).toEqual([...lines(0), "", ...lines(1)]);
   });
 
   test.each([

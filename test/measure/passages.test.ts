@@ -1,14 +1,18 @@
 // The text that loss is measured on, through the commands.
 
-import { cpSync, readFileSync } from "node:fs";
+import { cpSync, readFileSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { gzipSync } from "node:zlib";
 import { describe, expect, test } from "vitest";
-import { attribute, check, evaluate, repair, train } from "../../src/index.js";
+import { textsInOrder } from "../../src/data/corpus-sample.js";
+import { lineDigest } from "../../src/data/running-text.js";
+import { attribute, check, evaluate, readRecipe, repair, train } from "../../src/index.js";
 import { lossMeasurement } from "../../src/measure/loss.js";
 import { measureOne } from "../../src/measure/measurement.js";
+import { samplesToRecord, scoredPassages } from "../../src/measure/passages.js";
 import { openModel } from "../../src/model/model.js";
 import { range } from "../../src/support/lists.js";
+import { silentReporter } from "../../src/support/reporter.js";
 import { expectRefusal, fileOf, jsonLines } from "../data/samples.js";
 import { BASE, backend, data, expectClose, FINAL, FIXTURES, readJson, TEXT, where } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
@@ -74,10 +78,18 @@ describe("text that a run trained on", async () => {
     expect(await lossOf(model, data("gle.txt"))).toEqual(await lossOf(model, fileOf("a.txt", others.join("\n"))));
   });
 
-  test("gives the run's slice where the corpus is too large to record", async () => {
-    const file = fileOf("a.txt", lines.flatMap((line) => range(40).map((copy) => `${copy} ${line}`)).join("\n"));
-    const { model } = await trained({ text: file, heldOutBytes: 400 });
-    expect((await lossOf(model, file)).bytes).toSatisfy((bytes) => bytes > 200 && bytes < 2000);
+  test("is known with separate lines that end in spaces", async () => {
+    const file = fileOf("a.txt", lines.map((line) => `${line} \n`).join(""));
+    const { model } = await trained({ text: file, heldOutBytes: 0, separateLines: true });
+    await expectRefusal(lossOf(model, file, { separateLines: true }), /memorised/);
+  });
+
+  test("is known through a link, and in a run that goes on from the checkpoint", async () => {
+    const link = join(scratchFolder(), "best");
+    symlinkSync((await trained({ heldOutBytes: 0 })).model, link);
+    await expectRefusal(lossOf(link, TEXT.gle), /memorised/);
+    const { model } = await trained({ base: link, text: TEXT.eng, heldOutBytes: 0 });
+    for (const file of [TEXT.gle, TEXT.eng]) await expectRefusal(lossOf(model, file), /memorised/);
   });
 
   test("is refused by every command where nothing was held out, also in part", async () => {
@@ -95,5 +107,40 @@ describe("text that a run trained on", async () => {
     const folder = scratchFolder();
     cpSync(join(FIXTURES, "releases/v1/run"), folder, { recursive: true });
     await expectRefusal(lossOf(join(folder, "checkpoint-2"), TEXT.gle), /memorised/);
+    // Once it is resumed, it has a record like any other.
+    await train(await readRecipe(join(FIXTURES, "releases/v1/recipe.yaml"), { out: folder }));
+    const { notices } = await evaluate({ model: join(folder, "checkpoint-2"), text: { gle: TEXT.gle }, ...where });
+    expect(notices).toEqual([expect.stringContaining("only the part that was held out")]);
+  });
+});
+
+describe("a record of corpora", async () => {
+  const linesFrom = (first, count) => range(count).map((at) => `Line ${first + at} of it.`);
+  const recordOf = async (corpora, heldOut = []) => {
+    const files = corpora.map((lines) => fileOf("a.txt", lines.join("\n")));
+    const samples = (await Promise.all(files.map((file) => samplesToRecord(file)))).flat();
+    return new Map([["the run", { formatVersion: 1, runs: [{ samples, heldOut: heldOut.map(lineDigest) }] }]]);
+  };
+  const scored = async (rows, planned) => {
+    const passages = await scoredPassages(rows, { bytes: 1e6, checkpoints: [], planned, reporter: silentReporter });
+    return textsInOrder(passages).flatMap((text) => text.split("\n"));
+  };
+  const footers = ["Share this.", "Read more.", "A stub.", "See also."];
+  const large = [...linesFrom(0, 140_000), ...range(50).flatMap(() => footers)];
+  const small = range(6).map((at) => linesFrom(1e6 + 100 * at, 100));
+  const fresh = linesFrom(2e6, 170);
+  const record = await recordOf([large, ...small], [large[7], large[90_000]]);
+
+  test.each([
+    ["a head", large.slice(0, 20), [large[7]]],
+    ["a half, backwards", large.slice(70_000).reverse(), [large[90_000]]],
+    ["lines grouped in a row", [large.slice(89_900, 90_100).join("\n")], [large[90_000]]],
+    ["six corpora in one", [...small.flat(), fresh[0]], [fresh[0]]],
+    ["a small share", [...small[0].slice(0, 30), ...fresh], fresh],
+  ])("knows %s", async (_, rows, left) => expect(await scored(rows, record)).toEqual(left));
+
+  test("lets other text pass, though it shares footers and a line or two", async () => {
+    const text = [...footers, ...fresh.slice(0, 10), large[0], large[0], large[0], small[0][0]];
+    expect(await scored(text, record)).toEqual(text);
   });
 });

@@ -3,8 +3,8 @@ import { join } from "node:path";
 import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { corpusDigest } from "../../src/data/corpus.js";
-import { rowDigest } from "../../src/data/running-text.js";
+import { corpusDigest, streamWithBlanks } from "../../src/data/corpus.js";
+import { blocksOf, lineDigest, runningLines } from "../../src/data/running-text.js";
 import { range, sum } from "../../src/support/lists.js";
 import { recordNotices, silentReporter } from "../../src/support/reporter.js";
 import { loadTokenizer } from "../../src/tokenizer/tokenizer.js";
@@ -197,6 +197,69 @@ describe.each([false, true])("with separate lines %s", (separateLines) => {
   });
 });
 
+describe("held-out text", () => {
+  const sentence = (index) => `Sentence #${index}# tells of a river and the boats on it.`;
+  const documentsOf = (count, size) => range(count).map((at) => range(size).map((own) => sentence(at * size + own)));
+  const rowsFile = (rows) => fileOf("a.jsonl", jsonLines(rows.map((text) => ({ text }))));
+  const numbersIn = (texts) => (texts.join(" ").match(/#\d+#/g) ?? []).map((found) => Number(found.slice(1, -1)));
+  async function split(source, file, separateLines = false) {
+    const [training, given] = [new Map([["x", [source]]]), new Map(file && [["x", [file]]])];
+    const { passages, excluded } = await chooseHeldOut(
+      training,
+      given,
+      { heldOutBytes: 8192, separateLines },
+      silentReporter,
+    );
+    const keeps = (digest) => !excluded.get("x").has(digest);
+    const trained = [];
+    for await (const blocks of blocksOf(runningLines(streamWithBlanks(source), { keeps, separateLines }), Infinity)) {
+      trained.push(...blocks.map(({ text }) => text));
+    }
+    return { scored: passages.get("x"), trained };
+  }
+
+  test.each([false, true])("is kept out however its lines are grouped, with separate lines %s", async (separate) => {
+    const documents = documentsOf(40, 30).map((lines) => lines.join("\n"));
+    const forms = [rowsFile, (texts) => fileOf("a.txt", texts.join("\n\n"))];
+    for (const [corpus, file] of [forms, forms.toReversed()]) {
+      const { trained } = await split(corpus(documents), file(documents.slice(0, 4)), separate);
+      expect(numbersIn(trained)).toEqual(range(1200).slice(120));
+    }
+  });
+
+  test("takes the rest of its documents with it, in any format", async () => {
+    const documents = documentsOf(300, 30).map((lines) => lines.join("\n"));
+    const { scored, trained } = await split(fileOf("a.txt", documents.join("\n\n")));
+    const touched = new Set(numbersIn(scored).map((number) => Math.floor(number / 30)));
+    expect(touched.size).toBeGreaterThan(8);
+    expect(trained).toEqual(documents.filter((_, at) => !touched.has(at)));
+    expect(await split(rowsFile(documents))).toEqual({ scored, trained });
+  });
+
+  test("leaves a footer in training, and is drawn from the text around it as from any other", async () => {
+    const lines = range(8000).map((at) => sentence(at) + (at < 7200 && at % 4 === 3 ? "\nRead more at our site" : ""));
+    const { scored, trained } = await split(fileOf("a.txt", lines.join("\n")));
+    const numbers = numbersIn(scored);
+    expect([numbers.length > 130, numbers.filter((at) => at < 7200).length > 0.7 * numbers.length]).toEqual([
+      true,
+      true,
+    ]);
+    expect(scored.join("\n").split("\n")).toEqual(numbers.map(sentence));
+    expect(trained.join().match(/Read more/g)).toHaveLength(1800);
+  });
+
+  test.each([
+    ["long documents", 20, "\n"],
+    ["a book in one row", 1, "\n"],
+    ["a book in one line", 1, " "],
+  ])("is spread over %s", async (_, count, between) => {
+    const { scored, trained } = await split(rowsFile(documentsOf(count, 8000 / count).map((own) => own.join(between))));
+    const numbers = new Set(numbersIn(scored));
+    expect(new Set([...numbers].map((number) => Math.floor(number / 400))).size).toBeGreaterThan(8);
+    expect(numbersIn(trained)).toEqual(range(8000).filter((number) => !numbers.has(number)));
+  });
+});
+
 test("only a language's name before = labels a file", async () => {
   expect(
     Object.fromEntries(await sourcesByLanguage(["gle=a=b.txt", "data/lang=ga/x.txt", "gle=wikipedia:ga"])),
@@ -212,5 +275,5 @@ test("a held-out row that is scored only in part is kept out whole", async () =>
   const { passages, excluded } = await chooseHeldOut(sources, sources, { heldOutBytes: 130 }, silentReporter);
   const [passage] = passages.get("gle");
   expect(passage.length).toBeLessThan(130);
-  expect([...excluded.get("gle")]).toEqual(articles.filter((article) => article.includes(passage)).map(rowDigest));
+  expect([...excluded.get("gle")]).toEqual(articles.filter((article) => article.includes(passage)).map(lineDigest));
 });

@@ -1,5 +1,4 @@
 // Turns each arm's settings into its runs, one for each seed, and finds the text on which all are scored. Writes nothing.
-import { readdir } from "node:fs/promises";
 import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { type BackendSettings, backendSettings } from "../../backend/settings.js";
@@ -12,7 +11,7 @@ import { parseUserSettings } from "../../support/settings.js";
 import { sourcesByLanguage } from "../../train/languages.js";
 import { backendSettingsOf, planRun, type RunPlan, withLinesAsBegun } from "../../train/plan.js";
 import { ALTERNATIVES, readRecipe, recipeSchema, type Settings } from "../../train/recipe.js";
-import { checkpointAt, holdsFirstFormat } from "../../train/run-folder.js";
+import { checkpointAt, holdsFirstFormatArm } from "../../train/run-folder.js";
 import { type CheckedSettings, repairSchema } from "../repair/settings.js";
 import { type ArmSettings, type ExperimentSettings, WHOLE_MODEL } from "./settings.js";
 
@@ -80,10 +79,7 @@ export async function readSharedRecipe(settings: ExperimentSettings, reporter: R
   if (recipe.only !== undefined) {
     throw new InputError(`${file} has "only", but each arm chooses its own tensors. Move that selector to an arm.`);
   }
-  for (const arm of await readdir(join(out, "arms")).catch(() => [])) {
-    if (await holdsFirstFormat(join(out, "arms", arm))) return withLinesAsBegun(recipe, out, reporter);
-  }
-  return recipe;
+  return (await holdsFirstFormatArm(out)) ? withLinesAsBegun(recipe, out, reporter) : recipe;
 }
 
 interface Context {
@@ -201,7 +197,7 @@ function planRepair(name: string, { repair, seeds }: ArmSettings, source: Traine
 export interface CommonText {
   /** What is scored, by language. */
   passages: Map<string, string[]>;
-  /** The digests of the rows that those come from. */
+  /** The digests of the lines that those come from. */
   withheld: Set<string>;
   /** The languages in which gain is measured. The others show forgetting. */
   targets: string[];

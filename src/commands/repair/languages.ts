@@ -25,7 +25,7 @@ export interface RepairLanguage {
   heldOut: string[];
 }
 
-/** Rows that go into no part: those on which the caller will score the blend, and those that it will train on. */
+/** Lines that go into no part: those on which the caller will score the blend, and those that it will train on. */
 export type Withheld = Pick<ScoredTextOptions, "without" | "planned">;
 
 export async function readLanguages(

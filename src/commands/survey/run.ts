@@ -72,7 +72,9 @@ export async function runSurvey(survey: OpenSurvey, measurer: Measurer, caveats:
     const about: SurveyScores["languages"][string] = {
       ...{ source: String(text), documents: bytes.length, bytes: sum(bytes) },
       parallel: parallel ? { names: parallel.names, pairs: parallel.sentences[0].length } : null,
-      corpus: corpus ? { source: corpus.source, documents: corpus.rows, bytes: corpus.bytes } : null,
+      corpus: corpus
+        ? { source: corpus.source, documents: corpus.rows, bytes: corpus.bytes + corpus.lines - corpus.rows }
+        : null,
       lead: leadAmong(samples, -1),
     };
     return [name, about];

@@ -4,7 +4,7 @@ import type { Backend, Budget } from "../../backend/backend.js";
 import { speedAt } from "../../backend/speed.js";
 import { streamWithBlanks } from "../../data/corpus.js";
 import { type CorpusSample, sampleCorpus } from "../../data/corpus-sample.js";
-import { type Block, blocksOf, runningRows } from "../../data/running-text.js";
+import { type Block, blocksOf, runningLines } from "../../data/running-text.js";
 import { derivativesCost } from "../../engine/derivatives.js";
 import { DEFAULT_WINDOW } from "../../measure/windows.js";
 import type { Model } from "../../model/model.js";
@@ -61,7 +61,8 @@ export async function countCorpus(
   const sample = { source, ...(await sampleCorpus(source, options)) };
   if (!sample.isWhole) return sample;
   const blocks: Block[][] = [];
-  for await (const batch of blocksOf(runningRows(streamWithBlanks(source), { separateLines }), BLOCK_CHARACTERS)) {
+  const lines = runningLines(streamWithBlanks(source), { separateLines });
+  for await (const batch of blocksOf(lines, separateLines ? Infinity : BLOCK_CHARACTERS)) {
     blocks.push(batch);
   }
   return { ...sample, blocks: blocks.flat() };
@@ -69,7 +70,7 @@ export async function countCorpus(
 
 /** As `train` counts them: with the EOS after each document, and a BOS before it unless that is the same token. */
 export async function corpusTokens(corpus: CountedCorpus, tokenizer: Tokenizer): Promise<Estimate> {
-  const { bytes, rows, documents, passages, blocks } = corpus;
+  const { bytes, lines, documents, passages, blocks } = corpus;
   if (blocks) {
     const exact = sum((await encodeBlocks(blocks, tokenizer)).map(({ length }) => length));
     return { value: exact, low: exact, high: exact };
@@ -79,6 +80,6 @@ export async function corpusTokens(corpus: CountedCorpus, tokenizer: Tokenizer):
   const sizes = texts.map((text) => Buffer.byteLength(text));
   const { value, low, high } = intervalOf(ratioSample(counts, sizes));
   const separators = documents * (tokenizer.addsBos && tokenizer.bosId !== tokenizer.eosId ? 2 : 1);
-  const total = (perByte: number): number => Math.round(perByte * (bytes + rows - documents)) + separators;
+  const total = (perByte: number): number => Math.round(perByte * (bytes + lines - documents)) + separators;
   return { value: total(value), low: total(low), high: total(high) };
 }
