@@ -2,7 +2,7 @@
 import type { z } from "zod";
 import { hybridOf, openPair } from "../model/hybrid.js";
 import { embeddingsName, headName } from "../model/layout.js";
-import { isTied, type Model, openModel, pairTokens, sameVocabulary } from "../model/model.js";
+import { isTied, type Model, openModel, pairTokens, type StoredModel, sameVocabulary } from "../model/model.js";
 import { type LayerRoles, selectShares, type TakenSlot } from "../model/selector.js";
 import { readLayerRoles } from "../store/stored-hub.js";
 import { InputError } from "../support/errors.js";
@@ -39,13 +39,17 @@ export async function swapIn(
 export async function openSubject(
   { model: given, base: baseSource, take, study, addBos }: z.output<z.ZodObject<typeof subjectSettings>>,
   reporter: Reporter,
-): Promise<Model & { base?: Model }> {
+): Promise<StoredModel & { base?: Model }> {
   if (baseSource === undefined) {
     if (take !== undefined) throw new InputError("--take needs --base, the model that the parts come from.");
     return openModel(given, { addBos, reporter });
   }
   const { base, model } = await openPair({ base: baseSource, model: given, addBos }, reporter);
-  if (take !== undefined) return { ...(await swapIn(base, model, { take, study }, reporter)).hybrid, base };
+  if (take !== undefined) {
+    const { hybrid } = await swapIn(base, model, { take, study }, reporter);
+    // By its checkpoint, the text that it was trained on is known.
+    return { ...hybrid, checkpoint: model.checkpoint, base };
+  }
   if (!model.checkpoint.adapter) reporter.notice(`Without --take, no weights come from ${base.name}.`);
   return { ...model, base };
 }
