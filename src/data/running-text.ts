@@ -170,12 +170,9 @@ type Layout = Partial<Record<"byRows" | "byMarks" | "byBlanks" | "keepsBlanks" |
 /** Marks come first. Only where they are rare are documents looked for in long rows, and then between blank rows. */
 function layoutOf(rows: Row[], before: Layout): Layout {
   const marks = rows.filter(({ isMarked }) => isMarked).length;
-  const byMarks =
-    marks > 0 &&
-    !areMostly(
-      isSentence,
-      textsBetween(rows, (row) => row.isMarked),
-    );
+  const marked = marks > 0 ? textsBetween(rows, (row) => row.isMarked) : [];
+  // By their number, since each end after a sentence teaches a model to stop there.
+  const byMarks = 2 * marked.filter(isSentence).length < marked.length;
   const isAllMarked = byMarks && (marks > 1 || before.isAllMarked);
   const texts = rows.map(({ text }) => text);
   // A row of several lines is no paragraph, so it needs no mark.

@@ -98,7 +98,9 @@ function firstFormatDigests(row: string): string[] {
 
 async function sampleOfFile(source: string, bytes: number, reading: Reading, reporter: Reporter): Promise<Slice> {
   if (!reading.isFirstFormat) {
-    return sliceOf((await drawPassages(source, { bytes, ...reading, purpose: "scoring", reporter })).passages);
+    const { passages, documents } = await drawPassages(source, { bytes, ...reading, purpose: "scoring", reporter });
+    // Sentences that run on through a whole file are no document.
+    return sliceOf(documents > 1 ? passages : passages.map((passage) => ({ ...passage, document: undefined })));
   }
   const { lines } = await firstLines(source, bytes, reading, reporter);
   const room = bytes - sum(lines.slice(0, -1).map((line) => Buffer.byteLength(line)));
