@@ -3,6 +3,8 @@ import { join } from "node:path";
 import { afterAll, expect, vi } from "vitest";
 import { openBackend } from "../src/backend/open.js";
 import { TorchBackend } from "../src/backend/torch/backend.js";
+import { prepareGeneration } from "../src/measure/generation.js";
+import { measureOne } from "../src/measure/measurement.js";
 import { prepareScoring } from "../src/measure/scoring.js";
 import { slotsOf } from "../src/model/layout.js";
 import { openWeights } from "../src/model/model.js";
@@ -91,4 +93,16 @@ export async function referenceGradients(family) {
   const { architecture, tensors } = await openWeights(folder, {});
   const constants = slotsOf(architecture).flatMap(({ name, isFixed }) => (isFixed ? name : []));
   return new Map([...tensors].filter(([name]) => !constants.includes(name)));
+}
+
+/** A prompt's greedy continuation. */
+export async function continuation(model, prompt, writing) {
+  const prepared = await prepareGeneration(
+    model,
+    "",
+    [prompt],
+    { stop: [], ...writing },
+    (_, __, written) => written[0],
+  );
+  return measureOne({ label: "", identity: () => [], prepare: async () => prepared }, model, { backend });
 }

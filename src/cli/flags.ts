@@ -42,9 +42,7 @@ export function parserFor(words: readonly string[], reporter: Reporter, act: Act
 function addFlags(parser: Parser, { schema, readFile, groups }: Command, reporter: Reporter): void {
   const { properties = {}, required = [] } = jsonSchemaOf(schema);
   const all = Object.keys(properties).filter((key) => key !== "formatVersion" && !usageOf(schema.shape[key]).argument);
-  const listed = [groups ?? {}, SHARED_GROUPS, { Output: ["health"] }].flatMap((some) =>
-    Object.entries<string[]>(some),
-  );
+  const listed = [groups ?? {}, SHARED_GROUPS].flatMap((some) => Object.entries<string[]>(some));
   const headingOf = (key: string): string => listed.find(([, keys]) => keys.includes(key))?.[0] ?? MAIN_FLAGS;
   const inOrder = [...listed.flatMap(([, keys]) => keys), ...all].filter((key) => all.includes(key));
   for (const key of new Set([...inOrder.filter((own) => headingOf(own) === MAIN_FLAGS), ...inOrder])) {

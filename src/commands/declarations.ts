@@ -74,6 +74,7 @@ export const SHARED_GROUPS = {
   Retrieval: Object.keys(retrievalSettings),
   Text: ["lossBytes", "separateLines", "firstTokens", "addBos", ...Object.keys(windowSettings)],
   "Where it runs": Object.keys(backendSettings),
+  Output: ["health"],
 };
 
 const STUDY_GROUPS = {
@@ -369,7 +370,7 @@ export const DOCTOR = {
   examples: ["doctor", "doctor --device cuda --precision bfloat16"],
   schema: z.strictObject({
     engine: engine.describe("Try only this engine."),
-    device: device.describe("Try only this device: cpu, cuda, cuda:N, mps, webgpu, coreml or dml."),
+    device: device.describe("Try only this device: cpu, cuda, cuda:N, mps or webgpu."),
     precision: precision.describe("Try only this precision."),
     threads,
   }),

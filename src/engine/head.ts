@@ -147,6 +147,6 @@ export function requireFinite<Values extends Float32Array | Float64Array>(model:
   if (allFinite(values)) return values;
   throw new NotFiniteError(
     `${model.name} gives values that are not finite. If you chose --precision float16, use another. Otherwise its ` +
-      "training has probably diverged: use another checkpoint, or leave this one out of a study with --skip.",
+      "training has probably diverged: use an earlier checkpoint. A study can leave this one out with --skip.",
   );
 }

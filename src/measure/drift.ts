@@ -116,8 +116,8 @@ export async function measureDrift(
     if (Number.isFinite(sums.squares)) return sums;
     throw new NotFiniteError(
       `${(Number.isFinite(sums.baseSquares) ? changed : original).file} holds values that are not finite in ` +
-        `${slot.name}, so its training has probably diverged. Use another checkpoint, or leave this one out of a ` +
-        "study with --skip.",
+        `${slot.name}, so its training has probably diverged. Use an earlier checkpoint. A study can leave this one ` +
+        "out with --skip.",
     );
   };
 

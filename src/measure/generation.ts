@@ -43,6 +43,11 @@ import { startToken } from "./scoring.js";
 
 /** A text ends after `maxTokens`, at an end token, or before the first of the `stop` strings. */
 interface Writing extends Pick<GenerationTask, "stop" | "maxTokens">, Pick<Draft, "leastTokens"> {
+  /**
+   * The most main memory in which weights are kept between tokens. The new tokens' keys and values may take three times
+   * as much. Default: what the budget spares.
+   */
+  heldBytes?: number;
   /** Without it, the likeliest token is taken. The first prompt's sample has the index `first`. */
   sampling?: { seed: number; first: number };
   /** Advances by tokens; a text that ends early counts as whole. The sweep's own progress covers only the prompts. */
@@ -107,9 +112,10 @@ export function prepareWriting<Result>(
   // Two more layers' worth are copied while a step attends.
   const widths = stagesOf(architecture).map(stateWidth);
   const stateBytes = 4 * (sum(widths) + 2 * Math.max(...widths));
+  const mostHeld = ({ memoryFlag }: Budget): number => (memoryFlag === "--memory" && writing.heldBytes) || Infinity;
   // Equal prompts share their rows, and so a chunk, however many they are. They take turns if they do not all fit.
   const planFor = (budget: Budget): { atOnce: number; bytesPerRow: number } => {
-    const room = CHUNK_SHARE * freeBytes(architecture, prompts, budget, {});
+    const room = Math.min(CHUNK_SHARE * freeBytes(architecture, prompts, budget, {}), 3 * mostHeld(budget));
     const atOnce = Math.max(1, Math.floor(room / (stateBytes * maxTokens)));
     const perRow = Math.min(atOnce, prompts.sequences.length / prompts.rowCount);
     return { atOnce, bytesPerRow: stateBytes * (1 + perRow * maxTokens) };
@@ -124,7 +130,10 @@ export function prepareWriting<Result>(
       const all = models.map((): Written[] => []);
       const { budget } = context.backend;
       const { atOnce, bytesPerRow } = planFor(budget);
-      const spareBytes = 0.8 * (workBytes(budget) - sweepCost(models, prompts, budget, { bytesPerRow }).bytes);
+      const spareBytes = Math.min(
+        0.8 * (workBytes(budget) - sweepCost(models, prompts, budget, { bytesPerRow }).bytes),
+        mostHeld(budget),
+      );
       const observe = (chunk: Chunk): ChunkObserver =>
         generating(models, chunk, writing, { ...context, atOnce, spareBytes }, async (member, written) => {
           for (const [place, { index }] of chunk.text.sequences.entries()) all[member][index] = written[place];
@@ -133,20 +142,6 @@ export function prepareWriting<Result>(
       return forward(models, prompts, context, observe, { bytesPerRow, extraPositions: maxTokens });
     },
   };
-}
-
-/** Each prompt's greedy continuation, as a task would get it. With `leastTokens` at `maxTokens`, none can end early. */
-export function continuationsMeasurement(
-  label: string,
-  prompts: string[],
-  { maxTokens, leastTokens = 0 }: Pick<Writing, "maxTokens" | "leastTokens">,
-): Measurement<Written[]> {
-  const writing = { stop: [], maxTokens, leastTokens };
-  return defineMeasurement({
-    label,
-    identity: async (model) => ["continuations", prompts, writing, endTokensOf(model), await decodingOf(model, [])],
-    prepare: (first) => prepareGeneration(first, label, prompts, writing, (_texts, _isCut, written) => written),
-  });
 }
 
 export function generationMeasurement(task: GenerationTask): Measurement<GenerationRecord> {

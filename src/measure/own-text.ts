@@ -25,6 +25,9 @@ const FORMAT_VERSION = 1;
  */
 const ROUND_SHARE = 1 / 32;
 
+/** A check must not take the memory of a large model. This holds a small one whole, which halves its time. */
+const HELD_BYTES = 6e8;
+
 const storedSchema = z.object({ texts: z.array(z.string()) });
 
 export interface OwnTextOptions {
@@ -61,7 +64,7 @@ export async function ownText(
       while (texts.length < samples) {
         const count = Math.min(samples - texts.length, Math.ceil(ROUND_SHARE * backend.budget.blockRows));
         const sampling = { seed, first: texts.length };
-        const writing = { stop: [], maxTokens, leastTokens: 1, sampling, progress };
+        const writing = { stop: [], maxTokens, leastTokens: 1, heldBytes: HELD_BYTES, sampling, progress };
         const prompts = new PromptTree(range(count).map(() => [start]));
         const prepared = prepareWriting(base, prompts, writing, (written) => written);
         const round = { label, identity: () => [key, sampling, count], prepare: async () => prepared };

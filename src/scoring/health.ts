@@ -9,6 +9,7 @@ import { checkScoringMemory } from "../measure/measurement.js";
 import { ownText } from "../measure/own-text.js";
 import type { LossRecord } from "../measure/records.js";
 import { arithmeticDifferences } from "../model/hybrid.js";
+import { holdsTokens, storedName } from "../model/layout.js";
 import { isTied, type Model, sharedToken } from "../model/model.js";
 import { leastBy, quantile } from "../stats/descriptive.js";
 import { clampEstimate, type Estimate, estimate } from "../stats/intervals.js";
@@ -32,6 +33,8 @@ export const STATUSES = ["fine", "worse", "broken"] as const;
 const OUT_OF_LINE = { relative: 0.5, times: 8 };
 /** Noise or zeros in place of a tensor lie about its whole norm away. */
 const RESET = 0.9;
+/** A setting is wrong if the same weights clearly lose this share of their loss by it. A tenth of rope_theta costs 2.6%. */
+const WRONG_SETTING = 0.01;
 const NAMED_TENSORS = 3;
 
 /** `value` is the model's score, and `low` and `high` are the base's plus the paired interval of the change. */
@@ -196,7 +199,13 @@ async function faultsInFiles(base: Model, model: Model, measurer: Measurer): Pro
     faults.push({ status: "broken", text: error.message, stopsRuns: true });
   });
   // A bias may start near zero, and so move by many times its norm.
-  const moved = Object.entries(drift?.tensors ?? {}).filter(([name]) => !name.endsWith("bias"));
+  // Rows are compared token by token, so tokens at other ids are a fault of the tokenizer, which is named below.
+  const { architecture } = base;
+  const tables = [...base.tensors.keys()].filter((name) => holdsTokens(architecture, name));
+  const skipped = movedTokenCount(base, model) > 0 ? tables.map((name) => storedName(architecture, name)) : [];
+  const moved = Object.entries(drift?.tensors ?? {}).filter(
+    ([name]) => !name.endsWith("bias") && !skipped.includes(name),
+  );
   const median = quantile(
     moved.map(([, own]) => own.relative ?? 0),
     0.5,
@@ -215,6 +224,10 @@ async function faultsInFiles(base: Model, model: Model, measurer: Measurer): Pro
     `${listText(names)} moved by up to ${figure(far[0].relative)} times the base's norm, and the median tensor by ${figure(median)}. ` +
     (isReset ? "That is a reset: check how the model was loaded and saved." : "Check that tensor's learning rate.");
   return [...faults, { status: isReset ? "broken" : "worse", text }];
+}
+
+function movedTokenCount({ tokenizer: given }: Model, { tokenizer: own }: Model): number {
+  return [...given.vocabulary()].filter(([token, id]) => own.vocabulary().get(token) !== id).length;
 }
 
 async function faultsInEndTokens(base: Model, model: Model): Promise<Fault[]> {
@@ -258,12 +271,10 @@ async function faultsInSettings(
   references: Reference[],
   measurer: Measurer,
 ): Promise<Fault[]> {
-  const moved = [...base.tokenizer.vocabulary()].filter(
-    ([token, id]) => model.tokenizer.vocabulary().get(token) !== id,
-  );
+  const moved = movedTokenCount(base, model);
   const changed = [
     ...arithmeticDifferences(base, model).map((label) => `its ${label} in config.json`),
-    ...(moved.length > 0 ? [`the ids of ${moved.length} tokens in its tokenizer`] : []),
+    ...(moved > 0 ? [`the ids of ${moved} tokens in its tokenizer`] : []),
   ];
   if (changed.length === 0) return [];
   const text = `It differs from the base in ${listText(changed)}.`;
@@ -274,7 +285,10 @@ async function faultsInSettings(
   const restored = { ...model, architecture, config, tokenizer };
   const record = await measurer.get(suite.measurements.forgetting.get(OWN_TEXT) as Measurement<LossRecord>, restored);
   const check = judged({ ...forgetting, base: { sample: lossSample(record) } });
-  if (check.status === "fine") return [{ status: "fine", text: `${text} Its weights do no better with the base's.` }];
+  if (check.low <= check.base || check.harm < WRONG_SETTING)
+    return [{ status: "fine", text: `${text} Its weights do little or no better with the base's.` }];
   const losses = `${figure(check.base)} bits per byte with the base's, and ${figure(check.value)} with its own`;
-  return [{ status: "broken", text: `${text} Its weights score ${losses}. Put the base's back.` }];
+  return [
+    { status: "broken", text: `${text} Its weights score ${losses}. Put the base's back, unless training meant this.` },
+  ];
 }

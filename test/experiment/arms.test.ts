@@ -78,9 +78,13 @@ test("the page and the findings lead with gain against forgetting", () => {
   expect(results.findings[0]).toMatch(/gains most in gle.*forgets least eng/);
 });
 
-test("an arm takes every key of a recipe but those of its file and folder", () => {
+test("an arm takes every key of a recipe but those of its file, its folder and the final check", () => {
   const armKeys = Object.keys(experimentSchema.shape.arms.valueType.options[1].shape);
-  expect(Object.keys(recipeSchema.shape).filter((key) => !armKeys.includes(key))).toEqual(["formatVersion", "out"]);
+  expect(Object.keys(recipeSchema.shape).filter((key) => !armKeys.includes(key))).toEqual([
+    "formatVersion",
+    "out",
+    "health",
+  ]);
 });
 
 test("an arm's key replaces its alternative, null restores a default, and its own rate or seed is not repeated", async () => {

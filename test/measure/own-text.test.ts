@@ -6,7 +6,7 @@ import { rowsOfWidth } from "../../src/backend/backend.js";
 import { memoryTensor } from "../../src/checkpoint/tensor.js";
 import { PromptTree } from "../../src/engine/prompt-tree.js";
 import { nextTokens } from "../../src/measure/decoding.js";
-import { continuationsMeasurement, prepareWriting } from "../../src/measure/generation.js";
+import { prepareWriting } from "../../src/measure/generation.js";
 import { measureOne } from "../../src/measure/measurement.js";
 import { ownText } from "../../src/measure/own-text.js";
 import { startToken } from "../../src/measure/scoring.js";
@@ -15,7 +15,7 @@ import { openModel } from "../../src/model/model.js";
 import { range, sum } from "../../src/support/lists.js";
 import { randomFor } from "../../src/support/random.js";
 import { silentReporter } from "../../src/support/reporter.js";
-import { BASE, backend, contextWith, FINAL, score } from "../fixtures.js";
+import { BASE, backend, contextWith, continuation, FINAL, score } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
 
 const base = await openModel(BASE);
@@ -153,8 +153,7 @@ test("own text fits the positions, is never empty, and ends on a whole character
 });
 
 test("a continuation tells whether an end token closed it, and goes on where those are suppressed", async () => {
-  const write = async (model, leastTokens?) =>
-    (await measureOne(continuationsMeasurement("", ["The"], { maxTokens: 8, leastTokens }), model, { backend }))[0];
+  const write = async (model, leastTokens?) => continuation(model, "The", { maxTokens: 8, leastTokens });
   const { ids, text, ended } = await write(base);
   expect([ids.length, text, ended]).toEqual([8, await base.tokenizer.decode(ids), false]);
   const stopping = withSettings({ eos_token_id: ids[2] });

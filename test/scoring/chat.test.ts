@@ -1,15 +1,14 @@
 import { cpSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { continuationsMeasurement } from "../../src/measure/generation.js";
-import { measureOne } from "../../src/measure/measurement.js";
 import { openModel } from "../../src/model/model.js";
 import { checkHealth, healthSchema, judged } from "../../src/scoring/health.js";
-import { chat, languageJudge } from "../../src/scoring/kinds/chat.js";
+import { chat } from "../../src/scoring/kinds/chat.js";
+import { languageJudge } from "../../src/scoring/kinds/running-text.js";
 import { Measurer } from "../../src/store/measurer.js";
 import { range } from "../../src/support/lists.js";
 import { silentReporter } from "../../src/support/reporter.js";
-import { BASE, backend, FINAL, readJson } from "../fixtures.js";
+import { BASE, backend, continuation, FINAL, readJson } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
 
 const { prompts: BUILT_IN } = readJson(import.meta.dirname, "../../assets/health/prompts.json");
@@ -30,8 +29,7 @@ const check = (models, options?) => checkHealth(base, models, measurer, silentRe
 
 async function written(model, opening, maxTokens) {
   const tokenizer = { ...model.tokenizer, encode: (texts) => model.tokenizer.encode(texts, "plain") };
-  const measurement = continuationsMeasurement("", [`${opening} ${PROMPT} The`], { maxTokens });
-  return (await measureOne(measurement, { ...model, tokenizer }, { backend }))[0];
+  return continuation({ ...model, tokenizer }, `${opening} ${PROMPT} The`, { maxTokens });
 }
 const ANSWER_TOKENS = Math.min(64, base.architecture.maxPositions >> 2);
 
@@ -128,5 +126,5 @@ test.each([
   [{ prompt: "Zein da Frantziako hiriburua?" }, "Frantziako hiriburua Paris da.", false],
   [{ prompt: "Zein da Frantziako hiriburua?" }, "The capital of France is Paris, which lies on the river Seine.", true],
 ])("%j answered by %j leaves the language: %s", async (asked, answer, leaves) => {
-  expect((await languageJudge())(asked, answer)).toBe(leaves);
+  expect((await languageJudge())(asked.expects ? ["eng"] : asked.prompt, answer)).toBe(leaves);
 });

@@ -16,20 +16,12 @@ import { silentReporter } from "../../support/reporter.js";
 import { type Chat, openChat } from "../../tokenizer/chat-template.js";
 import { DEFAULT_TEMPLATE, readTokenizerFiles, templatesIn } from "../../tokenizer/folder.js";
 import type { Limits, OutcomeKind, SuiteData } from "../kind.js";
-import { isLoop } from "./running-text.js";
+import { HELD_BYTES, isLoop, LANGUAGE_RULE, languageJudge } from "./running-text.js";
 
 const BUILT_IN = new URL("../../../assets/health/prompts.json", import.meta.url);
 const ANSWER_TOKENS = 64;
 /** A model that ends fewer of its answers to the built-in prompts cannot chat. */
 const ENDED_SHARE = 0.5;
-/**
- * A text of n characters may be in any language that the detector weighs within this over √n of its best guess. Short
- * texts need the slack: a fixed weight that suits passages takes a third of English ones of 30 characters for others.
- */
-const LANGUAGE_SLACK = 2.5;
-/** Two texts share a language if one of them may be in any of so many best guesses for the other. */
-const BEST_GUESSES = 2;
-
 interface Prompt {
   prompt: string;
   /** A regular expression that a right answer matches. Only the built-in prompts have one, and they are in English. */
@@ -192,12 +184,12 @@ function answersMeasurement(fallback: Chat, added: readonly string[]): Measureme
     }
     const leaves = await languageJudge();
     const tree = new PromptTree(encoded.map((ids) => ids.slice(-room)));
-    return prepareWriting(model, tree, { stop: [], maxTokens }, (written) =>
+    return prepareWriting(model, tree, { stop: [], maxTokens, heldBytes: HELD_BYTES }, (written) =>
       written.map(({ text, ids, ended }, at): Answer => {
         const { prompt, expects } = prompts[at];
         return {
           ...{ prompt, text, ended, isLong: 2 * ids.length > maxTokens, loops: isLoop(text) },
-          leavesLanguage: leaves(prompts[at], text),
+          leavesLanguage: leaves(expects ? ["eng"] : prompt, text),
           ...(expects && { isRight: new RegExp(expects, "is").test(text) }),
         };
       }),
@@ -209,8 +201,7 @@ function answersMeasurement(fallback: Chat, added: readonly string[]): Measureme
       "answers",
       digestOf(await askedOf(model)),
       ANSWER_TOKENS,
-      LANGUAGE_SLACK,
-      BEST_GUESSES,
+      LANGUAGE_RULE,
       declaredEndsOf(model),
     ],
     prepare: async (first) => ({
@@ -221,22 +212,5 @@ function answersMeasurement(fallback: Chat, added: readonly string[]): Measureme
           await (await prepare(model)).run([plain(model)], context, (_, answers) => deliver(at, answers));
       },
     }),
-  };
-}
-
-/** Whether an answer clearly shares no language with its prompt. */
-export async function languageJudge(): Promise<(asked: Prompt, answer: string) => boolean> {
-  const { francAll } = await import("franc-all");
-  const languagesOf = (text: string): string[] => {
-    // Each word counts once, since the detector weighs all languages nearly alike in a text that repeats itself.
-    const words = [...new Set(text.toLowerCase().match(/[\p{L}\p{M}'’]+/gu))].join(" ");
-    const least = 1 - LANGUAGE_SLACK / Math.sqrt(words.length);
-    return francAll(words).flatMap(([language, weight]) => (weight >= least && language !== "und" ? language : []));
-  };
-  const fits = (guesses: string[], possible: string[]): boolean =>
-    guesses.slice(0, BEST_GUESSES).some((language) => possible.includes(language));
-  return ({ prompt, expects }, answer) => {
-    const [wanted, own] = [expects ? ["eng"] : languagesOf(prompt), languagesOf(answer)];
-    return wanted.length > 0 && own.length > 0 && !fits(wanted, own) && !fits(own, wanted);
   };
 }

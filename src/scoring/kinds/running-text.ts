@@ -20,12 +20,18 @@ import { lossSample } from "./loss.js";
 /** The name under which the base's own text is measured. No language can have it. */
 export const OWN_TEXT = "";
 const [PASSAGES, PROMPT_BYTES, WRITTEN_TOKENS] = [32, 80, 40];
+/** Of weights, while a check writes. Its texts are short, so holding more would buy seconds with much memory. */
+export const HELD_BYTES = 2.5e8;
 /** A sentence's end counts if it has this much text on either side. */
 const CONTEXT_CHARACTERS = 24;
 /** A text loops if fewer than this share of its runs of so many characters are distinct. */
 const [DISTINCT_SHARE, RUN_CHARACTERS] = [0.6, 8];
-/** A text is in a language that the detector weighs at least this high, where its best guess has 1. */
-const LANGUAGE_WEIGHT = 0.85;
+/**
+ * A text of n characters may be in any language that the detector weighs within `slack` over √n of its best guess: a fixed
+ * weight that suits passages takes a third of English texts of 30 characters for others. Two texts share a language if
+ * one of them may be in any of the best `guesses` for the other.
+ */
+export const LANGUAGE_RULE = { slack: 2.5, guesses: 2 };
 
 export const forgetting: OutcomeKind<LossRecord> = {
   kinds: ["forgetting"],
@@ -80,7 +86,7 @@ export const language = shareKind<Written[]>("language", {
   measurements: continuationsOf,
   shares: (written) => written.map((own) => Number(own.leavesLanguage)),
   limits: {
-    ...{ worse: 0.1, broken: 0.4, baseFailsAt: 0.5 },
+    ...{ worse: 0.1, broken: 0.2, baseFailsAt: 0.5 },
     advice: "It drifts out of the prompt's language: repair it, or train with that language in the mix.",
   },
 });
@@ -160,14 +166,10 @@ function continuationsOf(data: SuiteData): [string, Measurement<Written[]>][] {
 function continuationMeasurement(passages: readonly string[], base: Model | undefined): Measurement<Written[]> {
   const measurement = defineMeasurement<Written[]>({
     label: "continuations",
-    identity: () => ["continuations", digestOf(passages), PASSAGES, PROMPT_BYTES, WRITTEN_TOKENS],
+    identity: () => ["continuations", digestOf(passages), PASSAGES, PROMPT_BYTES, WRITTEN_TOKENS, LANGUAGE_RULE],
     async prepare(first) {
-      const identify = await languageIdentifier();
-      // Code, tables and the like have no language to keep.
-      const prose = passages.filter(
-        (text) => text.length > PROMPT_BYTES && /^[\p{L}\p{M}\s\p{P}]*$/u.test(promptOf(text).replace(/\d/g, "")),
-      );
-      const chosen = spaced(prose.length > 1 ? prose : passages);
+      const leaves = await languageJudge();
+      const chosen = passagesToContinue(passages);
       const prompts = chosen.map(promptOf);
       const maxTokens = Math.min(WRITTEN_TOKENS, first.architecture.maxPositions >> 1);
       const plain = (model: Model): Model => ({
@@ -178,11 +180,11 @@ function continuationMeasurement(passages: readonly string[], base: Model | unde
         plain(first),
         "continuations",
         prompts,
-        { stop: [], maxTokens },
+        { stop: [], maxTokens, heldBytes: HELD_BYTES },
         (texts) =>
           texts.map((text, at) => ({
             ...{ prompt: prompts[at], text, loops: isLoop(text) },
-            leavesLanguage: !identify.isIn(text, identify.languageOf(chosen[at])),
+            leavesLanguage: leaves(chosen[at], text),
           })),
       );
       return { cost, run: (models, ...rest) => run(models.map(plain), ...rest) };
@@ -191,8 +193,16 @@ function continuationMeasurement(passages: readonly string[], base: Model | unde
   return underBaseRules(measurement, base, { mode: "prompt" });
 }
 
+/** Code, tables and the like have no language to keep. */
+export function passagesToContinue(passages: readonly string[]): string[] {
+  const prose = passages.filter(
+    (text) => text.length > PROMPT_BYTES && /^[\p{L}\p{M}\s\p{P}]*$/u.test(promptOf(text).replace(/\d/g, "")),
+  );
+  return spaced(prose.length > 1 ? prose : passages);
+}
+
 /** It ends with a whole word, where the script has spaces. */
-function promptOf(passage: string): string {
+export function promptOf(passage: string): string {
   const start = firstBytes(passage.trimStart(), PROMPT_BYTES);
   return start.replace(/\s+\S{0,20}$/, "") || start;
 }
@@ -205,18 +215,19 @@ export function isLoop(text: string): boolean {
   return new Set(runs).size < DISTINCT_SHARE * runs.length;
 }
 
-/** A text too short to tell is taken to be in any language. */
-export async function languageIdentifier(): Promise<{
-  languageOf(text: string): string;
-  isIn(text: string, language: string): boolean;
-}> {
-  const { franc, francAll } = await import("franc-all");
-  return {
-    languageOf: (text) => franc(text),
-    isIn(text, wanted) {
-      const guesses = francAll(text, { minLength: CONTEXT_CHARACTERS });
-      const isUnknown = wanted === "und" || guesses[0][0] === "und";
-      return isUnknown || guesses.some(([own, weight]) => own === wanted && weight >= LANGUAGE_WEIGHT);
-    },
+/** Whether `written` clearly shares no language with `given`, which is a text or the codes of its possible languages. */
+export async function languageJudge(): Promise<(given: string | string[], written: string) => boolean> {
+  const { francAll } = await import("franc-all");
+  const languagesOf = (text: string): string[] => {
+    // Each word counts once, since the detector weighs all languages nearly alike in a text that repeats itself.
+    const words = [...new Set(text.toLowerCase().match(/[\p{L}\p{M}'’]+/gu))].join(" ");
+    const least = 1 - LANGUAGE_RULE.slack / Math.sqrt(words.length);
+    return francAll(words).flatMap(([language, weight]) => (weight >= least && language !== "und" ? language : []));
+  };
+  const fits = (guesses: string[], possible: string[]): boolean =>
+    guesses.slice(0, LANGUAGE_RULE.guesses).some((language) => possible.includes(language));
+  return (given, written) => {
+    const [wanted, own] = [typeof given === "string" ? languagesOf(given) : given, languagesOf(written)];
+    return wanted.length > 0 && own.length > 0 && !fits(wanted, own) && !fits(own, wanted);
   };
 }
