@@ -51,7 +51,7 @@ def records_of(source: str | Path, items: Any) -> dict[str, Any]:
     def written_after(prompt: str) -> str:
         ids = tokenizer(prompt, return_tensors="pt").input_ids
         output = model.generate(ids, do_sample=False, min_new_tokens=WRITTEN_TOKENS, max_new_tokens=WRITTEN_TOKENS)
-        return tokenizer.decode(output[0, ids.shape[1] :], skip_special_tokens=True)
+        return str(tokenizer.decode(output[0, ids.shape[1] :], skip_special_tokens=True))
 
     nats = []
     for text, lead in zip(items["texts"], items["leads"], strict=True):

@@ -1,9 +1,9 @@
 // Cross-lingual retrieval at every layer: pool each sentence, then see which ones find their translation.
-
 import { randomBytes } from "node:crypto";
 import { type FileHandle, open, unlink } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { z } from "zod";
 import {
   awaitedLater,
   type Backend,
@@ -21,10 +21,10 @@ import { requireFinite } from "../engine/head.js";
 import { PromptTree } from "../engine/prompt-tree.js";
 import type { Model } from "../model/model.js";
 import { InputError, messageOf } from "../support/errors.js";
-import { cached, sum } from "../support/lists.js";
+import { cached, mean, sum } from "../support/lists.js";
 import { underBaseRules } from "./base-rules.js";
 import { type Deliver, defineMeasurement, type Measurement } from "./measurement.js";
-import type { RetrievalRecord, RetrievalView } from "./records.js";
+import type { Hits, RetrievalRecord, RetrievalView } from "./records.js";
 import {
   type DIRECTIONS,
   type Matches,
@@ -360,4 +360,26 @@ export class Spool {
     this.fileSize += values.byteLength;
     return { position: this.fileSize - values.byteLength, length: values.length };
   }
+}
+
+const byLayer = z.array(z.number());
+
+export const retrievalCurves = z.object({
+  /** Empty without parallel text. */
+  accuracy: byLayer,
+  views: z.partialRecord(z.string<RetrievalView>(), byLayer),
+  unstableLayers: z.array(z.number()),
+});
+
+export type RetrievalCurves = z.infer<typeof retrievalCurves>;
+
+/** Over all sentences, whichever of them the outcomes are judged on. */
+export function curvesOf(record: RetrievalRecord | undefined): RetrievalCurves {
+  const { hits = [], views = {}, unstableLayers = [] } = record ?? {};
+  const curveOf = (some: Hits): number[] => some.map((layer) => mean(layer));
+  return {
+    accuracy: curveOf(hits),
+    views: Object.fromEntries(Object.entries<Hits>(views).map(([view, some]) => [view, curveOf(some)])),
+    unstableLayers,
+  };
 }

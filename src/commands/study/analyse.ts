@@ -1,6 +1,6 @@
 // From a study's records to its results. A pure function: the same records give the same results.
 
-import { curvesOf } from "../../measure/retrieval-curves.js";
+import { curvesOf } from "../../measure/retrieval.js";
 import { changeBetween } from "../../scoring/comparison.js";
 import { scoreOf } from "../../scoring/kind.js";
 import { scorersOf } from "../../scoring/outcomes.js";
@@ -26,7 +26,7 @@ import {
 } from "./results.js";
 import { swapsAnalysis } from "./swaps/analysis.js";
 import { isSweep } from "./swaps/kinds.js";
-import { trainingAnalysis } from "./training/analysis.js";
+import { trainingAnalysis } from "./training.js";
 
 /** In the order of the findings and of the page. */
 export const ANALYSES: readonly Analysis[] = [

@@ -2,7 +2,7 @@
 // within a format version.
 import { languageName } from "../../data/languages.js";
 import type { Hubs } from "../../measure/hubs.js";
-import type { RetrievalCurves } from "../../measure/retrieval-curves.js";
+import type { RetrievalCurves } from "../../measure/retrieval.js";
 import type { Outcome, Score } from "../../scoring/kind.js";
 import { beatsGuessing } from "../../scoring/outcomes.js";
 import { changeText, estimateText, figure, scoreText } from "../../scoring/wording.js";

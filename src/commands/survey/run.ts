@@ -3,7 +3,7 @@
 import { byteCount } from "../../data/running-text.js";
 import { disputeText, findHubs, firstLayerText } from "../../measure/hubs.js";
 import { lossRequests } from "../../measure/loss.js";
-import { curvesOf } from "../../measure/retrieval-curves.js";
+import { curvesOf } from "../../measure/retrieval.js";
 import { type Model, parameterCount } from "../../model/model.js";
 import { type Measured, scoreOf } from "../../scoring/kind.js";
 import { lossSample } from "../../scoring/kinds/loss.js";

@@ -24,7 +24,7 @@ export const copying: OutcomeKind<number[]> = {
     direction: -1,
     item: "string",
     limits: {
-      ...{ worse: 0.5, broken: 2, baseFailsAt: 4 },
+      ...{ worse: 0.5, broken: 2, baseFailsAt: 6 },
       advice: "It copies less well from its context, which few-shot use rests on: repair it, or train at a lower rate.",
     },
   }),

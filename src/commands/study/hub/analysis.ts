@@ -3,7 +3,7 @@
 import { languageName } from "../../../data/languages.js";
 import { firstLayerText, HUB_DISPUTED } from "../../../measure/hubs.js";
 import type { RetrievalRecord } from "../../../measure/records.js";
-import { curvesOf, retrievalCurves } from "../../../measure/retrieval-curves.js";
+import { curvesOf, retrievalCurves } from "../../../measure/retrieval.js";
 import type { Outcome } from "../../../scoring/kind.js";
 import type { OutcomeRecords } from "../../../scoring/outcomes.js";
 import { estimateText } from "../../../scoring/wording.js";

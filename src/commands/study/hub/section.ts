@@ -4,7 +4,7 @@ import * as Plot from "@observablehq/plot";
 import { languageName } from "../../../data/languages.js";
 import { HUB_RULES, placeOf } from "../../../measure/hubs.js";
 import type { RetrievalView } from "../../../measure/records.js";
-import type { RetrievalCurves } from "../../../measure/retrieval-curves.js";
+import type { RetrievalCurves } from "../../../measure/retrieval.js";
 import {
   baselineMark,
   colourRamp,
