@@ -19,6 +19,8 @@ import { InputError } from "../support/errors.js";
 import { kindOfPath } from "../support/files.js";
 import { readNamedValues } from "../support/settings.js";
 
+export const LANGUAGE_NAME = /^\p{L}[\p{L}\p{N}_-]{0,63}$/u;
+
 const MAX_LANGUAGES = 256;
 const MAX_SOURCES = 4096;
 const MAX_PHASES = 256;
@@ -210,8 +212,6 @@ export function readRecipe(file: string, overrides: Partial<Recipe> = {}): Promi
   const replaced = ALTERNATIVES.filter((pair) => pair.some((key) => overrides[key] !== undefined)).flat();
   return readSettingsFile(recipeSchema, file, overrides, overrides.base ? [...replaced, "tokenizer"] : replaced);
 }
-
-export const LANGUAGE_NAME = /^\p{L}[\p{L}\p{N}_-]{0,63}$/u;
 
 type Texts = string | string[] | Record<string, string | string[]>;
 

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { analyse } from "../../src/commands/study/analyse.js";
-import { findSpikes } from "../../src/commands/study/training.js";
+import { findSpikes } from "../../src/commands/study/training/analysis.js";
 import { accuracyMetric } from "../../src/stats/metrics.js";
 import { mean, range, sum } from "../../src/support/lists.js";
 import { syntheticRecords } from "./synthetic.js";

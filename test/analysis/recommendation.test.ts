@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import { expect, it } from "vitest";
 import { parse } from "yaml";
 import { analyse } from "../../src/commands/study/analyse.js";
-import { summarise } from "../../src/commands/study/page/summary.js";
+import { summarise } from "../../src/commands/study/page/write.js";
 import { renderText } from "../../src/report/text.js";
 import { syntheticRecords } from "./synthetic.js";
 

@@ -2,7 +2,7 @@ import { parse } from "csv-parse/sync";
 import fc from "fast-check";
 import { parseHTML } from "linkedom";
 import { expect, it } from "vitest";
-import { summarise } from "../../src/commands/study/page/summary.js";
+import { summarise } from "../../src/commands/study/page/write.js";
 import { COUNT, POINTS, quantity, SIGNIFICANT, show } from "../../src/report/numbers.js";
 import { html, printable, withFileNames } from "../../src/report/sections.js";
 import { formatCsv, tableAsCsv, tableAsLatex } from "../../src/report/table-files.js";

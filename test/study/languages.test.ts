@@ -3,7 +3,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { summarise } from "../../src/commands/study/page/summary.js";
+import { summarise } from "../../src/commands/study/page/write.js";
 import { check, evaluate, readResults, study } from "../../src/index.js";
 import { renderText } from "../../src/report/text.js";
 import { BASE, expectClose, FINAL, PARALLEL, TEXT } from "../fixtures.js";

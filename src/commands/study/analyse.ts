@@ -26,7 +26,7 @@ import {
 } from "./results.js";
 import { swapsAnalysis } from "./swaps/analysis.js";
 import { isSweep } from "./swaps/kinds.js";
-import { trainingAnalysis } from "./training.js";
+import { trainingAnalysis } from "./training/analysis.js";
 
 /** In the order of the findings and of the page. */
 export const ANALYSES: readonly Analysis[] = [

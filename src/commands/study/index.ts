@@ -24,7 +24,7 @@ import type { ScoredSwap } from "./swaps/analysis.js";
 
 // For the commands that read or show finished studies.
 export { PAPER_COLUMNS, paperTables } from "./page/csv-tables.js";
-export { summarise } from "./page/summary.js";
+export { summarise } from "./page/write.js";
 export { type Results, readResults, type StudyResults, upgraded } from "./results.js";
 
 /** About two minutes, in which any other run will have written its report. */

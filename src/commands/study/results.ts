@@ -23,7 +23,7 @@ import { hubKeys } from "./hub/analysis.js";
 import { itemsKeys } from "./items/analysis.js";
 import { neuronsKeys } from "./neurons/analysis.js";
 import { swapsKeys } from "./swaps/analysis.js";
-import { trainingKeys } from "./training.js";
+import { trainingKeys } from "./training/analysis.js";
 
 const RESULTS_FORMAT_VERSION = 1;
 

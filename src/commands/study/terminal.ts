@@ -18,7 +18,7 @@ import {
 } from "./index.js";
 import { type CheckResult, lengthWarning } from "./input/check.js";
 import type { Study } from "./input/settings.js";
-import { summarise } from "./page/summary.js";
+import { summarise } from "./page/write.js";
 import type { Submission } from "./slurm/submit.js";
 
 export const studyMain: Main = async (settings: Study, { reporter, aside }) => {

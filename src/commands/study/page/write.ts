@@ -1,8 +1,7 @@
 // A study's page: its analyses' parts, between the verdicts and findings above and the record of the run below.
-
 import { stringify } from "yaml";
 import { languageName } from "../../../data/languages.js";
-import { COUNT, DECIMAL, INDEX, PERCENT, quantity, SIGNIFICANT, show } from "../../../report/numbers.js";
+import { COUNT, counted, DECIMAL, INDEX, PERCENT, quantity, SIGNIFICANT, show } from "../../../report/numbers.js";
 import { type Masthead, renderPage, writePage } from "../../../report/page.js";
 import type { Section, SectionItem } from "../../../report/sections.js";
 import {
@@ -16,10 +15,17 @@ import {
   tableOf,
 } from "../../../report/sections.js";
 import { formatCsv } from "../../../report/table-files.js";
+import { type Content, tablesIn } from "../../../report/text.js";
+import { describeAttribution } from "../../../scoring/attribution.js";
+import { sideOfZero } from "../../../stats/intervals.js";
 import { writeAtomically } from "../../../support/files.js";
 import { listText } from "../../../support/lists.js";
+import { nextStepOf } from "../advice/next-step.js";
 import { ANALYSES } from "../analyse.js";
 import { isBroken } from "../analysis.js";
+import { languagesOf } from "../attribution.js";
+import { overview } from "../gains.js";
+import { overview as healthOverview } from "../health.js";
 import { type Results, type StudyResults, upgraded } from "../results.js";
 import { paperTables, scoreTable } from "./csv-tables.js";
 
@@ -234,4 +240,39 @@ function dataTable(results: Results): Table[] {
     Shots: ({ shots }) => quantity(shots, COUNT),
     Hash: ({ digest }) => digest,
   });
+}
+
+/** The study in the terminal, in the order of its page. */
+export function summarise(stored: StudyResults): Content {
+  const results = upgraded(stored);
+  const { checkpoints, skipped, recommendation } = results;
+  const places = languagesOf(results).flatMap(([language, own]) =>
+    sideOfZero(own.change) === 0 ? [] : describeAttribution(language, own),
+  );
+  const { action, reason, command } = nextStepOf(results);
+  const flagged = checkpoints.filter(({ flags }) => flags.length > 0).length;
+  const findings = results.findings.filter((finding) => !places.some((place) => finding.includes(place)));
+  const cautions = [
+    ...skipped.map((own) => `Skipped ${own.name}: ${own.reason}`),
+    ...(flagged > 0 ? [`${counted(flagged, "checkpoint")} flagged; the report says why.`] : []),
+  ];
+  // Their reasons, in the last column, are too long for a terminal.
+  const verdicts = tablesIn([claimsSection(results)], "verdicts").map((table) => ({
+    ...table,
+    columns: table.columns.slice(0, -1),
+    title: "",
+    caption: "",
+  }));
+  const freezing = `To train only ${recommendation?.selector} in your own trainer, right after from_pretrained:`;
+  return [
+    `${results.name}: ${results.base.name} against ${results.final.name}`,
+    ...healthOverview(results),
+    ...overview(results),
+    { title: "Where the gain and the forgetting lie", content: places },
+    { title: "Next step", content: [action, reason, command] },
+    { title: "The paper's claims", content: isBroken(results) ? claimsSection(results).content : verdicts },
+    { title: "Findings", content: [bulletList("findings", findings)] },
+    { title: "Cautions", content: [bulletList("caution", cautions)] },
+    !isBroken(results) && recommendation?.transformersCode && listing(freezing, recommendation.transformersCode),
+  ];
 }
