@@ -54,7 +54,7 @@ const REAL: Scale = {
 };
 
 const TINY: Scale = {
-  folder: "tiny",
+  folder: "tiny-llama",
   recipe: { steps: 60, saveEvery: 20, batch: 8, window: 64, lr: 2e-3 },
   study: { lossBytes: 3072, attributionBytes: 2048, tokens: 1024, window: 128 },
   repair: { steps: 10, lossBytes: 1000 },
@@ -99,7 +99,7 @@ async function canDownload(reporter: Reporter): Promise<boolean> {
   }
 }
 
-/** Gives the folder of a model that has seen a page of English. */
+/** Gives the folder of a model that has seen a few pages of English, but not the one that is scored. */
 async function trainTinyBase(folder: string, backend: Partial<Recipe>, reporter: Reporter): Promise<string> {
   reporter.notice('A model this small is not expected to have a hub: "no hub found" is a correct result.');
   const tokenizer = join(folder, "tokenizer");
@@ -109,7 +109,7 @@ async function trainTinyBase(folder: string, backend: Partial<Recipe>, reporter:
     await publishFolder(tokenizer, (temporary) => trainTokenizer(texts.flat(), size, temporary));
   }
   const recipe = { ...TINY.recipe, saveEvery: TINY.recipe.steps, heldOutBytes: 0, ...backend };
-  const english = { config: TINY_CONFIG, tokenizer, text: { eng: ENGLISH }, out: join(folder, "base") };
+  const english = { config: TINY_CONFIG, tokenizer, text: { eng: "udhr:eng" }, out: join(folder, "base") };
   const { checkpoints } = await train({ ...recipe, ...english }, { reporter });
   return checkpoints[0].directory;
 }
