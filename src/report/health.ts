@@ -52,7 +52,8 @@ export function healthTable(health: Health): Table[] {
   const unitOf = ({ outcome }: Row) => (outcome ? unitsOf(outcome).score : COUNT);
   const unitName = ({ outcome }: Row): string => (outcome ? (traitsOf(outcome).unit ?? "%") : "faults");
   if (models.length === 1) {
-    const caption = "Intervals are 95%, and paired with the base item by item.";
+    const asked = health.outcomes.some(({ kind }) => kind === "chat");
+    const caption = `Intervals are 95%, and paired with the base item by item.${asked ? " Any --chat model is the base of the chat checks." : ""}`;
     return tableOf({ ...about, caption }, rowsOf(health, models[0]), {
       Check: ({ label }) => label,
       Status: ({ check }) => (check.isJudged ? check.status : "not judged"),
