@@ -82,8 +82,8 @@ test("an arm takes every key of a recipe but those of its file, its folder and t
   const armKeys = Object.keys(experimentSchema.shape.arms.valueType.options[1].shape);
   expect(Object.keys(recipeSchema.shape).filter((key) => !armKeys.includes(key))).toEqual([
     "formatVersion",
-    "out",
     "health",
+    "out",
   ]);
 });
 

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { findingsOf } from "../../src/commands/experiment/results.js";
 
-const LOSS = { id: "loss:eng", kind: "loss", chance: null, majority: null };
+const LOSS = { id: "loss:eng", label: "Loss (English)", kind: "loss", chance: null, majority: null };
 const TOPICS = { id: "topics", label: "topics", kind: "choice", chance: 0.14, majority: 0.25 };
 
 const around = (value) => ({ value, low: value - 0.02, high: value + 0.02 });

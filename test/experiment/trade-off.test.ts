@@ -2,7 +2,11 @@ import { expect, test } from "vitest";
 import { tradeOffFindings } from "../../src/commands/experiment/results.js";
 
 const around = (value) => ({ value, low: value - 0.02, high: value + 0.02 });
-const outcomes = ["gle", "eng"].map((language) => ({ id: `loss:${language}`, kind: "loss" }));
+const outcomes = ["gle", "eng"].map((language) => ({
+  id: `loss:${language}`,
+  label: `Loss (${language})`,
+  kind: "loss",
+}));
 
 /** Each arm is [gain, forgetting]. */
 function findingsFor(given) {

@@ -177,7 +177,9 @@ function verdictsOf({ shareOf, neuronBoost = 0, missing = 0, seed = 0 }) {
       },
     },
   };
-  return attributionAnalysis.conclude({ study, isTrained: true }).attribution.verdicts.map(({ verdict }) => verdict);
+  return attributionAnalysis
+    .conclude({ study, checkpoint: {}, isTrained: true })
+    .attribution.verdicts.map(({ verdict }) => verdict);
 }
 
 test("the paper's claims go either way with the shares, and stay open without a gain or a sum", () => {
