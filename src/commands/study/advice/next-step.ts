@@ -100,7 +100,9 @@ function afterBreaking(results: Results, health: Health, learned: string[], forg
     (language) => !best || final.scores[lossId(language)].value < best.scores[lossId(language)].value,
   );
   // No blend mends wrong files, or a habit of stopping that the text taught.
-  const isForgetting = checks.forgetting?.status === "broken" && checks.files.status !== "broken";
+  const isForgetting =
+    ["forgetting", "copying", "examples", "loops", "language"].some((id) => checks[id]?.status === "broken") &&
+    checks.files.status !== "broken";
   if (isAhead && isForgetting && checks.stopping?.status !== "broken") {
     const gain = listText(learned.map(languageName));
     return {
