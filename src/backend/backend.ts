@@ -57,6 +57,8 @@ export interface Loadable {
   readonly shift?: { start: Loadable | null; factor: number; to: Loadable; from: Loadable };
   /** Only for one that is stored as several of equal shape, one after another, as experts may be. */
   readonly parts?: readonly Loadable[];
+  /** Only for one that is `table` outside these rows. */
+  readonly spliced?: { table: Loadable; rows: Span };
   /** Only for a tensor that lives on a backend, as one in training does. */
   readonly resident?: { backend: Backend; buffer: DeviceBuffer };
 }
@@ -127,7 +129,12 @@ export interface Backend {
 }
 
 /** The one part of a tensor that holds all these rows, if there is one, and the rows within it. */
-export function partHolding({ parts }: Loadable, { start, end }: Span): [part: Loadable, rows: Span] | undefined {
+export function partHolding(
+  { parts, spliced }: Loadable,
+  { start, end }: Span,
+): [part: Loadable, rows: Span] | undefined {
+  if (spliced && end <= spliced.table.shape[0] && (end <= spliced.rows.start || start >= spliced.rows.end))
+    return [spliced.table, { start, end }];
   if (!parts) return undefined;
   const [height] = parts[0].shape;
   const index = Math.floor(start / height);

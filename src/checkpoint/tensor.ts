@@ -132,11 +132,13 @@ export function splicedTensor(
     if (last && last.row + last.count === run.row && last.baseRow + last.count === run.baseRow) last.count += run.count;
     else joined.push({ ...run });
   }
+  const rows = {
+    start: joined.reduce((least, { row }) => Math.min(least, row), Infinity),
+    end: joined.reduce((most, { row, count }) => Math.max(most, row + count), 0),
+  };
   return {
-    shape: table.shape.with(
-      0,
-      runs.reduce((most, { row, count }) => Math.max(most, row + count), table.shape[0]),
-    ),
+    shape: table.shape.with(0, Math.max(rows.end, table.shape[0])),
+    spliced: { table, rows },
     dtype: typeHolding(table, source),
     file: source.file,
     async read(target, firstElement = 0) {

@@ -3,7 +3,7 @@ import { exportModel } from "../model/export.js";
 import { openPair } from "../model/hybrid.js";
 import { storedName } from "../model/layout.js";
 import { openModel, parameterCount } from "../model/model.js";
-import { withThirdModel } from "../model/third-model.js";
+import { changeOfThirdModel } from "../model/third-model.js";
 import { percent } from "../scoring/wording.js";
 import { publishFolder } from "../support/output-folder.js";
 import { type Main, SWAP } from "./declarations.js";
@@ -31,7 +31,7 @@ export const swap = libraryFunction(SWAP, async (run): Promise<SwapResult> => {
   const third = add === undefined ? undefined : await openModel(add, { base, reporter });
   let written = hybrid;
   await publishFolder(out, async (folder) => {
-    if (third) written = await withThirdModel(hybrid, base, third, folder, reporter);
+    if (third) written = (await changeOfThirdModel(hybrid, base, third, folder, reporter))(hybrid);
     await exportModel(written, folder, reporter);
   });
   // An adapter shares the tensors that it leaves alone with its base, so the selector decides for those.

@@ -1,7 +1,7 @@
 // A hybrid is a model with parts from its base, whole or blended. It is another lookup: nothing is read or copied to
 // make one.
 
-import { shiftedTensor, splicedTensor, type Tensor, typeHolding } from "../checkpoint/tensor.js";
+import { rowsOfTensor, shiftedTensor, splicedTensor, type Tensor, typeHolding } from "../checkpoint/tensor.js";
 import { InputError } from "../support/errors.js";
 import type { Reporter } from "../support/reporter.js";
 import type { Architecture } from "./architecture.js";
@@ -18,7 +18,7 @@ import {
   tensorOf,
   type Weights,
 } from "./model.js";
-import type { TakenSlot } from "./selector.js";
+import { END_TOKEN, type TakenSlot } from "./selector.js";
 
 /** Settings that fix the shapes inside the layers, by their config keys. */
 const SHAPE_SETTINGS: Record<string, (architecture: Architecture) => unknown> = {
@@ -126,7 +126,7 @@ export function takenWith(base: Model, model: Model, name: string): string[] {
 export function hybridOf(base: Model, model: Model, taken: readonly TakenSlot[]): Model {
   const [originals, aligned, own] = [withHead(base), alignedTensors(base, model), withHead(model)];
   const tensors = new Map(own);
-  for (const { name, share } of taken) {
+  for (const { name, share } of taken.filter((slot) => slot.name !== END_TOKEN)) {
     const [given, kept] = [originals, own].map((some) => tensorOf({ tensors: some }, name));
     if (share === undefined && holdsTokens(model.architecture, name) && !sameVocabulary(base, model)) {
       throw new InputError(
@@ -144,7 +144,22 @@ export function hybridOf(base: Model, model: Model, taken: readonly TakenSlot[])
     const tensor = blendedTensor(tensorOf({ tensors: aligned }, name), kept, share ?? 1);
     for (const place of takenWith(base, model, name)) tensors.set(place, tensor);
   }
-  return withTensors(model, tensors);
+  return withEndRow(withTensors(model, tensors), base, model, taken.find(({ name }) => name === END_TOKEN)?.share);
+}
+
+/** `blend`, with the end token's row of the head `share` of the way from the model's to the base's, or on past it. */
+export function withEndRow(blend: Model, base: Model, model: Model, share: number | undefined): Model {
+  if (share === undefined) return blend;
+  const [row, head] = [model.tokenizer.eosId, headName(model.architecture)];
+  if (row === null) throw new InputError(`${model.name} has no end token. Leave ${END_TOKEN} out of the selector.`);
+  const [to, from] = [alignedTensors(base, model), withHead(model)].map((tensors) =>
+    rowsOfTensor(tensorOf({ tensors }, head), { start: row, end: row + 1 }),
+  );
+  const [tensors, table] = [withHead(blend), headOf(blend)];
+  const moved = shiftedTensor({ start: from, factor: share, to, from }, table.dtype);
+  const spliced = splicedTensor(table, moved, [{ baseRow: 0, row, count: 1 }]);
+  for (const [name, tensor] of tensors) if (tensor === table) tensors.set(name, spliced);
+  return withTensors(blend, tensors);
 }
 
 // The straight path from a base model's weights to a checkpoint's, and the models that lie on it or beside it. All keep

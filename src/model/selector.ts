@@ -12,12 +12,15 @@ export interface LayerRoles {
 }
 
 export interface TakenSlot extends Slot {
-  /** How far back to the base it goes, from 0 to 1. Absent where the selector gives none, which takes it whole. */
+  /** How far back to the base it goes, from 0 to 1, or further for `END_TOKEN`. Absent where the selector gives none, which takes it whole. */
   share?: number;
 }
 
 /** Room for a share for each tensor of any model, within what a shell passes as one word. */
 const MAX_LENGTH = 100_000;
+/** The end token's row of the head. It is no tensor, so it has only a share, which may take it far past the base. */
+export const END_TOKEN = "end-token";
+export const FARTHEST_END_SHARE = 50;
 const OUTER_PARTS = ["all", "embeddings", "head", "final-norm"];
 const LAYER_PARTS = ["layers", "attention", "ffn", "norms"];
 const SHOWN_LENGTH = 200;
@@ -46,7 +49,8 @@ export function selectShares(architecture: Architecture, selector: string, roles
     const [place, shareText, secondShare] = part.split(":").map((piece) => piece.trim());
     const [kind, where, surplus] = place.split("@").map((piece) => piece.trim());
     if (surplus !== undefined) throw refuse(`"${part}" has more than one @`);
-    const named = slotsNamed.get(kind);
+    const isEndToken = kind === END_TOKEN;
+    const named = isEndToken ? slotsNamed.get("head")?.map((slot) => ({ ...slot, name: kind })) : slotsNamed.get(kind);
     if (!named) {
       const known = [...OUTER_PARTS, ...LAYER_PARTS, ...new Set(slots.flatMap(narrowPartsNaming))];
       throw refuse(`"${kind}" is no part of a ${architecture.modelType} model, which has ${known.join(", ")}`);
@@ -55,8 +59,9 @@ export function selectShares(architecture: Architecture, selector: string, roles
       throw refuse(`${kind} is not in a layer, so it takes no @`);
     }
     const share = shareText === undefined ? undefined : Number(shareText || Number.NaN);
-    if (secondShare !== undefined || (share !== undefined && !(share >= 0 && share <= 1))) {
-      throw refuse(`in "${part}", the colon must come last, before a share from 0 to 1, as in ffn@3:0.25`);
+    const [most, example] = isEndToken ? [FARTHEST_END_SHARE, `${kind}:4`] : [1, "ffn@3:0.25"];
+    if (secondShare !== undefined || (share === undefined ? isEndToken : !(share >= 0 && share <= most))) {
+      throw refuse(`in "${part}", the colon must come last, before a share from 0 to ${most}, as in ${example}`);
     }
     const layers = where === undefined ? null : parseLayers(where, architecture.layers.length, roles, refuse);
     const inLayers = named.filter(({ layer }) => !layers || layers.has(layer ?? -1));
@@ -149,6 +154,7 @@ const PART_NAMES: Record<string, string> = {
   embeddings: "the embeddings",
   head: "the head",
   "final-norm": "the final norm",
+  [END_TOKEN]: "the end token's row",
   ffn: "the FFN",
   norms: "the norms",
   router: "the router",

@@ -1,4 +1,4 @@
-// MODEL + (THIRD − BASE), as `swap --add` writes it. The third model's change is more than its weights: it may have new
+// MODEL + (THIRD − BASE), as `swap --add` and `repair --add` write it. The third model's change is more than its weights: it may have new
 // tokens, a chat template, other end tokens and other settings, and its weights work only together with those.
 import { splicedTensor } from "../checkpoint/tensor.js";
 import { InputError } from "../support/errors.js";
@@ -34,14 +34,17 @@ interface ChatFormat {
   ends: string[];
 }
 
-/** Writes the sum's tokenizer to `directory`, where the sum is to be exported. No weights are read yet. */
-export async function withThirdModel(
+/** Gives the sum for `model`, or for any blend of it with the base. */
+export type AddChange = (blend: Model) => Model;
+
+/** Writes the sum's tokenizer to `directory`, which must stay as long as a sum is used. No weights are read yet. */
+export async function changeOfThirdModel(
   model: Model,
   base: Model,
   third: Model,
   directory: string,
   reporter: Reporter,
-): Promise<Model> {
+): Promise<AddChange> {
   checkArchitectures(base, third, silentReporter);
   const config = configOfSum(model, base, third, reporter);
   const format = await chatFormatOf(third, base, model);
@@ -60,14 +63,15 @@ export async function withThirdModel(
         "has the extended vocabulary, give it as MODEL, and the other as --add.",
     );
   }
-  const sum = withNewRows({ ...withChangeAdded(model, base, third), config, tokenizer }, before, third);
+  const add: AddChange = (blend) =>
+    withNewRows({ ...withChangeAdded(blend, base, third), config, tokenizer }, before, third);
   if (after.size > before.size)
     reporter.notice(`The export gets the new tokens of ${third.name} (${after.size - before.size}).`);
-  if (!format) return sum;
+  if (!format) return add;
   reporter.notice(
     `The export gets the ${format.templates.size > 0 ? "chat template and " : ""}end tokens of ${third.name}.`,
   );
-  return withTokenIds(sum, third, [...format.ends, ...endsOf(model)]);
+  return (blend) => withTokenIds(add(blend), third, [...format.ends, ...endsOf(model)]);
 }
 
 /** Settings such as the rotary base come from whichever of the two changed them. */

@@ -61,7 +61,7 @@ export function statusOfHeadroom({ low, high }: Estimate): SwapScore["status"] {
 }
 
 /** With what training did to it: gained, where it is kept, or forgot, where it is restored. */
-type InRole = Reference & { role: "kept" | "restored" };
+export type InRole = Pick<Reference, "base" | "cpt" | "direction"> & { role: "kept" | "restored" };
 
 /** The gain, or the forgetting. It is positive where training did as the role says. */
 export function trainingEffect({ base, cpt, direction, role }: InRole): Sample {

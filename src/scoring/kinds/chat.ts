@@ -103,8 +103,8 @@ export const chat: OutcomeKind<Answer[]> = {
     const measurement = data.chat && answersMeasurement(data.chat.template, data.chat.prompts);
     return measurement ? Object.keys(CHECKS).map((name) => [name, measurement]) : [];
   },
-  scorer(name, base) {
-    const scores = (answers: Answer[]): number[] => CHECKS[name].marks(answers, base[name]).map(Number);
+  scorer(name, base, { part = Array.from }) {
+    const scores = (answers: Answer[]): number[] => part(CHECKS[name].marks(answers, base[name]).map(Number));
     const [id, label] = [`${name}:chat`, `${name[0].toUpperCase()}${name.slice(1)} (chat)`];
     return {
       outcome: { id, kind: "chat", label, n: scores(base[name]).length, chance: null, majority: null },

@@ -1,7 +1,7 @@
 // Whether a model can copy from its context: its loss on the second copy of a string of random tokens. Learning from
 // examples rests on this, and training can wreck it while the loss on text falls.
 import { defineMeasurement, type Measurement } from "../../measure/measurement.js";
-import { prepareScoring, startToken } from "../../measure/scoring.js";
+import { type Continuation, prepareScoring, startToken } from "../../measure/scoring.js";
 import { type Model, sharedToken } from "../../model/model.js";
 import { meanSample } from "../../stats/intervals.js";
 import { range } from "../../support/lists.js";
@@ -9,11 +9,13 @@ import { randomFor } from "../../support/random.js";
 import type { OutcomeKind } from "../kind.js";
 
 const [STRINGS, TOKENS] = [16, 24];
+export const COPYING_LIMITS = { worse: 0.5, broken: 2, baseFailsAt: 6 };
 
 /** A record is each string's nats a token. */
 export const copying: OutcomeKind<number[]> = {
   kinds: ["copying"],
-  measurements: ({ settings, base }) => (settings.checks?.includes("copying") ? [["copying", measurement(base)]] : []),
+  measurements: ({ settings, base }) =>
+    settings.checks?.includes("copying") ? [["copying", copyingMeasurement(base)]] : [],
   scorer: (name, base, { part = Array.from }) => ({
     outcome: { id: name, kind: "copying", label: "Copying", n: part(base[name]).length, chance: null, majority: null },
     measure: (nats) => ({ sample: meanSample(part(nats)) }),
@@ -24,31 +26,34 @@ export const copying: OutcomeKind<number[]> = {
     direction: -1,
     item: "string",
     limits: {
-      ...{ worse: 0.5, broken: 2, baseFailsAt: 6 },
+      ...COPYING_LIMITS,
       advice: "It copies less well from its context, which few-shot use rests on: repair it, or train at a lower rate.",
     },
   }),
 };
 
-function measurement(base: Model | undefined): Measurement<number[]> {
+export function copyingMeasurement(base: Model | undefined): Measurement<number[]> {
   return defineMeasurement({
     label: "copying",
     identity: async (model) => ["copying", await repeatedStrings(model, base)],
     async prepare(model) {
-      // Nothing tells a model that the second copy has begun, so its first token is not scored.
-      const requests = (await repeatedStrings(model, base)).map((ids) => ({
-        ids: Int32Array.from(ids),
-        scored: (ids.length - 1) / 2 - 1,
-      }));
+      const requests = (await repeatedStrings(model, base)).map(secondCopy);
       return prepareScoring(requests, (sums) => requests.map(({ scored }, index) => -sums[index] / scored));
     },
   });
 }
 
-/** Each is the start token and two copies. They are of the base's ordinary tokens, which every checkpoint was taught. */
-export async function repeatedStrings(model: Model, base = model): Promise<number[][]> {
+/** Nothing tells a model that the second copy has begun, so its first token is not scored. */
+export function secondCopy(ids: number[]): Continuation {
+  return { ids: Int32Array.from(ids), scored: (ids.length - 1) / 2 - 1 };
+}
+
+/**
+ * Each is the start token and two copies. They are of the base's ordinary tokens, which every checkpoint was taught. Only
+ * the default `random` gives those of the check.
+ */
+export async function repeatedStrings(model: Model, base = model, random = randomFor("copying")): Promise<number[][]> {
   const length = Math.min(TOKENS, Math.floor(model.architecture.maxPositions / 2));
-  const random = randomFor("copying");
   const tokens: number[] = [];
   while (tokens.length < STRINGS * length) {
     const id = random.below(base.tokenizer.size);

@@ -105,9 +105,9 @@ export function shareKind<Result>(
   return {
     kinds: [kind],
     measurements: own.measurements,
-    scorer(name, base) {
-      const { length } = own.shares(base[name]);
-      const measure = (record: Result) => ({ sample: accuracySample(own.shares(record)) });
+    scorer(name, base, { part = Array.from }) {
+      const { length } = part(own.shares(base[name]));
+      const measure = (record: Result) => ({ sample: accuracySample(part(own.shares(record))) });
       return length > 1 ? { outcome: outcomeOf(kind, name, length), measure } : null;
     },
     traits: ({ label }) => ({ name: label.toLowerCase(), unit: null, direction: -1, item: "text", limits: own.limits }),
@@ -133,7 +133,7 @@ function spaced(texts: readonly string[]): string[] {
   return range(count).map((place) => texts[Math.floor((place * texts.length) / count)]);
 }
 
-function stoppingMeasurement(passages: readonly string[], base: Model | undefined): Measurement<number[]> {
+export function stoppingMeasurement(passages: readonly string[], base: Model | undefined): Measurement<number[]> {
   const contexts = stoppingContexts(passages);
   const endsOf = (model: Model): number[] => [...new Set(endTokensOf(model))].filter((id) => typeof id === "number");
   return {
