@@ -1,5 +1,6 @@
 // The backward sweep. Documents go up through the layers, leaving each stage's input behind; then the stages are loaded
 // again from the top, one at a time, and their gradients go to a sink. Memory is one stage plus what was saved.
+
 import {
   awaitedLater,
   type Backend,
@@ -33,6 +34,7 @@ import { lookupsOf } from "./embed.js";
 import type { RunContext } from "./forward.js";
 import { runLayers } from "./forward.js";
 import type { GradientSink, WantedWeight } from "./gradient-sinks.js";
+import type { SoftTargets } from "./head.js";
 import { packApart } from "./prompt-tree.js";
 import { buildWithSeeds, graphKeyOf, type Stage, stageShapes, stagesOf, visitsOf, weightsOf } from "./stages.js";
 
@@ -42,6 +44,8 @@ export interface Document {
   weight: number;
   /** If given, only so many of its last tokens count. */
   scored?: number;
+  /** What the scored tokens are replaced by. The document's nats are then its KL divergence from their source. */
+  targets?: SoftTargets;
 }
 
 /** None of these changes more than the order of sums. */
@@ -106,12 +110,26 @@ export async function backward(
   const reachesEmbeddings = embeddingSlots(architecture).some(({ name }) => sink.names.has(name));
   const steps = stepsOf(model, sink, reachesEmbeddings, options);
 
-  const [targets, weights] = [new Int32Array(shape[0]), new Float32Array(shape[0])];
+  // A next token is a soft target with the whole share. Rows with fewer targets than others fill up with shares of 0.
+  const width = documents.reduce((most, { targets }) => Math.max(most, targets?.width ?? 1), 1);
+  const [tokens, shares] = [new Int32Array(shape[0] * width), new Float32Array(shape[0] * width)];
+  const weights = new Float32Array(shape[0]);
   const scoredRows = text.sequences.map(({ index, lastRow }): [number, number] => {
-    const { ids, weight, scored = ids.length - 1 } = documents[index];
-    targets.set(ids.subarray(1), lastRow + 2 - ids.length);
-    weights.fill(weight, lastRow + 1 - scored, lastRow + 1);
-    return [lastRow + 1 - scored, lastRow + 1];
+    const { ids, weight, scored = ids.length - 1, targets } = documents[index];
+    const first = lastRow + 1 - scored;
+    const own = targets ?? {
+      width: 1,
+      tokens: ids.slice(ids.length - scored),
+      shares: new Float32Array(scored).fill(1),
+    };
+    if (own.tokens.length !== scored * own.width)
+      throw new RangeError("Soft targets must be those of the scored tokens.");
+    for (let place = 0; place < own.tokens.length; place++) {
+      const cell = (first + Math.floor(place / own.width)) * width + (place % own.width);
+      [tokens[cell], shares[cell]] = [own.tokens[place], own.shares[place]];
+    }
+    weights.fill(weight, first, lastRow + 1);
+    return [first, lastRow + 1];
   });
   let [gradient, spare] = [backend.zeros(shape), backend.zeros(shape)];
   const nats: Promise<Float32Array>[] = [];
@@ -133,11 +151,12 @@ export async function backward(
           block: span,
           normed: backend.view(normed, span),
           gradient: steps.size > 0 ? backend.view(gradient, span) : null,
-          targets: targets.subarray(span.start, span.end),
+          tokens: tokens.subarray(span.start * width, span.end * width),
+          shares: shares.subarray(span.start * width, span.end * width),
           weights: weights.subarray(span.start, span.end),
         };
         nats.push((await backwardThroughHead(model, rows, { sink, backend, vocabularyRows })).nats);
-        progress.advance(3 * rows.targets.length * headFlops(architecture));
+        progress.advance(3 * rows.weights.length * headFlops(architecture));
       }
     },
   });
@@ -185,7 +204,7 @@ export async function backward(
   rotations.free();
 
   const byRow = (await Promise.all(nats)).flatMap((part) => Array.from(part));
-  return scoredRows.map((rows) => sum(byRow.slice(...rows)));
+  return scoredRows.map((rows, index) => sum(byRow.slice(...rows)) - sum([...(documents[index].targets?.nats ?? [])]));
 }
 
 function stepsOf(
@@ -231,7 +250,9 @@ interface ScoredRows {
   normed: DeviceBuffer;
   /** Its gradient is added here, if it is wanted. */
   gradient: DeviceBuffer | null;
-  targets: Int32Array;
+  /** [T, K]: the targets. A scored row's shares add up to 1. */
+  tokens: Int32Array;
+  shares: Float32Array;
   /** How much each row's nats count in the loss. Not negative. */
   weights: Float32Array;
 }
@@ -239,7 +260,7 @@ interface ScoredRows {
 /** Gives each row's nats, which arrive later. */
 async function backwardThroughHead(
   model: Weights,
-  { block, normed, gradient, targets, weights }: ScoredRows,
+  { block, normed, gradient, tokens, shares, weights }: ScoredRows,
   { sink, backend, vocabularyRows }: { sink: GradientSink; backend: Backend; vocabularyRows: number },
 ): Promise<{ nats: Promise<Float32Array> }> {
   const { architecture } = model;
@@ -256,18 +277,19 @@ async function backwardThroughHead(
     savesProducts: true,
     build: (graph) => buildSlice(graph, architecture),
   });
-  const column = (values: Float32Array | Int32Array): DeviceBuffer => backend.upload(rowsOfWidth(values, 1));
-  const fixed = { input: normed, weights: column(weights), logWeights: column(weights.map(Math.log)) };
+  const byRow = (values: Float32Array | Int32Array): DeviceBuffer =>
+    backend.upload(rowsOfWidth(values, values.length / weights.length));
+  const fixed = { input: normed, weights: byRow(weights), logWeights: byRow(weights.map(Math.log)) };
   let carried: Buffers = {
-    logTotals: column(new Float32Array(targets.length).fill(-1e30)),
-    picked: column(new Float32Array(targets.length)),
+    logTotals: byRow(new Float32Array(weights.length).fill(-1e30)),
+    picked: byRow(new Float32Array(weights.length)),
   };
   const slices = [];
   for (const rows of spansOf(head.shape[0], vocabularyRows)) {
     const holds = (target: number): boolean => target >= rows.start && target < rows.end;
     const own = {
-      columns: column(targets.map((target) => (holds(target) ? target - rows.start : 0))),
-      holds: column(Float32Array.from(targets, (target) => Number(holds(target)))),
+      columns: byRow(tokens.map((target) => (holds(target) ? target - rows.start : 0))),
+      holds: byRow(shares.map((share, cell) => (holds(tokens[cell]) ? share : 0))),
     };
     const slice = await backend.load(head, { rows });
     const outputs = await backend.run(programs.forward, { ...fixed, ...own, ...carried, head: slice });
@@ -294,12 +316,12 @@ async function backwardThroughHead(
   return { nats: awaitedLater(nats) };
 }
 
-/** The gradient of a row's logits is its weight times (softmax - one-hot). */
+/** The gradient of a row's logits is its weight times (softmax - the targets' shares). */
 function buildSlice(graph: Graph, architecture: Architecture): { result: Value; seed: Value } {
   const logits = new Modules(graph, architecture).logits(graph.input("input"), graph.input("head"), false);
   const [columns, holds, logTotals] = [graph.input("columns", "int32"), graph.input("holds"), graph.input("logTotals")];
   const own = graph.multiply(graph.apply("GatherElements", [logits, columns], { axis: 1 }), holds);
-  graph.output("new picked", graph.add(graph.input("picked"), own));
+  graph.output("new picked", graph.add(graph.input("picked"), graph.reduce("ReduceSum", own, 1)));
   // The slice's own total comes first, where LogSumExp needs a value of ordinary size.
   graph.output(
     "new logTotals",

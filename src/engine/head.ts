@@ -6,6 +6,7 @@ import {
   type DeviceBuffer,
   type Inputs,
   listOf,
+  rowsOfWidth,
   type Span,
   spansOf,
 } from "../backend/backend.js";
@@ -13,7 +14,7 @@ import type { Graph, Program, Value } from "../graph/graph.js";
 import { headOf, type Weights } from "../model/model.js";
 import { Modules } from "../model/sublayers/sublayer.js";
 import { InputError } from "../support/errors.js";
-import { allFinite, groupBy, range } from "../support/lists.js";
+import { allFinite, groupBy, range, sum } from "../support/lists.js";
 import { blockRowsFor } from "./cost.js";
 import type { RunContext } from "./forward.js";
 import { graphKeyOf } from "./stages.js";
@@ -103,8 +104,7 @@ export async function logProbabilities(
     take(tokens, rows, result) {
       for (const [place, index] of targetsIn(tokens, rows).entries()) logits[index] = result.picked[place];
       for (let row = rows.start; row < rows.end; row++) {
-        const [before, added] = [logTotals[row], result.logTotals[row - rows.start]];
-        logTotals[row] = Math.max(before, added) + Math.log1p(Math.exp(-Math.abs(before - added)));
+        logTotals[row] = logOfSum(logTotals[row], result.logTotals[row - rows.start]);
         if (isBest) highest[row] = Math.max(highest[row], result.highest[row - rows.start]);
       }
     },
@@ -138,6 +138,85 @@ export async function bestTokens(model: Weights, normed: Normed, context: RunCon
     },
   });
   return best;
+}
+
+/** A model's distributions over the next token at some positions, each cut down to `width` tokens. */
+export interface SoftTargets {
+  width: number;
+  /** [positions, width]. A position's shares add up to 1. */
+  tokens: Int32Array;
+  shares: Float32Array;
+  /** By position: the loss of that model itself on them. Another's loss, less this, estimates KL(that model ‖ the other). */
+  nats: Float32Array;
+}
+
+/**
+ * Each row's likeliest tokens with their probabilities, and a draw of the others, which share the remaining mass. To
+ * lump the rest together would let a model in training fill it with any tokens at all, such as the new language's.
+ *
+ * This is priority sampling (Duffield, Lund and Thorup): keep the tokens with the highest probability / uniform noise.
+ * The noise is the row's plus the token's, modulo 1, so that none of the logits' size has to be sent to the device.
+ */
+export async function softTargets(
+  model: Weights,
+  normed: Normed,
+  { width, ...noise }: { width: number; ofRows: Float32Array; ofTokens: Float32Array },
+  context: RunContext,
+): Promise<SoftTargets> {
+  const { slices } = gridOf(model, normed, context.backend);
+  // The first that is not kept sets the bar.
+  const count = Math.min(width + 1, ...slices.map(({ start, end }) => end - start));
+  const leaders = range(normed.rows).map((): { token: number; logit: number; logPriority: number }[] => []);
+  const logTotals = new Float64Array(normed.rows).fill(-Infinity);
+  await runHead(model, normed, context, {
+    key: `soft targets ${count}`,
+    build(graph, logits) {
+      const logTotal = graph.apply("LogSumExp", [logits]);
+      const both = graph.add(graph.input("ofRows"), graph.input("ofTokens"));
+      const uniform = graph.subtract(both, graph.exceeds(both, graph.scalar(1)));
+      const all = graph.divide(graph.apply("Exp", [graph.subtract(logits, logTotal)]), uniform);
+      const [priorities, columns] = graph.applyMany("TopK", [all, graph.integers([count])], 2);
+      graph.output("logTotals", logTotal);
+      graph.output("priorities", priorities);
+      graph.output("columns", graph.toFloat(columns));
+      graph.output("logits", graph.apply("GatherElements", [logits, columns], { axis: 1 }));
+    },
+    inputsOf: (tokens, rows) => ({
+      ofRows: rowsOfWidth(noise.ofRows.slice(rows.start, rows.end), 1),
+      ofTokens: listOf(noise.ofTokens.slice(tokens.start, tokens.end)),
+    }),
+    take(tokens, rows, { priorities, columns, logits, logTotals: added }) {
+      for (const [place, logTotal] of requireFinite(model, added).entries()) {
+        const row = rows.start + place;
+        logTotals[row] = logOfSum(logTotals[row], logTotal);
+        for (let cell = place * count; cell < (place + 1) * count; cell++) {
+          const logPriority = Math.log(priorities[cell]) + logTotal;
+          leaders[row].push({ token: tokens.start + columns[cell], logit: logits[cell], logPriority });
+        }
+        leaders[row].sort((a, b) => b.logPriority - a.logPriority).splice(width + 1);
+      }
+    },
+  });
+  const [tokens, shares] = [new Int32Array(normed.rows * width), new Float32Array(normed.rows * width)];
+  const nats = Float32Array.from(leaders, (own, row) => {
+    const [kept, bar] = [own.slice(0, width), own[width]?.logPriority ?? -Infinity];
+    const exact = kept.map(({ logit }) => (logit >= bar ? Math.exp(logit - logTotals[row]) : null));
+    const [mass, drawn] = [sum(exact.map((share) => share ?? 0)), exact.filter((share) => share === null).length];
+    const ownShares = exact.map((share) =>
+      drawn === 0 ? (share ?? 0) / mass : (share ?? Math.max(0, 1 - mass) / drawn),
+    );
+    tokens.set(
+      kept.map(({ token }) => token),
+      row * width,
+    );
+    shares.set(ownShares, row * width);
+    return sum(kept.map(({ logit }, place) => ownShares[place] * (logTotals[row] - logit)));
+  });
+  return { width, tokens, shares, nats };
+}
+
+function logOfSum(left: number, right: number): number {
+  return Math.max(left, right) + Math.log1p(Math.exp(-Math.abs(left - right)));
 }
 
 export class NotFiniteError extends InputError {}

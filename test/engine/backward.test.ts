@@ -5,7 +5,9 @@ import { join } from "node:path";
 import { expect, test, vi } from "vitest";
 import { memoryTensor } from "../../src/checkpoint/tensor.js";
 import { backward } from "../../src/engine/backward.js";
+import { derivativesOf } from "../../src/engine/derivatives.js";
 import { GradientSums } from "../../src/engine/gradient-sinks.js";
+import { softTargetsOf } from "../../src/measure/own-text.js";
 import { layerSlots } from "../../src/model/layout.js";
 import { openModel } from "../../src/model/model.js";
 import { product, range, sum } from "../../src/support/lists.js";
@@ -129,4 +131,43 @@ test.each(families)("%s: a unit's axes name weights that act through that unit a
       expect(gradients.get(slot.name).some((value) => value !== 0)).toBe(true);
     }
   }
+});
+
+test("soft targets weigh as their tokens would one by one, beside plain documents and in either sink", async () => {
+  const model = await openModel(join(FAMILIES, "gemma2"));
+  const [plain, { ids, weight }] = documentsOf([9, 6]);
+  const [tokens, shares] = [Int32Array.of(3, 200, 0, 120, 7, 121), Float32Array.of(0.75, 0.25, 0, 0.5, 0.3, 0.2)];
+  const soft = { ids, weight, scored: 2, targets: { width: 3, tokens, shares, nats: Float32Array.of(1, 2) } };
+  const apart = [0, 1, 3, 4, 5].map((cell) => ({
+    ids: Int32Array.of(...ids.subarray(0, cell < 3 ? 4 : 5), tokens[cell]),
+    weight: weight * shares[cell],
+    scored: 1,
+  }));
+  const ours = await gradientsOf(model, [plain, soft], { lossRows: 4, vocabularyRows: 110 });
+  const theirs = await gradientsOf(model, [plain, ...apart]);
+  const crossEntropy = sum(apart.map((own, at) => (own.weight / weight) * theirs.nats[at + 1]));
+  expectClose(ours.nats, [theirs.nats[0], crossEntropy - 3], 1e-4);
+  for (const [name, own] of ours.gradients) expect(relativeError(own, theirs.gradients.get(name))).toBeLessThan(1e-4);
+
+  const { gradients } = await gradientsOf(model, [{ ...soft, weight: 1 }]);
+  const { byDocument } = await derivativesOf(model, model.tensors, [plain, soft], contextWith());
+  for (const [name, tensor] of model.tensors) {
+    const due = sum(Array.from(await valuesOf(tensor), (value, at) => value * gradients.get(name)[at]));
+    expect(byDocument.get(name)[1]).toBeCloseTo(due, 3);
+  }
+});
+
+test("a model is at no distance from its own soft targets, and has no gradient if they are whole", async () => {
+  const model = await openModel(join(FAMILIES, "gemma2"));
+  const [document] = documentsOf([12]);
+  const text = { ...document, scored: 8 };
+  const pull = async (width) => {
+    const [targets] = width ? await softTargetsOf(model, [text], backend, width) : [];
+    const { nats, gradients } = await gradientsOf(model, [{ ...text, targets }]);
+    if (targets) expect(nats[0]).toBeCloseTo(0, 3);
+    return Math.sqrt(sum([...gradients.values()].map((own) => own.reduce((total, value) => total + value ** 2, 0))));
+  };
+  const plain = await pull();
+  expect(await pull(32)).toBeLessThan(plain / 4);
+  expect(await pull(model.architecture.vocabularySize)).toBeLessThan(plain / 1e4);
 });

@@ -1,5 +1,5 @@
 // Sampling, the base's own text, and greedy continuations.
-import { readdirSync, writeFileSync } from "node:fs";
+import { cpSync, readdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeEach, expect, test, vi } from "vitest";
 import { rowsOfWidth } from "../../src/backend/backend.js";
@@ -8,7 +8,7 @@ import { PromptTree } from "../../src/engine/prompt-tree.js";
 import { nextTokens } from "../../src/measure/decoding.js";
 import { prepareWriting } from "../../src/measure/generation.js";
 import { measureOne } from "../../src/measure/measurement.js";
-import { ownText } from "../../src/measure/own-text.js";
+import { isChatModel, ownSamples, ownText, softTargetsOf } from "../../src/measure/own-text.js";
 import { startToken } from "../../src/measure/scoring.js";
 import { embeddingsName, headName } from "../../src/model/layout.js";
 import { openModel } from "../../src/model/model.js";
@@ -162,4 +162,75 @@ test("a continuation tells whether an end token closed it, and goes on where tho
   const endless = await write(stopping, 8);
   expect([endless.ids.length, endless.ids.slice(0, before.length), endless.ended]).toEqual([8, before, false]);
   expect(endless.ids).not.toContain(ids[2]);
+});
+
+/** [positions, vocabulary], one request for each. */
+async function distributionsOf(model, ids) {
+  const all = range(model.architecture.vocabularySize);
+  const requests = range(ids.length - 1).flatMap((at) =>
+    all.map((token) => ({ ids: Int32Array.of(...ids.subarray(0, at + 1), token), scored: 1 })),
+  );
+  const [logs] = await score([model], requests);
+  return range(ids.length - 1).map((at) => all.map((token) => Math.exp(logs[at * all.length + token])));
+}
+
+test("soft targets keep the likeliest tokens exactly, draw the others without bias, and ignore how work is cut", async () => {
+  const [{ ids }] = await ownSamples(withSettings({ eos_token_id: [] }), backend, silentReporter, {
+    samples: 1,
+    tokens: 100,
+  });
+  const text = { ids, scored: ids.length - 1 };
+  const [{ tokens, shares, nats }] = await softTargetsOf(base, [text], backend, 16);
+  const chances = await distributionsOf(base, ids);
+  let [rare, dueRare] = [0, 0];
+  for (const [at, own] of chances.entries()) {
+    const kept = range(16).map((place) => ({ chance: own[tokens[16 * at + place]], share: shares[16 * at + place] }));
+    expect(sum(kept.map(({ share }) => share))).toBeCloseTo(1, 5);
+    expect(nats[at]).toBeCloseTo(-sum(kept.map(({ chance, share }) => share * Math.log(chance))), 3);
+    const best = Math.max(...own);
+    if (best > 0.2) expect(kept.find(({ chance }) => chance === best).share).toBeCloseTo(best, 4);
+    // These are never among the 16 likeliest.
+    const bar = own.toSorted((a, b) => b - a)[32];
+    rare += sum(kept.map(({ chance, share }) => (chance < bar ? share : 0)));
+    dueRare += sum(own.filter((chance) => chance < bar));
+  }
+  expect(dueRare).toBeGreaterThan(3);
+  expect(Math.abs(rare / dueRare - 1)).toBeLessThan(0.15);
+
+  const texts = [
+    { ids: Int32Array.of(start, 5, 6), scored: 2 },
+    { ids, scored: 7 },
+  ];
+  const [, last] = await softTargetsOf(base, texts, withBudget({ vocabularyRows: 50 }), 16);
+  expect(last.tokens).toEqual(tokens.slice(-7 * 16));
+});
+
+test("a chat model's samples are its answers in its template, closed by the token that ends a turn", async () => {
+  const folder = join(scratchFolder(), "chat");
+  cpSync(BASE, folder, { recursive: true });
+  const { eosId } = base.tokenizer;
+  const withTemplate = (end) => {
+    const turns = `{% for m in messages %}{{ m.content[:9] }}{% if m.role == 'assistant' %}{{ m.content[9:] }}${end}{% endif %}{% endfor %}:`;
+    writeFileSync(join(folder, "chat_template.jinja"), turns);
+    return openModel(folder);
+  };
+  expect([await isChatModel(base), await isChatModel(await withTemplate("<other>"))]).toEqual([false, false]);
+  const chat = await withTemplate(base.tokenizer.token(eosId));
+  expect(await isChatModel(chat)).toBe(true);
+
+  const endsOften = { ...chat, generation: { text: "", settings: { eos_token_id: range(80) } } };
+  const ask = () => ownSamples(endsOften, backend, silentReporter, { samples: 8, tokens: 6, answers: true });
+  const samples = await ask();
+  for (const { ids, scored, prompt, text, ended, targets } of samples) {
+    const [asked, answer] = [[...ids.subarray(0, -scored)], [...ids.subarray(-scored)]];
+    expect(await base.tokenizer.decode(asked)).toBe(`${prompt.slice(0, 9)}:`);
+    expect(await base.tokenizer.decode(answer, { skipSpecial: true })).toContain(text);
+    expect([answer.at(-1) === eosId, targets.nats.length]).toEqual([ended, scored]);
+  }
+  expect(new Set(samples.map(({ prompt }) => prompt)).size).toBe(8);
+  expect(samples.some(({ ended }) => ended)).toBe(true);
+  const runs = vi.spyOn(backend, "run");
+  expect(await ask()).toEqual(samples);
+  expect(runs).not.toHaveBeenCalled();
+  runs.mockRestore();
 });
