@@ -43,6 +43,8 @@ export interface Assembly extends PrefixAndSuffix {
   splitTokens: string[];
   bosId?: number;
   eosId?: number;
+  /** The special tokens that have a role, and those that have none, wherever they were named. */
+  named: Pick<Settings, "roles" | "extras">;
   /** Each continues "The tokenizer in FOLDER". */
   notices: string[];
   /** What a copy must declare to give these ids beside the text model alone, if its files do not. */
@@ -160,7 +162,8 @@ export async function assemble(directory: string, files: TokenizerFiles, hints: 
         'If the model was trained with it, set "add_bos_token": true in tokenizer_config.json.',
     );
   }
-  return { encoder, digest, vocabulary, size, pieces, splitTokens, bosId, eosId, ...around, notices, classToDeclare };
+  const specials = { bosId, eosId, named: { roles, extras: settings.extras }, ...around };
+  return { encoder, digest, vocabulary, size, pieces, splitTokens, ...specials, notices, classToDeclare };
 }
 
 function usableClass(name: string, source: VocabularyFile, notices: string[]): TokenizerClass | undefined {

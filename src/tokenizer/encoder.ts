@@ -1,6 +1,6 @@
 // Encodes and decodes with Hugging Face's Rust library.
 import { isUtf8 } from "node:buffer";
-import { Tokenizer as RustTokenizer } from "tokenizers";
+import { type JsEncoding, Tokenizer as RustTokenizer } from "tokenizers";
 import { InputError, messageOf } from "../support/errors.js";
 import { range } from "../support/lists.js";
 import { flattenSteps, modelTokens, type Pipeline } from "./pipeline.js";
@@ -53,9 +53,18 @@ export class Encoder {
     return ids;
   }
 
+  /** For each token, its id and the number of the word that holds it. The texts must be few and short enough for one batch. */
+  async encodeWithWords(texts: string[]): Promise<{ ids: number[]; words: unknown[] }[]> {
+    return (await this.encodings(texts)).map((encoding) => ({ ids: encoding.getIds(), words: encoding.getWordIds() }));
+  }
+
   private async encodeBatch(texts: string[]): Promise<number[][]> {
+    return (await this.encodings(texts)).map((encoding) => encoding.getIds());
+  }
+
+  private async encodings(texts: string[]): Promise<JsEncoding[]> {
     try {
-      return (await this.rust.encodeBatch(texts, { addSpecialTokens: false })).map((encoding) => encoding.getIds());
+      return await this.rust.encodeBatch(texts, { addSpecialTokens: false });
     } catch (error) {
       throw this.failure(error);
     }

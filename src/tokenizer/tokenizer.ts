@@ -47,6 +47,8 @@ export interface Tokenizer {
   token(id: number): string;
   /** Writes the files as they were read, in place of any tokenizer in `directory`. */
   saveTo(directory: string): Promise<void>;
+  /** What it was put together from, and the files that `saveTo` writes. */
+  parts(): { assembly: Assembly; files: TokenizerFiles };
 }
 
 interface TokenizerOptions {
@@ -202,10 +204,12 @@ async function openTokenizer(
     vocabulary: () => vocabulary,
     token: (id) => encoder.tokenOf(id) ?? `<row ${id}>`,
     async saveTo(destination) {
-      if (resolve(destination) === resolve(directory)) return;
-      const declared = classToDeclare ? withKeys(files, SETTINGS_FILE, { tokenizer_class: classToDeclare }) : files;
-      await writeTokenizerFiles(declared, destination);
+      if (resolve(destination) !== resolve(directory)) await writeTokenizerFiles(tokenizer.parts().files, destination);
     },
+    parts: () => ({
+      assembly,
+      files: classToDeclare ? withKeys(files, SETTINGS_FILE, { tokenizer_class: classToDeclare }) : files,
+    }),
   };
   if (embeddingRows !== undefined) rowsOfItsModel.set(tokenizer, embeddingRows);
   return tokenizer;

@@ -7,6 +7,8 @@ import { findingsOf, SURVEY_FORMAT_VERSION, type SurveyResult } from "./results.
 import { runSurvey } from "./run.js";
 import { footnotesOf, wholeTable } from "./table.js";
 
+export { extensionCostsOf } from "./training-cost.js";
+
 /** Sets base models of any families side by side on the same text: their tokens, loss, retrieval, tasks and cost. */
 export const survey = libraryFunction(SURVEY, async (run): Promise<SurveyResult> => {
   const { settings, caveats } = run;

@@ -7,12 +7,13 @@ import { type CorpusSample, sampleCorpus } from "../../data/corpus-sample.js";
 import { type Block, blocksOf, runningLines } from "../../data/running-text.js";
 import { derivativesCost } from "../../engine/derivatives.js";
 import { DEFAULT_WINDOW } from "../../measure/windows.js";
-import type { Model } from "../../model/model.js";
+import { isTied, type Model } from "../../model/model.js";
 import { leastBy } from "../../stats/descriptive.js";
 import type { Estimate } from "../../stats/intervals.js";
 import { intervalOf, ratioSample } from "../../stats/intervals.js";
 import { sum } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
+import type { ExtensionCosts } from "../../tokenizer/extension-curve.js";
 import type { Tokenizer } from "../../tokenizer/tokenizer.js";
 import { BLOCK_CHARACTERS, encodeBlocks } from "../../train/token-cache.js";
 import { peakBytes, settlePlan } from "../../train/trainer.js";
@@ -33,6 +34,11 @@ export function trainingCostOf(model: Model, budget: Budget, wanted = DEFAULT_WI
   const ample = { ...budget, memory: Number.MAX_SAFE_INTEGER, workShare: 1 };
   const memoryBytes = Math.ceil(peakBytes(workload, settlePlan(workload, ample), ample));
   return { flopsPerToken: flops / window, memoryBytes, window };
+}
+
+export function extensionCostsOf(model: Model, budget: Budget): ExtensionCosts {
+  const { vocabularySize: rows, hiddenSize } = model.architecture;
+  return { rows, hiddenSize, isTied: isTied(model), flopsPerToken: trainingCostOf(model, budget).flopsPerToken };
 }
 
 /** One speed for all models, at the widest, so that the noise of timing cannot change their order. */

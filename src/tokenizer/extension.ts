@@ -1,0 +1,289 @@
+// Gives a base's tokenizer the tokens of a new language, by going on with its own BPE on a sample of the text. The new
+// merges come after the old ones and join only what those leave, so each new token is what its own string is cut into.
+import { isUtf8 } from "node:buffer";
+import { setImmediate as pause } from "node:timers/promises";
+import { sampleCorpus, type Text } from "../data/corpus-sample.js";
+import { byteCount } from "../data/running-text.js";
+import { MEBI } from "../data/text-file.js";
+import { VOCABULARY_FILES } from "../huggingface/model-files.js";
+import { InputError } from "../support/errors.js";
+import { isRecord } from "../support/files.js";
+import { mapValues, sum } from "../support/lists.js";
+import { type Reporter, silentReporter } from "../support/reporter.js";
+import { formatBytes } from "../support/settings.js";
+import type { Assembly } from "./assemble.js";
+import { jsonIn, SETTINGS_FILE, type TokenizerFiles, withKeys, writeTokenizerFiles } from "./folder.js";
+import type { Merge, Step } from "./pipeline.js";
+import { protectionOf } from "./protection.js";
+import { byteToken, Symbols } from "./symbols.js";
+import type { Tokenizer } from "./tokenizer.js";
+import { BREAK, commonestPairs } from "./train.js";
+
+export const MOST_NEW_TOKENS = 32_000;
+const [SAMPLE_BYTES, PROTECTED_BYTES] = [32 * MEBI, 32 * MEBI];
+const PASSAGE_BYTES = 1024;
+const [HELD_OUT_SHARE, MOST_HELD_OUT] = [0.05, 512];
+/** A pair rarer than this among the symbols is not worth a row. Forgetting those bounds the memory. */
+const RAREST = 2.5e-7;
+
+export interface ExtensionOptions {
+  /** By language. */
+  texts: Record<string, Text>;
+  /** Text to be cut as before, besides English and code. */
+  protect?: Record<string, Text>;
+  most?: number;
+  /** Of all the languages together. */
+  sampleBytes?: number;
+  seed?: number;
+  separateLines?: boolean;
+  reporter?: Reporter;
+}
+
+export interface NewToken {
+  id: number;
+  /** As the vocabulary spells it, and as it reads. */
+  token: string;
+  text: string;
+  /** The base's ids for it, and the bytes of text in each. */
+  pieces: number[];
+  lengths: number[];
+  /** None for a character that the base spelled in byte tokens. */
+  merge?: Merge;
+}
+
+export interface ExtendedLanguage {
+  /** Passages, in the order in which they were drawn. */
+  learned: string[];
+  heldOut: string[];
+  /** Those of `heldOut`, by the number of new tokens. */
+  tokens: number[];
+  /** The words of `heldOut`, as the tokenizer finds them. No extension gives fewer tokens. */
+  leastTokens: number;
+  splitsAtMarks: boolean;
+}
+
+export interface Extension {
+  /** Best first, so that the first so many are an extension too. */
+  tokens: NewToken[];
+  languages: Record<string, ExtendedLanguage>;
+  /** Writes the tokenizer with the first `count` new tokens, in place of any tokenizer in `directory`. */
+  saveTo(directory: string, count: number): Promise<void>;
+}
+
+export async function learnExtension(base: Tokenizer, options: ExtensionOptions): Promise<Extension> {
+  const { texts, most = MOST_NEW_TOKENS, reporter = silentReporter } = options;
+  const symbols = new Symbols(base);
+  const sampled: [string, ExtendedLanguage][] = [];
+  for (const name of Object.keys(texts)) sampled.push([name, await sampleLanguage(name, base, symbols, options)]);
+  const languages = sampled.map(([, language]) => language);
+  const protection = await protectionOf(symbols, await protectedPassages(options));
+
+  // Held-out text lies after the rest. It is joined with it, which gives its tokens at every size, but it is not counted.
+  const parts = [languages.flatMap(({ learned }) => learned), ...languages.map(({ heldOut }) => heldOut)];
+  const { text, ends } = await cutAll(symbols, parts, reporter);
+  const fewest = Math.max(2, Math.ceil(RAREST * ends[0]));
+  const characters = missingCharacters(symbols, text, ends).filter(({ symbol }) => protection.allowsCharacter(symbol));
+  const joinable = new Set(characters.map(({ symbol }) => symbol));
+  const { spellings, missing } = symbols;
+  const allows = (left: number, right: number): boolean =>
+    [left, right].every((symbol) => joinable.has(symbol) || !missing.has(symbol)) &&
+    !base.vocabulary().has(spellings[left] + spellings[right]) &&
+    protection.allowsPair(left, right);
+
+  const tokens: NewToken[] = [];
+  const piecesOf = new Map(missing);
+  const add = (symbol: number, saved: number[], merge?: Merge): void => {
+    if (tokens.length === most) return;
+    const [id, pieces] = [base.size + tokens.length, piecesOf.get(symbol) ?? []];
+    const lengths = pieces.map((piece) => symbols.bytesOf(piece).length);
+    for (const [index, own] of languages.entries()) own.tokens.push(own.tokens[tokens.length] - saved[index + 1]);
+    tokens.push({ id, token: spellings[symbol], text: readable(symbols.bytesOf(symbol)), pieces, lengths, merge });
+  };
+  // A character saves at least as much as any pair that holds it, so it comes before them.
+  const addCharactersSaving = (least: number): void => {
+    for (let own = characters.at(-1); own && own.saved[0] >= least; own = characters.at(-1)) {
+      add(own.symbol, own.saved);
+      characters.pop();
+    }
+  };
+  const progress = reporter.progress("Learning tokens", most);
+  for (const { left, right, count, places } of commonestPairs(text, spellings, { counted: ends[0], fewest, allows })) {
+    const [joined, before] = [spellings.length - 1, tokens.length];
+    piecesOf.set(
+      joined,
+      [left, right].flatMap((symbol) => piecesOf.get(symbol) ?? symbol),
+    );
+    const below = ends.map((end) => places.findLastIndex((place) => place < end) + 1);
+    const saved = below.map((own, part) => own - (below[part - 1] ?? 0));
+    addCharactersSaving(count);
+    add(joined, saved, [spellings[left], spellings[right]]);
+    progress.advance(tokens.length - before);
+    if (tokens.length === most) break;
+    // Ctrl-C acts in the pauses.
+    await pause();
+  }
+  addCharactersSaving(fewest);
+  progress.finish();
+  return { tokens, languages: Object.fromEntries(sampled), saveTo: saverOf(base, tokens) };
+}
+
+async function sampleLanguage(
+  name: string,
+  base: Tokenizer,
+  symbols: Symbols,
+  { texts, sampleBytes = SAMPLE_BYTES, seed, separateLines, reporter }: ExtensionOptions,
+): Promise<ExtendedLanguage> {
+  const bytes = sampleBytes / Object.keys(texts).length;
+  const sample = await sampleCorpus(texts[name], { bytes, passageBytes: PASSAGE_BYTES, seed, separateLines, reporter });
+  const learned = sample.passages.map(({ text }) => text);
+  if (learned.length < 2) {
+    throw new InputError(
+      `The text of ${name} has only ${sample.bytes} bytes, too few to learn tokens from and to test them on. Give a corpus.`,
+    );
+  }
+  const mean = byteCount(learned) / learned.length;
+  const heldOut = learned.splice(
+    0,
+    Math.ceil(Math.min(HELD_OUT_SHARE * learned.length, (MOST_HELD_OUT * PASSAGE_BYTES) / mean)),
+  );
+  let [tokens, leastTokens] = [0, 0];
+  for await (const { symbols: cut } of symbols.cut(heldOut)) {
+    for (const [at, symbol] of cut.entries()) {
+      if (symbol === BREAK) continue;
+      tokens += symbols.missing.get(symbol)?.length ?? 1;
+      if (cut[at + 1] === BREAK) leastTokens++;
+    }
+  }
+  const { encoder } = base.parts().assembly;
+  const start = heldOut
+    .join(" ")
+    .slice(0, 2 ** 14)
+    .normalize();
+  const marked = start.match(/\p{L}\p{M}/gu) ?? [];
+  const splitsAtMarks =
+    marked.length > start.length / 50 && encoder.splitIntoWords(`${marked[0]}`.repeat(2)).length > 1;
+  if (splitsAtMarks) {
+    reporter?.notice(
+      `The tokenizer in ${base.directory} splits the words of ${name} at their combining marks, and no token can span a ` +
+        `split. However many are added, the text will keep at least ${Math.floor((100 * leastTokens) / tokens)}% of its tokens. ` +
+        "A base that keeps marks within words, as Gemma and Qwen3.5 do, has no such limit.",
+    );
+  }
+  return { learned, heldOut, tokens: [tokens], leastTokens, splitsAtMarks };
+}
+
+async function protectedPassages({ protect = {}, seed, reporter }: ExtensionOptions): Promise<string[]> {
+  const passages: string[][] = [];
+  for (const [name, text] of Object.entries(protect)) {
+    const sample = await sampleCorpus(text, { bytes: PROTECTED_BYTES, passageBytes: 2 ** 16, seed, reporter });
+    if (!sample.isWhole) {
+      reporter?.notice(
+        `Of the protected text of ${name}, ${formatBytes(PROTECTED_BYTES)} from all through it are used.`,
+      );
+    }
+    passages.push(sample.passages.map(({ text }) => text));
+  }
+  return passages.flat();
+}
+
+/** The symbols of all the parts in one array, and where each part ends. */
+async function cutAll(
+  symbols: Symbols,
+  parts: string[][],
+  reporter: Reporter,
+): Promise<{ text: Int32Array; ends: number[] }> {
+  const progress = reporter.progress("Tokenizing the sample", sum(parts.map(({ length }) => length)));
+  // Room that is never written takes no memory, so this is more than most text needs.
+  let text = new Int32Array(2 * sum(parts.map(byteCount)));
+  let length = 0;
+  const ends: number[] = [];
+  for (const part of parts) {
+    for await (const { symbols: cut, texts } of symbols.cut(part)) {
+      if (length + cut.length > text.length) {
+        const full = text;
+        text = new Int32Array(2 * (length + cut.length));
+        text.set(full);
+      }
+      text.set(cut, length);
+      length += cut.length;
+      progress.advance(texts);
+    }
+    ends.push(length);
+  }
+  progress.finish();
+  return { text: text.subarray(0, length), ends };
+}
+
+/** With the tokens that each would save in each part of the text. The best is last. */
+function missingCharacters(
+  { missing }: Symbols,
+  text: Int32Array,
+  ends: number[],
+): { symbol: number; saved: number[] }[] {
+  const saved = new Map([...missing.keys()].map((symbol) => [symbol, ends.map(() => 0)]));
+  for (let [at, part] = [0, 0]; at < text.length && missing.size > 0; at++) {
+    while (at >= ends[part]) part++;
+    const own = saved.get(text[at]);
+    if (own) own[part] += (missing.get(text[at]) as number[]).length - 1;
+  }
+  return [...saved].map(([symbol, own]) => ({ symbol, saved: own })).sort((a, b) => a.saved[0] - b.saved[0]);
+}
+
+function readable(bytes: Buffer): string {
+  const parts = bytes.toString("latin1").match(/[\xc0-\xff][\x80-\xbf]*|[^\xc0-\xff]/g) ?? [];
+  return parts
+    .map((part) => Buffer.from(part, "latin1"))
+    .map((part) => (isUtf8(part) ? part.toString() : Array.from(part, byteToken).join("")))
+    .join("");
+}
+
+/** Made apart from the learning, so that it holds on to none of that memory. */
+function saverOf(base: Tokenizer, tokens: NewToken[]): Extension["saveTo"] {
+  return (directory, count) => writeTokenizerFiles(extendedFiles(base, tokens.slice(0, count)), directory);
+}
+
+/** A base's tokenizer.json changes only in its vocabulary and merges, so that each reader of it cuts old text as it did. */
+function extendedFiles(base: Tokenizer, tokens: NewToken[]): TokenizerFiles {
+  const { assembly, files: given } = base.parts();
+  const files = given.has("tokenizer.json") ? given : withTokenizerJson(given, assembly, base);
+  const file = jsonIn(files, "tokenizer.json");
+  const model = isRecord(file.model) ? file.model : {};
+  const { added_tokens, model: used } = assembly.encoder.pipeline;
+  // The Rust library numbers an added token that the vocabulary lacks from the vocabulary's end, whatever the file says.
+  const vocab = Object.fromEntries([...base.vocabulary(), ...tokens.map(({ token, id }) => [token, id])]);
+  const merges = [...(used.merges ?? []), ...tokens.flatMap(({ merge }) => (merge ? [merge] : []))];
+  const extended = JSON.stringify({ ...file, added_tokens, model: { ...model, vocab, merges } });
+  const kept = [...files].filter(([name]) => !VOCABULARY_FILES.includes(name));
+  return new Map([...kept, ["tokenizer.json", Buffer.from(extended)]]);
+}
+
+/** For a base that has none. What the other formats leave to the class or to tokenizer.model is written out. */
+function withTokenizerJson(files: TokenizerFiles, assembly: Assembly, base: Tokenizer): TokenizerFiles {
+  const { pipeline } = assembly.encoder;
+  const around = (ids: number[], type_id: number): Step[] =>
+    ids.map((id) => ({ SpecialToken: { id: base.token(id), type_id } }));
+  const template = (id: string, type_id: number): Step[] => [
+    ...around(assembly.before, type_id),
+    { Sequence: { id, type_id } },
+    ...around(assembly.after, type_id),
+  ];
+  const used = [...assembly.before, ...assembly.after].map((id) => ({
+    id: base.token(id),
+    ids: [id],
+    tokens: [base.token(id)],
+  }));
+  const post_processor = {
+    type: "TemplateProcessing",
+    single: template("A", 0),
+    pair: [...template("A", 0), ...template("B", 1)],
+    special_tokens: Object.fromEntries(used.map((token) => [token.id, token])),
+  };
+  const file = { version: "1.0", truncation: null, padding: null, ...pipeline, post_processor };
+  const { roles, extras } = assembly.named;
+  const settings = {
+    ...mapValues(roles, (token) => token?.content ?? null),
+    ...(extras.length > 0 && { additional_special_tokens: extras.map(({ content }) => content) }),
+    added_tokens_decoder: Object.fromEntries(pipeline.added_tokens.map(({ id, ...token }) => [id, token])),
+  };
+  return new Map(withKeys(files, SETTINGS_FILE, settings)).set("tokenizer.json", Buffer.from(JSON.stringify(file)));
+}
