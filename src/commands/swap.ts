@@ -4,6 +4,7 @@ import { openPair } from "../model/hybrid.js";
 import { storedName } from "../model/layout.js";
 import { openModel, parameterCount } from "../model/model.js";
 import { changeOfThirdModel } from "../model/third-model.js";
+import { prepareCard } from "../report/card.js";
 import { percent } from "../scoring/wording.js";
 import { publishFolder } from "../support/output-folder.js";
 import { type Main, SWAP } from "./declarations.js";
@@ -29,10 +30,18 @@ export const swap = libraryFunction(SWAP, async (run): Promise<SwapResult> => {
   const { base, model } = await openPair(pair, reporter);
   const { hybrid, taken } = await swapIn(base, model, { take, study }, reporter);
   const third = add === undefined ? undefined : await openModel(add, { base, reporter });
+  const models = { base, model, add: third };
   let written = hybrid;
   await publishFolder(out, async (folder) => {
     if (third) written = (await changeOfThirdModel(hybrid, base, third, folder, reporter))(hybrid);
     await exportModel(written, folder, reporter);
+    const writeCard = await prepareCard({ command: SWAP, settings, models });
+    await writeCard(folder, [
+      taken.length > 0 &&
+        "MODEL, with the parts that --take names put back from BASE: whole, or by the share after a colon.",
+      third && `${taken.length > 0 ? "To that" : "To MODEL"}, the change from BASE to ADD was added.`,
+      "Nothing was trained or measured.",
+    ]);
   });
   // An adapter shares the tensors that it leaves alone with its base, so the selector decides for those.
   const whole = new Set(taken.flatMap(({ name, share = 1 }) => (share === 1 ? name : [])));

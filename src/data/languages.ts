@@ -76,6 +76,12 @@ export function languageName(name: string): string {
   return LANGUAGE_NAMES.of(isUsualScript ? code : `${code}-${script}`) ?? OTHER_NAMES.get(code) ?? name;
 }
 
+/** The shortest ISO 639 code: `ga` for `gle`, `gle_Latn` or `ga-IE`. Undefined for a name that is no code. */
+export function languageCode(name: string): string | undefined {
+  const code = /^([a-z]{2,3})(?:[_-][A-Z][A-Za-z]{1,3}(?:_[a-z0-9]+)?)?$/.exec(name)?.[1];
+  return code && (isFloresCode(name) || languageName(code) !== code) ? new Intl.Locale(code).language : undefined;
+}
+
 // Names of files and languages are the user's own, so only the text can tell whether two sources share a language.
 
 /** The detector reads no more than this of a text. */

@@ -5,6 +5,7 @@ export const ADAPTER_CONFIG = "adapter_config.json";
 /** Beside our own adapters. PEFT would warn of a key that it does not know in its config. */
 export const ADAPTER_BASE = "adapter_base.json";
 export const ADAPTER_WEIGHTS = "adapter_model.safetensors";
+export const CARD_FILE = "README.md";
 export const TRAINER_STATE = "trainer_state.json";
 
 /** Any one of these marks a folder as holding a tokenizer. */

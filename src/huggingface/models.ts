@@ -3,7 +3,14 @@ import { InputError } from "../support/errors.js";
 import { isRecord, kindOfPath, readJsonObject } from "../support/files.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { branchesAndTags, HubUnreachableError } from "./http.js";
-import { CONFIG_FILES, chooseWeights, SMALL_FILES, TEMPLATES_FOLDER, TRAINED_BESIDE_ADAPTER } from "./model-files.js";
+import {
+  CARD_FILE,
+  CONFIG_FILES,
+  chooseWeights,
+  SMALL_FILES,
+  TEMPLATES_FOLDER,
+  TRAINED_BESIDE_ADAPTER,
+} from "./model-files.js";
 import { cachePath, type Entry, parseModelName } from "./repository.js";
 import { cachedCommit, cachedRevisions, notCached, openSnapshot, type Snapshot } from "./snapshot.js";
 
@@ -44,6 +51,10 @@ export async function resolveModelFolder(source: string, options: ModelFolderOpt
   for (const index of weights.filter((name) => name.endsWith(".index.json"))) {
     await snapshot.fetch(await shardsOf(index, files, snapshot));
   }
+  // Only its licence is wanted, and a full cache that lacks it may be read-only.
+  await snapshot.fetch(entriesOf([CARD_FILE])).catch((error: unknown) => {
+    if (!(error instanceof InputError)) throw error;
+  });
   return snapshot.folder;
 }
 

@@ -1,7 +1,7 @@
 // Repositories by name, and where they lie: on the Hub, and in its cache.
 import { readFile } from "node:fs/promises";
 import { homedir } from "node:os";
-import { join, resolve } from "node:path";
+import { basename, join, resolve } from "node:path";
 import { InputError } from "../support/errors.js";
 
 export interface Repository {
@@ -54,13 +54,24 @@ export function repoOfCachePath(path: string): string | undefined {
   return /[/\\]models--([^/\\]+)([/\\]snapshots([/\\][^/\\]+)?)?$/.exec(resolve(path))?.[1].replace("--", "/");
 }
 
+/** The model and commit whose snapshot in a Hub cache this folder is. */
+export function snapshotAt(folder: string): Repository | undefined {
+  const commit = basename(resolve(folder));
+  return COMMIT_PATTERN.test(commit) ? parseModelName(`${repoOfCachePath(folder) ?? ""}@${commit}`) : undefined;
+}
+
+/** The YAML with which a model's or a data set's README starts. */
+export function cardHead(text: string): string {
+  return /^\s*---[ \t]*\r?\n(.*?)\r?\n---/s.exec(text)?.[1] ?? "";
+}
+
 export function cachePath({ type, name }: Repository, ...parts: string[]): string {
   return join(hubCacheFolder(), `${type}s--${name.replace("/", "--")}`, ...parts);
 }
 
 // The environment variables of Python's huggingface_hub, read afresh on each use.
 
-const PUBLIC_HUB = "https://huggingface.co";
+export const PUBLIC_HUB = "https://huggingface.co";
 const SWITCHED_ON = /^(1|on|yes|true)$/i;
 const VARIABLE = process.platform === "win32" ? /\$\w+|\$\{[^}]*\}|%[^%]+%/g : /\$\w+|\$\{[^}]*\}/g;
 

@@ -16,8 +16,12 @@ const TORCH_TYPES = { F32: "float32", F16: "float16", BF16: "bfloat16" } as cons
 const WHOLE_FLOAT =
   /("(?:\w+_(?:softcapping|eps|epsilon|dropout|pdrop|theta|factor|range|penalty|coef|noise|beta)|factor|temperature|top_p|beta_fast|beta_slow|logit_scale|mscale\w*)": \d+)(?=,?\n)/g;
 
-/** Keys that call for what an export lacks: Python code, layers that draft tokens, and a file of weights by another name. */
-const LEFT_BEHIND = /^(auto_map|custom_pipelines|mtp_\w+|num_nextn_predict_layers|transformers_weights)$/;
+/**
+ * Keys that call for what an export lacks: Python code, layers that draft tokens, and a file of weights by another name.
+ * And the path that its source was loaded from, which an upload would publish.
+ */
+const LEFT_BEHIND =
+  /^(auto_map|custom_pipelines|mtp_\w+|num_nextn_predict_layers|transformers_weights|_?name_or_path)$/;
 
 /** Transformers casts every tensor to the config's type, and only float32 holds a mix without rounding. */
 export function torchTypeOf({ tensors }: Model): string {

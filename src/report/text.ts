@@ -95,7 +95,7 @@ function markdownTable(table: Table): string {
 }
 
 /** No markup, link, formula or list starts in it. GitHub finds mentions after it has read escapes, so those are split. */
-function inert(text: string): string {
+export function inert(text: string): string {
   return oneLine(text)
     .trim()
     .replace(/[\\`*_[\]<>|&~#$]|:(?=\S)|(?<=www)\.|^[-+=]|(?<=^\d+)[.)](?= |$)/gi, "\\$&")

@@ -156,3 +156,22 @@ export function formatDuration(seconds: number): string {
 export function flagOf(key: string): string {
   return `--${key.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)}`;
 }
+
+/** The arguments and flags that give these settings. Defaults are left out. */
+export function commandWords({ shape }: z.ZodObject, settings: Record<string, unknown>): string[] {
+  const wordsOf = (value: unknown): string[] => {
+    if (Array.isArray(value)) return value.map((item) => wordsOf(item).join(","));
+    if (!isRecord(value)) return [String(value)];
+    return Object.entries(value).flatMap(([name, own]) => wordsOf(own).map((word) => `${name}=${word}`));
+  };
+  const [places, flags]: string[][] = [[], []];
+  for (const [key, field] of Object.entries<z.ZodType>(shape)) {
+    const value = settings[key];
+    if (value === undefined || key === "formatVersion" || value === field.safeParse(undefined).data) continue;
+    const { argument, flag = flagOf(key) } = usageOf(field);
+    if (argument) places.push(...wordsOf(value));
+    else if (typeof value === "boolean") flags.push(value ? flag : flag.replace("--", "--no-"));
+    else if (wordsOf(value).length > 0) flags.push(flag, ...wordsOf(value));
+  }
+  return [...places, ...flags];
+}

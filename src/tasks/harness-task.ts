@@ -1,4 +1,5 @@
 // A task file in lm-evaluation-harness's form, with its rows as the `datasets` library would load them.
+
 import { readFile } from "node:fs/promises";
 import { dirname, join, posix, resolve } from "node:path";
 import picomatch from "picomatch";
@@ -7,7 +8,9 @@ import { z } from "zod";
 import { findColumn, type Row, shown } from "../data/columns.js";
 import { readTable, type Table } from "../data/table.js";
 import { formatOf, isBlank, isNamedAsTable, stemOf } from "../data/text-file.js";
+import { CARD_FILE } from "../huggingface/model-files.js";
 import type { Entry } from "../huggingface/repository.js";
+import { cardHead } from "../huggingface/repository.js";
 import { listCachedFolder, openSnapshot, type Snapshot } from "../huggingface/snapshot.js";
 import { InputError } from "../support/errors.js";
 import { kindOfPath } from "../support/files.js";
@@ -193,7 +196,6 @@ function formatRows(path: string, file: string, table: Table, format: Format, re
 }
 
 const FILE_FORMATS = ["json", "csv", "parquet"];
-const CARD_FILE = "README.md";
 /** How deep a `**` in a pattern looks. */
 const MAX_DEPTH = 4;
 const NUMBER = /^\s*[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\s*$/i;
@@ -295,8 +297,7 @@ async function filesOnCard(path: string, config: HarnessConfig, dataset: Dataset
   const card = (await dataset.list("")).filter((entry) => entry.path === CARD_FILE);
   await dataset.fetch(card);
   const text = card.length > 0 ? await readFile(join(dataset.folder, CARD_FILE), "utf8") : "";
-  const head = /^\s*---\r?\n(.*?)\r?\n---/s.exec(text)?.[1] ?? "";
-  const { data } = cardSchema.safeParse(parseDocument(head, { uniqueKeys: false }).toJS());
+  const { data } = cardSchema.safeParse(parseDocument(cardHead(text), { uniqueKeys: false }).toJS());
   const configs = data?.configs ?? [{ config_name: "default" }];
   const usual = configs.length === 1 ? configs[0] : configs.find((own) => own.default || own.config_name === "default");
   const chosen = wanted === undefined ? usual : configs.find((own) => own.config_name === wanted);

@@ -87,9 +87,18 @@ function standingAlone(given: TokenizerFiles): TokenizerFiles {
   });
 }
 
+/** Older versions of transformers saved where they had found each file, which an upload would publish. */
+function withoutPaths(files: TokenizerFiles): TokenizerFiles {
+  const paths = Object.entries(jsonIn(files, SETTINGS_FILE)).filter(
+    ([key, value]) => /^(_?name_or_path|cache_dir|\w+_file)$/.test(key) && typeof value === "string",
+  );
+  if (paths.length === 0) return files;
+  return withKeys(files, SETTINGS_FILE, Object.fromEntries(paths.map(([key]) => [key, undefined])));
+}
+
 /** Files of an earlier tokenizer are removed, since a stale tokenizer.json would win over the new files. */
 export async function writeTokenizerFiles(given: TokenizerFiles, directory: string): Promise<void> {
-  const files = standingAlone(given);
+  const files = withoutPaths(standingAlone(given));
   for (const name of [...TOKENIZER_FILES, TEMPLATES_FOLDER]) {
     if (!files.has(name)) await rm(join(directory, name), { force: true, recursive: true });
   }
@@ -98,7 +107,7 @@ export async function writeTokenizerFiles(given: TokenizerFiles, directory: stri
 
 /** Whether two folders hold the very same tokenizer, which is far quicker to see than to load either. */
 export async function holdSameTokenizer(first: string, second: string): Promise<boolean> {
-  const [own, other] = await Promise.all([first, second].map(readTokenizerFiles));
+  const [own, other] = (await Promise.all([first, second].map(readTokenizerFiles))).map(withoutPaths);
   const isSame = ([name, bytes]: [string, Buffer]): boolean => other.get(name)?.equals(bytes) ?? false;
   return (await holdsTokenizer(first)) && own.size === other.size && [...own].every(isSame);
 }

@@ -6,13 +6,19 @@ import { z } from "zod";
 import { BYTES_PER_ELEMENT } from "../backend/backend.js";
 import { byteLengthOf } from "../checkpoint/tensor.js";
 import { RUN_RECORD } from "../checkpoint/training-run.js";
+import { languageName } from "../data/languages.js";
 import { samplesToRecord, TEXT_RECORD, type TextRecord, textRecordFor } from "../measure/passages.js";
 import { writeModel } from "../model/export.js";
 import { holdsTokens } from "../model/layout.js";
+import type { StoredModel } from "../model/model.js";
 import { type Model, openModel, tensorOf, weightsDigest } from "../model/model.js";
+import { prepareCard } from "../report/card.js";
+import { COUNT, DECIMAL, quantity, show } from "../report/numbers.js";
+import type { Columns } from "../report/sections.js";
+import { terminalTable } from "../report/text.js";
 import { InputError } from "../support/errors.js";
 import { digestOf, freeDiskBytes, jsonText, kindOfPath, readJsonObject, writeAtomically } from "../support/files.js";
-import { sum } from "../support/lists.js";
+import { listText, sum } from "../support/lists.js";
 import { publishFolder } from "../support/output-folder.js";
 import type { Reporter } from "../support/reporter.js";
 import { formatBytes } from "../support/settings.js";
@@ -20,6 +26,7 @@ import type { Executor, Resumption } from "./executors.js";
 import { readLearned, writeAdapter } from "./lora.js";
 import { learnedParameters } from "./parts.js";
 import type { RunPlan } from "./plan.js";
+import { recipeSchema, sourcesByLanguage } from "./recipe.js";
 import {
   checkpointAt,
   initialFolder,
@@ -35,17 +42,21 @@ const STATE_FILE = "state.json";
 const stateSchema = z.object({ formatVersion: z.literal(1), executor: z.unknown() });
 
 /** Stores the random weights of a run from scratch, and gives them back as a model that reads from there. */
-export async function saveInitialModel(plan: RunPlan, isResumed: boolean): Promise<Model> {
+export async function saveInitialModel(plan: RunPlan, isResumed: boolean, writeCard: RunCard): Promise<Model> {
   const folder = initialFolder(plan.settings.out);
   if (!isResumed) await rm(folder, { recursive: true, force: true });
-  if ((await kindOfPath(folder)) === "missing") await publishFolder(folder, (into) => writeModel(plan.start, into));
+  if ((await kindOfPath(folder)) === "missing") {
+    await publishFolder(folder, (into) =>
+      writeModel(plan.start, into).then(() => writeCard(into, { steps: [], heldOut: [] })),
+    );
+  }
   return { ...plan.start, tensors: (await openModel(folder)).tensors };
 }
 
 /** `beforeRename` may still stop the checkpoint from appearing, by throwing. */
 export async function saveCheckpoint(
   plan: RunPlan,
-  contents: { model: Model; executor: Executor; log: RunLog },
+  contents: { model: Model; executor: Executor; log: RunLog; writeCard: RunCard },
   beforeRename: () => Promise<void>,
 ): Promise<void> {
   const { out } = plan.settings;
@@ -60,9 +71,47 @@ export async function saveCheckpoint(
     if (plan.adapterBase)
       await writeAdapter(contents.model, plan.adapterBase, folder, plan.tokenRows && { tables, rows: plan.tokenRows });
     else await writeModel(contents.model, folder);
+    await contents.writeCard(folder, contents.log);
     await beforeRename();
   });
   await removeOlderOptimizerStates(out);
+}
+
+/** Writes the model card of the checkpoint that a log ends at. */
+export type RunCard = (folder: string, log: RunLog) => Promise<void>;
+
+export async function cardOfRun(plan: RunPlan): Promise<RunCard> {
+  const { settings, start, languages, steps, window } = plan;
+  const write = await prepareCard({
+    command: { name: "train", schema: recipeSchema },
+    settings: {
+      ...settings,
+      text: Object.fromEntries(await sourcesByLanguage(settings.text)),
+      heldOut: Object.fromEntries(await sourcesByLanguage(settings.heldOut)),
+    },
+    models: { base: "checkpoint" in start ? (start as StoredModel) : undefined },
+    texts: new Map(languages.flatMap(({ corpora }) => corpora.map(({ source, digest }) => [source, digest]))),
+    languages: languages.map(({ name }) => name),
+    isAdapter: !!plan.adapterBase,
+  });
+  return (folder, log) => {
+    const step = log.steps.length;
+    const [first, last] = [log.heldOut.at(0)?.bitsPerByte ?? {}, log.heldOut.at(-1)?.bitsPerByte ?? {}];
+    const how = plan.adapterBase ? "BASE, trained with LoRA" : settings.base ? "BASE, trained" : "Trained from scratch";
+    const columns: Columns<string> = {
+      Language: languageName,
+      "Step 0": (name) => quantity(first[name], DECIMAL),
+      [`Step ${step}`]: (name) => quantity(last[name], DECIMAL),
+    };
+    return write(folder, [
+      step === 0
+        ? "The random weights that a run from scratch starts with."
+        : `${how} for ${step} of ${steps} steps: ${show(step * settings.batch * window, COUNT)} tokens, in windows of ` +
+          `${window}. The run trains ${show(learnedParameters(plan), COUNT)} parameters, on ` +
+          `${listText(languages.map(({ name }) => languageName(name)))}.`,
+      { title: "Held-out loss", content: terminalTable(Object.keys(last), columns, "", "In bits per byte.") },
+    ]);
+  };
 }
 
 /** The model of a checkpoint, with its frozen tensors still read from `start`, and where its optimizer's state lies. */

@@ -1,5 +1,6 @@
 // LoRA leaves a matrix W as it is, and learns two thin factors whose product is added to it: W + scale·B·A. A model with
 // such factors is one more architecture, so the engine and the optimizer treat them as any other tensors.
+import { realpath } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import type { Span } from "../backend/backend.js";
 import { readSafetensors, writeSafetensors } from "../checkpoint/safetensors.js";
@@ -7,7 +8,8 @@ import { memoryTensor, rowsOfTensor, splicedTensor, type Tensor } from "../check
 import { recordBaseDigest } from "../checkpoint/training-run.js";
 import { familyOf, textConfigOf } from "../families/families.js";
 import { ADAPTER_CONFIG, ADAPTER_WEIGHTS } from "../huggingface/model-files.js";
-import { parseModelName } from "../huggingface/repository.js";
+import { parseModelName, type Repository, snapshotAt } from "../huggingface/repository.js";
+import { cachedCommit } from "../huggingface/snapshot.js";
 import type { LoraSettings } from "../model/architecture.js";
 import { headName, holdsTokens, type Slot, slotsOf } from "../model/layout.js";
 import { type Model, modelDigest, type StoredModel, tensorOf } from "../model/model.js";
@@ -93,7 +95,7 @@ function initialFactor(shape: number[], purpose: (string | number)[] | null): Te
 
 export async function adapterBaseOf(base: StoredModel): Promise<AdapterBase> {
   const { source, directory, config } = base.checkpoint;
-  const hub = (await kindOfPath(source)) === "folder" ? undefined : parseModelName(source);
+  const hub = (await kindOfPath(source)) === "folder" ? await cachedAs(directory) : parseModelName(source);
   const isWrapped = textConfigOf(config) !== config;
   const loadsAlone = !isWrapped || familyOf(config)?.leavesWrapper;
   return {
@@ -102,6 +104,12 @@ export async function adapterBaseOf(base: StoredModel): Promise<AdapterBase> {
     roots: [...(loadsAlone ? [base.architecture.family.root] : []), ...(isWrapped ? ["model.language_model."] : [])],
     digest: () => modelDigest(base),
   };
+}
+
+/** A path into the user's own Hub cache has a public name, by which the same folder is found again. */
+async function cachedAs(folder: string): Promise<Repository | undefined> {
+  const hub = snapshotAt(await realpath(folder));
+  return hub && (await cachedCommit(hub)) ? hub : undefined;
 }
 
 /** The path in transformers of the module that holds a tensor. */

@@ -23,9 +23,11 @@ import { type Reporter, recordNotices, silentReporter } from "../support/reporte
 import { parseUserSettings } from "../support/settings.js";
 import {
   anotherRun,
+  cardOfRun,
   checkDiskSpace,
   identityOf,
   openForResuming,
+  type RunCard,
   type RunIdentity,
   readRunRecord,
   saveCheckpoint,
@@ -183,7 +185,8 @@ async function trainToTheEnd(context: TrainingContext & { backend: Backend }, lo
   const newest = (await listCheckpoints(out)).at(-1);
   const resumedFrom = newest?.step ?? 0;
   const log = newest ? await readLog(newest.directory, newest.step) : { steps: [], heldOut: [] };
-  const start = base ? plan.learner : await saveInitialModel(plan, newest !== undefined);
+  const writeCard = await cardOfRun(plan);
+  const start = base ? plan.learner : await saveInitialModel(plan, newest !== undefined, writeCard);
   const { model = start, resumption } = newest ? await openForResuming(newest, start, plan) : {};
   await removeOlderOptimizerStates(out);
   await checkDiskSpace(plan, resumedFrom, reporter);
@@ -200,7 +203,7 @@ async function trainToTheEnd(context: TrainingContext & { backend: Backend }, lo
     else if (!isDeepStrictEqual(await readRunRecord(out, identity), stream.text)) {
       throw anotherRun(out, "the training text now gives another number of tokens");
     }
-    const trainingSeconds = await runSteps({ ...context, model, executor, stream, log, lock });
+    const trainingSeconds = await runSteps({ ...context, model, executor, stream, log, lock, writeCard });
     return { ...log, text: stream.text, resumedFrom, trainingSeconds, peakMemory: await executor.peakMemory() };
   } finally {
     await executor.close();
@@ -243,6 +246,7 @@ interface Run extends TrainingCallbacks {
   /** Grows with each step. */
   log: RunLog;
   lock: Lock;
+  writeCard: RunCard;
   backend: Backend;
   reporter: Reporter;
 }
@@ -278,7 +282,7 @@ async function runSteps(run: Run): Promise<number> {
       const model = await executor.currentModel();
       await checkWeights(plan, model, step);
       await scoreHeldOut(run, model);
-      await saveCheckpoint(plan, { model, executor, log }, run.lock.confirm);
+      await saveCheckpoint(plan, { model, executor, log, writeCard: run.writeCard }, run.lock.confirm);
       await run.onCheckpoint?.({
         ...checkpointAt(plan.settings.out, step),
         heldOut: { ...log.heldOut.at(-1)?.bitsPerByte },

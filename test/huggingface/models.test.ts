@@ -60,7 +60,10 @@ describe("what is fetched", () => {
       { ...model, "trainer_state.json": "{}" },
       { "pytorch_model.bin": "old", "optimizer.pt": "", "onnx/m.onnx": "" },
     ],
-    [sharded, { "model.safetensors": "stale", "consolidated.safetensors": "copy", "README.md": "" }],
+    [
+      { ...sharded, "README.md": "card" },
+      { "model.safetensors": "stale", "consolidated.safetensors": "copy" },
+    ],
     [{ "config.json": "{}", "pytorch_model.bin.index.json": index("a.bin"), "a.bin": "a" }, { "args.bin": "" }],
     [{ "adapter_config.json": "{}", "adapter_model.safetensors": "a", "merges.txt": "" }, { "adapter_model.bin": "" }],
   ])("one set of weights and the small files: %#", async (wanted, unwanted) => {

@@ -12,7 +12,7 @@ import { languageOf } from "../../../scoring/outcomes.js";
 import { nameOf } from "../../../scoring/wording.js";
 import { isRecord } from "../../../support/files.js";
 import { entryOf, listText } from "../../../support/lists.js";
-import { flagOf } from "../../../support/settings.js";
+import { commandWords } from "../../../support/settings.js";
 import { commandOf } from "../../../support/shell.js";
 import { trainingBenefit } from "../gains.js";
 import { isGone } from "../health.js";
@@ -151,21 +151,9 @@ function sourceOf({ settings, languages }: Results, language: string): string {
 }
 
 /** Null where a task has settings of its own, which only a file can hold. */
-function studyCommand({
-  tasks = [],
-  variants,
-  formatVersion: _version,
-  ...settings
-}: Record<string, unknown>): string | null {
-  if ([tasks].flat().some(isRecord)) return null;
-  const defaults: Record<string, unknown> = studySchema.parse({ base: "-", checkpoints: "-", parallel: "-", out: "-" });
-  const words = Object.entries({ ...settings, task: tasks, variant: variants }).flatMap(([key, value]) => {
-    if (value === undefined || value === defaults[key]) return [];
-    if (typeof value === "boolean") return value ? flagOf(key) : flagOf(key).replace("--", "--no-");
-    const values = isRecord(value) ? Object.entries(value).map((entry) => entry.join("=")) : [value].flat().map(String);
-    return values.length > 0 ? [flagOf(key), ...values] : [];
-  });
-  return commandOf(["cptscope", "study", ...words]);
+function studyCommand(settings: Record<string, unknown>): string | null {
+  if ([settings.tasks].flat().some(isRecord)) return null;
+  return commandOf(["cptscope", "study", ...commandWords(studySchema, settings)]);
 }
 
 export function folderBeside(
