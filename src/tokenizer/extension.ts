@@ -17,7 +17,7 @@ import type { Merge, Step } from "./pipeline.js";
 import { protectionOf } from "./protection.js";
 import { byteToken, Symbols } from "./symbols.js";
 import type { Tokenizer } from "./tokenizer.js";
-import { BREAK, commonestPairs } from "./train.js";
+import { BREAK, commonestPairs, type Pair } from "./train.js";
 
 export const MOST_NEW_TOKENS = 32_000;
 const [SAMPLE_BYTES, PROTECTED_BYTES] = [32 * MEBI, 32 * MEBI];
@@ -76,19 +76,24 @@ export async function learnExtension(base: Tokenizer, options: ExtensionOptions)
   const sampled: [string, ExtendedLanguage][] = [];
   for (const name of Object.keys(texts)) sampled.push([name, await sampleLanguage(name, base, symbols, options)]);
   const languages = sampled.map(([, language]) => language);
-  const protection = await protectionOf(symbols, await protectedPassages(options));
+  const protection = await protectionOf(
+    symbols,
+    await protectedPassages(options),
+    languages.map(({ heldOut }) => heldOut.join("\n")),
+  );
 
   // Held-out text lies after the rest. It is joined with it, which gives its tokens at every size, but it is not counted.
   const parts = [languages.flatMap(({ learned }) => learned), ...languages.map(({ heldOut }) => heldOut)];
   const { text, ends } = await cutAll(symbols, parts, reporter);
-  const fewest = Math.max(2, Math.ceil(RAREST * ends[0]));
+  const learnedTokens = text.subarray(0, ends[0]).reduce((count, symbol) => count + Number(symbol !== BREAK), 0);
+  const fewest = Math.max(2, Math.ceil(RAREST * learnedTokens));
   const characters = missingCharacters(symbols, text, ends).filter(({ symbol }) => protection.allowsCharacter(symbol));
   const joinable = new Set(characters.map(({ symbol }) => symbol));
   const { spellings, missing } = symbols;
-  const allows = (left: number, right: number): boolean =>
+  const allows = ({ left, right, count }: Pair): boolean =>
     [left, right].every((symbol) => joinable.has(symbol) || !missing.has(symbol)) &&
     !base.vocabulary().has(spellings[left] + spellings[right]) &&
-    protection.allowsPair(left, right);
+    protection.allowsPair(left, right, count / learnedTokens);
 
   const tokens: NewToken[] = [];
   const piecesOf = new Map(missing);

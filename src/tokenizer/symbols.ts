@@ -36,6 +36,7 @@ function spellsBytes(pipeline: Pipeline): boolean {
 
 export class Symbols {
   readonly spellings: string[];
+  readonly baseSize: number;
   readonly isByteLevel: boolean;
   /** The byte tokens of each character that the base lacks, by its symbol. */
   readonly missing = new Map<number, number[]>();
@@ -55,6 +56,7 @@ export class Symbols {
     }
     this.encoder = base.parts().assembly.encoder;
     this.isByteLevel = spellsBytes(this.encoder.pipeline);
+    this.baseSize = base.size;
     this.spellings = new Array(base.size).fill("");
     for (const [token, id] of base.vocabulary()) this.spellings[id] = token;
     // Without a pre-tokenizer a whole text is one word. As in SentencePiece, no new token reaches back over a space.

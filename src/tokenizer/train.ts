@@ -28,7 +28,8 @@ interface PairRules {
   counted: number;
   /** The least count that is worth a merge. */
   fewest: number;
-  allows(left: number, right: number): boolean;
+  /** Asked when its turn has come. */
+  allows(pair: Pair): boolean;
 }
 
 /**
@@ -91,8 +92,7 @@ export function* commonestPairs(symbols: Int32Array, spellings: string[], rules:
   };
   const offerPairsAt = (places: Int32Array, other: (place: number) => number): void => {
     for (const own of groupPlaces(places, other, spellings.length, rules.fewest)) {
-      const [left, right] = [symbols[own[0]], symbols[neighbour(own[0], 1)]];
-      if (rules.allows(left, right)) offer(left, right, own);
+      offer(symbols[own[0]], symbols[neighbour(own[0], 1)], own);
     }
   };
   const symbolAfter = (place: number): number => symbols[neighbour(place, 1)];
@@ -109,6 +109,7 @@ export function* commonestPairs(symbols: Int32Array, spellings: string[], rules:
       offer(left, right, standing);
       continue;
     }
+    if (!rules.allows(pair)) continue;
     const joined = spellings.push(spellings[left] + spellings[right]) - 1;
     const places = keepOnly(standing, (place) => {
       // In a run of one symbol, the join before may have taken this place.
