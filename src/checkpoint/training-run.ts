@@ -166,7 +166,8 @@ export async function readRunSettings(directory: string): Promise<RunSettings> {
     const defaults: Record<string, unknown> = TRAINING_DEFAULTS;
     const settings = Object.entries(record.settings).filter(
       ([key, value]) =>
-        ["lr", "batch", "window", "lora", "loraAlpha"].includes(key) || (key in defaults && defaults[key] !== value),
+        ["lr", "batch", "window", "lora", "loraAlpha", "selfReplay"].includes(key) ||
+        (key in defaults && defaults[key] !== value),
     );
     const mix = record.text.filter(({ used }) => used > 0).map(({ language, used }) => [language, used]);
     return { settings: Object.fromEntries(settings), mix: Object.fromEntries(mix), isFromLog: false };

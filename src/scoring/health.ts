@@ -159,6 +159,12 @@ export function healthOf(models: ModelHealth[], outcomes: Health["outcomes"]): H
   return { ok: models[models.length - 1].ok, best, outcomes, models };
 }
 
+/** The limits of each check that the last model does not pass as fine, but for that of its files. A repair works on these. */
+export function failedLimits({ models, outcomes }: Health): Limits[] {
+  const { checks } = models[models.length - 1];
+  return outcomes.flatMap((own) => ((checks[own.id]?.status ?? "fine") === "fine" ? [] : (traitsOf(own).limits ?? [])));
+}
+
 /** A change counts where its paired interval leaves out zero, and its size reaches a limit. */
 export function judged({ outcome, base, cpt, direction }: Reference, against = "base"): Check {
   const { worse, broken, isRelative, baseFailsAt, advice } = traitsOf(outcome).limits as Limits;

@@ -115,6 +115,8 @@ export interface Limits {
   isRelative?: boolean;
   /** A base that scores worse than this fails the check itself. */
   baseFailsAt?: number;
+  /** Set where the training text teaches the fault. Otherwise it is forgetting, which replay holds back. */
+  isTaught?: boolean;
   /** The cause and the remedy, in a sentence. */
   advice: string;
 }
@@ -122,6 +124,8 @@ export interface Limits {
 export interface OutcomeKind<Result> {
   /** The values of `kind` in its outcomes. */
   kinds: readonly string[];
+  /** For a check of health: the ids that its outcomes may have, with text in these languages. */
+  checkIds?(languages: string[]): string[];
   /** Whether it is left out where many hybrids are swept. */
   isSlow?: boolean;
   /** By a name of its own choice, such as a language. */

@@ -100,9 +100,22 @@ it.skipIf(process.platform === "win32")("keeps users' text as text in the comman
   });
   const words = execFileSync("sh", ["-c", `printf '%s\\0' ${found.trainCommand}`], { encoding: "utf8" }).split("\0");
   expect(words).toEqual([
-    ...["cptscope", "train", "--base", text, "--text", "gle=CORPUS", "eng=CORPUS"],
-    ...["--mix", "gle=4", "eng=1", "--only", found.selector],
-    ...["--steps", "100", "--batch", "4", "--window", "256", "--lr", "0.0005", "--out", "my study-retrained", ""],
+    ...["cptscope", "train", "--base", text, "--text", "gle=CORPUS", "--only", found.selector],
+    ...[
+      "--steps",
+      "100",
+      "--batch",
+      "4",
+      "--window",
+      "256",
+      "--lr",
+      "0.0005",
+      "--self-replay",
+      "0.2",
+      "--out",
+      "my study-retrained",
+      "",
+    ],
   ]);
   expect(tensorsFromBase(found).length).toBeGreaterThan(0);
 });
@@ -142,9 +155,53 @@ it.each([
 ])("names what was forgotten, and replays it, beside %s", (_, options) => {
   const found = recommend(options);
   expect(found.forgotten).toEqual(["loss:eng"]);
-  expect(analyse(found.study).nextStep.reason).toContain("keep some English in the mix");
+  const { reason, command } = analyse(found.study).nextStep;
+  expect(reason).toMatch(/--add and the base's chat model. If you train again, add --self-replay 0.2/);
+  expect(command).toMatch(/ --keep gle=\S+ --out /);
   expect(found.explanation).toMatch(/worsened English loss from 1\.\d+ bits per byte to 1\.\d+ bits per byte/);
-  expect(found.trainCommand).toContain("'gle=CORPUS' 'eng=CORPUS' --mix 'gle=4' 'eng=1'");
+  expect(found.trainCommand).toMatch(/--text 'gle=CORPUS' --(only|steps) .* --self-replay 0.2 --out/);
+});
+
+it("names a further forgotten language, of which the base may write little", () => {
+  const found = recommend({}, (study) => addThai(study, (kind) => (kind === "base" ? 1 : 1.5)));
+  expect(found.trainCommand).toMatch(/'tha=CORPUS' --mix 'gle=4' 'tha=1' .* --self-replay 0.2/);
+  expect(analyse(found.study).nextStep.command).toMatch(/ --restore tha=\S+ --out /);
+});
+
+it("repeats a run's own self-replay, and says to raise it", () => {
+  const found = recommend({}, (study) => Object.assign(study.run.settings, { selfReplay: 0.1 }));
+  expect(found.trainCommand.match(/--self-replay \S+/g)).toEqual(["--self-replay 0.1"]);
+  expect(analyse(found.study).nextStep.reason).toContain("If you train again, raise --self-replay");
+});
+
+/** A study in which no language's loss rose, and one check of health is not fine. */
+function withCheck(id, status, files = "fine") {
+  return recommend({}, (study) => {
+    const [final] = study.checkpoints;
+    for (const model of [final, ...final.swaps]) model.loss = { ...model.loss, eng: study.base.loss.eng };
+    const check = (own) => ({ status: own, base: 0, value: 1, low: 1, high: 1, harm: 1, isJudged: true, text: "" });
+    const model = { name: final.name, ok: status !== "broken", checks: { files: check(files), [id]: check(status) } };
+    const outcomes = [{ id, kind: id, label: id, n: 9, chance: null, majority: null }];
+    final.health = { ok: model.ok, best: null, outcomes, models: [{ ...model, answers: [] }] };
+  });
+}
+
+it.each([
+  ["copying", "worse", "add --self-replay 0.2"],
+  ["forgetting", "broken", "add --self-replay 0.2"],
+  ["stopping", "broken", "use running text"],
+])("advises a repair where %s alone is %s", (id, status, prevention) => {
+  const found = withCheck(id, status);
+  const reason = expect.stringContaining(`If you train again, ${prevention}`);
+  expect(analyse(found.study).nextStep).toMatchObject({ kind: "repair", reason });
+  expect(found.trainCommand.includes("--self-replay")).toBe(id !== "stopping");
+});
+
+it("advises no repair of broken files, or of a sound model", () => {
+  expect(analyse(withCheck("copying", "broken", "broken").study).nextStep.action).toMatch(/^Mend the files/);
+  const sound = withCheck("copying", "fine");
+  expect(analyse(sound.study).nextStep).toMatchObject({ kind: "freeze", reason: expect.stringContaining("--add") });
+  expect(sound.trainCommand).not.toContain("--self-replay");
 });
 
 it("keeps the run's mix, and does not replay a language that the run had", () => {
@@ -157,6 +214,6 @@ it("invents no length or settings for a run that records none", () => {
   const found = recommend({}, (study) =>
     Object.assign(study, { hasSteps: false, run: { settings: {}, mix: {}, isFromLog: true } }),
   );
-  expect(found.trainCommand).toContain("--steps STEPS --out");
+  expect(found.trainCommand).toContain("--steps STEPS --self-replay");
   expect(found.explanation).toMatch(/in place of STEPS.*add --lr, --batch and --window/);
 });

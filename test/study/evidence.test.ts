@@ -105,7 +105,7 @@ test("the recommended command repeats the run's settings and languages", async (
   await train({ ...recipe, weightDecay: 0.1, heldOutBytes: 0, health: false, threads: 1, out });
   const { trainCommand } = (await study(small({ checkpoints: [out] }))).results.recommendation;
   expect(trainCommand).toContain("--text 'eng=CORPUS' 'gle=CORPUS' --mix 'eng=1' 'gle=3' ");
-  expect(trainCommand).toContain("--steps 2 --batch 4 --window 16 --lr 0.004 --weight-decay 0.1 --out");
+  expect(trainCommand).toContain("--steps 2 --batch 4 --window 16 --lr 0.004 --weight-decay 0.1 --");
 });
 
 test("it takes what a Trainer's log holds, and no length from a model without a step", async () => {

@@ -69,7 +69,7 @@ test("a checkpoint that learned, and that forgetting broke, is sent to repair", 
   expect(results.health.models[0].checks.forgetting.status).toBe("broken");
   expect(results.nextStep).toMatchObject({
     kind: "repair",
-    command: expect.stringMatching(/--keep gle=.*--restore eng=/),
+    command: expect.stringMatching(/--keep gle=\S+ --out /),
   });
 });
 

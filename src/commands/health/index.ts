@@ -12,15 +12,15 @@ import { scalarWriter } from "../../report/tensorboard.js";
 import { checkHealth, type Health, healthOf } from "../../scoring/health.js";
 import { chatPlan } from "../../scoring/kinds/chat.js";
 import { OWN_TEXT, type Written } from "../../scoring/kinds/running-text.js";
-import { type OutcomeRecords, traitsOf } from "../../scoring/outcomes.js";
+import type { OutcomeRecords } from "../../scoring/outcomes.js";
 import { openSuite, outcomeNotices } from "../../scoring/suite.js";
-import { figure, percent } from "../../scoring/wording.js";
 import { codeOf, InputError, Problems } from "../../support/errors.js";
 import { digestOf, readJsonObject, VERSION } from "../../support/files.js";
 import { listText } from "../../support/lists.js";
 import { recordNotices, silentReporter } from "../../support/reporter.js";
 import { FAILED_CHECKS, HEALTH, type Main, MOST_PROMPTS } from "../declarations.js";
 import { type CallOptions, libraryFunction, type Run } from "../run.js";
+import { exceededBy, type Limit, readLimits } from "./limits.js";
 import {
   type CheckedModel,
   firstBreaks,
@@ -52,7 +52,7 @@ export function health(given: HealthSettings, options: HealthOptions = {}): Prom
   return libraryFunction(HEALTH, async (run) => {
     const { settings, problems, caveats } = run;
     const { addBos, tensorboard } = settings;
-    const limits = await readLimits(run);
+    const limits = readLimits(settings, problems);
     const open = (source: string): Promise<StoredModel | undefined> =>
       problems.attempt(() => openModel(source, { addBos, reporter: caveats }));
     const [base, chat] = [
@@ -102,60 +102,6 @@ async function readPrompts({ settings: { prompts: source }, caveats }: HealthRun
   return prompts;
 }
 
-/** The most `harm` that the last model may show on a check. */
-interface Limit {
-  check: string;
-  max: number;
-  /** Of `harm`. Null where that is a share: of the base's score, or of the check's items. */
-  unit: string | null;
-}
-
-async function readLimits({ settings: { max = {}, text = {} }, problems }: HealthRun): Promise<Limit[]> {
-  const inEachText = ["stopping", "loops", "language"];
-  const known = [
-    ...["files", "forgetting", "copying", "examples", ...inEachText],
-    ...Object.keys(text).flatMap((language) => ["loss", ...inEachText].map((kind) => `${kind}:${language}`)),
-    ...[...inEachText, "instructions"].map((check) => `${check}:chat`),
-  ];
-  const limits: Limit[] = [];
-  for (const [check, given] of Object.entries(max)) {
-    await problems.attempt(() => {
-      if (!known.includes(check))
-        throw new InputError(`--max names ${check}, but the checks are: ${known.join(", ")}.`);
-      const unit = unitOfHarm(check);
-      const [, digits, sign] = /^(\d*\.?\d+(?:e-\d+)?) ?(%?)$/.exec(String(given)) ?? [];
-      const value = Number(sign ? `${digits}e-2` : digits);
-      // A plain 5 would be 500%, and so pass whatever the model did.
-      if (unit === null ? value >= 0 && (sign || value < 1) : value >= 0 && !sign)
-        return limits.push({ check, max: value, unit });
-      const form = unit === null ? "a percentage, such as 5%, or a share below 1" : `a plain number of ${unit}`;
-      throw new InputError(`--max ${check} takes ${form}, not "${given}".`);
-    });
-  }
-  return limits;
-}
-
-function isOfChat(id: string): boolean {
-  return id.endsWith(":chat") && !id.startsWith("loss:");
-}
-
-function unitOfHarm(id: string): string | null {
-  if (id === "files") return "faults";
-  const kind = isOfChat(id) ? "chat" : id.split(":")[0];
-  const { unit, limits } = traitsOf({ id, kind, label: id, n: 0, chance: null, majority: null });
-  return limits?.isRelative ? null : unit;
-}
-
-function exceededBy({ name, checks }: CheckedModel, limits: Limit[]): HealthResult["exceeded"] {
-  return limits.flatMap(({ check, max, unit }) => {
-    const harm = checks[check]?.harm ?? 0;
-    const write = (value: number): string => (unit === null ? percent(value) : `${figure(value)} ${unit}`);
-    const text = `${name} is over the limit on ${check}: worse by ${write(harm)}, where ${write(max)} is allowed.`;
-    // A difference of two shares may lie a rounding above the limit that it equals.
-    return harm > max + 1e-12 ? { check, max, harm, text } : [];
-  });
-}
-
 type Place = Pick<CheckedModel, "name" | "source" | "step" | "numbered">;
 
 /** A model, or why its files cannot be read. `stamp` changes with those files. */
@@ -185,7 +131,7 @@ class Checker {
     const opened = found.flatMap(({ model }) => model ?? []);
     const data = await openSuite(settings, { models: [base, ...opened], base }, problems, caveats);
     const plan = opened.length > 0 ? await problems.attempt(() => chatPlan(opened, chat, prompts)) : undefined;
-    for (const { check } of plan?.asked.length === 0 ? this.limits.filter((own) => isOfChat(own.check)) : [])
+    for (const { check } of plan?.asked.length === 0 ? this.limits.filter((own) => own.isOfChat) : [])
       problems.add(`--max names ${check}, but no model has a chat template. Add --chat, or leave that out.`);
     if (!data || problems.any) throw problems.toError();
     const { passages } = data.suite.data;

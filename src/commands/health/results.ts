@@ -19,12 +19,15 @@ import {
 import { STYLES, shorten } from "../../report/styles.js";
 import type { Scalars } from "../../report/tensorboard.js";
 import { type Content, renderMarkdown } from "../../report/text.js";
-import { BEST_RULE, healthOf, healthSchema, STATUSES } from "../../scoring/health.js";
+import { BEST_RULE, failedLimits, healthOf, healthSchema, STATUSES } from "../../scoring/health.js";
 import { traitsOf } from "../../scoring/outcomes.js";
 import { listText } from "../../support/lists.js";
 
 export const HEALTH_FORMAT_VERSION = 1;
 const [SHOWN_ANSWERS, SHOWN_CHARACTERS] = [4, 38];
+const HOW_TO_REPAIR =
+  "A repair needs only text in the new language: cptscope repair BASE MODEL --keep LANG=FILE --out DIR. " +
+  "For a chat model, add --add CHAT.";
 
 const checkedSchema = healthSchema.shape.models.element.extend({
   source: z.string(),
@@ -91,6 +94,7 @@ function overviewOf(result: HealthResult): SectionItem[] {
     (result.ok ? paragraph : caution)(verdictOf(result)),
     ...healthTable({ ...result, models: models.slice(-1) }),
     ...(faults.length > 0 ? [bulletList("findings", faults)] : []),
+    ...(failedLimits(result).length > 0 ? [paragraph(HOW_TO_REPAIR)] : []),
   ];
   if (models.length === 1) return opening;
   const labelOf = (id: string): string => outcomes.find((outcome) => outcome.id === id)?.label ?? "Files";

@@ -50,6 +50,10 @@ interface ChatCheck {
   limits: Limits;
 }
 
+const REMEDY =
+  "make it with repair --add in place of a plain chat vector, or if it was trained from a chat model, repair it or " +
+  "train with --self-replay 0.2.";
+
 const CHECKS: Record<string, ChatCheck> = {
   stopping: {
     direction: -1,
@@ -62,7 +66,7 @@ const CHECKS: Record<string, ChatCheck> = {
       ...{ worse: 0.1, broken: 0.4, baseFailsAt: 1 - ENDED_SHARE },
       advice:
         "Its answers do not end, or are empty: see that generation_config.json names the token that ends a turn, and " +
-        "if it does, repair the model or train with chats in the mix.",
+        `if it does, ${REMEDY}`,
     },
   },
   loops: {
@@ -70,7 +74,7 @@ const CHECKS: Record<string, ChatCheck> = {
     marks: (answers) => answers.map(({ loops }) => loops),
     limits: {
       ...{ worse: 0.1, broken: 0.3, baseFailsAt: 0.3 },
-      advice: "Its answers repeat themselves: take an earlier checkpoint, or repair it.",
+      advice: `Its answers repeat themselves: ${REMEDY}`,
     },
   },
   language: {
@@ -78,7 +82,7 @@ const CHECKS: Record<string, ChatCheck> = {
     marks: (answers) => answers.map(({ leavesLanguage }) => leavesLanguage),
     limits: {
       ...{ worse: 0.1, broken: 0.3, baseFailsAt: 0.5 },
-      advice: "It answers in another language than it is asked in: repair it, or train with that language in the mix.",
+      advice: `It answers in another language than it is asked in: ${REMEDY}`,
     },
   },
   instructions: {
@@ -88,7 +92,7 @@ const CHECKS: Record<string, ChatCheck> = {
       ...{ worse: 0.15, broken: 0.4, baseFailsAt: 0.5 },
       advice:
         "It fails easy questions and instructions, as a chat model does that took the whole change of a run on plain " +
-        "text: repair it, or train with chats in the mix.",
+        `text: ${REMEDY}`,
     },
   },
 };
@@ -99,6 +103,7 @@ function builtIn(answers: Answer[]): Answer[] {
 
 export const chat: OutcomeKind<Answer[]> = {
   kinds: ["chat"],
+  checkIds: () => Object.keys(CHECKS).map((name) => `${name}:chat`),
   measurements(data) {
     const measurement = data.chat && answersMeasurement(data.chat.template, data.chat.prompts);
     return measurement ? Object.keys(CHECKS).map((name) => [name, measurement]) : [];

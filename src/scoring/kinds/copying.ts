@@ -14,6 +14,7 @@ export const COPYING_LIMITS = { worse: 0.5, broken: 2, baseFailsAt: 6 };
 /** A record is each string's nats a token. */
 export const copying: OutcomeKind<number[]> = {
   kinds: ["copying"],
+  checkIds: () => ["copying"],
   measurements: ({ settings, base }) =>
     settings.checks?.includes("copying") ? [["copying", copyingMeasurement(base)]] : [],
   scorer: (name, base, { part = Array.from }) => ({
@@ -27,7 +28,8 @@ export const copying: OutcomeKind<number[]> = {
     item: "string",
     limits: {
       ...COPYING_LIMITS,
-      advice: "It copies less well from its context, which few-shot use rests on: repair it, or train at a lower rate.",
+      advice:
+        "It copies less well from its context, which few-shot use rests on: repair it, or train with --self-replay 0.2.",
     },
   }),
 };

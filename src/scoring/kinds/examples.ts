@@ -28,6 +28,7 @@ const TASKS: ((random: Random) => [list: (string | number)[], answer: string | n
 /** A record is [task][item]: 1 where the likeliest tokens are the answer. */
 export const examples: OutcomeKind<number[][]> = {
   kinds: ["examples"],
+  checkIds: () => ["examples"],
   measurements: ({ settings, base }) =>
     settings.checks?.includes("examples") ? [["examples", measurement(base)]] : [],
   scorer(name, base, { part = Array.from }) {
@@ -55,7 +56,7 @@ export const examples: OutcomeKind<number[][]> = {
       worse: 0.1,
       broken: 0.5,
       baseFailsAt: ABLE,
-      advice: "It learns less from examples, so few-shot scores will fall: repair it, or train at a lower rate.",
+      advice: "It learns less from examples, so few-shot scores will fall: repair it, or train with --self-replay 0.2.",
     },
   }),
 };

@@ -10,6 +10,7 @@ const PREFIX = "loss:";
 
 export const loss: OutcomeKind<LossRecord> = {
   kinds: ["loss"],
+  checkIds: (languages) => languages.map(lossId),
   measurements: ({ passages, base, allowsUnknown, settings: { window, separateLines } }) =>
     [...passages]
       .filter(([, own]) => own.length > 0)
@@ -34,7 +35,8 @@ export const loss: OutcomeKind<LossRecord> = {
     language: id.slice(PREFIX.length),
     limits: {
       ...{ isRelative: true, worse: 0.03, broken: 0.2 },
-      advice: "It knows this language less well than the base: repair it, or train with the language in the mix.",
+      advice:
+        "It knows this language less well than the base: name it in repair --restore, or train with it in the mix.",
     },
   }),
 };

@@ -35,6 +35,7 @@ export const LANGUAGE_RULE = { slack: 2.5, guesses: 2 };
 
 export const forgetting: OutcomeKind<LossRecord> = {
   kinds: ["forgetting"],
+  checkIds: () => ["forgetting"],
   measurements: ({ ownText, base }) =>
     ownText ? [[OWN_TEXT, lossMeasurement(ownText, { base, allowsUnknown: true, label: "the base's own text" })]] : [],
   scorer: (name, base) => ({
@@ -48,7 +49,7 @@ export const forgetting: OutcomeKind<LossRecord> = {
     item: "passage",
     limits: {
       ...{ isRelative: true, worse: 0.03, broken: 0.2 },
-      advice: "It has lost some of what the base knew: repair it, or train with replay or at a lower rate.",
+      advice: "It has lost some of what the base knew: repair it, or train with --self-replay 0.2.",
     },
   }),
 };
@@ -58,10 +59,10 @@ export const stopping = shareKind<number[]>("stopping", {
   measurements: (data) => textsOf(data).map(([name, passages]) => [name, stoppingMeasurement(passages, data.base)]),
   shares: (chances) => chances,
   limits: {
-    ...{ worse: 0.05, broken: 0.2, baseFailsAt: 0.3 },
+    ...{ worse: 0.05, broken: 0.2, baseFailsAt: 0.3, isTaught: true },
     advice:
       "It ends its text in the middle of a passage, as a model does that was shown an end token after every line: " +
-      "train again on running text.",
+      "repair it, or train again on running text.",
   },
 });
 
@@ -78,7 +79,7 @@ export const loops = shareKind<Written[]>("loops", {
   shares: (written) => written.map((own) => Number(own.loops)),
   limits: {
     ...{ worse: 0.15, broken: 0.5, baseFailsAt: 0.5 },
-    advice: "It repeats itself: take an earlier checkpoint, repair it, or train at a lower rate.",
+    advice: "It repeats itself: repair it, take an earlier checkpoint, or train with --self-replay 0.2.",
   },
 });
 
@@ -87,7 +88,8 @@ export const language = shareKind<Written[]>("language", {
   shares: (written) => written.map((own) => Number(own.leavesLanguage)),
   limits: {
     ...{ worse: 0.1, broken: 0.2, baseFailsAt: 0.5 },
-    advice: "It drifts out of the prompt's language: repair it, or train with that language in the mix.",
+    advice:
+      "It drifts out of the prompt's language: repair it, or train with --self-replay 0.2 or that language in the mix.",
   },
 });
 
@@ -104,6 +106,7 @@ export function shareKind<Result>(
 ): OutcomeKind<Result> {
   return {
     kinds: [kind],
+    checkIds: (languages) => [kind, ...languages.map((name) => `${kind}:${name}`)],
     measurements: own.measurements,
     scorer(name, base, { part = Array.from }) {
       const { length } = part(own.shares(base[name]));

@@ -7,6 +7,7 @@ import { countParameters } from "../../../model/layout.js";
 import { COUNT, PERCENT, show } from "../../../report/numbers.js";
 import { html, listing, paragraph, type Section } from "../../../report/sections.js";
 import { changeBetween, headroom, type Reference, statusOf } from "../../../scoring/comparison.js";
+import { failedLimits } from "../../../scoring/health.js";
 import { languageOf, traitsOf } from "../../../scoring/outcomes.js";
 import { benefitOf, changeText, journeysOf, nameOf, namesOf, percent } from "../../../scoring/wording.js";
 import { leastBy } from "../../../stats/descriptive.js";
@@ -17,7 +18,7 @@ import { type Analysis, type Evidence, type MeasuredSwap, movedBy, sampleOf } fr
 import type { Results } from "../results.js";
 import type { ModelPart } from "./model-parts.js";
 import { freezingElsewhere, mergekitRecipe, modelPartsOf, partsTakenBy, selectorOfParts } from "./model-parts.js";
-import { folderBeside, nextStep, overview } from "./next-step.js";
+import { besidesMainLanguage, folderBeside, nextStep, overview, SELF_REPLAY } from "./next-step.js";
 
 const recommendation = z.object({
   /** What to train. Null where the run supports no narrower choice than everything. */
@@ -32,6 +33,8 @@ const recommendation = z.object({
   explanation: z.string(),
   /** The ids of the outcomes that training clearly made worse. */
   forgotten: z.array(z.string()).optional(),
+  /** Set where the studied run is known to have had self-replay. */
+  hadSelfReplay: z.literal(true).optional(),
   trainCommand: z.string(),
   /** YAML: the final checkpoint with the base's parts outside the selector. */
   mergekitRecipe: z.string().nullable(),
@@ -78,14 +81,19 @@ function recommendationOf(evidence: Evidence): Recommendation {
   );
   const marginText = `the ${percent(study.margin)} margin`;
   const forgotten = movedBy(evidence, -1);
-  const { replayed, advice } = againstForgetting(evidence, forgotten);
+  const { advice, ...replay } = againstForgetting(evidence, forgotten);
   const advise = (
     selector: string | null,
     grounds: string,
-  ): Pick<Recommendation, "explanation" | "forgotten" | "trainCommand"> => {
-    const { command, note } = trainCommand(evidence, selector, replayed);
+  ): Pick<Recommendation, "explanation" | "forgotten" | "hadSelfReplay" | "trainCommand"> => {
+    const { command, note } = trainCommand(evidence, selector, replay);
     const explanation = [grounds, ...advice, note].join(" ");
-    return { explanation, forgotten: forgotten.map(({ outcome }) => outcome.id), trainCommand: command };
+    return {
+      explanation,
+      forgotten: forgotten.map(({ outcome }) => outcome.id),
+      ...(!!study.run.settings.selfReplay && { hadSelfReplay: true }),
+      trainCommand: command,
+    };
   };
   if (gained.length === 0 || !best || best.trained.length === parts.length) {
     const reason =
@@ -192,24 +200,35 @@ function groundsOf({ study, gained, meaningful }: Evidence, swap: MeasuredSwap, 
   ].join(" ");
 }
 
-/** A language that lost more than the margin is replayed, unless the run already had it. */
-function againstForgetting(evidence: Evidence, forgotten: Reference[]): { replayed: string[]; advice: string[] } {
-  if (forgotten.length === 0) return { replayed: [], advice: [] };
+/** What the next run gets beyond the studied one: the base's own text, and more languages in its mix. */
+interface Replay {
+  addsOwnText: boolean;
+  replayed: string[];
+}
+
+/** For a language that lost more than the margin, or a check of health that forgetting failed. */
+function againstForgetting(evidence: Evidence, forgotten: Reference[]): Replay & { advice: string[] } {
+  const { study, checkpoint } = evidence;
   const languages = forgotten
-    .filter(({ base, cpt }) => cpt.sample.value > (1 + evidence.study.margin) * base.sample.value)
+    .filter(({ base, cpt }) => cpt.sample.value > (1 + study.margin) * base.sample.value)
     .flatMap(({ outcome }) => languageOf(outcome) ?? []);
+  const forgets =
+    languages.length > 0 || (!!checkpoint.health && failedLimits(checkpoint.health).some((own) => !own.isTaught));
+  const addsOwnText = forgets && !study.run.settings.selfReplay;
   const trained = Object.keys(trainedMix(evidence));
-  const [already, replayed] = [true, false].map((wanted) =>
-    languages.filter((own) => trained.includes(own) === wanted),
-  );
+  const already = languages.filter((own) => trained.includes(own));
+  const replayed = besidesMainLanguage(languages, study).filter((own) => !trained.includes(own));
   const advice = [
-    `Training also worsened ${journeysOf(forgotten)}. Do not count on freezing or LoRA to prevent that: in a short run on Basque, replay and repair did far more.`,
+    forgotten.length > 0 &&
+      `Training also worsened ${journeysOf(forgotten)}. Do not count on freezing or LoRA to prevent that: in a short run on Basque, replay and repair did far more.`,
+    addsOwnText && "Against forgetting, the command replays the base's own text, which this study has not tested.",
+    forgets && !addsOwnText && "The run had self-replay, and still forgot: raise its share, or lower the rate.",
     replayed.length > 0 &&
-      `So the command mixes in ${listText(replayed.map(languageName))}, one token for four as in that run, which this study has not tested.`,
+      `The base may write little ${listText(replayed.map(languageName))} itself, so the command mixes that in, one token for four.`,
     already.length > 0 &&
       `The run did train on ${listText(already.map(languageName))}: try a lower rate, or more text like the study's.`,
   ];
-  return { replayed, advice: advice.filter((sentence) => sentence !== false) };
+  return { addsOwnText, replayed, advice: advice.filter((sentence) => sentence !== false) };
 }
 
 /** Old tokens for each new one: the mix that docs/findings.md tests. */
@@ -223,11 +242,11 @@ function trainedMix({ study, gained }: Evidence): Record<string, number> {
   return Object.fromEntries([study.targetLanguage, ...learned].map((language) => [language, 1]));
 }
 
-/** `note` says what the user must fill in. `replayed` are languages to add to the run's own. */
+/** `note` says what the user must fill in. */
 function trainCommand(
   evidence: Evidence,
   selector: string | null,
-  replayed: string[],
+  { addsOwnText, replayed }: Replay,
 ): { command: string; note: string } {
   const { study, checkpoint } = evidence;
   const own = Object.entries(trainedMix(evidence));
@@ -243,6 +262,7 @@ function trainCommand(
     ...(selector === null ? [] : ["--only", selector]),
     ...["--steps", study.hasSteps && checkpoint.step > 0 ? String(checkpoint.step) : "STEPS"],
     ...Object.entries(study.run.settings).flatMap(([key, value]) => [flagOf(key), String(value)]),
+    ...(addsOwnText ? ["--self-replay", String(SELF_REPLAY)] : []),
     ...["--out", folderBeside(study, "retrained")],
   ];
   return { command: words.map(shellWord).join(" "), note: noteOn(evidence, words.includes("STEPS")) };

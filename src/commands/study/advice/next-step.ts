@@ -5,8 +5,8 @@ import { languageName } from "../../../data/languages.js";
 import { selectorInWords } from "../../../model/selector.js";
 import { healthFaults } from "../../../report/health.js";
 import { html, listing, type SectionItem } from "../../../report/sections.js";
-import type { Health } from "../../../scoring/health.js";
-import type { Outcome } from "../../../scoring/kind.js";
+import { failedLimits, type Health } from "../../../scoring/health.js";
+import type { Limits, Outcome } from "../../../scoring/kind.js";
 import { lossId } from "../../../scoring/kinds/loss.js";
 import { languageOf } from "../../../scoring/outcomes.js";
 import { nameOf } from "../../../scoring/wording.js";
@@ -36,24 +36,39 @@ export const NOTHING_TRAINED: NextStep = {
   command: null,
 };
 
+/** Of each step's tokens. */
+export const SELF_REPLAY = 0.2;
+const CHAT_PATH = "For a chat model, run repair with --add and the base's chat model.";
+const ABOUT_REPAIR = `A repair blends part of the base back in, and trains nothing. ${CHAT_PATH}`;
+
+/** The base's own text stands in for its main language, the first that is not new. It may hold little of the others. */
+export function besidesMainLanguage(
+  some: string[],
+  { languages, targetLanguage }: { languages: readonly { name: string }[]; targetLanguage: string },
+): string[] {
+  return some.filter((own) => own !== languages.find(({ name }) => name !== targetLanguage)?.name);
+}
+
 export function nextStepOf(results: Results): NextStep {
-  const { recommendation, outcomes } = results;
+  const { recommendation, outcomes, health } = results;
   if (!results.isTrained) return { ...NOTHING_TRAINED };
   const [better, worse] = [1, -1].map((benefit) => outcomes.filter((own) => trainingBenefit(results, own) === benefit));
   const [learned, forgotten] = [better, worse].map((some) => some.flatMap((outcome) => languageOf(outcome) ?? []));
-  if (results.health?.ok === false) return afterBreaking(results, results.health, learned, forgotten);
+  if (health?.ok === false) return afterBreaking(results, health, learned, forgotten);
   const namesIn = (some: Outcome[]): string => listText(some.map(nameOf));
   const freezing =
     recommendation?.selector &&
     (recommendation.frozen
       ? `freeze ${selectorInWords(recommendation.frozen)}`
       : `train only ${selectorInWords(recommendation.selector)}`);
-  if (learned.length > 0 && forgotten.length > 0) {
+  const failed = health ? failedLimits(health) : [];
+  if (learned.length > 0 && forgotten.length + failed.length > 0) {
     const [kept, restored] = [learned, forgotten].map((some) => listText(some.map(languageName)));
+    const again = [...prevention(results, forgotten, failed), ...(freezing ? [`try to ${freezing}`] : [])];
     return {
       kind: "repair",
-      action: `Repair the checkpoint: win back ${restored}, and keep the gain in ${kept}.`,
-      reason: `A repair blends part of the base back in, and trains nothing. If you train again, keep some ${restored} in the mix${freezing ? `, and try to ${freezing}` : ""}.`,
+      action: `Repair the checkpoint: win back ${restored || "what it lost"}, and keep the gain in ${kept}.`,
+      reason: `${ABOUT_REPAIR} If you train again, ${again.join(", and ")}.`,
       command: repairCommand(results, learned, forgotten),
     };
   }
@@ -67,8 +82,9 @@ export function nextStepOf(results: Results): NextStep {
   }
   const command = recommendation.trainCommand;
   const harm = worse.length > 0 ? ` Training also worsened ${namesIn(worse)}, which freezing may not prevent.` : "";
+  const chat = learned.length > 0 ? ` ${CHAT_PATH}` : "";
   if (freezing) {
-    const reason = `With the base's weights there, the gain held within the margin. Only a training run can show that the rest suffices.${harm}`;
+    const reason = `With the base's weights there, the gain held within the margin. Only a training run can show that the rest suffices.${harm}${chat}`;
     return { kind: "freeze", action: `Next time, ${freezing}.`, reason, command };
   }
   if (better.length === 0) {
@@ -82,7 +98,7 @@ export function nextStepOf(results: Results): NextStep {
       command,
     };
   }
-  const reason = `Training improved ${namesIn(better)}, and no swap so far shows a part that could be frozen.${harm}`;
+  const reason = `Training improved ${namesIn(better)}, and no swap so far shows a part that could be frozen.${harm}${chat}`;
   if (results.controls === "basic") {
     const action = "Use this checkpoint, and try more swaps to see what could have been frozen.";
     return { kind: "measure", action, reason, command: studyCommand({ ...results.settings, controls: "full" }) };
@@ -90,7 +106,14 @@ export function nextStepOf(results: Results): NextStep {
   return { kind: "train", action: "Use this checkpoint, and go on training the whole model.", reason, command };
 }
 
-/** A repair where forgetting broke a checkpoint that has learned more than any sound one. Otherwise the best one. */
+/** What keeps the next run from these faults. */
+function prevention({ recommendation }: Results, forgotten: string[], failed: Limits[]): string[] {
+  const forgets = forgotten.length > 0 || failed.some(({ isTaught }) => !isTaught);
+  const replay = recommendation?.hadSelfReplay ? "raise --self-replay" : `add --self-replay ${SELF_REPLAY}`;
+  return [...(failed.some(({ isTaught }) => isTaught) ? ["use running text"] : []), ...(forgets ? [replay] : [])];
+}
+
+/** A repair where training broke a checkpoint that has learned more than any sound one. Otherwise the best one. */
 function afterBreaking(results: Results, health: Health, learned: string[], forgotten: string[]): NextStep {
   const { final, checkpoints, settings } = results;
   const { checks } = health.models[health.models.length - 1];
@@ -99,16 +122,14 @@ function afterBreaking(results: Results, health: Health, learned: string[], forg
   const isAhead = learned.some(
     (language) => !best || final.scores[lossId(language)].value < best.scores[lossId(language)].value,
   );
-  // No blend mends wrong files, or a habit of stopping that the text taught.
-  const isForgetting =
-    ["forgetting", "copying", "examples", "loops", "language"].some((id) => checks[id]?.status === "broken") &&
-    checks.files.status !== "broken";
-  if (isAhead && isForgetting && checks.stopping?.status !== "broken") {
+  // No blend mends wrong files.
+  if (isAhead && checks.files.status !== "broken") {
+    const again = prevention(results, forgotten, failedLimits(health)).join(", and ");
     const gain = listText(learned.map(languageName));
     return {
       kind: "repair",
-      action: `Repair ${final.name}: win back what it forgot, and keep the gain in ${gain}.`,
-      reason: `${broken} A repair blends part of the base back in, and trains nothing.${best ? ` The best as it stands is ${best.name}.` : ""}`,
+      action: `Repair ${final.name}: win back what it lost, and keep the gain in ${gain}.`,
+      reason: `${broken}${best ? ` The best as it stands is ${best.name}.` : ""} ${ABOUT_REPAIR} If you train again, ${again}.`,
       command: repairCommand(results, learned, forgotten),
     };
   }
@@ -131,9 +152,10 @@ function afterBreaking(results: Results, health: Health, learned: string[], forg
 
 function repairCommand(results: Results, learned: string[], forgotten: string[]): string {
   const textsOf = (some: string[]): string[] => some.map((language) => `${language}=${sourceOf(results, language)}`);
+  const restored = textsOf(besidesMainLanguage(forgotten, { ...results, ...results.targets[0] }));
   const words = [
     ...["cptscope", "repair", results.base.source, results.final.source],
-    ...["--keep", ...textsOf(learned), "--restore", ...(forgotten.length > 0 ? textsOf(forgotten) : ["LANG=FILE"])],
+    ...["--keep", ...textsOf(learned), ...(restored.length > 0 ? ["--restore", ...restored] : [])],
     ...["--out", folderBeside(results, "repaired")],
   ];
   return commandOf(words);
