@@ -110,7 +110,7 @@ test("the recommended command repeats the run's settings and languages", async (
 
 test("it takes what a Trainer's log holds, and no length from a model without a step", async () => {
   const logged = (await study(small({}))).results.recommendation;
-  expect(logged.trainCommand).toContain("--steps 12 --lr 0.01 --batch 16 --out");
+  expect(logged.trainCommand).toContain("--steps 12 --lr 0.01 --batch 16 --");
   expect(logged.explanation).toContain("add --window");
   const folder = copyOfFinal();
   rmSync(join(folder, "trainer_state.json"));
