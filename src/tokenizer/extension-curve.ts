@@ -39,6 +39,10 @@ export const curveSchema = z.object({
 });
 export type Curve = z.output<typeof curveSchema>;
 
+export function kneeOf({ points, knee }: Curve): Curve["points"][number] {
+  return points.find(({ added }) => added === knee) ?? points[0];
+}
+
 /** New tokens fill a model's spare rows first. */
 export function rowsAfter(baseRows: number, baseSize: number, added: number): number {
   return Math.max(baseRows, baseSize + added);

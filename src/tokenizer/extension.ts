@@ -22,6 +22,8 @@ import { BREAK, commonestPairs, type Pair } from "./train.js";
 export const MOST_NEW_TOKENS = 32_000;
 const [SAMPLE_BYTES, PROTECTED_BYTES] = [32 * MEBI, 32 * MEBI];
 const PASSAGE_BYTES = 1024;
+/** Text of this size makes at least one passage to learn from and one to hold out. */
+export const FEWEST_BYTES = 4 * PASSAGE_BYTES;
 const [HELD_OUT_SHARE, MOST_HELD_OUT] = [0.05, 512];
 /** A pair rarer than this among the symbols is not worth a row. Forgetting those bounds the memory. */
 const RAREST = 2.5e-7;
@@ -250,7 +252,14 @@ function saverOf(base: Tokenizer, tokens: NewToken[]): Extension["saveTo"] {
 /** A base's tokenizer.json changes only in its vocabulary and merges, so that each reader of it cuts old text as it did. */
 function extendedFiles(base: Tokenizer, tokens: NewToken[]): TokenizerFiles {
   const { assembly, files: given } = base.parts();
-  const files = given.has("tokenizer.json") ? given : withTokenizerJson(given, assembly, base);
+  let files = given.has("tokenizer.json") ? given : withTokenizerJson(given, assembly, base);
+  // A token that is listed but has no row, as in Gemma 3's text models, must not lay claim to a new token's id.
+  const { added_tokens_decoder: listed } = jsonIn(files, SETTINGS_FILE);
+  if (isRecord(listed)) {
+    const added_tokens_decoder = Object.fromEntries(Object.entries(listed).filter(([id]) => Number(id) < base.size));
+    files = withKeys(files, SETTINGS_FILE, { added_tokens_decoder });
+  }
+  const stale = [...VOCABULARY_FILES, ...(isRecord(listed) ? ["added_tokens.json"] : [])];
   const file = jsonIn(files, "tokenizer.json");
   const model = isRecord(file.model) ? file.model : {};
   const { added_tokens, model: used } = assembly.encoder.pipeline;
@@ -258,7 +267,7 @@ function extendedFiles(base: Tokenizer, tokens: NewToken[]): TokenizerFiles {
   const vocab = Object.fromEntries([...base.vocabulary(), ...tokens.map(({ token, id }) => [token, id])]);
   const merges = [...(used.merges ?? []), ...tokens.flatMap(({ merge }) => (merge ? [merge] : []))];
   const extended = JSON.stringify({ ...file, added_tokens, model: { ...model, vocab, merges } });
-  const kept = [...files].filter(([name]) => !VOCABULARY_FILES.includes(name));
+  const kept = [...files].filter(([name]) => !stale.includes(name));
   return new Map([...kept, ["tokenizer.json", Buffer.from(extended)]]);
 }
 

@@ -131,6 +131,18 @@ test("two copies of a model go by their paths, and neither leads", async () => {
   expect(result.findings[0]).toContain("is within noise");
 });
 
+test("says how many tokens to add for a script that the base lacks, and not to bother for its own language", async () => {
+  const { models, findings } = await survey(small({ text: { zho: "udhr:zho", eng: "udhr:eng" } }));
+  const { knee, isWorthwhile } = models.base.zho.extension;
+  expect([knee > 0, isWorthwhile, models.base.eng.extension.knee]).toEqual([true, true, 0]);
+  expect(findings).toEqual([
+    expect.stringMatching(
+      `^In Chinese, extend base by about ${knee} tokens.*: cptscope extend .*base --text zho=udhr:zho --out`,
+    ),
+    expect.stringMatching(/^In English, don't bother .* for base \(0%\)\. That is for only/),
+  ]);
+});
+
 test("a window that cuts documents gets a notice", async () => {
   expect((await survey(small({ window: 8 }))).notices.join()).toMatch(/documents of gle are longer than the window/);
 });

@@ -88,6 +88,7 @@ function languageItems(result: SurveyResult, language: string): SectionItem[] {
   });
   return [
     ...lossFigures(entries, language, title),
+    ...extensionFigures(entries, language, title),
     ...gaps,
     ...(parallel ? retrievalItems(entries as WithRetrieval[], parallel, language, title) : []),
   ];
@@ -146,6 +147,28 @@ function lossFigures(entries: Entry[], language: string, title: string): Figure[
     chart: () => ({ ...(costs.length > 0 ? lossByCost() : lossAlone()), note }),
   };
   return comparable.length > 0 ? [loss, tokens] : [tokens];
+}
+
+function extensionFigures(entries: Entry[], language: string, title: string): Figure[] {
+  const curves = entries.flatMap(({ style, extension }) =>
+    extension ? { style, points: extension.points.map((own) => ({ x: own.added, y: 100 * own.arithmeticShare })) } : [],
+  );
+  const figure: Figure = {
+    kind: "figure",
+    name: `extension-${language}`,
+    title: `What new tokens would save in ${title}`,
+    caption:
+      "The arithmetic of training on the same text, against each model’s own. New tokens shorten the text, but lengthen the head.",
+    chart: () => ({
+      plot: {
+        x: { ...BOTTOM_AXIS, label: "Tokens added", nice: true, ticks: 5 },
+        y: valueAxis("Arithmetic (%)", { zero: true }),
+        marks: curves.map((series) => seriesMarks(series)),
+      },
+      legend: curves.map(({ style }) => style),
+    }),
+  };
+  return curves.length > 0 ? [figure] : [];
 }
 
 function retrievalItems(entries: WithRetrieval[], parallel: Pairs, language: string, title: string): SectionItem[] {

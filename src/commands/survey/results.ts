@@ -1,15 +1,20 @@
 // The shape of `survey.json`, and what it says in words. Keys may be added; none may be removed or change meaning
 // within a format version.
+
 import { languageName } from "../../data/languages.js";
 import type { Hubs } from "../../measure/hubs.js";
 import type { RetrievalCurves } from "../../measure/retrieval.js";
+import { COUNT } from "../../report/numbers.js";
 import type { Outcome, Score } from "../../scoring/kind.js";
 import { beatsGuessing } from "../../scoring/outcomes.js";
-import { changeText, estimateText, figure, scoreText } from "../../scoring/wording.js";
+import { changeText, estimateText, figure, percent, scoreText } from "../../scoring/wording.js";
 import { leastBy } from "../../stats/descriptive.js";
 import type { HubSplit } from "../../stats/hub.js";
 import { type Estimate, sideOfZero } from "../../stats/intervals.js";
 import { listText } from "../../support/lists.js";
+import { formatBytes } from "../../support/settings.js";
+import { commandOf } from "../../support/shell.js";
+import { type Curve, kneeOf } from "../../tokenizer/extension-curve.js";
 import type { TokenStatistics } from "../../tokenizer/fertility.js";
 import type { TrainingCost } from "./training-cost.js";
 
@@ -30,6 +35,8 @@ export interface LanguageScores extends TokenStatistics {
   retrieval: (RetrievalCurves & { score: Score; overFirstLayer: Estimate; hub: HubSplit; hubs: Hubs }) | null;
   /** One pass of the whole model over the corpus. Null without one. */
   training: { tokens: Estimate; flops: number; seconds: number } | null;
+  /** What new tokens would save, from a sample of the corpus. Absent without one, or where the tokenizer takes none. */
+  extension?: Curve & { splitsAtMarks: boolean };
 }
 
 export interface ModelFacts {
@@ -93,7 +100,9 @@ export function findingsOf(scores: SurveyScores): string[] {
       ...(lead
         ? [`${opening} ${lead.model} has the lowest loss, ${loss} bits per byte. ${leadText(lead, gapText)}`]
         : []),
-      ...[...costText(scores, language), ...retrievalText(scores, language)].map((text) => `${opening} ${text}`),
+      ...[...costText(scores, language), ...retrievalText(scores, language), ...extensionText(scores, language)].map(
+        (text) => `${opening} ${text}`,
+      ),
     ];
   });
   const ofTasks = Object.values(scores.tasks).flatMap(({ outcome, scores: byModel, lead }) => {
@@ -126,6 +135,47 @@ function retrievalText({ models }: SurveyScores, language: string): string[] {
   return [
     `no later layer clearly finds more translations than the first does in ${listText(shallow)}. ` +
       "That retrieval may rest on shared names and numbers alone, so do not choose by it.",
+  ];
+}
+
+/** A smaller corpus shows too few of a language's words for "don't bother" to hold for a larger one. */
+const TELLING_BYTES = 2 ** 19;
+
+function extensionText({ models, facts, languages }: SurveyScores, language: string): string[] {
+  const { corpus } = languages[language];
+  if (!corpus) return [];
+  const [worthwhile, others]: string[][] = [[], []];
+  for (const [model, own] of Object.entries(models)) {
+    const { extension } = own[language];
+    if (!extension) continue;
+    const { tokenShare, arithmeticShare } = kneeOf(extension);
+    const limit = extension.splitsAtMarks ? ", and its splits at combining marks cap the saving" : "";
+    if (!extension.isWorthwhile) {
+      others.push(`${model} (${percent(1 - arithmeticShare)}${limit})`);
+      continue;
+    }
+    const command = [
+      "cptscope",
+      "extend",
+      facts[model].source,
+      "--text",
+      `${language}=${corpus.source}`,
+      "--out",
+      "extended",
+    ];
+    worthwhile.push(
+      `extend ${model} by about ${COUNT.format(extension.knee)} tokens. The text then takes ${percent(tokenShare)} of ` +
+        `its tokens and ${percent(arithmeticShare)} of the arithmetic${limit}: ${commandOf(command)}`,
+    );
+  }
+  if (others.length === 0) return worthwhile;
+  const small =
+    corpus.bytes < TELLING_BYTES
+      ? ` That is for only ${formatBytes(corpus.bytes)} of text: a larger --corpus may save more.`
+      : "";
+  return [
+    ...worthwhile,
+    `don't bother to extend the vocabulary, which saves little of the arithmetic, for ${listText(others)}.${small}`,
   ];
 }
 

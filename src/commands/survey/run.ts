@@ -20,7 +20,7 @@ import { tokenStatistics } from "../../tokenizer/fertility.js";
 import type { Tokenizer } from "../../tokenizer/tokenizer.js";
 import type { OpenSurvey, SurveyedModel } from "./open.js";
 import type { LanguageScores, Lead, ModelFacts, SurveyScores } from "./results.js";
-import { corpusTokens, deviceSpeed, trainingCostOf } from "./training-cost.js";
+import { corpusTokens, deviceSpeed, extensionCurve, trainingCostOf } from "./training-cost.js";
 
 /** Stray no-break spaces and the like, which many tokenizers replace, stay under this. */
 const TOLERATED_LOST_RATE = 0.005;
@@ -50,6 +50,8 @@ export async function runSurvey(survey: OpenSurvey, measurer: Measurer, caveats:
       const corpus = corpora.get(language.name);
       const tokens = corpus && (await corpusTokens(corpus, model.tokenizer));
       const flops = (tokens?.value ?? 0) * training.flopsPerToken;
+      const options = { seed: settings.seed, budget: backend.budget, reporter: caveats };
+      const extension = corpus && (await extensionCurve(model, [language.name, corpus], options));
       scores.push([
         language.name,
         {
@@ -57,6 +59,7 @@ export async function runSurvey(survey: OpenSurvey, measurer: Measurer, caveats:
           ...(await lossScores(own, language, settings.window, caveats)),
           retrieval: language.parallel ? retrievalScores(own, language, survey, caveats) : null,
           training: tokens ? { tokens, flops, seconds: flops / flopsPerSecond } : null,
+          ...(extension && { extension }),
         },
       ]);
     }

@@ -1,4 +1,5 @@
 // The survey's one table, which the terminal and the page share: a column for each model, and rows in groups.
+
 import { languageName } from "../../data/languages.js";
 import { firstLayerText, placeOf } from "../../measure/hubs.js";
 import { COUNT, counted, DECIMAL, GIGABYTES, PERCENT, quantity, SIGNIFICANT, unitsOf } from "../../report/numbers.js";
@@ -7,6 +8,7 @@ import { guessingLevel, isAccuracy } from "../../scoring/outcomes.js";
 import { figure, percent } from "../../scoring/wording.js";
 import { listText } from "../../support/lists.js";
 import { formatBytes } from "../../support/settings.js";
+import { kneeOf } from "../../tokenizer/extension-curve.js";
 import type { LanguageScores, ModelFacts, SurveyScores } from "./results.js";
 
 interface Group {
@@ -45,6 +47,9 @@ const OF_LANGUAGES: Rows<LanguageScores> = {
   "Corpus tokens": ({ training }) => quantity(training?.tokens.value, COUNT),
   "Training (FLOP)": ({ training }) => quantity(training?.flops, SIGNIFICANT),
   "Training (hours)": ({ training }) => quantity(training && training.seconds / 3600, SIGNIFICANT),
+  "Tokens to add": ({ extension }) => (extension?.isWorthwhile === false ? "none" : quantity(extension?.knee, COUNT)),
+  "Tokens left after that (%)": ({ extension }) =>
+    quantity(extension?.isWorthwhile ? kneeOf(extension).tokenShare : null, PERCENT),
 };
 
 export function wholeTable(result: SurveyScores): Table {

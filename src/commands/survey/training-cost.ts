@@ -1,5 +1,6 @@
 // What it takes to train all of a model on a corpus, by the engine's and the trainer's own counts. The corpus is read
 // once, and a sample from all through it is tokenized.
+
 import type { Backend, Budget } from "../../backend/backend.js";
 import { speedAt } from "../../backend/speed.js";
 import { streamWithBlanks } from "../../data/corpus.js";
@@ -13,7 +14,9 @@ import type { Estimate } from "../../stats/intervals.js";
 import { intervalOf, ratioSample } from "../../stats/intervals.js";
 import { sum } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
-import type { ExtensionCosts } from "../../tokenizer/extension-curve.js";
+import { FEWEST_BYTES, learnExtension } from "../../tokenizer/extension.js";
+import { type Curve, curveOf, type ExtensionCosts } from "../../tokenizer/extension-curve.js";
+import { otherKindOf } from "../../tokenizer/symbols.js";
 import type { Tokenizer } from "../../tokenizer/tokenizer.js";
 import { BLOCK_CHARACTERS, encodeBlocks } from "../../train/token-cache.js";
 import { peakBytes, settlePlan } from "../../train/trainer.js";
@@ -88,4 +91,24 @@ export async function corpusTokens(corpus: CountedCorpus, tokenizer: Tokenizer):
   const separators = documents * (tokenizer.addsBos && tokenizer.bosId !== tokenizer.eosId ? 2 : 1);
   const total = (perByte: number): number => Math.round(perByte * (bytes + lines - documents)) + separators;
   return { value: total(value), low: total(low), high: total(high) };
+}
+
+/** From the sample that is at hand, in seconds. `extend` learns from more of the corpus, and so saves a little more. */
+export async function extensionCurve(
+  model: Model,
+  [language, { passages, bytes }]: [string, CountedCorpus],
+  { seed, budget, reporter }: { seed: number; budget: Budget; reporter: Reporter },
+): Promise<(Curve & { splitsAtMarks: boolean }) | undefined> {
+  if (bytes < FEWEST_BYTES) return undefined;
+  const kind = otherKindOf(model.tokenizer);
+  if (kind) {
+    reporter.notice(`The tokenizer of ${model.name} is of the kind "${kind}", which cannot be extended.`);
+    return undefined;
+  }
+  const texts = { [language]: passages.map(({ text }) => text) };
+  const extension = await learnExtension(model.tokenizer, { texts, seed });
+  return {
+    ...curveOf(extension, extensionCostsOf(model, budget)),
+    splitsAtMarks: extension.languages[language].splitsAtMarks,
+  };
 }
