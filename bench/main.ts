@@ -15,6 +15,7 @@ import { backward, slopes } from "./cases/backward.js";
 import { busy } from "./cases/busy.js";
 import { drift } from "./cases/drift.js";
 import { large } from "./cases/large.js";
+import { merges } from "./cases/merges.js";
 import { neurons } from "./cases/neurons.js";
 import { retrieval } from "./cases/retrieval.js";
 import { scaling } from "./cases/scaling.js";
@@ -38,7 +39,7 @@ const WITH_PEERS = {
   train,
   attribute,
 };
-const CASES: Record<string, Case> = { ...WITH_PEERS, scaling, backward, slopes, busy, large };
+const CASES: Record<string, Case> = { ...WITH_PEERS, scaling, merges, backward, slopes, busy, large };
 
 type Flags = Omit<Bench, "sizes" | "temporary"> & Partial<Sizes> & { out?: string };
 
@@ -85,7 +86,7 @@ async function runCases(given: string[], flags: Flags): Promise<void> {
     out,
     ...sizes
   } = flags;
-  const names = given.length > 0 ? given : Object.keys(CASES).filter((name) => name !== "large");
+  const names = given.length > 0 ? given : Object.keys(CASES).filter((name) => name !== "large" && name !== "merges");
   await checkData(data);
   const scratch = resolve(scratchFlag);
   await mkdir(scratch, { recursive: true });
@@ -124,7 +125,7 @@ async function runCases(given: string[], flags: Flags): Promise<void> {
 
 await new Command("npm run bench --")
   .description("Times cptscope against its peers. Each case has its own default sizes: see bench/README.md.")
-  .addArgument(new Argument("[cases...]", "default: all but large").choices(Object.keys(CASES)))
+  .addArgument(new Argument("[cases...]", "default: all but large and merges").choices(Object.keys(CASES)))
   .requiredOption("--data <dir>", "holds flores/, sib200/ and corpus/")
   .option("--model <model>", "135m, 0.5b, 7b, qwen3.5-4b, qwen3-30b-a3b or a folder", "135m")
   .option("--threads <n>", "threads of every contender", count, availableParallelism())

@@ -3,7 +3,7 @@ import { readFile, writeFile } from "node:fs/promises";
 import "onnxruntime-node";
 import { TorchBackend } from "../../dist/backend/torch/backend.js";
 import { peakResidentBytes } from "../../dist/support/memory.js";
-import { attribute, drift, neurons, retrieval, sib200, translate } from "./measures.js";
+import { attribute, drift, merges, neurons, retrieval, sib200, translate } from "./measures.js";
 import { attributionSweep, backwardSweep, manyVariants, repairStep, retrievalAndSwap } from "./memory.js";
 import { metaStudy } from "./meta-study.js";
 import { products } from "./products.js";
@@ -17,6 +17,7 @@ const WORKS = {
   translate,
   neurons,
   drift,
+  merges,
   study,
   train,
   retrievalAndSwap,

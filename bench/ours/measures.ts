@@ -1,7 +1,9 @@
 // One library call each. The tokenizer is loaded before, as the peers' is; reading weights and tokenizing are counted.
+
 import { crc32 } from "node:zlib";
 import * as cptscope from "../../dist/index.js";
 import { openModel } from "../../dist/model/model.js";
+import { learnExtension } from "../../dist/tokenizer/extension.js";
 import type { Place, Timed } from "../child.js";
 import { timed } from "./timed.js";
 
@@ -65,4 +67,15 @@ export async function attribute({ folder: _folder, ...job }: Place & cptscope.At
     .sort()
     .map((name) => tensors[name]);
   return { seconds, answer: { losses: [base, model], shares, neuronShares: byLayer.flat() } };
+}
+
+export async function merges(job: Place & { base: string; text: string; most: number }): Promise<Timed> {
+  const { tokenizer } = await openModel(job.base);
+  const start = process.cpuUsage();
+  const { seconds, result } = await timed(() =>
+    learnExtension(tokenizer, { texts: { zho: job.text }, most: job.most, sampleBytes: 2 ** 27 }),
+  );
+  if (result.tokens.length < job.most) throw new Error(`Only ${result.tokens.length} tokens were learned.`);
+  const { user, system } = process.cpuUsage(start);
+  return { seconds, details: { cpuSeconds: (user + system) / 1e6 } };
 }
