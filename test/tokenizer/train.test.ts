@@ -1,9 +1,10 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import fc from "fast-check";
 import { expect, test } from "vitest";
 import { recordNotices } from "../../src/support/reporter.js";
 import { loadTokenizer } from "../../src/tokenizer/tokenizer.js";
-import { trainTokenizer } from "../../src/tokenizer/train.js";
+import { BREAK, commonestPairs, trainTokenizer } from "../../src/tokenizer/train.js";
 import { scratchFolder } from "../scratch.js";
 import { readCases } from "./cases.js";
 
@@ -43,4 +44,43 @@ test("is one tokenizer whatever the model's family", async () => {
 
 test("refuses a size below the alphabet", async () => {
   await expect(trainTokenizer(texts, 256, scratchFolder())).rejects.toThrow(/at least 257, not 256/);
+});
+
+/** Counts every pair afresh for each merge. */
+function plainMerges(words, counted, fewest, isRefused) {
+  const merges = [];
+  for (let cut = words.map((word) => [...word]); ; ) {
+    const pairs = cut.slice(0, counted).flatMap((word) => word.slice(1).map((right, at) => `${word[at]} ${right}`));
+    const count = (pair) => pairs.filter((own) => own === pair).length;
+    const best = pairs
+      .filter((pair) => !isRefused(pair))
+      .sort()
+      .sort((a, b) => count(b) - count(a))[0];
+    if (!best || count(best) < fewest) return merges;
+    const before = cut.flat().length;
+    const pattern = new RegExp(`\\b${best}\\b`, "g");
+    cut = cut.map((word) => word.join(" ").replace(pattern, best.replace(" ", "")).split(" "));
+    merges.push([best, before - cut.flat().length]);
+  }
+}
+
+test("learns what counting afresh does, with refused pairs and text that is not counted", () => {
+  const word = fc.string({ unit: fc.constantFrom("a", "a", "b", "c"), minLength: 1, maxLength: 12 });
+  const words = fc.array(word, { minLength: 2, maxLength: 12 });
+  const isRefused = (pair) => pair === "b a" || pair.length === 6;
+  const property = fc.property(words, fc.integer({ min: 1, max: 2 }), (all, fewest) => {
+    const spellings = ["a", "b", "c"];
+    const symbols = Int32Array.from(
+      all.flatMap((own) => [...Array.from(own, (letter) => spellings.indexOf(letter)), BREAK]),
+    );
+    const nameOf = ({ left, right }) => `${spellings[left]} ${spellings[right]}`;
+    const rules = {
+      counted: symbols.length - all.at(-1).length - 1,
+      fewest,
+      allows: (pair) => !isRefused(nameOf(pair)),
+    };
+    const merges = Array.from(commonestPairs(symbols, spellings, rules), (pair) => [nameOf(pair), pair.places.length]);
+    expect(merges).toEqual(plainMerges(all, all.length - 1, fewest, isRefused));
+  });
+  fc.assert(property, { seed: 1, numRuns: 200 });
 });
