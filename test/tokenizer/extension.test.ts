@@ -109,7 +109,7 @@ describe.each(["Llama 2", "Llama 3"])("protection in %s", (name) => {
 
 test("of two equally common words, the one that is spelled like English gets no token", async () => {
   const base = await open("Llama 3");
-  const rows = [...range(300).map(() => "zk ".repeat(40)), ...range(3).map(() => "a qzx wat")];
+  const rows = [...range(300).map(() => " qz wa".repeat(20)), ...range(3).map(() => "a qzx wat")];
   const learned = async (count) => {
     const texts = { eus: [...rows, ...range(count).map(() => "a qzx wat")] };
     return (await learnExtension(base, { texts })).tokens.map(({ text }) => text);
