@@ -12,7 +12,7 @@ import { formatBytes, memorySize } from "../dist/support/settings.js";
 import type { Bench, Case, CaseResult, Sizes } from "./case.js";
 import { attribute } from "./cases/attribute.js";
 import { backward, slopes } from "./cases/backward.js";
-import { busy } from "./cases/busy.js";
+import { busy, busyWriting } from "./cases/busy.js";
 import { drift } from "./cases/drift.js";
 import { large } from "./cases/large.js";
 import { merges } from "./cases/merges.js";
@@ -22,7 +22,7 @@ import { scaling } from "./cases/scaling.js";
 import { sib200, sib200Fixed } from "./cases/sib200.js";
 import { study } from "./cases/study.js";
 import { train } from "./cases/train.js";
-import { translate } from "./cases/translate.js";
+import { sample, translate } from "./cases/translate.js";
 import { runPeer } from "./child.js";
 import { LARGE_SHAPES } from "./inputs/shapes.js";
 import { checkData } from "./inputs/texts.js";
@@ -33,13 +33,23 @@ const WITH_PEERS = {
   sib200,
   "sib200-fixed": sib200Fixed,
   translate,
+  sample,
   study,
   neurons,
   drift,
   train,
   attribute,
 };
-const CASES: Record<string, Case> = { ...WITH_PEERS, scaling, merges, backward, slopes, busy, large };
+const CASES: Record<string, Case> = {
+  ...WITH_PEERS,
+  scaling,
+  merges,
+  backward,
+  slopes,
+  busy,
+  "busy-writing": busyWriting,
+  large,
+};
 
 type Flags = Omit<Bench, "sizes" | "temporary"> & Partial<Sizes> & { out?: string };
 
@@ -138,8 +148,8 @@ await new Command("npm run bench --")
   .option("--checkpoints <n>", "checkpoints in study", count)
   .option("--repeats <n>", "runs of each contender", count)
   .option("--pairs <n>", "FLORES sentence pairs", count)
-  .option("--items <n>", "SIB-200 test items", count)
-  .option("--tokens <n>", "tokens of each language for the neurons", count)
+  .option("--items <n>", "test items, or samples", count)
+  .option("--tokens <n>", "tokens of each language for the neurons, or of each generated text", count)
   .option("--window <n>", "tokens in a window", count)
   .option("--batch <n>", "windows in a training step", count)
   .option("--steps <n>", "timed training steps", count)

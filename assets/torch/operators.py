@@ -39,6 +39,30 @@ def concat(attributes: Attributes, *values: Tensor) -> Tensor:
     return filled[0] if len(filled) == 1 else torch.cat(values, attributes["axis"])
 
 
+def append(_: Attributes, earlier: Tensor, rows: Tensor) -> Tensor:
+    """`earlier` is the start of a buffer that has room for the rows."""
+    count = earlier.shape[0]
+    both = earlier.as_strided((count + rows.shape[0], earlier.shape[1]), earlier.stride())
+    both[count:] = rows
+    return both
+
+
+def add_noise(_: Attributes, logits: Tensor, keys: Tensor, first_token: Tensor) -> Tensor:
+    """Gumbel noise, from the same hash of each row's two keys and the token as in measure/decoding.ts."""
+
+    def scramble(word: Tensor) -> Tensor:
+        word = (word ^ ((word >> 16) & 0xFFFF)) * (0x85EBCA6B - 2**32)
+        word = (word ^ ((word >> 13) & 0x7FFFF)) * (0xC2B2AE35 - 2**32)
+        return word ^ ((word >> 16) & 0xFFFF)
+
+    tokens = (torch.arange(logits.shape[1], device=logits.device) + first_token).int()
+    first, second = keys.int().split(1, 1)
+    bits = scramble(scramble(tokens ^ first) ^ second).long() & 0xFFFFFFFF
+    # Rounded up to 1, a share would rule its token out.
+    shares = ((bits.float() + 0.5) / 2**32).clamp_max(1 - 2**-24)
+    return logits - (-(-shares).log1p()).log()
+
+
 def gather(_: Attributes, value: Tensor, rows: Tensor) -> Tensor:
     return value.index_select(0, rows.view(-1)).view(*rows.shape, *value.shape[1:])
 
@@ -79,9 +103,15 @@ def sums_before(value: Tensor) -> Tensor:
 def attend(attributes: Attributes, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
     """Queries [N, T, H·d], keys and values [N, S, G·d], and a mask [N, T, S]. Without one it is causal."""
     size, scale, cap = attributes["headSize"], attributes["scale"], attributes["softcap"]
+    count, height, width = queries.shape
+    group = width // keys.shape[2]
+    if mask is not None and group > 1:
+        # A GPU's kernel that takes a mask cannot share keys between heads. So heads that share them become more rows.
+        rows = queries.reshape(count, height, -1, group, size).transpose(2, 3).reshape(count, height * group, -1)
+        mixed = attend(attributes, rows, keys, values, mask.repeat_interleave(group, 1))
+        return mixed.reshape(count, height, group, -1, size).transpose(2, 3).reshape(count, height, width)
     queries, keys, values = (rows.unflatten(2, (-1, size)).transpose(1, 2) for rows in (queries, keys, values))
-    group = queries.shape[1] // keys.shape[1]
-    # Only some of a GPU's kernels share keys between heads, and the one that takes a mask does not.
+    # Only some of a GPU's causal kernels share keys between heads.
     shares_keys = group > 1 and queries.is_cpu and not cap
     if group > 1 and not shares_keys:
         keys, values = keys.repeat_interleave(group, 1), values.repeat_interleave(group, 1)
@@ -175,7 +205,11 @@ def operators(precision: torch.dtype) -> dict[str, Operator]:
         "Transpose": lambda attributes, value: value.permute(attributes["perm"]),
         "Split": lambda attributes, value, sizes: value.split(sizes, attributes["axis"]),
         "Slice": lambda _, value, start, end, axis: value.narrow(axis[0], start[0], end[0] - start[0]),
+        "Shape": lambda _, value: [list(value.shape)],
         "Concat": concat,
+        "Append": append,
+        "Noise": add_noise,
+        "Within": lambda _, value, first, end: (value >= first) & (value < end),
         "Gather": gather,
         "GatherElements": lambda attributes, value, places: value.gather(attributes["axis"], places),
         "ScatterElements": lambda attributes, value, places, added: value.scatter_add(

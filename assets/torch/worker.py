@@ -40,6 +40,7 @@ class Failure(Exception):
 class Loading(NamedTuple):
     values: Tensor
     reads: list[Future[None]]
+    is_narrow: bool
 
     def finish(self) -> Tensor:
         for read in self.reads:
@@ -92,13 +93,16 @@ class Worker:
         if tuple(int(part) for part in torch.__version__.split(".")[:2]) < OLDEST_TORCH:
             raise Failure("version", torch.__version__)
         self.device = torch.device(message["device"])
-        self.operators = operators(getattr(torch, message["precision"]))
+        self.precision: torch.dtype = getattr(torch, message["precision"])
+        self.operators = operators(self.precision)
         torch.set_num_threads(message["threads"])
         self.readers = ThreadPoolExecutor(min(MOST_READERS, max(2, message["threads"])))
         torch.set_grad_enabled(False)
         torch.set_float32_matmul_precision("highest")
         torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
         torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+        # Where PyTorch prefers cuDNN's attention, that builds a plan for each new shape, and ours change with each block.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
         devices = ["cpu", *gpus, *(["mps"] if torch.backends.mps.is_available() else [])]
         name, free = self.describe_device(devices)
@@ -131,12 +135,15 @@ class Worker:
             return self.to_device(values.view(reference["shape"]).to(torch.int64 if dtype == torch.int32 else dtype))
         buffer = self.buffers[reference[0]]
         if isinstance(buffer, Loading):
-            buffer = self.buffers[reference[0]] = self.to_device(buffer.finish())
+            buffer = self.buffers[reference[0]] = self.narrowed(self.to_device(buffer.finish()), buffer.is_narrow)
         return buffer[reference[1] : reference[2]] if len(reference) > 1 else buffer
 
     def to_device(self, values: Tensor) -> Tensor:
         # CUDA has taken its own copy of pageable memory when this returns, so it need not wait for earlier work.
         return values.to(self.device, non_blocking=self.device.type == "cuda")
+
+    def narrowed(self, values: Tensor, is_narrow: bool | None) -> Tensor:
+        return values.to(self.precision) if is_narrow else values
 
     def load(self, message: Message) -> Loading:
         """Several threads read the pieces. On CUDA they send them too, beside the arithmetic."""
@@ -151,7 +158,7 @@ class Worker:
             self.readers.submit(self.fill, piece, message, index * PIECE_BYTES, unused)
             for index, piece in enumerate(pieces)
         ]
-        return Loading(values, reads)
+        return Loading(values, reads, message["isNarrow"])
 
     def fill(self, piece: Tensor, message: Message, offset: int, unused: torch.cuda.Event | None) -> None:
         if unused is None:
@@ -186,9 +193,10 @@ class Worker:
             case "load":
                 self.buffers[message["id"]] = self.load(message)
             case "upload":
-                self.buffers[message["id"]] = self.tensor(message)
+                self.buffers[message["id"]] = self.narrowed(self.tensor(message), message.get("isNarrow"))
             case "zeros":
-                self.buffers[message["id"]] = torch.zeros(message["shape"], device=self.device)
+                dtype = self.precision if message.get("isNarrow") else torch.float32
+                self.buffers[message["id"]] = torch.zeros(message["shape"], dtype=dtype, device=self.device)
             case "clear":
                 self.tensor(message["buffer"]).zero_()
             case "define":

@@ -1,28 +1,32 @@
-// Would a GPU be kept busy? The paper's study at Llama 2 7B's shape runs on PyTorch's meta device, which does no
+// Would a GPU be kept busy? The paper's study, and generation, at Llama 2's shapes run on PyTorch's meta device, which does no
 // arithmetic, so all the time that passes is the host's own.
+
 import { mkdir, truncate, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { BYTES_PER_ELEMENT, type Dtype } from "../../dist/backend/backend.js";
 import { slotsOf, storedName } from "../../dist/model/layout.js";
-import { product, range } from "../../dist/support/lists.js";
+import { product, range, sum } from "../../dist/support/lists.js";
 import { formatBytes } from "../../dist/support/settings.js";
 import type { Bench, CaseResult } from "../case.js";
-import { runOurs } from "../child.js";
+import { type Outcome, runOurs } from "../child.js";
 import { finding } from "../findings.js";
 import { corpora, floresSample, floresTokenizer, sib200Sample } from "../inputs/texts.js";
 import { randomModel } from "../inputs/weights.js";
-import type { Traffic } from "../ours/meta-study.js";
+import type { Passes, Traffic } from "../ours/meta-study.js";
 import { runRounds } from "../rounds.js";
 
 const FLOPS_PER_SECOND = 500e12;
+const BYTES_PER_SECOND = 3.35e12;
 const DEVICE_BYTES = 80e9;
 
 /** A real header before a hole of the weights' size, which takes no room on disk. */
-async function writeHollowModel(bench: Bench, folder: string): Promise<string> {
-  const { architecture, config } = randomModel("7b", 0, bench.layers);
+async function writeHollowModel(bench: Bench, folder: string, size = "7b", dtype: Dtype = "BF16"): Promise<string> {
+  const { architecture, config } = randomModel(size, 0, bench.layers);
   let end = 0;
   const entries = slotsOf(architecture).map(({ name, shape }) => {
-    end += 2 * product(shape);
-    return [storedName(architecture, name), { dtype: "BF16", shape, data_offsets: [end - 2 * product(shape), end] }];
+    const start = end;
+    end += BYTES_PER_ELEMENT[dtype] * product(shape);
+    return [storedName(architecture, name), { dtype, shape, data_offsets: [start, end] }];
   });
   const header = Buffer.from(JSON.stringify(Object.fromEntries(entries)));
   const length = Buffer.alloc(8);
@@ -65,5 +69,47 @@ export async function busy(bench: Bench): Promise<CaseResult> {
       finding("weights sent against distinct weights", sentBytes / distinctBytes, "ratio", { atMost: 1.2 }),
       finding("the host's time against the arithmetic's", seconds / arithmetic, "ratio", { atMost: 0.5 }),
     ],
+  };
+}
+
+/** A pass takes the longer of its products and of one reading of its weights, and then reads its keys and values once. */
+function secondsOnH100({ passes, weightBytes }: Passes): number {
+  return sum(
+    passes.map(
+      ({ flops, keyBytes }) =>
+        Math.max(flops / FLOPS_PER_SECOND, weightBytes / BYTES_PER_SECOND) + keyBytes / BYTES_PER_SECOND,
+    ),
+  );
+}
+
+export async function busyWriting(bench: Bench): Promise<CaseResult> {
+  const { repeats = 1, items: many = 997, tokens = 64 } = bench.sizes;
+  const trials = [
+    { size: "7b", dtype: "BF16", gigabytes: 24, items: 20 },
+    { size: "13b", dtype: "F32", gigabytes: 80, items: 20 },
+    { size: "7b", dtype: "BF16", gigabytes: 80, items: many },
+  ] as const;
+  const contenders: Record<string, () => Promise<Outcome>> = {};
+  for (const { size, dtype, gigabytes, items } of trials) {
+    const model = await writeHollowModel(bench, join(bench.temporary, "hollow", size), size, dtype);
+    // The backend takes nine tenths of a device.
+    const job = { model, parallel: await floresSample(bench, items), tokens, deviceMemory: 0.9e9 * gigabytes };
+    contenders[`${size} in ${dtype} on ${gigabytes} GB, ${items} items`] = () =>
+      runOurs(bench, "metaWriting", job, "onnx");
+  }
+  const contest = await runRounds(bench, repeats, contenders);
+  return {
+    work: `Translation with 5 shots and ${tokens} tokens for each item, in bfloat16, at Llama 2's shapes.`,
+    ...contest,
+    findings: contest.standings.flatMap(({ name, seconds, runs }) => {
+      const details = runs[0].details as Passes;
+      const onH100 = secondsOnH100(details);
+      return [
+        finding(`${name}: weights sent against the model's`, details.sentShare, "ratio", { atMost: 1.2 }),
+        finding(`${name}: the host's time against an H100's ${onH100.toFixed(2)} s`, seconds / onH100, "ratio", {
+          atMost: 1 / 3,
+        }),
+      ];
+    }),
   };
 }

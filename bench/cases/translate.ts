@@ -1,3 +1,4 @@
+// Generation: greedy after shots, and sampled from the start token.
 import type { Bench, CaseResult } from "../case.js";
 import { oursOn, runPeer } from "../child.js";
 import { speedUps } from "../findings.js";
@@ -24,5 +25,21 @@ export async function translate(bench: Bench): Promise<CaseResult> {
     work: `${modelLabel(bench)}; ${items} sentences from English to Irish with 5 shots; lm-eval's batch sizes were ${tried}.`,
     ...contest,
     findings: speedUps(contest.standings, { onnx: { "lm-eval": 1.5 } }),
+  };
+}
+
+/** The two draw by other generators, so their texts differ, and only their lengths are given. */
+export async function sample(bench: Bench): Promise<CaseResult> {
+  const { items: samples = 64, tokens = 128, repeats = 1 } = bench.sizes;
+  const job = { model: await baseFolder(bench), samples, tokens };
+  const contest = await runRounds(bench, repeats, {
+    ...oursOn({ ...bench, earlier: undefined }, "sample", job),
+    generate: () => runPeer(bench, "sampling", job),
+  });
+  const lengths = contest.standings.map(({ name, runs }) => `${name} wrote ${runs[0].details}`).join(", and ");
+  return {
+    work: `${modelLabel(bench)}; ${samples} samples of up to ${tokens} tokens. Of those, ${lengths}.`,
+    ...contest,
+    findings: speedUps(contest.standings, { onnx: { generate: 1.5 }, torch: { generate: null } }),
   };
 }

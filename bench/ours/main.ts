@@ -3,9 +3,9 @@ import { readFile, writeFile } from "node:fs/promises";
 import "onnxruntime-node";
 import { TorchBackend } from "../../dist/backend/torch/backend.js";
 import { peakResidentBytes } from "../../dist/support/memory.js";
-import { attribute, drift, merges, neurons, retrieval, sib200, translate } from "./measures.js";
+import { attribute, drift, merges, neurons, retrieval, sample, sib200, translate } from "./measures.js";
 import { attributionSweep, backwardSweep, manyVariants, repairStep, retrievalAndSwap } from "./memory.js";
-import { metaStudy } from "./meta-study.js";
+import { metaStudy, metaWriting } from "./meta-study.js";
 import { products } from "./products.js";
 import { study } from "./study.js";
 import { train } from "./train.js";
@@ -15,6 +15,7 @@ const WORKS = {
   products,
   sib200,
   translate,
+  sample,
   neurons,
   drift,
   merges,
@@ -27,6 +28,7 @@ const WORKS = {
   attributionSweep,
   repairStep,
   metaStudy,
+  metaWriting,
 };
 
 export type Works = typeof WORKS;

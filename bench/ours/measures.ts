@@ -1,8 +1,11 @@
 // One library call each. The tokenizer is loaded before, as the peers' is; reading weights and tokenizing are counted.
 
 import { crc32 } from "node:zlib";
+import { withBackend } from "../../dist/backend/open.js";
 import * as cptscope from "../../dist/index.js";
+import { ownText } from "../../dist/measure/own-text.js";
 import { openModel } from "../../dist/model/model.js";
+import { sum } from "../../dist/support/lists.js";
 import { learnExtension } from "../../dist/tokenizer/extension.js";
 import type { Place, Timed } from "../child.js";
 import { timed } from "./timed.js";
@@ -38,6 +41,15 @@ export async function translate(job: Place & { model: string; parallel: string[]
     seconds,
     answer: { texts: result.kind === "generation" ? result.items.map(({ generated }) => crc32(generated)) : [] },
   };
+}
+
+/** The base's own text, as health and repair draw it. Hashing the weights, for the cache's key, is counted. */
+export async function sample(job: Place & { model: string; samples: number; tokens: number }): Promise<Timed<number>> {
+  const model = await openModel(job.model);
+  const { seconds, result } = await timed(({ reporter }) =>
+    withBackend(job, reporter, (backend) => ownText(model, backend, reporter, job)),
+  );
+  return { seconds, details: sum((await model.tokenizer.encode(result, "plain")).map(({ length }) => length)) };
 }
 
 export async function neurons({ folder: _folder, ...job }: Place & cptscope.NeuronsSettings): Promise<Timed> {

@@ -1,20 +1,27 @@
-// A whole study, from its check to its report, on a worker that only pretends to compute.
+// A whole study, from its check to its report, and generation, on a worker that only pretends to compute.
 
 import { join } from "node:path";
+import { keyCount } from "../../dist/backend/tiles.js";
 import { TorchBackend } from "../../dist/backend/torch/backend.js";
 import { Worker } from "../../dist/backend/torch/worker.js";
+import { byteLengthOf } from "../../dist/checkpoint/tensor.js";
 import { openStudy } from "../../dist/commands/study/input/check.js";
 import { studySchema } from "../../dist/commands/study/input/settings.js";
 import { writeReport } from "../../dist/commands/study/page/write.js";
 import { guessHubsAndNeurons, type HubAndNeurons } from "../../dist/commands/study/plan.js";
 import { StudyRun } from "../../dist/commands/study/run.js";
+import { headFlops, stateWidth } from "../../dist/engine/cost.js";
+import { stagesOf } from "../../dist/engine/stages.js";
 import type { Study } from "../../dist/index.js";
+import { prepareGeneration } from "../../dist/measure/generation.js";
 import type { Neuron } from "../../dist/measure/records.js";
-import { parameterCount } from "../../dist/model/model.js";
+import { openModel, parameterCount } from "../../dist/model/model.js";
 import { Measurer } from "../../dist/store/measurer.js";
 import { Store } from "../../dist/store/store.js";
 import { product, range, sum } from "../../dist/support/lists.js";
-import { type Reporter, recordNotices } from "../../dist/support/reporter.js";
+import { type Reporter, recordNotices, silentReporter } from "../../dist/support/reporter.js";
+import { loadTask } from "../../dist/tasks/load.js";
+import type { GenerationTask } from "../../dist/tasks/task.js";
 import type { Place, Timed } from "../child.js";
 import { timed } from "./timed.js";
 
@@ -94,4 +101,50 @@ export async function metaStudy({ folder, ...job }: Place & Omit<Study, "out">):
     activationReads: shapes.filter(isActivation).length,
   };
   return { seconds, details: traffic };
+}
+
+export interface Passes {
+  /** Each block of rows that went through the layers. `keyBytes` counts what items share once. */
+  passes: { flops: number; keyBytes: number }[];
+  /** Of the layers and the head, in bfloat16. */
+  weightBytes: number;
+  /** Of the model's files. */
+  sentShare: number;
+}
+
+/** Every item writes all its `tokens`. The check against the CPU, which a run makes once, is left out. */
+export async function metaWriting(
+  job: Place & { model: string; parallel: string[]; tokens: number; deviceMemory: number },
+): Promise<Timed<Passes>> {
+  const model = await openModel(job.model);
+  const task = (await loadTask(`translate:${job.parallel}`, { shots: 5 })) as GenerationTask;
+  const worker = new Worker(join(import.meta.dirname, "meta_worker.py"));
+  const backend = await TorchBackend.start({ ...job, device: "cuda", precision: "bfloat16" }, silentReporter, worker);
+  await worker.ask({ action: "babble" });
+  const stages = stagesOf(model.architecture);
+  const [ofLayers, ofHead] = [sum(stages.map(({ cost }) => cost.flops)), headFlops(model.architecture)];
+  const passes: Passes["passes"] = [];
+  const layOut = backend.layOut.bind(backend);
+  backend.layOut = (visibility) => {
+    const { block, queries, parents } = visibility;
+    const isStep = parents[block.end - 1] < block.start;
+    const keyBytes = isStep ? 2 * keyCount(visibility) * sum(stages.map(stateWidth)) : 0;
+    // The prompts' last layer has a layout of its own, with fewer queries.
+    if (queries.length === block.end - block.start)
+      passes.push({ flops: queries.length * (ofLayers + (isStep ? ofHead : 0)), keyBytes });
+    return layOut(visibility);
+  };
+  const { seconds } = await timed(async () => {
+    const contexts = task.items.map(({ context }) => context);
+    const writing = { stop: task.stop, maxTokens: job.tokens };
+    const prepared = await prepareGeneration(model, "", contexts, writing, (_texts, _cut, written) => written);
+    await prepared.run([model], { backend, progress: silentReporter.progress("", 0) }, async (_model, written) => {
+      if (written.some(({ ids }) => ids.length < job.tokens)) throw new Error("An item ended early.");
+    });
+  });
+  const { sentBytes } = (await worker.ask<Tally>({ action: "tally" })).header;
+  await backend.close();
+  const sentShare = sentBytes / sum([...model.tensors.values()].map(byteLengthOf));
+  // Each weight is two operations for a row, and two bytes.
+  return { seconds, details: { passes, weightBytes: ofLayers + ofHead, sentShare } };
 }

@@ -32,6 +32,7 @@ class MetaWorker(Worker):
         super().__init__()
         self.sent_bytes = 0
         self.shapes_read: list[list[int]] = []
+        self.babbles = False
 
     def start(self, message: Message) -> Message:
         return super().start(message | {"device": "meta"})
@@ -42,15 +43,21 @@ class MetaWorker(Worker):
     def load(self, message: Message) -> Loading:
         values = torch.empty(message["shape"], dtype=DTYPES[message["dtype"]], device="meta")
         self.sent_bytes += values.nbytes
-        return Loading(values, [])
+        return Loading(values, [], message["isNarrow"])
 
     def read(self, buffer: Tensor) -> Tensor:
         self.shapes_read.append(list(buffer.shape))
+        # Each slice of the head then has some token of the tokenizer win, and the first slice beats the others.
+        if self.babbles:
+            return torch.randint(300, 4000, buffer.shape).index_fill(1, torch.tensor(1), 0).float()
         return torch.zeros(buffer.shape)
 
     def handle(self, message: Message) -> Message | Tensor | None:
         if message["action"] == "tally":
             return {"sentBytes": self.sent_bytes, "shapesRead": self.shapes_read}
+        if message["action"] == "babble":
+            self.babbles = True
+            return {}
         return super().handle(message)
 
 

@@ -71,8 +71,8 @@ export interface Visibility {
   block: Span;
   /** Rows of the block, ascending, counted from its start. */
   queries: Int32Array;
-  /** The keys are `count` from earlier blocks, then the block's own. `places` says where an earlier row's lie. */
-  past: { count: number; places: Int32Array };
+  /** The keys are `count` from earlier blocks, then the block's own. An earlier row's lie at its `places`, or at the row. */
+  past: { count: number; places?: Int32Array };
   window: number | null;
 }
 
@@ -85,6 +85,8 @@ export interface Budget {
   /** The flag that sets `memory`. */
   memoryFlag: "--memory" | "--device-memory";
   hostMemory: number;
+  /** Of an element that is held narrow. */
+  narrowBytes: number;
   /** The most rows that a layer takes in one run, and in all its runs between two loads. */
   blockRows: number;
   chunkRows: number;
@@ -92,6 +94,19 @@ export interface Budget {
   vocabularyRows: number;
   /** Elements in one run of work that does little with each, such as drift and the optimizer's. */
   pieceElements: number;
+}
+
+/** Says that values are only ever read in the run's precision, by a Gemm or by attention. They may then be held in it. */
+export interface Narrowing {
+  isNarrow?: boolean;
+}
+
+/** What a piece of work will ask of a backend that keeps weights. */
+export interface Plan {
+  /** It will load these over and over. As many as fit stay, at the cost of all others. */
+  weights: Pick<Wanted, "tensor" | "isNarrow">[];
+  /** The most that it takes besides those and its `zeros`. Default: the budget's `workShare`. */
+  runBytes?: number;
 }
 
 export interface Backend {
@@ -102,12 +117,14 @@ export interface Backend {
   /** Whether this is the CPU in float32, against which all else is checked. */
   readonly isReference: boolean;
   /** A tensor's values, or some of its rows, in their own type. `runs` is about how many will take them. */
-  load(tensor: Loadable, options?: { rows?: Span; runs?: number }): Promise<DeviceBuffer>;
+  load(tensor: Loadable, options?: { rows?: Span; runs?: number } & Narrowing): Promise<DeviceBuffer>;
   /** Whether the whole tensor stays on the device once it is loaded, so that reading only a part saves nothing. */
   retains(tensor: Loadable): boolean;
+  /** A plan holds while its work runs, but for the time of any plan within. */
+  withPlan<Result>(plan: Plan, work: () => Promise<Result>): Promise<Result>;
   /** The array must not change while the buffer lives. */
   upload(array: HostArray): DeviceBuffer;
-  zeros(shape: readonly number[]): DeviceBuffer;
+  zeros(shape: readonly number[], options?: Narrowing): DeviceBuffer;
   /** The input that `TreeAttention` needs besides its queries, keys and values. */
   layOut(visibility: Visibility): DeviceBuffer;
   /** Some rows of a buffer, which share its memory. */
@@ -140,6 +157,13 @@ export function partHolding(
   const index = Math.floor(start / height);
   const rows = { start: start - index * height, end: end - index * height };
   return rows.end <= height ? [parts[index], rows] : undefined;
+}
+
+/** Of a tensor that a device keeps. Values that are computed on reading are float32. */
+export function keptBytes({ tensor, isNarrow }: Plan["weights"][number], { narrowBytes }: Budget): number {
+  const { shape, dtype, stored, parts } = tensor;
+  const bytes = BYTES_PER_ELEMENT[stored || parts?.[0].stored ? dtype : "F32"];
+  return product(shape) * (isNarrow ? Math.min(narrowBytes, bytes) : bytes);
 }
 
 export function listOf(values: HostArray["values"]): HostArray {
@@ -190,16 +214,16 @@ export const GATHER: Program = {
 };
 
 /** A tensor, or some of its rows, that a program takes as its input `localName`. */
-export interface Wanted {
+export interface Wanted extends Narrowing {
   localName: string;
   tensor: Loadable;
   rows?: Span;
 }
 
 export function loadAll(backend: Backend, wanted: readonly Wanted[], runs?: number): Promise<Buffers> {
-  const entries = wanted.map(async ({ localName, tensor, rows }) => [
+  const entries = wanted.map(async ({ localName, tensor, rows, isNarrow }) => [
     localName,
-    await backend.load(tensor, { rows, runs }),
+    await backend.load(tensor, { rows, runs, isNarrow }),
   ]);
   return awaitedLater(Promise.all(entries).then(Object.fromEntries));
 }
@@ -225,7 +249,7 @@ export function offsetSpan({ start, end }: Span, by: number): Span {
   return { start: start + by, end: end + by };
 }
 
-/** Writes a tensor's values into a float32 buffer of its shape, a piece at a time. */
+/** Writes a tensor's values into a buffer of its shape, a piece at a time. */
 export async function copyInto(backend: Backend, tensor: Loadable, buffer: DeviceBuffer): Promise<void> {
   for (const rows of piecesOf(tensor.shape, backend.budget)) {
     const values = await backend.load(tensor, { rows });

@@ -12,8 +12,8 @@ export interface Tile {
 }
 
 /** Where the keys of a row of the text lie. */
-function keyPlace({ block, past }: Visibility, row: number): number {
-  return row < block.start ? past.places[row] : past.count + row - block.start;
+export function keyPlace({ block, past }: Visibility, row: number): number {
+  return row < block.start ? (past.places?.[row] ?? row) : past.count + row - block.start;
 }
 
 /** Calls `visit` with the place of each key that the query sees, latest first, until it returns false. */

@@ -129,7 +129,7 @@ export class Blocks {
   private visibility(block: Span, window: number | null, keptRows?: Int32Array): Visibility {
     const { parents, positions } = this.text;
     const queries = keptRows ?? Int32Array.from(range(block.end - block.start));
-    const places = this.keepsAllState ? Int32Array.from(range(block.start)) : positions;
+    const places = this.keepsAllState ? undefined : positions;
     return { parents, positions, block, queries, past: { count: this.pastCount(block), places }, window };
   }
 

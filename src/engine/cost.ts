@@ -1,6 +1,6 @@
 // What a forward sweep costs, in operations and in memory. Sizes of chunks and blocks, progress bars and estimates all
 // come from here.
-import type { Budget } from "../backend/backend.js";
+import type { Budget, Plan } from "../backend/backend.js";
 import type { Architecture } from "../model/architecture.js";
 import type { Weights } from "../model/model.js";
 import { sum } from "../support/lists.js";
@@ -40,6 +40,10 @@ export interface SweepNeeds {
   extraBytes?: number;
   /** Positions that it will add to a sequence. */
   extraPositions?: number;
+  /** In place of `CHUNK_SHARE`. */
+  chunkShare?: number;
+  /** What `backend.withPlan` is told, if not that all the models' weights are wanted. */
+  plan?: Plan;
   /** It must keep much from each chunk until the last, so one large chunk is the smaller cost. */
   prefersOneChunk?: boolean;
 }
@@ -91,7 +95,7 @@ function fixedBytes(architecture: Architecture, prompts: PromptTree, budget: Bud
 }
 
 /** The residual stream and the shared activations, and for each kind of window a mask and the rotation. */
-function rowBytes(architecture: Architecture, prompts: PromptTree, visits: Visit[]): number {
+export function rowBytes(architecture: Architecture, prompts: PromptTree, visits: Visit[]): number {
   const { layers, hiddenSize, headSize } = architecture;
   const windows = new Set(layers.map((layer) => layer.window)).size;
   return (
@@ -112,7 +116,7 @@ export function chunkRowsFor(
   budget: Budget,
   needs: SweepNeeds,
 ): number {
-  const room = CHUNK_SHARE * freeBytes(architecture, prompts, budget, needs);
+  const room = (needs.chunkShare ?? CHUNK_SHARE) * freeBytes(architecture, prompts, budget, needs);
   const bytesPerRow = rowBytes(architecture, prompts, visits) + (needs.bytesPerRow ?? 0);
   const fitting = Math.floor(
     Math.min(room / bytesPerRow, MAX_ARRAY_LENGTH / Math.max(architecture.hiddenSize, sharedWidth(architecture))),

@@ -100,6 +100,7 @@ export function expertRuns(
         localName: role,
         tensor: tensorOf(model, name),
         rows: own,
+        isNarrow: true,
       }));
     for await (const [turn, weights] of loadInTurn(backend, turns, partsOf)) {
       const taken = await backend.run(takenProgram(!!seed), {

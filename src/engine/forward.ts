@@ -23,7 +23,16 @@ import { runStage } from "./composite.js";
 import { blockRowsFor, chunkRowsFor, type SweepNeeds } from "./cost.js";
 import { embed, lookupsOf } from "./embed.js";
 import type { PackedText, PromptTree } from "./prompt-tree.js";
-import { copiesNeeded, type Stage, type StageForm, stageProgram, type Visit, visitsOf, weightsOf } from "./stages.js";
+import {
+  allWeightsOf,
+  copiesNeeded,
+  type Stage,
+  type StageForm,
+  stageProgram,
+  type Visit,
+  visitsOf,
+  weightsOf,
+} from "./stages.js";
 
 export interface RunContext {
   backend: Backend;
@@ -61,19 +70,21 @@ export async function forward(
   const chunkRows = context.chunkRows ?? chunkRowsFor(architecture, prompts, visits, backend.budget, needs);
   const blockRows = context.blockRows ?? blockRowsFor(architecture, backend.budget);
   let sequencesLeft = prompts.sequences.length;
-  for (const { tree, indices } of prompts.splitAt(longTextLimit(architecture))) {
-    const rotations = new Rotations(backend, tree.longest + (needs.extraPositions ?? 0));
-    for (const text of tree.chunks(chunkRows)) {
-      for (const sequence of text.sequences) sequence.index = indices[sequence.index];
-      sequencesLeft -= text.sequences.length;
-      const observer = observe({ text, isLast: sequencesLeft === 0, rotations });
-      const blocks = new Blocks(text, spansOf(text.tokens.length, blockRows), !!observer.stateOf, rotations, backend);
-      await runLayers({ models, visits, backend, progress }, blocks, observer);
-      blocks.free();
-      await observer.finish?.();
+  await backend.withPlan(needs.plan ?? { weights: models.flatMap(allWeightsOf) }, async () => {
+    for (const { tree, indices } of prompts.splitAt(longTextLimit(architecture))) {
+      const rotations = new Rotations(backend, tree.longest + (needs.extraPositions ?? 0));
+      for (const text of tree.chunks(chunkRows)) {
+        for (const sequence of text.sequences) sequence.index = indices[sequence.index];
+        sequencesLeft -= text.sequences.length;
+        const observer = observe({ text, isLast: sequencesLeft === 0, rotations });
+        const blocks = new Blocks(text, spansOf(text.tokens.length, blockRows), !!observer.stateOf, rotations, backend);
+        await runLayers({ models, visits, backend, progress }, blocks, observer);
+        blocks.free();
+        await observer.finish?.();
+      }
+      rotations.free();
     }
-    rotations.free();
-  }
+  });
 }
 
 // The one loop over a model's layers: load a stage, pass the blocks of a chunk through it, go on to the next, down the
@@ -170,6 +181,7 @@ class StageRunner {
     const tap = stage.hasFfn ? observer.tapOf?.(stage.layer ?? 0) : undefined;
     const form: StageForm = {
       carriesState: stage.mixes && !given,
+      ...(stage.attends && blocks.keepsAllState && { appendsState: true }),
       keepsRows: stage.mixes && !!wanted,
       ...tap?.form,
     };
@@ -228,9 +240,9 @@ class StageRunner {
 
   /** With `wanted`, the block is a span of those rows. */
   private async sharedRows({ sharedInputs }: Stage, block: Span, wanted?: Int32Array): Promise<Buffers> {
-    const { shared, backend } = this.blocks;
+    const { shared, backend, whole } = this.blocks;
     if (!wanted) return shared.named(sharedInputs, block);
-    const rows = listOf(wanted.subarray(block.start, block.end));
+    const rows = listOf(wanted.subarray(block.start, block.end).map((row) => row - whole.start));
     const buffers: Buffers = {};
     for (const [name, own] of Object.entries(sharedInputs)) {
       buffers[name] = (await backend.run(GATHER, { values: shared.rowsOf(own), rows })).picked;

@@ -116,30 +116,6 @@ export async function logProbabilities(
   );
 }
 
-/** The most likely next token of each row; ties go to the first. */
-export async function bestTokens(model: Weights, normed: Normed, context: RunContext): Promise<Int32Array> {
-  const best = new Int32Array(normed.rows);
-  const highest = new Float32Array(normed.rows).fill(-Infinity);
-  await runHead(model, normed, context, {
-    key: "best tokens",
-    build(graph, logits) {
-      // ReduceMax may pass over a NaN, and a sum does not.
-      graph.output("total", graph.reduce("ReduceSum", logits, 1));
-      graph.output("highest", graph.reduce("ReduceMax", logits, 1));
-      graph.output("best", graph.toFloat(graph.apply("ArgMax", [logits], { axis: 1 })));
-    },
-    take(tokens, rows, result) {
-      requireFinite(model, result.total);
-      for (const [row, logit] of result.highest.entries()) {
-        if (logit <= highest[rows.start + row]) continue;
-        highest[rows.start + row] = logit;
-        best[rows.start + row] = tokens.start + result.best[row];
-      }
-    },
-  });
-  return best;
-}
-
 /** A model's distributions over the next token at some positions, each cut down to `width` tokens. */
 export interface SoftTargets {
   width: number;

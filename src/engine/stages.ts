@@ -15,6 +15,7 @@ import {
   LAYER_SCALAR,
   preludeSlots,
   type Slot,
+  slotsOf,
   sublayerSlots,
   sublayersOf,
 } from "../model/layout.js";
@@ -39,6 +40,7 @@ export interface Stage {
   /** In memory at one time: those, an expert that runs and one that is read. */
   heldParameters: number;
   mixes: boolean;
+  attends: boolean;
   hasFfn: boolean;
   endsLayer: boolean;
   state: Record<string, number>;
@@ -52,6 +54,8 @@ export interface Stage {
 export interface StageForm {
   /** It takes `past NAME` and gives `state NAME`, for each part of its state. */
   carriesState?: boolean;
+  /** Each `state NAME` is written right behind its `past NAME`, and only attention reads the two. */
+  appendsState?: boolean;
   /** Its output has only the rows `keptRows`, which must be the layout's queries. */
   keepsRows?: boolean;
   /** It takes `rowWeights`, [groups, T], and gives `positiveCounts` and `activationSums`, both [groups, F or E]. */
@@ -98,6 +102,7 @@ function listStages(architecture: Architecture): Stage[] {
       adapted,
       heldParameters: countParameters(loaded) + (2 * ofExperts) / (architecture.experts?.count ?? 1),
       mixes: sublayers.some(({ role }) => role === "mixer"),
+      attends: sublayers.some(({ attends }) => attends),
       hasFfn: sublayers.some(({ role }) => role === "ffn"),
       endsLayer,
       state: Object.assign({}, ...sublayers.map((own) => own.state?.(architecture, at))),
@@ -167,7 +172,11 @@ function buildStage(
   return { result: hidden, written };
 }
 
-function wiringOf(graph: Graph, { carriesState, keepsRows }: StageForm, written: Record<string, Value>): Wiring {
+function wiringOf(
+  graph: Graph,
+  { carriesState, appendsState, keepsRows }: StageForm,
+  written: Record<string, Value>,
+): Wiring {
   const wiring: Wiring = {
     rotation: () => ({ cos: graph.input("cos"), sin: graph.input("sin"), growth: () => graph.input("growth") }),
     layout: () => graph.input("layout", "layout"),
@@ -178,6 +187,7 @@ function wiringOf(graph: Graph, { carriesState, keepsRows }: StageForm, written:
     },
     withPast(name, rows) {
       wiring.handOn(name, rows);
+      if (appendsState) return graph.apply("Append", [...wiring.past(name), rows]);
       return carriesState ? graph.concat([...wiring.past(name), rows]) : rows;
     },
     kept: (rows) => (keepsRows ? graph.gather(rows, graph.input("keptRows", "int32")) : rows),
@@ -219,7 +229,24 @@ export function stageShapes({ hiddenSize }: Architecture, stage: Stage): Record<
 }
 
 export function weightsOf(model: Weights, stage: Stage | null): Wanted[] {
-  return (stage?.loaded ?? []).map(({ name, localName }) => ({ localName, tensor: tensorOf(model, name) }));
+  return (stage?.loaded ?? []).map((slot) => ({
+    localName: slot.localName,
+    tensor: tensorOf(model, slot.name),
+    isNarrow: isNarrow(slot),
+  }));
+}
+
+/** All of them, experts too, by the names that the model holds them under. */
+export function allWeightsOf(model: Weights): Wanted[] {
+  return slotsOf(model.architecture).flatMap((slot) => {
+    const tensor = model.tensors.get(slot.name);
+    return tensor ? { localName: slot.name, tensor, isNarrow: isNarrow(slot) } : [];
+  });
+}
+
+/** A layer's matrices are read only by products in the run's precision, but for a router. */
+function isNarrow({ matrix, shape }: Slot): boolean {
+  return matrix !== null && matrix !== "router" && shape.length > 1;
 }
 
 // Models form a tree: those that hold the same tensors up to some stage share all the work up to there.

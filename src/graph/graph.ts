@@ -3,11 +3,14 @@
 // Operators are those of ONNX's opset 23, and these of our own, which each backend lowers in its own way:
 //   TreeAttention          queries [T, H·d], keys and values [S, G·d], a layout -> [queries of the layout, H·d]
 //   TreeAttentionGradient  the same and the result's gradient -> those of the queries, the keys and the values
+//   Append                 earlier keys or values, and new ones -> both, for TreeAttention alone. The new ones must also
+//                          be an output that is written right behind the earlier ones, so no backend copies those.
 //   ProductOverRows        [T, m], [T, n] -> [m, n]
 //   LogSumExp              [T, n] -> [T, 1]
 //   AddRows                a table, indices, and a row for each -> the table with those rows added
 //   SumsBefore, SumsAfter  along the last axis, the sum of the values before each, or after it
 //   Silu, SiluGradient, RoundTo, ZerosLike, and Sort along the last axis
+// Only the torch backend has Noise (measure/decoding.ts), and Within, which makes its masks.
 // No backend knows the composite operators, which the engine makes of many runs (engine/composite.ts):
 //   DeltaRule              queries, keys, values, strengths, log-decays, any earlier corrections -> results, corrections
 //   DeltaRuleGradient      the first five, the corrections and the results' gradient -> the gradients of those five

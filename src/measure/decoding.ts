@@ -2,11 +2,13 @@
 // sampling, or a seeded draw from its plain distribution, and stop strings as lm-evaluation-harness finds them.
 
 import { z } from "zod";
+import { type Inputs, listOf, rowsOfWidth, type Span } from "../backend/backend.js";
 import type { RunContext } from "../engine/forward.js";
-import { bestTokens, type Normed, requireFinite, runHead } from "../engine/head.js";
+import { type Normed, requireFinite, runHead } from "../engine/head.js";
+import type { Graph, Value } from "../graph/graph.js";
 import { GENERATION_FILE, type Model } from "../model/model.js";
 import { InputError } from "../support/errors.js";
-import { listText } from "../support/lists.js";
+import { cached, listText } from "../support/lists.js";
 import type { Random } from "../support/random.js";
 
 /** `turnEnd` closes an answer in the chat template of the prompts, and is not one of this model's end tokens. */
@@ -55,8 +57,10 @@ const STEERING = {
   exponential_decay_length_penalty: null,
 };
 
+type Steering = z.output<typeof steeringSchema>;
+
 /** Only the settings that are not idle. */
-export function steeringOf({ name, generation }: Model): z.output<typeof steeringSchema> {
+export function steeringOf({ name, generation }: Model): Steering {
   const set = Object.entries(STEERING).flatMap(([key, idle]) => {
     const value = generation?.settings[key] ?? idle;
     return JSON.stringify(value) === JSON.stringify(idle) ? [] : [[key, value]];
@@ -95,6 +99,39 @@ export async function specialStopsOf(model: GeneratingModel, stop: readonly stri
   return found;
 }
 
+/** Says after each token whether a text has reached a stop string, and cuts it there. */
+export class Stops {
+  private readonly mayEnd = new Map<number, Promise<boolean>>();
+
+  /** `special` are those of `specialStopsOf`. */
+  constructor(
+    private readonly model: Model,
+    private readonly all: string[],
+    private readonly special: string[],
+  ) {}
+
+  /** Up to the first stop string, and without special tokens. */
+  async textOf(ids: number[]): Promise<{ text: string; isStopped: boolean }> {
+    const text = await this.model.tokenizer.decode(ids, { skipSpecial: true });
+    const end = Math.min(...this.all.filter((mark) => text.includes(mark)).map((mark) => text.indexOf(mark)));
+    return { text: text.slice(0, end), isStopped: end < Infinity };
+  }
+
+  async isReached(ids: number[]): Promise<boolean> {
+    const token = ids[ids.length - 1];
+    if (this.all.length === 0 || !(await cached(this.mayEnd, token, () => this.mayEndOne(token)))) return false;
+    if ((await this.textOf(ids)).isStopped) return true;
+    const spelled = this.special.length > 0 ? await this.model.tokenizer.decode(ids) : "";
+    return this.special.some((mark) => spelled.includes(mark));
+  }
+
+  /** Most tokens cannot, which spares decoding the whole text. Alone, one may lose a space, or be part of a character. */
+  private async mayEndOne(token: number): Promise<boolean> {
+    const text = await this.model.tokenizer.decode([token]);
+    return !text || text.includes("\uFFFD") || this.all.some((mark) => ` ${text}`.includes(mark.slice(-1)));
+  }
+}
+
 /** What decides a model's answers besides its weights, its end tokens and the task. Empty for most. */
 export async function decodingOf(model: GeneratingModel, stop: readonly string[]): Promise<unknown[]> {
   return [
@@ -105,9 +142,9 @@ export async function decodingOf(model: GeneratingModel, stop: readonly string[]
 }
 
 /** By token: the factor by which it is held back. Infinity forbids it. */
-function penaltiesOf(model: Model, { prompt, ids, leastTokens = 0, random }: Draft): Map<unknown, number> {
-  const { repetition_penalty: penalty, no_repeat_ngram_size: size, ...steering } = random ? {} : steeringOf(model);
-  const all = Array.from(prompt).concat(ids);
+function penaltiesOf(model: Model, { prompt, ids, leastTokens = 0 }: Draft, steering: Steering): Map<unknown, number> {
+  const { repetition_penalty: penalty, no_repeat_ngram_size: size } = steering;
+  const all = penalty || size ? Array.from(prompt).concat(ids) : [];
   const banned: unknown[] = [...(steering.suppress_tokens ?? [])];
   if (ids.length === 0) banned.push(...(steering.begin_suppress_tokens ?? []));
   if (ids.length < Math.max(leastTokens, steering.min_new_tokens ?? (steering.min_length ?? 0) - prompt.length))
@@ -122,35 +159,78 @@ function penaltiesOf(model: Model, { prompt, ids, leastTokens = 0, random }: Dra
   return penalties;
 }
 
-/** The next token of each row; ties go to the first. `drafts` has one for each row. */
+/** Takes `places` among the logits, and for each a `factor` and an `offset`. */
+function penalized(graph: Graph, logits: Value): Value {
+  const [flat, places] = [graph.reshape(logits, [-1, 1]), graph.input("places", "int32")];
+  const [picked, factors] = [graph.gather(flat, places), graph.input("factors")];
+  const above = graph.apply("Relu", [picked]);
+  const moved = graph.add(graph.divide(above, factors), graph.multiply(graph.subtract(picked, above), factors));
+  const changes = graph.add(graph.subtract(moved, picked), graph.input("offsets"));
+  return graph.apply("Reshape", [graph.apply("AddRows", [flat, places, changes]), graph.apply("Shape", [logits])]);
+}
+
+function penaltyInputs(penalties: Map<unknown, number>[], { start, end }: Span): Inputs {
+  // The first entry changes nothing, so that no list is empty.
+  const [places, factors, offsets] = [[0], [1], [0]];
+  for (const [row, own] of penalties.entries()) {
+    for (const [token, factor] of own) {
+      if (typeof token !== "number" || token < start || token >= end) continue;
+      places.push(row * (end - start) + token - start);
+      factors.push(factor === Infinity ? 1 : factor);
+      offsets.push(factor === Infinity ? -Infinity : 0);
+    }
+  }
+  const column = (values: number[]): Inputs[string] => rowsOfWidth(Float32Array.from(values), 1);
+  return { places: listOf(Int32Array.from(places)), factors: column(factors), offsets: column(offsets) };
+}
+
+/** The next token of each row; ties go to the first. `drafts` has one for each row, and all are sampled or none. */
 export async function nextTokens(
   model: Model,
   normed: Normed,
   drafts: readonly Draft[],
   context: RunContext,
 ): Promise<Int32Array> {
-  const penalties = drafts.map((draft) => penaltiesOf(model, draft));
-  const keys = drafts.map(({ random }) => random && Int32Array.of(random.below(2 ** 31), random.below(2 ** 31)));
-  if (!keys.some(Boolean) && penalties.every(({ size }) => size === 0)) return bestTokens(model, normed, context);
+  const keys = Int32Array.from(
+    drafts.flatMap(({ random }) => (random ? [random.below(2 ** 31), random.below(2 ** 31)] : [])),
+  );
+  const steering = keys.length > 0 ? {} : steeringOf(model);
+  const penalties = drafts.map((draft) => penaltiesOf(model, draft, steering));
+  const isPenalized = penalties.some(({ size }) => size > 0);
+  // In main memory the loop below is the faster, since it skips most logarithms. A device sends only its winners.
+  const draws = keys.length === 0 ? null : context.backend.budget.memoryFlag === "--memory" ? "here" : "on the device";
   const leaders = drafts.map((): Leader => ({ token: 0, score: -Infinity }));
   await runHead(model, normed, context, {
-    key: "logits",
-    build(graph, logits) {
-      graph.output("total", graph.reduce("ReduceSum", logits, 1));
-      graph.output("logits", logits);
+    key: `next tokens ${isPenalized} ${draws}`,
+    build(graph, plain) {
+      // ReduceMax may pass over a NaN, and a sum does not.
+      const total = graph.reduce("ReduceSum", plain, 1);
+      const logits = isPenalized ? penalized(graph, plain) : plain;
+      if (draws === "here") {
+        graph.output("total", total);
+        return graph.output("logits", logits);
+      }
+      const scores = draws
+        ? graph.apply("Noise", [logits, ...["keys", "firstToken"].map((name) => graph.input(name, "int32"))])
+        : logits;
+      const best = graph.toFloat(graph.apply("ArgMax", [scores], { axis: 1 }));
+      // As one output, since each read waits for the device.
+      graph.output("winners", graph.concat([total, graph.reduce("ReduceMax", scores, 1), best], 1));
     },
-    take({ start, end }, rows, result) {
-      requireFinite(model, result.total);
-      for (let row = rows.start, place = 0; row < rows.end; row++, place += end - start) {
-        const logits = result.logits.subarray(place, place + end - start);
-        for (const [token, factor] of penalties[row]) {
-          if (typeof token !== "number" || token < start || token >= end) continue;
-          const logit = logits[token - start];
-          logits[token - start] = factor === Infinity ? -Infinity : logit < 0 ? logit * factor : logit / factor;
+    inputsOf: (tokens, { start, end }) => ({
+      ...(isPenalized && penaltyInputs(penalties.slice(start, end), tokens)),
+      keys: rowsOfWidth(keys.subarray(2 * start, 2 * end), 2),
+      firstToken: listOf(Int32Array.of(tokens.start)),
+    }),
+    take({ start, end }, rows, { total, logits, winners }) {
+      requireFinite(model, total ?? winners.filter((_, at) => at % 3 === 0));
+      for (let row = rows.start, at = 0; row < rows.end; row++, at++) {
+        if (logits) {
+          const own = logits.subarray(at * (end - start), (at + 1) * (end - start));
+          raceWithNoise(leaders[row], own, start, keys.subarray(2 * row));
+        } else if (winners[3 * at + 1] > leaders[row].score) {
+          leaders[row] = { token: start + winners[3 * at + 2], score: winners[3 * at + 1] };
         }
-        const key = keys[row];
-        if (key) raceWithNoise(leaders[row], logits, start, key);
-        else race(leaders[row], logits, start);
       }
     },
   });
@@ -163,15 +243,10 @@ interface Leader {
   score: number;
 }
 
-function race(leader: Leader, logits: Float32Array, firstToken: number): void {
-  for (let place = 0; place < logits.length; place++)
-    if (logits[place] > leader.score) [leader.token, leader.score] = [firstToken + place, logits[place]];
-}
-
 /**
  * The largest of logit + Gumbel noise is a draw from the softmax. The noise is a hash of the key and the token, so it
  * does not depend on the slices. Rounding changes a draw only where the best two nearly tie; a draw by cumulative sums
- * would move whenever it fell among the rare tokens.
+ * would move whenever it fell among the rare tokens. The torch engine's `Noise` makes the same noise.
  */
 function raceWithNoise(leader: Leader, logits: Float32Array, firstToken: number, key: Int32Array): void {
   const [first, second] = key;

@@ -1,28 +1,36 @@
 // Generation, greedy or sampled. Prompts run through the shared sweep, which keeps each mixer's state; then the items
-// take each step together, as new rows of the same tree, so that a layer is read once per step and shots are held once.
+// take each step together (engine/steps.ts).
 
 import {
   type Backend,
   type Budget,
-  type Buffers,
   copyInto,
   type DeviceBuffer,
   GATHER,
+  keptBytes,
   listOf,
-  offsetSpan,
-  spansOf,
 } from "../backend/backend.js";
 import { residentTensor } from "../checkpoint/tensor.js";
-import { Blocks } from "../engine/blocks.js";
-import { blockRowsFor, CHUNK_SHARE, freeBytes, stateWidth, sweepCost, workBytes } from "../engine/cost.js";
-import { type Chunk, type ChunkObserver, forward, type RunContext, runLayers } from "../engine/forward.js";
-import { type PackedText, PromptTree, type Rows, sequenceRows } from "../engine/prompt-tree.js";
-import { type Stage, stagesOf, visitsOf } from "../engine/stages.js";
+import {
+  blockRowsFor,
+  CHUNK_SHARE,
+  chunkRowsFor,
+  freeBytes,
+  rowBytes,
+  type SweepNeeds,
+  sweepCost,
+  workBytes,
+} from "../engine/cost.js";
+import { type Chunk, type ChunkObserver, forward, type RunContext } from "../engine/forward.js";
+import type { Normed } from "../engine/head.js";
+import { PromptTree, sequenceRows } from "../engine/prompt-tree.js";
+import { allWeightsOf, visitsOf } from "../engine/stages.js";
+import { GrowingTree, type StepPlan, stateBytes } from "../engine/steps.js";
 import { longTextLimit } from "../model/architecture.js";
 import { slotsOf } from "../model/layout.js";
 import type { Model, Weights } from "../model/model.js";
 import { InputError } from "../support/errors.js";
-import { cached, groupBy, mapValues, product, sum } from "../support/lists.js";
+import { groupBy, product, sum } from "../support/lists.js";
 import { randomFor } from "../support/random.js";
 import { type Progress, silentReporter } from "../support/reporter.js";
 import { gradeTexts } from "../tasks/grading.js";
@@ -33,6 +41,7 @@ import {
   endTokensOf,
   type GeneratingModel,
   nextTokens,
+  Stops,
   specialStopsOf,
   steeringOf,
   stopsOf,
@@ -54,7 +63,7 @@ interface Writing extends Pick<GenerationTask, "stop" | "maxTokens">, Pick<Draft
   progress?: Progress;
 }
 
-export interface Written {
+export interface Generated {
   /** Without special tokens. */
   text: string;
   /** Without the end token. */
@@ -63,13 +72,18 @@ export interface Written {
   ended: boolean;
 }
 
+/** What a text that has stop strings is counted for, until it proves longer. Most answers are a word or a sentence. */
+const LIKELY_TOKENS = 64;
+/** On a device: the most rows in a block, since more would take room from keys and values, and the share that those get. */
+const [DEVICE_BLOCK_ROWS, DEVICE_CHUNK_SHARE] = [4096, 0.8];
+
 /** `finish` turns the texts of one model into its result. */
 export async function prepareGeneration<Result>(
   model: Model,
   name: string,
   contexts: string[],
   writing: Omit<Writing, "sampling">,
-  finish: (texts: string[], isPromptCut: boolean[], written: Written[]) => Result,
+  finish: (texts: string[], isPromptCut: boolean[], written: Generated[]) => Result,
 ): Promise<Prepared<Result>> {
   const { architecture } = model;
   const { maxTokens } = writing;
@@ -106,42 +120,76 @@ export function prepareWriting<Result>(
   { architecture }: Model,
   prompts: PromptTree,
   writing: Writing,
-  finish: (written: Written[]) => Result,
+  finish: (written: Generated[]) => Result,
 ): Prepared<Result> {
-  const { maxTokens } = writing;
-  // Two more layers' worth are copied while a step attends.
-  const widths = stagesOf(architecture).map(stateWidth);
-  const stateBytes = 4 * (sum(widths) + 2 * Math.max(...widths));
-  const mostHeld = ({ memoryFlag }: Budget): number => (memoryFlag === "--memory" && writing.heldBytes) || Infinity;
-  // Equal prompts share their rows, and so a chunk, however many they are. They take turns if they do not all fit.
-  const planFor = (budget: Budget): { atOnce: number; bytesPerRow: number } => {
-    const room = Math.min(CHUNK_SHARE * freeBytes(architecture, prompts, budget, {}), 3 * mostHeld(budget));
-    const atOnce = Math.max(1, Math.floor(room / (stateBytes * maxTokens)));
-    const perRow = Math.min(atOnce, prompts.sequences.length / prompts.rowCount);
-    return { atOnce, bytesPerRow: stateBytes * (1 + perRow * maxTokens) };
+  const { maxTokens, stop } = writing;
+  const likelyTokens = stop.length > 0 ? Math.min(maxTokens, LIKELY_TOKENS) : maxTokens;
+  const cost: Prepared<Result>["cost"] = (models, given) => {
+    const { budget, needsFor } = memoryFor(models[0], prompts, writing, given);
+    const { leastBytes } = sweepCost(models, prompts, budget);
+    return {
+      ...sweepCost(models, prompts, budget, needsFor(likelyTokens)),
+      bytes: sweepCost(models, prompts, budget, needsFor(maxTokens)).bytes,
+      leastBytes: leastBytes + stateBytes(architecture, budget) * (prompts.longest + maxTokens),
+    };
   };
   return {
-    cost(models, budget) {
-      const cost = sweepCost(models, prompts, budget, planFor(budget));
-      const leastBytes = sweepCost(models, prompts, budget).leastBytes + stateBytes * (prompts.longest + maxTokens);
-      return { ...cost, leastBytes };
-    },
-    run(models, context, deliver) {
-      const all = models.map((): Written[] => []);
-      const { budget } = context.backend;
-      const { atOnce, bytesPerRow } = planFor(budget);
-      const spareBytes = Math.min(
-        0.8 * (workBytes(budget) - sweepCost(models, prompts, budget, { bytesPerRow }).bytes),
-        mostHeld(budget),
-      );
-      const observe = (chunk: Chunk): ChunkObserver =>
-        generating(models, chunk, writing, { ...context, atOnce, spareBytes }, async (member, written) => {
+    cost,
+    run(models, given, deliver) {
+      const all = models.map((): Generated[] => []);
+      const { budget, needsFor, room, mostHeld } = memoryFor(models[0], prompts, writing, given.backend.budget);
+      const [visits, needs] = [visitsOf(models), needsFor(likelyTokens)];
+      const blockRows = given.blockRows ?? blockRowsFor(architecture, budget);
+      const chunkRows = given.chunkRows ?? chunkRowsFor(architecture, prompts, visits, budget, needs);
+      const context = { ...given, blockRows, chunkRows };
+      const runBytes = workBytes(budget) - room;
+      const spareBytes = Math.min(mostHeld, 0.8 * (budget.memory - cost(models, given.backend.budget).bytes));
+      const observe = (chunk: Chunk): ChunkObserver => {
+        const perRow = stateBytes(architecture, budget);
+        const left = room - chunk.text.tokens.length * (perRow + rowBytes(architecture, prompts, visits));
+        const mostRows = Math.max(maxTokens, Math.floor(Math.min(left, 3 * mostHeld) / perRow));
+        const plan = { maxTokens, likelyTokens, mostRows, blockRows, runBytes, spareBytes };
+        return generating(models, chunk, writing, plan, context, async (member, written) => {
           for (const [place, { index }] of chunk.text.sequences.entries()) all[member][index] = written[place];
           if (chunk.isLast) await deliver(member, finish(all[member]));
         });
-      return forward(models, prompts, context, observe, { bytesPerRow, extraPositions: maxTokens });
+      };
+      // The prompts pass each model once, and its steps many times. So the model at hand may push out all others.
+      return forward(models, prompts, context, observe, { extraPositions: maxTokens, plan: { weights: [], runBytes } });
     },
   };
+}
+
+/** `room` is for a chunk's rows, old and new. `needsFor` takes the length of a text. */
+function memoryFor(
+  model: Model,
+  prompts: PromptTree,
+  { maxTokens, heldBytes }: Writing,
+  given: Budget,
+): { budget: Budget; room: number; mostHeld: number; needsFor(tokens: number): SweepNeeds } {
+  const { architecture } = model;
+  const perRow = stateBytes(architecture, given);
+  const isDevice = given.memoryFlag === "--device-memory";
+  let budget = given;
+  if (isDevice) {
+    // Every step reads every weight. So they all stay, and the work gets the rest, unless that is too little to run.
+    const weightBytes = sum(allWeightsOf(model).map((own) => keptBytes(own, given)));
+    budget = { ...given, blockRows: DEVICE_BLOCK_ROWS };
+    const beside = { ...budget, workShare: 1 - weightBytes / given.memory };
+    const least = perRow * (prompts.longest + maxTokens);
+    if (beside.workShare > 0 && DEVICE_CHUNK_SHARE * freeBytes(architecture, prompts, beside, {}) > 2 * least)
+      budget = beside;
+  }
+  const chunkShare = isDevice ? DEVICE_CHUNK_SHARE : CHUNK_SHARE;
+  const room = chunkShare * freeBytes(architecture, prompts, budget, {});
+  const mostHeld = (!isDevice && heldBytes) || Infinity;
+  // Equal prompts share their rows, and so a chunk, however many they are. They take turns if they do not all fit.
+  const needsFor = (tokens: number): SweepNeeds => {
+    const atOnce = Math.max(1, Math.floor(Math.min(room, 3 * mostHeld) / (perRow * tokens)));
+    const texts = Math.min(atOnce, prompts.sequences.length / prompts.rowCount);
+    return { bytesPerRow: perRow * (1 + texts * tokens), chunkShare };
+  };
+  return { budget, room, mostHeld, needsFor };
 }
 
 export function generationMeasurement(task: GenerationTask): Measurement<GenerationRecord> {
@@ -170,131 +218,74 @@ function generating(
   models: readonly Model[],
   { text, rotations }: Chunk,
   writing: Writing,
-  context: RunContext & { atOnce: number; spareBytes: number },
-  onWritten: (model: number, written: Written[]) => Promise<void>,
+  plan: StepPlan & { runBytes: number; spareBytes: number },
+  given: RunContext,
+  onWritten: (model: number, written: Generated[]) => Promise<void>,
 ): ChunkObserver {
-  const { backend, spareBytes } = context;
+  const context = { ...given, progress: silentReporter.progress("", 0) };
+  const { backend } = context;
   const { stop, maxTokens, leastTokens, sampling, progress } = writing;
-  const turns = spansOf(text.sequences.length, context.atOnce);
-  const capacity = text.tokens.length + Math.ceil(text.sequences.length / turns.length) * maxTokens;
-  const withRoom = (values: Int32Array): Int32Array => {
-    const longer = new Int32Array(capacity);
-    longer.set(values);
-    return longer;
-  };
-  const rows: Rows = {
-    tokens: withRoom(text.tokens),
-    positions: withRoom(text.positions),
-    parents: withRoom(text.parents),
-  };
-  const states = new Map<Stage["layer"], Buffers>();
-  const stateOf = ({ layer, state }: Stage): Buffers =>
-    cached(states, layer, () => mapValues(state, (width) => backend.zeros([capacity, width])));
-  const stepContext = { ...context, progress: silentReporter.progress("", 0) };
+  const tree = new GrowingTree(text, text.sequences.length, plan, rotations, context);
   const outputRows = Int32Array.from(new Set(text.sequences.map(({ lastRow }) => lastRow))).sort();
-
-  const promptAt = (row: number): Int32Array => sequenceRows(text, row).map((own) => text.tokens[own]);
-
-  /** Runs a row for each draft, up to `end`, through every layer, and gives the token that follows each. */
-  const takeStep = async (model: Model, drafts: Draft[], end: number): Promise<Int32Array> => {
-    const start = end - drafts.length;
-    const most = context.blockRows ?? blockRowsFor(model.architecture, backend.budget);
-    const spans = spansOf(end - start, most).map((span) => offsetSpan(span, start));
-    const blocks = new Blocks(rows, spans, true, rotations, backend);
-    let tokens: Int32Array = new Int32Array();
-    await runLayers({ ...stepContext, models: [model], visits: visitsOf([model]) }, blocks, {
-      stateOf,
-      async onOutput(_members, buffer) {
-        tokens = await nextTokens(model, { buffer, rows: end - start }, drafts, stepContext);
-      },
-    });
-    blocks.free();
-    return tokens;
-  };
 
   return {
     outputRows,
-    stateOf,
+    stateOf: tree.stateOf,
     async onOutput(members, buffer) {
       // Equal weights may come with other end tokens and settings.
       const rulesOf = (model: GeneratingModel): string =>
         JSON.stringify([endTokensOf(model), sampling ?? steeringOf(model), model.turnEnd]);
       for (const alike of groupBy(members, (member) => rulesOf(models[member])).values()) {
-        const written: Written[] = [];
-        await withWeightsHeld(models[alike[0]], backend, spareBytes, async (held) => {
-          for (const { start, end } of turns)
-            written.push(...(await write(held, buffer, text.sequences.slice(start, end))));
-        });
+        const written = await withWeightsHeld(models[alike[0]], backend, plan.spareBytes, (held) =>
+          backend.withPlan({ weights: allWeightsOf(held), runBytes: plan.runBytes }, () => write(held, buffer)),
+        );
         for (const member of alike) await onWritten(member, written);
       }
     },
-    finish: () => backend.free(...[...states.values()].flatMap((parts) => Object.values(parts))),
+    finish: () => tree.free(),
   };
 
   /** `buffer` has a row for each of `outputRows`. */
-  async function write(model: Model, buffer: DeviceBuffer, sequences: PackedText["sequences"]): Promise<Written[]> {
-    const stops = { all: stopsOf(model, stop), special: await specialStopsOf(model, stop), maxTokens };
-    const items = sequences.map(({ index, lastRow }) => ({
-      lastRow,
-      prompt: promptAt(lastRow),
+  async function write(model: Model, buffer: DeviceBuffer): Promise<Generated[]> {
+    const stops = new Stops(model, stopsOf(model, stop), await specialStopsOf(model, stop));
+    const endTokens = endTokensOf(model);
+    const items = text.sequences.map(({ index, lastRow }) => ({
+      promptRow: lastRow,
+      prompt: sequenceRows(text, lastRow).map((row) => text.tokens[row]),
       leastTokens,
       random: sampling && randomFor("sample", sampling.seed, sampling.first + index),
       ids: [] as number[],
+      rows: [] as number[],
       ended: false,
     }));
-    const places = listOf(Int32Array.from(items, ({ lastRow }) => outputRows.indexOf(lastRow)));
-    const { picked } = await backend.run(GATHER, { values: buffer, rows: places });
-    let tokens = await nextTokens(model, { buffer: picked, rows: items.length }, items, stepContext);
-    backend.free(picked);
-    for (let live = items, used = text.tokens.length; ; ) {
+    const takeTokens = async (live: typeof items, normed: Normed): Promise<typeof items> => {
+      const tokens = await nextTokens(model, normed, live, context);
       const unfinished = [];
       for (const [place, item] of live.entries()) {
         const left = maxTokens - item.ids.length;
-        const goesOn = await extend(item, tokens[place], model, stops);
+        item.ended = endTokens.includes(tokens[place]);
+        if (!item.ended) item.ids.push(tokens[place]);
+        const goesOn = !item.ended && left > 1 && !(await stops.isReached(item.ids));
         if (goesOn) unfinished.push(item);
         progress?.advance(goesOn ? 1 : left);
       }
-      live = unfinished;
-      if (live.length === 0) break;
-      for (const item of live) {
-        rows.tokens[used] = item.ids[item.ids.length - 1];
-        rows.positions[used] = rows.positions[item.lastRow] + 1;
-        rows.parents[used] = item.lastRow;
-        item.lastRow = used++;
-      }
-      tokens = await takeStep(model, live, used);
-    }
-    const written: Written[] = [];
-    for (const { ids, ended } of items) written.push({ text: (await textOf(model, ids, stops.all)).text, ids, ended });
+      return unfinished;
+    };
+    const places = listOf(Int32Array.from(items, ({ promptRow }) => outputRows.indexOf(promptRow)));
+    const { picked } = await backend.run(GATHER, { values: buffer, rows: places });
+    const unfinished = await takeTokens(items, { buffer: picked, rows: items.length });
+    backend.free(picked);
+    await tree.grow(model, unfinished, takeTokens);
+    const written: Generated[] = [];
+    for (const { ids, ended } of items) written.push({ text: (await stops.textOf(ids)).text, ids, ended });
     return written;
   }
 }
 
-/** Up to the first stop string. */
-async function textOf(model: Model, ids: number[], stops: string[]): Promise<{ text: string; isStopped: boolean }> {
-  const text = await model.tokenizer.decode(ids, { skipSpecial: true });
-  const end = Math.min(...stops.filter((mark) => text.includes(mark)).map((mark) => text.indexOf(mark)));
-  return { text: text.slice(0, end), isStopped: end < Infinity };
-}
-
-/** Adds a token to an item, and says whether more may follow. */
-async function extend(
-  item: Omit<Written, "text">,
-  token: number,
-  model: Model,
-  { all, special, maxTokens }: { all: string[]; special: string[]; maxTokens: number },
-): Promise<boolean> {
-  item.ended = endTokensOf(model).includes(token);
-  if (item.ended) return false;
-  item.ids.push(token);
-  if (all.length > 0 && (await textOf(model, item.ids, all)).isStopped) return false;
-  const spelled = special.length > 0 ? await model.tokenizer.decode(item.ids) : "";
-  return !special.some((mark) => spelled.includes(mark)) && item.ids.length < maxTokens;
-}
-
 /**
- * Runs `work` on the same model, with as many of its tensors kept on the device, in float32, as `bytes` allows. Experts
- * are not. Generation runs every layer once for each token, on few rows, so loading would be most of its time.
+ * Runs `work` on the same model, with as many of its tensors in buffers as `bytes` allows. Generation runs every layer
+ * once for each token, on few rows, so loading would be most of its time. Experts are left out, and on a device, which
+ * keeps weights by itself, all but blends.
  */
 async function withWeightsHeld<Given extends Weights, Value>(
   model: Given,
@@ -302,16 +293,19 @@ async function withWeightsHeld<Given extends Weights, Value>(
   bytes: number,
   work: (held: Given) => Promise<Value>,
 ): Promise<Value> {
+  const { narrowBytes, memoryFlag } = backend.budget;
   const tensors = new Map(model.tensors);
   const buffers: DeviceBuffer[] = [];
   const ofExperts = new Set(slotsOf(model.architecture).flatMap((slot) => (slot.ofExperts ? slot.name : [])));
   let left = bytes;
   try {
-    for (const [name, tensor] of model.tensors) {
-      const { shape } = tensor;
-      if (ofExperts.has(name) || backend.retains(tensor) || 4 * product(shape) > left) continue;
-      left -= 4 * product(shape);
-      const buffer = backend.zeros(shape);
+    for (const { localName: name, tensor, isNarrow } of allWeightsOf(model)) {
+      const { shape, shift, resident } = tensor;
+      const size = (isNarrow ? narrowBytes : 4) * product(shape);
+      const isKept = resident?.backend === backend || (memoryFlag === "--device-memory" && !shift);
+      if (ofExperts.has(name) || isKept || size > left) continue;
+      left -= size;
+      const buffer = backend.zeros(shape, { isNarrow });
       buffers.push(buffer);
       await copyInto(backend, tensor, buffer);
       tensors.set(name, residentTensor(backend, buffer, shape));

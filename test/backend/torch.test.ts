@@ -165,7 +165,7 @@ describe.runIf(RUNS_SLOW)("with PyTorch", () => {
         return {
           buffers,
           sent: sum(loads),
-          held: sum([...backend.retained.values()].map(({ bytes }) => bytes)),
+          held: sum(backend.kept.all.map(({ bytes }) => bytes)),
         };
       });
     expect(await sentWithin(2 ** 30)).toMatchObject({ buffers: 0, sent: distinct });

@@ -1,9 +1,11 @@
 // The paths that only large inputs take: scratch files, strips of the score matrix, and slices of the head.
+
 import { readdirSync } from "node:fs";
 import { expect, test } from "vitest";
 import { listOf, rowsOfWidth } from "../../src/backend/backend.js";
 import { memoryTensor } from "../../src/checkpoint/tensor.js";
-import { bestTokens, logProbabilities } from "../../src/engine/head.js";
+import { logProbabilities } from "../../src/engine/head.js";
+import { nextTokens } from "../../src/measure/decoding.js";
 import { Spool } from "../../src/measure/retrieval.js";
 import { matchSentences } from "../../src/measure/sentence-vectors.js";
 import { openModel } from "../../src/model/model.js";
@@ -104,5 +106,6 @@ test("a head in slices and blocks equals one softmax", async () => {
   }));
   const expected = targets.map(({ row, token }) => logits[row][token] - Math.log(sum(logits[row].map(Math.exp))));
   expectClose(await logProbabilities(model, rows, targets, contextWith()), expected, 1e-4);
-  expect([...(await bestTokens(model, rows, contextWith()))]).toEqual(logits.map(bestOf));
+  const drafts = range(rowCount).map(() => ({ prompt: [], ids: [] }));
+  expect([...(await nextTokens(model, rows, drafts, contextWith()))]).toEqual(logits.map(bestOf));
 });

@@ -16,6 +16,7 @@ import {
   type HostArray,
   type Inputs,
   type Loadable,
+  type Plan,
   partHolding,
   piecesOf,
   type Span,
@@ -30,6 +31,8 @@ import { type Operand, Pool, release, Session } from "./sessions.js";
 const BLOCK_ROWS = 1024;
 /** Up to here, weights of half precision are widened by each run that takes them, which spares a copy. */
 const [FEW_RUNS, FEW_ELEMENTS] = [2, 2 ** 23];
+/** Up to so many rows of a stage's or the head's input, as in a step of generation, products are turned around. */
+const FEW_ROWS = 64;
 /** Programs with larger inputs get no arena: each session's would keep hundreds of megabytes. */
 const ARENA_BYTES = 2 ** 27;
 
@@ -67,6 +70,7 @@ export class OnnxBackend implements Backend {
       workShare: 1,
       memoryFlag: "--memory",
       hostMemory: memory,
+      narrowBytes: 4,
       // On a GPU every run also sends its weights, so it should have many rows.
       blockRows: BLOCK_ROWS * (this.device === "cpu" ? Math.min(4, Math.ceil(this.threads / 4)) : 4),
       // Reading a layer costs as much as running about a hundred rows through it, so more would gain nothing.
@@ -80,7 +84,7 @@ export class OnnxBackend implements Backend {
   /** Throws if the device is not there. */
   static async start(settings: BackendSettings): Promise<OnnxBackend> {
     const backend = new OnnxBackend(settings);
-    if (backend.device !== "cpu") await backend.sessionFor(PRODUCT, { halves: [], tiles: 0 }, true);
+    if (backend.device !== "cpu") await backend.sessionFor(PRODUCT, { halves: [], tiles: 0, hasFewRows: false }, true);
     return backend;
   }
 
@@ -113,6 +117,10 @@ export class OnnxBackend implements Backend {
 
   retains(tensor: Loadable): boolean {
     return tensor.resident?.backend === this;
+  }
+
+  withPlan<Result>(_plan: Plan, work: () => Promise<Result>): Promise<Result> {
+    return work();
   }
 
   upload({ values, shape }: HostArray): DeviceBuffer {
@@ -152,7 +160,9 @@ export class OnnxBackend implements Backend {
       tiles = own.layout?.tiles ?? tiles;
       bytes += 4 * own.values.length;
     }
-    const session = await this.sessionFor(program, { halves, tiles }, bytes <= ARENA_BYTES);
+    const rows = operands.input ?? operands.normed;
+    const hasFewRows = this.device === "cpu" && rows?.shape[0] > 1 && rows.shape[0] <= FEW_ROWS;
+    const session = await this.sessionFor(program, { halves, tiles, hasFewRows }, bytes <= ARENA_BYTES);
     const places = mapValues(into, held);
     return mapValues(await session.run(operands, places), (output) => handle({ ...output, owner: "system" }));
   }
@@ -202,7 +212,11 @@ export class OnnxBackend implements Backend {
     Object.assign(weights, wide, { half: undefined });
   }
 
-  private sessionFor(program: Program, given: Pick<Form, "halves" | "tiles">, hasArena: boolean): Promise<Session> {
+  private sessionFor(
+    program: Program,
+    given: Omit<Form, "fusesAttention" | "halfProducts">,
+    hasArena: boolean,
+  ): Promise<Session> {
     const { threads, precision } = this;
     const key = JSON.stringify([this.device, threads, precision, hasArena, given, program.key]);
     return cached(sessions, key, () => {

@@ -17,6 +17,7 @@ export interface Form {
   /** ONNX's own Attention operator. WebGPU lacks it, and would hand the work to the CPU. */
   fusesAttention: boolean;
   halfProducts: boolean;
+  hasFewRows: boolean;
 }
 
 export function lower(graph: Graph, form: Form): void {
@@ -26,11 +27,21 @@ export function lower(graph: Graph, form: Form): void {
   const rounded = (value: Value, type: Dtype): Value =>
     graph.apply("Reshape", [cast(value, type), graph.apply("Shape", [value])]);
   const sigmoid = (value: Value): Value => graph.apply("Sigmoid", [value]);
+  // The Reshape, which changes nothing, stops ONNX Runtime from folding the Transpose into a product.
+  const flip = (value: Value): Value => graph.reshape(graph.transpose(value, [1, 0]), [0, -1]);
 
   const expansions: Expansions = {
     ...attentionInTiles(graph, form),
     Gemm({ inputs, attributes: { isWide, ...attributes } }) {
-      if (!form.halfProducts || isWide) return graph.apply("Gemm", inputs, attributes);
+      const isHalf = form.halfProducts && !isWide;
+      // ONNX Runtime copies the second operand into its own order. For few rows that costs as much as the product, so
+      // the weights go first.
+      if (!isHalf && form.hasFewRows && attributes.transB) {
+        const [rows, weights, ...added] = inputs;
+        const columns = graph.reshape(graph.apply("Gemm", [weights, rows], attributes), [0, -1]);
+        return added.reduce((total, term) => graph.add(total, term), flip(columns));
+      }
+      if (!isHalf) return graph.apply("Gemm", inputs, attributes);
       const product = graph.apply(
         "Gemm",
         inputs.map((input) => rounded(input, "F16")),
@@ -38,10 +49,8 @@ export function lower(graph: Graph, form: Form): void {
       );
       return graph.toFloat(graph.apply("Reshape", [product, graph.apply("Shape", [product])]));
     },
-    // Gemm's own `transA` is a fifth slower than a Transpose of the narrower operand. The Reshape, which changes
-    // nothing, stops ONNX Runtime from folding that Transpose back into the product.
+    // Gemm's own `transA` is a fifth slower than a Transpose of the narrower operand.
     ProductOverRows({ inputs: [left, right], attributes }) {
-      const flip = (value: Value): Value => graph.reshape(graph.transpose(value, [1, 0]), [0, -1]);
       if (attributes.leftIsNarrower) return graph.apply("MatMul", [flip(left), right]);
       return graph.transpose(graph.reshape(graph.apply("MatMul", [flip(right), left]), [0, -1]), [1, 0]);
     },
@@ -110,7 +119,7 @@ export interface TileLayout {
 
 /** Each number of tiles is a session of its own, so it is a power of two. */
 export function layoutOf(visibility: Visibility): TileLayout {
-  const { queries, positions, block } = visibility;
+  const { queries, positions, block, past } = visibility;
   const depth = queries.reduce((total, query) => total + positions[block.start + query], 0) / queries.length;
   const tileQueries = Math.min(MOST_QUERIES, Math.max(FEWEST_QUERIES, depth));
   const wanted = Math.max(USUAL_TILES, queries.length / tileQueries, keyCount(visibility) / TILE_KEYS);
@@ -120,6 +129,9 @@ export function layoutOf(visibility: Visibility): TileLayout {
     const tile = tileOf(visibility, queries.subarray(start, end));
     arrays[`queries ${index}`] = listOf(tile.queries);
     arrays[`keys ${index}`] = listOf(tile.keys);
+    const pastCount = tile.keys.findIndex((place) => place >= past.count);
+    arrays[`past keys ${index}`] = listOf(tile.keys.subarray(0, pastCount));
+    arrays[`own keys ${index}`] = listOf(tile.keys.subarray(pastCount).map((place) => place - past.count));
     arrays[`mask ${index}`] = rowsOfWidth(tile.mask, tile.keys.length);
   }
   return { tiles, arrays };
@@ -129,14 +141,24 @@ export function layoutOf(visibility: Visibility): TileLayout {
 type TileValues = [queries: Value, keys: Value, values: Value, mask: Value];
 
 function attentionInTiles(graph: Graph, form: { tiles: number; fusesAttention: boolean }): Expansions {
-  const rowsOf = (kind: "queries" | "keys", tile: number): Value => graph.input(`${kind} ${tile}`, "int32");
+  const rowsOf = (kind: string, tile: number): Value => graph.input(`${kind} ${tile}`, "int32");
+  const appended = new Map<Value, Value[]>();
+  const seenIn = (rows: Value, tile: number): Value => {
+    const parts = appended.get(rows);
+    if (!parts) return graph.gather(rows, rowsOf("keys", tile));
+    return graph.concat(parts.map((part, at) => graph.gather(part, rowsOf(at === 0 ? "past keys" : "own keys", tile))));
+  };
   const valuesOf = ([queries, keys, values]: Value[], tile: number): TileValues => [
     graph.gather(queries, rowsOf("queries", tile)),
-    graph.gather(keys, rowsOf("keys", tile)),
-    graph.gather(values, rowsOf("keys", tile)),
+    seenIn(keys, tile),
+    seenIn(values, tile),
     graph.input(`mask ${tile}`, "bool"),
   ];
   return {
+    Append({ inputs, outputs: [whole] }) {
+      appended.set(whole, inputs);
+      return [];
+    },
     TreeAttention(node) {
       const settings = attentionSettingsOf(node);
       const mixed = range(form.tiles).map((tile) =>

@@ -16,20 +16,24 @@ import {
   fillShifted,
   type HostArray,
   type Inputs,
+  keptBytes,
   type Loadable,
+  type Narrowing,
+  type Plan,
   partHolding,
   type Span,
   type Visibility,
 } from "../backend.js";
 import { type BackendSettings, type Device, hostMemoryOf, type Precision } from "../settings.js";
-import { type BatchLayout, type Lowered, layoutOf, lower } from "./lowering.js";
+import { KeptWeights } from "./kept-weights.js";
+import { type BatchKinds, type Lowered, layoutOf, lower, MASK } from "./lowering.js";
 import { Worker } from "./worker.js";
 
 export const STARTING_LABEL = "Starting PyTorch";
 
 /** Of a GPU's free memory. The rest is for PyTorch's libraries, and for what its allocator cannot use again. */
 const USED_SHARE = 0.9;
-/** Of that, the share for weights. */
+/** Of that, the share for weights, unless a plan says what its work takes. */
 const WEIGHTS_SHARE = 0.6;
 /** The worker is up to twice this many runs behind. That keeps a GPU fed, and progress bars near the truth. */
 const RUNS_AHEAD = 8;
@@ -54,14 +58,7 @@ interface TorchBuffer {
   /** Set for a view. */
   rows?: [start: number, end: number];
   release?(): void;
-  layout?: Omit<BatchLayout, "arrays"> & { arrays: Buffers };
-}
-
-interface Retained {
-  id: number;
-  sent: Promise<void>;
-  bytes: number;
-  users: number;
+  layout?: BatchKinds & { arrays: Buffers };
 }
 
 const held = (buffer: DeviceBuffer): TorchBuffer => buffer as DeviceBuffer & TorchBuffer;
@@ -78,9 +75,14 @@ export class TorchBackend implements Backend {
   readonly budget: Budget;
   readonly isReference: boolean;
   private readonly programs = new Map<string, Lowered & { id: number }>();
-  /** The longest unused comes first. */
-  private readonly retained = new Map<Loadable | string, Retained>();
-  private retainedBytes = 0;
+  private readonly kept = new KeptWeights<object>(
+    () => this.weightsRoom(),
+    (id) => this.drop(id),
+  );
+  /** The same bytes have the same two keys, however often their file was opened: as stored, and narrow. */
+  private readonly keysByPlace = new Map<string, object[]>();
+  private readonly keysByTensor = new WeakMap<Loadable, object[]>();
+  private plan: { keys: Set<object>; runBytes?: number } = { keys: new Set() };
   private zerosBytes = 0;
   private nextId = 0;
   private runs = 0;
@@ -95,15 +97,16 @@ export class TorchBackend implements Backend {
     this.precision = settings.precision ?? "float32";
     this.isReference = this.device === "cpu" && this.precision === "float32";
     const hostMemory = hostMemoryOf(settings);
+    const common = { hostMemory, narrowBytes: this.precision === "float32" ? 4 : 2 };
     // On a CPU the system's file cache holds the weights already, unless some memory is named for them.
     this.budget =
       this.device === "cpu" && !settings.deviceMemory
-        ? { memory: hostMemory, workShare: 1, memoryFlag: "--memory", hostMemory, ...CPU_SIZES }
+        ? { memory: hostMemory, workShare: 1, memoryFlag: "--memory", ...common, ...CPU_SIZES }
         : {
             memory: settings.deviceMemory ?? USED_SHARE * facts.freeBytes,
             workShare: 1 - WEIGHTS_SHARE,
             memoryFlag: "--device-memory",
-            hostMemory,
+            ...common,
             ...GPU_SIZES,
           };
   }
@@ -122,46 +125,53 @@ export class TorchBackend implements Backend {
     }
   }
 
-  async load(tensor: Loadable, { rows }: { rows?: Span } = {}): Promise<DeviceBuffer> {
+  async load(tensor: Loadable, { rows, isNarrow }: { rows?: Span } & Narrowing = {}): Promise<DeviceBuffer> {
     const wanted = rows ?? { start: 0, end: tensor.shape[0] };
     if (tensor.resident?.backend === this) return this.view(tensor.resident.buffer, wanted);
     const part = partHolding(tensor, wanted);
-    if (part) return this.load(part[0], { rows: part[1] });
+    if (part) return this.load(part[0], { rows: part[1], isNarrow });
     if (tensor.shift) {
       const buffer = this.zeros(tensor.shape.with(0, wanted.end - wanted.start));
       await fillShifted(this, tensor, wanted, buffer);
       return buffer;
     }
-    if (!this.retains(tensor)) {
+    const [key, bytes] = [this.keyOf(tensor, isNarrow), keptBytes({ tensor, isNarrow }, this.budget)];
+    const send = (own: Span): { id: number; sent: Promise<void> } => {
       const id = this.nextId++;
-      await this.send(id, tensor, wanted);
+      return { id, sent: this.send(id, tensor, own, this.narrows(tensor, isNarrow)) };
+    };
+    if (!this.kept.admits(key, bytes)) {
+      const { id, sent } = send(wanted);
+      await sent;
       return this.owned(id);
     }
-    // A tensor that was opened twice is still the same bytes.
-    const key = tensor.stored
-      ? `${tensor.stored.stamp} ${tensor.stored.position} ${tensor.shape} ${tensor.stored.path}`
-      : tensor;
-    const used = cached(this.retained, key, () => {
-      this.retainedBytes += bytesOf(tensor);
-      this.makeRoom();
-      const id = this.nextId++;
-      return { id, sent: this.send(id, tensor, { start: 0, end: tensor.shape[0] }), bytes: bytesOf(tensor), users: 0 };
-    });
-    this.retained.delete(key);
-    this.retained.set(key, used);
-    used.users++;
+    const used = this.kept.use(key, bytes, () => send({ start: 0, end: tensor.shape[0] }));
     await used.sent;
-    const release = (): void => {
-      used.users--;
-      this.makeRoom();
-    };
-    return handle({ id: used.id, rows: rows && [rows.start, rows.end], release });
+    return handle({ id: used.id, rows: rows && [rows.start, rows.end], release: () => this.kept.release(used) });
   }
 
   retains(tensor: Loadable): boolean {
     if (tensor.shift) return this.retains(tensor.shift.to);
     if (tensor.parts) return false;
-    return tensor.resident ? tensor.resident.backend === this : 2 * bytesOf(tensor) <= this.weightsRoom();
+    if (tensor.resident) return tensor.resident.backend === this;
+    return this.kept.admits(this.keyOf(tensor), keptBytes({ tensor }, this.budget));
+  }
+
+  async withPlan<Result>({ weights, runBytes }: Plan, work: () => Promise<Result>): Promise<Result> {
+    const keysOf = (tensor: Loadable, isNarrow?: boolean): object[] => {
+      const { shift, parts } = tensor;
+      if (shift) return [shift.to, shift.from, shift.start ?? shift.from].flatMap((term) => keysOf(term));
+      return parts?.flatMap((part) => keysOf(part, isNarrow)) ?? [this.keyOf(tensor, isNarrow)];
+    };
+    const outer = this.plan;
+    this.plan = { keys: new Set(weights.flatMap(({ tensor, isNarrow }) => keysOf(tensor, isNarrow))), runBytes };
+    this.kept.name(this.plan.keys);
+    try {
+      return await work();
+    } finally {
+      this.plan = outer;
+      this.kept.name(outer.keys);
+    }
   }
 
   upload(array: HostArray): DeviceBuffer {
@@ -170,11 +180,11 @@ export class TorchBackend implements Backend {
     return this.owned(id);
   }
 
-  zeros(shape: readonly number[]): DeviceBuffer {
-    const [id, bytes] = [this.nextId++, 4 * product(shape)];
+  zeros(shape: readonly number[], { isNarrow }: Narrowing = {}): DeviceBuffer {
+    const [id, bytes] = [this.nextId++, (isNarrow ? this.budget.narrowBytes : 4) * product(shape)];
     this.zerosBytes += bytes;
-    this.makeRoom();
-    this.worker.send({ action: "zeros", id, shape });
+    this.kept.makeRoom();
+    this.worker.send({ action: "zeros", id, shape, isNarrow });
     const release = (): void => {
       this.zerosBytes -= bytes;
       this.drop(id);
@@ -185,6 +195,7 @@ export class TorchBackend implements Backend {
   layOut(visibility: Visibility): DeviceBuffer {
     const layout = layoutOf(visibility);
     const arrays = mapValues(layout.arrays, (array) => this.upload(array));
+    for (const [name, inputs] of Object.entries(layout.masks)) arrays[name] = this.start(MASK, inputs).mask;
     return handle({ id: -1, layout: { ...layout, arrays }, release: () => this.free(...Object.values(arrays)) });
   }
 
@@ -193,28 +204,14 @@ export class TorchBackend implements Backend {
     return handle({ id, rows: [first + start, first + end] });
   }
 
-  async run(program: Program, inputs: Inputs, into: Buffers = {}): Promise<Buffers> {
-    const layout = Object.values(inputs).flatMap((input) => ("values" in input ? [] : (held(input).layout ?? [])))[0];
-    const lowered = this.define(program, { kinds: layout?.kinds ?? [], length: layout?.length ?? 0 });
-    const given = lowered.inputs.map((name) => inputs[name] ?? layout?.arrays[name]);
-    const outputs = Object.keys(lowered.outputs).map(
-      (name) => [name, into[name] ?? this.owned(this.nextId++)] as const,
-    );
-    this.worker.send(
-      {
-        action: "run",
-        program: lowered.id,
-        inputs: given.map((input) => ("values" in input ? describe(input) : referenceTo(input))),
-        outputs: outputs.map(([name, buffer]) => (into[name] ? referenceTo(buffer) : held(buffer).id)),
-      },
-      given.flatMap((input) => ("values" in input ? input.values : [])),
-    );
+  async run(program: Program, inputs: Inputs, into?: Buffers): Promise<Buffers> {
+    const outputs = this.start(program, inputs, into);
     if (++this.runs % RUNS_AHEAD === 0) {
       const earlier = this.caughtUp;
       this.caughtUp = this.worker.ask({ action: "mark" });
       await earlier;
     }
-    return Object.fromEntries(outputs.filter(([name]) => !into[name]));
+    return outputs;
   }
 
   read(buffer: DeviceBuffer): Promise<Float32Array> {
@@ -245,7 +242,7 @@ export class TorchBackend implements Backend {
     const { header } = await this.worker.ask<{ peakBytes: number; buffers: number }>({ action: "usage" });
     return {
       ...header,
-      buffers: header.buffers - [...this.retained.values()].filter(({ users }) => users === 0).length,
+      buffers: header.buffers - this.kept.all.filter(({ users }) => users === 0).length,
     };
   }
 
@@ -253,7 +250,26 @@ export class TorchBackend implements Backend {
     return this.worker.stop();
   }
 
-  private define(program: Program, layout: Omit<BatchLayout, "arrays">): Lowered & { id: number } {
+  private start(program: Program, inputs: Inputs, into: Buffers = {}): Buffers {
+    const layout = Object.values(inputs).flatMap((input) => ("values" in input ? [] : (held(input).layout ?? [])))[0];
+    const lowered = this.define(program, { kinds: layout?.kinds ?? [], length: layout?.length ?? 0 });
+    const given = lowered.inputs.map((name) => inputs[name] ?? layout?.arrays[name]);
+    const outputs = Object.keys(lowered.outputs).map(
+      (name) => [name, into[name] ?? this.owned(this.nextId++)] as const,
+    );
+    this.worker.send(
+      {
+        action: "run",
+        program: lowered.id,
+        inputs: given.map((input) => ("values" in input ? describe(input) : referenceTo(input))),
+        outputs: outputs.map(([name, buffer]) => (into[name] ? referenceTo(buffer) : held(buffer).id)),
+      },
+      given.flatMap((input) => ("values" in input ? input.values : [])),
+    );
+    return Object.fromEntries(outputs.filter(([name]) => !into[name]));
+  }
+
+  private define(program: Program, layout: BatchKinds): Lowered & { id: number } {
     return cached(this.programs, `${layout.kinds} ${layout.length} ${program.key}`, () => {
       const lowered = { ...lower(program, layout), id: this.programs.size };
       this.worker.send({ action: "define", ...lowered });
@@ -262,32 +278,49 @@ export class TorchBackend implements Backend {
   }
 
   /** The worker reads a file itself. Values that are computed on reading pass through this process. */
-  private async send(id: number, tensor: Loadable, { start, end }: Span): Promise<void> {
+  private async send(id: number, tensor: Loadable, { start, end }: Span, isNarrow: boolean): Promise<void> {
     const { stored, dtype, file } = tensor;
     const shape = tensor.shape.with(0, end - start);
     const first = start * product(shape.slice(1));
     if (!stored) {
       const values = new Float32Array(product(shape));
       await tensor.read(values, first);
-      return this.worker.send({ action: "upload", id, ...describe({ values, shape }) }, [values]);
+      return this.worker.send({ action: "upload", id, isNarrow, ...describe({ values, shape }) }, [values]);
     }
     const position = stored.position + first * BYTES_PER_ELEMENT[dtype];
-    this.worker.send({ action: "load", id, file, path: stored.path, stamp: stored.stamp, position, dtype, shape });
+    this.worker.send({
+      action: "load",
+      id,
+      file,
+      path: stored.path,
+      stamp: stored.stamp,
+      position,
+      dtype,
+      shape,
+      isNarrow,
+    });
+  }
+
+  /** A run in float32 leaves weights in their own type, which may be smaller. */
+  private narrows({ dtype, stored }: Loadable, isNarrow = false): boolean {
+    const own = { float32: null, bfloat16: "BF16", float16: "F16" }[this.precision];
+    return isNarrow && own !== null && (!stored || dtype !== own);
+  }
+
+  private keyOf(tensor: Loadable, isNarrow?: boolean): object {
+    const { stored, shape } = tensor;
+    const keys = cached(this.keysByTensor, tensor, () =>
+      stored
+        ? cached(this.keysByPlace, `${stored.stamp} ${stored.position} ${shape} ${stored.path}`, () => [{}, {}])
+        : [{}, {}],
+    );
+    return keys[Number(this.narrows(tensor, isNarrow))];
   }
 
   private weightsRoom(): number {
-    return (1 - this.budget.workShare) * (this.budget.memory - this.zerosBytes);
-  }
-
-  /** Weights that are in use stay, even past the room. */
-  private makeRoom(): void {
-    for (const [key, entry] of this.retained) {
-      if (this.retainedBytes <= this.weightsRoom()) return;
-      if (entry.users > 0) continue;
-      this.retained.delete(key);
-      this.drop(entry.id);
-      this.retainedBytes -= entry.bytes;
-    }
+    const { memory, workShare } = this.budget;
+    const left = memory - this.zerosBytes;
+    return workShare === 1 ? 0 : left - (this.plan.runBytes ?? workShare * left);
   }
 
   private owned(id: number): DeviceBuffer {
@@ -297,10 +330,6 @@ export class TorchBackend implements Backend {
   private drop(id: number): void {
     this.worker.send({ action: "free", id });
   }
-}
-
-function bytesOf({ shape, dtype, stored }: Loadable): number {
-  return product(shape) * BYTES_PER_ELEMENT[stored ? dtype : "F32"];
 }
 
 function referenceTo(buffer: DeviceBuffer): number[] {

@@ -52,6 +52,7 @@ export const attention: Sublayer = {
   },
 
   state: (architecture, layer) => ({ keys: keyWidth(architecture, layer), values: keyWidth(architecture, layer) }),
+  attends: true,
   sharedInputs: (architecture, layer) => keysAndValuesOf(architecture, architecture.layers[layer].keysFrom),
   sharedOutputs: (architecture, layer) => keysAndValuesOf(architecture, architecture.layers[layer].lendsKeys && layer),
 

@@ -76,6 +76,8 @@ export interface Sublayer {
   slots(architecture: Architecture, layer: number): LocalSlot[];
   /** By name: the width of what each row leaves for later rows. */
   state?(architecture: Architecture, layer: number): Record<string, number>;
+  /** Its state is keys and values, which only attention reads. */
+  attends?: true;
   /** By the names that `build` gives them. */
   sharedInputs?(architecture: Architecture, layer: number): Record<string, SharedActivation>;
   sharedOutputs?(architecture: Architecture, layer: number): Record<string, SharedActivation>;
