@@ -2,7 +2,7 @@
 // merges come after the old ones and join only what those leave, so each new token is what its own string is cut into.
 import { isUtf8 } from "node:buffer";
 import { setImmediate as pause } from "node:timers/promises";
-import { sampleCorpus, type Text } from "../data/corpus-sample.js";
+import { type Passage, sampleCorpus, type Text, textsInOrder } from "../data/corpus-sample.js";
 import { byteCount } from "../data/running-text.js";
 import { MEBI } from "../data/text-file.js";
 import { VOCABULARY_FILES } from "../huggingface/model-files.js";
@@ -24,7 +24,7 @@ const [SAMPLE_BYTES, PROTECTED_BYTES] = [32 * MEBI, 32 * MEBI];
 const PASSAGE_BYTES = 1024;
 /** Text of this size makes at least one passage to learn from and one to hold out. */
 export const FEWEST_BYTES = 4 * PASSAGE_BYTES;
-const [HELD_OUT_SHARE, MOST_HELD_OUT] = [0.05, 512];
+const [HELD_OUT_SHARE, HELD_OUT_BYTES] = [0.05, MEBI / 2];
 /** A pair rarer than this among the symbols is not worth a row. Forgetting those bounds the memory. */
 const RAREST = 2.5e-7;
 
@@ -78,11 +78,8 @@ export async function learnExtension(base: Tokenizer, options: ExtensionOptions)
   const sampled: [string, ExtendedLanguage][] = [];
   for (const name of Object.keys(texts)) sampled.push([name, await sampleLanguage(name, base, symbols, options)]);
   const languages = sampled.map(([, language]) => language);
-  const protection = await protectionOf(
-    symbols,
-    await protectedPassages(options),
-    languages.map(({ heldOut }) => heldOut.join("\n")),
-  );
+  const samples = languages.map(({ heldOut }) => heldOut.join("\n"));
+  const protection = await protectionOf(symbols, await protectedPassages(options), samples);
 
   // Held-out text lies after the rest. It is joined with it, which gives its tokens at every size, but it is not counted.
   const parts = [languages.flatMap(({ learned }) => learned), ...languages.map(({ heldOut }) => heldOut)];
@@ -116,10 +113,8 @@ export async function learnExtension(base: Tokenizer, options: ExtensionOptions)
   const progress = reporter.progress("Learning tokens", most);
   for (const { left, right, count, places } of commonestPairs(text, spellings, { counted: ends[0], fewest, allows })) {
     const [joined, before] = [spellings.length - 1, tokens.length];
-    piecesOf.set(
-      joined,
-      [left, right].flatMap((symbol) => piecesOf.get(symbol) ?? symbol),
-    );
+    const pieces = [left, right].flatMap((symbol) => piecesOf.get(symbol) ?? symbol);
+    piecesOf.set(joined, pieces);
     const below = ends.map((end) => places.findLastIndex((place) => place < end) + 1);
     const saved = below.map((own, part) => own - (below[part - 1] ?? 0));
     addCharactersSaving(count);
@@ -142,17 +137,17 @@ async function sampleLanguage(
 ): Promise<ExtendedLanguage> {
   const bytes = sampleBytes / Object.keys(texts).length;
   const sample = await sampleCorpus(texts[name], { bytes, passageBytes: PASSAGE_BYTES, seed, separateLines, reporter });
-  const learned = sample.passages.map(({ text }) => text);
-  if (learned.length < 2) {
+  if (sample.passages.length < 2) {
     throw new InputError(
       `The text of ${name} has only ${sample.bytes} bytes, too few to learn tokens from and to test them on. Give a corpus.`,
     );
   }
-  const mean = byteCount(learned) / learned.length;
-  const heldOut = learned.splice(
-    0,
-    Math.ceil(Math.min(HELD_OUT_SHARE * learned.length, (MOST_HELD_OUT * PASSAGE_BYTES) / mean)),
-  );
+  const { learned, heldOut, isApart } = holdOut(sample.passages);
+  if (!isApart) {
+    reporter?.notice(
+      `The text of ${name} repeats so often that none can be held out. Other text will save fewer tokens.`,
+    );
+  }
   let [tokens, leastTokens] = [0, 0];
   for await (const { symbols: cut } of symbols.cut(heldOut)) {
     for (const [at, symbol] of cut.entries()) {
@@ -161,14 +156,10 @@ async function sampleLanguage(
       if (cut[at + 1] === BREAK) leastTokens++;
     }
   }
-  const { encoder } = base.parts().assembly;
-  const start = heldOut
-    .join(" ")
-    .slice(0, 2 ** 14)
-    .normalize();
-  const marked = start.match(/\p{L}\p{M}/gu) ?? [];
-  const splitsAtMarks =
-    marked.length > start.length / 50 && encoder.splitIntoWords(`${marked[0]}`.repeat(2)).length > 1;
+  const text = heldOut.join(" ").normalize();
+  const marked = text.match(/\p{L}\p{M}/gu) ?? [];
+  const words = base.parts().assembly.encoder.splitIntoWords(marked.slice(0, 2).join(""));
+  const splitsAtMarks = marked.length > text.length / 50 && words.length > 1;
   if (splitsAtMarks) {
     reporter?.notice(
       `The tokenizer in ${base.directory} splits the words of ${name} at their combining marks, and no token can span a ` +
@@ -177,6 +168,20 @@ async function sampleLanguage(
     );
   }
   return { learned, heldOut, tokens: [tokens], leastTokens, splitsAtMarks };
+}
+
+/** The first passages are held out, and their copies are not learned from, unless that would leave too little. */
+function holdOut(passages: Passage[]): { learned: string[]; heldOut: string[]; isApart: boolean } {
+  const textsOf = (some: Passage[]): string[] => some.map(({ text }) => text);
+  const share = Math.min(HELD_OUT_SHARE, HELD_OUT_BYTES / byteCount(textsOf(passages)));
+  const count = Math.ceil(share * passages.length);
+  const [held, rest] = [passages.slice(0, count), passages.slice(count)];
+  const places = new Map(held.flatMap(({ lines }) => lines.map(({ digest, index }) => [digest, index])));
+  // A long line runs through several passages, in one place.
+  const isCopy = ({ digest, index }: Passage["lines"][number]): boolean => (places.get(digest) ?? index) !== index;
+  const others = rest.filter(({ lines }) => 2 * lines.filter(isCopy).length <= lines.length);
+  const isApart = 2 * others.length >= rest.length;
+  return { learned: textsOf(isApart ? others : rest), heldOut: textsOf(held), isApart };
 }
 
 async function protectedPassages({ protect = {}, seed, reporter }: ExtensionOptions): Promise<string[]> {
@@ -188,7 +193,12 @@ async function protectedPassages({ protect = {}, seed, reporter }: ExtensionOpti
         `Of the protected text of ${name}, ${formatBytes(PROTECTED_BYTES)} from all through it are used.`,
       );
     }
-    passages.push(sample.passages.map(({ text }) => text));
+    const own = textsInOrder(sample.passages);
+    // A passage may end within a word, or before a space that belongs to the next.
+    const seams = own
+      .slice(1)
+      .flatMap((next, at) => ["", " "].map((gap) => own[at].slice(-256) + gap + next.slice(0, 256)));
+    passages.push(own, seams);
   }
   return passages.flat();
 }

@@ -125,6 +125,17 @@ test("learns from all through a corpus that is larger than the sample", async ()
   expect(languages.x.learned.length).toBeLessThan(40);
 });
 
+test("a corpus that is there twice gives no token that only its held-out text holds", async () => {
+  const rows = range(400).map((row) => `${String.fromCodePoint(0x4e00 + row)} `.repeat(100).trim());
+  const { tokens, languages } = await learnExtension(await open("Gemma"), {
+    texts: { zho: [...rows, ...rows] },
+    separateLines: true,
+  });
+  const learned = new Set(tokens.map(({ text }) => text));
+  expect(learned.size).toBeGreaterThan(600);
+  expect(languages.zho.heldOut.filter((text) => learned.has(text[0]))).toEqual([]);
+});
+
 test("says where splits at combining marks cap the saving", async () => {
   const hindi = async (name) => {
     const reporter = recordNotices();
