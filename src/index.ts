@@ -23,6 +23,7 @@ export type { RepairResult } from "./commands/repair/results.js";
 export type { RepairSettings } from "./commands/repair/settings.js";
 export { type RetrieveResult, type RetrieveSettings, retrieve } from "./commands/retrieve.js";
 export type { CallOptions } from "./commands/run.js";
+export { type SampleResult, type SampleSettings, sample } from "./commands/sample.js";
 export {
   check,
   measureShard,

@@ -5,6 +5,7 @@ the standard input of rank 0, which passes it to every rank and answers on stand
 all ranks, so that workers do not outlive a killed run.
 """
 
+import base64
 import json
 import math
 import os
@@ -12,6 +13,7 @@ import resource
 import sys
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -23,6 +25,7 @@ from safetensors.torch import save_file
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor
+from torch.utils.checkpoint import checkpoint
 
 Message = dict[str, Any]
 
@@ -99,14 +102,14 @@ class Worker:
         self.model.requires_grad_(False)
         for name in job["trained"]:
             parameter(name).requires_grad_(True)
-        on_gpu = device.type == "cuda"
-        if on_gpu:
-            self.model.gradient_checkpointing_enable(gradient_checkpointing_kwargs={"use_reentrant": False})
-        # Master weights, summed gradients and moments stay float32.
-        precision = MixedPrecisionPolicy(param_dtype=torch.bfloat16 if on_gpu else None, reduce_dtype=torch.float32)
+        # Master weights, summed gradients and moments stay float32. So must OLMo's rotary tables, a layer's input.
+        precision = MixedPrecisionPolicy(getattr(torch, job["precision"]), torch.float32, cast_forward_inputs=False)
         mesh = init_device_mesh(device.type, (dist.get_world_size(),))
-        for module in [*self.model.get_submodule(job["layers"]), self.model]:
-            fully_shard(module, mesh=mesh, mp_policy=precision)
+        for layer in self.model.get_submodule(job["layers"]):
+            # Inside FSDP's hooks, which must not run again when the layer is recomputed.
+            layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
+            fully_shard(layer, mesh=mesh, mp_policy=precision)
+        fully_shard(self.model, mesh=mesh, mp_policy=precision)
         buffers = dict(self.model.named_buffers())
         self.model.to_empty(device=device)
         for name, values in buffers.items():
@@ -137,14 +140,48 @@ class Worker:
             share = nats * (weight / targets)
             (share * ranks).backward()  # FSDP averages over ranks
             loss += share.detach()
+        replay_nats = self.replay(command["samples"], self.micro_batch * windows.shape[1], ranks / targets)
         dist.all_reduce(loss)
+        dist.all_reduce(replay_nats)
         norm = whole(torch.nn.utils.clip_grad_norm_(self.trained.values(), self.clip))
-        if loss.isfinite() and norm.isfinite():
+        results = {"loss": loss, "gradientNorm": norm, "replayNats": replay_nats}
+        if all(value.isfinite() for value in results.values()):
             for group in self.optimizer.param_groups:
                 group["lr"] = command["learningRate"]
             self.optimizer.step()
         self.optimizer.zero_grad()
-        return {"loss": finite_or_none(loss), "gradientNorm": finite_or_none(norm), "peakMemory": self.peak_memory()}
+        return {name: finite_or_none(value) for name, value in results.items()} | {"peakMemory": self.peak_memory()}
+
+    def replay(self, samples: list[dict[str, str]], most_tokens: int, weight: float) -> torch.Tensor:
+        """Adds the gradient of KL to the base, by the samples' soft targets, and gives this rank's sum of it."""
+
+        def values_of(text: str, dtype: torch.dtype) -> torch.Tensor:
+            return torch.frombuffer(bytearray(base64.b64decode(text)), dtype=dtype)
+
+        ranks = dist.get_world_size()
+        # Sorted, so that a pass holds little padding.
+        ordered = sorted(((values_of(own["ids"], torch.int32), own) for own in samples), key=lambda own: -len(own[0]))
+        total = torch.zeros((), device=self.device)
+        while ordered:
+            count = ranks * max(1, most_tokens // len(ordered[0][0]))
+            taken, ordered = ordered[:count], ordered[count:]
+            own = taken[dist.get_rank() :: ranks]
+            rows, tokens, shares, base_nats = [], [], [], 0.0
+            # Padding comes after a sample, where causal attention never looks.
+            ids = torch.nn.utils.rnn.pad_sequence([text for text, _ in own or taken[:1]], batch_first=True)
+            for place, (text, sample) in enumerate(own or taken[:1]):
+                nats = values_of(sample["nats"], torch.float32)  # [scored]
+                rows.append(place * ids.shape[1] + torch.arange(len(text) - 1 - len(nats), len(text) - 1))
+                tokens.append(values_of(sample["tokens"], torch.int32).view(len(nats), -1).long())
+                shares.append(values_of(sample["shares"], torch.float32).view(len(nats), -1))
+                base_nats += nats.sum().item()
+            row, token, share = (torch.cat(parts).to(self.device) for parts in (rows, tokens, shares))
+            logits = self.model(input_ids=ids.long().to(self.device), use_cache=False).logits.flatten(0, 1)[row]
+            divergence = -(logits.float().log_softmax(-1).gather(1, token) * share).sum() - base_nats
+            divergence = divergence * bool(own)  # a rank with no sample still makes the pass
+            (divergence * weight).backward()
+            total += divergence.detach()
+        return total
 
     def save_weights(self, command: Message) -> Message:
         write_gathered(self.trained.items(), Path(command["folder"]), "weights")

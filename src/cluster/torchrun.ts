@@ -10,6 +10,7 @@ import { join, resolve } from "node:path";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
+import type { Precision } from "../backend/settings.js";
 import { pythonCommand } from "../backend/torch/worker.js";
 import { codeOf, InputError, messageOf } from "../support/errors.js";
 import { range } from "../support/lists.js";
@@ -27,6 +28,7 @@ interface Nodes {
 export interface Cluster extends Nodes {
   python: string;
   device: "cpu" | "cuda";
+  precision: Precision;
   /** On this node. */
   processes: number;
   /** For each process. */
@@ -34,7 +36,8 @@ export interface Cluster extends Nodes {
 }
 
 /** As a recipe has them. */
-interface TorchrunSettings extends Partial<Pick<Cluster, "nodes" | "nodeRank" | "processes" | "threads">> {
+interface TorchrunSettings
+  extends Partial<Pick<Cluster, "nodes" | "nodeRank" | "processes" | "threads" | "precision">> {
   rendezvous?: string;
   device?: string;
   batch: number;
@@ -66,7 +69,8 @@ export async function findCluster(settings: TorchrunSettings, reporter: Reporter
     );
   }
   const threads = Math.max(1, Math.floor((settings.threads ?? availableParallelism()) / processes));
-  return { ...nodes, python, device: device === "cuda" ? "cuda" : "cpu", processes, threads };
+  const { precision = device === "cuda" ? "bfloat16" : "float32" } = settings;
+  return { ...nodes, python, device: device === "cuda" ? "cuda" : "cpu", precision, processes, threads };
 }
 
 export function findNodes(
@@ -163,8 +167,8 @@ export async function findPython(device = "any"): Promise<{ python: string; gpus
 const WORKER = fileURLToPath(new URL("../../assets/torchrun/worker.py", import.meta.url));
 const REPLY_MARK = "cptscope-reply ";
 const LOOPBACK = "127.0.0.1";
-/** Node 0 first copies the model for its workers, which for a large one takes minutes. */
-const RENDEZVOUS_SECONDS = 3600;
+/** Node 0 first copies the model for its workers, which for a large one takes minutes. Sampling it may take hours. */
+const [RENDEZVOUS_SECONDS, SAMPLING_SECONDS] = [3600, 48 * 3600];
 const STOPPING_MS = 30_000;
 const KEPT_CHARACTERS = 2 ** 16;
 const SHOWN_LINES = 12;
@@ -179,7 +183,7 @@ interface Workers {
 }
 
 /** Each worker appends all that it prints to a file in `logs/` of the run's folder. */
-export async function launchWorkers(cluster: Cluster, out: string): Promise<Workers> {
+export async function launchWorkers(cluster: Cluster, out: string, awaitsSamples = false): Promise<Workers> {
   const logFolder = resolve(out, "logs");
   const logs = range(cluster.processes).map((own) => join(logFolder, `node-${cluster.nodeRank}-worker-${own}.log`));
   const earlierBytes = logs.map((log) => statSync(log, { throwIfNoEntry: false })?.size ?? 0);
@@ -194,7 +198,7 @@ export async function launchWorkers(cluster: Cluster, out: string): Promise<Work
     "nproc-per-node": cluster.processes,
     "master-addr": host,
     "master-port": port,
-    "rdzv-conf": `timeout=${RENDEZVOUS_SECONDS}`,
+    "rdzv-conf": `timeout=${awaitsSamples ? SAMPLING_SECONDS : RENDEZVOUS_SECONDS}`,
   };
   const flags = Object.entries(options).map(([name, value]) => `--${name}=${value}`);
   const child = spawn(cluster.python, ["-m", "torch.distributed.run", ...flags, WORKER, cluster.device, logFolder], {

@@ -30,7 +30,7 @@ import {
 import type { Reporter } from "../support/reporter.js";
 import { namedValues } from "../support/settings.js";
 import { TASK_FORMS } from "../tasks/task-names.js";
-import { readRecipe, recipeSchema } from "../train/recipe.js";
+import { REPLAY_SAMPLE_TOKENS, readRecipe, recipeSchema, tokenCount } from "../train/recipe.js";
 import { experimentSchema, readExperimentFile } from "./experiment/settings.js";
 import { repairSchema } from "./repair/settings.js";
 import { checkSchema, readStudyFile, studySchema } from "./study/input/settings.js";
@@ -323,13 +323,32 @@ const TRAIN = {
   schema: recipeSchema,
   readFile: readRecipe,
   groups: {
-    [MAIN_FLAGS]: ["base", "text", "steps", "tokens", "batch", "window", "lr", "saveEvery", "out"],
+    [MAIN_FLAGS]: ["base", "text", "steps", "tokens", "batch", "window", "lr", "selfReplay", "saveEvery", "out"],
     "What is trained": ["only", "study", "lora", "loraAlpha", "config", "tokenizer"],
-    Text: ["mix", "phases", "heldOut", "heldOutBytes", "separateLines", "seed"],
+    Text: ["mix", "phases", "replayTokens", "heldOut", "heldOutBytes", "separateLines", "seed"],
     Optimizer: ["warmup", "beta1", "beta2", "epsilon", "weightDecay", "clip"],
     "Several processes": ["executor", "processes", "microBatch", "nodes", "nodeRank", "rendezvous"],
   },
   load: async (): Promise<Main> => (await import("./train.js")).main,
+} satisfies Command;
+
+export const SAMPLE = {
+  name: "sample",
+  description: "Write the text of train --self-replay as JSON Lines, for another trainer.",
+  examples: ["sample base --tokens 100k --out replay"],
+  schema: z.strictObject({
+    model: baseAndModel.model,
+    tokens: tokenCount.meta({ value: "N" }).describe("Tokens to draw in all, such as 5M."),
+    length: z
+      .int()
+      .min(1)
+      .max(2 ** 16)
+      .default(REPLAY_SAMPLE_TOKENS)
+      .describe("The most tokens in a sample."),
+    out: folder.describe("A new or empty folder for samples.jsonl."),
+    ...backendSettings,
+  }),
+  load: async (): Promise<Main> => (await import("./sample.js")).main,
 } satisfies Command;
 
 export const EXPERIMENT = {
@@ -411,6 +430,7 @@ export const COMMANDS: Command[] = [
   NEURONS,
   SWAP,
   TRAIN,
+  SAMPLE,
   EXPERIMENT,
   COMPARE,
   REPORT,

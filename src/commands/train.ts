@@ -11,11 +11,12 @@ import type { Main } from "./declarations.js";
 import { mainOf } from "./run.js";
 
 export const main: Main = mainOf(train, (result) => {
-  const { steps, heldOut, health, trainedParameters, totalParameters } = result;
+  const { steps, heldOut, health, selfReplay, trainedParameters, totalParameters } = result;
   const columns: Columns<number> = {
     Step: (step) => quantity(step, INDEX),
     Loss: (step) => quantity(steps[step - 1]?.loss, DECIMAL),
   };
+  if (selfReplay) columns["KL to the base"] = (step) => quantity(steps[step - 1]?.replayKl, DECIMAL);
   for (const name of Object.keys(heldOut[0]?.bitsPerByte ?? {})) {
     columns[`Held-out bits per byte (${name})`] = (step) =>
       quantity(heldOut.find((entry) => entry.step === step)?.bitsPerByte[name], DECIMAL);
@@ -26,6 +27,8 @@ export const main: Main = mainOf(train, (result) => {
     `Trained ${show(trainedParameters, COUNT)} of ${show(totalParameters, COUNT)} parameters ` +
       `(${percent(trainedParameters / totalParameters)}) on ${show(result.tokens, COUNT)} tokens.`,
     ...result.text.map((own) => `  ${own.language}: ${show(own.used, COUNT)} used, ${show(own.available, COUNT)} read`),
+    !!selfReplay &&
+      `  and self-replay: ${show(selfReplay.tokens, COUNT)} used, ${show(selfReplay.distinctTokens, COUNT)} sampled`,
     taken > 0 && `${taken} steps took ${formatDuration(result.trainingSeconds)} and ${formatBytes(result.peakMemory)}.`,
     ...(health
       ? [...healthTable(health), `Health: ${healthSummary(health)}`, bulletList("caution", healthFaults(health))]

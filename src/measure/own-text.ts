@@ -185,13 +185,26 @@ interface SamplerOptions extends Omit<OwnTextOptions, "samples"> {
 export interface OwnSampler {
   /** The most that a sample scores. */
   maxTokens: number;
-  /** Samples `first` to `first + count`, from the cache if it has them. `progress` advances by `maxTokens` for each. */
-  round(first: number, count: number, progress?: Progress): Promise<OwnSample[]>;
+  answers: boolean;
+  /** Samples `first` to `first + count`, and their file in the cache. `progress` advances by `maxTokens` for each. */
+  round(
+    backend: Backend,
+    first: number,
+    count: number,
+    progress?: Progress,
+  ): Promise<{ samples: OwnSample[]; path: string }>;
 }
 
-export async function ownSampler(model: Model, backend: Backend, options: SamplerOptions = {}): Promise<OwnSampler> {
+/** Undefined where the file is missing or cut short. */
+export function readRound(path: string): Promise<OwnSample[] | undefined> {
+  return readFile(path)
+    .then(deserialize)
+    .catch(() => undefined);
+}
+
+export async function ownSampler(model: Model, options: SamplerOptions = {}): Promise<OwnSampler> {
   const { architecture, tokenizer } = model;
-  const { tokens = 128, seed = 0, answers, heldBytes = HELD_BYTES } = options;
+  const { tokens = 128, seed = 0, answers = false, heldBytes = HELD_BYTES } = options;
   const chat = answers ? await openChat([tokenizer.directory], silentReporter) : undefined;
   const positions = Math.min(options.positions ?? Infinity, architecture.maxPositions, longTextLimit(architecture));
   const maxTokens = Math.min(tokens, chat ? positions >> 1 : positions - 1);
@@ -200,15 +213,15 @@ export async function ownSampler(model: Model, backend: Backend, options: Sample
   const writer = { ...model, generation: { text: "", settings: { eos_token_id: ends } } };
   // A template may write today's date, and a run that resumes tomorrow must find its samples.
   const starts = chat ? [await templateOf(model), prompts.map(({ prompt }) => prompt)] : prompts;
-  const key = digestOf([await modelDigest(model), tokenizer.digest, starts, ends, backend.precision, maxTokens, seed]);
-  const round: OwnSampler["round"] = async (first, count, progress) => {
+  let digest: Promise<string> | undefined;
+  const round: OwnSampler["round"] = async (backend, first, count, progress) => {
+    digest ??= modelDigest(model);
+    const key = digestOf([await digest, tokenizer.digest, starts, ends, backend.precision, maxTokens, seed]);
     const path = join(cacheFolder(), `own-samples-v${FORMAT_VERSION}`, key, `${first}-${first + count}`);
-    const stored = await readFile(path)
-      .then(deserialize)
-      .catch(() => undefined);
-    if (stored?.length === count) {
+    const stored = await readRound(path);
+    if (stored) {
       progress?.advance(count * maxTokens);
-      return stored;
+      return { samples: stored, path };
     }
     const asked = range(count).map((index) => prompts[(first + index) % prompts.length]);
     const writing = { stop: [], maxTokens, leastTokens: 1, heldBytes, sampling: { seed, first }, progress };
@@ -224,9 +237,9 @@ export async function ownSampler(model: Model, backend: Backend, options: Sample
     const targets = await softTargetsOf(model, drawn, backend);
     const samples = drawn.map((sample, index) => ({ ...sample, targets: targets[index] }));
     await writeAtomically(path, serialize(samples));
-    return samples;
+    return { samples, path };
   };
-  return { maxTokens, round };
+  return { maxTokens, answers, round };
 }
 
 /** In order of their index, so more samples extend fewer. */
@@ -236,12 +249,14 @@ export async function ownSamples(
   reporter: Reporter,
   { samples = 64, ...options }: SamplerOptions & OwnTextOptions = {},
 ): Promise<OwnSample[]> {
-  const { maxTokens, round } = await ownSampler(model, backend, options);
+  const { maxTokens, round } = await ownSampler(model, options);
   const progress = reporter.progress(`Sampling the own text of ${model.name}`, samples * maxTokens);
   const all: OwnSample[] = [];
   try {
     while (all.length < samples)
-      all.push(...(await round(all.length, Math.min(samples - all.length, roundSize(backend)), progress)));
+      all.push(
+        ...(await round(backend, all.length, Math.min(samples - all.length, roundSize(backend)), progress)).samples,
+      );
   } finally {
     progress.finish();
   }

@@ -212,6 +212,7 @@ export async function identityOf(plan: RunPlan): Promise<RunIdentity> {
       ...(!plan.settings.separateLines && { separateLines: "off" }),
       ...(precision !== "float32" && { precision }),
       ...(lora && { lora: lora.rank, loraAlpha: lora.alpha }),
+      ...(plan.replay && { selfReplay: plan.replay.use.share, replayTokens: plan.replay.use.distinctTokens }),
     },
     content: {
       "the base model": digestOf([weights, start.architecture]),
@@ -255,6 +256,8 @@ export async function readRunRecord(folder: string, identity: RunIdentity): Prom
     precision: "float32",
     lora: "unset",
     loraAlpha: "unset",
+    selfReplay: "unset",
+    replayTokens: "unset",
     separateLines: "on",
     ...settings,
   }));

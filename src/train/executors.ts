@@ -7,19 +7,26 @@ import { readSafetensors, writeSafetensors } from "../checkpoint/safetensors.js"
 import { reshapedTensor } from "../checkpoint/tensor.js";
 import type { Cluster } from "../cluster/torchrun.js";
 import { launchWorkers } from "../cluster/torchrun.js";
+import type { OwnSample } from "../measure/own-text.js";
 import { writeModel } from "../model/export.js";
 import { decayingNames, headName, storedName } from "../model/layout.js";
 import type { Model } from "../model/model.js";
 import { tensorOf } from "../model/model.js";
 import { temporaryNameFor } from "../support/files.js";
+import { mapValues } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 import type { RunPlan } from "./plan.js";
 import type { StepResult, TrainingPlan } from "./trainer.js";
 import { Trainer } from "./trainer.js";
 
 export interface Executor {
-  /** Updates nothing unless both results are finite. */
-  step(windows: Int32Array[], learningRate: number, onWindows: (count: number) => void): Promise<StepResult>;
+  /** Updates nothing unless all results are finite. */
+  step(
+    windows: Int32Array[],
+    learningRate: number,
+    onWindows: (count: number) => void,
+    replayed: OwnSample[],
+  ): Promise<StepResult>;
   /** The model as it is now, valid until the next step. Frozen tensors are those it was given. */
   currentModel(): Promise<Model>;
   /** Writes the optimizer's tensors into `folder`, and returns whatever else it needs to resume, as JSON. */
@@ -76,7 +83,7 @@ export async function startLocalExecutor(
   if (resumption)
     await trainer.optimizer.restore(await readSafetensors(join(resumption.folder, OPTIMIZER_FILE)), resumption.step);
   return {
-    step: (windows, learningRate, onWindows) => trainer.step(windows, learningRate, onWindows),
+    step: (...given) => trainer.step(...given),
     currentModel: async () => trainer.model,
     async saveState(folder: string): Promise<LocalState> {
       await writeSafetensors(join(folder, OPTIMIZER_FILE), trainer.optimizer.state());
@@ -93,6 +100,7 @@ export async function startLocalExecutor(
 interface StepReply {
   loss: number | null;
   gradientNorm: number | null;
+  replayNats: number | null;
   peakMemory: number;
 }
 
@@ -125,6 +133,7 @@ export async function startTorchrunExecutor(
       layers: storedName(architecture, architecture.family.layers),
       lora: lora && { ...lora, matrices: lora.matrices.map((name) => storedName(architecture, name)) },
       ...{ beta1, beta2, epsilon, weightDecay, clip, microBatch },
+      precision: cluster.precision,
     });
     if (resumption) {
       await workers.ask({ action: "restore_optimizer", folder: resolve(resumption.folder), step: resumption.step });
@@ -136,13 +145,20 @@ export async function startTorchrunExecutor(
 
   let peakMemory = 0;
   return {
-    async step(windows, learningRate, onWindows) {
+    async step(windows, learningRate, onWindows, replayed) {
       await clearExchange();
       const lists = windows.map((window) => Array.from(window));
-      const reply = await workers.ask<StepReply>({ action: "step", windows: lists, learningRate });
+      // As lists of numbers, soft targets would take seconds to parse.
+      const samples = replayed.map(({ ids, targets: { tokens, shares, nats } }) =>
+        mapValues({ ids, tokens, shares, nats }, ({ buffer, byteOffset, byteLength }) =>
+          Buffer.from(buffer, byteOffset, byteLength).toString("base64"),
+        ),
+      );
+      const reply = await workers.ask<StepReply>({ action: "step", windows: lists, samples, learningRate });
       peakMemory = reply.peakMemory;
       onWindows(windows.length);
-      return { loss: reply.loss ?? Number.NaN, gradientNorm: reply.gradientNorm ?? Number.NaN };
+      const { loss, gradientNorm, replayNats } = reply;
+      return mapValues({ loss, gradientNorm, replayNats }, (value) => value ?? Number.NaN);
     },
     async currentModel(): Promise<Model> {
       await mkdir(exchange);

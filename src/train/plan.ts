@@ -15,6 +15,7 @@ import { initialModel } from "./initial-model.js";
 import { type Parts, planParts } from "./parts.js";
 import { MAX_STEPS, type Settings, sourcesByLanguage } from "./recipe.js";
 import { holdsFirstFormat, joinsFirstFormat } from "./run-folder.js";
+import { planReplay, type ReplayPlan } from "./self-replay.js";
 import type { Corpus } from "./token-cache.js";
 import { type Mixture, planMixture, type TextPlan } from "./token-stream.js";
 import type { Workload } from "./trainer.js";
@@ -26,6 +27,7 @@ export interface RunPlan extends Parts, TextPlan {
   steps: number;
   saveEvery: number;
   heldOut: Map<string, string[]>;
+  replay?: ReplayPlan;
 }
 
 export async function planRun(given: Settings, reporter: Reporter): Promise<RunPlan> {
@@ -54,6 +56,7 @@ export async function planRun(given: Settings, reporter: Reporter): Promise<RunP
   const window = windowOf(start, settings, reporter);
   const { steps, mixture } = lengthOf(settings, [...sources.keys()], window, reporter);
   const saveEvery = Math.min(steps, settings.saveEvery ?? Math.ceil(steps / DEFAULT_CHECKPOINTS));
+  const replay = await planReplay(start, settings, { steps, window }, reporter);
 
   const { heldOutBytes } = settings;
   const { passages, excluded } = await chooseHeldOut(sources, heldOutSources, { heldOutBytes, ...reading }, reporter);
@@ -70,7 +73,7 @@ export async function planRun(given: Settings, reporter: Reporter): Promise<RunP
     }
     languages.push({ name, corpora });
   }
-  return { settings, start, ...parts, eosId, window, steps, saveEvery, languages, mixture, heldOut: passages };
+  return { settings, start, ...parts, eosId, window, steps, saveEvery, languages, mixture, heldOut: passages, replay };
 }
 
 /** Runs of the first format took each line as a document, and one run cannot be trained in two ways. */
@@ -83,9 +86,9 @@ export function withLinesAsBegun(settings: Settings, folder: string, reporter: R
   return { ...settings, separateLines: true };
 }
 
-/** Under torchrun the device is the workers', and this process only scores. */
+/** Under torchrun the device and the precision are the workers', and this process only scores. */
 export function backendSettingsOf(settings: Settings): BackendSettings {
-  return settings.executor === "torchrun" ? { ...settings, device: "cpu" } : settings;
+  return settings.executor === "torchrun" ? { ...settings, device: "cpu", precision: undefined } : settings;
 }
 
 /** What the built-in trainer has to fit into memory. */

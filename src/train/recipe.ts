@@ -25,11 +25,13 @@ const MAX_LANGUAGES = 256;
 const MAX_SOURCES = 4096;
 const MAX_PHASES = 256;
 export const MAX_STEPS = 1_000_000;
+/** The most in a sample of self-replay. Longer ones hold more keys, so fewer are written at once. */
+export const REPLAY_SAMPLE_TOKENS = 256;
 
 const COUNT_UNITS: Record<string, number> = { "": 1, k: 1e3, m: 1e6, b: 1e9, t: 1e12 };
 
 /** A positive number, or text such as `300M` or `1.5B`. */
-const tokenCount = z.union([z.number(), z.string()]).transform((count, context): number => {
+export const tokenCount = z.union([z.number(), z.string()]).transform((count, context): number => {
   const found = /^\s*(\d+(?:\.\d+)?(?:e[+-]?\d+)?)\s*([kmbt]?)\s*$/i.exec(String(count).replaceAll("_", ""));
   const tokens = found ? Number((Number(found[1]) * COUNT_UNITS[found[2].toLowerCase()]).toPrecision(15)) : 0;
   if (!(tokens > 0 && tokens <= 1e15)) {
@@ -95,6 +97,19 @@ export const recipeSchema = z
       .optional()
       .meta({ value: "LANG=N,LANG=N...", fromWords: (words) => words.map(countsIn) })
       .describe("Several mixes, trained one after another."),
+    selfReplay: z
+      .number()
+      .min(0)
+      .max(0.9, "give a share from 0 to 0.9, such as 0.2.")
+      .optional()
+      .meta({ value: "SHARE" })
+      .describe("Add the base's own text to each step, as this share of its tokens, against forgetting. Try 0.2."),
+    replayTokens: tokenCount
+      .optional()
+      .meta({ value: "N" })
+      .describe(
+        "Distinct tokens to sample for self-replay. Default: all that a short run takes, and fewer in a long one.",
+      ),
     heldOut: texts.optional().describe("Held-out text by language. Default: a slice kept out of the training text."),
     heldOutBytes: z
       .int()
@@ -170,12 +185,14 @@ export const recipeSchema = z
     if (!recipe.base && !recipe.config) refuse("Give --base MODEL, or --config FILE to train from scratch.");
     if (recipe.tokenizer && !recipe.config) refuse('"tokenizer" goes with "config". A base model brings its own.');
     if (recipe.lora && recipe.config) refuse('"lora" adapts a base model. From scratch, leave it out.');
+    if (recipe.selfReplay && recipe.config) refuse('"selfReplay" samples a base model. From scratch, leave it out.');
+    if (recipe.replayTokens && recipe.selfReplay === undefined) refuse('"replayTokens" needs --self-replay SHARE.');
     if (recipe.loraAlpha && !recipe.lora) refuse('"loraAlpha" needs --lora RANK.');
     if (!(recipe.steps || recipe.tokens || recipe.mix || recipe.phases)) {
       refuse("Say how long to train, with --steps N or --tokens N.");
     }
     if (recipe.precision === "float16") refuse("Small gradients vanish in float16. Train in float32 or bfloat16.");
-    for (const key of ["engine", "precision", "deviceMemory"] as const) {
+    for (const key of ["engine", "deviceMemory"] as const) {
       if (recipe[key] !== undefined && recipe.executor === "torchrun")
         refuse(`"${key}" is for the built-in trainer. torchrun chooses its own.`);
     }

@@ -79,6 +79,8 @@ export interface TrainingStep {
   learningRate: number;
   /** Before clipping. */
   gradientNorm: number;
+  /** KL(base ‖ model) on the step's samples of self-replay, in nats per token. It is no part of `loss`. */
+  replayKl?: number;
 }
 
 export interface RunLog {
@@ -93,8 +95,8 @@ export async function writeLog(
   plan: Record<"steps" | "saveEvery" | "window", number> & { settings: { batch: number } },
 ): Promise<void> {
   const history = [
-    ...log.steps.map(({ step, loss, learningRate, gradientNorm }) => {
-      return { step, loss, learning_rate: learningRate, grad_norm: gradientNorm };
+    ...log.steps.map(({ step, loss, learningRate, gradientNorm, replayKl }) => {
+      return { step, loss, learning_rate: learningRate, grad_norm: gradientNorm, replay_kl: replayKl };
     }),
     ...log.heldOut.map(({ step, bitsPerByte }) => {
       const figures = Object.entries(bitsPerByte).map(([language, bits]) => [`eval_${language}_bits_per_byte`, bits]);
@@ -122,7 +124,8 @@ export async function readLog(checkpoint: string, lastStep: number): Promise<Run
   const log: RunLog = { steps: [], heldOut: [] };
   for (const { step, ...entry } of history) {
     if ("loss" in entry) {
-      log.steps.push({ step, loss: entry.loss, learningRate: entry.learning_rate, gradientNorm: entry.grad_norm });
+      const { loss, learning_rate: learningRate, grad_norm: gradientNorm, replay_kl: replayKl } = entry;
+      log.steps.push({ step, loss, learningRate, gradientNorm, ...(replayKl !== undefined && { replayKl }) });
     } else {
       const figures = Object.entries(entry).map(([key, bits]) => [key.replace(HELD_OUT_KEY, "$1"), bits]);
       log.heldOut.push({ step, bitsPerByte: Object.fromEntries(figures) });

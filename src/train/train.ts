@@ -1,4 +1,5 @@
 // One call of `train`: it plans the run, starts or resumes it in its folder, and says what came of it.
+
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
@@ -37,7 +38,7 @@ import {
 import type { Executor } from "./executors.js";
 import { startLocalExecutor, startTorchrunExecutor } from "./executors.js";
 import { learnedParameters } from "./parts.js";
-import { backendSettingsOf, heldOutLosses, planRun, type RunPlan } from "./plan.js";
+import { backendSettingsOf, heldOutLosses, planRun, type RunPlan, workloadOf } from "./plan.js";
 import { learningRateAt, type Recipe, recipeSchema } from "./recipe.js";
 import type { TrainingStep } from "./run-folder.js";
 import {
@@ -50,8 +51,10 @@ import {
   removeOlderOptimizerStates,
   type SavedCheckpoint,
 } from "./run-folder.js";
+import { openReplayStream, type ReplayStream, type ReplayUse } from "./self-replay.js";
 import type { TokenStream } from "./token-stream.js";
 import { openTokenStream, type TextUse } from "./token-stream.js";
+import { settlePlan } from "./trainer.js";
 
 /** What one call did, as against the run, which may span many. */
 interface Effort {
@@ -73,6 +76,8 @@ export interface TrainingResult extends RunLog, Effort {
   /** Trained on, over the whole run. */
   tokens: number;
   text: TextUse[];
+  /** What self-replay added to those tokens. */
+  selfReplay?: ReplayUse;
   /** Of the last checkpoint. Absent from scratch, on a further node, or where the checks were left out or failed. */
   health?: Health;
   notices: string[];
@@ -161,7 +166,7 @@ async function lastHealth({ plan, reporter }: TrainingContext, wasFinished: bool
 async function follow(context: TrainingContext, cluster: Cluster): Promise<RunSummary> {
   const finished = await finishedRun(context);
   if (finished) return finished;
-  await (await launchWorkers(cluster, context.plan.settings.out)).finished();
+  await (await launchWorkers(cluster, context.plan.settings.out, !!context.plan.replay)).finished();
   const outcome = await finishedRun(context);
   if (outcome) return outcome;
   throw new InputError(
@@ -193,6 +198,7 @@ async function trainToTheEnd(context: TrainingContext & { backend: Backend }, lo
   for (const loss of heldOutLosses(plan).values()) await checkScoringMemory(loss, model, context.backend);
   if (newest) reporter.notice(`Resuming from ${newest.directory}.`);
 
+  const replay = await sampleReplay(context);
   // Before tokenizing, which can take hours, so that a lack of memory shows at once.
   const executor = cluster
     ? await startTorchrunExecutor(plan, model, resumption, cluster)
@@ -203,11 +209,27 @@ async function trainToTheEnd(context: TrainingContext & { backend: Backend }, lo
     else if (!isDeepStrictEqual(await readRunRecord(out, identity), stream.text)) {
       throw anotherRun(out, "the training text now gives another number of tokens");
     }
-    const trainingSeconds = await runSteps({ ...context, model, executor, stream, log, lock, writeCard });
+    const trainingSeconds = await runSteps({ ...context, model, executor, stream, replay, log, lock, writeCard });
     return { ...log, text: stream.text, resumedFrom, trainingSeconds, peakMemory: await executor.peakMemory() };
   } finally {
     await executor.close();
   }
+}
+
+/** Before the executor starts, so that sampling has its memory. Under torchrun, on the first of the workers' GPUs. */
+async function sampleReplay({
+  plan,
+  cluster,
+  backend,
+  reporter,
+}: TrainingContext & { backend: Backend }): Promise<ReplayStream | undefined> {
+  const { replay, settings } = plan;
+  if (!replay) return undefined;
+  // A lack of memory for training must show before the sampling.
+  if (!cluster) settlePlan(workloadOf(plan), backend.budget);
+  const open = (own: Backend): Promise<ReplayStream> => openReplayStream(replay, settings.seed, own, reporter);
+  if (!cluster || (cluster.device === "cpu" && cluster.precision === "float32")) return open(backend);
+  return withBackend({ ...settings, device: cluster.device, precision: cluster.precision }, reporter, open);
 }
 
 async function resultOf(plan: RunPlan, outcome: RunSummary, notices: string[]): Promise<TrainingResult> {
@@ -219,6 +241,7 @@ async function resultOf(plan: RunPlan, outcome: RunSummary, notices: string[]): 
     trainedParameters: learnedParameters(plan),
     totalParameters: parameterCount(plan.start),
     tokens: sum(outcome.text.map(({ used }) => used)),
+    ...(plan.replay && { selfReplay: plan.replay.use }),
     ...outcome,
     notices,
   };
@@ -243,6 +266,7 @@ interface Run extends TrainingCallbacks {
   model: Model;
   executor: Executor;
   stream: TokenStream;
+  replay: ReplayStream | undefined;
   /** Grows with each step. */
   log: RunLog;
   lock: Lock;
@@ -265,13 +289,16 @@ async function runSteps(run: Run): Promise<number> {
       const started = performance.now();
       const learningRate = learningRateAt(step, { steps: plan.steps, lr, warmup });
       const windows = await stream.windowsOf(step);
-      const { loss, gradientNorm } = await executor.step(windows, learningRate, (count) =>
-        progress.advance(count, detail),
-      );
+      const replayed = (await run.replay?.(step)) ?? [];
+      const onWindows = (count: number): void => progress.advance(count, detail);
+      const { loss, gradientNorm, replayNats } = await executor.step(windows, learningRate, onWindows, replayed);
       if (!Number.isFinite(loss) || !Number.isFinite(gradientNorm)) {
         throw await divergence(plan, `At step ${step} the loss is ${loss} and the gradient norm is ${gradientNorm}`);
       }
-      log.steps.push({ step, loss, learningRate, gradientNorm });
+      if (!Number.isFinite(replayNats))
+        throw await divergence(plan, `At step ${step} the replay's KL is ${replayNats}`);
+      const replayKl = replayNats / sum(replayed.map(({ scored }) => scored));
+      log.steps.push({ step, loss, learningRate, gradientNorm, ...(replayed.length > 0 && { replayKl }) });
       seconds += (performance.now() - started) / 1000;
       const speed = Math.round(((step - stepsBefore) * batch * plan.window) / seconds);
       detail = `step ${step}/${plan.steps}, loss ${loss.toFixed(3)}, ${speed} tokens/s`;

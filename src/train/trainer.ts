@@ -4,7 +4,7 @@ import { z } from "zod";
 import type { Backend, Budget, Span } from "../backend/backend.js";
 import { MOST_QUERIES } from "../backend/onnx/lowering.js";
 import { requireAgreement } from "../engine/agreement.js";
-import { type BackwardOptions, backward, stagesGoingBack } from "../engine/backward.js";
+import { type BackwardOptions, backward, type Document, stagesGoingBack } from "../engine/backward.js";
 import { blockRowsFor, mostInALayer, sharedWidth } from "../engine/cost.js";
 import { GradientSums } from "../engine/gradient-sinks.js";
 import { paddingRowOf } from "../families/families.js";
@@ -29,7 +29,12 @@ export interface StepResult {
   loss: number;
   /** Before clipping. */
   gradientNorm: number;
+  /** Summed over the replayed tokens. */
+  replayNats: number;
 }
+
+/** A text that a step takes beside its windows, and no longer than one. Each scored token weighs as one of theirs. */
+export type Replayed = Omit<Document, "weight">;
 
 export class Trainer {
   /** The live model: trained tensors are views of the float32 values on the backend, frozen ones are those it was given. */
@@ -78,6 +83,7 @@ export class Trainer {
     windows: readonly Int32Array[],
     learningRate: number,
     onWindows?: (count: number) => void,
+    replayed: readonly Replayed[] = [],
   ): Promise<StepResult> {
     this.checkStep(windows);
     const { trained, settings } = this.workload;
@@ -85,17 +91,24 @@ export class Trainer {
     const sink = new GradientSums({ names: trained, sums: this.optimizer.clearGradients(), frozenToken }, this.backend);
     const context = { backend: this.backend, progress: silentReporter.progress("", 0) };
     const weight = 1 / (settings.batch * (settings.window - 1));
-    let loss = 0;
-    for (let first = 0; first < windows.length; first += this.plan.microBatch) {
-      const documents = windows.slice(first, first + this.plan.microBatch).map((ids) => ({ ids, weight }));
+    const natsOf = async (texts: readonly Replayed[]): Promise<number> => {
+      const documents = texts.map((text) => ({ ...text, weight }));
       // One block, so that the plan alone decides the order of sums.
-      const blockRows = documents.length * settings.window;
-      loss += weight * sum(await backward(this.model, documents, { ...context, blockRows }, sink, this.options));
-      onWindows?.(documents.length);
+      const blockRows = sum(texts.map(({ ids }) => ids.length));
+      return sum(await backward(this.model, documents, { ...context, blockRows }, sink, this.options));
+    };
+    let [loss, replayNats] = [0, 0];
+    for (let first = 0; first < windows.length; first += this.plan.microBatch) {
+      const texts = windows.slice(first, first + this.plan.microBatch).map((ids) => ({ ids }));
+      loss += weight * (await natsOf(texts));
+      onWindows?.(texts.length);
     }
+    for (const texts of inTurns(replayed, this.plan.microBatch * (settings.window - 1)))
+      replayNats += await natsOf(texts);
     const gradientNorm = await this.optimizer.gradientNorm();
-    if (Number.isFinite(loss) && Number.isFinite(gradientNorm)) await this.optimizer.update(learningRate, gradientNorm);
-    return { loss, gradientNorm };
+    if ([loss, replayNats, gradientNorm].every(Number.isFinite))
+      await this.optimizer.update(learningRate, gradientNorm);
+    return { loss, gradientNorm, replayNats };
   }
 
   private checkStep(windows: readonly Int32Array[]): void {
@@ -113,6 +126,21 @@ export class Trainer {
       );
     }
   }
+}
+
+/** Runs of texts with up to `mostRows` rows, which take no more memory than a micro-batch of windows. */
+function inTurns(texts: readonly Replayed[], mostRows: number): Replayed[][] {
+  const turns: Replayed[][] = [];
+  let rows = Infinity;
+  for (const text of texts) {
+    if (rows + text.ids.length - 1 > mostRows) {
+      turns.push([]);
+      rows = 0;
+    }
+    turns[turns.length - 1].push(text);
+    rows += text.ids.length - 1;
+  }
+  return turns;
 }
 
 function trainedNames(model: Model, names: readonly string[]): Set<string> {
