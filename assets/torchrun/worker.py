@@ -89,6 +89,7 @@ class Worker:
         self.device = device
         self.clip: float = job["clip"]
         self.micro_batch: int = job["microBatch"]
+        self.replay_weight: float = job["replayWeight"]
         self.model = empty_model(job["model"])
         if lora := job.get("lora"):
             for name in lora["matrices"]:
@@ -140,7 +141,8 @@ class Worker:
             share = nats * (weight / targets)
             (share * ranks).backward()  # FSDP averages over ranks
             loss += share.detach()
-        replay_nats = self.replay(command["samples"], self.micro_batch * windows.shape[1], ranks / targets)
+        most_tokens = self.micro_batch * windows.shape[1]
+        replay_nats = self.replay(command["samples"], most_tokens, self.replay_weight * ranks / targets)
         dist.all_reduce(loss)
         dist.all_reduce(replay_nats)
         norm = whole(torch.nn.utils.clip_grad_norm_(self.trained.values(), self.clip))

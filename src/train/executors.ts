@@ -16,6 +16,7 @@ import { temporaryNameFor } from "../support/files.js";
 import { mapValues } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 import type { RunPlan } from "./plan.js";
+import { REPLAY_WEIGHT } from "./self-replay.js";
 import type { StepResult, TrainingPlan } from "./trainer.js";
 import { Trainer } from "./trainer.js";
 
@@ -72,7 +73,7 @@ export async function startLocalExecutor(
   ].filter(Boolean);
   for (const what of changes)
     reporter.notice(`${what} has changed since the last checkpoint, so rounding may differ from an unbroken run's.`);
-  const options = { window, batch, tokenRows, beta1, beta2, epsilon, weightDecay, clip };
+  const options = { window, batch, tokenRows, beta1, beta2, epsilon, weightDecay, clip, replayWeight: REPLAY_WEIGHT };
   const trainer = await Trainer.create(
     model,
     learned,
@@ -134,6 +135,7 @@ export async function startTorchrunExecutor(
       lora: lora && { ...lora, matrices: lora.matrices.map((name) => storedName(architecture, name)) },
       ...{ beta1, beta2, epsilon, weightDecay, clip, microBatch },
       precision: cluster.precision,
+      replayWeight: REPLAY_WEIGHT,
     });
     if (resumption) {
       await workers.ask({ action: "restore_optimizer", folder: resolve(resumption.folder), step: resumption.step });

@@ -23,6 +23,8 @@ import { REPLAY_SAMPLE_TOKENS, type Settings } from "./recipe.js";
 
 /** No other measure draws with this seed. Were the samples those that health scores, it would flatter the run. */
 const SEED = 2 ** 32;
+/** How many tokens of the text a replayed one weighs. KL has little noise and no pull at the base, so it can weigh more. */
+export const REPLAY_WEIGHT = 2;
 /** A sample is no longer than a step's replay, so that every step has one, but is not cut below this. */
 const LEAST_SAMPLE_TOKENS = 64;
 /**

@@ -23,6 +23,8 @@ export interface StepSettings extends OptimizerSettings {
   batch: number;
   /** Of the trained tensors that have a row for each token, only these rows move. */
   tokenRows?: Span;
+  /** How many of the windows' tokens a replayed one weighs. Default: 1. */
+  replayWeight?: number;
 }
 
 export interface StepResult {
@@ -33,7 +35,7 @@ export interface StepResult {
   replayNats: number;
 }
 
-/** A text that a step takes beside its windows, and no longer than one. Each scored token weighs as one of theirs. */
+/** A text that a step takes beside its windows, and no longer than one. */
 export type Replayed = Omit<Document, "weight">;
 
 export class Trainer {
@@ -91,8 +93,8 @@ export class Trainer {
     const sink = new GradientSums({ names: trained, sums: this.optimizer.clearGradients(), frozenToken }, this.backend);
     const context = { backend: this.backend, progress: silentReporter.progress("", 0) };
     const weight = 1 / (settings.batch * (settings.window - 1));
-    const natsOf = async (texts: readonly Replayed[]): Promise<number> => {
-      const documents = texts.map((text) => ({ ...text, weight }));
+    const natsOf = async (texts: readonly Replayed[], factor = 1): Promise<number> => {
+      const documents = texts.map((text) => ({ ...text, weight: factor * weight }));
       // One block, so that the plan alone decides the order of sums.
       const blockRows = sum(texts.map(({ ids }) => ids.length));
       return sum(await backward(this.model, documents, { ...context, blockRows }, sink, this.options));
@@ -104,7 +106,7 @@ export class Trainer {
       onWindows?.(texts.length);
     }
     for (const texts of inTurns(replayed, this.plan.microBatch * (settings.window - 1)))
-      replayNats += await natsOf(texts);
+      replayNats += await natsOf(texts, settings.replayWeight);
     const gradientNorm = await this.optimizer.gradientNorm();
     if ([loss, replayNats, gradientNorm].every(Number.isFinite))
       await this.optimizer.update(learningRate, gradientNorm);

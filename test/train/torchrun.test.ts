@@ -9,6 +9,7 @@ import { findNodes } from "../../src/cluster/torchrun.js";
 import { study } from "../../src/commands/study/index.js";
 import { writeModel } from "../../src/model/export.js";
 import { openModel } from "../../src/model/model.js";
+import { mapValues } from "../../src/support/lists.js";
 import { train } from "../../src/train/train.js";
 import { scratchFolder } from "../scratch.js";
 import { RUNS_SLOW } from "../slow.js";
@@ -22,15 +23,13 @@ afterEach(() => vi.unstubAllEnvs());
 async function expectSameAsBuiltIn(result, recipe) {
   const builtIn = await train(tinyRecipe(recipe));
   const near = (value) => expect.closeTo(value, 3);
-  expect(result.steps).toEqual(
-    builtIn.steps.map((step) => ({ ...step, loss: near(step.loss), gradientNorm: near(step.gradientNorm) })),
-  );
+  expect(result.steps).toEqual(builtIn.steps.map((step) => mapValues(step, near)));
   // These come from the saved weights, so they show that the shards were gathered rightly.
   const bitsOf = ({ heldOut }) => heldOut.map(({ bitsPerByte }) => bitsPerByte.gle);
   expect(bitsOf(result)).toEqual(bitsOf(builtIn).map(near));
   const { checkpoints } = await listSeries([result.out]);
   expect(checkpoints.map(({ step }) => step)).toEqual([10, 20]);
-  expect(checkpoints[1].log).toEqual(result.steps);
+  expect(checkpoints[1].log).toEqual(result.steps.map(({ replayKl: _, ...step }) => step));
   expect(readdirSync(result.out)).toEqual([...readdirSync(builtIn.out), "logs"].sort());
   expect(readdirSync(join(result.out, "logs"))).toHaveLength(2);
   return openModel(checkpoints[1].source);
@@ -59,11 +58,13 @@ describe.runIf(RUNS_SLOW)("two processes on the CPU", { timeout: 300_000 }, () =
     expect(results.checkpoints.map(({ step }) => step)).toEqual([10, 20]);
   });
 
-  test("train LoRA on GPT-2's transposed matrices as the built-in trainer does, and resume it", async () => {
+  test("train LoRA on GPT-2's transposed matrices with self-replay as the built-in trainer does, and resume it", async () => {
     const base = scratchFolder();
     await writeModel(await openModel("test/fixtures/families/gpt2"), base);
     // A rank of 1 leaves the second process with no row of A.
-    const lora = { ...TWENTY_STEPS, base, lora: 1, loraAlpha: 3, lr: 0.02, only: "attention+c_fc@1+head" };
+    const factors = { lora: 1, loraAlpha: 3, lr: 0.02, only: "attention+c_fc@1+head" };
+    // Three or four samples in a step, so that at times it is left with none of those too.
+    const lora = { ...TWENTY_STEPS, ...factors, base, selfReplay: 0.5 };
     const recipe = tinyRecipe({ ...lora, ...ON_CPU, processes: 2 });
     const stop = () => {
       throw new Error("stopped");
@@ -72,6 +73,19 @@ describe.runIf(RUNS_SLOW)("two processes on the CPU", { timeout: 300_000 }, () =
     const result = await train(recipe);
     expect(result.resumedFrom).toBe(10);
     expect((await expectSameAsBuiltIn(result, lora)).checkpoint.adapter.changed).toHaveLength(6);
+  });
+
+  test("train OLMo in bfloat16, as on a GPU, close to the built-in trainer's float32", async () => {
+    const base = scratchFolder();
+    await writeModel(await openModel("test/fixtures/families/olmo2"), base);
+    const recipe = { base, steps: 3, heldOutBytes: 0, selfReplay: 0.5 };
+    const { steps } = await train(tinyRecipe({ ...recipe, ...ON_CPU, processes: 2, precision: "bfloat16" }));
+    const exact = (await train(tinyRecipe(recipe))).steps;
+    for (const [at, { loss, gradientNorm }] of exact.entries()) {
+      expect(steps[at].loss / loss).toBeCloseTo(1, 2);
+      expect(steps[at].gradientNorm / gradientNorm).toBeCloseTo(1, 1);
+    }
+    expect(Math.abs(steps[0].loss - exact[0].loss)).toBeGreaterThan(1e-5);
   });
 
   test("as two nodes, train a selection as the built-in trainer does, without dropout or the router's noise", async () => {
