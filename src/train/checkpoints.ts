@@ -210,7 +210,8 @@ export async function identityOf(plan: RunPlan): Promise<RunIdentity> {
       heldOutBytes,
       executor,
       ...(!plan.settings.separateLines && { separateLines: "off" }),
-      ...(precision !== "float32" && { precision }),
+      // Under torchrun it goes with the device, which may change.
+      ...(precision !== "float32" && executor === "local" && { precision }),
       ...(lora && { lora: lora.rank, loraAlpha: lora.alpha }),
       ...(plan.replay && { selfReplay: plan.replay.use.share, replayTokens: plan.replay.use.distinctTokens }),
     },

@@ -178,7 +178,7 @@ export type TrainingPlan = z.infer<typeof planSchema>;
 export interface Workload {
   model: Model;
   trained: ReadonlySet<string>;
-  settings: { window: number; batch: number };
+  settings: Pick<StepSettings, "window" | "batch" | "replayWeight">;
 }
 
 /** Node, the backend's library and a tokenizer. */
