@@ -116,6 +116,7 @@ function firstHost(list: string): string {
 
 /** The first with a public `fully_shard`, and the first to read `rope_parameters`, which earlier ones pass over in silence. */
 const OLDEST = { torch: "2.6", transformers: "5.0", safetensors: "0.4" };
+const OLDEST_ON_CPU = "2.7";
 
 /** Reads versions without importing, which takes seconds. Importing torch is needed only to count GPUs. */
 const PROBE = `
@@ -159,6 +160,12 @@ export async function findPython(device = "any"): Promise<{ python: string; gpus
     return byNumbers(version, oldest) < 0 ? `only ${name} ${version}` : [];
   });
   if (problems.length > 0) throw refuse(`${python} has ${problems.join(" and ")}`);
+  const { torch = "" } = found.versions;
+  if (found.gpus === 0 && byNumbers(torch, OLDEST_ON_CPU) < 0) {
+    throw new InputError(
+      `${python} has torch ${torch}, whose FSDP cannot run on a CPU. Install torch ${OLDEST_ON_CPU} or later, or leave out --executor torchrun.`,
+    );
+  }
   return { python, gpus: found.gpus };
 }
 

@@ -16,6 +16,7 @@ import { prepareCard } from "../report/card.js";
 import { COUNT, DECIMAL, quantity, show } from "../report/numbers.js";
 import type { Columns } from "../report/sections.js";
 import { terminalTable } from "../report/text.js";
+import { percent } from "../scoring/wording.js";
 import { InputError } from "../support/errors.js";
 import { digestOf, freeDiskBytes, jsonText, kindOfPath, readJsonObject, writeAtomically } from "../support/files.js";
 import { listText, sum } from "../support/lists.js";
@@ -108,7 +109,10 @@ export async function cardOfRun(plan: RunPlan): Promise<RunCard> {
         ? "The random weights that a run from scratch starts with."
         : `${how} for ${step} of ${steps} steps: ${show(step * settings.batch * window, COUNT)} tokens, in windows of ` +
           `${window}. The run trains ${show(learnedParameters(plan), COUNT)} parameters, on ` +
-          `${listText(languages.map(({ name }) => languageName(name)))}.`,
+          `${listText(languages.map(({ name }) => languageName(name)))}.` +
+          (plan.replay
+            ? ` Self-replay adds the base's own text, as ${percent(plan.replay.use.share)} of all tokens.`
+            : ""),
       { title: "Held-out loss", content: terminalTable(Object.keys(last), columns, "", "In bits per byte.") },
     ]);
   };

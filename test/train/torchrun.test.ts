@@ -118,6 +118,9 @@ test("a missing Python or package is named, with what to install", async () => {
   const versions = { torch: "2.10.0", transformers: "4.57.6", safetensors: "0.10" };
   writeFileSync(python, `#!/bin/sh\necho '${JSON.stringify({ versions, gpus: 0 })}'\n`);
   await expect(train(tinyRecipe(ON_CPU))).rejects.toThrow(/has only transformers 4.57.6\..*transformers>=5/);
+  const early = { ...versions, torch: "2.6.0", transformers: "5.0.0" };
+  writeFileSync(python, `#!/bin/sh\necho '${JSON.stringify({ versions: early, gpus: 0 })}'\n`);
+  await expect(train(tinyRecipe(ON_CPU))).rejects.toThrow("cannot run on a CPU. Install torch 2.7");
 });
 
 test("nodes are read from srun's variables, and flags win", () => {
