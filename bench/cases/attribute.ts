@@ -12,7 +12,7 @@ export async function attribute(bench: Bench): Promise<CaseResult> {
   const base = await baseFolder(bench);
   const [model] = await checkpointFolders(base, 1, bench.scratch);
   const [, gle] = await floresSample(bench, pairs);
-  const job = { base, model, text: { gle }, points: POINTS, lossBytes: 2 ** 28 };
+  const job = { base, model, text: { gle }, points: POINTS, separateLines: true, lossBytes: 2 ** 28 };
   const contest = await runRounds(bench, repeats, {
     ...oursOn({ ...bench, earlier: undefined }, "attribute", job),
     autograd: () => runPeer(bench, "attribution_sums", job),

@@ -8,7 +8,9 @@ import {
   COPY,
   collect,
   type DeviceBuffer,
+  GATHER,
   type Inputs,
+  listOf,
   loadInTurn,
   rowsOfWidth,
   type Span,
@@ -35,7 +37,7 @@ import type { RunContext } from "./forward.js";
 import { runLayers } from "./forward.js";
 import type { GradientSink, WantedWeight } from "./gradient-sinks.js";
 import type { SoftTargets } from "./head.js";
-import { packApart } from "./prompt-tree.js";
+import { type PackedText, packApart } from "./prompt-tree.js";
 import { buildWithSeeds, graphKeyOf, type Stage, stageShapes, stagesOf, visitsOf, weightsOf } from "./stages.js";
 
 /** Every token but the first is predicted, so it needs two. Its nats count `weight` times, a positive number. */
@@ -52,12 +54,18 @@ export interface Document {
 export interface BackwardOptions {
   /** The layers from this one up also save their products, which spares a quarter of the work. Default: none do. */
   firstSavingLayer?: number;
+  /** Of those layers, only the stages that have an FFN do. */
+  savesOnlyFfns?: boolean;
   /** Rows whose logits are held at once, and rows of the head in one run. */
   lossRows?: number;
   vocabularyRows?: number;
 }
 
 const LOSS_ROWS = 512;
+
+export function savesProducts(stage: Stage, { firstSavingLayer = Infinity, savesOnlyFfns }: BackwardOptions): boolean {
+  return (stage.layer ?? -1) >= firstSavingLayer && (stage.hasFfn || !savesOnlyFfns);
+}
 
 /** A stage on the way back. */
 interface BackwardStage {
@@ -110,27 +118,7 @@ export async function backward(
   const reachesEmbeddings = embeddingSlots(architecture).some(({ name }) => sink.names.has(name));
   const steps = stepsOf(model, sink, reachesEmbeddings, options);
 
-  // A next token is a soft target with the whole share. Rows with fewer targets than others fill up with shares of 0.
-  const width = documents.reduce((most, { targets }) => Math.max(most, targets?.width ?? 1), 1);
-  const [tokens, shares] = [new Int32Array(shape[0] * width), new Float32Array(shape[0] * width)];
-  const weights = new Float32Array(shape[0]);
-  const scoredRows = text.sequences.map(({ index, lastRow }): [number, number] => {
-    const { ids, weight, scored = ids.length - 1, targets } = documents[index];
-    const first = lastRow + 1 - scored;
-    const own = targets ?? {
-      width: 1,
-      tokens: ids.slice(ids.length - scored),
-      shares: new Float32Array(scored).fill(1),
-    };
-    if (own.tokens.length !== scored * own.width)
-      throw new RangeError("Soft targets must be those of the scored tokens.");
-    for (let place = 0; place < own.tokens.length; place++) {
-      const cell = (first + Math.floor(place / own.width)) * width + (place % own.width);
-      [tokens[cell], shares[cell]] = [own.tokens[place], own.shares[place]];
-    }
-    weights.fill(weight, first, lastRow + 1);
-    return [first, lastRow + 1];
-  });
+  const targets = targetsOf(documents, text);
   let [gradient, spare] = [backend.zeros(shape), backend.zeros(shape)];
   const nats: Promise<Float32Array>[] = [];
   await runLayers({ models: [model], visits: visitsOf([model]), backend, progress }, blocks, {
@@ -146,18 +134,28 @@ export async function backward(
       steps.get(stage)?.products.set(start, products);
     },
     async onOutput(_members, normed) {
-      for (const span of spansOf(shape[0], lossRows)) {
-        const rows = {
-          block: span,
-          normed: backend.view(normed, span),
-          gradient: steps.size > 0 ? backend.view(gradient, span) : null,
+      const { rows, width, tokens, shares, weights } = targets;
+      if (rows.length === 0) return;
+      // The head sees only the scored rows. Their gradients gather in `spare`, whose next row stays zero for the rest.
+      const isWhole = rows.length === shape[0];
+      const scored = isWhole ? normed : (await backend.run(GATHER, { values: normed, rows: listOf(rows) })).picked;
+      for (const span of spansOf(rows.length, lossRows)) {
+        const own = {
+          block: rows.subarray(span.start, span.end),
+          normed: backend.view(scored, span),
+          gradient: steps.size > 0 ? backend.view(isWhole ? gradient : spare, span) : null,
           tokens: tokens.subarray(span.start * width, span.end * width),
           shares: shares.subarray(span.start * width, span.end * width),
           weights: weights.subarray(span.start, span.end),
         };
-        nats.push((await backwardThroughHead(model, rows, { sink, backend, vocabularyRows })).nats);
-        progress.advance(3 * rows.weights.length * headFlops(architecture));
+        nats.push((await backwardThroughHead(model, own, { sink, backend, vocabularyRows })).nats);
+        progress.advance((3 * own.block.length * headFlops(architecture) * shape[0]) / rows.length);
       }
+      if (isWhole) return;
+      const places = new Int32Array(shape[0]).fill(rows.length);
+      for (const [place, row] of rows.entries()) places[row] = place;
+      await backend.run(GATHER, { values: spare, rows: listOf(places) }, { picked: gradient });
+      backend.free(scored);
     },
   });
 
@@ -204,14 +202,48 @@ export async function backward(
   rotations.free();
 
   const byRow = (await Promise.all(nats)).flatMap((part) => Array.from(part));
-  return scoredRows.map((rows, index) => sum(byRow.slice(...rows)) - sum([...(documents[index].targets?.nats ?? [])]));
+  return targets.spans.map(
+    ({ start, end }, at) => sum(byRow.slice(start, end)) - sum(documents[at].targets?.nats ?? []),
+  );
+}
+
+/** The rows of the text that are scored, and what for. `spans` are each document's places among them. */
+function targetsOf(
+  documents: readonly Document[],
+  text: PackedText,
+): Pick<ScoredRows, "tokens" | "shares" | "weights"> & { rows: Int32Array; width: number; spans: Span[] } {
+  const count = sum(documents.map(({ ids, scored = ids.length - 1 }) => scored));
+  // A next token is a soft target with the whole share. Rows with fewer targets than others fill up with shares of 0.
+  const width = documents.reduce((most, { targets }) => Math.max(most, targets?.width ?? 1), 1);
+  const [rows, weights] = [new Int32Array(count), new Float32Array(count)];
+  const [tokens, shares] = [new Int32Array(count * width), new Float32Array(count * width)];
+  let end = 0;
+  const spans = text.sequences.map(({ index, lastRow }): Span => {
+    const { ids, weight, scored = ids.length - 1, targets } = documents[index];
+    const start = end;
+    end += scored;
+    const own = targets ?? {
+      width: 1,
+      tokens: ids.slice(ids.length - scored),
+      shares: new Float32Array(scored).fill(1),
+    };
+    if (own.tokens.length !== scored * own.width)
+      throw new RangeError("Soft targets must be those of the scored tokens.");
+    for (let place = 0; place < own.tokens.length; place++) {
+      const cell = (start + Math.floor(place / own.width)) * width + (place % own.width);
+      [tokens[cell], shares[cell]] = [own.tokens[place], own.shares[place]];
+    }
+    for (let place = start; place < end; place++) [rows[place], weights[place]] = [lastRow + 1 - end + place, weight];
+    return { start, end };
+  });
+  return { rows, width, tokens, shares, weights, spans };
 }
 
 function stepsOf(
   model: Weights,
   sink: GradientSink,
   reachesEmbeddings: boolean,
-  { firstSavingLayer = Infinity }: BackwardOptions,
+  options: BackwardOptions,
 ): Map<Stage, BackwardStage> {
   const { architecture } = model;
   const stages = stagesGoingBack(model, sink.names);
@@ -232,7 +264,7 @@ function stepsOf(
       returned: passesOn ? ["input"] : [],
       ...form,
       summed: [...form.summed, ...Object.keys(varyingInputs)],
-      savesProducts: (stage.layer ?? -1) >= firstSavingLayer,
+      savesProducts: savesProducts(stage, options),
       build: (graph) => buildWithSeeds(graph, architecture, stage),
     });
     return [stage, { stage, wanted, programs, passesOn, varyingInputs, products: new Map() }];
@@ -245,7 +277,7 @@ function stepsOf(
 
 interface ScoredRows {
   /** Of the whole text. */
-  block: Span;
+  block: Int32Array;
   /** [T, D], after the final norm. */
   normed: DeviceBuffer;
   /** Its gradient is added here, if it is wanted. */

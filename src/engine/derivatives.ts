@@ -16,7 +16,7 @@ import type { Architecture } from "../model/architecture.js";
 import { tensorOf, type Weights } from "../model/model.js";
 import { cached, range, sum } from "../support/lists.js";
 import { requireAgreement } from "./agreement.js";
-import { backward, type Document } from "./backward.js";
+import { type BackwardOptions, backward, type Document, savesProducts } from "./backward.js";
 import { blockRowsFor, type Cost, headFlops, mostInALayer, PROCESS_BYTES, sharedWidth, workBytes } from "./cost.js";
 import { embed, type Lookup } from "./embed.js";
 import type { RunContext } from "./forward.js";
@@ -27,6 +27,8 @@ import { stagesOf } from "./stages.js";
 const BLOCKS_IN_A_CHUNK = 2;
 /** Whose logits are held at once. The head is made anew for each such span. */
 const MOST_LOSS_ROWS = 4096;
+/** Products that are saved need not be worked out again. They get this much at most, whatever the model's depth. */
+const MOST_SAVED_BYTES = 384 * 2 ** 20;
 
 const ROW_PRODUCTS: Program = {
   key: "row products",
@@ -65,7 +67,13 @@ export async function derivativesOf(
     const sink = new DerivativeSink(change, owners, derivatives, backend);
     const weighted = chunk.map((document) => ({ ...documents[document], weight: 1 }));
     const lossRows = Math.min(backend.budget.blockRows, MOST_LOSS_ROWS);
-    derivatives.nats.push(...(await backward(model, weighted, context, sink, { lossRows })));
+    const { saving } = savingFor(model.architecture, owners.length, backend.budget);
+    // Blocks of one size share their programs.
+    const most = context.blockRows ?? blockRowsFor(model.architecture, backend.budget);
+    const blockRows = Math.min(most, Math.ceil(owners.length / Math.ceil(owners.length / most)) + longestOf(weighted));
+    derivatives.nats.push(
+      ...(await backward(model, weighted, { ...context, blockRows }, sink, { lossRows, ...saving })),
+    );
     await Promise.all(sink.arrivals);
   }
   return derivatives;
@@ -92,6 +100,10 @@ function rowCount(documents: readonly UnweightedDocument[]): number {
   return sum(documents.map(({ ids }) => ids.length - 1));
 }
 
+function longestOf(documents: readonly UnweightedDocument[]): number {
+  return documents.reduce((most, { ids }) => Math.max(most, ids.length), 0);
+}
+
 /** Two stages' weights with one's change, and a block's values and logits. */
 function fixedBytes(architecture: Architecture, blockRows: number): number {
   const layer = mostInALayer(
@@ -112,6 +124,26 @@ function chunkRowsFor(architecture: Architecture, budget: Budget): number {
   return Math.max(256, Math.min(BLOCKS_IN_A_CHUNK * blockRows, Math.floor(room / 2 / rowBytes(architecture))));
 }
 
+/**
+ * All stages save their products if those fit. Otherwise the top FFNs do, since a second form of a mixer's program takes
+ * about as long to prepare as it would spare.
+ */
+function savingFor(
+  architecture: Architecture,
+  rows: number,
+  budget: Budget,
+): { saving: BackwardOptions; bytes: number } {
+  const held =
+    fixedBytes(architecture, Math.min(rows, blockRowsFor(architecture, budget))) + rows * rowBytes(architecture);
+  const room = Math.min(MOST_SAVED_BYTES, (workBytes(budget) - held) / 2);
+  const ofFfns = range(architecture.layers.length).map((layer) => ({ firstSavingLayer: layer, savesOnlyFfns: true }));
+  for (const saving of [{ firstSavingLayer: 0 }, ...ofFfns]) {
+    const widths = stagesOf(architecture).map((stage) => (savesProducts(stage, saving) ? stage.cost.savedWidth : 0));
+    if (4 * rows * sum(widths) <= room) return { saving, bytes: 4 * rows * sum(widths) };
+  }
+  return { saving: {}, bytes: 0 };
+}
+
 /** Of one call, in the units by which its progress advances. */
 export function derivativesCost(
   architecture: Architecture,
@@ -119,7 +151,7 @@ export function derivativesCost(
   budget: Budget,
 ): Cost {
   const rows = rowCount(documents);
-  const longest = documents.reduce((most, { ids }) => Math.max(most, ids.length), 0);
+  const longest = longestOf(documents);
   const chunkRows = Math.min(rows, chunkRowsFor(architecture, budget));
   const bytesFor = (own: number): number =>
     fixedBytes(architecture, Math.min(own, Math.max(longest, blockRowsFor(architecture, budget)))) +
@@ -127,7 +159,7 @@ export function derivativesCost(
   return {
     flops: 3 * rows * (headFlops(architecture) + sum(stagesOf(architecture).map(({ cost }) => cost.flops))),
     chunks: Math.ceil(rows / chunkRows),
-    bytes: bytesFor(Math.max(chunkRows, longest)),
+    bytes: bytesFor(Math.max(chunkRows, longest)) + savingFor(architecture, chunkRows, budget).bytes,
     leastBytes: bytesFor(longest),
   };
 }

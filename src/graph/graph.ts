@@ -200,7 +200,14 @@ export class Graph {
   /** Replaces each node whose operator has an expansion. What an expansion adds is not expanded again. */
   expand(expansions: Expansions): void {
     for (const node of this.nodes.splice(0)) {
+      const before = this.nodes.length;
       const results = expansions[node.operator]?.(node);
+      // ONNX Runtime keeps an Identity, and so copies, where a value is an output and is also read.
+      const last = this.nodes.length > before ? this.nodes[this.nodes.length - 1] : undefined;
+      if (last?.outputs.length === 1 && last.outputs[0] === results) {
+        last.outputs = node.outputs;
+        continue;
+      }
       if (!results) this.nodes.push(node);
       for (const [index, result] of [results ?? []].flat().entries()) {
         this.nodes.push({ operator: "Identity", inputs: [result], outputs: [node.outputs[index]], attributes: {} });

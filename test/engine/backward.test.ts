@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { expect, test, vi } from "vitest";
 import { memoryTensor } from "../../src/checkpoint/tensor.js";
 import { backward } from "../../src/engine/backward.js";
-import { derivativesOf } from "../../src/engine/derivatives.js";
+import { derivativesCost, derivativesOf } from "../../src/engine/derivatives.js";
 import { GradientSums } from "../../src/engine/gradient-sinks.js";
 import { softTargetsOf } from "../../src/measure/own-text.js";
 import { layerSlots } from "../../src/model/layout.js";
@@ -84,6 +84,53 @@ test.each(["gemma2", "gpt-neox", "gpt2", "gemma4", "qwen3.5-moe"])(
         const total = ours.map((_, at) => sum(alone.map((own) => own.gradients.get(name)[at])));
         expect(relativeError(ours, total), name).toBeLessThan(1e-4);
       }
+    }
+  },
+);
+
+test("rows that are not scored skip the head, and count for nothing", async () => {
+  const model = await openModel(join(FAMILIES, "gemma2"));
+  const [first, second, third] = documentsOf([20, 9, 14]);
+  const some = [{ ...first, scored: 4 }, { ...second, scored: 0 }, third];
+  const run = vi.spyOn(backend, "run");
+  const ours = await gradientsOf(model, some, { lossRows: 7 });
+  const headRuns = run.mock.calls.filter(([{ key }]) => key.startsWith("head"));
+  expect(headRuns).toHaveLength(Math.ceil((4 + 13) / 7));
+  run.mockRestore();
+  const whole = await gradientsOf(model, [first, third]);
+  const start = await gradientsOf(model, [{ ...first, ids: first.ids.subarray(0, -4) }]);
+  expectClose(ours.nats, [whole.nats[0] - start.nats[0], 0, whole.nats[1]], 1e-3);
+  for (const [name, own] of ours.gradients) {
+    const due = whole.gradients.get(name).map((value, at) => value - start.gradients.get(name)[at]);
+    expect(relativeError(own, due), name).toBeLessThan(1e-4);
+  }
+  expect((await gradientsOf(model, [some[1]])).nats).toEqual([0]);
+});
+
+test.each(["gemma2", "qwen3.5-moe"])(
+  "%s: derivatives save products as memory allows, to one result",
+  async (family) => {
+    const model = await openModel(join(FAMILIES, family));
+    const documents = documentsOf([30, 9]);
+    const { budget } = backend;
+    const { memory } = budget;
+    const bytesIn = (own) => derivativesCost(model.architecture, documents, { ...budget, memory: own }).bytes;
+    const [least, most] = [bytesIn(0), bytesIn(memory)];
+    const keep = vi.spyOn(backend, "keep");
+    const results = [];
+    for (const allowed of [least, most, memory]) {
+      keep.mockClear();
+      budget.memory = allowed / budget.workShare;
+      expect(bytesIn(budget.memory)).toBeLessThanOrEqual(allowed);
+      const { byDocument } = await derivativesOf(model, model.tensors, documents, contextWith()).finally(() => {
+        budget.memory = memory;
+      });
+      results.push({ kept: keep.mock.calls.length, values: [...byDocument.values()] });
+    }
+    keep.mockRestore();
+    for (const index of [1, 2]) {
+      expect(results[index].kept).toBeGreaterThan(results[index - 1].kept);
+      expectClose(results[index].values, results[0].values, 1e-4);
     }
   },
 );
