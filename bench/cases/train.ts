@@ -57,7 +57,7 @@ export async function train(bench: Bench): Promise<CaseResult> {
       ...speedUps(standings, {
         onnx: { PyTorch: 1.2 },
         torch: { PyTorch: 1 },
-        "cptscope, attention": { "PyTorch, attention": null },
+        "cptscope, attention": { "PyTorch, attention": 1 },
       }),
       finding("memory against PyTorch", ours.peakBytes / peer.peakBytes, "ratio", { atMost: 1 }),
       finding("attention step against our full step", oursTargeted.seconds / ours.seconds, "ratio", { atMost: 0.75 }),
