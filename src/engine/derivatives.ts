@@ -39,7 +39,7 @@ const ROW_PRODUCTS: Program = {
     ),
 };
 
-type UnweightedDocument = Omit<Document, "weight">;
+export type UnweightedDocument = Omit<Document, "weight">;
 
 /** In nats, by tensor. A tied head counts for the embeddings. */
 export interface DirectionalDerivatives {

@@ -21,7 +21,7 @@ function rowsOf({ outcomes }: Health, { checks }: ModelHealth): Row[] {
   return [{ label: "Files", check: checks.files }, ...rows];
 }
 
-function namesWith(health: Health, model: ModelHealth, status: Check["status"]): string[] {
+export function namesWith(health: Health, model: ModelHealth, status: Check["status"]): string[] {
   return rowsOf(health, model).flatMap(({ label, check }) =>
     check.status === status ? label[0].toLowerCase() + label.slice(1) : [],
   );

@@ -180,6 +180,8 @@ function planRepair(name: string, { repair, seeds }: ArmSettings, source: Traine
       ...options,
       ...pair,
       separateLines: recipe.separateLines,
+      // The experiment checks every arm's health itself, and counts that in no arm's cost.
+      health: false,
       seed: seed % REPAIR_SEEDS,
       out,
       ...whereOf(backendSettingsOf(recipe)),

@@ -81,7 +81,7 @@ function repair({ settings, withheld }: Jobs["repair"]["input"]): Promise<Jobs["
     const seconds = (performance.now() - started) / 1000;
     const processorSeconds = computesHere(settings) ? processorTime() - processorStarted : undefined;
     const done = {
-      identity: await identityOf(opened),
+      identity: (await identityOf(opened)).identity,
       seconds,
       processorSeconds,
       peakMemory: await backend.peakMemory(),

@@ -1,3 +1,7 @@
+import { mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { healthTable } from "../../report/health.js";
 import { bulletList } from "../../report/sections.js";
 import type { Content } from "../../report/text.js";
 import { FAILED_CHECKS, type Main, REPAIR } from "../declarations.js";
@@ -17,14 +21,19 @@ export { NothingAtStakeError, runRepair, saveRepair } from "./run.js";
  */
 export const repair = libraryFunction(REPAIR, async (run): Promise<RepairResult> => {
   const { settings, caveats } = run;
-  const { opened, measured } = await run.measuring(async (measurer) => {
-    const own = await openRepair(settings, measurer.backend, caveats);
-    await run.claim();
-    return { opened: own, measured: await runRepair(own, measurer, caveats) };
-  });
-  const result = await saveRepair(opened, measured, caveats);
-  await writeRepairPage(result, settings.out);
-  return result;
+  const scratch = await mkdtemp(join(tmpdir(), "cptscope-"));
+  try {
+    const { opened, measured } = await run.measuring(async (measurer) => {
+      const own = await openRepair(settings, measurer.backend, caveats, { scratch });
+      await run.claim();
+      return { opened: own, measured: await runRepair(own, measurer, caveats) };
+    });
+    const result = await saveRepair(opened, measured, caveats);
+    await writeRepairPage(result, settings.out);
+    return result;
+  } finally {
+    await rm(scratch, { recursive: true, force: true });
+  }
 });
 
 /** The libraries that draw are loaded only now, so that they count in no run's memory. */
@@ -32,12 +41,14 @@ export async function writeRepairPage(result: RepairResult, out: string): Promis
   await (await import("./page.js")).writeRepairReport(result, out);
 }
 
-export function repairContent({ findings, modelPath, reportPath }: RepairResult): Content {
+export function repairContent({ findings, health, verdict, modelPath, reportPath }: RepairResult): Content {
   return [
     bulletList("findings", findings),
-    modelPath ? `Model: ${modelPath}` : "No model was written.",
+    ...(health ? healthTable(health) : []),
+    verdict,
+    modelPath && `Model: ${modelPath}`,
     `Report: ${reportPath}`,
   ];
 }
 
-export const main: Main = mainOf(repair, repairContent, ({ ok }) => (ok ? 0 : FAILED_CHECKS));
+export const main: Main = mainOf(repair, repairContent, ({ ships }) => (ships === false ? FAILED_CHECKS : 0));

@@ -5,49 +5,48 @@ import type { Backend } from "../../backend/backend.js";
 import { byteLengthOf } from "../../checkpoint/tensor.js";
 import { derivativesCost } from "../../engine/derivatives.js";
 import { lossRequests } from "../../measure/loss.js";
-import { requireMemory, sweepKey } from "../../measure/measurement.js";
-import { openPair } from "../../model/hybrid.js";
+import { checkScoringMemory, requireMemory, sweepKey } from "../../measure/measurement.js";
 import { weightsDigest } from "../../model/model.js";
-import { openSuite, Suite } from "../../scoring/suite.js";
+import { openSuite, type Suite } from "../../scoring/suite.js";
 import { Problems } from "../../support/errors.js";
-import { digestOf, freeDiskBytes } from "../../support/files.js";
+import { digestOf, freeDiskBytes, readJsonIfPresent } from "../../support/files.js";
 import { sum } from "../../support/lists.js";
 import { checkOutputFolder } from "../../support/output-folder.js";
 import type { Reporter } from "../../support/reporter.js";
 import { formatBytes } from "../../support/settings.js";
-import { type RepairLanguage, readLanguages, type Withheld } from "./languages.js";
+import { type Blends, blendOf, openBlends } from "./blends.js";
+import { languageOf, type NamedText, readTexts, type Withheld } from "./languages.js";
 import { holdsModel, MODEL_FOLDER, openWrittenModel } from "./model-folder.js";
-import type { Part } from "./scores.js";
-import { type BaseAndModel, blendOf, type CheckBlend, checksOn } from "./scores.js";
+import { type Choice, RESULTS_FILE, type RepairResult } from "./results.js";
+import { type Inspect, inspectorOf } from "./scores.js";
 import type { CheckedSettings } from "./settings.js";
 
 /** Two for each part, the fewest that give an interval. */
 const FEWEST_ITEMS = 4;
 
 /** A repair whose input has passed every check. */
-export interface OpenRepair extends BaseAndModel {
+export interface OpenRepair extends Blends {
   settings: CheckedSettings;
-  languages: RepairLanguage[];
-  /** The losses on two parts of the text, and the outcomes beyond loss. */
-  texts: Record<Part, Suite>;
+  texts: NamedText[];
+  /** The outcomes beyond loss that the user asked for. */
   checks: Suite;
-  checkBlend: CheckBlend;
+  inspect: Inspect;
   /** Whether a model is there already. Its weights can be checked only when the blend is chosen. */
   hasModel: boolean;
 }
 
-/** Reads the data and the models' headers. Throws one `InputError` that lists every problem. */
+/** Reads the data and the models' headers. Throws one `InputError` that lists every problem. `--add` needs `scratch`. */
 export async function openRepair(
   settings: CheckedSettings,
   backend: Backend,
   reporter: Reporter,
-  withheld?: Withheld,
+  { scratch = "", ...withheld }: Withheld & { scratch?: string } = {},
 ): Promise<OpenRepair> {
   const { out } = settings;
   const problems = new Problems("repair");
   await problems.attempt(() => checkOutputFolder(out, "repair"));
-  const languages = await problems.attempt(() => readLanguages(settings, reporter, withheld));
-  const pair = await problems.attempt(() => openPair(settings, reporter));
+  const texts = await problems.attempt(() => readTexts(settings, reporter, withheld));
+  const pair = await problems.attempt(() => openBlends(settings, scratch, reporter));
   const options = { base: pair?.base, models: pair ? [pair.model, pair.base] : [], views: () => ["centred"] as const };
   const checks = (await openSuite(settings, options, problems, reporter))?.suite;
   const counts = [
@@ -59,23 +58,15 @@ export async function openRepair(
       `${name} has ${count} items. A repair needs ${FEWEST_ITEMS} to choose and report on separate ones. Give it more.`,
     );
   }
-  if (!languages || !pair || !checks) throw problems.toError();
+  if (!texts || !pair || !checks) throw problems.toError();
   const { base, model } = pair;
-  const suiteOn = (part: Part): Suite => {
-    const passages = new Map(languages.map((own) => [own.name, own[part]]));
-    return new Suite({
-      settings: { separateLines: settings.separateLines },
-      base,
-      passages,
-      pairs: new Map(),
-      tasks: [],
-    });
-  };
-  const texts = { choice: suiteOn("choice"), heldOut: suiteOn("heldOut") };
-  for (const suite of [checks, texts.choice]) await suite.check([base, model], backend, problems);
+  await checks.check([base, model], backend, problems);
+  for (const { loss } of texts.map((text) => languageOf(text, pair, settings.separateLines))) {
+    for (const own of [base, model]) await problems.attempt(() => checkScoringMemory(loss.choice, own, backend));
+  }
   await problems.attempt(async () => {
     const sample = await lossRequests(
-      languages.flatMap(({ choice }) => choice),
+      texts.flatMap(({ choice }) => choice),
       model,
       { base, separateLines: settings.separateLines },
     );
@@ -87,13 +78,13 @@ export async function openRepair(
   const repair = {
     ...pair,
     settings,
-    languages,
     texts,
     checks,
-    checkBlend: checksOn(checks, pair, settings),
+    inspect: inspectorOf(checks, pair, texts, settings, reporter),
     hasModel,
   };
-  if (hasModel) await problems.attempt(async () => openWrittenModel(folder, await identityOf(repair), model, reporter));
+  if (hasModel)
+    await problems.attempt(async () => openWrittenModel(folder, (await identityOf(repair)).identity, model, reporter));
   const [needed, room] = [bytesOfBlend(pair), await freeDiskBytes(out)];
   if (!hasModel && needed > room) {
     problems.add(
@@ -104,22 +95,30 @@ export async function openRepair(
   return repair;
 }
 
-export function bytesOfBlend(pair: BaseAndModel): number {
+export function bytesOfBlend(pair: Blends): number {
   const { tensors } = blendOf(pair, "all:0.5");
   return sum([...tensors.values()].map(byteLengthOf));
 }
 
-export async function identityOf({ base, model, languages, settings }: OpenRepair): Promise<string> {
-  const { retain, steps, batchBytes, precision = "float32" } = settings;
-  const texts = languages.map(({ role, fit, choice }) => [role, fit, choice]);
-  const models = [base, model].map(async (own) => [await weightsDigest(own), sweepKey(own)]);
-  return digestOf([
+/**
+ * The identity is equal for repairs that trace the same frontier. Before the base's own text had a part, it covered less. A
+ * folder that holds such a repair of these very settings keeps it, and its blend is `earlier`.
+ */
+export async function identityOf({
+  sources,
+  texts,
+  settings,
+}: OpenRepair): Promise<{ identity: string; earlier?: Choice }> {
+  const { retain, steps, batchBytes, lossBytes, seed, precision = "float32" } = settings;
+  const models = Object.values(sources).map(async (own) => [await weightsDigest(own), sweepKey(own)]);
+  const named = digestOf([
     await Promise.all(models),
-    texts,
-    retain,
-    steps,
-    batchBytes,
-    precision,
+    texts.map(({ role, fit, choice }) => [role, fit, choice]),
+    ...[retain, steps, batchBytes, precision],
     ...(settings.separateLines ? [] : ["passages"]),
   ]);
+  const stored = (await readJsonIfPresent(join(settings.out, RESULTS_FILE)).catch(() => null)) as RepairResult | null;
+  return stored?.identity === named && stored.take
+    ? { identity: named, earlier: stored }
+    : { identity: digestOf([named, lossBytes, seed]) };
 }

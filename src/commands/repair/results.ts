@@ -1,13 +1,18 @@
 // The shape of `repair.json`, and what it says in words. Keys may be added; none may be removed or change meaning
 // within a format version.
+
 import { languageName } from "../../data/languages.js";
+import { namesWith } from "../../report/health.js";
+import type { Health } from "../../scoring/health.js";
 import { changeText, figure, nameOf, percent, scoreText } from "../../scoring/wording.js";
 import { type Estimate, sideOfZero } from "../../stats/intervals.js";
 import { listText } from "../../support/lists.js";
 import type { FrontierPoint } from "./frontier.js";
 import { type BlendCheck, harmOf } from "./scores.js";
+import { OWN_ANSWERS, OWN_TEXT } from "./settings.js";
 
 export const REPAIR_FORMAT_VERSION = 2;
+export const RESULTS_FILE = "repair.json";
 /** The ways to make a written model again: its selector, and its recipe. */
 export const BLEND_FILES = ["take.txt", "mergekit.yml"] as const;
 
@@ -50,19 +55,30 @@ export interface RepairResult extends Standing {
   version: string;
   /** Whether the blend passed every check. Only then is there a model. */
   ok: boolean;
+  /** Whether there is a model, and no check of its health is broken. Null where there is one, but health was not checked. */
+  ships: boolean | null;
+  /** That, in a sentence. */
+  verdict: string;
+  /** Of the checkpoint and then the blend. With a chat model, both are held against that. */
+  health: Health | null;
   /** Equal for repairs that trace the same frontier. */
   identity: string;
   baseName: string;
   modelName: string;
+  /** Of `--add`. In `languages` and `checks`, `base` is then this model, and `model` its sum with all of the change. */
+  chatName: string | null;
   retain: number;
   kind: FrontierPoint["kind"];
   /** The best blend that moves all tensors alike. */
   uniform: Standing;
+  /** Also has `own text`, or with a chat model `own answers`. */
   languages: Record<string, LanguageResult>;
   /** On the text for choosing. */
   frontier: FrontierPoint[];
   /** How far each tensor went back to the base, by its Hugging Face name. */
   tensors: { name: string; layer: number | null; component: string; matrix: string | null; share: number }[];
+  /** The same for the end token's row, which passes the base above 1. Null where it went with its tensor. */
+  endTokenShare: number | null;
   /** On the held-out half of their items. */
   checks: BlendCheck[];
   /** Why there is no model. `findings` starts with these. */
@@ -76,9 +92,25 @@ export interface RepairResult extends Standing {
   notices: string[];
 }
 
-type Judged = Pick<RepairResult, keyof Standing | "kind" | "retain" | "uniform" | "languages" | "checks" | "frontier">;
+export type Choice = Pick<RepairResult, "kind" | "take" | "frontier">;
+type Judged = Choice &
+  Pick<RepairResult, keyof Standing | "retain" | "uniform" | "languages" | "checks" | "health" | "chatName">;
 
 const MORE_TEXT = "Give more text and raise --loss-bytes, which narrows the noise";
+
+/** In the middle of a sentence. */
+export function textName(code: string): string {
+  return code === OWN_TEXT
+    ? "the base's own text"
+    : code === OWN_ANSWERS
+      ? "the chat model's own answers"
+      : languageName(code);
+}
+
+/** What the figures call the two ends of the blends. */
+export function endsOf({ chatName }: Pick<RepairResult, "chatName">): { base: string; model: string } {
+  return chatName === null ? { base: "base", model: "checkpoint" } : { base: "chat model", model: "plain sum" };
+}
 
 function isHarmed(check: BlendCheck): boolean {
   return sideOfZero(harmOf(check)) > 0;
@@ -88,7 +120,7 @@ function passedOverFor(frontier: FrontierPoint[]): string {
   return listText([...new Set(frontier.flatMap(({ mayHarm = [] }) => mayHarm))]);
 }
 
-export function harmsOf({ take, forgettingUndone, checks, languages, retain, frontier }: Judged): string[] {
+export function harmsOf({ take, forgettingUndone, checks, languages, retain, frontier, health }: Judged): string[] {
   if (take === "") {
     return [
       frontier.some(({ mayHarm }) => mayHarm)
@@ -104,13 +136,31 @@ export function harmsOf({ take, forgettingUndone, checks, languages, retain, fro
         `${scoreText(check, check.model.value)}, a change of ${changeText(check, check.blend.change)}. Raise --retain, or keep the checkpoint.`,
     );
   const onLoss = Object.entries(languages).flatMap(([code, { role, counts, blend, overWorse }]) => {
-    const name = languageName(code);
+    const name = textName(code);
     if (sideOfZero(overWorse) > 0) return `The repair leaves ${name} worse than both the base and the checkpoint.`;
     if (role !== "keep" || !counts || (blend.share ?? 1) >= retain) return [];
     return `On held-out text ${name} keeps ${shareText(blend)} of its gain, short of the ${percent(retain)} asked for. ${MORE_TEXT}.`;
   });
   const inVain = (forgettingUndone ?? 1) > 0 ? [] : [`On held-out text the blend undoes no forgetting. ${MORE_TEXT}.`];
-  return [...onChecks, ...onLoss, ...inVain];
+  const [before, after] = health?.models ?? [];
+  const onHealth = Object.entries(after?.checks ?? {}).flatMap(([id, { status, text }]) =>
+    status === "broken" && before.checks[id]?.status === "fine" ? `The repair breaks what was sound. ${text}` : [],
+  );
+  return [...onChecks, ...onLoss, ...onHealth, ...inVain];
+}
+
+export function verdictOf(harms: string[], { health, chatName }: Judged): Pick<RepairResult, "ships" | "verdict"> {
+  if (harms.length > 0) return { ships: false, verdict: "No blend passed its checks, so no model was written." };
+  if (!health) return { ships: null, verdict: "The blend passed its checks, but its health was not checked." };
+  const [broken, worse] = (["broken", "worse"] as const).map((status) =>
+    listText(namesWith(health, health.models[1], status)),
+  );
+  if (broken) {
+    const wayOut = "Lower --retain, repair an earlier checkpoint, or train again with --self-replay 0.2.";
+    return { ships: false, verdict: `Do not ship it: the blend is still broken in ${broken}. ${wayOut}` };
+  }
+  const rest = worse && `, though it is worse than the ${endsOf({ chatName }).base} in ${worse}`;
+  return { ships: true, verdict: `Ship it: no check of the blend's health is broken${rest}.` };
 }
 
 function shareText({ share, interval }: BlendScore): string {
@@ -120,13 +170,15 @@ function shareText({ share, interval }: BlendScore): string {
   return `${percent(share ?? 0)} (${range})`;
 }
 
-export function findingsOf({ take, kind, uniform, languages, checks, frontier }: Judged): string[] {
+export function findingsOf(result: Judged): string[] {
+  const { take, kind, uniform, languages, checks, frontier, health } = result;
+  const ends = endsOf(result);
   if (take === "") return [];
   const ofLanguages = Object.entries(languages).map(([code, { role, counts, base, model, blend }]) => {
-    const name = languageName(code);
-    const losses = `base ${figure(base.value)}, checkpoint ${figure(model.value)}, blend ${figure(blend.loss.value)} bits per byte`;
+    const name = textName(code);
+    const losses = `${ends.base} ${figure(base.value)}, ${ends.model} ${figure(model.value)}, blend ${figure(blend.loss.value)} bits per byte`;
     const stake = role === "keep" ? "gain" : "forgetting";
-    if (!counts || blend.share === null) return `${name} shows no clear ${stake}: ${losses}.`;
+    if (!counts || blend.share === null) return `There is no clear ${stake} in ${name}: ${losses}.`;
     return `In ${name}, the blend ${role === "keep" ? "keeps" : "undoes"} ${shareText(blend)} of the ${stake}: ${losses}.`;
   });
   const [kept, undone] = [uniform.gainKept, uniform.forgettingUndone].map((share) =>
@@ -141,11 +193,14 @@ export function findingsOf({ take, kind, uniform, languages, checks, frontier }:
   const passedOver = frontier.some(({ mayHarm }) => mayHarm)
     ? [`Blends that undo more were passed over, since they may harm ${passedOverFor(frontier)}.`]
     : [];
-  return [...ofLanguages, ...passedOver, rival, ...checkFindings(checks)];
+  const unchecked =
+    checks.length === 0 && !health
+      ? ["Only loss was checked, which can hide harm to a task. Add --task or --parallel."]
+      : [];
+  return [...ofLanguages, ...passedOver, rival, ...checkFindings(checks), ...unchecked];
 }
 
 function checkFindings(checks: BlendCheck[]): string[] {
-  if (checks.length === 0) return ["Only loss was checked, which can hide harm to a task. Add --task or --parallel."];
   const guessed = checks.filter(({ isGuessed }) => isGuessed).map(nameOf);
   const judged = checks.filter((check) => !check.isGuessed && !isHarmed(check));
   return [

@@ -7,7 +7,7 @@ import { driftMeasurement } from "../../measure/drift.js";
 import { driftNotices } from "../../measure/notices.js";
 import { slotsOf, storedName } from "../../model/layout.js";
 import { mergekitObstacle, recipeOfHybrid } from "../../model/mergekit.js";
-import { selectShares } from "../../model/selector.js";
+import { END_TOKEN, selectShares } from "../../model/selector.js";
 import { hasClearEffect, shareOf, trainingEffect } from "../../scoring/comparison.js";
 import { scoreOf } from "../../scoring/kind.js";
 import { estimateText, figure } from "../../scoring/wording.js";
@@ -16,21 +16,26 @@ import type { Complete, Measurer } from "../../store/measurer.js";
 import { InputError } from "../../support/errors.js";
 import { jsonText, VERSION, writeAtomically } from "../../support/files.js";
 import type { Reporter } from "../../support/reporter.js";
-import { bestOf, type FrontierPoint, overall, overWorse, traceFrontier } from "./frontier.js";
+import { type BaseAndModel, BlendSpace, blendOf } from "./blends.js";
+import { bestOf, type FrontierPoint, overall, overWorse, stepsInAll, traceFrontier } from "./frontier.js";
+import { languageOf, ownAnswersOf, ownTextOf } from "./languages.js";
 import { holdsModel, MODEL_FOLDER, modelInTheWay, provideModel } from "./model-folder.js";
 import { identityOf, type OpenRepair } from "./open.js";
 import {
   BLEND_FILES,
   type BlendScore,
+  type Choice,
   findingsOf,
   harmsOf,
   type LanguageResult,
   REPAIR_FORMAT_VERSION,
+  RESULTS_FILE,
   type RepairResult,
+  verdictOf,
 } from "./results.js";
-import { type BaseAndModel, blendOf, harmOf, type LanguageReference, leansAbove, lossesOn } from "./scores.js";
+import { harmOf, type LanguageReference, leansAbove, lossesOn } from "./scores.js";
 
-const [RESULTS_FILE, PAGE_FILE] = ["repair.json", "report.html"];
+const PAGE_FILE = "report.html";
 
 type MeasuredRepair = Omit<RepairResult, "formatVersion" | "version" | "modelPath" | "reportPath" | "notices">;
 
@@ -65,29 +70,38 @@ export async function saveRepair(
 }
 
 export async function runRepair(repair: OpenRepair, measurer: Measurer, reporter: Reporter): Promise<MeasuredRepair> {
-  const { base, model, settings } = repair;
-  const { moved, losses } = await measurer.track("Finding what was gained and forgotten", 3, async (complete) => ({
-    moved: await movedTensors(repair, complete, reporter),
-    losses: await lossesOn(repair.texts.choice, repair, complete),
-  }));
+  const { sources, settings } = repair;
+  const { base, model } = sources;
+  const moved = await measurer.track("Comparing the weights", 1, (complete) =>
+    movedTensors(sources, complete, reporter),
+  );
+  const { identity, earlier } = await identityOf(repair);
+  const languages = repair.texts.map((text) => languageOf(text, repair, settings.separateLines));
+  if (earlier) {
+    reporter.notice(
+      `${settings.out} holds the blend of a release that did not restore the base's own text. For a new fit, choose another --out.`,
+    );
+  } else {
+    const sizes = { ...settings, fitBytes: 2 * settings.batchBytes * stepsInAll(settings.steps) };
+    languages.push(await (sources.add ? ownAnswersOf : ownTextOf)(repair, sizes, measurer.backend, reporter));
+  }
+  const losses = await measurer.track("Finding what was gained and forgotten", 2, (complete) =>
+    lossesOn("choice", languages, repair, complete),
+  );
   const { references } = losses;
   requireEffects(repair, references, reporter);
 
-  const frontier = await traceFrontier({ pair: repair, moved, losses, measurer, settings });
+  const search = { space: new BlendSpace(repair, moved), losses, measurer, settings };
+  const { kind, take, frontier } = earlier ?? (await choose(repair, await traceFrontier(search), measurer));
   const uniformTake = bestOf(frontier.filter((point) => point.kind === "uniform")).take;
-  const { kind, take } = await measurer.track("Checking the blend", 3, (complete) =>
-    choose(repair, frontier, complete),
-  );
   const blend = blendOf(repair, take);
 
   const [finalReferences, own, rival] = await measurer.track("Scoring on held-out text", 4, async (complete) => {
-    const heldOut = await lossesOn(repair.texts.heldOut, repair, complete);
+    const heldOut = await lossesOn("heldOut", languages, repair, complete);
     const uniform = blendOf(repair, uniformTake);
     return [heldOut.references, await heldOut.of(blend, complete), await heldOut.of(uniform, complete)] as const;
   });
-  const { checks, notices } = await measurer.track("Checking the blend", 3, (complete) =>
-    repair.checkBlend(take, "heldOut", complete),
-  );
+  const { checks, health, notices } = await repair.inspect(take, "heldOut", measurer);
   for (const notice of notices) reporter.notice(notice);
 
   const counts = references.map(hasClearEffect);
@@ -103,15 +117,24 @@ export async function runRepair(repair: OpenRepair, measurer: Measurer, reporter
     uniform: { take: uniformTake, ...overall(finalReferences, rival, counts) },
     languages: Object.fromEntries(byLanguage),
     checks,
+    health,
     frontier,
+    chatName: sources.add?.name ?? null,
   };
   const harms = harmsOf(evidence);
   const ok = harms.length === 0;
-  const obstacle = await mergekitObstacle(base, model);
   const { architecture } = model;
   const shares = new Map(selectShares(architecture, take).map(({ name, share = 1 }) => [name, share]));
+  const endTokenShare = shares.get(END_TOKEN) ?? null;
+  const beyond = sources.add
+    ? "adds a chat model's change"
+    : endTokenShare !== null && "moves one row of a tensor on its own";
+  const obstacle = beyond
+    ? `There is no mergekit recipe, since the blend ${beyond}.`
+    : await mergekitObstacle(base, model);
   return {
     ok,
+    ...verdictOf(harms, evidence),
     harms,
     findings: [...harms, ...findingsOf(evidence)],
     ...evidence,
@@ -120,22 +143,24 @@ export async function runRepair(repair: OpenRepair, measurer: Measurer, reporter
         ? { name: storedName(architecture, name), layer, component, matrix, share: shares.get(name) ?? 0 }
         : [],
     ),
+    endTokenShare,
     mergekitRecipe: ok && !obstacle ? recipeOfHybrid(base, model, take, blend) : null,
     mergekitObstacle: obstacle,
     baseName: base.name,
     modelName: model.name,
-    identity: await identityOf(repair),
+    identity,
   };
 }
 
 /** Steps back from the best blend until no check warns of harm, marking those passed over. At worst it is the checkpoint. */
-async function choose(repair: OpenRepair, frontier: FrontierPoint[], complete: Complete): Promise<FrontierPoint> {
+async function choose(repair: OpenRepair, frontier: FrontierPoint[], measurer: Measurer): Promise<Choice> {
   for (;;) {
     const point = bestOf(frontier.filter(({ mayHarm }) => !mayHarm));
-    const { checks } = await repair.checkBlend(point.take, "choice", complete);
-    const warnings = checks.filter((check) => !check.isGuessed && leansAbove(harmOf(check)));
-    if (point.take === "" || warnings.length === 0) return point;
-    point.mayHarm = warnings.map(({ label }) => label);
+    const { checks, ailments } = await repair.inspect(point.take, "choice", measurer);
+    const dropped = checks.filter((check) => !check.isGuessed && leansAbove(harmOf(check)));
+    const warnings = [...new Set([...dropped.map(({ label }) => label), ...ailments])];
+    if (point.take === "" || warnings.length === 0) return { ...point, frontier };
+    point.mayHarm = warnings;
   }
 }
 
@@ -169,7 +194,7 @@ function requireEffects(
     const unclear = own.filter((each) => !hasClearEffect(each));
     const sentences = unclear.map(
       (each) =>
-        `On ${each.language.source}, the loss of ${each.language.name} is ${figure(each.base.sample.value)} bits per byte ` +
+        `On ${each.language.source}, the loss is ${figure(each.base.sample.value)} bits per byte ` +
         `for ${base.name} and ${figure(each.cpt.sample.value)} for ${model.name}: a ${role === "keep" ? "fall" : "rise"} of ` +
         `${estimateText(intervalOf(trainingEffect(each)))}.`,
     );
@@ -189,7 +214,7 @@ function requireEffects(
 }
 
 function languageResult(own: LanguageReference, counts: boolean, blend: Sample, uniform: Sample): LanguageResult {
-  const { role, fit, choice, heldOut } = own.language;
+  const { role, documents } = own.language;
   const scored = (sample: Sample): BlendScore => {
     const { value: share, interval } = shareOf(sample, own);
     return { loss: scoreOf({ sample }), share, interval };
@@ -197,7 +222,7 @@ function languageResult(own: LanguageReference, counts: boolean, blend: Sample, 
   return {
     role,
     counts,
-    documents: { fit: fit.length, choice: choice.length, heldOut: heldOut.length },
+    documents,
     base: scoreOf(own.base),
     model: scoreOf(own.cpt),
     blend: scored(blend),

@@ -1,49 +1,45 @@
 // A blend held against the base and the checkpoint: in each language, and on the checks beyond loss, which can hide a
 // collapse of learning from examples. One part of the text and the items helps to choose, and the other gives the figures.
-import { hybridOf } from "../../model/hybrid.js";
-import type { Model, StoredModel } from "../../model/model.js";
-import { selectShares } from "../../model/selector.js";
-import { against, type Reference, referencesOf, type SwapScore } from "../../scoring/comparison.js";
+import type { Measurement } from "../../measure/measurement.js";
+import type { Model } from "../../model/model.js";
+import { against, type InRole, referencesOf, type SwapScore } from "../../scoring/comparison.js";
+import { checkHealth, type Health, judged } from "../../scoring/health.js";
 import { type Measured, type Outcome, scoreOf } from "../../scoring/kind.js";
+import { lossSample } from "../../scoring/kinds/loss.js";
 import {
   allGuess,
   directionOf,
   inReadingOrder,
-  languageOf,
   type OutcomeRecords,
+  type Scorer,
   scorersOf,
 } from "../../scoring/outcomes.js";
 import { outcomeNotices, type Suite } from "../../scoring/suite.js";
 import type { Estimate, Sample } from "../../stats/intervals.js";
-import type { Complete } from "../../store/measurer.js";
+import type { Complete, Measurer } from "../../store/measurer.js";
 import { Random } from "../../support/random.js";
-import type { RepairLanguage } from "./languages.js";
-
-export interface BaseAndModel {
-  base: StoredModel;
-  model: StoredModel;
-}
-
-export type Part = "choice" | "heldOut";
-
-export function blendOf({ base, model }: BaseAndModel, take: string): Model {
-  return take === "" ? model : hybridOf(base, model, selectShares(model.architecture, take));
-}
+import type { Reporter } from "../../support/reporter.js";
+import { type BaseAndModel, type Blends, blendOf } from "./blends.js";
+import type { NamedText, Part, RepairLanguage } from "./languages.js";
+import type { CheckedSettings } from "./settings.js";
 
 /** The base and the checkpoint in one language, on one part of its text. */
-export interface LanguageReference extends Reference {
+export interface LanguageReference extends InRole {
   language: RepairLanguage;
-  role: "kept" | "restored";
 }
 
-/** By model. It completes one unit for each. */
-async function recordsOf(suite: Suite, models: Model[], complete: Complete): Promise<OutcomeRecords[]> {
-  const works = models.map((model) => suite.plan(model));
-  const measurer = await complete(
-    works.flatMap(({ requests }) => requests),
-    models.length,
+/** By model, and then by measurement. */
+export async function resultsOf<Result>(
+  measurements: readonly Measurement<Result>[],
+  models: readonly Model[],
+  complete: Complete,
+  units = models.length,
+): Promise<Result[][]> {
+  const requests = models.flatMap((model) =>
+    measurements.map((measurement) => ({ subject: model.name, measurement, models: [model] })),
   );
-  return Promise.all(works.map(({ gather }) => gather(measurer)));
+  const measurer = await complete(requests, units);
+  return Promise.all(models.map((model) => Promise.all(measurements.map((own) => measurer.read(own, model)))));
 }
 
 /** The losses on one part of every language's text. */
@@ -55,23 +51,22 @@ export interface Losses {
 
 /** It completes two units. */
 export async function lossesOn(
-  suite: Suite,
-  { base, model, languages }: BaseAndModel & { languages: readonly RepairLanguage[] },
+  part: Part,
+  languages: readonly RepairLanguage[],
+  { base, model }: BaseAndModel,
   complete: Complete,
 ): Promise<Losses> {
-  const [before, after] = await recordsOf(suite, [base, model], complete);
-  const all = referencesOf(scorersOf({ base: before, tasks: [] }), before, after);
-  const references = languages.map((language): LanguageReference => {
-    const reference = all.find(({ outcome }) => languageOf(outcome) === language.name) as Reference;
-    return { ...reference, language, role: language.role === "keep" ? "kept" : "restored" };
-  });
-  return {
-    references,
-    async of(blend, own) {
-      const [records] = await recordsOf(suite, [blend], own);
-      return references.map(({ measure }) => (measure(records) as Measured).sample);
-    },
-  };
+  const measurements = languages.map(({ loss }) => loss[part]);
+  const of: Losses["of"] = async (own, completing) =>
+    (await resultsOf(measurements, [own], completing))[0].map(lossSample);
+  const [before, after] = [await of(base, complete), await of(model, complete)];
+  const references = languages.map(
+    (language, index): LanguageReference => ({
+      ...{ language, role: language.role === "keep" ? "kept" : "restored", direction: -1 },
+      ...{ base: { sample: before[index] }, cpt: { sample: after[index] } },
+    }),
+  );
+  return { references, of };
 }
 
 export interface BlendCheck extends Outcome {
@@ -83,27 +78,48 @@ export interface BlendCheck extends Outcome {
   isGuessed: boolean;
 }
 
-/** The outcomes beyond loss, on one part of their items. It completes three units. */
-export type CheckBlend = (
-  take: string,
-  part: Part,
-  complete: Complete,
-) => Promise<{ checks: BlendCheck[]; notices: string[] }>;
+/** A blend beyond its losses, on one part of the items. */
+export interface Inspection {
+  /** The user's tasks, pairs and checks. */
+  checks: BlendCheck[];
+  /** Of the checkpoint and then the blend, on all items. Null where it is not checked. */
+  health: Health | null;
+  /** The checks of health in which the blend is clearly worse than both of its ends. */
+  ailments: string[];
+  notices: string[];
+}
 
-export function checksOn(
+export type Inspect = (take: string, part: Part, measurer: Measurer) => Promise<Inspection>;
+
+export function inspectorOf(
   suite: Suite,
-  pair: BaseAndModel,
-  { seed, margin }: { seed: number; margin: number },
-): CheckBlend {
-  return async (take, part, complete) => {
-    const [base, cpt, blend] = await recordsOf(suite, [pair.base, pair.model, blendOf(pair, take)], complete);
-    const scorers = scorersOf({ base, tasks: suite.data.tasks, part: (items) => partOf(items, part, seed) });
-    const checks = referencesOf(scorers, base, cpt).map((reference): BlendCheck => {
+  blends: Blends,
+  texts: readonly NamedText[],
+  settings: Pick<CheckedSettings, "seed" | "margin" | "health" | "separateLines">,
+  reporter: Reporter,
+): Inspect {
+  const { seed, margin, separateLines } = settings;
+  const passages = new Map(texts.map(({ name, heldOut }) => [name, heldOut]));
+  return async (take, part, measurer) => {
+    const models = [blends.model, blendOf(blends, take)];
+    const reading = { tasks: suite.data.tasks, part: <Item>(items: readonly Item[]) => partOf(items, part, seed) };
+    const [base, cpt, blend] = await suite.score([blends.base, ...models], measurer, "Checking the blend");
+    const checks = referencesOf(scorersOf({ base, ...reading }), base, cpt).map((reference): BlendCheck => {
       const own = against(reference.measure(blend) as Measured, reference, margin);
       const scores = { base: scoreOf(reference.base), model: scoreOf(reference.cpt), blend: own };
       return { ...reference.outcome, ...scores, isGuessed: allGuess(Object.values(scores), reference.outcome) };
     });
-    return { checks: inReadingOrder(checks), notices: outcomeNotices([["the blend", blend]]) };
+    const inspection = { checks: inReadingOrder(checks), notices: outcomeNotices([["the blend", blend]]) };
+    if (settings.health === false) return { ...inspection, health: null, ailments: [] };
+    const options = { passages, settings: { separateLines } };
+    const { health, records } = await checkHealth(blends.base, models, measurer, reporter, options);
+    const [before, trained, mended] = records;
+    // The losses are those of the held-out text, which must have no part in the choice.
+    const scorers = scorersOf({ base: { ...(before as OutcomeRecords), loss: {}, forgetting: {} }, ...reading });
+    const isWorseThan = (end: OutcomeRecords | undefined, scorer: Scorer): boolean =>
+      !!end && !!mended && referencesOf([scorer], end, mended).some((own) => judged(own).status !== "fine");
+    const ailing = scorers.filter((scorer) => isWorseThan(before, scorer) && isWorseThan(trained, scorer));
+    return { ...inspection, health, ailments: ailing.map(({ outcome }) => outcome.label) };
   };
 }
 

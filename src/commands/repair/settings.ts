@@ -6,7 +6,10 @@ import {
   addBos,
   baseAndModel,
   folder,
+  health,
+  languageTexts,
   lossBytes,
+  modelSource,
   retrievalSettings,
   scoredData,
   seed,
@@ -15,11 +18,17 @@ import {
   taskSettings,
 } from "../../scoring/settings.js";
 
+/** What the results call the text that is restored unasked, as if it were a language. */
+export const [OWN_TEXT, OWN_ANSWERS] = ["own text", "own answers"];
+
 export const repairSchema = z
   .strictObject({
     ...baseAndModel,
     keep: someTexts.describe("Text in each language whose gain is to be kept, as LANG=FILE."),
-    restore: someTexts.describe("Text in each language that was forgotten, as LANG=FILE."),
+    restore: languageTexts.default({}).describe("Text to restore besides the base's own, as LANG=FILE."),
+    add: modelSource
+      .optional()
+      .describe("The base's chat model. The result is then a chat model, fitted to its answers."),
     retain: z.number().gt(0).max(1).default(0.98).describe("The share of each kept language's gain that must remain."),
     steps: z.int().min(1).max(1000).default(20).describe("Steps of the fit."),
     batchBytes: z
@@ -32,6 +41,7 @@ export const repairSchema = z
       .default(4096)
       .describe("Bytes of each language on which the blend is chosen. As many others give the figures."),
     separateLines,
+    health,
     tasks: scoredData.tasks,
     checks: scoredData.checks,
     ...taskSettings,
@@ -46,6 +56,12 @@ export const repairSchema = z
   .superRefine(({ keep, restore }, context) => {
     for (const language of Object.keys(keep).filter((own) => Object.hasOwn(restore, own))) {
       context.addIssue({ code: "custom", message: `${language} is in both --keep and --restore. Leave it in one.` });
+    }
+    for (const name of [OWN_TEXT, OWN_ANSWERS].filter((own) => Object.hasOwn({ ...keep, ...restore }, own))) {
+      context.addIssue({
+        code: "custom",
+        message: `The results use "${name}" themselves. Give the language another name.`,
+      });
     }
   });
 
