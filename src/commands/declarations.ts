@@ -205,7 +205,8 @@ export const REPAIR = {
   name: "repair",
   description: "Blend a checkpoint with its base, so as to undo the forgetting and keep the gain.",
   examples: [
-    "repair base run/checkpoint-900 --keep gle=irish.txt --restore eng=english.txt --out repaired",
+    "repair base run/checkpoint-900 --keep gle=irish.txt --out repaired",
+    "repair base run/checkpoint-900 --keep gle=irish.txt --add base-instruct --out chat",
     "repair base run/checkpoint-900 --keep gle=irish.txt --restore eng=english.txt fra=french.txt --retain 0.9 --task sib200:sib200/gle_Latn --out repaired",
   ],
   schema: repairSchema,
@@ -303,7 +304,9 @@ export const SWAP = {
       take: take.describe("A selector: these parts come from the base. ffn:0.5 goes half way."),
       add: modelSource
         .optional()
-        .describe("A third model, such as the base's chat model. Its change from the base is added."),
+        .describe(
+          "A third model, such as the base's chat model. Its change from the base is added whole; repair --add fits the sum.",
+        ),
       study: studyFolder,
       out: folder.describe("A new or empty folder for the hybrid."),
       threads: unusedThreads,

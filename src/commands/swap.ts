@@ -60,11 +60,13 @@ export const swap = libraryFunction(SWAP, async (run): Promise<SwapResult> => {
   };
 });
 
-export const main: Main = mainOf(swap, ({ out, tensors, parameters, parametersFromBase }) => {
+export const main: Main = mainOf(swap, ({ out, tensors, parameters, parametersFromBase }, { add }) => {
   const count = (wanted: string): number => Object.values(tensors).filter((source) => source === wanted).length;
   return [
     `Wrote ${out}. From the base: ${count("base")} of ${Object.keys(tensors).length} tensors, with ` +
       `${percent(parametersFromBase / parameters)} of the parameters.` +
       (count("blend") > 0 ? ` Blended: ${count("blend")}.` : ""),
+    add !== undefined &&
+      'A plain sum often loses much of what a chat model could do. "cptscope repair BASE MODEL --keep LANG=FILE --add CHAT" fits it.',
   ];
 });

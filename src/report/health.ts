@@ -4,7 +4,7 @@ import type { Check, Health, ModelHealth } from "../scoring/health.js";
 import type { Outcome } from "../scoring/kind.js";
 import { traitsOf } from "../scoring/outcomes.js";
 import { listText } from "../support/lists.js";
-import { COUNT, quantity, unitsOf } from "./numbers.js";
+import { COUNT, type Quantity, quantity, unitsOf } from "./numbers.js";
 import { type Columns, type Table, tableOf } from "./sections.js";
 
 interface Row {
@@ -45,12 +45,32 @@ export function healthSummary(health: Health): string {
   return `${last.name} ${state}; ${choice}.`;
 }
 
+const unitOf = ({ outcome }: Row) => (outcome ? unitsOf(outcome).score : COUNT);
+const unitName = ({ outcome }: Row): string => (outcome ? (traitsOf(outcome).unit ?? "%") : "faults");
+
+/** The value of a model's check in the row of another's, after any status but `fine`. */
+function valueCell(row: Row, model: ModelHealth): Quantity | null {
+  const check = model.checks[row.outcome?.id ?? "files"];
+  const cell = quantity(check?.value, unitOf(row));
+  return cell && { ...cell, text: (check.status === "fine" ? "" : `${check.status} `) + cell.text };
+}
+
+/** A row for each check, and a column for the base and for each model, under these `headings`. */
+export function healthSideBySide(health: Health, [base, ...headings]: string[]): Table[] {
+  const about = { name: "health", title: "Health", caption: "A value with no word before it is fine." };
+  const columns = health.models.map((model, index) => [headings[index], (row: Row) => valueCell(row, model)]);
+  return tableOf<Row>(about, rowsOf(health, health.models[0]), {
+    Check: ({ label, check }) => (check.isJudged ? label : `${label}, not judged`),
+    [base]: (row) => quantity(row.check.base, unitOf(row)),
+    ...Object.fromEntries(columns),
+    Unit: unitName,
+  });
+}
+
 /** For one model a row is a check. For several it is a model, with each check's value and any status but `fine`. */
 export function healthTable(health: Health): Table[] {
   const { models } = health;
   const about = { name: "health", title: "Health" };
-  const unitOf = ({ outcome }: Row) => (outcome ? unitsOf(outcome).score : COUNT);
-  const unitName = ({ outcome }: Row): string => (outcome ? (traitsOf(outcome).unit ?? "%") : "faults");
   if (models.length === 1) {
     const asked = health.outcomes.some(({ kind }) => kind === "chat");
     const caption = `Intervals are 95%, and paired with the base item by item.${asked ? " Any --chat model is the base of the chat checks." : ""}`;
@@ -67,11 +87,8 @@ export function healthTable(health: Health): Table[] {
   const columns: Columns<ModelHealth | null> = { Model: (model) => model?.name ?? "base" };
   for (const row of checks) {
     columns[row.label] = (model) => {
-      const check = model?.checks[row.outcome?.id ?? "files"];
-      const cell = quantity(model ? check?.value : row.check.base, unitOf(row));
-      if (!cell) return null;
-      const status = check && check.status !== "fine" ? `${check.status} ` : "";
-      return { ...cell, text: status + cell.text + (unitName(row) === "%" ? "%" : "") };
+      const cell = model ? valueCell(row, model) : quantity(row.check.base, unitOf(row));
+      return cell && { ...cell, text: cell.text + (unitName(row) === "%" ? "%" : "") };
     };
   }
   columns.Status = (model) => model && (model.ok ? (model.name === health.best ? "best" : "not broken") : "broken");

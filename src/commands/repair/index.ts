@@ -1,13 +1,12 @@
 import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { healthTable } from "../../report/health.js";
 import { bulletList } from "../../report/sections.js";
 import type { Content } from "../../report/text.js";
 import { FAILED_CHECKS, type Main, REPAIR } from "../declarations.js";
 import { libraryFunction, mainOf } from "../run.js";
 import { openRepair } from "./open.js";
-import type { RepairResult } from "./results.js";
+import { healthTables, type RepairResult } from "./results.js";
 import { runRepair, saveRepair } from "./run.js";
 
 // For an experiment, which repairs its arms in a process of their own.
@@ -41,10 +40,11 @@ export async function writeRepairPage(result: RepairResult, out: string): Promis
   await (await import("./page.js")).writeRepairReport(result, out);
 }
 
-export function repairContent({ findings, health, verdict, modelPath, reportPath }: RepairResult): Content {
+export function repairContent(result: RepairResult): Content {
+  const { findings, verdict, modelPath, reportPath } = result;
   return [
     bulletList("findings", findings),
-    ...(health ? healthTable(health) : []),
+    ...healthTables(result),
     verdict,
     modelPath && `Model: ${modelPath}`,
     `Report: ${reportPath}`,

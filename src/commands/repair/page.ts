@@ -31,7 +31,7 @@ import { isAccuracy } from "../../scoring/outcomes.js";
 import { statusText, unitName } from "../../scoring/wording.js";
 import { groupBy, mean } from "../../support/lists.js";
 import type { FrontierPoint } from "./frontier.js";
-import { BLEND_FILES, type RepairResult } from "./results.js";
+import { BLEND_FILES, headingsOf, healthTables, type RepairResult } from "./results.js";
 
 const CURVES: Record<FrontierPoint["kind"], SeriesStyle> = {
   fitted: { ...STYLES.hub, label: "Fitted blends" },
@@ -39,26 +39,28 @@ const CURVES: Record<FrontierPoint["kind"], SeriesStyle> = {
 };
 /** Towards the base both curves fall to nothing, which would squeeze the part that matters. */
 const SHOWN_BELOW_RETAIN = 0.25;
-const NO_MODEL = "No blend passed its checks, so no model was written.";
 
 /** Also writes a written model's selector and mergekit recipe as files. */
 export async function writeRepairReport(result: RepairResult, directory: string): Promise<string> {
-  const { ok, harms, findings, notices, take, mergekitRecipe, baseName, modelName, retain, version } = result;
+  const { ok, ships, verdict, harms, findings, notices, take, mergekitRecipe } = result;
+  const { baseName, modelName, chatName, retain, version } = result;
   const [selectorFile, recipeFile] = BLEND_FILES;
   const whereabouts = ok
     ? "The model is in the folder “model”. To make it again from the base and the checkpoint, give the selector in " +
-      `${selectorFile} to “cptscope swap --take”${mergekitRecipe ? `, or ${recipeFile} to mergekit.` : `. ${result.mergekitObstacle}`}`
-    : NO_MODEL;
+      `${selectorFile} to “cptscope swap --take”${chatName ? ", with the same --add" : ""}${mergekitRecipe ? `, or ${recipeFile} to mergekit.` : `. ${result.mergekitObstacle}`}`
+    : verdict;
   const sections: Section[] = [
     {
       id: "findings",
       title: "Findings",
       content: [
-        ...(ok ? [] : [bulletList("caution", [NO_MODEL, ...harms])]),
+        ships === false ? bulletList("caution", [verdict, ...harms]) : paragraph(verdict),
         ...(take ? [bulletList("findings", findings.slice(harms.length))] : []),
+        ...healthTables(result),
         frontierFigure(result),
         ...lossTable(result),
         ...checkTable(result),
+        ...answerTable(result),
         ...(notices.length > 0 ? [subheading("Notices"), bulletList("caution", notices)] : []),
       ],
     },
@@ -75,6 +77,7 @@ export async function writeRepairReport(result: RepairResult, directory: string)
   ];
   const facts = {
     "Base model": baseName,
+    ...(chatName && { "Chat model": chatName }),
     "Gain to keep": `${show(retain, PERCENT)}%`,
     Blend: take ? result.kind : "none",
   };
@@ -85,7 +88,7 @@ export async function writeRepairReport(result: RepairResult, directory: string)
   return writePage(masthead, sections, directory, files);
 }
 
-function frontierFigure({ frontier, take, kind, retain }: RepairResult): Figure {
+function frontierFigure({ frontier, take, kind, retain, gainKept, forgettingUndone }: RepairResult): Figure {
   const pointOf = ({ forgettingUndone, gainKept }: FrontierPoint): Point => ({
     x: 100 * forgettingUndone,
     y: 100 * gainKept,
@@ -96,23 +99,31 @@ function frontierFigure({ frontier, take, kind, retain }: RepairResult): Figure 
     points: points.map(pointOf),
   }));
   const chosen = frontier.filter((point) => point.take === take && point.kind === kind).map(pointOf);
+  const heldOut =
+    take && gainKept !== null && forgettingUndone !== null ? [{ x: 100 * forgettingUndone, y: 100 * gainKept }] : [];
+  const label = (points: Point[], text: string, dy: number): Plot.Markish =>
+    Plot.text(points, { x: "x", y: "y", text: () => text, textAnchor: "end", dx: -4, dy });
+  const isAbove = heldOut[0]?.y > chosen[0]?.y;
   const asked = { ...STYLES.base, label: "Gain to keep" };
   return {
     kind: "figure",
     name: "frontier",
     title: "Gain kept against forgetting undone",
     caption:
-      "Up and to the right is better. Both curves start at the checkpoint, on the left, and the ring marks the blend " +
-      "taken. These are scores on the text for choosing; the findings come from other text.",
+      "Up and to the right is better. The curves are scores on the text for choosing, and start on the left with nothing " +
+      "taken back. The findings are those of the chosen blend on held-out text.",
     wide: true,
     chart: () => ({
       plot: {
         x: { ...BOTTOM_AXIS, label: "Forgetting undone (%)", nice: true, inset: 8 },
-        y: valueAxis("Gain kept (%)"),
+        y: { ...valueAxis("Gain kept (%)"), insetTop: 20 },
         marks: [
           baselineMark(100 * retain, asked),
           series.map((each) => seriesMarks(each)),
           Plot.dot(chosen, { x: "x", y: "y", r: 8, stroke: INK }),
+          Plot.dot(heldOut, { x: "x", y: "y", r: 5, fill: INK, symbol: "diamond" }),
+          label(chosen, "Chosen", isAbove ? 16 : -16),
+          label(heldOut, "On held-out text", isAbove ? -14 : 14),
         ],
       },
       legend: [...series.map(({ style }) => style), asked],
@@ -120,7 +131,8 @@ function frontierFigure({ frontier, take, kind, retain }: RepairResult): Figure 
   };
 }
 
-function lossTable({ languages }: RepairResult): Table[] {
+function lossTable(result: RepairResult): Table[] {
+  const [baseHeading, modelHeading] = headingsOf(result);
   const about = {
     name: "held-out",
     title: "On held-out text",
@@ -128,12 +140,12 @@ function lossTable({ languages }: RepairResult): Table[] {
       "Losses are in bits per byte. The last two columns give the gain kept for a kept language, and the forgetting " +
       "undone for a restored one, with 95% intervals over documents. Neither the fit nor the choice saw this text.",
   };
-  return tableOf(about, Object.entries(languages), {
-    Language: ([name]) => languageName(name),
+  return tableOf(about, Object.entries(result.languages), {
+    Text: ([name]) => languageName(name),
     Role: ([, { role }]) => role,
     Documents: ([, { documents }]) => quantity(documents.heldOut, COUNT),
-    Base: ([, { base }]) => quantity(base.value, DECIMAL),
-    Checkpoint: ([, { model }]) => quantity(model.value, DECIMAL),
+    [baseHeading]: ([, { base }]) => quantity(base.value, DECIMAL),
+    [modelHeading]: ([, { model }]) => quantity(model.value, DECIMAL),
     Blend: ([, { blend }]) => quantity(blend.loss.value, DECIMAL),
     "This blend (%)": ([, { blend, counts }]) => quantity(counts ? (blend.interval ?? blend.share) : null, PERCENT),
     "Best uniform (%)": ([, { uniform, counts }]) =>
@@ -141,25 +153,42 @@ function lossTable({ languages }: RepairResult): Table[] {
   });
 }
 
-function checkTable({ checks }: RepairResult): Table[] {
+function checkTable(result: RepairResult): Table[] {
+  const [baseHeading, modelHeading] = headingsOf(result);
   const about = {
     name: "checks",
     title: "Beyond loss",
     caption:
       "On the half of the items that had no part in the choice. An accuracy is in percent. The change is from the checkpoint, item by item, with its 95% interval.",
   };
-  return tableOf(about, checks, {
+  return tableOf(about, result.checks, {
     Check: (check) => (isAccuracy(check) ? check.label : `${check.label}, ${unitName(check)}`),
     Items: ({ n }) => quantity(n, COUNT),
-    Base: (check) => quantity(check.base.value, unitsOf(check).score),
-    Checkpoint: (check) => quantity(check.model.value, unitsOf(check).score),
+    [baseHeading]: (check) => quantity(check.base.value, unitsOf(check).score),
+    [modelHeading]: (check) => quantity(check.model.value, unitsOf(check).score),
     Blend: (check) => quantity(check.blend.value, unitsOf(check).score),
     Change: (check) => quantity(check.blend.change, unitsOf(check).change),
     Status: (check) => (check.isGuessed ? "not judged" : statusText(check, check.blend)),
   });
 }
 
-function shareMap({ tensors }: RepairResult): Figure[] {
+function answerTable(result: RepairResult): Table[] {
+  const [before, after] = result.health?.models ?? [];
+  const [baseHeading, modelHeading] = headingsOf(result);
+  const about = {
+    name: "answers",
+    title: "Answers",
+    caption: "To the prompts of the health check, which the fit never saw.",
+  };
+  return tableOf(about, [...(after?.answers ?? []).entries()], {
+    Prompt: ([, { prompt }]) => prompt,
+    [baseHeading]: ([, { reference }]) => reference,
+    [modelHeading]: ([at]) => before.answers[at]?.text ?? null,
+    Blend: ([, { text }]) => text,
+  });
+}
+
+function shareMap({ tensors, endTokenShare }: RepairResult): Figure[] {
   const colourAt = colourRamp("viridis", [0, 1]);
   const placed = tensors.flatMap(({ layer, component, matrix, share }) =>
     layer === null ? [] : { layer, share, row: matrix ? matrixRow({ component, matrix }) : "norms" },
@@ -174,6 +203,7 @@ function shareMap({ tensors }: RepairResult): Figure[] {
   const outside = tensors.flatMap(({ name, layer, share }) =>
     layer === null ? ` ${name}: ${show(share, PERCENT)}%.` : [],
   );
+  if (endTokenShare !== null) outside.push(` The end token’s row: ${show(endTokenShare, PERCENT)}%.`);
   const legend = [{ label: "Back to the base", from: "0%", to: "100%", colourAt }];
   return [
     {

@@ -2,11 +2,12 @@
 // within a format version.
 
 import { languageName } from "../../data/languages.js";
-import { namesWith } from "../../report/health.js";
+import { healthSideBySide, namesWith } from "../../report/health.js";
+import type { Table } from "../../report/sections.js";
 import type { Health } from "../../scoring/health.js";
 import { changeText, figure, nameOf, percent, scoreText } from "../../scoring/wording.js";
 import { type Estimate, sideOfZero } from "../../stats/intervals.js";
-import { listText } from "../../support/lists.js";
+import { listText, mapValues } from "../../support/lists.js";
 import type { FrontierPoint } from "./frontier.js";
 import { type BlendCheck, harmOf } from "./scores.js";
 import { OWN_ANSWERS, OWN_TEXT } from "./settings.js";
@@ -108,8 +109,17 @@ export function textName(code: string): string {
 }
 
 /** What the figures call the two ends of the blends. */
-export function endsOf({ chatName }: Pick<RepairResult, "chatName">): { base: string; model: string } {
+function endsOf({ chatName }: Pick<RepairResult, "chatName">): { base: string; model: string } {
   return chatName === null ? { base: "base", model: "checkpoint" } : { base: "chat model", model: "plain sum" };
+}
+
+export function headingsOf(result: Pick<RepairResult, "chatName">): [base: string, model: string] {
+  const { base, model } = mapValues(endsOf(result), (name) => name[0].toUpperCase() + name.slice(1));
+  return [base, model];
+}
+
+export function healthTables(result: Pick<RepairResult, "health" | "chatName">): Table[] {
+  return result.health ? healthSideBySide(result.health, [...headingsOf(result), "Blend"]) : [];
 }
 
 function isHarmed(check: BlendCheck): boolean {
