@@ -157,6 +157,7 @@ describe("the files of v1-repair", () => {
     const { take, languages } = await repair({
       ...parse(readFileSync(join(folder, "repair.yaml"), "utf8")),
       separateLines: true,
+      health: false,
       out,
     });
     expect(storedFiles(out)).toEqual(before);

@@ -1,13 +1,14 @@
 // Work that is run for its memory, and has no peer.
 import type { Backend } from "../../dist/backend/backend.js";
 import { withBackend } from "../../dist/backend/open.js";
-import { batchSlopes } from "../../dist/commands/repair/frontier.js";
+import { BlendSpace } from "../../dist/commands/repair/blends.js";
+import { batchSlopes } from "../../dist/commands/repair/fit.js";
 import { backward } from "../../dist/engine/backward.js";
 import { type GradientPiece, GradientSums } from "../../dist/engine/gradient-sinks.js";
 import { retrieve } from "../../dist/index.js";
 import { attributionMeasurement } from "../../dist/measure/attribution.js";
+import { lossRequests } from "../../dist/measure/loss.js";
 import { measureOne } from "../../dist/measure/measurement.js";
-import { Path } from "../../dist/model/hybrid.js";
 import { slotsOf } from "../../dist/model/layout.js";
 import { openModel, type StoredModel, tensorOf } from "../../dist/model/model.js";
 import { selectorOf } from "../../dist/model/selector.js";
@@ -86,13 +87,13 @@ export function attributionSweep(job: DeepPair): Promise<Timed<number>> {
 }
 
 export function repairStep(job: DeepPair): Promise<Timed<number>> {
-  return slopesOver(job, (base, model, backend) => {
-    const path = new Path(base, model);
-    return measureOne(
-      batchSlopes({ base, model }, path, [job.documents]),
-      path.at(() => 0.3),
-      { backend },
+  return slopesOver(job, async (base, model, backend) => {
+    const space = new BlendSpace(
+      { base, model, sources: { base, model }, add: (blend) => blend },
+      new Set(model.tensors.keys()),
     );
+    const slopes = batchSlopes(space, [await lossRequests(job.documents, model, { base })]);
+    return measureOne(slopes, space.at({ tensors: space.slots.map(() => 0.3) }), { backend });
   });
 }
 

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { planArms, readSharedRecipe } from "../../src/commands/experiment/arms.js";
 import { experimentSchema } from "../../src/commands/experiment/settings.js";
-import { readLanguages } from "../../src/commands/repair/languages.js";
+import { readTexts } from "../../src/commands/repair/languages.js";
 import { experiment, readRecipe, train } from "../../src/index.js";
 import { openModel, weightsDigest } from "../../src/model/model.js";
 import { Problems } from "../../src/support/errors.js";
@@ -60,7 +60,7 @@ test("a repaired arm scores the repair's model, on text that it never saw, and c
   expect(repaired.forgetting.eng.value).toBeLessThan(source.forgetting.eng.value);
   const passagesIn = ({ languages }) => sum(Object.values(languages.eng.documents));
   const { repair: given } = arms.repaired;
-  const open = await readLanguages({ ...given, model: "", seed: 0 }, silentReporter);
+  const open = await readTexts({ ...given, model: "", seed: 0 }, silentReporter);
   const inRepair = passagesIn(readJson(settings.out, "arms/repaired/repair.json"));
   expect(inRepair).toBeLessThan(sum([open[1].fit, open[1].choice, open[1].heldOut].map(({ length }) => length)) - 3);
   for (const key of ["seconds", "processorSeconds"]) {

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { writeSafetensors } from "../../src/checkpoint/safetensors.js";
 import { bestOf, keepsWithMargin } from "../../src/commands/repair/frontier.js";
-import { readLanguages } from "../../src/commands/repair/languages.js";
+import { readTexts } from "../../src/commands/repair/languages.js";
 import { openRepair } from "../../src/commands/repair/open.js";
 import { findingsOf, harmsOf } from "../../src/commands/repair/results.js";
 import { runRepair, saveRepair } from "../../src/commands/repair/run.js";
@@ -30,7 +30,15 @@ const textFile = (lines) => writeFile(join(scratchFolder(), "text.txt"), lines.j
 const digestOf = async (folder) => weightsDigest(await openModel(folder));
 const tiny = (changes = {}) => ({
   ...{ base: BASE, model: FINAL, keep: { gle: TEXT.gle }, restore: { eng: TEXT.eng } },
-  ...{ retain: 0.8, steps: 2, batchBytes: 100, lossBytes: 700, threads: 1, out: join(scratchFolder(), "out") },
+  ...{
+    retain: 0.8,
+    steps: 2,
+    batchBytes: 100,
+    lossBytes: 700,
+    health: false,
+    threads: 1,
+    out: join(scratchFolder(), "out"),
+  },
   ...changes,
 });
 
@@ -64,7 +72,7 @@ test("the fitted blend undoes more than the uniform one, and is the best that ke
 });
 
 test("the figures are those of the written model, on text that the fit and the choice never saw", async () => {
-  const languages = await readLanguages(repairSchema.parse(settings), silentReporter);
+  const languages = await readTexts(repairSchema.parse(settings), silentReporter);
   const all = languages.flatMap(({ fit, choice, heldOut }) => [...fit, ...choice, ...heldOut]);
   expect(new Set(all).size).toBe(all.length);
   const text = Object.fromEntries(languages.map(({ name, heldOut }) => [name, textFile(heldOut)]));
@@ -72,10 +80,9 @@ test("the figures are those of the written model, on text that the fit and the c
     [BASE, FINAL, result.modelPath].map(async (own) => (await evaluate({ model: own, text, threads: 1 })).loss),
   );
   expect(result.gainKept).toBeCloseTo((base.gle.value - blend.gle.value) / (base.gle.value - model.gle.value), 5);
-  expect(result.forgettingUndone).toBeCloseTo(
-    (model.eng.value - blend.eng.value) / (model.eng.value - base.eng.value),
-    5,
-  );
+  const { eng, "own text": own } = result.languages;
+  expect(eng.blend.share).toBeCloseTo((model.eng.value - blend.eng.value) / (model.eng.value - base.eng.value), 5);
+  expect(result.forgettingUndone).toBeCloseTo((eng.blend.share + own.blend.share) / 2, 9);
 });
 
 test("the selector makes the very same model", async () => {
@@ -103,7 +110,19 @@ test("no run writes over a model", async () => {
   const same = finishedCopy();
   const weights = join(same.out, "model/model.safetensors");
   const { ino } = statSync(weights);
-  const flags = ["--retain", 0.8, "--steps", 8, "--batch-bytes", 300, "--loss-bytes", 1500, "--threads", 1];
+  const flags = [
+    "--retain",
+    0.8,
+    "--steps",
+    8,
+    "--batch-bytes",
+    300,
+    "--loss-bytes",
+    1500,
+    "--no-health",
+    "--threads",
+    1,
+  ];
   const words = ["repair", BASE, FINAL, "--keep", `gle=${TEXT.gle}`, "--restore", `eng=${TEXT.eng}`, ...flags];
   expect(await run([...words, "--out", same.out])).toMatchObject({
     code: 0,
@@ -169,7 +188,21 @@ test("of two repairs on one folder, one is refused", async () => {
 test("where no blend passes, the page says why, nothing of an earlier blend stays, and the exit code is 1", async () => {
   const { out } = finishedCopy();
   rmSync(join(out, "model"), { recursive: true });
-  const flags = ["--retain", 1, "--steps", 1, "--batch-bytes", 100, "--loss-bytes", 700, "--threads", 1, "--out", out];
+  const flags = [
+    "--retain",
+    1,
+    "--steps",
+    1,
+    "--batch-bytes",
+    100,
+    "--loss-bytes",
+    700,
+    "--no-health",
+    "--threads",
+    1,
+    "--out",
+    out,
+  ];
   const words = ["repair", BASE, FINAL, "--keep", `gle=${TEXT.gle}`, "--restore", `eng=${TEXT.eng}`, ...flags];
   expect(await run(words)).toMatchObject({ code: 1, stdout: expect.stringMatching(/No blend.*No model was written/s) });
   expect(readJson(out, "repair.json")).toMatchObject({ ok: false, modelPath: null, mergekitRecipe: null });
@@ -181,13 +214,13 @@ test("where no blend passes, the page says why, nothing of an earlier blend stay
 async function withCheck(copy, isHarmful) {
   const opened = await openRepair(repairSchema.parse(copy), backend, silentReporter);
   const looks = [];
-  const checkBlend = async (_, part) => {
+  const inspect = async (_, part) => {
     const value = isHarmful(part, looks.push(part)) ? -0.3 : 0;
     const [check] = result.checks;
     const blend = { ...check.blend, change: { value, low: value - 0.1, high: value + 0.1 } };
-    return { checks: [{ ...check, isGuessed: false, blend }], notices: [] };
+    return { checks: [{ ...check, isGuessed: false, blend }], health: null, ailments: [], notices: [] };
   };
-  const measured = await runRepair({ ...opened, checkBlend }, measurerOf(copy), silentReporter);
+  const measured = await runRepair({ ...opened, inspect }, measurerOf(copy), silentReporter);
   return { looks, measured, save: () => saveRepair(opened, measured, recordNotices()) };
 }
 
@@ -230,7 +263,7 @@ test.each([8, 32])(
     const random = new Random(count);
     const noise = () => range(3).reduce((total) => total + random.below(2001) / 1000 - 1, 0);
     const sampleOf = (values) => ratioSample(values, Array(count).fill(1));
-    const language = { role: "keep", choice: range(count), heldOut: range(count) };
+    const language = { role: "keep", documents: { choice: count, heldOut: count } };
     const [base, cpt] = [2, 1].map((loss) => ({ sample: sampleOf(Array(count).fill(loss)) }));
     const reference = { language, role: "kept", direction: -1, base, cpt };
     const misses = range(400).map(() => {
@@ -248,7 +281,7 @@ test.each([8, 32])(
 );
 
 test.each([
-  ["nothing forgotten", () => ({ restore: { gle2: textLike(data("gle.txt")) } }), /Nothing was clearly forgotten/],
+  ["a chat model that is none", () => ({ add: BASE }), /base is no chat model/],
   ["nothing gained", () => ({ keep: { eng: TEXT.eng }, restore: { gle: TEXT.gle } }), /Nothing was clearly gained/],
   ["the base itself", () => ({ model: BASE }), /has the weights of base/],
   [
@@ -282,10 +315,13 @@ test("with more tokens and several languages, each is held to its own figure", a
   const restore = { eng: textFile(english), unharmed: textFile(irish.map((line) => `${line.slice(0, 60)} …`)) };
   const own = await repair(tiny({ model, keep, restore, retain: 0.5 }));
   const { gle, short, eng, unharmed } = own.languages;
-  expect([own.gainKept, own.forgettingUndone]).toEqual([Math.min(gle.blend.share, short.blend.share), eng.blend.share]);
+  expect([own.gainKept, own.forgettingUndone]).toEqual([
+    Math.min(gle.blend.share, short.blend.share),
+    mean([eng.blend.share, own.languages["own text"].blend.share]),
+  ]);
   expect([unharmed.counts, own.notices.join()]).toEqual([
     false,
-    expect.stringMatching(/loss of unharmed .* only guards it/),
+    expect.stringMatching(/On .*text.txt, the loss .* only guards it/),
   ]);
   expect(
     (await evaluate({ model: own.modelPath, text: { gle: TEXT.gle }, lossBytes: 100 })).loss.gle.value,

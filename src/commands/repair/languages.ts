@@ -145,17 +145,17 @@ function batchesOf<Item>(
   };
 }
 
-/** The figures come from the samples that `health` scores. `fitBytes` is what all the steps take. */
+/** The figures come from the samples that the health check scores, or without that from a few of them. `fitBytes` is what all steps take. */
 export async function ownTextOf(
   pair: BaseAndModel,
-  { fitBytes, lossBytes, seed }: { fitBytes: number; lossBytes: number; seed: number },
+  { fitBytes, lossBytes, seed, health }: { fitBytes: number } & Pick<CheckedSettings, "lossBytes" | "seed" | "health">,
   backend: Backend,
   reporter: Reporter,
 ): Promise<RepairLanguage> {
   const [toChoose, toFit] = [lossBytes, fitBytes].map((bytes) =>
     Math.max(FEWEST_DOCUMENTS, Math.ceil(bytes / SAMPLE_BYTES)),
   );
-  const heldOut = await ownText(pair.base, backend, reporter);
+  const heldOut = await ownText(pair.base, backend, reporter, health === false ? { samples: 2 * toChoose } : {});
   const others = await ownText(pair.base, backend, reporter, { samples: toChoose + toFit, seed: seed + 1 });
   const choice = others.splice(0, Math.min(toChoose, others.length >> 1));
   const source = `the own text of ${pair.base.name}`;

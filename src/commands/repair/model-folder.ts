@@ -70,15 +70,19 @@ async function holdsTokenizerOf({ tokenizer }: Model, folder: string): Promise<b
   }
 }
 
-/** Afterwards `folder` holds `blend`, with its record: newly written, or found there and compared value by value. */
+/** Afterwards `folder` holds `blend`, with its record and card: newly written, or found there and compared value by value. */
 export async function provideModel(
   folder: string,
   blend: Model,
   { identity, take }: { identity: string; take: string },
+  writeCard: (place: string) => Promise<void>,
   reporter: Reporter,
 ): Promise<void> {
-  const writeRecord = (place: string): Promise<void> =>
-    writeAtomically(join(place, RECORD_FILE), jsonText({ formatVersion: RECORD_FORMAT_VERSION, identity, take }));
+  const writeRecord = async (place: string): Promise<void> => {
+    await writeCard(place);
+    if ((await kindOfPath(join(place, RECORD_FILE))) !== "missing") return;
+    await writeAtomically(join(place, RECORD_FILE), jsonText({ formatVersion: RECORD_FORMAT_VERSION, identity, take }));
+  };
   if (!(await holdsModel(folder))) {
     return publishFolder(folder, (temporary) =>
       exportModel(blend, temporary, reporter).then(() => writeRecord(temporary)),
@@ -96,5 +100,5 @@ export async function provideModel(
   } finally {
     progress.finish();
   }
-  if ((await kindOfPath(join(folder, RECORD_FILE))) === "missing") await writeRecord(folder);
+  await writeRecord(folder);
 }

@@ -3,7 +3,6 @@
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import * as Plot from "@observablehq/plot";
-import { languageName } from "../../data/languages.js";
 import {
   BOTTOM_AXIS,
   baselineMark,
@@ -13,7 +12,7 @@ import {
   seriesMarks,
   valueAxis,
 } from "../../report/charts.js";
-import { COUNT, DECIMAL, PERCENT, quantity, show, unitsOf } from "../../report/numbers.js";
+import { COUNT, PERCENT, quantity, show, unitsOf } from "../../report/numbers.js";
 import { writePage } from "../../report/page.js";
 import {
   bulletList,
@@ -31,7 +30,7 @@ import { isAccuracy } from "../../scoring/outcomes.js";
 import { statusText, unitName } from "../../scoring/wording.js";
 import { groupBy, mean } from "../../support/lists.js";
 import type { FrontierPoint } from "./frontier.js";
-import { BLEND_FILES, headingsOf, healthTables, type RepairResult } from "./results.js";
+import { BLEND_FILES, headingsOf, healthTables, lossTable, type RepairResult } from "./results.js";
 
 const CURVES: Record<FrontierPoint["kind"], SeriesStyle> = {
   fitted: { ...STYLES.hub, label: "Fitted blends" },
@@ -129,28 +128,6 @@ function frontierFigure({ frontier, take, kind, retain, gainKept, forgettingUndo
       legend: [...series.map(({ style }) => style), asked],
     }),
   };
-}
-
-function lossTable(result: RepairResult): Table[] {
-  const [baseHeading, modelHeading] = headingsOf(result);
-  const about = {
-    name: "held-out",
-    title: "On held-out text",
-    caption:
-      "Losses are in bits per byte. The last two columns give the gain kept for a kept language, and the forgetting " +
-      "undone for a restored one, with 95% intervals over documents. Neither the fit nor the choice saw this text.",
-  };
-  return tableOf(about, Object.entries(result.languages), {
-    Text: ([name]) => languageName(name),
-    Role: ([, { role }]) => role,
-    Documents: ([, { documents }]) => quantity(documents.heldOut, COUNT),
-    [baseHeading]: ([, { base }]) => quantity(base.value, DECIMAL),
-    [modelHeading]: ([, { model }]) => quantity(model.value, DECIMAL),
-    Blend: ([, { blend }]) => quantity(blend.loss.value, DECIMAL),
-    "This blend (%)": ([, { blend, counts }]) => quantity(counts ? (blend.interval ?? blend.share) : null, PERCENT),
-    "Best uniform (%)": ([, { uniform, counts }]) =>
-      quantity(counts ? (uniform.interval ?? uniform.share) : null, PERCENT),
-  });
 }
 
 function checkTable(result: RepairResult): Table[] {

@@ -1,9 +1,10 @@
-// The shape of `repair.json`, and what it says in words. Keys may be added; none may be removed or change meaning
+// The shape of `repair.json`, and what it says in words and tables. Keys may be added; none may be removed or change meaning
 // within a format version.
 
 import { languageName } from "../../data/languages.js";
 import { healthSideBySide, namesWith } from "../../report/health.js";
-import type { Table } from "../../report/sections.js";
+import { COUNT, DECIMAL, PERCENT, quantity } from "../../report/numbers.js";
+import { type Table, tableOf } from "../../report/sections.js";
 import type { Health } from "../../scoring/health.js";
 import { changeText, figure, nameOf, percent, scoreText } from "../../scoring/wording.js";
 import { type Estimate, sideOfZero } from "../../stats/intervals.js";
@@ -116,6 +117,28 @@ function endsOf({ chatName }: Pick<RepairResult, "chatName">): { base: string; m
 export function headingsOf(result: Pick<RepairResult, "chatName">): [base: string, model: string] {
   const { base, model } = mapValues(endsOf(result), (name) => name[0].toUpperCase() + name.slice(1));
   return [base, model];
+}
+
+export function lossTable(result: Pick<RepairResult, "languages" | "chatName">): Table[] {
+  const [baseHeading, modelHeading] = headingsOf(result);
+  const about = {
+    name: "held-out",
+    title: "On held-out text",
+    caption:
+      "Losses are in bits per byte. The last two columns give the gain kept for a kept language, and the forgetting " +
+      "undone for a restored one, with 95% intervals over documents. Neither the fit nor the choice saw this text.",
+  };
+  return tableOf(about, Object.entries(result.languages), {
+    Text: ([name]) => languageName(name),
+    Role: ([, { role }]) => role,
+    Documents: ([, { documents }]) => quantity(documents.heldOut, COUNT),
+    [baseHeading]: ([, { base }]) => quantity(base.value, DECIMAL),
+    [modelHeading]: ([, { model }]) => quantity(model.value, DECIMAL),
+    Blend: ([, { blend }]) => quantity(blend.loss.value, DECIMAL),
+    "This blend (%)": ([, { blend, counts }]) => quantity(counts ? (blend.interval ?? blend.share) : null, PERCENT),
+    "Best uniform (%)": ([, { uniform, counts }]) =>
+      quantity(counts ? (uniform.interval ?? uniform.share) : null, PERCENT),
+  });
 }
 
 export function healthTables(result: Pick<RepairResult, "health" | "chatName">): Table[] {

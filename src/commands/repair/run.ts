@@ -3,11 +3,13 @@
 
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
+import { corpusDigest } from "../../data/corpus.js";
 import { driftMeasurement } from "../../measure/drift.js";
 import { driftNotices } from "../../measure/notices.js";
 import { slotsOf, storedName } from "../../model/layout.js";
 import { mergekitObstacle, recipeOfHybrid } from "../../model/mergekit.js";
 import { END_TOKEN, selectShares } from "../../model/selector.js";
+import { prepareCard } from "../../report/card.js";
 import { hasClearEffect, shareOf, trainingEffect } from "../../scoring/comparison.js";
 import { scoreOf } from "../../scoring/kind.js";
 import { estimateText, figure } from "../../scoring/wording.js";
@@ -16,6 +18,7 @@ import type { Complete, Measurer } from "../../store/measurer.js";
 import { InputError } from "../../support/errors.js";
 import { jsonText, VERSION, writeAtomically } from "../../support/files.js";
 import type { Reporter } from "../../support/reporter.js";
+import { REPAIR } from "../declarations.js";
 import { type BaseAndModel, BlendSpace, blendOf } from "./blends.js";
 import { bestOf, type FrontierPoint, overall, overWorse, stepsInAll, traceFrontier } from "./frontier.js";
 import { languageOf, ownAnswersOf, ownTextOf } from "./languages.js";
@@ -27,7 +30,9 @@ import {
   type Choice,
   findingsOf,
   harmsOf,
+  healthTables,
   type LanguageResult,
+  lossTable,
   REPAIR_FORMAT_VERSION,
   RESULTS_FILE,
   type RepairResult,
@@ -56,7 +61,8 @@ export async function saveRepair(
   } else if (!measured.ok) {
     throw modelInTheWay(folder, `is an earlier run's. This run's checks fail (${measured.harms.join(" ")})`);
   }
-  if (measured.ok) await provideModel(folder, blendOf(repair, measured.take), measured, reporter);
+  if (measured.ok)
+    await provideModel(folder, blendOf(repair, measured.take), measured, await cardOf(repair, measured), reporter);
   const result: RepairResult = {
     formatVersion: REPAIR_FORMAT_VERSION,
     version: VERSION,
@@ -67,6 +73,25 @@ export async function saveRepair(
   };
   await writeAtomically(join(out, RESULTS_FILE), jsonText(result));
   return result;
+}
+
+async function cardOf(
+  { settings, sources, texts }: OpenRepair,
+  measured: MeasuredRepair,
+): Promise<(folder: string) => Promise<void>> {
+  const digests = texts.map(
+    async ({ source }) => [source, await corpusDigest(source, { purpose: "scoring" })] as const,
+  );
+  const write = await prepareCard({
+    ...{ command: REPAIR, settings, models: sources },
+    ...{ texts: new Map(await Promise.all(digests)), languages: Object.keys(settings.keep) },
+  });
+  const done = sources.add
+    ? "ADD, a chat model, with a share of each tensor's change from BASE to MODEL added. The shares keep MODEL's gain, and restore ADD's answers."
+    : "MODEL, with each tensor taken part of the way back to BASE. The shares keep MODEL's gain, and undo its forgetting.";
+  const tables = [...lossTable(measured), ...healthTables(measured)];
+  return (folder) =>
+    write(folder, [`${done} No weight was trained.`, measured.verdict, { title: "Measured", content: tables }]);
 }
 
 export async function runRepair(repair: OpenRepair, measurer: Measurer, reporter: Reporter): Promise<MeasuredRepair> {
@@ -129,9 +154,9 @@ export async function runRepair(repair: OpenRepair, measurer: Measurer, reporter
   const beyond = sources.add
     ? "adds a chat model's change"
     : endTokenShare !== null && "moves one row of a tensor on its own";
-  const obstacle = beyond
-    ? `There is no mergekit recipe, since the blend ${beyond}.`
-    : await mergekitObstacle(base, model);
+  const obstacle =
+    (await mergekitObstacle(base, model)) ??
+    (beyond ? `There is no mergekit recipe, since the blend ${beyond}.` : null);
   return {
     ok,
     ...verdictOf(harms, evidence),
