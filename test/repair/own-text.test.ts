@@ -17,13 +17,25 @@ const newFolder = () => join(scratchFolder(), "out");
 const digestOf = async (folder) => weightsDigest(await openModel(folder));
 const sizes = { retain: 0.6, steps: 3, batchBytes: 100, lossBytes: 1000, threads: 1 };
 
-const words = readFileSync(TEXT.gle, "utf8").match(/\p{L}+/gu);
-const sentences = range(words.length >> 2).map((at) => `${words.slice(4 * at, 4 * at + 4).join(" ")}.`);
-const lines = { text: { gle: fileOf("lines.txt", sentences.slice(0, 200).join("\n")) }, separateLines: true };
-const { checkpoints } = await train(tinyRecipe({ ...lines, steps: 30, saveEvery: 30, window: 64, heldOutBytes: 0 }));
-const stopper = checkpoints[0].directory;
+function sentencesOf(file) {
+  const words = readFileSync(file, "utf8").match(/\p{L}+/gu);
+  return range(words.length >> 2).map((at) => `${words.slice(4 * at, 4 * at + 4).join(" ")}.`);
+}
+const sentences = sentencesOf(TEXT.gle);
+const trained = async (recipe) => {
+  const text = { gle: fileOf("lines.txt", sentences.slice(0, 200).join("\n")) };
+  return (await train(tinyRecipe({ text, saveEvery: 30, window: 64, heldOutBytes: 0, ...recipe }))).checkpoints[0]
+    .directory;
+};
+// The fixtures' base stops after every line itself, so one is made that knows running text, in English.
+const flowing = await trained({
+  text: { eng: fileOf("english.txt", sentencesOf(TEXT.eng).join("\n")) },
+  steps: 20,
+  lr: 1e-2,
+});
+const stopper = await trained({ base: flowing, separateLines: true, steps: 30 });
 const keep = { gle: fileOf("other.txt", sentences.slice(200).join("\n")) };
-const result = await repair({ base: BASE, model: stopper, keep, ...sizes, out: newFolder() });
+const result = await repair({ base: flowing, model: stopper, keep, ...sizes, out: newFolder() });
 
 test("the base's own text is restored, and its figures are those of the health check", () => {
   const [before, after] = result.health.models.map(({ checks }) => checks.forgetting);
@@ -38,7 +50,7 @@ test("the base's own text is restored, and its figures are those of the health c
 
 test("a model that was taught to stop goes on again, by the end token's row", async () => {
   const chanceOfStopping = async (take) => {
-    const model = await openModel((await swap({ base: BASE, model: stopper, take, out: newFolder() })).out);
+    const model = await openModel((await swap({ base: flowing, model: stopper, take, out: newFolder() })).out);
     const [ids] = await model.tokenizer.encode([sentences[3]], "plain");
     return Math.exp((await tokenLogProbabilities(model, [0, ...ids, 1])).at(-1));
   };

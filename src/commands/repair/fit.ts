@@ -71,12 +71,12 @@ export function batchSlopes(space: BlendSpace, batches: readonly UnweightedDocum
 export class Fitter {
   private stepsTaken = 0;
 
-  /** `lostCopying` is in nats a token, and null where copying is left out. */
+  /** `lostCopying` is in nats a token. */
   private constructor(
     private readonly space: BlendSpace,
     private readonly references: readonly LanguageReference[],
     private readonly settings: Pick<CheckedSettings, "batchBytes" | "seed">,
-    private readonly lostCopying: number | null,
+    private readonly lostCopying: number,
   ) {}
 
   /** It completes one unit. */
@@ -90,7 +90,7 @@ export class Fitter {
     const [[before], [after]] = await resultsOf([copyingMeasurement(base)], [base, model], complete, 1);
     // A small loss is only guarded. As a share of itself it would outweigh all else.
     const lost = Math.max(COPYING_LIMITS.worse, mean(after) - mean(before));
-    return new Fitter(space, references, settings, mean(before) <= COPYING_LIMITS.baseFailsAt ? lost : null);
+    return new Fitter(space, references, settings, lost);
   }
 
   /** The end token's row stays where it starts. It completes one unit for each step. */
@@ -126,7 +126,6 @@ export class Fitter {
       );
       batches.push({ documents, weight: this.weightOf(own, weight) / Math.LN2 / bytes });
     }
-    if (this.lostCopying === null) return batches;
     const { base, model } = this.space.blends;
     const [string] = await repeatedStrings(
       model,
