@@ -204,7 +204,7 @@ test("where no blend passes, the page says why, nothing of an earlier blend stay
     out,
   ];
   const words = ["repair", BASE, FINAL, "--keep", `gle=${TEXT.gle}`, "--restore", `eng=${TEXT.eng}`, ...flags];
-  expect(await run(words)).toMatchObject({ code: 1, stdout: expect.stringMatching(/No blend.*No model was written/s) });
+  expect(await run(words)).toMatchObject({ code: 1, stdout: expect.stringMatching(/No blend.*no model was written/s) });
   expect(readJson(out, "repair.json")).toMatchObject({ ok: false, modelPath: null, mergekitRecipe: null });
   expect(readFileSync(join(out, "report.html"), "utf8")).toContain("no model was written");
   expect(readdirSync(out).filter((name) => /^(model|take|mergekit)/.test(name))).toEqual([]);

@@ -20,7 +20,7 @@ import type { CheckedSettings } from "./settings.js";
 
 const [MOMENTUM, SMOOTHING] = [0.9, 0.999];
 /** Of the loss of copying undone, against the forgetting undone. */
-const COPYING_WEIGHT = 0.5;
+const COPYING_WEIGHT = 0.15;
 
 export interface FitPlan {
   start: Shares;
@@ -71,7 +71,7 @@ export function batchSlopes(space: BlendSpace, batches: readonly UnweightedDocum
 export class Fitter {
   private stepsTaken = 0;
 
-  /** `lostCopying` is in nats a token. */
+  /** `lostCopying` is in nats a token. So little that health calls it fine is left out: as a share of itself it is all noise. */
   private constructor(
     private readonly space: BlendSpace,
     private readonly references: readonly LanguageReference[],
@@ -88,9 +88,7 @@ export class Fitter {
   ): Promise<Fitter> {
     const { base, model } = space.blends;
     const [[before], [after]] = await resultsOf([copyingMeasurement(base)], [base, model], complete, 1);
-    // A small loss is only guarded. As a share of itself it would outweigh all else.
-    const lost = Math.max(COPYING_LIMITS.worse, mean(after) - mean(before));
-    return new Fitter(space, references, settings, lost);
+    return new Fitter(space, references, settings, mean(after) - mean(before));
   }
 
   /** The end token's row stays where it starts. It completes one unit for each step. */
@@ -117,15 +115,14 @@ export class Fitter {
     return { ...start, tensors };
   }
 
-  /** Each with the weight of its nats. Forgetting is harder to see through the noise of a batch, so it gets more text. */
+  /** Each with the weight of its nats. */
   private async nextBatches(weight: number): Promise<{ documents: UnweightedDocument[]; weight: number }[]> {
     const batches = [];
     for (const own of this.references) {
-      const { documents, bytes } = await own.language.nextBatch(
-        this.settings.batchBytes * (own.role === "kept" ? 1 : 2),
-      );
+      const { documents, bytes } = await own.language.nextBatch(this.settings.batchBytes);
       batches.push({ documents, weight: this.weightOf(own, weight) / Math.LN2 / bytes });
     }
+    if (this.lostCopying < COPYING_LIMITS.worse) return batches;
     const { base, model } = this.space.blends;
     const [string] = await repeatedStrings(
       model,
@@ -174,7 +171,7 @@ export class EndRow {
     const { base, model, sources } = space.blends;
     const head = heldName(sources.model, headName(model.architecture));
     const measurements = references
-      .map(({ language: { passages } }) => [...passages.choice, ...passages.fit].slice(0, STOPPING_PASSAGES))
+      .map(({ language: { passages } }) => passages.slice(0, STOPPING_PASSAGES))
       .flatMap((passages) => (stoppingContexts(passages).length > 0 ? stoppingMeasurement(passages, base) : []));
     if (sources.model.tokenizer.eosId === null || !space.change.has(head) || measurements.length === 0)
       return undefined;

@@ -13,7 +13,7 @@ import { type LanguageReference, type Losses, leansAbove } from "./scores.js";
 import type { CheckedSettings } from "./settings.js";
 
 /** The first fit starts from the uniform blend that usually does best. */
-const FIRST_FIT = { share: 0.3, weight: 0.8, rate: 0.15 };
+const FIRST_FIT = { share: 0.3, weight: 2, rate: 0.15 };
 /** The second goes on from the first, with forgetting counting so many times as much, or as little. */
 const SECOND_FIT = { factor: 4, stepShare: 0.4, rate: 0.1 };
 /** Places on the curves, from 0 at the checkpoint to 1 at the base, which are scored until too little gain is left. The fitted blends lie at thirds. */

@@ -4,17 +4,18 @@
 import { resolve } from "node:path";
 import type { Backend } from "../../backend/backend.js";
 import { textsInOrder } from "../../data/corpus-sample.js";
+import { byteCount } from "../../data/running-text.js";
 import type { UnweightedDocument } from "../../engine/derivatives.js";
 import { lossMeasurement, lossRequests, scoredBytes } from "../../measure/loss.js";
 import { defineMeasurement, type Measurement } from "../../measure/measurement.js";
-import { type OwnSample, ownSamples, ownText } from "../../measure/own-text.js";
+import { isChatModel, type OwnSample, ownSamples, ownText } from "../../measure/own-text.js";
 import { type ScoredTextOptions, scoredPassages } from "../../measure/passages.js";
 import type { LossRecord } from "../../measure/records.js";
 import { type Continuation, prepareScoring } from "../../measure/scoring.js";
 import { type Model, sharedToken } from "../../model/model.js";
 import { InputError } from "../../support/errors.js";
 import { digestOf } from "../../support/files.js";
-import { sum } from "../../support/lists.js";
+import { range, sum } from "../../support/lists.js";
 import { Random } from "../../support/random.js";
 import type { Reporter } from "../../support/reporter.js";
 import type { BaseAndModel } from "./blends.js";
@@ -27,10 +28,16 @@ const [FEWEST_DOCUMENTS, FEW_DOCUMENTS] = [4, 12];
 /** Separate lines are cut as for a text of this size: to half a kilobyte at most, which keeps a step small. */
 const CUT_AS_FOR_BYTES = 8192;
 
-/** About the bytes in a sample of the base's own text. */
-const SAMPLE_BYTES = 512;
-/** A chat model is mended by the variety of its prompts more than by the length of its answers. */
-const ANSWERS = { tokens: 40, bytes: 160, scored: 32 };
+/**
+ * The most tokens in a sample, about the bytes that it then has, and the samples that a step takes for 512 bytes of kept
+ * text. A chat model is mended by the variety of its prompts more than by the length of its answers.
+ */
+const OWN = {
+  text: { name: OWN_TEXT, tokens: 128, bytes: 512, inAStep: 1 },
+  answers: { name: OWN_ANSWERS, tokens: 40, bytes: 160, inAStep: 5 },
+};
+/** In a part, which leaves most of the built-in prompts to the fit; and in the fit, which then goes round them again. */
+const [MOST_SCORED_SAMPLES, MOST_FITTED_SAMPLES] = [64, 1024];
 
 export type Part = "choice" | "heldOut";
 type Parts<Item> = Record<Part | "fit", Item[]>;
@@ -44,10 +51,10 @@ export interface NamedText extends Parts<string> {
 
 export interface RepairLanguage extends Pick<NamedText, "name" | "role" | "source"> {
   documents: Record<Part | "fit", number>;
-  /** Empty where it is no running text. */
-  passages: Parts<string>;
+  /** Those that are not held out, if it is running text. */
+  passages: string[];
   loss: Record<Part, Measurement<LossRecord>>;
-  /** About so many bytes for the fit. It goes on through the text, and round again if that ends. */
+  /** For a step of so many bytes of kept text. The fit goes on through the text, and round again if that ends. */
   nextBatch(bytes: number): Promise<{ documents: UnweightedDocument[]; bytes: number }>;
 }
 
@@ -108,97 +115,83 @@ function split(documents: string[], source: string, lossBytes: number, reporter:
 }
 
 export function languageOf(text: NamedText, { base, model }: BaseAndModel, separateLines?: boolean): RepairLanguage {
-  const options = { base, separateLines, label: `loss (${text.name})`, allowsUnknown: text.name === OWN_TEXT };
-  return {
-    ...described(text),
-    passages: text,
-    loss: { choice: lossMeasurement(text.choice, options), heldOut: lossMeasurement(text.heldOut, options) },
-    nextBatch: batchesOf(
-      text.fit,
-      (passage) => Buffer.byteLength(passage),
-      async (batch) => ({
-        documents: await lossRequests(batch, model, options),
-        bytes: sum(scoredBytes(batch, options)),
-      }),
-    ),
-  };
-}
-
-function described(
-  text: Omit<NamedText, keyof Parts<string>> & Parts<unknown>,
-): Pick<RepairLanguage, "name" | "role" | "source" | "documents"> {
   const { name, role, source, fit, choice, heldOut } = text;
-  return { name, role, source, documents: { fit: fit.length, choice: choice.length, heldOut: heldOut.length } };
-}
-
-function batchesOf<Item>(
-  items: readonly Item[],
-  bytesOf: (item: Item) => number,
-  finish: (batch: Item[]) => ReturnType<RepairLanguage["nextBatch"]>,
-): RepairLanguage["nextBatch"] {
+  const options = { base, separateLines, label: `loss (${name})`, allowsUnknown: name === OWN_TEXT };
   let next = 0;
-  return (bytes) => {
-    const batch: Item[] = [];
-    for (let room = bytes; room > 0 && batch.length < items.length; room -= bytesOf(batch[batch.length - 1]))
-      batch.push(items[next++ % items.length]);
-    return finish(batch);
+  return {
+    ...{ name, role, source, passages: [...choice, ...fit] },
+    documents: { fit: fit.length, choice: choice.length, heldOut: heldOut.length },
+    loss: { choice: lossMeasurement(choice, options), heldOut: lossMeasurement(heldOut, options) },
+    async nextBatch(bytes) {
+      const batch: string[] = [];
+      // Forgetting is the smaller change, and so the harder to see through the noise of a batch.
+      for (
+        let room = bytes * (role === "keep" ? 1 : 2);
+        room > 0 && batch.length < fit.length;
+        room -= byteCount(batch.slice(-1))
+      )
+        batch.push(fit[next++ % fit.length]);
+      return { documents: await lossRequests(batch, model, options), bytes: sum(scoredBytes(batch, options)) };
+    },
   };
 }
 
-/** The figures come from the samples that the health check scores, or without that from a few of them. `fitBytes` is what all steps take. */
-export async function ownTextOf(
+/**
+ * The fit takes KL to the base, whose gradient has little noise near the base, and the other parts the loss on what the base
+ * drew. The figures for own text come from the samples that the health check scores, or without that from a few of them.
+ */
+export async function ownLanguageOf(
   pair: BaseAndModel,
-  { fitBytes, lossBytes, seed, health }: { fitBytes: number } & Pick<CheckedSettings, "lossBytes" | "seed" | "health">,
+  { steps, batchBytes, lossBytes, seed, health }: CheckedSettings,
   backend: Backend,
   reporter: Reporter,
 ): Promise<RepairLanguage> {
-  const [toChoose, toFit] = [lossBytes, fitBytes].map((bytes) =>
-    Math.max(FEWEST_DOCUMENTS, Math.ceil(bytes / SAMPLE_BYTES)),
-  );
-  const heldOut = await ownText(pair.base, backend, reporter, health === false ? { samples: 2 * toChoose } : {});
-  const others = await ownText(pair.base, backend, reporter, { samples: toChoose + toFit, seed: seed + 1 });
-  const choice = others.splice(0, Math.min(toChoose, others.length >> 1));
-  const source = `the own text of ${pair.base.name}`;
-  return languageOf({ name: OWN_TEXT, role: "restore", source, fit: others, choice, heldOut }, pair);
-}
-
-/** `base` is the chat model. The fit takes KL to it, and the other parts the loss on the tokens that it drew. */
-export async function ownAnswersOf(
-  { base, model }: BaseAndModel,
-  { fitBytes, seed }: { fitBytes: number; seed: number },
-  backend: Backend,
-  reporter: Reporter,
-): Promise<RepairLanguage> {
-  const samples = 2 * ANSWERS.scored + Math.ceil(fitBytes / ANSWERS.bytes);
-  const all = await ownSamples(base, backend, reporter, { samples, tokens: ANSWERS.tokens, answers: true, seed });
-  const [heldOut, choice] = [all.splice(0, ANSWERS.scored), all.splice(0, ANSWERS.scored)];
+  const { base, model } = pair;
+  // A checkpoint that dropped some of the base's tokens can take the samples only as text.
+  const hasTokens = [...base.tokenizer.vocabulary().keys()].every((token) => model.tokenizer.vocabulary().has(token));
+  const answers = hasTokens && (await isChatModel(base));
+  const { name, tokens, bytes, inAStep } = answers ? OWN.answers : OWN.text;
+  const batchSize = Math.ceil((inAStep * batchBytes) / OWN.text.bytes);
+  const partSize = Math.min(MOST_SCORED_SAMPLES, Math.max(FEWEST_DOCUMENTS, Math.ceil(lossBytes / bytes)));
+  const samples = (answers ? 2 : 1) * partSize + Math.min(MOST_FITTED_SAMPLES, steps * batchSize);
+  const drawn = await ownSamples(base, backend, reporter, { samples, tokens, answers, seed: seed + 1 });
+  const [choice, heldOut] = [drawn.splice(0, partSize), drawn.splice(0, answers ? partSize : 0)];
   // The prompts come round again in a long fit.
-  const scored = new Set([...heldOut, ...choice].map(({ prompt }) => prompt));
-  const fit = all.filter(({ prompt }) => !scored.has(prompt));
-  // A checkpoint with new tokens moves those that the chat model added.
+  const scored = new Set([...choice, ...heldOut].map(({ prompt }) => prompt));
+  const fit = drawn.filter(({ prompt }) => !answers || !scored.has(prompt));
+  const textsOf = (some: OwnSample[]): string[] => some.flatMap(({ text }) => (text.trim() ? text : []));
+  const checked = answers
+    ? textsOf(heldOut)
+    : await ownText(base, backend, reporter, health === false ? { samples: 2 * partSize } : {});
+  const parts = { fit: textsOf(fit), choice: textsOf(choice), heldOut: checked };
+  const asText = languageOf({ name, role: "restore", source: `the ${name} of ${base.name}`, ...parts }, pair);
+  if (!hasTokens) return asText;
+
+  // A checkpoint with new tokens moves those that a chat model added.
   const idsIn = (own: Model, ids: Int32Array): Int32Array => ids.map((id) => sharedToken(base, own, id) ?? id);
   const bytesOf = ({ text }: OwnSample): number => Math.max(1, Buffer.byteLength(text));
-  const lossOn = (answers: OwnSample[]): Measurement<LossRecord> => {
+  const lossOn = (some: OwnSample[]): Measurement<LossRecord> => {
     const requestsOf = (own: Model): Continuation[] =>
-      answers.map(({ ids, scored }) => ({ ids: idsIn(own, ids), scored }));
-    const sizes = { bytes: answers.map(bytesOf), tokens: sum(answers.map((answer) => answer.scored)) };
+      some.map(({ ids, scored }) => ({ ids: idsIn(own, ids), scored }));
+    const sizes = { bytes: some.map(bytesOf), tokens: sum(some.map((answer) => answer.scored)) };
     return defineMeasurement({
-      label: `loss (${OWN_ANSWERS})`,
+      label: `loss (${name})`,
       identity: (own) => ["loss of answers", digestOf([requestsOf(own), sizes])],
       prepare: async (own) =>
         prepareScoring(requestsOf(own), (logs) => ({ nats: Array.from(logs, (log) => -log), ...sizes })),
     });
   };
+  let next = 0;
   return {
-    ...described({ name: OWN_ANSWERS, role: "restore", source: `the answers of ${base.name}`, fit, choice, heldOut }),
-    passages: { fit: [], choice: [], heldOut: [] },
-    loss: { choice: lossOn(choice), heldOut: lossOn(heldOut) },
-    nextBatch: batchesOf(fit, bytesOf, async (batch) => ({
-      documents: batch.map(({ ids, scored, targets }) => ({
+    ...asText,
+    ...(answers && { passages: [], loss: { choice: lossOn(choice), heldOut: lossOn(heldOut) } }),
+    async nextBatch() {
+      const batch = range(batchSize).map(() => fit[next++ % fit.length]);
+      const documents = batch.map(({ ids, scored, targets }) => ({
         ...{ ids: idsIn(model, ids), scored },
         targets: { ...targets, tokens: idsIn(model, targets.tokens) },
-      })),
-      bytes: sum(batch.map(bytesOf)),
-    })),
+      }));
+      return { documents, bytes: sum(batch.map(bytesOf)) };
+    },
   };
 }

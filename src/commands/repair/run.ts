@@ -21,7 +21,7 @@ import type { Reporter } from "../../support/reporter.js";
 import { REPAIR } from "../declarations.js";
 import { type BaseAndModel, BlendSpace, blendOf } from "./blends.js";
 import { bestOf, type FrontierPoint, overall, overWorse, stepsInAll, traceFrontier } from "./frontier.js";
-import { languageOf, ownAnswersOf, ownTextOf } from "./languages.js";
+import { languageOf, ownLanguageOf } from "./languages.js";
 import { holdsModel, MODEL_FOLDER, modelInTheWay, provideModel } from "./model-folder.js";
 import { identityOf, type OpenRepair } from "./open.js";
 import {
@@ -107,8 +107,9 @@ export async function runRepair(repair: OpenRepair, measurer: Measurer, reporter
       `${settings.out} holds the blend of a release that did not restore the base's own text. For a new fit, choose another --out.`,
     );
   } else {
-    const sizes = { ...settings, fitBytes: 2 * settings.batchBytes * stepsInAll(settings.steps) };
-    languages.push(await (sources.add ? ownAnswersOf : ownTextOf)(repair, sizes, measurer.backend, reporter));
+    languages.push(
+      await ownLanguageOf(repair, { ...settings, steps: stepsInAll(settings.steps) }, measurer.backend, reporter),
+    );
   }
   const losses = await measurer.track("Finding what was gained and forgotten", 2, (complete) =>
     lossesOn("choice", languages, repair, complete),
