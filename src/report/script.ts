@@ -139,15 +139,18 @@ function showPage(state: BrowserState, page: number): void {
 
 /** `filter` is `all`, `disagree`, `wrong` or `broke`; or a variant's position, alone or after `broke-`. */
 function passes({ answers }: BrowserItem, filter: string, { variants }: BrowserTask): boolean {
-  const [isRight, own] = answers[variants.findIndex(({ id }) => id === "cpt")];
+  const own = answers[variants.findIndex(({ id }) => id === "cpt")];
   if (filter === "all") return true;
-  if (filter === "disagree") return answers.some(([, answer]) => answer !== own);
-  if (filter === "wrong") return !isRight;
-  if (!filter.startsWith("broke")) return answers[Number(filter)][1] !== own;
+  if (filter === "disagree") return answers.some(([, answer]) => answer !== own[1]);
+  if (filter === "wrong") return !own[0];
+  // Swaps are held against the checkpoint under their own shots.
+  const paired = answers[variants.findIndex(({ id }) => id === "cpt-shared")] ?? own;
+  if (!filter.startsWith("broke"))
+    return answers[Number(filter)][1] !== (variants[Number(filter)].id === "base" ? own : paired)[1];
   const suspects = answers.filter((_, place) =>
-    filter === "broke" ? variants[place].id !== "base" : filter === `broke-${place}`,
+    filter === "broke" ? !["base", "cpt"].includes(variants[place].id) : filter === `broke-${place}`,
   );
-  return !!isRight && suspects.some(([correct]) => !correct);
+  return !!paired[0] && suspects.some(([correct]) => !correct);
 }
 
 function applyFilters(state: BrowserState, page = 0): void {
@@ -165,7 +168,9 @@ function chooseTask(state: BrowserState, task: BrowserTask, kept: string, page =
     const generated = answers.map(([, answer]) => (typeof answer === "string" ? answer : ""));
     return folded([text, ...choices, ...generated].join("\n"));
   });
-  const others = task.variants.map((variant, place) => ({ ...variant, place })).filter(({ id }) => id !== "cpt");
+  const others = task.variants
+    .map((variant, place) => ({ ...variant, place }))
+    .filter(({ id }) => id !== "cpt" && id !== "cpt-shared");
   const swaps = others.filter(({ id }) => id !== "base");
   const filter = find<HTMLSelectElement>("#item-filter");
   filter.replaceChildren(

@@ -5,7 +5,7 @@ import type { Measurement } from "../measure/measurement.js";
 import type { ByModel } from "../measure/notices.js";
 import type { RetrievalView } from "../measure/records.js";
 import type { Model } from "../model/model.js";
-import { estimate, intervalOf, type Sample, wilson } from "../stats/intervals.js";
+import { clampEstimate, estimate, intervalOf, type Sample, wilson } from "../stats/intervals.js";
 import type { Task } from "../tasks/task.js";
 import type { Chat } from "../tokenizer/chat-template.js";
 import type { SuiteSettings } from "./settings.js";
@@ -47,9 +47,10 @@ export interface Measured {
 }
 
 export function scoreOf({ sample, details }: Measured): Score {
+  if (sample.accuracy && sample.apart) return { ...clampEstimate(intervalOf(sample), 0, 1), ...details };
   if (sample.accuracy) return { ...wilson(sample.value, sample.deviations.length), ...details };
   const interval = intervalOf(sample);
-  const mayBeNegative = sample.resamples?.some((value) => value < 0);
+  const mayBeNegative = sample.value < 0 || sample.resamples?.some((value) => value < 0);
   return { ...interval, low: mayBeNegative ? interval.low : Math.max(0, interval.low), ...details };
 }
 

@@ -19,6 +19,11 @@ import type { SuiteSettings } from "./settings.js";
 
 export const ENGLISH = /(^|[^a-z])(en|eng|english)([^a-z]|$)/i;
 
+interface PlanOptions {
+  isQuick?: boolean;
+  skips?(kind: keyof OutcomeRecords, name: string): boolean;
+}
+
 export class Suite {
   /** By kind, and then by the kind's own names. */
   readonly measurements: { [Kind in keyof OutcomeRecords]: Map<string, Measurement<RecordOf<Kind>>> };
@@ -43,10 +48,11 @@ export class Suite {
     }
   }
 
-  plan(model: Model, { isQuick = false } = {}): Work<OutcomeRecords> {
+  /** `skips` leaves out a measurement, by its kind and name. */
+  plan(model: Model, { isQuick = false, skips }: PlanOptions = {}): Work<OutcomeRecords> {
     const wanted = KINDS.flatMap(([key, kind]) => {
       const own: [string, Measurement<unknown>][] = isQuick && kind.isSlow ? [] : [...this.measurements[key]];
-      return own.map(([name, measurement]) => ({ key, kind, name, measurement }));
+      return own.flatMap(([name, measurement]) => (skips?.(key, name) ? [] : { key, kind, name, measurement }));
     });
     return {
       requests: wanted.map(({ measurement }) => ({ subject: model.name, measurement, models: [model] })),

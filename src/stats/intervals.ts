@@ -37,7 +37,17 @@ export interface Sample {
   /** Where the value is no plain mean, as chrF is not: its values on resamples of the items. */
   resamples?: Float64Array;
   /** Where the value is a mean of random draws: the variance that they add to it, and their number less one. */
-  draws?: { variance: number; degreesOfFreedom: number };
+  draws?: Uncertainty;
+  /**
+   * Where a change was measured apart from the rest of the value, on items of its own: their deviations. `sets` gives
+   * each one's set of shots, where they share some. The items of a set err together.
+   */
+  apart?: { deviations: Float64Array; sets?: readonly number[] };
+}
+
+interface Uncertainty {
+  variance: number;
+  degreesOfFreedom: number;
 }
 
 export function meanSample(values: readonly number[]): Sample {
@@ -70,6 +80,11 @@ export function combine(...terms: [weight: number, sample: Sample][]): Sample {
     result.value += weight * sample.value;
     result.scale += Math.abs(weight) * sample.scale;
     if (sample.draws) result.draws = { ...sample.draws, variance: weight ** 2 * sample.draws.variance };
+    if (sample.apart) {
+      const soFar = result.apart?.deviations;
+      const added = sample.apart.deviations.map((own, item) => weight * own + (soFar?.[item] ?? 0));
+      result.apart = { ...sample.apart, deviations: added };
+    }
   }
   if (terms.every(([, { resamples }]) => resamples)) {
     result.resamples = terms[0][1].resamples?.map((_, draw) =>
@@ -86,6 +101,23 @@ export function difference(first: Sample, second: Sample, weight = 1): Sample {
   return combine([weight, first], [-weight, second]);
 }
 
+/**
+ * `whole` plus a change that was measured on a cheaper sample: fewer items, or other shots. Less `whole`, it is that
+ * change alone. The two errors count as independent. That is on the wide side, since a harm is largest on the items
+ * where there is most to lose.
+ */
+export function shifted(whole: Sample, after: Sample, before: Sample, sets?: readonly number[]): Sample {
+  const change = difference(after, before);
+  const value = plusChange(whole.value, change.value, after.value, whole.accuracy);
+  const { resamples: _resamples, ...rest } = whole;
+  return { ...rest, value, apart: { deviations: change.deviations, sets } };
+}
+
+/** It stays at zero or above, unless one of the measured values is not, and a share stays at 1 or below. */
+export function plusChange(whole: number, change: number, after: number, isShare: boolean): number {
+  return Math.min(isShare ? 1 : Infinity, Math.max(Math.min(whole, after) < 0 ? -Infinity : 0, whole + change));
+}
+
 /** The mean of random draws, uncertain both in its items and in which draws were made. */
 export function meanOfDraws(draws: readonly Sample[]): Sample {
   if (draws.length === 1) return draws[0];
@@ -97,26 +129,43 @@ export function meanOfDraws(draws: readonly Sample[]): Sample {
   };
 }
 
-/** Of the two values, over items. */
-function covariance(first: Sample, second: Sample): number {
-  const count = first.deviations.length;
+/** Of two values, from their deviations. With `sets`, each set's items count as one. */
+function covarianceOver(first: Float64Array, second: Float64Array, sets?: readonly number[]): number {
+  const units = new Set(sets).size || first.length;
+  const [own, other] = [first, second].map((deviations) => {
+    if (!sets) return deviations;
+    const totals = new Float64Array(units);
+    for (const [item, set] of sets.entries()) totals[set] += deviations[item];
+    return totals;
+  });
   let total = 0;
-  for (let item = 0; item < count; item++) total += first.deviations[item] * second.deviations[item];
-  return total / (count * (count - 1));
+  for (let unit = 0; unit < units; unit++) total += own[unit] * other[unit];
+  return (total * units) / ((units - 1) * first.length ** 2);
 }
 
-function uncertainty(sample: Sample): { variance: number; degreesOfFreedom: number } {
-  const count = sample.deviations.length;
-  if (count < 2) return { variance: sample.scale ** 2, degreesOfFreedom: 1 };
-  // Two models that agree on every item seen may still differ. As in Bonett and Price's interval for paired
-  // proportions, accuracies get the spread of two more items, one in favour of each model.
-  const overItems = covariance(sample, sample) + (sample.accuracy ? 2 / (count * (count - 1)) : 0);
-  const { draws } = sample;
-  if (!draws || draws.variance === 0) return { variance: overItems, degreesOfFreedom: count - 1 };
-  const total = overItems + draws.variance;
+function covariance(first: Sample, second: Sample): number {
+  const [own, other] = [first.apart, second.apart];
+  const ofApart = own && other ? covarianceOver(own.deviations, other.deviations, own.sets) : 0;
+  return covarianceOver(first.deviations, second.deviations) + ofApart;
+}
+
+function uncertainty(sample: Sample): Uncertainty {
+  const measured = [{ deviations: sample.deviations }, ...(sample.apart ? [sample.apart] : [])];
+  if (measured.some(({ deviations }) => deviations.length < 2))
+    return { variance: sample.scale ** 2, degreesOfFreedom: 1 };
+  const parts = measured.map(({ deviations, sets }: NonNullable<Sample["apart"]>, place): Uncertainty => {
+    const count = deviations.length;
+    // Two models that agree on every item seen may still differ. As in Bonett and Price's interval for paired
+    // proportions, accuracies get the spread of two more items, one in favour of each model.
+    const unseen = sample.accuracy && place === measured.length - 1 ? 2 / (count * (count - 1)) : 0;
+    const degreesOfFreedom = (new Set(sets).size || count) - 1;
+    return { variance: covarianceOver(deviations, deviations, sets) + unseen, degreesOfFreedom };
+  });
+  const real = [...parts, sample.draws ?? []].flat().filter((part) => part.variance > 0);
+  if (real.length < 2) return real[0] ?? parts[0];
+  const total = sum(real.map((part) => part.variance));
   // Welch and Satterthwaite's formula.
-  const degreesOfFreedom =
-    1 / ((overItems / total) ** 2 / (count - 1) + (draws.variance / total) ** 2 / draws.degreesOfFreedom);
+  const degreesOfFreedom = 1 / sum(real.map((part) => (part.variance / total) ** 2 / part.degreesOfFreedom));
   return { variance: total, degreesOfFreedom };
 }
 

@@ -4,9 +4,9 @@ import { namedSource } from "../data/sources.js";
 import { extensionOf, isBlank, MEBI } from "../data/text-file.js";
 import { InputError } from "../support/errors.js";
 import { digestOf } from "../support/files.js";
-import { groupBy } from "../support/lists.js";
+import { groupBy, range } from "../support/lists.js";
 import { SPACES } from "../support/python-text.js";
-import { Random, samplePositions } from "../support/random.js";
+import { Random, randomFor, samplePositions } from "../support/random.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { type Chat, type Message, openChat } from "../tokenizer/chat-template.js";
 import { readBelebele, readChoices, readIrishQa, readSib200, readTranslation } from "./builtin-tasks.js";
@@ -27,8 +27,18 @@ const READERS = {
 const MAX_SHOTS = 1000;
 const MAX_PROMPT_CHARACTERS = 512 * MEBI;
 
+/** Fewer items would gain little by sharing shots, and leave too few sets for an interval. */
+const FEWEST_SHARING_ITEMS = 16;
+
 export async function loadTask(spec: string, options: TaskOptions = {}): Promise<Task> {
-  const { limit, fixedShots = false, templateFolders = [], reporter = silentReporter } = options;
+  return {
+    ...(await readTask(spec, options)),
+    cheaper: (limit) => readTask(spec, { ...options, limit, sharesShots: true, reporter: silentReporter }),
+  };
+}
+
+async function readTask(spec: string, options: TaskOptions): Promise<Task> {
+  const { limit, seed = 0, fixedShots = false, templateFolders = [], reporter = silentReporter } = options;
   const requireShots = (shots: number): number => {
     if (Number.isInteger(shots) && shots >= 0 && shots <= MAX_SHOTS) return shots;
     throw new InputError(`${spec}: the number of shots must be a whole number from 0 to ${MAX_SHOTS}, not ${shots}.`);
@@ -43,7 +53,18 @@ export async function loadTask(spec: string, options: TaskOptions = {}): Promise
   const source = await (named ? READERS[named.scheme](named.name, reporter) : readHarnessTask(spec, reporter));
   const shots = source.likelihood === "document" ? 0 : requireShots(options.shots ?? source.shots.count);
   if (source.likelihood !== "document") noticeEmptyPrompts(source, reporter);
-  const drawn = await drawShots(source, shots, fixedShots, reporter);
+  const rows = samplePositions(source.items.length, limit, seed);
+  const drawsEach = shots > 0 && !fixedShots && source.shots.sampler === "default";
+  const shares = options.sharesShots && drawsEach && rows.length >= FEWEST_SHARING_ITEMS;
+  const shotSets = shares ? dealToSets(rows.length, seed) : undefined;
+  const setAt = new Map(shotSets?.map((set, place) => [rows[place], set]));
+  const stream = new Random(HARNESS_SEED);
+  const randomAt = (row: number): Random => {
+    const set = setAt.get(row);
+    if (set !== undefined) return randomFor("shots", seed, set);
+    return fixedShots ? new Random(HARNESS_SEED) : stream;
+  };
+  const drawn = await drawShots(source, shots, randomAt, reporter);
   let characters = 0;
   const promptFor = (row: number, context?: string): string => {
     const prompt = promptOf(source, source.items[row], drawn[row], chat, context);
@@ -53,14 +74,13 @@ export async function loadTask(spec: string, options: TaskOptions = {}): Promise
       `${spec}: the prompts pass ${MAX_PROMPT_CHARACTERS} characters in all. Use fewer items or shots.`,
     );
   };
-  const rows = samplePositions(source.items.length, limit, options.seed);
   const prompts = rows.map((row): Item => ({ row, context: promptFor(row), text: source.items[row].text }));
   const { name, generation, likelihood, metrics } = source;
   const digestOfAll = (items: Item[], ...settings: unknown[]): string =>
     digestOf([shots, ...settings, items.map(digestOf), ...(metrics ? [metrics] : [])]);
   if (generation || likelihood) {
     const items = prompts.map((prompt) => ({ ...prompt, answers: source.items[prompt.row].answers }));
-    const shared = { name, shots, digest: digestOfAll(items, generation ?? likelihood) };
+    const shared = { name, shots, shotSets, digest: digestOfAll(items, generation ?? likelihood) };
     if (generation) return { kind: "generation", ...shared, items, ...generation, metrics, turnEnd: chat?.turnEnd };
     return { ...shared, ...likelihoodTask(source, items) };
   }
@@ -72,7 +92,7 @@ export async function loadTask(spec: string, options: TaskOptions = {}): Promise
     if (ending === undefined) return item;
     return { ...item, text: `… ${ending}`, contexts: choices.map((choice) => promptFor(prompt.row, choice)) };
   });
-  return { kind: "choice", name, shots, items, metrics, digest: digestOfAll(items) };
+  return { kind: "choice", name, shots, shotSets, items, metrics, digest: digestOfAll(items) };
 }
 
 function likelihoodTask(
@@ -124,8 +144,21 @@ function givesAway(shot: Example, item: Example): boolean {
   return shot.gold < 0 || (shot.answers[0] === item.answers[0] && shot.ending === item.ending);
 }
 
-/** The shots of every item. They come from one stream, so all are drawn even when few items are scored. */
-async function drawShots(source: TaskSource, count: number, fixed: boolean, reporter: Reporter): Promise<Example[][]> {
+/** As many sets as a set has items, so that the luck of the shots shrinks as the task grows, and so does their cost. */
+function dealToSets(items: number, seed: number): number[] {
+  const sets = range(items).map((place) => place % Math.floor(Math.sqrt(items)));
+  // Files are often sorted by label.
+  randomFor("sets of shots", seed).shuffle(sets);
+  return sets;
+}
+
+/** The shots of every item. They may come from one stream, so all are drawn even when few items are scored. */
+async function drawShots(
+  source: TaskSource,
+  count: number,
+  randomAt: (row: number) => Random,
+  reporter: Reporter,
+): Promise<Example[][]> {
   const { items, path, shots } = source;
   if (count === 0) return items.map(() => []);
   const pool = await shots.readPool();
@@ -147,12 +180,11 @@ async function drawShots(source: TaskSource, count: number, fixed: boolean, repo
     random.sample(from.length, size).map((position) => from[position]);
   const without = (item: Example, examples: Example[]): Example[] =>
     examples.filter((example) => example.identity !== item.identity);
-  const stream = new Random(HARNESS_SEED);
-  const draw = (item: Example): Example[] => {
+  const draw = (item: Example, row: number): Example[] => {
     if (shots.sampler === "first_n") {
       return shots.excludesItem ? without(item, pool.slice(0, count + 1)).slice(0, count) : pool.slice(0, count);
     }
-    const random = fixed ? new Random(HARNESS_SEED) : stream;
+    const random = randomAt(row);
     if (!shots.excludesItem) return sample(random, pool, count);
     const drawn = without(item, sample(random, pool, count + 1)).slice(0, count);
     return drawn.length === count ? drawn : sample(random, without(item, pool), count);
@@ -160,7 +192,7 @@ async function drawShots(source: TaskSource, count: number, fixed: boolean, repo
 
   let mended = 0;
   const drawn = items.map((item, row) => {
-    const examples = draw(item);
+    const examples = draw(item, row);
     const kept = examples.filter((shot) => !givesAway(shot, item));
     if (kept.length === count) return kept;
     // Here the harness would show an item its own answer. Another generator keeps the other items' shots the same.

@@ -31,6 +31,8 @@ export interface TaskBase {
   digest: string;
   /** What closes an answer in the chat template of the prompts. */
   turnEnd?: string;
+  /** By item, where items share a few sets of shots: its set, from 0. */
+  shotSets?: number[];
 }
 
 export interface ChoiceTask extends TaskBase {
@@ -73,7 +75,10 @@ export interface GradedTask extends TaskBase {
   grade(responses: Response[][]): Promise<Grades>;
 }
 
-export type Task = ChoiceTask | GenerationTask | GradedTask;
+export type Task = (ChoiceTask | GenerationTask | GradedTask) & {
+  /** The same task on a sample of so many items, with `sharesShots`. */
+  cheaper?(items: number): Promise<Task>;
+};
 
 export interface TaskOptions {
   /** By default the task's own number. */
@@ -84,6 +89,8 @@ export interface TaskOptions {
   seed?: number;
   /** Gives every item the shots that the first would draw. */
   fixedShots?: boolean;
+  /** Deals the items to a few seeded sets of shots, where each would draw its own. */
+  sharesShots?: boolean;
   chatTemplate?: boolean;
   /** The tokenizers' folders to take that template from, best first. */
   templateFolders?: string[];

@@ -71,7 +71,9 @@ function conclusionsOf(study: StudyRecords, others: StudyRecords[]): Conclusions
     outcomes: reported.references.map(({ outcome }) => outcome),
     base: {
       ...factsOf(study.base),
-      scores: Object.fromEntries(reported.references.map(({ outcome, base }) => [outcome.id, scoreOf(base)])),
+      scores: Object.fromEntries(
+        [...reported.references, ...reported.trends].map(({ outcome, base }) => [outcome.id, scoreOf(base)]),
+      ),
       retrieval: curvesOf(retrievalOf(study, study.base)),
     },
     checkpoints,
@@ -91,7 +93,8 @@ function withSwapsOf(others: StudyRecords[], final: CheckpointRecords): Checkpoi
 }
 
 function checkpointResultOf(evidence: Evidence, earlier: readonly CheckpointResult[]): CheckpointResult {
-  const { checkpoint, references } = evidence;
+  const { checkpoint } = evidence;
+  const references = [...evidence.references, ...evidence.trends];
   const scored = {
     step: checkpoint.step,
     ...factsOf(checkpoint),

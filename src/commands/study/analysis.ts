@@ -9,7 +9,6 @@ import type { Section, SectionItem } from "../../report/sections.js";
 import {
   against,
   changeBetween,
-  meanOfMeasured,
   type Reference,
   referencesOf,
   type SwapScore,
@@ -26,6 +25,7 @@ import type { TargetStudy } from "./plan.js";
 import type { CheckpointRecords, StudyRecords, Swap } from "./records.js";
 import type { CheckpointResult, Results, StudyResults, TargetResults, Verdict } from "./results.js";
 import type { SwapKind } from "./swaps/kinds.js";
+import { measureSwap, type Trend, trendsOf } from "./swaps/samples.js";
 
 export interface Analysis {
   /** What it measures of the base, and of each checkpoint. */
@@ -90,6 +90,8 @@ export interface Evidence {
   study: StudyRecords;
   checkpoint: CheckpointRecords;
   references: Reference[];
+  /** No conclusion rests on these. */
+  trends: Trend[];
   swaps: MeasuredSwap[];
   /** The loss of the target and of any other language that was learned, and the accuracies that beat guessing. */
   judged: Reference[];
@@ -120,11 +122,13 @@ export function evidenceOf(study: StudyRecords, scorers: Scorer[], checkpoint: C
     (reference) => statusOf(reference.base.sample, reference, study.margin, judged.length) === "harmed",
   );
   const meaningful = references.filter(({ outcome, base, cpt }) => !allGuess([base, cpt].map(scoreOf), outcome));
+  const trends = trendsOf(study, scorers, checkpoint);
   return {
     study,
     checkpoint,
     references,
-    swaps: swapsOf(scorers, checkpoint),
+    trends,
+    swaps: swapsOf([...references, ...trends], checkpoint),
     judged,
     gained,
     meaningful,
@@ -139,12 +143,12 @@ export function movedBy({ meaningful }: Evidence, benefit: number): Reference[] 
   );
 }
 
-function swapsOf(scorers: Scorer[], { swaps }: CheckpointRecords): MeasuredSwap[] {
-  return [...groupBy(swaps, (swap) => (swap.kind === "random" ? swap.kind : swap)).values()].map((draws) => {
+function swapsOf(references: Reference[], checkpoint: CheckpointRecords): MeasuredSwap[] {
+  return [...groupBy(checkpoint.swaps, (swap) => (swap.kind === "random" ? swap.kind : swap)).values()].map((draws) => {
     const measured = new Map<string, Measured>();
-    for (const scorer of scorers) {
-      const each = draws.flatMap((draw) => scorer.measure(draw) ?? []);
-      if (each.length > 0) measured.set(scorer.outcome.id, meanOfMeasured(each));
+    for (const reference of references) {
+      const own = measureSwap(reference, draws, checkpoint);
+      if (own) measured.set(reference.outcome.id, own);
     }
     return { ...draws[0], draws, measured };
   });

@@ -169,8 +169,10 @@ export function withDeletedSteps(
     return isWanted && isMissing && dirname(own.source) === dirname(final.source);
   });
   if (!earlier || deleted.length === 0) return results;
-  const groundOf = ({ base, languages, parallel, tasks, margin }: StudyResults): string =>
-    digestOf([base.weightsDigest, base.scores, languages, parallel, tasks.map(({ digest }) => digest), margin]);
+  const groundOf = ({ base, outcomes, languages, parallel, tasks, margin }: StudyResults): string => {
+    const scores = outcomes.map(({ id }) => [id, base.scores[id]]);
+    return digestOf([base.weightsDigest, scores, languages, parallel, tasks.map(({ digest }) => digest), margin]);
+  };
   if (groundOf(earlier) !== groundOf(results)) {
     reporter.notice(
       `The deleted steps ${listText(deleted.map(({ step }) => step))} were measured on other data or settings, and are left out.`,

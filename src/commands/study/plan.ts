@@ -14,8 +14,8 @@ import { combined, measuring, measuringEach } from "./analysis.js";
 import type { StudyCheckpoint } from "./input/models.js";
 import type { StudyLanguage } from "./input/open-study.js";
 import { finalOf, type OpenStudy } from "./input/open-study.js";
-import type { StudySettings } from "./input/settings.js";
-import type { CheckpointRecords, ModelRecords, StudyRecords } from "./records.js";
+import { splitsSentences } from "./input/settings.js";
+import type { CheckpointRecords, ModelRecords, StudyRecords, SwapRecords } from "./records.js";
 import { planSwaps } from "./swaps/analysis.js";
 
 export interface HubAndNeurons {
@@ -41,10 +41,6 @@ export function firstRequests(study: OpenStudy): WorkRequest[] {
   const requests = [retrieval, firing].flatMap((some) => measuringEach<unknown>(some, finalOf(study).model).requests);
   // Every part needs the base's own text, which should be sampled once.
   return [...requests, ...(health ? measuring(health, study.base).requests : [])];
-}
-
-export function splitsSentences({ splitHalf, controls }: StudySettings): boolean {
-  return splitHalf ?? controls === "full";
 }
 
 /** By target. */
@@ -81,7 +77,7 @@ export function guessHubsAndNeurons(study: OpenStudy): HubAndNeurons[] {
 
 export interface CheckpointPlan {
   own: Work<CheckpointRecords>;
-  swaps: Work<CheckpointRecords["swaps"]>;
+  swaps: Work<SwapRecords>;
 }
 
 /** For one target language. Only the first one's has earlier checkpoints. */

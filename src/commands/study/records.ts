@@ -16,8 +16,8 @@ import { digestOf } from "../../support/files.js";
 import type { Reporter } from "../../support/reporter.js";
 import { tokenStatistics } from "../../tokenizer/fertility.js";
 import { finalOf, type OpenStudy } from "./input/open-study.js";
-import { recordedSettings } from "./input/settings.js";
-import { type CheckpointPlan, type HubAndNeurons, type Plan, partsInTurn, splitsSentences } from "./plan.js";
+import { recordedSettings, splitsSentences } from "./input/settings.js";
+import { type CheckpointPlan, type HubAndNeurons, type Plan, partsInTurn } from "./plan.js";
 import type { ModelFacts, StudyFacts } from "./results.js";
 import type { SwapKind } from "./swaps/kinds.js";
 
@@ -39,9 +39,16 @@ export interface Swap {
 /** The base, or a checkpoint. Each analysis adds its own keys, from its own file. */
 export interface ModelRecords extends ModelFacts, OutcomeRecords {}
 
-export interface CheckpointRecords extends ModelRecords {
+/** `sampled` holds what was scored on the swaps' cheaper sample: of each swap, and of their checkpoint. */
+export interface SwapRecords {
+  swaps: (Swap & OutcomeRecords & { sampled?: OutcomeRecords })[];
+  sampled?: OutcomeRecords;
+  /** Of that sample: by task, each item's set. */
+  shotSets?: Record<string, number[] | undefined>;
+}
+
+export interface CheckpointRecords extends ModelRecords, SwapRecords {
   step: number;
-  swaps: (Swap & OutcomeRecords)[];
 }
 
 export interface TaskFacts extends Pick<NamedTask, "name" | "label" | "kind" | "shots" | "digest"> {
@@ -64,6 +71,8 @@ export interface StudyRecords extends StudyFacts, Pick<HubAndNeurons, "hub" | "h
   pairsLackTarget: boolean;
   tasks: TaskFacts[];
   base: ModelRecords;
+  /** Its retrieval on the swaps' sample. */
+  sampledBase?: OutcomeRecords;
   /** In order of step; at least one. */
   checkpoints: CheckpointRecords[];
   /** How the final checkpoint was trained. */
@@ -89,7 +98,7 @@ export async function gatherRecords(
   const shared = { ...(await factsOf(plans[0].study)), ...(pending.length > 0 && { pending }) };
   const gatherCheckpoint = async ({ own, swaps }: CheckpointPlan): Promise<CheckpointRecords> => ({
     ...(await own.gather(measurer)),
-    swaps: hasSwaps ? await swaps.gather(measurer) : [],
+    ...(hasSwaps ? await swaps.gather(measurer) : { swaps: [] }),
   });
   const records = [];
   for (const { study, base, earlier, final, once, controls } of plans) {

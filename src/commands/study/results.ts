@@ -192,7 +192,7 @@ function picked<Schema extends z.ZodObject>(value: z.infer<Schema>, { shape }: S
 export function upgraded({ otherTargets = [], nextStep: _nextStep, ...top }: StudyResults): Results {
   const languages = [top, ...otherTargets].map(({ targetLanguage }) => targetLanguage);
   const targets = [top, ...otherTargets].map((own) => ({
-    ...{ ...top, hubs: undefined, attribution: undefined, ...own },
+    ...{ ...top, hubs: undefined, trends: undefined, attribution: undefined, ...own },
     outcomes: inReadingOrder(own.outcomes.map(withLanguageNamed), languages),
     final: own.checkpoints[own.checkpoints.length - 1],
   }));

@@ -19,9 +19,10 @@ import { ATTRIBUTION_BYTES } from "../../../scoring/settings.js";
 import type { Suite } from "../../../scoring/suite.js";
 import { ENGLISH, type Language, openSuite } from "../../../scoring/suite.js";
 import type { Problems } from "../../../support/errors.js";
-import { groupBy, listText } from "../../../support/lists.js";
+import { groupBy, listText, range } from "../../../support/lists.js";
 import type { Reporter } from "../../../support/reporter.js";
 import { healthMeasurement } from "../health.js";
+import { type SwapSamples, swapSamples } from "../swaps/samples.js";
 import type { StudyModels } from "./models.js";
 import type { StudySettings } from "./settings.js";
 
@@ -32,6 +33,8 @@ type Measurements = Suite["measurements"] & {
   attribution: Map<string, Measurement<AttributionRecord>>;
   /** By language. Empty where there are too few languages to find neurons, unless it is experts that fire. */
   firing: Map<string, Measurement<FiringRecord>>;
+  /** The same, on the text where the neurons' activation is followed through training. */
+  tracking: Map<string, Measurement<FiringRecord>>;
 };
 
 export interface OpenStudy extends StudyModels, StudyData {
@@ -54,12 +57,29 @@ export function measurementsFor(settings: StudySettings, { base }: StudyModels, 
     const options = { points, window, separateLines, firstTokens, label: `attribution (${name})` };
     if (passages.length > 0) attribution.set(name, attributionMeasurement(base, passages, options));
   }
+  const firing = new Map(compared.map(({ name, windows }) => [name, firingMeasurement(name, windows)]));
+  const tracksAll = settings.controls === "full" || (settings.tokens ?? Infinity) < 2 * TRACKED_TOKENS;
   return {
     ...data.suite.measurements,
     drift: driftMeasurement(base),
     health: settings.health === false ? undefined : healthMeasurement(base, settings.out),
     attribution,
-    firing: new Map(compared.map(({ name, windows }) => [name, firingMeasurement(name, windows)])),
+    firing,
+    tracking: tracksAll
+      ? firing
+      : new Map(compared.map(({ name, windows }) => [name, firingMeasurement(name, someOf(windows))])),
+  };
+}
+
+/** Finding neurons takes each one's rate, but following them only a paired mean over them all. */
+const TRACKED_TOKENS = 16_384;
+
+/** Spread evenly over the text. */
+function someOf(windowsOf: WindowsOf): WindowsOf {
+  return async (model) => {
+    const all = await windowsOf(model);
+    const count = Math.ceil(TRACKED_TOKENS / all[0].length);
+    return 2 * count > all.length ? all : range(count).map((place) => all[Math.floor((place * all.length) / count)]);
   };
 }
 
@@ -72,6 +92,7 @@ export type StudyLanguage = Language & { windows: WindowsOf };
 
 export interface StudyData {
   suite: Suite;
+  samples: SwapSamples;
   tasks: readonly NamedTask[];
   languages: StudyLanguage[];
   /** The new languages: at least one. */
@@ -147,7 +168,11 @@ export async function readStudyData(
     if (!parallel) reporter.notice(noPairsText(name));
     else if (pairsLackIt) reporter.notice(otherPairsText(parallel.names, name));
   }
-  return targets.length > 0 ? { suite, tasks: suite.data.tasks, languages, targets } : undefined;
+  if (targets.length === 0) return undefined;
+  const samples = await problems.attempt(() =>
+    swapSamples(suite, languages, settings, models?.checkpoints.length ?? 0),
+  );
+  return samples && { suite, samples, tasks: suite.data.tasks, languages, targets };
 }
 
 function noPairsText(target: string): string {

@@ -115,6 +115,10 @@ const subject = {
     .boolean()
     .optional()
     .describe("Choose the hub on half of the sentences and judge it on the rest. Default: on with full controls."),
+  exactSwaps: z
+    .boolean()
+    .optional()
+    .describe("Score every swap on all the data, with lm-eval's shots, which is slow. Default: on with full controls."),
   margin: scoredData.margin,
   seed: seed.describe("Seeds the random swaps, the samples and the bootstraps."),
   addBos,
@@ -190,6 +194,14 @@ export type StudySettings = z.output<typeof studySchema>;
 /** Paths in the file are relative to it. `overrides`, such as flags, replace its keys and are taken as they are. */
 export function readStudyFile(file: string, overrides: Partial<Study> = {}): Promise<Study> {
   return readSettingsFile(studySchema, file, overrides);
+}
+
+export function splitsSentences({ splitHalf, controls }: StudySettings): boolean {
+  return splitHalf ?? controls === "full";
+}
+
+export function isExact({ exactSwaps, controls }: StudySettings): boolean {
+  return exactSwaps ?? controls === "full";
 }
 
 export function recordedSettings(settings: StudySettings): Record<string, unknown> {

@@ -3,12 +3,12 @@
 import { z } from "zod";
 import type { TaskRecord } from "../../../measure/records.js";
 import { confusionOfPicks, pickAt } from "../../../scoring/kinds/task.js";
-import type { OutcomeRecords } from "../../../scoring/outcomes.js";
 import { metricValue } from "../../../stats/metrics.js";
 import { entryOf, groupBy } from "../../../support/lists.js";
 import type { Response } from "../../../tasks/task.js";
 import type { Analysis } from "../analysis.js";
 import type { CheckpointRecords, StudyRecords, TaskFacts } from "../records.js";
+import { SHARED_SHOTS } from "../swaps/kinds.js";
 
 const [text, number] = [z.string(), z.number()];
 
@@ -23,7 +23,10 @@ const answer = z.object({
   score: number.optional(),
 });
 
-/** The final checkpoint's answers. They go by model: `base`, `cpt`, and each swap (`random` by its first draw). */
+/**
+ * The final checkpoint's answers. They go by model: `base`, `cpt`, and each swap (`random` by its first draw). Where the
+ * swaps share shots, `cpt-shared` is the checkpoint under those.
+ */
 const taskDetails = z
   .object({
     name: text,
@@ -59,14 +62,16 @@ export const itemsAnalysis: Analysis = {
 };
 
 function taskDetailsOf(study: StudyRecords, final: CheckpointRecords): TaskDetails[] {
-  const models: [string, OutcomeRecords][] = [
-    ["base", study.base],
-    ["cpt", final],
+  const models: [string, Record<string, TaskRecord>][] = [
+    ["base", study.base.tasks],
+    ["cpt", final.tasks],
+    [SHARED_SHOTS, final.sampled?.tasks ?? {}],
   ];
-  for (const [kind, [first]] of groupBy(final.swaps, ({ kind, name }) => name ?? kind)) models.push([kind, first]);
+  for (const [kind, [first]] of groupBy(final.swaps, ({ kind, name }) => name ?? kind))
+    models.push([kind, { ...first.tasks, ...first.sampled?.tasks }]);
   return study.tasks.map(({ items, label: _label, ...facts }) => {
-    const records = models.flatMap(([kind, model]): [string, TaskRecord][] => {
-      const record = entryOf(model.tasks, facts.name);
+    const records = models.flatMap(([kind, tasks]): [string, TaskRecord][] => {
+      const record = entryOf(tasks, facts.name);
       return record ? [[kind, record]] : [];
     });
     const first = records.at(0)?.[1];

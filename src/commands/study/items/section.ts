@@ -20,10 +20,15 @@ import { directionOf } from "../../../scoring/outcomes.js";
 import { scoreText } from "../../../scoring/wording.js";
 import { entryOf, range, sum } from "../../../support/lists.js";
 import type { Results } from "../results.js";
-import { SWAP_KINDS } from "../swaps/kinds.js";
+import { SHARED_SHOTS, SWAP_KINDS } from "../swaps/kinds.js";
 import type { TaskDetails } from "./analysis.js";
 
 type ShownTask = TaskDetails & { outcome?: Outcome };
+
+const TWO_CHECKPOINTS =
+  "The checkpoint appears twice, since the swaps’ items share a few sets of shots. Hold the base against the first, " +
+  "which has lm-eval’s shots, and the swaps against the second. A swap’s score under Swaps is the first one’s plus its " +
+  "difference from the second, so it need not equal the count here.";
 
 export function sections(results: Results): Section[] {
   const tasks = results.tasks.map((task) => {
@@ -34,6 +39,7 @@ export function sections(results: Results): Section[] {
     paragraph(
       "What the final checkpoint and its swaps answered, class by class and item by item, as in the paper’s Appendix\u00a0D.",
     ),
+    ...(tasks.some(({ items }) => items[0]?.answers[SHARED_SHOTS]) ? [paragraph(TWO_CHECKPOINTS)] : []),
     ...tasks.flatMap((task) => confusionContent(task, hubNote(results))),
     subheading("Browse the items"),
     paragraph(
@@ -47,6 +53,7 @@ export function sections(results: Results): Section[] {
 
 /** A user's name for a swap stays as it is. */
 function modelLabel(name: string): string {
+  if (name === SHARED_SHOTS) return "Checkpoint, shared shots";
   return entryOf<{ label: string }>({ base: STYLES.base, cpt: STYLES.cpt, ...SWAP_KINDS }, name)?.label ?? name;
 }
 
@@ -72,7 +79,8 @@ function compact({ items, outcome }: ShownTask): BrowserTask {
           logLikelihoods?.map(rounded) ?? [],
         ] satisfies [unknown, unknown, unknown];
         if (score === undefined || !outcome) return [correct ? 1 : 0, ...given];
-        const own = answers.cpt.score ?? score;
+        const own =
+          (model === "base" || model === "cpt" ? answers.cpt : (answers[SHARED_SHOTS] ?? answers.cpt)).score ?? score;
         const isBroken = directionOf(outcome) > 0 ? 2 * score < own : score > 2 * own;
         return [isBroken ? 0 : 1, ...given, scoreText(outcome, score)];
       }),

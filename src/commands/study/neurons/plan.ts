@@ -72,7 +72,7 @@ function randomNeurons(neurons: readonly Neuron[], { architecture }: Model, seed
 
 export function trackNeurons(study: TargetStudy, model: Model): Work<Pick<ModelRecords, "activations">> | undefined {
   const { neurons } = study;
-  const firing = study.measurements.firing.get(study.target.name);
+  const firing = study.measurements.tracking.get(study.target.name);
   if (!firing || neurons.length === 0) return undefined;
   const gateDrift = gateDriftMeasurement(study.base, inModelOrder(neurons));
   const control = randomNeurons(neurons, model, seedOfDraw(study.settings.seed, 0));

@@ -1,7 +1,6 @@
 // A study's CSV files: the paper's four tables, which `compare` reads, and one long table of every score.
 
 import type { CsvTable } from "../../../report/table-files.js";
-import type { SwapScore } from "../../../scoring/comparison.js";
 import type { Score } from "../../../scoring/kind.js";
 import { isAccuracy } from "../../../scoring/outcomes.js";
 import { entryOf, mapValues } from "../../../support/lists.js";
@@ -27,7 +26,7 @@ type PaperTableName = keyof typeof PAPER_COLUMNS;
 interface ScoredModel extends Partial<Pick<ScoredSwap, "name" | "target" | "draws">> {
   step: number;
   variant: string;
-  scores: Record<string, Score & Partial<SwapScore>>;
+  scores: Record<string, Score & Partial<ScoredSwap["scores"][string]>>;
   gains?: CheckpointResult["gains"];
 }
 
@@ -67,7 +66,8 @@ export function paperTables(results: StudyResults): Record<PaperTableName, CsvTa
 
 /** A row for each model and outcome. A swap's change is from its checkpoint, and a checkpoint's from the base. */
 export function scoreTable(results: StudyResults): CsvTable {
-  const { name: run, outcomes } = results;
+  const { name: run } = results;
+  const outcomes = [...results.outcomes, ...(results.trends ?? [])];
   const rows = modelsOf(results).flatMap(({ step, variant, name, target, draws, scores, gains = {} }) =>
     outcomes.flatMap(({ id, kind, label, n }) => {
       const score = entryOf(scores, id);
@@ -83,7 +83,7 @@ export function scoreTable(results: StudyResults): CsvTable {
         outcome: id,
         kind,
         label,
-        n,
+        n: score.sampled?.n ?? n,
         ...score,
         change: change?.value,
         change_low: change?.low,

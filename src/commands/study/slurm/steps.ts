@@ -32,7 +32,8 @@ export function stageOf(step: number, steps: readonly JobStep[]): JobKind {
 
 /** Of the sentences, the tasks and the texts as they are measured. Reads no weights. */
 export async function dataDigest(study: OpenStudy): Promise<string> {
-  const measurements = [...study.suite.all, ...study.measurements.firing.values()];
+  const measurements = [study.suite, ...Object.values(study.samples)].flatMap(({ all }) => all);
+  measurements.push(...study.measurements.firing.values());
   const identities = [];
   for (const measurement of measurements) identities.push(await measurement.identity(finalOf(study).model));
   return digestOf(identities);

@@ -6,9 +6,9 @@ import { hybridOf } from "../../../model/hybrid.js";
 import { countParameters } from "../../../model/layout.js";
 import { isTied, type Model, sameVocabulary } from "../../../model/model.js";
 import { type LayerRoles, parseLayers, selectorOf, selectShares } from "../../../model/selector.js";
-import { type Reference, swapScoreSchema } from "../../../scoring/comparison.js";
-import { scoreOf } from "../../../scoring/kind.js";
-import { beatsGuessing, isAccuracy, languageOf } from "../../../scoring/outcomes.js";
+import { swapScoreSchema } from "../../../scoring/comparison.js";
+import { outcomeSchema, scoreOf } from "../../../scoring/kind.js";
+import { beatsGuessing, isAccuracy, languageOf, type OutcomeRecords } from "../../../scoring/outcomes.js";
 import { changeText, nameOf, namesOf, percent, statusText } from "../../../scoring/wording.js";
 import { leastBy, meanOrNull } from "../../../stats/descriptive.js";
 import type { Work } from "../../../store/measurer.js";
@@ -18,9 +18,12 @@ import { Random } from "../../../support/random.js";
 import { type Analysis, combined, type Evidence, type MeasuredSwap, scoresOf, swapOf } from "../analysis.js";
 import { finalOf } from "../input/open-study.js";
 import type { TargetStudy } from "../plan.js";
-import type { CheckpointRecords, Swap } from "../records.js";
+import type { Swap, SwapRecords } from "../records.js";
 import { hubRankOf, swapVerdicts } from "./claims.js";
 import { isSweep, MAX_DRAWS, SWAP_KINDS, type SwapKind } from "./kinds.js";
+
+/** Where a score is the checkpoint's plus a change that was measured on `n` items, with so many sets of shots. */
+const sampled = z.object({ n: z.number(), shotSets: z.number().optional() });
 
 const scoredSwap = z.object({
   variant: z.enum(Object.keys(SWAP_KINDS) as SwapKind[]),
@@ -32,7 +35,7 @@ const scoredSwap = z.object({
   draws: z.array(z.object({ take: z.string(), layers: z.array(z.number()) })).min(1),
   parameters: z.number(),
   /** By outcome id. */
-  scores: z.record(z.string(), swapScoreSchema),
+  scores: z.record(z.string(), swapScoreSchema.extend({ sampled: sampled.optional() })),
   /** Of the tasks where the checkpoint beats guessing, retrieval included: the one with the lowest relative change. */
   worstTask: z.string().nullable(),
 });
@@ -45,24 +48,29 @@ export const swapsKeys = {
     swaps: z.array(scoredSwap),
   },
   ofTarget: {
+    /** Further outcomes, in the scores of every model. Swaps at earlier checkpoints have them in place of those that they are `of`. */
+    trends: z.array(outcomeSchema.extend({ of: z.string() })).optional(),
     /** By outcome id: the hub's place among the contiguous windows of its size, 1 being the least harmful. */
     hubRank: z.record(z.string(), z.object({ rank: z.number(), of: z.number(), p: z.number().nullable() })).nullable(),
   },
 };
 
 export const swapsAnalysis: Analysis = {
-  atCheckpoint: ({ study, swaps, references }) => ({
-    swaps: swaps.map((swap) => swapResultOf(swap, references, study.margin)),
-  }),
-  conclude: (evidence) => ({
+  planControls: ({ samples, base }) =>
+    combined([samples.final.plan(base, { skips: (kind) => kind !== "retrieval" })], ([sampledBase]) => ({
+      sampledBase,
+    })),
+  atCheckpoint: (evidence) => ({ swaps: evidence.swaps.map((swap) => swapResultOf(swap, evidence)) }),
+  conclude: (evidence, { trends }) => ({
     verdicts: swapVerdicts(evidence),
     findings: hubSwapFindings(evidence),
     hubRank: hubRankOf(evidence),
+    ...(trends.length > 0 && { trends: trends.map(({ outcome }) => outcome) }),
   }),
   page: () => import("./section.js"),
 };
 
-function swapResultOf(swap: MeasuredSwap, references: Reference[], margin: number): ScoredSwap {
+function swapResultOf(swap: MeasuredSwap, { references, trends, study: { margin } }: Evidence): ScoredSwap {
   const { kind, name, target, draws } = swap;
   const scored = scoresOf(swap, references, margin);
   const tasks = scored.filter(({ outcome, cpt }) => !languageOf(outcome) && beatsGuessing(scoreOf(cpt), outcome));
@@ -72,7 +80,12 @@ function swapResultOf(swap: MeasuredSwap, references: Reference[], margin: numbe
     ...(target && { target }),
     draws: draws.map(({ take, layers }) => ({ take, layers })),
     parameters: Math.round(mean(draws.map((draw) => draw.parameters))),
-    scores: Object.fromEntries(scored.map(({ outcome, score }) => [outcome.id, score])),
+    scores: Object.fromEntries(
+      [...scored, ...scoresOf(swap, trends, margin)].map(({ outcome, score, sample: { apart } }) => {
+        const sets = apart?.sets && { shotSets: new Set(apart.sets).size };
+        return [outcome.id, { ...score, ...(apart && { sampled: { n: apart.deviations.length, ...sets } }) }];
+      }),
+    ),
     worstTask: leastBy(tasks, ({ score, direction }) => direction * (score.relativeChange ?? 0))?.outcome.id ?? null,
   };
 }
@@ -112,15 +125,22 @@ export function seedOfDraw(seed: number, draw: number): number {
   return seed * MAX_DRAWS + draw;
 }
 
-export function planSwaps(study: TargetStudy, model: Model): Work<CheckpointRecords["swaps"]> {
+export function planSwaps(study: TargetStudy, model: Model): Work<SwapRecords> {
+  const isFinal = model === finalOf(study).model;
+  const sample = study.samples[isFinal ? "final" : "earlier"];
+  // Verdicts rest on the final checkpoint's retrieval among all the pairs.
+  const skips = (kind: keyof OutcomeRecords, name: string): boolean =>
+    sample.measurements[kind].has(name) && !(isFinal && kind === "retrieval");
   const works = swapsToRun(study, model).map((swap) => {
     const slots = selectShares(model.architecture, swap.take, study.hub);
     const layers = [...new Set(slots.flatMap(({ layer }) => layer ?? []))].sort((a, b) => a - b);
     const parameters = countParameters(slots.filter((slot) => slot.component !== "head" || !isTied(model)));
-    const scoring = study.suite.plan(hybridOf(study.base, model, slots), { isQuick: isSweep(swap.kind) });
-    return combined([scoring], ([scores]) => ({ ...swap, layers, parameters, ...scores }));
+    const [hybrid, isQuick] = [hybridOf(study.base, model, slots), isSweep(swap.kind)];
+    const scoring = [study.suite.plan(hybrid, { isQuick, skips }), isQuick ? undefined : sample.plan(hybrid)] as const;
+    return combined(scoring, ([scores, sampled]) => ({ ...swap, layers, parameters, ...scores, sampled }));
   });
-  return combined(works, (swaps) => [...swaps]);
+  const shotSets = Object.fromEntries(sample.data.tasks.map(({ name, shotSets }) => [name, shotSets]));
+  return combined([sample.plan(model), ...works], ([sampled, ...swaps]) => ({ swaps, sampled, shotSets }));
 }
 
 /** A swap of no layers is left out. */

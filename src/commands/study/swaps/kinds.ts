@@ -28,9 +28,12 @@ export type SwapKind = keyof typeof KINDS;
 
 export const SWAP_KINDS: Record<SwapKind, { label: string; takes: string; chosenBy?: "hub" | "neurons" }> = KINDS;
 
+/** The name of the checkpoint's answers under the shots that its swaps share. */
+export const SHARED_SHOTS = "cpt-shared";
+
 /** Whether results already use this name for a model. */
 export function isReservedName(name: string): boolean {
-  return [...Object.keys(KINDS), "cpt", "base", "__proto__"].includes(name);
+  return [...Object.keys(KINDS), "cpt", SHARED_SHOTS, "base", "__proto__"].includes(name);
 }
 
 /** The sweeps have a swap for almost every layer, so they are not measured on the slow outcomes. */

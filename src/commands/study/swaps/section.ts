@@ -131,7 +131,22 @@ function paperFigureFor(outcome: Outcome, number: number): string {
   return `Counterpart of the paper’s ${number === 0 ? "Figures 2 to 4" : `Figure ${number}`}.`;
 }
 
-function curveFigures(results: Results, outcome: Outcome): Figure[] {
+/** How these swaps were measured, if not as their checkpoint was. */
+function samplingText(swaps: ScoredSwap[], outcome: Outcome, where = ""): string {
+  const sampled = swaps.map((swap) => entryOf(swap.scores, outcome.id)?.sampled).findLast(Boolean);
+  if (!sampled) return "";
+  const shots = sampled.shotSets ? ` that share ${sampled.shotSets} sets of shots` : "";
+  const items = counted(sampled.n, unitsOf(outcome).item);
+  return ` ${where ? `${where}, a` : "A"} swap’s score is the checkpoint’s plus their difference on ${items}${shots}.`;
+}
+
+function curveFigures(results: Results, whole: Outcome): Figure[] {
+  const trend = results.trends?.find(({ of }) => of === whole.id);
+  const outcome = trend ?? whole;
+  const earlier = results.checkpoints.slice(0, -1).flatMap(({ swaps }) => swaps);
+  const sampling = trend
+    ? " Retrieval is easier in this sample than in the table, where each sentence is sought among all the pairs."
+    : samplingText(earlier, outcome, "Before the last step");
   const { score: unit, scoreLabel, item, harm } = unitsOf(outcome);
   const { meanOver } = traitsOf(outcome);
   const seriesOf = (kind: SwapKind & keyof typeof STYLES): Series => ({
@@ -143,7 +158,10 @@ function curveFigures(results: Results, outcome: Outcome): Figure[] {
   });
   const own: Series = {
     style: STYLES.cpt,
-    points: results.checkpoints.map(({ step, scores }) => pointAt(step, scores[outcome.id], unit)),
+    points: results.checkpoints.flatMap(({ step, scores }) =>
+      // A deleted step may be from before there was a trend.
+      Object.hasOwn(scores, outcome.id) ? pointAt(step, scores[outcome.id], unit) : [],
+    ),
   };
   const levels: [SeriesStyle, number | null][] = [
     [STYLES.base, results.base.scores[outcome.id].value],
@@ -159,9 +177,9 @@ function curveFigures(results: Results, outcome: Outcome): Figure[] {
 
   const figure = (name: string, title: string, reading: string, swapped: Series[]): Figure => ({
     kind: "figure",
-    name: `${name}-${outcome.id}`,
+    name: `${name}-${whole.id}`,
     title: `${title}: ${outcome.label}`,
-    caption: `With 95% intervals over ${counted(outcome.n, item)}; ${harm}. ${reading}`,
+    caption: `With 95% intervals over ${counted(outcome.n, item)}; ${harm}.${sampling} ${reading}`,
     chart: () => {
       const under = [sharedAxis(), ...baselines.map(({ style, value }) => baselineMark(value, style))];
       const { plot, legend } = stepChart(
@@ -240,7 +258,7 @@ function finalTable(results: Results, outcome: Outcome, swaps: ScoredSwap[]): Ta
   const about = {
     name: `final-swaps-${outcome.id}`,
     title: `Swaps at step ${final.step}: ${outcome.label}`,
-    caption: caption.filter(Boolean).join(" "),
+    caption: caption.filter(Boolean).join(" ") + samplingText(swaps, outcome),
   };
   return tableOf(about, rows, {
     Model: ({ label }) => label,
