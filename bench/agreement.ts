@@ -42,7 +42,7 @@ function ofTheWhole(ours: number[], theirs: number[]): number {
 const RULES: Record<string, { distance: Distance; limit: number; inBfloat16: number }> = {
   layerAccuracies: { distance: paired(absolute, mean), limit: 2e-3, inBfloat16: 0.03 },
   swapRetrieval: { distance: paired(absolute, mean), limit: 1e-3, inBfloat16: 0.02 },
-  swapAccuracies: { distance: paired(absolute, mean), limit: 1e-2, inBfloat16: 0.1 },
+  taskAccuracies: { distance: paired(absolute, mean), limit: 1e-2, inBfloat16: 0.1 },
   logLikelihoods: { distance: paired(absolute, largest), limit: 5e-3, inBfloat16: 1 },
   texts: { distance: paired((a, b) => Number(a !== b), mean), limit: 0, inBfloat16: 1 },
   neurons: { distance: unshared, limit: 0.02, inBfloat16: 0.2 },

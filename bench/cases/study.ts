@@ -1,14 +1,14 @@
 import type { Bench, CaseResult } from "../case.js";
 import { type Outcome, runOurs, runPeer, type Side, sidesOf } from "../child.js";
-import { speedUps } from "../findings.js";
+import { finding, speedUps } from "../findings.js";
 import { baseFolder, checkpointFolders, modelLabel } from "../inputs/models.js";
 import { corpora, floresSample, sib200Sample } from "../inputs/texts.js";
-import type { StudyChoices } from "../ours/study.js";
+import type { StudyChoices, StudyPlan } from "../ours/study.js";
 import { runRounds } from "../rounds.js";
 import { bestBatch, SHOTS } from "./sib200.js";
 
 export async function study(bench: Bench): Promise<CaseResult> {
-  const { repeats = 1, pairs = 100, items = 20, tokens = 512, window = 512, checkpoints: count = 3 } = bench.sizes;
+  const { repeats = 1, pairs = 997, items = 204, tokens = 100_000, window = 2048, checkpoints: count = 3 } = bench.sizes;
   const base = await baseFolder(bench);
   const checkpoints = await checkpointFolders(base, count, bench.scratch);
   const sib200 = await sib200Sample(bench, items);
@@ -19,6 +19,7 @@ export async function study(bench: Bench): Promise<CaseResult> {
 
   const onlyBase = !!bench.samplePeers;
   let choices: StudyChoices | undefined;
+  const plans: StudyPlan[] = [];
   const peer = (settings: object): Promise<Outcome> =>
     runPeer(bench, "whole_study", { ...job, ...choices, sib200, fixedShots: false, onlyBase, ...settings });
   const ours = async (side: Side): Promise<Outcome> => {
@@ -29,7 +30,10 @@ export async function study(bench: Bench): Promise<CaseResult> {
       ...(onlyBase && side !== "earlier" && { onlyBase }),
     };
     const { details, ...outcome } = await runOurs(bench, "study", own, side);
-    choices ??= details;
+    if (details && side !== "earlier") {
+      choices ??= details.choices;
+      plans.push(details.plan);
+    }
     return outcome;
   };
   const contest = await runRounds(bench, repeats, {
@@ -38,6 +42,7 @@ export async function study(bench: Bench): Promise<CaseResult> {
     tuned: () => peer({ tuned: true, batchSize }),
   });
   const takes = choices?.swaps.flat().map(({ take }) => take) ?? [];
+  const [{ seconds, flops, exact }] = plans;
   return {
     work:
       `${modelLabel(bench)}; the base and ${count} checkpoints, each with ${takes.length} swaps ` +
@@ -45,6 +50,11 @@ export async function study(bench: Bench): Promise<CaseResult> {
       `${tokens} tokens a language, no loss. lm-eval at batch size 1 in usual, ${batchSize} in tuned (${reason}).` +
       (onlyBase ? " The peers scored only the base: their times for the other models are worked out from that." : ""),
     ...contest,
-    findings: speedUps(contest.standings, { onnx: { usual: 4, tuned: 2.5 }, torch: { usual: null, tuned: 3 } }),
+    findings: [
+      ...speedUps(contest.standings, { onnx: { usual: 5, tuned: 4 }, torch: { usual: null, tuned: 3 } }),
+      finding("of that, from asking for less: planned arithmetic, exact against default", exact.flops / flops, "ratio"),
+      finding("the task's share of the exact arithmetic", exact.ofTasks / exact.flops, "ratio"),
+      finding("estimate against time taken", seconds / contest.standings[0].runs[0].seconds, "ratio", { atLeast: 0.75, atMost: 1.25 }),
+    ],
   };
 }

@@ -16,6 +16,7 @@ import { perturbed, randomModel } from "./weights.js";
 const SMOLLM2 = "HuggingFaceTB/SmolLM2-135M";
 const SHAPE_NAMES: Record<string, string> = {
   "0.5b": "Qwen2.5-0.5B",
+  small: "An 8M model",
   "7b": "Llama 2 7B",
   "qwen3.5-4b": "Qwen3.5-4B",
   "qwen3-30b-a3b": "Qwen3-30B-A3B",
@@ -33,8 +34,8 @@ export function modelLabel({ model, layers }: Bench): string {
 export async function baseFolder(bench: Bench): Promise<string> {
   const { model, layers, scratch } = bench;
   if (!(model in SHAPE_NAMES)) return warmed(resolve(await resolveModelFolder(model === "135m" ? SMOLLM2 : model)));
-  // Llama 2 has fewer tokens than SmolLM2.
-  const tokenizer = model === "7b" ? await floresTokenizer(bench) : (await openModel(SMOLLM2)).tokenizer;
+  // These have fewer tokens than SmolLM2.
+  const tokenizer = ["7b", "small"].includes(model) ? await floresTokenizer(bench) : (await openModel(SMOLLM2)).tokenizer;
   const folder = join(scratch, KEPT_MODELS, `${model}-${layers ?? "all"}-layers`);
   return writtenOnce(folder, { ...randomModel(model, 0, layers), tokenizer });
 }

@@ -15,28 +15,39 @@ export interface StudyChoices {
   tracked: Neuron[];
 }
 
+/** What `check` says beforehand. `exact` is the arithmetic that the peers are asked for, as cptscope would do it. */
+export interface StudyPlan {
+  seconds: number;
+  flops: number;
+  exact: { flops: number; ofTasks: number };
+}
+
 export async function study({
   folder,
   onlyBase,
   ...job
-}: Place & Omit<cptscope.Study, "out"> & { onlyBase?: boolean }): Promise<Timed<StudyChoices>> {
+}: Place & Omit<cptscope.Study, "out"> & { onlyBase?: boolean }): Promise<Timed<{ choices: StudyChoices; plan: StudyPlan }>> {
   await openModel(job.base);
+  const settings = { ...job, health: false, out: join(folder, "study") };
+  let estimate = { seconds: Number.NaN, flops: Number.NaN };
   const { seconds, result } = await timed((options) =>
-    cptscope.study({ ...job, health: false, out: join(folder, "study") }, options),
+    cptscope.study(settings, { ...options, onChecked: (found) => void (estimate = found.estimate) }),
   );
+  const exactFlops = async (changes: Partial<cptscope.Study>): Promise<number> =>
+    (await cptscope.check({ ...settings, exact: true, ...changes })).estimate.flops;
+  const flops = await exactFlops({});
+  const exact = { flops, ofTasks: flops - (await exactFlops({ tasks: [] })) };
+
+  // Only what both sides measure alike is compared: not the swaps' tasks, nor the swaps of earlier checkpoints.
   const { base, checkpoints, neurons, tasks, targetLanguage, layerCount } = result.results;
-  const scoresOf = (outcome: string): number[] =>
-    checkpoints.flatMap((own) => [own, ...own.swaps].map(({ scores }) => scores[outcome].value ?? Number.NaN));
-  const { swaps } = checkpoints[0];
-  const kinds = ["base", ...(onlyBase ? [] : ["cpt", ...swaps.map(({ variant }) => variant)])];
+  const { swaps } = checkpoints[checkpoints.length - 1];
+  const scored = [base, ...(onlyBase ? [] : checkpoints)];
   const answer = {
-    layerAccuracies: [base, ...(onlyBase ? [] : checkpoints)].flatMap(({ retrieval }) => retrieval.accuracy),
-    ...(!onlyBase && {
-      swapRetrieval: scoresOf("retrieval"),
-      swapAccuracies: tasks.flatMap(({ name }) => scoresOf(name)),
-    }),
+    layerAccuracies: scored.flatMap(({ retrieval }) => retrieval.accuracy),
+    taskAccuracies: scored.flatMap(({ scores }) => tasks.map(({ name }) => scores[name].value)),
+    ...(!onlyBase && { swapRetrieval: swaps.map(({ scores }) => scores.retrieval.value) }),
     logLikelihoods: tasks.flatMap(({ items }) =>
-      kinds.flatMap((kind) => items.flatMap(({ answers }) => answers[kind].logLikelihoods ?? [])),
+      ["base", ...(onlyBase ? [] : ["cpt"])].flatMap((kind) => items.flatMap(({ answers }) => answers[kind].logLikelihoods ?? [])),
     ),
     drift: checkpoints.flatMap(({ drift }) =>
       ["attention", "ffn"].map((component) => {
@@ -47,9 +58,6 @@ export async function study({
     neurons: neuronCodes(neurons.neurons),
     activationChanges: checkpoints.map((own) => own.neurons?.activationChange ?? 0),
   };
-  return {
-    seconds,
-    answer,
-    details: { swaps: swaps.map(({ draws }) => draws), tracked: neurons.neurons[targetLanguage] },
-  };
+  const choices = { swaps: swaps.map(({ draws }) => draws), tracked: neurons.neurons[targetLanguage] };
+  return { seconds, answer, details: { choices, plan: { seconds: estimate.seconds, flops: estimate.flops, exact } } };
 }

@@ -1,5 +1,6 @@
 """The paper's study as a PyTorch script. A swap points parameters at the base's tensors, and copies nothing."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from statistics import fmean
@@ -18,6 +19,7 @@ Weights = dict[str, Tensor]
 Draw = dict[str, Any]
 
 MODULES = {"layers": "", "attention": "self_attn.", "ffn": "mlp."}
+TRACKED_TOKENS = 16_384
 
 
 class Scores(NamedTuple):
@@ -72,12 +74,18 @@ class Study:
         """The tracked neurons' mean activation. Finding neurons takes the other languages too."""
         self.use(weights)
         target, texts = self.job["target"], self.job["text"]
-        firings = {
-            language: firing(self.model, windows_of(self.model, self.tokenizer, texts[language], self.job))
+        windows = {
+            language: windows_of(self.model, self.tokenizer, texts[language], self.job)
             for language in (texts if finds_neurons else [target])
         }
+        firings = {language: firing(self.model, own) for language, own in windows.items()}
         if finds_neurons:
             self.answer["neurons"] += neuron_codes(list(firings.values()))
+        # cptscope follows neurons on fewer windows. Those are run again off the clock, for an answer to compare.
+        total, count = len(windows[target]), math.ceil(TRACKED_TOKENS / windows[target].shape[1])
+        if 2 * count <= total:
+            some = windows[target][[place * total // count for place in range(count)]]
+            firings[target] = self.during("untimed", firing, self.model, some)
         means = firings[target].mean_activation
         return fmean([float(means[layer, unit]) for layer, unit in self.job["tracked"]] or [0.0])
 
@@ -95,18 +103,19 @@ class Study:
             return
         own = self.score(weights)
         self.answer["layerAccuracies"] += own.layers
+        self.answer["taskAccuracies"].append(own.accuracy)
         by_take = {take: self.score(self.swapped(weights, draw)) for take, draw in distinct.items()}
-        for scores in [[own], *([by_take[draw["take"]] for draw in draws] for draws in self.job["swaps"])]:
-            self.answer["swapRetrieval"].append(fmean(fmean(draw.layers) for draw in scores))
-            self.answer["swapAccuracies"].append(fmean(draw.accuracy for draw in scores))
-            if is_final:
-                self.answer["logLikelihoods"] += scores[0].log_likelihoods
+        if is_final:
+            self.answer["logLikelihoods"] += own.log_likelihoods
+            for draws in self.job["swaps"]:
+                self.answer["swapRetrieval"].append(fmean(fmean(by_take[draw["take"]].layers) for draw in draws))
         self.use(self.base)
 
     @torch.no_grad()
     def run(self) -> None:
         base = self.score(self.base)
         self.answer["layerAccuracies"] += base.layers
+        self.answer["taskAccuracies"].append(base.accuracy)
         self.answer["logLikelihoods"] += base.log_likelihoods
         base_activation = self.during("neurons", self.activation, self.base, False)
         for folder in self.job["checkpoints"]:
@@ -116,7 +125,8 @@ class Study:
 def measure(job: Job) -> Outcome:
     study = Study(job)
     seconds, _ = timed(study.run)
-    return {"seconds": seconds + study.phases["unscored"], "answer": study.answer, "details": study.phases}
+    seconds += study.phases["unscored"] - study.phases["untimed"]
+    return {"seconds": seconds, "answer": study.answer, "details": study.phases}
 
 
 if __name__ == "__main__":

@@ -8,4 +8,5 @@ tasks:
   - sib200:eus_Latn
   - belebele:eus_Latn
 pooling: mean # The paper's rule. The study also gives the hub without attention sinks.
+exact: true
 out: studies/l2-7b-eu

@@ -7,4 +7,5 @@ languages: [eng_Latn, gle_Latn]
 tasks:
   - sib200:gle_Latn
 pooling: mean # The paper's rule. The study also gives the hub without attention sinks.
+exact: true
 out: studies/q2.5-en-ga

@@ -7,4 +7,5 @@ languages: [eng_Latn, zho_Hans]
 tasks:
   - sib200:zho_Hans
 pooling: mean # The paper's rule. The study also gives the hub without attention sinks.
+exact: true
 out: studies/q2.5-zh

@@ -80,7 +80,7 @@ export const SHARED_GROUPS = {
 const STUDY_GROUPS = {
   [MAIN_FLAGS]: ["base", "checkpoints", "text", "parallel", "tasks", "out", "languages", "target", "budget", "device"],
   "The run": ["name", "skip", "seed", "watch", "watchInterval"],
-  Swaps: ["variants", "swapsAt", "ffnLayers", "draws", "controls", "exactSwaps", "splitHalf", "margin"],
+  Swaps: ["variants", "swapsAt", "ffnLayers", "draws", "controls", "exact", "splitHalf", "margin"],
   Attribution: ["attributionBytes", "attributionPoints", "firstTokens"],
   Clusters: ["shard", "executor", ...Object.keys(slurmSettings)],
 };

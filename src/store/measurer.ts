@@ -2,8 +2,9 @@
 // store, results stay in memory and no weights are hashed.
 //
 // A result's key needs the digests of its weights, and hashing a large model takes longer than a GPU needs for a
-// measure. So hashing goes on in the background. A store that was empty holds no result to look for, so there the
-// arithmetic starts at once, and each result is written when its key is known.
+// measure. So hashing goes on in the background. A few values of each tensor tell whether the store has met a model
+// before. If not, there is no result to look for: the arithmetic starts at once, and each result is written when its key
+// is known.
 import { dirname } from "node:path";
 import { awaitedLater, type Backend } from "../backend/backend.js";
 import type { Precision } from "../backend/settings.js";
@@ -19,7 +20,7 @@ import {
 import { type Model, weightsDigest } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { digestOf } from "../support/files.js";
-import { groupBy, sum } from "../support/lists.js";
+import { cached, groupBy, product, sum } from "../support/lists.js";
 import { type Progress, type Reporter, silentReporter } from "../support/reporter.js";
 import type { Store } from "./store.js";
 
@@ -65,7 +66,6 @@ export class Measurer {
   /** By `nameOf`: what this run has measured. A result stands here until it is in the store. */
   private readonly measured = new Map<string, unknown>();
   private readonly writes: Promise<void>[] = [];
-  private startedEmpty: Promise<boolean> | undefined;
 
   /** `precision` is that of the results, where the backend is there only to read them. */
   constructor(
@@ -81,18 +81,17 @@ export class Measurer {
   }
 
   async isComplete(requests: readonly WorkRequest[]): Promise<boolean> {
-    return (await this.missing(requests, true)).length === 0;
+    return (await this.missing(requests)).length === 0;
   }
 
   /** Afterwards `read` gives every result, though some may not be stored until `flush`. Says if any was lacking. */
   async complete(label: string, requests: readonly WorkRequest[], startProgress?: StartProgress): Promise<boolean> {
     const { backend, digests, store } = this;
     const hashing = startProgress ? silentReporter : this.reporter;
-    this.startedEmpty ??= store?.isEmpty();
     if (store) digests.start(requests.flatMap(({ models }) => models));
-    const hasKeys = !!store && (!(await this.startedEmpty) || digests.isIdle);
+    const hadKeys = digests.isIdle;
     const jobs = [];
-    for (const job of await this.missing(requests, hasKeys, hashing)) {
+    for (const job of await this.missing(requests, hashing)) {
       const { flops } = (await job.measurement.prepare(job.models[0])).cost(
         digests.sharing(job.models),
         backend.budget,
@@ -108,7 +107,7 @@ export class Measurer {
         const progress = shareOf(whole, flops, title);
         const context = { backend, progress, scratchFolder: store && dirname(store.directory) };
         // Once the keys are known, they may show that equal weights were measured already.
-        for (const own of store && !hasKeys && digests.isIdle ? await this.missing([job], true, hashing) : [job]) {
+        for (const own of !hadKeys && digests.isIdle ? await this.missing([job], hashing) : [job]) {
           await this.measure(own, title, context);
         }
         progress.finish();
@@ -185,14 +184,14 @@ export class Measurer {
       this.keyOf({ identity: () => ["log-likelihoods", measurement.label] }, model);
     const subjects = [];
     for (const model of models) {
-      const stored = (await this.startedEmpty) ? undefined : await this.store?.read(await scoresKey(model));
+      const stored = (await this.mayBeStored(model)) ? await this.store?.read(await scoresKey(model)) : undefined;
       subjects.push({ model, known: new Map(stored as [string, number][] | undefined) });
     }
     for (const own of groupBy(subjects, ({ known }) => known.size).values()) {
       const deliver: Deliver<unknown> = async (index, result) => {
         const { model, known } = own[index];
         if (this.keepsScores && known.size > 0) {
-          const write = scoresKey(model).then((key) => this.store?.write(key, `${title}, item by item`, [...known]));
+          const write = scoresKey(model).then((key) => this.write(key, model, `${title}, item by item`, [...known]));
           this.writes.push(awaitedLater(write));
         }
         await this.keep(measurement, model, title, result);
@@ -200,6 +199,17 @@ export class Measurer {
       const known = this.keepsScores || own[0].known.size > 0 ? own.map((subject) => subject.known) : undefined;
       await runMeasurement(measurement, this.digests.sharing(own.map(({ model }) => model)), context, deliver, known);
     }
+  }
+
+  /** Once all is hashed, looking costs nothing. */
+  private async mayBeStored(model: Model): Promise<boolean> {
+    const { store, digests } = this;
+    return !!store && (digests.isIdle || store.mayHold(await digests.fingerprintOf(model)));
+  }
+
+  private async write(key: string, model: Model, title: string, result: unknown): Promise<void> {
+    await this.store?.list(await this.digests.fingerprintOf(model));
+    await this.store?.write(key, title, result);
   }
 
   private async keyOf(measurement: Pick<Measurement<unknown>, "identity">, model: Model): Promise<string> {
@@ -216,10 +226,9 @@ export class Measurer {
   private async keep(measurement: Measurement<unknown>, model: Model, title: string, result: unknown): Promise<void> {
     const name = this.nameOf(measurement, model);
     this.measured.set(name, result);
-    const { store } = this;
-    if (!store) return;
+    if (!this.store) return;
     const write = this.keyOf(measurement, model).then(async (key) => {
-      await store.write(key, title, result);
+      await this.write(key, model, title, result);
       this.computedKeys.add(key);
       this.measured.set(name, undefined);
     });
@@ -227,13 +236,9 @@ export class Measurer {
     if (this.digests.isIdle) await Promise.all(this.writes.splice(0));
   }
 
-  /** Each job's models can share one sweep. Without `hasKeys`, the store is not asked. */
-  private async missing(
-    requests: readonly WorkRequest[],
-    hasKeys: boolean,
-    reporter = this.reporter,
-  ): Promise<WorkRequest[]> {
-    if (hasKeys) await this.flush();
+  /** Each job's models can share one sweep. */
+  private async missing(requests: readonly WorkRequest[], reporter = this.reporter): Promise<WorkRequest[]> {
+    if (this.digests.isIdle) await this.flush();
     const progress = reporter.progress("Hashing weights", sum(requests.map(({ models }) => models.length)));
     const planned = new Set<string>();
     const jobs: WorkRequest[] = [];
@@ -241,11 +246,14 @@ export class Measurer {
       for (const request of requests) {
         const lacking: Model[] = [];
         for (const model of request.models) {
-          const key = hasKeys ? await this.keyOf(request.measurement, model) : this.nameOf(request.measurement, model);
+          const name = this.nameOf(request.measurement, model);
+          const isSought = !this.measured.has(name) && (await this.mayBeStored(model));
+          const key = isSought ? await this.keyOf(request.measurement, model) : name;
           progress.advance(1, request.subject);
-          if ([planned, this.measured, this.computedKeys, this.reusedKeys].some((known) => known.has(key))) continue;
-          planned.add(key);
-          if (hasKeys && (await this.store?.read(key)) !== undefined) this.reusedKeys.add(key);
+          const known = [planned, this.measured, this.computedKeys, this.reusedKeys];
+          if (known.some((own) => own.has(key) || own.has(name))) continue;
+          planned.add(key).add(name);
+          if (isSought && (await this.store?.read(key)) !== undefined) this.reusedKeys.add(key);
           else lacking.push(model);
         }
         for (const models of groupBy(lacking, sweepKey).values()) jobs.push({ ...request, models });
@@ -271,11 +279,16 @@ function shareOf(whole: Progress, units: number, title: string): Progress {
   return { advance, finish: () => advance(Math.max(0, units - done)) };
 }
 
-/** Found one model after another while the arithmetic goes on. */
+/** Of each tensor, for a fingerprint. */
+const GLIMPSED_VALUES = 64;
+
+/** Found one model after another while the arithmetic goes on. One that is asked for does not wait its turn. */
 class ModelDigests {
   private readonly ofModels = new WeakMap<Model, Promise<string>>();
   /** Those found so far. */
   private readonly ofTensors = new WeakMap<Tensor, string>();
+  private readonly hashing = new WeakMap<Tensor, Promise<string>>();
+  private readonly glimpses = new WeakMap<Tensor, Promise<string>>();
   private readonly numbers = new Map<object, number>();
   private last: Promise<unknown> = Promise.resolve();
   private waiting = 0;
@@ -286,23 +299,32 @@ class ModelDigests {
   }
 
   start(models: readonly Model[]): void {
-    for (const model of models) this.of(model);
+    for (const model of models.filter((own) => !this.ofModels.has(own))) {
+      this.waiting++;
+      const digest = this.last.then(() => this.of(model));
+      this.last = digest.catch(() => {}).finally(() => this.waiting--);
+    }
   }
 
   of(model: Model): Promise<string> {
-    const known = this.ofModels.get(model);
-    if (known) return known;
     const digestOf = async (tensor: Tensor): Promise<string> => {
       if (this.isStopped) throw new Error("The command has ended.");
-      const digest = this.ofTensors.get(tensor) ?? (await tensor.digest());
+      const digest = await cached(this.hashing, tensor, () => tensor.digest());
       this.ofTensors.set(tensor, digest);
       return digest;
     };
-    this.waiting++;
-    const digest = this.last.then(() => weightsDigest(model, digestOf)).finally(() => this.waiting--);
-    this.last = digest.catch(() => {});
-    this.ofModels.set(model, awaitedLater(digest));
-    return digest;
+    return cached(this.ofModels, model, () => awaitedLater(weightsDigest(model, digestOf)));
+  }
+
+  /** Equal for equal weights, and seldom otherwise. It reads next to nothing. */
+  fingerprintOf(model: Model): Promise<string> {
+    return weightsDigest(model, (tensor) =>
+      cached(this.glimpses, tensor, async () => {
+        const values = new Float32Array(Math.min(GLIMPSED_VALUES, product(tensor.shape)));
+        await tensor.read(values, 0);
+        return Buffer.from(values.buffer).toString("base64");
+      }),
+    );
   }
 
   stop(): void {

@@ -1,5 +1,8 @@
 // One file for each finished measurement, named by a digest of all that it depends on and written by rename.
 // Runs that share the folder, on one machine or many, need no lock: at worst two compute the same file.
+//
+// Beside them, `models/` has an empty file for each model that has results, named by its fingerprint. That only saves
+// time, and stores of the first releases lack it.
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { codeOf } from "../support/errors.js";
@@ -7,6 +10,7 @@ import { digestOf, isRecord, kindOfPath, writeAtomically } from "../support/file
 import type { Reporter } from "../support/reporter.js";
 
 const STORE_FORMAT_VERSION = 1;
+const MODELS = "models";
 
 export class Store {
   constructor(
@@ -14,8 +18,14 @@ export class Store {
     private readonly reporter: Reporter,
   ) {}
 
-  async isEmpty(): Promise<boolean> {
-    return (await kindOfPath(this.directory)) === "missing";
+  /** False only where no result of a model with this fingerprint was written. */
+  async mayHold(fingerprint: string): Promise<boolean> {
+    return !(await this.listsModels()) || (await kindOfPath(join(this.directory, MODELS, fingerprint))) !== "missing";
+  }
+
+  /** Call this before writing a result of that model. */
+  async list(fingerprint: string): Promise<void> {
+    if (!(await this.mayHold(fingerprint))) await writeAtomically(join(this.directory, MODELS, fingerprint), "");
   }
 
   /** Undefined if the result is not there, or is damaged. */
@@ -36,6 +46,12 @@ export class Store {
   async write(key: string, label: string, result: unknown): Promise<void> {
     const entry = { formatVersion: STORE_FORMAT_VERSION, label, checksum: checksumOf(key, result), result };
     await writeAtomically(this.pathOf(key), JSON.stringify(entry));
+  }
+
+  private async listsModels(): Promise<boolean> {
+    return (
+      (await kindOfPath(this.directory)) === "missing" || (await kindOfPath(join(this.directory, MODELS))) === "folder"
+    );
   }
 
   private pathOf(key: string): string {

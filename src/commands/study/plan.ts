@@ -157,6 +157,8 @@ export function partsInTurn(plans: Plan[]): StudyPart[] {
   ];
 }
 
+/** Health comes last, since it waits for the digests of the weights. */
 function requestsOf(works: Work<unknown>[]): WorkRequest[] {
-  return merged(works.flatMap(({ requests }) => requests));
+  const isLate = ({ measurement }: WorkRequest): number => Number(measurement.label === "health");
+  return merged(works.flatMap(({ requests }) => requests)).sort((a, b) => isLate(a) - isLate(b));
 }

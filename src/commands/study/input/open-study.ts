@@ -24,7 +24,7 @@ import type { Reporter } from "../../../support/reporter.js";
 import { healthMeasurement } from "../health.js";
 import { type SwapSamples, swapSamples } from "../swaps/samples.js";
 import type { StudyModels } from "./models.js";
-import type { StudySettings } from "./settings.js";
+import { isExact, type StudySettings } from "./settings.js";
 
 type Measurements = Suite["measurements"] & {
   drift: Measurement<DriftRecord>;
@@ -58,7 +58,8 @@ export function measurementsFor(settings: StudySettings, { base }: StudyModels, 
     if (passages.length > 0) attribution.set(name, attributionMeasurement(base, passages, options));
   }
   const firing = new Map(compared.map(({ name, windows }) => [name, firingMeasurement(name, windows)]));
-  const tracksAll = settings.controls === "full" || (settings.tokens ?? Infinity) < 2 * TRACKED_TOKENS;
+  // The routing test gives the same change, on all the text.
+  const tracksAll = isExact(settings) || settings.controls === "full" || (settings.tokens ?? Infinity) < 2 * TRACKED_TOKENS;
   return {
     ...data.suite.measurements,
     drift: driftMeasurement(base),

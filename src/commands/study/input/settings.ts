@@ -115,10 +115,10 @@ const subject = {
     .boolean()
     .optional()
     .describe("Choose the hub on half of the sentences and judge it on the rest. Default: on with full controls."),
-  exactSwaps: z
+  exact: z
     .boolean()
     .optional()
-    .describe("Score every swap on all the data, with lm-eval's shots, which is slow. Default: on with full controls."),
+    .describe("Score swaps and follow neurons on all the data, with lm-eval's shots. Default: on with full controls."),
   margin: scoredData.margin,
   seed: seed.describe("Seeds the random swaps, the samples and the bootstraps."),
   addBos,
@@ -200,8 +200,8 @@ export function splitsSentences({ splitHalf, controls }: StudySettings): boolean
   return splitHalf ?? controls === "full";
 }
 
-export function isExact({ exactSwaps, controls }: StudySettings): boolean {
-  return exactSwaps ?? controls === "full";
+export function isExact({ exact, controls }: StudySettings): boolean {
+  return exact ?? controls === "full";
 }
 
 export function recordedSettings(settings: StudySettings): Record<string, unknown> {
