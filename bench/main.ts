@@ -137,7 +137,7 @@ await new Command("npm run bench --")
   .description("Times cptscope against its peers. Each case has its own default sizes: see bench/README.md.")
   .addArgument(new Argument("[cases...]", "default: all but large and merges").choices(Object.keys(CASES)))
   .requiredOption("--data <dir>", "holds flores/, sib200/ and corpus/")
-  .option("--model <model>", "135m, 0.5b, 7b, qwen3.5-4b, qwen3-30b-a3b or a folder", "135m")
+  .option("--model <model>", "135m, small, 0.5b, 7b, qwen3.5-4b, qwen3-30b-a3b or a folder", "135m")
   .option("--threads <n>", "threads of every contender", count, availableParallelism())
   .option("--device <device>", "of every contender: cpu, cuda, cuda:N or mps", "cpu")
   .addOption(

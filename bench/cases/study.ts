@@ -8,7 +8,14 @@ import { runRounds } from "../rounds.js";
 import { bestBatch, SHOTS } from "./sib200.js";
 
 export async function study(bench: Bench): Promise<CaseResult> {
-  const { repeats = 1, pairs = 997, items = 204, tokens = 100_000, window = 2048, checkpoints: count = 3 } = bench.sizes;
+  const {
+    repeats = 1,
+    pairs = 997,
+    items = 204,
+    tokens = 100_000,
+    window = 2048,
+    checkpoints: count = 3,
+  } = bench.sizes;
   const base = await baseFolder(bench);
   const checkpoints = await checkpointFolders(base, count, bench.scratch);
   const sib200 = await sib200Sample(bench, items);
@@ -54,7 +61,10 @@ export async function study(bench: Bench): Promise<CaseResult> {
       ...speedUps(contest.standings, { onnx: { usual: 5, tuned: 4 }, torch: { usual: null, tuned: 3 } }),
       finding("of that, from asking for less: planned arithmetic, exact against default", exact.flops / flops, "ratio"),
       finding("the task's share of the exact arithmetic", exact.ofTasks / exact.flops, "ratio"),
-      finding("estimate against time taken", seconds / contest.standings[0].runs[0].seconds, "ratio", { atLeast: 0.75, atMost: 1.25 }),
+      finding("estimate against time taken", seconds / contest.standings[0].runs[0].seconds, "ratio", {
+        atLeast: 0.75,
+        atMost: 1.25,
+      }),
     ],
   };
 }

@@ -35,7 +35,9 @@ export async function baseFolder(bench: Bench): Promise<string> {
   const { model, layers, scratch } = bench;
   if (!(model in SHAPE_NAMES)) return warmed(resolve(await resolveModelFolder(model === "135m" ? SMOLLM2 : model)));
   // These have fewer tokens than SmolLM2.
-  const tokenizer = ["7b", "small"].includes(model) ? await floresTokenizer(bench) : (await openModel(SMOLLM2)).tokenizer;
+  const tokenizer = ["7b", "small"].includes(model)
+    ? await floresTokenizer(bench)
+    : (await openModel(SMOLLM2)).tokenizer;
   const folder = join(scratch, KEPT_MODELS, `${model}-${layers ?? "all"}-layers`);
   return writtenOnce(folder, { ...randomModel(model, 0, layers), tokenizer });
 }

@@ -26,12 +26,14 @@ export async function study({
   folder,
   onlyBase,
   ...job
-}: Place & Omit<cptscope.Study, "out"> & { onlyBase?: boolean }): Promise<Timed<{ choices: StudyChoices; plan: StudyPlan }>> {
+}: Place & Omit<cptscope.Study, "out"> & { onlyBase?: boolean }): Promise<
+  Timed<{ choices: StudyChoices; plan: StudyPlan }>
+> {
   await openModel(job.base);
   const settings = { ...job, health: false, out: join(folder, "study") };
-  let estimate = { seconds: Number.NaN, flops: Number.NaN };
+  const estimate = { seconds: Number.NaN, flops: Number.NaN };
   const { seconds, result } = await timed((options) =>
-    cptscope.study(settings, { ...options, onChecked: (found) => void (estimate = found.estimate) }),
+    cptscope.study(settings, { ...options, onChecked: (found) => void Object.assign(estimate, found.estimate) }),
   );
   const exactFlops = async (changes: Partial<cptscope.Study>): Promise<number> =>
     (await cptscope.check({ ...settings, exact: true, ...changes })).estimate.flops;
@@ -47,7 +49,9 @@ export async function study({
     taskAccuracies: scored.flatMap(({ scores }) => tasks.map(({ name }) => scores[name].value)),
     ...(!onlyBase && { swapRetrieval: swaps.map(({ scores }) => scores.retrieval.value) }),
     logLikelihoods: tasks.flatMap(({ items }) =>
-      ["base", ...(onlyBase ? [] : ["cpt"])].flatMap((kind) => items.flatMap(({ answers }) => answers[kind].logLikelihoods ?? [])),
+      ["base", ...(onlyBase ? [] : ["cpt"])].flatMap((kind) =>
+        items.flatMap(({ answers }) => answers[kind].logLikelihoods ?? []),
+      ),
     ),
     drift: checkpoints.flatMap(({ drift }) =>
       ["attention", "ffn"].map((component) => {

@@ -21,8 +21,13 @@ const [BLOCK_SHARE, LEAST_BLOCK_ROWS] = [0.4, 1024];
 /** Each block reads the experts anew, and each of them gets only a small share of its rows. */
 const EXPERTS_BLOCK_ROWS = 4096;
 
+/** A step of writing passes over all the weights, as a chunk does, but finds them loaded. */
+export const STEP_CHUNKS = 0.5;
+
 export interface Cost {
   flops: number;
+  /** What progress does not count, but an estimate of the time must: attention's scores, written tokens, further points. */
+  otherFlops?: number;
   chunks: number;
   /** The memory that the sweep will take, and the least that it could. */
   bytes: number;
@@ -141,8 +146,13 @@ export function sweepCost(
     rows * (rowBytes(architecture, prompts, visits) + bytesPerRow);
   const flopsOf = ({ stage }: Visit): number =>
     stage?.layer === null ? scoredRows * headFlops(architecture) : prompts.rowCount * (stage?.cost.flops ?? 0);
+  const pairsOf = ({ stage }: Visit): number =>
+    stage?.attends
+      ? Math.min(prompts.pairCount, prompts.rowCount * (architecture.layers[stage.layer ?? 0].window ?? Infinity))
+      : 0;
   return {
     flops: sum(visits.map(flopsOf)),
+    otherFlops: 4 * architecture.heads * architecture.headSize * sum(visits.map(pairsOf)),
     chunks: Math.ceil(prompts.rowCount / chunkRows),
     bytes: bytesFor(Math.max(chunkRows, prompts.longest)),
     leastBytes: bytesFor(prompts.longest),

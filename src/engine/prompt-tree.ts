@@ -28,6 +28,8 @@ export class PromptTree {
   /** Rows in all, if the tree is not cut into chunks. */
   readonly rowCount: number;
   readonly longest: number;
+  /** How many rows each row attends to, in all. */
+  readonly pairCount: number;
   /** In dictionary order each sequence shares most with the one before it. */
   private readonly order: number[];
   private readonly shared: number[];
@@ -42,6 +44,7 @@ export class PromptTree {
       rank === 0 ? 0 : sharedLength(sequences[this.order[rank - 1]], sequences[index]),
     );
     this.rowCount = sum(sequences.map((ids) => ids.length)) - sum(this.shared);
+    this.pairCount = sum(this.order.map((index, rank) => sequences[index].length ** 2 - this.shared[rank] ** 2)) / 2;
     this.longest = sequences.reduce((longest, ids) => Math.max(longest, ids.length), 0);
   }
 

@@ -94,8 +94,11 @@ export function attributionMeasurement(
           const cost = derivativesCost(model.architecture, requests, budget);
           // Each end of the path costs a third of a point.
           const flops = models.length * (counts[0] + 2 / 3) * cost.flops;
+          // Only the first round shows whether the second is needed, so half of that is counted.
+          const further = (counts[1] ?? 0) / 2;
+          const otherFlops = models.length * further * cost.flops;
           // A point makes each weight three times, from two that it reads.
-          return { ...cost, flops, chunks: (2 + 6 * counts[0]) * cost.chunks };
+          return { ...cost, flops, otherFlops, chunks: (2 + 6 * (counts[0] + further)) * cost.chunks };
         },
         async run(models, context, deliver) {
           for (const [index, own] of models.entries()) await deliver(index, await attribute(own, requests, context));

@@ -33,6 +33,7 @@ const sums = written(
 const tasks = [{ task: `choices:${sums}`, name: "sums", shots: 1 }];
 const settings = tinyStudy({ checkpoints: [runWith([8, 12])], parallel, pairs: undefined, tasks, tokens: 64 });
 const { results, reportPath } = await study(settings);
+const page = readFileSync(reportPath, "utf8");
 const exact = (await study({ ...settings, exact: true, swapsAt: "final" })).results;
 const [[earlier, final], exactFinal] = [results.checkpoints, exact.checkpoints[1]];
 
@@ -76,9 +77,8 @@ test("retrieval among fewer pairs is an outcome of its own, and the page says wh
   for (const { scores } of [results.base, earlier, final, ...earlier.swaps, ...final.swaps])
     expect(scores).toHaveProperty(["retrieval:64-pairs", "value"]);
   expect(earlier.swaps[0].scores.retrieval).toBeUndefined();
-  const page = readFileSync(reportPath, "utf8");
   for (const text of ["Retrieval is easier in this", "64 items that share 8 sets of shots", "checkpoint appears twice"])
-    expect(page).toContain(text);
+    expect(page.includes(text), text).toBe(true);
 });
 
 test("a model that the store has not met is measured while it is hashed, and found again", async () => {

@@ -2,6 +2,7 @@
 // and the estimate treat them as any other measurement, and a report needs neither a device nor the base's own text.
 
 import { join } from "node:path";
+import { STEP_CHUNKS } from "../../engine/cost.js";
 import type { Measurement } from "../../measure/measurement.js";
 import { sweepKey } from "../../measure/measurement.js";
 import { prepareScoring } from "../../measure/scoring.js";
@@ -37,8 +38,11 @@ declare module "./records.js" {
 
 export const healthKeys = { ofStudy: { health: healthSchema.optional() } };
 
-/** An estimate may sample nothing, so it takes the checks of a model as so many texts, and so many written tokens. */
-const [TEXTS, TOKENS, WRITING_STEPS] = [112, 128, 40];
+/**
+ * An estimate may sample nothing, so it takes the checks of a model as so many texts, in so many sweeps and steps of
+ * writing. The base's own text is so many more.
+ */
+const [TEXTS, TOKENS, SWEEPS, WRITING_STEPS, SAMPLES] = [88, 128, 6, 40, 64];
 
 /** For the base, this samples its own text and scores it, which every checkpoint's checks then find done. */
 export function healthMeasurement(base: Model, out: string): Measurement<Health> {
@@ -63,9 +67,9 @@ export function healthMeasurement(base: Model, out: string): Measurement<Health>
       return {
         cost(models, budget) {
           const cost = scoring.cost(models, budget);
-          const chunks = cost.chunks + WRITING_STEPS;
-          const samples = models[0].config === base.config;
-          return samples ? { ...cost, flops: 2 * cost.flops, chunks: chunks + length } : { ...cost, chunks };
+          const samples = Number(models[0].config === base.config);
+          const chunks = SWEEPS + STEP_CHUNKS * (WRITING_STEPS + samples * length);
+          return { ...cost, flops: cost.flops * (1 + (samples * SAMPLES) / TEXTS), chunks };
         },
         async run(models, { backend, progress }, deliver) {
           const reporter: Reporter = {

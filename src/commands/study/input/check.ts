@@ -20,8 +20,10 @@ import { openStudyModels } from "./models.js";
 import { finalOf, measurementsFor, type OpenStudy, readStudyData } from "./open-study.js";
 import { type StudySettings, secondsIn } from "./settings.js";
 
-/** Attention, norms and reading weights leave a whole study at about this share of a bare product's speed. */
-const EFFICIENCY = 0.8;
+/** Norms, activations and copies grow with a model's width, and products with its square. At this one they take equally long. */
+const EVEN_WIDTH = 200;
+/** Reading and tokenizing the data, the statistics and the report. */
+const FIXED_SECONDS = 5;
 
 /** A sweep reads each model's weights, which on a CPU takes as long as running this many tokens through them. */
 const READING_TOKENS = 100;
@@ -76,7 +78,7 @@ export async function openStudy(
     const data = await readStudyData(settings, found, listener, models);
     if (!models || !data || !speed) return undefined;
     const study = { ...models, ...data, settings, measurements: measurementsFor(settings, models, data) };
-    return { study, estimate: await estimateCost(study, backend, EFFICIENCY * speed, found) };
+    return { study, estimate: await estimateCost(study, backend, speed, found) };
   };
   const durationOf = async (settings: StudySettings): Promise<Duration | undefined> => {
     const own = new Problems("study");
@@ -143,13 +145,14 @@ export function lengthWarning({ estimate, budget, checkpoints, tasks, pairs }: C
 async function estimateCost(
   study: OpenStudy,
   backend: Backend,
-  speed: number,
+  productSpeed: number,
   problems: Problems,
 ): Promise<CheckResult["estimate"]> {
   const plans = await problems.attempt(() => planStudy(study, guessHubsAndNeurons(study), silentReporter));
   const parts = [firstRequests(study), ...(plans ? partsInTurn(plans).map(({ requests }) => requests) : [])];
-  const total = { seconds: 0, firstReportSeconds: 0, flops: 0, memoryBytes: 0, scratchBytes: 0 };
+  const total = { seconds: FIXED_SECONDS, firstReportSeconds: 0, flops: 0, memoryBytes: 0, scratchBytes: 0 };
   const readingFlops = backend.device === "cpu" ? 2 * READING_TOKENS * parameterCount(study.base) : 0;
+  const speed = productSpeed / (1 + EVEN_WIDTH / study.base.architecture.hiddenSize);
   const counted = new Map<unknown, Set<Model>>();
   for (const [index, requests] of parts.entries()) {
     for (const { measurement, models } of requests) {
@@ -161,7 +164,7 @@ async function estimateCost(
           const cost = (await measurement.prepare(group[0])).cost(group, backend.budget);
           requireMemory(measurement.label, cost, backend);
           total.flops += cost.flops;
-          total.seconds += (cost.flops + cost.chunks * group.length * readingFlops) / speed;
+          total.seconds += (cost.flops + (cost.otherFlops ?? 0) + cost.chunks * group.length * readingFlops) / speed;
           total.memoryBytes = Math.max(total.memoryBytes, Math.ceil(cost.bytes));
           total.scratchBytes = Math.max(total.scratchBytes, Math.ceil(cost.scratchBytes ?? 0));
         });

@@ -59,7 +59,8 @@ export function measurementsFor(settings: StudySettings, { base }: StudyModels, 
   }
   const firing = new Map(compared.map(({ name, windows }) => [name, firingMeasurement(name, windows)]));
   // The routing test gives the same change, on all the text.
-  const tracksAll = isExact(settings) || settings.controls === "full" || (settings.tokens ?? Infinity) < 2 * TRACKED_TOKENS;
+  const tracksAll =
+    isExact(settings) || settings.controls === "full" || (settings.tokens ?? Infinity) < 2 * TRACKED_TOKENS;
   return {
     ...data.suite.measurements,
     drift: driftMeasurement(base),
