@@ -26,7 +26,7 @@ export interface CardFacts {
   command: { name: string; schema: z.ZodObject };
   /** As the schema gave them. */
   settings: Record<string, unknown>;
-  /** The models that it was made from, the base first and any checkpoint second, each by the key of the setting that names it. */
+  /** What it was made from, by the keys of their settings: the base first, and any checkpoint second. */
   models: Record<string, StoredWeights | undefined>;
   /** The digests of corpora, by their sources as the settings have them. */
   texts?: ReadonlyMap<string, string>;
@@ -69,7 +69,8 @@ export async function prepareCard(facts: CardFacts): Promise<CardWriter> {
       base_model_relation: isAdapter ? "adapter" : parents.length > 1 ? "merge" : "finetune",
     }),
     ...(learned.length > 0 && { language: languages }),
-    ...(licences.size === 1 && sources[0].licence),
+    // Left out, a clash would be lost on the next model that is made from this one.
+    ...(licences.size > 1 ? { license: "unknown" } : sources[0]?.licence),
     tags: ["cptscope"],
   };
 
@@ -95,7 +96,7 @@ export async function prepareCard(facts: CardFacts): Promise<CardWriter> {
   const aboutSources = [
     ...table,
     rows.length > 0 && "A digest is cptscope's SHA-256 of a model's tensors and architecture, or of a text's files.",
-    licences.size > 1 && "The sources' licences differ, so this card names none.",
+    licences.size > 1 && "The sources' licences differ, so this card gives its own as unknown.",
   ];
   const ending = [
     renderMarkdown([{ title: "Sources", content: aboutSources }]),

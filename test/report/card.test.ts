@@ -139,12 +139,12 @@ test("the command names the layers that a study's hub stands for", async () => {
   expect(command).toBe("cptscope swap BASE MODEL --take ffn@1-2:0.5+attention@0,3-5 --out OUT");
 });
 
-test("a merge names both parents, and no licence where theirs differ", async () => {
+test("a merge names both parents, and neither licence where theirs differ", async () => {
   const card = cardIn(
     await swapped({ base: inCache("a", "license: mit"), add: inCache("b", "license: cc-by-nc-4.0") }),
   );
   expect(card.head).toMatchObject({ base_model: ["lab/a", "lab/b"], base_model_relation: "merge" });
-  expect(card.head).not.toHaveProperty("license");
+  expect(card.head.license).toBe("unknown");
   expect(card.text).toMatch(/\| mit \|.*\| cc-by-nc-4.0 \|.*licences differ/s);
 });
 
