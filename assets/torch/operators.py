@@ -19,7 +19,7 @@ DTYPES = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16, "I
 
 def wide(value: Any) -> Any:
     """Constants are Python's own numbers."""
-    return value.float() if isinstance(value, Tensor) else value
+    return value.float() if isinstance(value, Tensor) and value.dtype is not torch.float32 else value
 
 
 def in_float32(function: Operator) -> Operator:
@@ -31,7 +31,7 @@ def reduction(function: Operator) -> Operator:
 
 
 def reshape(_: Attributes, value: Tensor, shape: list[int]) -> Tensor:
-    return value.reshape([size or value.shape[axis] for axis, size in enumerate(shape)])
+    return value.reshape([size or value.shape[axis] for axis, size in enumerate(shape)] if 0 in shape else shape)
 
 
 def concat(attributes: Attributes, *values: Tensor) -> Tensor:
@@ -64,6 +64,8 @@ def add_noise(_: Attributes, logits: Tensor, keys: Tensor, first_token: Tensor) 
 
 
 def gather(_: Attributes, value: Tensor, rows: Tensor) -> Tensor:
+    if value.ndim == 2:
+        return torch.embedding(value, rows)
     return value.index_select(0, rows.view(-1)).view(*rows.shape, *value.shape[1:])
 
 
@@ -77,21 +79,27 @@ def gemm(attributes: Attributes, rows: Tensor, weight: Tensor, bias: Tensor | No
 
 def rotate(attributes: Attributes, rows: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """[1, T, heads·d], with cosines and sines [1, T, pairs]. Dimension i pairs with i + pairs, or its neighbour."""
-    heads = rows.reshape(rows.shape[1], attributes["num_heads"], -1)
-    pairs, is_interleaved = cos.shape[2], attributes.get("interleaved")
-    cos, sin = cos.view(-1, 1, pairs), sin.view(-1, 1, pairs)
-    turning, rest = heads.split([2 * pairs, heads.shape[2] - 2 * pairs], 2)
-    first, second = turning.unflatten(2, (pairs, 2)).unbind(3) if is_interleaved else turning.chunk(2, 2)
-    turned = [(first * cos).addcmul_(second, sin, value=-1), (second * cos).addcmul_(first, sin)]
-    return torch.cat([*([torch.stack(turned, 3).flatten(2)] if is_interleaved else turned), rest], 2).view(rows.shape)
+    _, count, pairs = cos.shape
+    heads = attributes["num_heads"]
+    if rows.shape[2] > 2 * pairs * heads:
+        turning, rest = rows.reshape(1, count, heads, -1).tensor_split([2 * pairs], 3)
+        turned = rotate(attributes, turning.flatten(2), cos, sin).view(turning.shape)
+        return torch.cat([turned, rest], 3).flatten(2)
+    axis, sizes = (3, (pairs, 2)) if attributes.get("interleaved") else (2, (2, pairs))
+    both, sin = rows.reshape(count, heads, *sizes), sin.view(count, 1, pairs)
+    turned = both * (cos.view(count, 1, 1, pairs) if axis == 2 else cos.view(count, 1, pairs, 1))
+    (first, second), (new_first, new_second) = both.unbind(axis), turned.unbind(axis)
+    new_first.addcmul_(second, sin, value=-1)
+    new_second.addcmul_(first, sin)
+    return turned.reshape(1, count, -1)
 
 
 def normalization(function: Operator) -> Operator:
     """A gain that is a constant is all ones."""
 
     def normalize(attributes: Attributes, value: Tensor, *weights: Any) -> Tensor:
-        own = [weight.float() for weight in weights if isinstance(weight, Tensor)]
-        return function(value.float(), value.shape[-1:], *own, eps=attributes["epsilon"])
+        own = [wide(weight) for weight in weights if isinstance(weight, Tensor)]
+        return function(wide(value), value.shape[-1:], *own, eps=attributes["epsilon"])
 
     return normalize
 
@@ -110,7 +118,7 @@ def attend(attributes: Attributes, queries: Tensor, keys: Tensor, values: Tensor
         rows = queries.reshape(count, height, -1, group, size).transpose(2, 3).reshape(count, height * group, -1)
         mixed = attend(attributes, rows, keys, values, mask.repeat_interleave(group, 1))
         return mixed.reshape(count, height, group, -1, size).transpose(2, 3).reshape(count, height, width)
-    queries, keys, values = (rows.unflatten(2, (-1, size)).transpose(1, 2) for rows in (queries, keys, values))
+    queries, keys, values = (rows.reshape(count, rows.shape[1], -1, size).transpose(1, 2) for rows in (queries, keys, values))
     # Only some of a GPU's causal kernels share keys between heads.
     shares_keys = group > 1 and queries.is_cpu and not cap
     if group > 1 and not shares_keys:
@@ -120,7 +128,7 @@ def attend(attributes: Attributes, queries: Tensor, keys: Tensor, values: Tensor
             queries,
             keys,
             values,
-            None if mask is None else mask[:, None],
+            None if mask is None else mask.unsqueeze(1),
             is_causal=mask is None,
             scale=scale,
             enable_gqa=shares_keys,
@@ -178,7 +186,7 @@ def operators(precision: torch.dtype) -> dict[str, Operator]:
         "LogSumExp": lambda value: value.logsumexp(-1, keepdim=True),
     }
     return {name: in_float32(function) for name, function in plain.items()} | {
-        "Narrow": lambda _, value: value.to(precision),
+        "Narrow": lambda _, value: value if value.dtype is precision else value.to(precision),
         "RoundTo": lambda attributes, value: value.to(DTYPES[attributes["type"]]).float(),
         "ZerosLike": lambda _, value: torch.zeros_like(value, dtype=torch.float32),
         "Mul": multiply,

@@ -55,24 +55,31 @@ class Program:
         self.constants: dict[str, Any] = message["constants"]
         nodes = message["nodes"]
         last_use = {name: index for index, node in enumerate(nodes) for name in (*node["outputs"], *node["inputs"])}
+        finished: list[list[str]] = [[] for _ in nodes]
+        for name, index in last_use.items():
+            if name not in self.outputs:
+                finished[index].append(name)
         self.steps = [
-            (table[node["operator"]], node, {name for name, at in last_use.items() if at == index} - {*self.outputs})
-            for index, node in enumerate(nodes)
+            (table[node["operator"]], node["attributes"], node["inputs"], node["outputs"], own)
+            for node, own in zip(nodes, finished, strict=True)
         ]
+        self.sums = {node["outputs"][0] for node in nodes if node["operator"] == "Add"} & {*self.outputs}
 
     def run(self, inputs: list[Tensor], targets: list[Tensor | None]) -> list[Tensor]:
         """An output with a target is written there."""
         values = self.constants | dict(zip(self.inputs, inputs, strict=True))
         places = {name: target for name, target in zip(self.outputs, targets, strict=True) if target is not None}
-        for operator, node, finished in self.steps:
-            arguments = [values[name] for name in node["inputs"]]
-            names = node["outputs"]
-            # The residual stream and the sums of gradients end in an Add, which so needs no copy.
-            if node["operator"] == "Add" and names[0] in places and arguments[0].dtype == torch.float32:
-                result = torch.add(*arguments, out=places[names[0]])
+        # The residual stream and the sums of gradients end in an Add, which so needs no copy.
+        in_place, value_of = self.sums & places.keys(), values.__getitem__
+        for operator, attributes, taken, names, finished in self.steps:
+            if names[0] in in_place and values[taken[0]].dtype is torch.float32:
+                result = torch.add(*map(value_of, taken), out=places[names[0]])
             else:
-                result = operator(node["attributes"], *arguments)
-            values.update(zip(names, (result,) if isinstance(result, Tensor) else result, strict=True))
+                result = operator(attributes, *map(value_of, taken))
+            if type(result) is Tensor:
+                values[names[0]] = result
+            else:
+                values.update(zip(names, result, strict=True))
             for name in finished:
                 del values[name]
         for name, target in places.items():
@@ -136,7 +143,9 @@ class Worker:
         buffer = self.buffers[reference[0]]
         if isinstance(buffer, Loading):
             buffer = self.buffers[reference[0]] = self.narrowed(self.to_device(buffer.finish()), buffer.is_narrow)
-        return buffer[reference[1] : reference[2]] if len(reference) > 1 else buffer
+        # A view costs as much as a small operator.
+        is_whole = len(reference) == 1 or reference[2] - reference[1] == buffer.shape[0]
+        return buffer if is_whole else buffer[reference[1] : reference[2]]
 
     def to_device(self, values: Tensor) -> Tensor:
         # CUDA has taken its own copy of pageable memory when this returns, so it need not wait for earlier work.

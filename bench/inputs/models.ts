@@ -22,8 +22,8 @@ const SHAPE_NAMES: Record<string, string> = {
   "qwen3-30b-a3b": "Qwen3-30B-A3B",
 };
 
-/** Raise this when the generated weights change. */
-const KEPT_MODELS = "models-v1";
+/** Raise this when the generated models change. */
+const KEPT_MODELS = "models-v2";
 
 export function modelLabel({ model, layers }: Bench): string {
   if (model in SHAPE_NAMES)

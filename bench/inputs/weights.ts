@@ -27,7 +27,13 @@ function madeTensor({ shape, dtype }: Pick<Tensor, "shape" | "dtype">, read: Ten
 
 /** In BF16. Norms are ones, and all else is normal with a deviation of 0.02. */
 export function randomModel(name: string, seed: number, layers?: number): Omit<Model, "tokenizer"> {
-  const config = { ...SHAPES[name], bos_token_id: 0, eos_token_id: 0, ...(layers && { num_hidden_layers: layers }) };
+  const config = {
+    ...SHAPES[name],
+    bos_token_id: 0,
+    eos_token_id: 0,
+    spare_rows_are_padding: true,
+    ...(layers && { num_hidden_layers: layers }),
+  };
   const { tied, ...architecture } = architectureOf(config, name);
   const random = new Random(seed);
   const slots = slotsOf(architecture).filter(({ component }) => !tied || component !== "head");

@@ -24,6 +24,7 @@ def dispatch_as_a_gpu_does() -> torch.library.Library:
         lambda rows, axis, picks: rows.new_empty((*rows.shape[:axis], picks.numel(), *rows.shape[axis + 1 :])),
     )
     functional.scaled_dot_product_attention = lambda queries, *_, **__: torch.empty_like(queries)
+    functional.rms_norm = lambda rows, *_, **__: torch.empty_like(rows)
     return library
 
 

@@ -61,8 +61,10 @@ export class PromptTree {
 
   /** Chunks of about equal size. None has more than `maxRows` rows, unless it is a single sequence. */
   *chunks(maxRows: number): Generator<PackedText> {
-    const evenRows = this.rowCount / Math.ceil(this.rowCount / maxRows);
-    for (let first = 0; first < this.order.length; ) {
+    const count = Math.ceil(this.rowCount / maxRows);
+    for (let first = 0, made = 1; first < this.order.length; made++) {
+      // Each chunk runs its prefix again. The last takes up that excess if it can, since a sliver would cost a whole pass.
+      const evenRows = made < count ? this.rowCount / count : maxRows;
       let rows = this.sequences[this.order[first]].length;
       let end = first + 1;
       for (; end < this.order.length; end++) {

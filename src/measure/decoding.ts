@@ -81,12 +81,12 @@ export function endTokensOf({ tokenizer, config, generation }: Model): unknown[]
   return [tokenizer.eosId, generation?.settings.eos_token_id ?? config.eos_token_id].flat();
 }
 
-export function stopsOf({ turnEnd }: GeneratingModel, stop: readonly string[]): string[] {
+function stopsOf({ turnEnd }: GeneratingModel, stop: readonly string[]): string[] {
   return [...stop, turnEnd ?? ""].filter(Boolean);
 }
 
 /** The stop strings that hold a special token, or are part of one. The answer's text leaves such tokens out. */
-export async function specialStopsOf(model: GeneratingModel, stop: readonly string[]): Promise<string[]> {
+async function specialStopsOf(model: GeneratingModel, stop: readonly string[]): Promise<string[]> {
   const { tokenizer } = model;
   const ends = endTokensOf(model);
   const found: string[] = [];
@@ -102,13 +102,15 @@ export async function specialStopsOf(model: GeneratingModel, stop: readonly stri
 /** Says after each token whether a text has reached a stop string, and cuts it there. */
 export class Stops {
   private readonly mayEnd = new Map<number, Promise<boolean>>();
+  private readonly all: string[];
+  private special?: Promise<string[]>;
 
-  /** `special` are those of `specialStopsOf`. */
   constructor(
-    private readonly model: Model,
-    private readonly all: string[],
-    private readonly special: string[],
-  ) {}
+    private readonly model: GeneratingModel,
+    stop: readonly string[],
+  ) {
+    this.all = stopsOf(model, stop);
+  }
 
   /** Up to the first stop string, and without special tokens. */
   async textOf(ids: number[]): Promise<{ text: string; isStopped: boolean }> {
@@ -121,8 +123,10 @@ export class Stops {
     const token = ids[ids.length - 1];
     if (this.all.length === 0 || !(await cached(this.mayEnd, token, () => this.mayEndOne(token)))) return false;
     if ((await this.textOf(ids)).isStopped) return true;
-    const spelled = this.special.length > 0 ? await this.model.tokenizer.decode(ids) : "";
-    return this.special.some((mark) => spelled.includes(mark));
+    this.special ??= specialStopsOf(this.model, this.all);
+    const special = await this.special;
+    const spelled = special.length > 0 ? await this.model.tokenizer.decode(ids) : "";
+    return special.some((mark) => spelled.includes(mark));
   }
 
   /** Most tokens cannot, which spares decoding the whole text. Alone, one may lose a space, or be part of a character. */

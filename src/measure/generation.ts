@@ -30,7 +30,7 @@ import { longTextLimit } from "../model/architecture.js";
 import { slotsOf } from "../model/layout.js";
 import type { Model, Weights } from "../model/model.js";
 import { InputError } from "../support/errors.js";
-import { groupBy, product, sum } from "../support/lists.js";
+import { cached, groupBy, product, sum } from "../support/lists.js";
 import { randomFor } from "../support/random.js";
 import { type Progress, silentReporter } from "../support/reporter.js";
 import { gradeTexts } from "../tasks/grading.js";
@@ -42,9 +42,7 @@ import {
   type GeneratingModel,
   nextTokens,
   Stops,
-  specialStopsOf,
   steeringOf,
-  stopsOf,
 } from "./decoding.js";
 import { defineMeasurement, type Measurement, type Prepared } from "./measurement.js";
 import type { GenerationRecord } from "./records.js";
@@ -144,11 +142,12 @@ export function prepareWriting<Result>(
       const context = { ...given, blockRows, chunkRows };
       const runBytes = workBytes(budget) - room;
       const spareBytes = Math.min(mostHeld, 0.8 * (budget.memory - cost(models, given.backend.budget).bytes));
+      const stops = new Map<Model, Stops>();
       const observe = (chunk: Chunk): ChunkObserver => {
         const perRow = stateBytes(architecture, budget);
         const left = room - chunk.text.tokens.length * (perRow + rowBytes(architecture, prompts, visits));
         const mostRows = Math.max(maxTokens, Math.floor(Math.min(left, 3 * mostHeld) / perRow));
-        const plan = { maxTokens, likelyTokens, mostRows, blockRows, runBytes, spareBytes };
+        const plan = { maxTokens, likelyTokens, mostRows, blockRows, runBytes, spareBytes, stops };
         return generating(models, chunk, writing, plan, context, async (member, written) => {
           for (const [place, { index }] of chunk.text.sequences.entries()) all[member][index] = written[place];
           if (chunk.isLast) await deliver(member, finish(all[member]));
@@ -218,7 +217,7 @@ function generating(
   models: readonly Model[],
   { text, rotations }: Chunk,
   writing: Writing,
-  plan: StepPlan & { runBytes: number; spareBytes: number },
+  plan: StepPlan & { runBytes: number; spareBytes: number; stops: Map<Model, Stops> },
   given: RunContext,
   onWritten: (model: number, written: Generated[]) => Promise<void>,
 ): ChunkObserver {
@@ -236,8 +235,10 @@ function generating(
       const rulesOf = (model: GeneratingModel): string =>
         JSON.stringify([endTokensOf(model), sampling ?? steeringOf(model), model.turnEnd]);
       for (const alike of groupBy(members, (member) => rulesOf(models[member])).values()) {
-        const written = await withWeightsHeld(models[alike[0]], backend, plan.spareBytes, (held) =>
-          backend.withPlan({ weights: allWeightsOf(held), runBytes: plan.runBytes }, () => write(held, buffer)),
+        const model = models[alike[0]];
+        const stops = cached(plan.stops, model, () => new Stops(model, stop));
+        const written = await withWeightsHeld(model, backend, plan.spareBytes, (held) =>
+          backend.withPlan({ weights: allWeightsOf(held), runBytes: plan.runBytes }, () => write(held, stops, buffer)),
         );
         for (const member of alike) await onWritten(member, written);
       }
@@ -246,8 +247,7 @@ function generating(
   };
 
   /** `buffer` has a row for each of `outputRows`. */
-  async function write(model: Model, buffer: DeviceBuffer): Promise<Generated[]> {
-    const stops = new Stops(model, stopsOf(model, stop), await specialStopsOf(model, stop));
+  async function write(model: Model, stops: Stops, buffer: DeviceBuffer): Promise<Generated[]> {
     const endTokens = endTokensOf(model);
     const items = text.sequences.map(({ index, lastRow }) => ({
       promptRow: lastRow,
@@ -260,25 +260,23 @@ function generating(
     }));
     const takeTokens = async (live: typeof items, normed: Normed): Promise<typeof items> => {
       const tokens = await nextTokens(model, normed, live, context);
-      const unfinished = [];
       for (const [place, item] of live.entries()) {
-        const left = maxTokens - item.ids.length;
         item.ended = endTokens.includes(tokens[place]);
         if (!item.ended) item.ids.push(tokens[place]);
-        const goesOn = !item.ended && left > 1 && !(await stops.isReached(item.ids));
-        if (goesOn) unfinished.push(item);
-        progress?.advance(goesOn ? 1 : left);
       }
-      return unfinished;
+      const areDone = await Promise.all(
+        live.map(({ ended, ids }) => ended || ids.length === maxTokens || stops.isReached(ids)),
+      );
+      const leftOf = ({ ended, ids }: (typeof live)[number]): number => maxTokens - ids.length + Number(!ended);
+      progress?.advance(sum(live.map((item, place) => (areDone[place] ? leftOf(item) : 1))));
+      return live.filter((_, place) => !areDone[place]);
     };
     const places = listOf(Int32Array.from(items, ({ promptRow }) => outputRows.indexOf(promptRow)));
     const { picked } = await backend.run(GATHER, { values: buffer, rows: places });
     const unfinished = await takeTokens(items, { buffer: picked, rows: items.length });
     backend.free(picked);
     await tree.grow(model, unfinished, takeTokens);
-    const written: Generated[] = [];
-    for (const { ids, ended } of items) written.push({ text: (await stops.textOf(ids)).text, ids, ended });
-    return written;
+    return Promise.all(items.map(async ({ ids, ended }) => ({ text: (await stops.textOf(ids)).text, ids, ended })));
   }
 }
 

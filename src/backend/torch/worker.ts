@@ -80,11 +80,18 @@ export class Worker {
     const message = Buffer.concat([Buffer.alloc(LENGTHS_BYTES), text, ...parts]);
     message.writeUInt32LE(text.length, 0);
     message.writeUInt32LE(message.length - LENGTHS_BYTES - text.length, 4);
-    this.child.stdin.write(message);
+    // Messages go in one write, with the next question or once this process would wait.
+    const { stdin } = this.child;
+    if (!stdin.writableCorked) {
+      stdin.cork();
+      process.nextTick(() => stdin.uncork());
+    }
+    stdin.write(message);
   }
 
   ask<Header>(header: object): Promise<Reply<Header>> {
     this.send(header);
+    this.child.stdin.uncork();
     return awaitedLater(
       new Promise((resolve, reject) => (this.failure ? reject(this.failure) : this.waiting.push({ resolve, reject }))),
     );
