@@ -123,7 +123,7 @@ export function prepareWriting<Result>(
   const { maxTokens, stop } = writing;
   const likelyTokens = stop.length > 0 ? Math.min(maxTokens, LIKELY_TOKENS) : maxTokens;
   const cost: Prepared<Result>["cost"] = (models, given) => {
-    const { budget, needsFor } = memoryFor(models[0], prompts, writing, given);
+    const { budget, needsFor } = memoryFor(models, prompts, writing, given);
     const { leastBytes } = sweepCost(models, prompts, budget);
     return {
       ...sweepCost(models, prompts, budget, needsFor(likelyTokens)),
@@ -135,13 +135,15 @@ export function prepareWriting<Result>(
     cost,
     run(models, given, deliver) {
       const all = models.map((): Generated[] => []);
-      const { budget, needsFor, room, mostHeld } = memoryFor(models[0], prompts, writing, given.backend.budget);
+      const { budget, needsFor, room, mostHeld } = memoryFor(models, prompts, writing, given.backend.budget);
       const [visits, needs] = [visitsOf(models), needsFor(likelyTokens)];
       const blockRows = given.blockRows ?? blockRowsFor(architecture, budget);
       const chunkRows = given.chunkRows ?? chunkRowsFor(architecture, prompts, visits, budget, needs);
       const context = { ...given, blockRows, chunkRows };
       const runBytes = workBytes(budget) - room;
-      const spareBytes = Math.min(mostHeld, 0.8 * (budget.memory - cost(models, given.backend.budget).bytes));
+      // For weights: a device's share for them, or most of what the work leaves of main memory.
+      const spareBytes =
+        budget.memory - workBytes(budget) || Math.min(mostHeld, 0.8 * (budget.memory - cost(models, budget).bytes));
       const stops = new Map<Model, Stops>();
       const observe = (chunk: Chunk): ChunkObserver => {
         const perRow = stateBytes(architecture, budget);
@@ -161,18 +163,20 @@ export function prepareWriting<Result>(
 
 /** `room` is for a chunk's rows, old and new. `needsFor` takes the length of a text. */
 function memoryFor(
-  model: Model,
+  models: readonly Model[],
   prompts: PromptTree,
   { maxTokens, heldBytes }: Writing,
   given: Budget,
 ): { budget: Budget; room: number; mostHeld: number; needsFor(tokens: number): SweepNeeds } {
-  const { architecture } = model;
+  const [{ architecture }] = models;
   const perRow = stateBytes(architecture, given);
   const isDevice = given.memoryFlag === "--device-memory";
   let budget = given;
   if (isDevice) {
     // Every step reads every weight. So they all stay, and the work gets the rest, unless that is too little to run.
-    const weightBytes = sum(allWeightsOf(model).map((own) => keptBytes(own, given)));
+    const weightBytes = Math.max(
+      ...models.map((model) => sum(allWeightsOf(model).map((own) => keptBytes(own, given)))),
+    );
     budget = { ...given, blockRows: DEVICE_BLOCK_ROWS };
     const beside = { ...budget, workShare: 1 - weightBytes / given.memory };
     const least = perRow * (prompts.longest + maxTokens);
