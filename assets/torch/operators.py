@@ -118,7 +118,9 @@ def attend(attributes: Attributes, queries: Tensor, keys: Tensor, values: Tensor
         rows = queries.reshape(count, height, -1, group, size).transpose(2, 3).reshape(count, height * group, -1)
         mixed = attend(attributes, rows, keys, values, mask.repeat_interleave(group, 1))
         return mixed.reshape(count, height, group, -1, size).transpose(2, 3).reshape(count, height, width)
-    queries, keys, values = (rows.reshape(count, rows.shape[1], -1, size).transpose(1, 2) for rows in (queries, keys, values))
+    queries, keys, values = (
+        rows.reshape(count, rows.shape[1], -1, size).transpose(1, 2) for rows in (queries, keys, values)
+    )
     # Only some of a GPU's causal kernels share keys between heads.
     shares_keys = group > 1 and queries.is_cpu and not cap
     if group > 1 and not shares_keys:

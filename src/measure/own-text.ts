@@ -30,7 +30,7 @@ const FORMAT_VERSION = 1;
 
 /**
  * The samples that are written together, and then saved, as a share of the rows that a layer takes in one run. On two
- * cores that is 32: twice as many would be little faster, and their keys and values take twice the memory.
+ * cores that is 32: twice as many are a tenth faster, but their keys and values take twice the memory.
  */
 const ROUND_SHARE = 1 / 32;
 
@@ -71,7 +71,8 @@ export async function ownText(
     const progress = reporter.progress(`Sampling ${label}`, (samples - texts.length) * maxTokens);
     try {
       while (texts.length < samples) {
-        const count = Math.min(samples - texts.length, roundSize(backend));
+        // These are short, so twice as many fit.
+        const count = Math.min(samples - texts.length, 2 * roundSize(backend));
         const sampling = { seed, first: texts.length };
         const writing = { stop: [], maxTokens, leastTokens: 1, heldBytes: HELD_BYTES, sampling, progress };
         const prompts = new PromptTree(range(count).map(() => [start]));

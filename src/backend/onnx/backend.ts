@@ -134,7 +134,7 @@ export class OnnxBackend implements Backend {
   }
 
   layOut(visibility: Visibility): DeviceBuffer {
-    return handle({ values: new Int32Array(), shape: [0], layout: layoutOf(visibility) });
+    return handle({ values: new Int32Array(), shape: [0], layout: layoutOf(visibility, this.device === "cpu") });
   }
 
   view(buffer: DeviceBuffer, { start, end }: Span): DeviceBuffer {
@@ -150,19 +150,21 @@ export class OnnxBackend implements Backend {
   async run(program: Program, inputs: Inputs, into: Buffers = {}): Promise<Buffers> {
     const operands: Record<string, Operand> = {};
     const halves: Form["halves"] = [];
-    let [tiles, bytes] = [0, 0];
+    let layout: TileLayout | undefined;
+    let bytes = 0;
     for (const [name, input] of Object.entries(inputs)) {
       const own = held(input);
       if (own.half?.widensOnce) await this.widen(own);
       if (own.half) halves.push([name, own.half.type]);
       if (own.layout) Object.assign(operands, own.layout.arrays);
       operands[own.half ? bitsName(name) : name] = own;
-      tiles = own.layout?.tiles ?? tiles;
+      layout ??= own.layout;
       bytes += 4 * own.values.length;
     }
     const rows = operands.input ?? operands.normed;
     const hasFewRows = this.device === "cpu" && rows?.shape[0] > 1 && rows.shape[0] <= FEW_ROWS;
-    const session = await this.sessionFor(program, { halves, tiles, hasFewRows }, bytes <= ARENA_BYTES);
+    const form = { halves, tiles: layout?.tiles ?? 0, isApart: layout?.isApart, hasFewRows };
+    const session = await this.sessionFor(program, form, bytes <= ARENA_BYTES);
     const places = mapValues(into, held);
     return mapValues(await session.run(operands, places), (output) => handle({ ...output, owner: "system" }));
   }

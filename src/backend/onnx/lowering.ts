@@ -4,7 +4,7 @@ import { type AttentionSettings, attentionSettingsOf } from "../../graph/graph.j
 import { range } from "../../support/lists.js";
 import type { Dtype } from "../backend.js";
 import { evenSpans, type HostArray, listOf, rowsOfWidth, type Visibility } from "../backend.js";
-import { keyCount, tileOf } from "../tiles.js";
+import { eachKeyOf, keyCount, tileOf } from "../tiles.js";
 
 const TYPE_CODES = { F32: 1, INT64: 7, F16: 10, BF16: 16 };
 
@@ -14,6 +14,7 @@ export interface Form {
   halves: [name: string, type: Dtype][];
   /** Of the attention's layout; 0 without one. */
   tiles: number;
+  isApart?: boolean;
   /** ONNX's own Attention operator. WebGPU lacks it, and would hand the work to the CPU. */
   fusesAttention: boolean;
   halfProducts: boolean;
@@ -114,25 +115,64 @@ const [USUAL_TILES, MOST_TILES] = [8, 32];
 
 export interface TileLayout {
   tiles: number;
+  /** Each query has a list of keys to itself, and a tile is a batch of those. */
+  isApart?: boolean;
   arrays: Record<string, HostArray>;
 }
 
 /** Each number of tiles is a session of its own, so it is a power of two. */
-export function layoutOf(visibility: Visibility): TileLayout {
+function tileCount(wanted: number, queries: number): number {
+  return Math.min(MOST_TILES, 2 ** Math.max(0, Math.ceil(Math.log2(wanted))), 2 ** Math.floor(Math.log2(queries)));
+}
+
+/** For a step of generation whose texts share little, where nearly all of a common mask would be zeros. */
+function apartLayoutOf(visibility: Visibility): TileLayout | undefined {
+  const { queries, parents, positions, block, past, window } = visibility;
+  if (past.places || past.count === 0 || queries.some((row) => parents[block.start + row] >= block.start)) return;
+  const deepest = queries.reduce((most, row) => Math.max(most, positions[block.start + row]), 1);
+  const width = Math.min(deepest, window ?? deepest);
+  if (queries.length * width > 2 * keyCount(visibility)) return;
+  const tiles = tileCount((queries.length * width) / TILE_KEYS, queries.length);
+  const arrays: TileLayout["arrays"] = {};
+  for (const [index, { start, end }] of evenSpans(queries.length, tiles).entries()) {
+    const own = queries.subarray(start, end);
+    const [places, mask] = [new Int32Array(own.length * width), new Uint8Array(own.length * (width + 1))];
+    for (const [member, query] of own.entries()) {
+      // The last column is the query's own key.
+      let column = width;
+      eachKeyOf(visibility, query, (place) => {
+        if (column < width) places[member * width + column] = place;
+        mask[member * (width + 1) + column--] = 1;
+        return true;
+      });
+    }
+    arrays[`queries ${index}`] = listOf(own);
+    arrays[`past keys ${index}`] = rowsOfWidth(places, width);
+    arrays[`own keys ${index}`] = rowsOfWidth(own, 1);
+    arrays[`mask ${index}`] = { values: mask, shape: [own.length, 1, 1, width + 1] };
+  }
+  return { tiles, isApart: true, arrays };
+}
+
+export function layoutOf(visibility: Visibility, fusesAttention: boolean): TileLayout {
+  const apart = fusesAttention && apartLayoutOf(visibility);
+  if (apart) return apart;
   const { queries, positions, block, past } = visibility;
   const depth = queries.reduce((total, query) => total + positions[block.start + query], 0) / queries.length;
   const tileQueries = Math.min(MOST_QUERIES, Math.max(FEWEST_QUERIES, depth));
   const wanted = Math.max(USUAL_TILES, queries.length / tileQueries, keyCount(visibility) / TILE_KEYS);
-  const tiles = Math.min(MOST_TILES, 2 ** Math.ceil(Math.log2(wanted)), 2 ** Math.floor(Math.log2(queries.length)));
+  const tiles = tileCount(wanted, queries.length);
   const arrays: TileLayout["arrays"] = {};
   for (const [index, { start, end }] of evenSpans(queries.length, tiles).entries()) {
     const tile = tileOf(visibility, queries.subarray(start, end));
     arrays[`queries ${index}`] = listOf(tile.queries);
     arrays[`keys ${index}`] = listOf(tile.keys);
+    arrays[`mask ${index}`] = rowsOfWidth(tile.mask, tile.keys.length);
+    if (past.places) continue;
+    // For keys that are appended.
     const pastCount = tile.keys.findIndex((place) => place >= past.count);
     arrays[`past keys ${index}`] = listOf(tile.keys.subarray(0, pastCount));
     arrays[`own keys ${index}`] = listOf(tile.keys.subarray(pastCount).map((place) => place - past.count));
-    arrays[`mask ${index}`] = rowsOfWidth(tile.mask, tile.keys.length);
   }
   return { tiles, arrays };
 }
@@ -140,13 +180,14 @@ export function layoutOf(visibility: Visibility): TileLayout {
 /** Queries [T, H·d], keys and values [S, G·d], and a mask [T, S]. */
 type TileValues = [queries: Value, keys: Value, values: Value, mask: Value];
 
-function attentionInTiles(graph: Graph, form: { tiles: number; fusesAttention: boolean }): Expansions {
+function attentionInTiles(graph: Graph, form: Form): Expansions {
   const rowsOf = (kind: string, tile: number): Value => graph.input(`${kind} ${tile}`, "int32");
   const appended = new Map<Value, Value[]>();
   const seenIn = (rows: Value, tile: number): Value => {
     const parts = appended.get(rows);
     if (!parts) return graph.gather(rows, rowsOf("keys", tile));
-    return graph.concat(parts.map((part, at) => graph.gather(part, rowsOf(at === 0 ? "past keys" : "own keys", tile))));
+    const seen = parts.map((part, at) => graph.gather(part, rowsOf(at === 0 ? "past keys" : "own keys", tile)));
+    return graph.concat(seen, -2);
   };
   const valuesOf = ([queries, keys, values]: Value[], tile: number): TileValues => [
     graph.gather(queries, rowsOf("queries", tile)),
@@ -161,6 +202,20 @@ function attentionInTiles(graph: Graph, form: { tiles: number; fusesAttention: b
     },
     TreeAttention(node) {
       const settings = attentionSettingsOf(node);
+      if (form.isApart) {
+        // The heads that share keys become rows, so that the keys are read once.
+        const { heads, keyValueHeads, headSize } = settings;
+        const group = heads / keyValueHeads;
+        const turned = (rows: Value, sizes: number[], shape: number[]): Value =>
+          graph.reshape(graph.transpose(graph.reshape(rows, [0, ...sizes, headSize]), [0, 2, 1, 3]), [0, ...shape]);
+        const asRows = turned(node.inputs[0], [keyValueHeads, group], [group, -1]);
+        const mixed = range(form.tiles).map((tile) => {
+          const [queries, keys, values, mask] = valuesOf(node.inputs.with(0, asRows), tile);
+          const repeated = graph.apply("Expand", [mask, graph.integers([group, 1])]);
+          return attentionNode(graph, { ...settings, heads: keyValueHeads }, [queries, keys, values, repeated]);
+        });
+        return turned(graph.concat(mixed), [group, keyValueHeads], [-1]);
+      }
       const mixed = range(form.tiles).map((tile) =>
         form.fusesAttention
           ? fusedAttention(graph, settings, valuesOf(node.inputs, tile))
@@ -188,16 +243,24 @@ function attentionInTiles(graph: Graph, form: { tiles: number; fusesAttention: b
 }
 
 function fusedAttention(graph: Graph, settings: AttentionSettings, [queries, keys, values, mask]: TileValues): Value {
-  const { heads, keyValueHeads, headSize, scale, softcap } = settings;
+  const { heads, keyValueHeads, headSize } = settings;
   const batched = (rows: Value, count: number): Value => graph.reshape(rows, [1, -1, count * headSize]);
   const inputs = [batched(queries, heads), batched(keys, keyValueHeads), batched(values, keyValueHeads), mask];
-  const mixed = graph.apply("Attention", inputs, {
+  return graph.reshape(attentionNode(graph, settings, inputs), [-1, heads * headSize]);
+}
+
+/** Its inputs have a batch as their first axis. */
+function attentionNode(
+  graph: Graph,
+  { heads, keyValueHeads, scale, softcap }: AttentionSettings,
+  inputs: Value[],
+): Value {
+  return graph.apply("Attention", inputs, {
     q_num_heads: heads,
     kv_num_heads: keyValueHeads,
     scale: { float: scale },
     softcap: { float: softcap },
   });
-  return graph.reshape(mixed, [-1, heads * headSize]);
 }
 
 /** One tile, from plain operators. The R query heads that share a key-value head become rows of one matrix. */
