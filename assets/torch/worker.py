@@ -108,7 +108,7 @@ class Worker:
         torch.set_float32_matmul_precision("highest")
         torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
         torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
-        # Where PyTorch prefers cuDNN's attention, that builds a plan for each new shape, and ours change with each block.
+        # cuDNN's attention, which an H100 prefers, builds a plan for each new shape, and ours change with each block.
         torch.backends.cuda.enable_cudnn_sdp(False)
         gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
         devices = ["cpu", *gpus, *(["mps"] if torch.backends.mps.is_available() else [])]

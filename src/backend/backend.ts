@@ -118,8 +118,8 @@ export interface Backend {
   readonly isReference: boolean;
   /** A tensor's values, or some of its rows, in their own type. `runs` is about how many will take them. */
   load(tensor: Loadable, options?: { rows?: Span; runs?: number } & Narrowing): Promise<DeviceBuffer>;
-  /** Whether the whole tensor stays on the device once it is loaded, so that reading only a part saves nothing. */
-  retains(tensor: Loadable): boolean;
+  /** Whether so many rows of a table are better looked up in the whole of it than read one by one. */
+  loadsWhole(table: Loadable, rows: number): boolean;
   /** A plan holds while its work runs, but for the time of any plan within. */
   withPlan<Result>(plan: Plan, work: () => Promise<Result>): Promise<Result>;
   /** The array must not change while the buffer lives. */

@@ -58,7 +58,7 @@ export async function embed(tables: readonly Lookup[], output: DeviceBuffer, bac
     const [inputs, loaded]: [Inputs, DeviceBuffer[]] = [{}, []];
     for (const [index, { tensor, indices }] of tables.entries()) {
       let rows = indices.subarray(span.start, span.end);
-      if (backend.retains(tensor)) {
+      if (backend.loadsWhole(tensor, rows.length)) {
         loaded.push(await backend.load(tensor));
         inputs[`table ${index}`] = loaded[loaded.length - 1];
       } else {

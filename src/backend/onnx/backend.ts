@@ -115,7 +115,7 @@ export class OnnxBackend implements Backend {
     return handle({ values, shape, half: { type: dtype, widensOnce }, owner: "pool" });
   }
 
-  retains(tensor: Loadable): boolean {
+  loadsWhole(tensor: Loadable): boolean {
     return tensor.resident?.backend === this;
   }
 

@@ -150,11 +150,15 @@ export class TorchBackend implements Backend {
     return handle({ id: used.id, rows: rows && [rows.start, rows.end], release: () => this.kept.release(used) });
   }
 
-  retains(tensor: Loadable): boolean {
-    if (tensor.shift) return this.retains(tensor.shift.to);
-    if (tensor.parts) return false;
+  loadsWhole(tensor: Loadable, rows: number): boolean {
+    if (tensor.shift) return this.loadsWhole(tensor.shift.to, rows);
     if (tensor.resident) return tensor.resident.backend === this;
-    return this.kept.admits(this.keyOf(tensor), keptBytes({ tensor }, this.budget));
+    const bytes = keptBytes({ tensor }, this.budget);
+    if (2 * bytes > this.weightsRoom()) return false;
+    // Rows that are read here pass through this process, so a small table that must stream is still the cheaper way to many.
+    return (
+      this.kept.admits(this.keyOf(tensor), bytes) || (4 * rows > tensor.shape[0] && 10 * bytes < this.budget.memory)
+    );
   }
 
   async withPlan<Result>({ weights, runBytes }: Plan, work: () => Promise<Result>): Promise<Result> {
