@@ -87,12 +87,10 @@ async function contentsOf(symbols: Symbols, passages: string[]): Promise<Record<
 function spellingModel(symbols: Symbols): (text: string) => number {
   // A space stands for the start of a word, which a capital marks too.
   const folded = (text: string): string => text.replace(/^\p{Lu}/u, " $&").toLowerCase();
-  const words = range(symbols.baseSize).map((id) => symbols.bytesOf(id).toString());
+  const tokens = range(symbols.baseSize).map((id) => symbols.bytesOf(id).toString());
+  const words = tokens.filter((token) => LATIN_WORD.test(token)).slice(0, SPELLING_TOKENS);
   const contexts = new Map<string, { total: number; next: Map<string, number> }>();
-  for (const word of words
-    .filter((own) => LATIN_WORD.test(own))
-    .slice(0, SPELLING_TOKENS)
-    .map(folded)) {
+  for (const word of words.map(folded)) {
     for (let at = 0; at < word.length; at++) {
       for (let from = Math.max(0, at - CONTEXT); from <= at; from++) {
         const seen = cached(contexts, word.slice(from, at), () => ({ total: 0, next: new Map<string, number>() }));
