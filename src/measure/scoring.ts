@@ -41,8 +41,9 @@ export function prepareScoring<Result>(
   const whole = scoreAll(requests, finish);
   return {
     cost: whole.cost,
-    async run(models, context, deliver, known) {
-      if (!known) return whole.run(models, context, deliver);
+    async run(models, context, deliver, known = []) {
+      // A sweep of no requests would deliver nothing.
+      if (known.length === 0 && requests.length > 0) return whole.run(models, context, deliver);
       const digests = requests.map(({ ids, scored }) => digestOf([scored, ids.join()]).slice(0, 32));
       const lacking = range(requests.length).filter((index) => known.some((own) => !own.has(digests[index])));
       const deliverAll: Deliver<Float64Array> = (model, values) => {
