@@ -15,6 +15,8 @@ export { type ExperimentOutcome, experiment } from "./commands/experiment/index.
 export type { ExperimentResults } from "./commands/experiment/results.js";
 export type { Experiment } from "./commands/experiment/settings.js";
 export { readExperimentFile } from "./commands/experiment/settings.js";
+export { type ExtendSettings, extend } from "./commands/extend/index.js";
+export type { ExtendResult } from "./commands/extend/results.js";
 export { type HealthOptions, type HealthSettings, health } from "./commands/health/index.js";
 export type { HealthResult } from "./commands/health/results.js";
 export { type NeuronsResult, type NeuronsSettings, neurons } from "./commands/neurons.js";

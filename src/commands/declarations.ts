@@ -13,6 +13,7 @@ import {
   baseAndModel,
   firstTokens,
   folder,
+  health,
   LOSS_BYTES,
   languageTexts,
   lossBytes,
@@ -20,6 +21,7 @@ import {
   name,
   names,
   retrievalSettings,
+  seed,
   selector,
   separateLines,
   someTexts,
@@ -110,6 +112,49 @@ export const SURVEY = {
   ],
   schema: surveySchema,
   load: async (): Promise<Main> => (await import("./survey/index.js")).main,
+} satisfies Command;
+
+export const EXTEND = {
+  name: "extend",
+  description: "Give a base model a new language's tokens, and leave English as it is cut.",
+  examples: [
+    "extend HuggingFaceTB/SmolLM2-135M --text zho=chinese.txt --out extended",
+    "extend base --text eus=basque.txt --new-tokens 4000 --protect spa=spanish.txt --out extended",
+  ],
+  schema: z
+    .strictObject({
+      base: baseAndModel.base,
+      text: someTexts.describe("A corpus of each new language, as LANG=FILE. A part of it is held out."),
+      newTokens: z.int().min(1).max(256_000).optional().describe("Tokens to add. Default: the knee of the curve."),
+      protect: languageTexts
+        .optional()
+        .describe("Text that must be cut as before, as LANG=FILE. English and code are protected without it."),
+      steps: z
+        .int()
+        .min(0)
+        .max(100_000)
+        .default(16)
+        .describe("Steps that train the new rows alone. With 0 they stay means of old rows."),
+      batchBytes: z
+        .int()
+        .min(1)
+        .max(2 ** 22)
+        .default(2048)
+        .describe("Bytes of each new language in a step."),
+      lossBytes: lossBytes.default(8192).describe("Bytes of each language's held-out text on which loss is measured."),
+      separateLines,
+      seed: seed.describe("Seeds the sample of the text, and the part that is held out."),
+      health,
+      out: folder.describe("A new or empty folder, which becomes the model. It also gets extend.json and a page."),
+      ...backendSettings,
+    })
+    .superRefine(({ text, protect = {}, precision }, context) => {
+      const refuse = (message: string): void => context.addIssue({ code: "custom", message });
+      for (const language of Object.keys(text).filter((own) => Object.hasOwn(protect, own)))
+        refuse(`${language} is in both --text and --protect. Leave it in one.`);
+      if (precision === "float16") refuse("Small gradients vanish in float16. Use float32 or bfloat16.");
+    }),
+  load: async (): Promise<Main> => (await import("./extend/index.js")).main,
 } satisfies Command;
 
 const STUDY = {
@@ -422,6 +467,7 @@ const JOB = {
 /** In the order of the help. */
 export const COMMANDS: Command[] = [
   SURVEY,
+  EXTEND,
   HEALTH,
   STUDY,
   CHECK,

@@ -14,6 +14,8 @@ import { embeddingsName, headName, tensorsOfSlots } from "./layout.js";
 /** Enough tensors to keep the hashing threads busy while this one is blocked. */
 const HASHED_AT_ONCE = 16;
 export const GENERATION_FILE = "generation_config.json";
+/** In the config of a model that `extend` made, and of all that are trained from it: the id of the first new token. */
+export const FIRST_NEW_TOKEN = "cptscope_first_new_token";
 
 export interface Weights {
   name: string;

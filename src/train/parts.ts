@@ -5,12 +5,12 @@ import type { Span } from "../backend/backend.js";
 import { ADAPTER_CONFIG } from "../huggingface/model-files.js";
 import { architectureOf } from "../model/architecture.js";
 import { holdsTokens, type Slot } from "../model/layout.js";
-import { heldName, isTied, type Model, type StoredModel, tensorOf } from "../model/model.js";
+import { FIRST_NEW_TOKEN, heldName, isTied, type Model, type StoredModel, tensorOf } from "../model/model.js";
 import { select } from "../model/selector.js";
 import { factorNames } from "../model/sublayers/sublayer.js";
 import { readLayerRoles } from "../store/stored-hub.js";
 import { InputError } from "../support/errors.js";
-import { readJsonIfPresent } from "../support/files.js";
+import { isCount, readJsonIfPresent } from "../support/files.js";
 import { product, sum } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 import { publishedSize } from "../tokenizer/tokenizer.js";
@@ -89,8 +89,9 @@ async function planLora(
 }
 
 /** The rows of tokens that were added to the base's vocabulary. Of an unknown one, only those that its files list. */
-function newRowsOf({ tokenizer }: Model): Span {
-  const firstAdded = tokenizer.addedWords.reduce((first, id) => Math.min(first, id), tokenizer.size);
+function newRowsOf({ tokenizer, config }: Model): Span {
+  const listed = [...tokenizer.addedWords, config[FIRST_NEW_TOKEN]].filter(isCount);
+  const firstAdded = listed.reduce((first, id) => Math.min(first, id), tokenizer.size);
   return { start: publishedSize(tokenizer) ?? firstAdded, end: tokenizer.size };
 }
 

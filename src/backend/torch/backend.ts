@@ -140,7 +140,8 @@ export class TorchBackend implements Backend {
       const id = this.nextId++;
       return { id, sent: this.send(id, tensor, own, this.narrows(tensor, isNarrow)) };
     };
-    if (!this.kept.admits(key, bytes)) {
+    // Spliced rows may be in training, and the others are kept as their own table.
+    if (tensor.spliced || !this.kept.admits(key, bytes)) {
       const { id, sent } = send(wanted);
       await sent;
       return this.owned(id);
@@ -152,7 +153,7 @@ export class TorchBackend implements Backend {
 
   loadsWhole(tensor: Loadable, rows: number): boolean {
     if (tensor.shift) return this.loadsWhole(tensor.shift.to, rows);
-    if (tensor.resident) return tensor.resident.backend === this;
+    if (tensor.resident || tensor.spliced) return tensor.resident?.backend === this;
     const bytes = keptBytes({ tensor }, this.budget);
     if (2 * bytes > this.weightsRoom()) return false;
     // Rows that are read here pass through this process, so a small table that must stream is still the cheaper way to many.
@@ -163,7 +164,8 @@ export class TorchBackend implements Backend {
 
   async withPlan<Result>({ weights, runBytes }: Plan, work: () => Promise<Result>): Promise<Result> {
     const keysOf = (tensor: Loadable, isNarrow?: boolean): object[] => {
-      const { shift, parts } = tensor;
+      const { shift, parts, spliced } = tensor;
+      if (spliced) return keysOf(spliced.table, isNarrow);
       if (shift) return [shift.to, shift.from, shift.start ?? shift.from].flatMap((term) => keysOf(term));
       return parts?.flatMap((part) => keysOf(part, isNarrow)) ?? [this.keyOf(tensor, isNarrow)];
     };

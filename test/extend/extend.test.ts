@@ -1,0 +1,250 @@
+// `extend` on tiny models, and the other commands on what it writes. The tokenizer's side is tested in test/tokenizer.
+import { cpSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { resultSchema } from "../../src/commands/extend/results.js";
+import { trainRows } from "../../src/commands/extend/row-training.js";
+import { meanRows, probabilityOf, withRows } from "../../src/commands/extend/rows.js";
+import { backward } from "../../src/engine/backward.js";
+import { GradientSums } from "../../src/engine/gradient-sinks.js";
+import { extend, health, repair, study, swap, train } from "../../src/index.js";
+import { lossRequests } from "../../src/measure/loss.js";
+import { writeModel } from "../../src/model/export.js";
+import { headName, holdsTokens } from "../../src/model/layout.js";
+import { heldName, openModel } from "../../src/model/model.js";
+import { range, sum } from "../../src/support/lists.js";
+import { silentReporter } from "../../src/support/reporter.js";
+import { learnExtension } from "../../src/tokenizer/extension.js";
+import { loadTokenizer } from "../../src/tokenizer/tokenizer.js";
+import { valuesOf } from "../checkpoint/layouts.js";
+import { fileOf } from "../data/samples.js";
+import { BASE, backend, contextWith, expectClose, FAMILIES, readJson, score, TEXT, where } from "../fixtures.js";
+import { scratchFolder } from "../scratch.js";
+import { editedModel, extendedModel, tinyStudy } from "../study/studies.js";
+import { filesUnder, textLike, tinyRecipe } from "../train/runs.js";
+
+const ADDED = 24;
+const TEMPLATE =
+  "{% for m in messages %}<turn>{{ m.content }}</s>{% endfor %}{% if add_generation_prompt %}<turn>{% endif %}";
+const newFolder = () => join(scratchFolder(), "out");
+const dot = (a, b) => sum(a.map((value, at) => value * b[at]));
+const linesOf = (path) => readFileSync(path, "utf8").trimEnd().split("\n");
+const tiny = (changes = {}) => ({
+  ...{ base: BASE, text: { gle: TEXT.gle }, newTokens: ADDED, steps: 2, batchBytes: 1000, lossBytes: 600 },
+  ...{ health: false, out: newFolder(), ...where, ...changes },
+});
+
+/** The tiny base in bfloat16, with 40 spare rows. Few positions keep its own text short. */
+const spareBase = await editedModel(
+  BASE,
+  (name, values) => ({
+    dtype: "BF16",
+    ...(/embed_tokens|lm_head/.test(name) && {
+      shape: [400, 32],
+      values: Float32Array.from([...values, ...range(40 * 32).fill(0.01)]),
+    }),
+  }),
+  { config: { max_position_embeddings: 64 } },
+);
+
+async function prepared(source) {
+  const [base, folder] = [await openModel(source), scratchFolder()];
+  const extension = await learnExtension(base.tokenizer, { texts: { gle: TEXT.gle }, most: ADDED });
+  await extension.saveTo(folder, ADDED);
+  const tokenizer = await loadTokenizer(folder, { config: base.config });
+  const start = await meanRows(base, extension.tokens);
+  const fresh = { start: base.tokenizer.size, end: tokenizer.size };
+  const trained = (batches, kept) =>
+    trainRows(base, tokenizer, start, { batches, counted: [batches.flat()], kept, seed: 0 }, backend, silentReporter);
+  return { base, tokens: extension.tokens, tokenizer, start, fresh, trained };
+}
+
+test("a row starts as the mean of its pieces, by their lengths in a head of its own", async () => {
+  const base = await openModel(BASE);
+  const rows = await meanRows(base, [{ pieces: [50, 70], lengths: [1, 3] }]);
+  for (const [name, share] of Object.entries({ "embed_tokens.weight": 0.5, "lm_head.weight": 0.75 })) {
+    const table = await valuesOf(base.tensors.get(name));
+    const expected = range(32).map((at) => (1 - share) * table[50 * 32 + at] + share * table[70 * 32 + at]);
+    expectClose(await valuesOf(rows.get(name)), expected, 1e-7);
+  }
+});
+
+// Tied with some spare rows; untied; and with a second table, scaled embeddings and capped logits.
+test.each(["qwen2", "gpt-neox", "gemma4"])("%s: a step follows the whole tables' gradient", async (family) => {
+  const exact = await editedModel(join(FAMILIES, family), () => ({ dtype: "F32" }));
+  const { base, tokenizer, start, fresh, trained } = await prepared(exact);
+  const [passages, folder] = [linesOf(TEXT.gle).slice(0, 3), scratchFolder()];
+  const { calibrated, trained: stepped } = await trained([passages], []);
+  await writeModel(withRows(base, tokenizer, calibrated), folder);
+  const model = await openModel(folder);
+  expect(model.architecture.vocabularySize).toBe(300 + ADDED);
+  const sums = new Map([...start.keys()].map((name) => [name, backend.zeros(model.tensors.get(name).shape)]));
+  const documents = (await lossRequests(passages, model, {})).map((own) => ({ ...own, weight: 1 }));
+  await backward(model, documents, contextWith(), new GradientSums({ names: new Set(sums.keys()), sums }, backend));
+
+  for (const [name, rows] of stepped) {
+    const [gradient, before] = [
+      await backend.read(backend.view(sums.get(name), fresh)),
+      await valuesOf(calibrated.get(name)),
+    ];
+    const step = (await valuesOf(rows)).map((value, at) => before[at] - value);
+    const scale = dot(step, gradient) / dot(step, step);
+    expect(scale).toBeGreaterThan(0);
+    // What the step leaves of the gradient: nothing, but in the head one direction for all rows.
+    const [rest, width] = [gradient.map((value, at) => value - scale * step[at]), rows.shape[1]];
+    const left = range(ADDED).map((row) => rest.subarray(row * width, (row + 1) * width));
+    const longest = left.reduce((a, b) => (dot(a, a) > dot(b, b) ? a : b));
+    const along =
+      name === heldName(base, headName(base.architecture))
+        ? sum(left.map((row) => dot(row, longest) ** 2)) / dot(longest, longest)
+        : 0;
+    expect((dot(rest, rest) - along) / dot(gradient, gradient)).toBeLessThan(1e-4);
+  }
+  expect(start.size).toBe(family === "qwen2" ? 1 : 2);
+});
+
+test("new tokens get their rate in the new language, and stay unlikely in text that is cut as before", async () => {
+  const { base, tokenizer, start, fresh, trained } = await prepared(BASE);
+  const [english, irish] = [TEXT.eng, TEXT.gle].map(linesOf);
+  const probability = (rows, texts) =>
+    probabilityOf(withRows(base, tokenizer, rows), texts, fresh, backend, silentReporter);
+  const ids = [tokenizer.bosId, ...(await tokenizer.encode(["The cat"], "plain"))[0]];
+  const requests = ids.flatMap((_, end) =>
+    range(ADDED).map((token) => ({ ids: [...ids.slice(0, end + 1), fresh.start + token], scored: 1 })),
+  );
+  const [logs] = await score([withRows(base, tokenizer, start)], requests);
+  expect(await probability(start, ["The cat"])).toBeCloseTo(sum(logs.map(Math.exp)) / ids.length, 6);
+
+  const batches = range(3).map((step) => irish.slice(3 * step, 3 * step + 3));
+  const [free, kept] = [await trained(batches, []), await trained(batches, english.slice(0, 12))];
+  const tokens = (await tokenizer.encode(batches.flat(), "plain")).flat();
+  const rate = (tokens.filter((id) => id >= fresh.start).length + ADDED / 2) / tokens.length;
+  expect((await probability(free.calibrated, batches.flat())) / rate).toBeCloseTo(1, 1);
+  // A backend that kept a copy of the rows would go on scoring the first.
+  const { steps } = await trained([batches[0], batches[0]], []);
+  expect(steps[1].loss).toBeLessThan(steps[0].loss);
+  const inEnglish = [];
+  for (const rows of [free.calibrated, kept.calibrated, kept.trained])
+    inEnglish.push(await probability(rows, english.slice(12, 20)));
+  expect(inEnglish[1]).toBeLessThan(inEnglish[0]);
+  expect(inEnglish[2]).toBeLessThan(inEnglish[1]);
+});
+
+const isNew = (at) => at >= 360 * 32 && at < (360 + ADDED) * 32;
+const valuesIn = async (model, name, keeps) => (await valuesOf(model.tensors.get(name))).filter((_, at) => keeps(at));
+
+async function expectOldWeightsKept(original, model) {
+  for (const [name, tensor] of original.tensors) {
+    const oldOf = async (own) => [own.tensors.get(name).dtype, await valuesIn(own, name, (at) => !isNew(at))];
+    if (holdsTokens(model.architecture, name)) expect(await oldOf(model)).toEqual(await oldOf(original));
+    else expect(await model.tensors.get(name).digest()).toBe(await tensor.digest());
+  }
+}
+
+// No shape changes here, so only the tokenizers tell the two bases apart.
+test("with new tokens in spare rows, the whole loop works against either base", async () => {
+  const result = await extend(tiny({ base: spareBase, health: true }));
+  const extended = result.modelPath;
+  expect(result).toMatchObject({ added: ADDED, firstId: 360, rows: { before: 400, after: 400 } });
+  expect(resultSchema.parse(readJson(extended, "extend.json"))).toEqual(result);
+  expect(result.health.models[0].checks.files.status).toBe("fine");
+  const { gle, eng } = result.languages;
+  expect(gle.tokensAfter).toBeLessThan(gle.tokensBefore);
+  expect(gle.loss.after.value).toBeCloseTo(Math.min(...Object.values(result.training.losses)), 9);
+  expect(eng).toMatchObject({ role: "protected", source: "udhr:eng" });
+  const [original, model] = [await openModel(spareBase), await openModel(extended)];
+  await expectOldWeightsKept(original, model);
+
+  const recipe = { base: extended, saveEvery: 100, heldOutBytes: 0 };
+  const lastOf = async (changes) => (await train(tinyRecipe({ ...recipe, ...changes }))).checkpoints.at(-1).directory;
+  const [full, lora] = [await lastOf({ steps: 12, batch: 4 }), await lastOf({ steps: 1, lora: 2 })];
+  const adapted = await openModel(lora, { base: original });
+  for (const name of ["embed_tokens.weight", "lm_head.weight"]) {
+    expect(await valuesIn(adapted, name, isNew)).not.toEqual(await valuesIn(model, name, isNew));
+    expect(await valuesIn(adapted, name, (at) => !isNew(at))).toEqual(await valuesIn(model, name, (at) => !isNew(at)));
+  }
+
+  const chat = await chatModel();
+  const text = { gle: textLike(TEXT.gle), eng: TEXT.eng };
+  const [line] = linesOf(TEXT.gle);
+  const ids = [360 + ADDED, ...(await model.tokenizer.encode([line], "plain"))[0]];
+  for (const [base, newRows] of [
+    [spareBase, ADDED],
+    [extended, 0],
+  ]) {
+    const pair = { base, model: full, threads: 1 };
+    const sum = await openModel((await swap({ ...pair, add: chat, out: newFolder() })).out);
+    expect(await sum.tokenizer.encode([`<turn>${line}`], "plain")).toEqual([ids]);
+    expect(await valuesIn(sum, "lm_head.weight", isNew)).toEqual(
+      await valuesIn(await openModel(full), "lm_head.weight", isNew),
+    );
+    const small = { tasks: [], pairs: 4, tokens: 64, draws: 1, lossBytes: 130, attributionBytes: 64 };
+    const { results } = await study(tinyStudy({ base, checkpoints: [full], text, ...small }));
+    expect(results.checkpoints[0].drift.embeddings.newRows).toBe(newRows);
+    const data = {
+      keep: { gle: text.gle },
+      restore: { eng: text.eng },
+      retain: 0.3,
+      steps: 1,
+      batchBytes: 100,
+      lossBytes: 700,
+      health: false,
+    };
+    const add = base === extended ? chat : undefined;
+    const repaired = await openModel((await repair({ ...pair, ...data, add, out: newFolder() })).modelPath);
+    expect(repaired.tokenizer.digest).toBe((add ? sum : model).tokenizer.digest);
+  }
+  // `extend` has checked against the first base. No sentence ends in this text, which leaves a check with no items.
+  const words = fileOf("words.txt", readFileSync(TEXT.eng, "utf8").replace(/[.!?]/g, ""));
+  const { models } = await health({ base: extended, models: [lora], text: { eng: words }, lossBytes: 260, threads: 1 });
+  expect(models[0].checks.files.status).toBe("fine");
+}, 600_000);
+
+/** Its own token has the id of our first. */
+async function chatModel() {
+  const folder = await editedModel(
+    spareBase,
+    (name, values) => void (/embed_tokens|lm_head/.test(name) && values.fill(0.5, 360 * 32)),
+  );
+  cpSync(join(await extendedModel(BASE, ["<turn>"]), "tokenizer.json"), join(folder, "tokenizer.json"));
+  writeFileSync(join(folder, "chat_template.jinja"), TEMPLATE);
+  return folder;
+}
+
+test("old weights, a chat model's files and the cut of protected text stay, and no model is written over", async () => {
+  const [chat, out] = [scratchFolder(), newFolder()];
+  cpSync(BASE, chat, { recursive: true });
+  writeFileSync(join(chat, "chat_template.jinja"), TEMPLATE);
+  const settings = tiny({ base: chat, out, protect: { eng: TEXT.eng }, steps: 0 });
+  const { languages, training, findings, rows } = await extend(settings);
+  expect([training, rows.after]).toEqual([null, 360 + ADDED]);
+  await expectOldWeightsKept(await openModel(chat), await openModel(out));
+  expect(languages.eng.tokensAfter).toBe(languages.eng.tokensBefore);
+  // With the same ids, all of the change is the probability that new tokens take.
+  const { loss, bytes, tokensAfter, newTokenProbability } = languages.eng;
+  expect((loss.change.value * Math.LN2 * bytes) / tokensAfter / newTokenProbability).toBeCloseTo(1, 0);
+  expect(findings.at(-1)).toMatch(/until the model is trained.*speed, and not quality/);
+  const [given, written] = [filesUnder(chat), filesUnder(out)];
+  for (const name of ["chat_template.jinja", "generation_config.json"])
+    expect(written[name]).toBe(given[name] ?? "none");
+  expect(Object.keys(written)).toEqual(expect.arrayContaining(["README.md", "report.html", "figures/curve.svg"]));
+
+  await expect(extend(settings)).rejects.toThrow(/already holds files/);
+  await expect(extend({ ...settings, out: chat })).rejects.toThrow(/holds files/);
+  expect([filesUnder(chat), filesUnder(out)]).toEqual([given, written]);
+}, 60_000);
+
+test("bad input is refused, and leaves nothing", async () => {
+  const parent = scratchFolder();
+  const refused = (changes, message) =>
+    expect(extend(tiny({ out: join(parent, "out"), ...changes }))).rejects.toThrow(message);
+  await refused({ text: { gle: "./none.txt" }, protect: { eng: "./gone.txt" } }, /2 problems.*none\.txt.*gone\.txt/s);
+  await refused({ protect: { gle: TEXT.eng } }, /gle is in both/);
+  await refused({ protect: { same: TEXT.gle } }, /gives no token/);
+  await refused({ memory: "100MB" }, /needs .* of memory.*--steps 0/);
+  await refused(
+    { base: await editedModel(spareBase, () => {}, { config: { pad_token_id: 361 } }) },
+    /pad_token_id of 361/,
+  );
+  expect(readdirSync(parent)).toEqual([]);
+});
