@@ -162,9 +162,12 @@ export class Measurer {
 
   /** A result that `complete` has seen to. */
   async read<Result>(measurement: Measurement<Result>, model: Model): Promise<Result> {
+    const stored = async (): Promise<unknown> => this.store?.read(await this.keyOf(measurement, model));
     const result =
       this.measured.get(this.nameOf(measurement, model)) ??
-      (await this.store?.read(await this.keyOf(measurement, model)));
+      (await stored()) ??
+      // It may have been measured for a model of equal weights, and still be on its way.
+      (await Promise.all(this.writes).then(stored));
     if (result !== undefined) return result as Result;
     throw new InputError(
       `The stored ${measurement.label} of ${model.name} was removed or damaged while the command ran. Run it again.`,

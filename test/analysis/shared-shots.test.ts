@@ -44,6 +44,8 @@ function supportedIn(seed, rateOf) {
   const [ownShots, sharedShots] = [under(range(ITEMS)), under(SHARED)];
   const study = { ...FRAME, margin: MARGIN, base: { ...FRAME.base, ...ownShots(0.3) } };
   const swaps = SWAPS.map((swap) => ({ ...swap, ...NOTHING, sampled: sharedShots(rateOf(swap.kind)) }));
+  // The sweeps of full controls have no tasks.
+  swaps.push({ ...SWAPS[0], ...NOTHING, kind: "boundary" });
   const final = { ...FRAME.checkpoints[0], ...ownShots(0.6), sampled: sharedShots(0.6), swaps };
   return [{ topics: SHARED }, {}].map((shotSets) =>
     swapVerdicts(evidenceOf(study, scorersOf(study), { ...final, shotSets })).flatMap(({ claim, verdict }) =>

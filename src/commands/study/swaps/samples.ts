@@ -10,7 +10,7 @@ import type { Parallel } from "../../../data/parallel.js";
 import { firstWithin } from "../../../measure/passages.js";
 import { meanOfMeasured, type Reference, referencesOf } from "../../../scoring/comparison.js";
 import type { Measured, NamedTask, Outcome, SuiteData } from "../../../scoring/kind.js";
-import { type OutcomeRecords, type Scorer, scorersOf } from "../../../scoring/outcomes.js";
+import { type Scorer, scorersOf } from "../../../scoring/outcomes.js";
 import { type Language, Suite } from "../../../scoring/suite.js";
 import { plusChange, shifted } from "../../../stats/intervals.js";
 import { digestOf } from "../../../support/files.js";
@@ -98,8 +98,9 @@ export function trendsOf(study: StudyRecords, scorers: readonly Scorer[], { samp
   if (!base || !sampled) return [];
   const all = referencesOf(scorersOf({ base, tasks: [], targetLanguage: study.targetLanguage }), base, sampled);
   return all.flatMap((trend) => {
-    const { id, label, n } = trend.outcome;
-    if (scorers.every(({ outcome }) => outcome.id !== id)) return [];
+    const { id, n } = trend.outcome;
+    const label = scorers.find(({ outcome }) => outcome.id === id)?.outcome.label;
+    if (!label) return [];
     const names = { id: `${id}:${n}-pairs`, label: `${label} among ${n} pairs`, of: id };
     return { ...trend, outcome: { ...trend.outcome, ...names } };
   });
@@ -113,7 +114,8 @@ export function measureSwap(
 ): Measured | null {
   const before = sampled && outcome.kind !== "retrieval" && measure(sampled);
   const each = draws.flatMap((draw): Measured | [] => {
-    const after = measure((before || "of" in outcome ? draw.sampled : draw) ?? ({} as OutcomeRecords));
+    const records = before || "of" in outcome ? draw.sampled : draw;
+    const after = records && measure(records);
     if (!after || !before) return after ?? [];
     const sample = shifted(cpt.sample, after.sample, before.sample, entryOf(shotSets, outcome.id));
     return { sample, details: shiftedDetails(cpt, after, before) };
