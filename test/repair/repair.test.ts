@@ -2,7 +2,7 @@ import { cpSync, existsSync, readdirSync, readFileSync, rmSync, statSync } from 
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { writeSafetensors } from "../../src/checkpoint/safetensors.js";
-import { bestOf, keepsWithMargin } from "../../src/commands/repair/frontier.js";
+import { bestOf, spareGain } from "../../src/commands/repair/frontier.js";
 import { readTexts } from "../../src/commands/repair/languages.js";
 import { openRepair } from "../../src/commands/repair/open.js";
 import { findingsOf, harmsOf } from "../../src/commands/repair/results.js";
@@ -271,7 +271,7 @@ test.each([8, 32])(
       let [safe, bold] = [-0.1, 0.1];
       for (const _ of range(12)) {
         const cost = (safe + bold) / 2;
-        if (keepsWithMargin(reference, sampleOf(choice.map((loss) => loss + cost)), 0.98, 1)) safe = cost;
+        if (spareGain(reference, sampleOf(choice.map((loss) => loss + cost)), 0.98, 1) >= 0) safe = cost;
         else bold = cost;
       }
       return Number(2 - (mean(heldOut) + safe) < 0.98);

@@ -20,7 +20,7 @@ import type { CheckedSettings } from "./settings.js";
 
 const [MOMENTUM, SMOOTHING] = [0.9, 0.999];
 /** Of the loss of copying undone, against the forgetting undone. */
-const COPYING_WEIGHT = 0.15;
+const COPYING_WEIGHT = 0.25;
 
 export interface FitPlan {
   start: Shares;

@@ -13,13 +13,16 @@ import { type LanguageReference, type Losses, leansAbove } from "./scores.js";
 import type { CheckedSettings } from "./settings.js";
 
 /** The first fit starts from the uniform blend that usually does best. */
-const FIRST_FIT = { share: 0.3, weight: 2, rate: 0.15 };
+const FIRST_FIT = { share: 0.3, weight: 0.7, rate: 0.15 };
 /** The second goes on from the first, with forgetting counting so many times as much, or as little. */
-const SECOND_FIT = { factor: 4, stepShare: 0.4, rate: 0.1 };
-/** Places on the curves, from 0 at the checkpoint to 1 at the base, which are scored until too little gain is left. The fitted blends lie at thirds. */
+const SECOND_FIT = { factor: 3, stepShare: 0.4, rate: 0.1 };
+/**
+ * Places on the curves, from 0 at the checkpoint to 1 at the base, which are scored until one keeps too little. The fitted
+ * blends lie at thirds.
+ */
 const PLACES = { uniform: [0.25, 0.5, 0.75], fitted: [1 / 3, 2 / 3, 7 / 9, 8 / 9] };
-/** Of the stretch in which a curve falls below the gain that is asked for. */
-const HALVINGS = 2;
+/** So many more are scored where a curve falls below the gain that is asked for, unless one has only this share of it to spare. */
+const [CLOSER_LOOKS, CLOSE_ENOUGH] = [2, 0.004];
 
 export interface FrontierPoint {
   kind: "uniform" | "fitted";
@@ -76,7 +79,7 @@ export async function traceFrontier(search: Search): Promise<FrontierPoint[]> {
     const tensors = from.tensors.map((share, index) => between(share, to.tensors[index]));
     return space.takeOf(await settled({ tensors, endRow: from.endRow && between(from.endRow, to.endRow) }, complete));
   };
-  return measurer.track("Tracing the frontier", 2 * (2 + HALVINGS), async (complete) => [
+  return measurer.track("Tracing the frontier", 2 * (2 + CLOSER_LOOKS), async (complete) => [
     ...(await traceCurve(search, "uniform", async (place) => `all:${rounded(place)}`, complete)),
     ...(await traceCurve(search, "fitted", (place) => fittedAt(place, complete), complete)),
   ]);
@@ -88,47 +91,63 @@ async function traceCurve(
   takeAt: (place: number) => Promise<string>,
   complete: Complete,
 ): Promise<FrontierPoint[]> {
-  const points = new Map<number, FrontierPoint>([[0, { kind, ...UNCHANGED }]]);
-  const add = async (place: number): Promise<FrontierPoint> => {
+  const points = new Map<number, ScoredPoint>([[0, { kind, ...UNCHANGED, spare: 1 - search.settings.retain }]]);
+  const add = async (place: number): Promise<ScoredPoint> => {
     const point = await pointOf(search, kind, await takeAt(place), complete);
     points.set(place, point);
     return point;
   };
-  for (const place of PLACES[kind]) if ((await add(place)).gainKept < search.settings.retain) break;
-  for (let halving = 0; halving < HALVINGS; halving++) {
+  for (const place of PLACES[kind]) if (!(await add(place)).keepsEnough) break;
+  for (let look = 0; look < CLOSER_LOOKS; look++) {
     const last = Math.max(...[...points].flatMap(([place, { keepsEnough }]) => (keepsEnough ? place : [])));
-    await add((last + Math.min(1, ...[...points.keys()].filter((place) => place > last))) / 2);
+    const next = Math.min(1, ...[...points.keys()].filter((place) => place > last));
+    const [above, below] = [last, next].map((place) => points.get(place)?.spare ?? 0);
+    if (last > 0 && above < CLOSE_ENOUGH) break;
+    // The curves bend downwards, so where the chord has nothing to spare the blend still keeps enough.
+    const along = last > 0 && below < 0 ? above / (above - below) : 0.5;
+    await add(last + along * (next - last));
   }
-  return [...points].sort(([a], [b]) => a - b).map(([, point]) => point);
+  return [...points].sort(([a], [b]) => a - b).map(([, { spare: _, ...point }]) => point);
 }
+
+/** `spare` is that of the kept language which has least. */
+type ScoredPoint = FrontierPoint & { spare: number };
 
 async function pointOf(
   search: Search,
   kind: FrontierPoint["kind"],
   take: string,
   complete: Complete,
-): Promise<FrontierPoint> {
+): Promise<ScoredPoint> {
   const { losses, space, settings } = search;
   const { references } = losses;
   const blend = await losses.of(blendOf(space.blends, take), complete);
   const kept = references.filter((own) => own.language.role === "keep" && hasClearEffect(own));
-  const keepsEnough = references.every((own, index) => {
-    if (!kept.includes(own)) return !leansAbove(overWorse(own, blend[index]));
-    return keepsWithMargin(own, blend[index], settings.retain, kept.length);
-  });
+  const spare = Math.min(
+    ...kept.map((own) => spareGain(own, blend[references.indexOf(own)], settings.retain, kept.length)),
+  );
+  const harmsOthers = references.some((own, index) => !kept.includes(own) && leansAbove(overWorse(own, blend[index])));
   const { gainKept, forgettingUndone } = overall(references, blend, references.map(hasClearEffect));
-  return { kind, take, gainKept: gainKept ?? 0, forgettingUndone: forgettingUndone ?? 0, keepsEnough };
+  return {
+    kind,
+    take,
+    gainKept: gainKept ?? 0,
+    forgettingUndone: forgettingUndone ?? 0,
+    keepsEnough: spare >= 0 && !harmsOthers,
+    spare,
+  };
 }
 
 /**
- * A blend that just reached the mark on this text would miss it on the held-out part every other time. That part's figure
- * is as noisy as this one's, so the margin is that of a prediction: 95% sure, on one side, for all the kept `languages`.
+ * The share of the gain that a blend keeps beyond `retain` and a margin. One that just reached the mark on this text would
+ * miss it on the held-out part every other time. That part's figure is as noisy as this one's, so the margin is that of a
+ * prediction: 95% sure, on one side, for all the kept `languages`.
  */
-export function keepsWithMargin(own: LanguageReference, blend: Sample, retain: number, languages: number): boolean {
+export function spareGain(own: LanguageReference, blend: Sample, retain: number, languages: number): number {
   const { choice, heldOut } = own.language.documents;
   const spare = combine([1, difference(own.base.sample, blend)], [-retain, trainingEffect(own)]);
   const { value, low } = intervalOf(spare, languages / 2);
-  return value >= Math.sqrt(1 + choice / heldOut) * (value - low);
+  return (value - Math.sqrt(1 + choice / heldOut) * (value - low)) / trainingEffect(own).value;
 }
 
 /** The blend's loss less that of the worse of the base and the checkpoint. */
