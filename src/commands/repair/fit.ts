@@ -150,7 +150,7 @@ export class Fitter {
 const SPARE_STOPS = 0.01;
 /** In log-odds from that mark: near enough. Going further would take away the model's way to end a document. */
 const NEAR = { below: -0.5, above: 0.25 };
-const [STOPPING_PASSAGES, MOST_TRIES, FIRST_STRIDE] = [16, 4, 3];
+const [MOST_TRIES, FIRST_STRIDE] = [4, 3];
 
 /** Sets the end token's row so that a blend stops in the middle of a passage about as seldom as the base. */
 export class EndRow {
@@ -170,9 +170,9 @@ export class EndRow {
   ): Promise<EndRow | undefined> {
     const { base, model, sources } = space.blends;
     const head = heldName(sources.model, headName(model.architecture));
-    const measurements = references
-      .map(({ language: { passages } }) => passages.slice(0, STOPPING_PASSAGES))
-      .flatMap((passages) => (stoppingContexts(passages).length > 0 ? stoppingMeasurement(passages, base) : []));
+    const measurements = references.flatMap(({ language: { passages } }) =>
+      stoppingContexts(passages).length > 0 ? stoppingMeasurement(passages, base) : [],
+    );
     if (sources.model.tokenizer.eosId === null || !space.change.has(head) || measurements.length === 0)
       return undefined;
     const logOdds = (chance: number): number => Math.log(Math.max(1e-9, chance) / Math.max(1e-4, 1 - chance));

@@ -25,6 +25,8 @@ import { type CheckedSettings, OWN_ANSWERS, OWN_TEXT } from "./settings.js";
 const LEAST_READ_BYTES = 2 ** 18;
 /** In each part. */
 const [FEWEST_DOCUMENTS, FEW_DOCUMENTS] = [4, 12];
+/** On which the end token's row is set. */
+const STOPPING_PASSAGES = 16;
 /** Separate lines are cut as for a text of this size: to half a kilobyte at most, which keeps a step small. */
 const CUT_AS_FOR_BYTES = 8192;
 
@@ -51,7 +53,7 @@ export interface NamedText extends Parts<string> {
 
 export interface RepairLanguage extends Pick<NamedText, "name" | "role" | "source"> {
   documents: Record<Part | "fit", number>;
-  /** Those that are not held out, if it is running text. */
+  /** Some that are not held out, if it is running text. */
   passages: string[];
   loss: Record<Part, Measurement<LossRecord>>;
   /** For a step of so many bytes of kept text. The fit goes on through the text, and round again if that ends. */
@@ -114,12 +116,24 @@ function split(documents: string[], source: string, lossBytes: number, reporter:
   return { fit: rest, choice, heldOut };
 }
 
+/** The text with up to three times as much again held out, from the end of the part for fitting, which no step reached. */
+export function withMoreHeldOut(text: NamedText, { steps, batchBytes }: CheckedSettings): NamedText {
+  const [fit, heldOut] = [[...text.fit], [...text.heldOut]];
+  const longest = fit.reduce((most, passage) => Math.max(most, Buffer.byteLength(passage)), 0);
+  let spare = byteCount(fit) - steps * (batchBytes + longest) - longest;
+  while (spare > 0 && fit.length > STOPPING_PASSAGES && heldOut.length < 4 * text.heldOut.length) {
+    spare -= byteCount(fit.slice(-1));
+    heldOut.push(...fit.splice(-1));
+  }
+  return { ...text, fit, heldOut };
+}
+
 export function languageOf(text: NamedText, { base, model }: BaseAndModel, separateLines?: boolean): RepairLanguage {
   const { name, role, source, fit, choice, heldOut } = text;
   const options = { base, separateLines, label: `loss (${name})`, allowsUnknown: name === OWN_TEXT };
   let next = 0;
   return {
-    ...{ name, role, source, passages: [...choice, ...fit] },
+    ...{ name, role, source, passages: [...choice, ...fit].slice(0, STOPPING_PASSAGES) },
     documents: { fit: fit.length, choice: choice.length, heldOut: heldOut.length },
     loss: { choice: lossMeasurement(choice, options), heldOut: lossMeasurement(heldOut, options) },
     async nextBatch(bytes) {

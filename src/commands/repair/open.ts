@@ -80,7 +80,7 @@ export async function openRepair(
     settings,
     texts,
     checks,
-    inspect: inspectorOf(checks, pair, texts, settings, reporter),
+    inspect: inspectorOf(checks, pair, settings, reporter),
     hasModel,
   };
   if (hasModel)

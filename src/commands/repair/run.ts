@@ -1,5 +1,5 @@
 // A repair from its checked input to its results: find what is at stake, trace the frontier, choose, and then score the
-// choice on text and items that had no part in it. That last look is taken once: it can fail the blend, but picks no other.
+// choice on text and items that had no part in it. That last look can fail the blend, but picks no other.
 
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
@@ -21,7 +21,7 @@ import type { Reporter } from "../../support/reporter.js";
 import { REPAIR } from "../declarations.js";
 import { type BaseAndModel, BlendSpace, blendOf } from "./blends.js";
 import { bestOf, type FrontierPoint, overall, overWorse, stepsInAll, traceFrontier } from "./frontier.js";
-import { languageOf, ownLanguageOf } from "./languages.js";
+import { languageOf, type NamedText, ownLanguageOf, type RepairLanguage, withMoreHeldOut } from "./languages.js";
 import { holdsModel, MODEL_FOLDER, modelInTheWay, provideModel } from "./model-folder.js";
 import { identityOf, type OpenRepair } from "./open.js";
 import {
@@ -101,18 +101,19 @@ export async function runRepair(repair: OpenRepair, measurer: Measurer, reporter
     movedTensors(sources, complete, reporter),
   );
   const { identity, earlier } = await identityOf(repair);
-  const languages = repair.texts.map((text) => languageOf(text, repair, settings.separateLines));
+  const sizes = { ...settings, steps: stepsInAll(settings.steps) };
   if (earlier) {
     reporter.notice(
       `${settings.out} holds the blend of a release that did not restore the base's own text. For a new fit, choose another --out.`,
     );
-  } else {
-    languages.push(
-      await ownLanguageOf(repair, { ...settings, steps: stepsInAll(settings.steps) }, measurer.backend, reporter),
-    );
   }
+  const unasked = earlier ? [] : [await ownLanguageOf(repair, sizes, measurer.backend, reporter)];
+  const languagesOf = (texts: NamedText[]): RepairLanguage[] => [
+    ...texts.map((text) => languageOf(text, repair, settings.separateLines)),
+    ...unasked,
+  ];
   const losses = await measurer.track("Finding what was gained and forgotten", 2, (complete) =>
-    lossesOn("choice", languages, repair, complete),
+    lossesOn("choice", languagesOf(repair.texts), repair, complete),
   );
   const { references } = losses;
   requireEffects(repair, references, reporter);
@@ -122,26 +123,34 @@ export async function runRepair(repair: OpenRepair, measurer: Measurer, reporter
   const uniformTake = bestOf(frontier.filter((point) => point.kind === "uniform")).take;
   const blend = blendOf(repair, take);
 
-  const [finalReferences, own, rival] = await measurer.track("Scoring on held-out text", 4, async (complete) => {
-    const heldOut = await lossesOn("heldOut", languages, repair, complete);
-    const uniform = blendOf(repair, uniformTake);
-    return [heldOut.references, await heldOut.of(blend, complete), await heldOut.of(uniform, complete)] as const;
+  const counts = references.map(hasClearEffect);
+  const figuresOn = (texts: NamedText[]) =>
+    measurer.track("Scoring on held-out text", 4, async (complete) => {
+      const { references: ends, of } = await lossesOn("heldOut", languagesOf(texts), repair, complete);
+      const [own, rival] = [await of(blend, complete), await of(blendOf(repair, uniformTake), complete)];
+      const results = ends.map(
+        (each, at) => [each.language.name, languageResult(each, counts[at], own[at], rival[at])] as const,
+      );
+      const uniform = { take: uniformTake, ...overall(ends, rival, counts) };
+      return { ...overall(ends, own, counts), uniform, languages: Object.fromEntries(results) };
+    });
+  // One blend in twenty misses the mark by chance. Where that may be all, more text decides, together with the first.
+  const first = await figuresOn(repair.texts);
+  const texts = repair.texts.map((text) => {
+    const { share, interval } = first.languages[text.name].blend;
+    const isInDoubt =
+      text.role === "keep" && (share ?? 1) < settings.retain && (interval?.high ?? 1) >= settings.retain;
+    return isInDoubt && !earlier ? withMoreHeldOut(text, sizes) : text;
   });
-  const { checks, health, notices } = await repair.inspect(take, "heldOut", measurer);
+  const figures = texts.every((text, at) => text === repair.texts[at]) ? first : await figuresOn(texts);
+  const { checks, health, notices } = await repair.inspect(take, "heldOut", texts, measurer);
   for (const notice of notices) reporter.notice(notice);
 
-  const counts = references.map(hasClearEffect);
-  const byLanguage = finalReferences.map((each, index) => [
-    each.language.name,
-    languageResult(each, counts[index], own[index], rival[index]),
-  ]);
   const evidence = {
     take,
-    ...overall(finalReferences, own, counts),
+    ...figures,
     kind,
     retain: settings.retain,
-    uniform: { take: uniformTake, ...overall(finalReferences, rival, counts) },
-    languages: Object.fromEntries(byLanguage),
     checks,
     health,
     frontier,
@@ -182,7 +191,7 @@ export async function runRepair(repair: OpenRepair, measurer: Measurer, reporter
 async function choose(repair: OpenRepair, frontier: FrontierPoint[], measurer: Measurer): Promise<Choice> {
   for (;;) {
     const point = bestOf(frontier.filter(({ mayHarm }) => !mayHarm));
-    const { checks, ailments } = await repair.inspect(point.take, "choice", measurer);
+    const { checks, ailments } = await repair.inspect(point.take, "choice", repair.texts, measurer);
     const dropped = checks.filter((check) => !check.isGuessed && leansAbove(harmOf(check)));
     const warnings = [...new Set([...dropped.map(({ label }) => label), ...ailments])];
     if (point.take === "" || warnings.length === 0) return { ...point, frontier };

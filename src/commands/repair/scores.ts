@@ -89,18 +89,21 @@ export interface Inspection {
   notices: string[];
 }
 
-export type Inspect = (take: string, part: Part, measurer: Measurer) => Promise<Inspection>;
+export type Inspect = (
+  take: string,
+  part: Part,
+  texts: readonly NamedText[],
+  measurer: Measurer,
+) => Promise<Inspection>;
 
 export function inspectorOf(
   suite: Suite,
   blends: Blends,
-  texts: readonly NamedText[],
   settings: Pick<CheckedSettings, "seed" | "margin" | "health" | "separateLines">,
   reporter: Reporter,
 ): Inspect {
   const { seed, margin, separateLines } = settings;
-  const passages = new Map(texts.map(({ name, heldOut }) => [name, heldOut]));
-  return async (take, part, measurer) => {
+  return async (take, part, texts, measurer) => {
     const models = [blends.model, blendOf(blends, take)];
     const reading = { tasks: suite.data.tasks, part: <Item>(items: readonly Item[]) => partOf(items, part, seed) };
     const [base, cpt, blend] = await suite.score([blends.base, ...models], measurer, "Checking the blend");
@@ -111,6 +114,7 @@ export function inspectorOf(
     });
     const inspection = { checks: inReadingOrder(checks), notices: outcomeNotices([["the blend", blend]]) };
     if (settings.health === false) return { ...inspection, health: null, ailments: [] };
+    const passages = new Map(texts.map(({ name, heldOut }) => [name, heldOut]));
     const options = { passages, settings: { separateLines } };
     const { health, records } = await checkHealth(blends.base, models, measurer, reporter, options);
     const [before, trained, mended] = records;
