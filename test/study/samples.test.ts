@@ -37,7 +37,7 @@ const page = readFileSync(reportPath, "utf8");
 const exact = (await study({ ...settings, exact: true, swapsAt: "final" })).results;
 const [[earlier, final], exactFinal] = [results.checkpoints, exact.checkpoints[1]];
 
-test("items share as many sets of shots as a set has items, whatever their order in the file", async () => {
+test("items share as many sets of shots as a set has items, unless their shots are fixed", async () => {
   const whole = await loadTask(`choices:${sums}`, { shots: 2, limit: 20 });
   const { items, shotSets } = await whole.cheaper(20);
   expect(items.map(({ row }) => row)).toEqual(whole.items.map(({ row }) => row));
