@@ -2,7 +2,7 @@
 // digests, and puts a placeholder wherever a setting may hold a path.
 
 import { readFile, realpath } from "node:fs/promises";
-import { dirname, join, resolve } from "node:path";
+import { dirname, join, normalize, resolve } from "node:path";
 import { parse, stringify } from "yaml";
 import { z } from "zod";
 import { backendSettings } from "../backend/settings.js";
@@ -35,8 +35,12 @@ export interface CardFacts {
   isAdapter?: boolean;
 }
 
-/** `content` says what was done, and holds any tables. A README.md that is there stays. */
-export type CardWriter = (folder: string, content: Content) => Promise<void>;
+export interface CardWriter {
+  /** `content` says what was done, and holds any tables. A README.md that is there stays. */
+  (folder: string, content: Content): Promise<void>;
+  /** A copy with the card's placeholders, for other files that go into the model's folder. */
+  withoutPaths<Data>(data: Data): Data;
+}
 
 /** They say where the work ran. A run may resume with others, and must still write the same files. */
 const OF_THE_MACHINE = [
@@ -104,14 +108,17 @@ export async function prepareCard(facts: CardFacts): Promise<CardWriter> {
   ];
   const title = `${isAdapter ? "An adapter" : "A model"} made by cptscope ${command.name}`;
 
-  return async (folder, content) => {
+  const write = async (folder: string, content: Content): Promise<void> => {
     const path = join(folder, CARD_FILE);
     if ((await kindOfPath(path)) !== "missing") return;
-    const body = [`# ${title}`, withoutPaths(renderMarkdown(content), placeholders), ...ending];
+    const body = [`# ${title}`, withoutPaths(renderMarkdown(content), placeholders, inert), ...ending];
     // Python reads YAML 1.1, in which Norwegian's `no` needs quotes.
     const metadata = stringify(head, { version: "1.1", lineWidth: 0 });
     await writeAtomically(path, `---\n${metadata}---\n\n${body.filter(Boolean).join("\n\n")}\n`);
   };
+  const revive = (_key: string, value: unknown): unknown =>
+    typeof value === "string" ? withoutPaths(value, placeholders) : value;
+  return Object.assign(write, { withoutPaths: <Data>(data: Data): Data => JSON.parse(JSON.stringify(data), revive) });
 }
 
 // What a source's folder and its own card say of it.
@@ -239,11 +246,15 @@ async function withLayers(selector: string, study: unknown): Promise<string> {
 }
 
 /** A finding may quote a path of the settings. A bare name cannot be told from a word, and tells little. */
-function withoutPaths(markdown: string, placeholders: ReadonlyMap<string, string>): string {
+function withoutPaths(
+  text: string,
+  placeholders: ReadonlyMap<string, string>,
+  spelled: (text: string) => string = String,
+): string {
   const forms = [...placeholders]
     .filter(([path, word]) => !word.startsWith(path))
-    .flatMap(([path, word]) => [path, resolve(path)].map((form) => [inert(form), inert(word)]))
-    .filter(([form]) => /\w(\/|\\\\)./.test(form))
+    .flatMap(([path, word]) => [path, normalize(path), resolve(path)].map((form) => [form, word]))
+    .filter(([form]) => /\w[/\\]./.test(form))
     .sort(([a], [b]) => b.length - a.length);
-  return forms.reduce((text, [form, word]) => text.replaceAll(form, () => word), markdown);
+  return forms.reduce((rest, [form, word]) => rest.replaceAll(spelled(form), () => spelled(word)), text);
 }

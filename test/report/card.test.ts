@@ -174,6 +174,8 @@ test("findings lose their paths, users' words stay text, and a README that is th
       "--task choices:FILE_1 sib200:eus_Latn harness:FILE_3 FILE_4 --out OUT\n````",
   );
   expectNoPaths(folder);
+  const stored = write.withoutPaths({ page: join(folder, "report.html"), notices: [`${table} is short.`], steps: 2 });
+  expect(stored).toEqual({ page: "OUT/report.html", notices: ["FILE_1 is short."], steps: 2 });
   appendFileSync(join(folder, "README.md"), "Mine");
   await write(folder, []);
   expect(cardIn(folder).text).toBe(`${card.text}Mine`);
