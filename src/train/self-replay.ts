@@ -92,13 +92,24 @@ export async function* replaySamples(
   reporter: Reporter,
 ): AsyncGenerator<{ sample: OwnSample; path: string; place: number }> {
   const progress = reporter.progress(`Sampling the base's ${sampler.answers ? "answers" : "own text"}`, tokens);
+  let [done, shown] = [0, 0];
+  const reach = (now: number): void => {
+    const further = Math.max(0, Math.min(now, tokens) - shown);
+    shown += further;
+    progress.advance(further);
+  };
   try {
-    for (let first = 0, left = tokens; left > 0; first += roundSize(backend)) {
-      const { samples, path } = await sampler.round(backend, first, roundSize(backend));
+    for (let first = 0; done < tokens; first += roundSize(backend)) {
+      // A round counts a short sample as a whole one, so it may run ahead, and the next then catches up.
+      let hoped = done;
+      const advance = (units: number): void => {
+        hoped += units;
+        reach(hoped);
+      };
+      const { samples, path } = await sampler.round(backend, first, roundSize(backend), { advance, finish() {} });
       for (const [place, sample] of samples.entries()) {
-        if (left <= 0) return;
-        progress.advance(Math.min(left, sample.scored));
-        left -= sample.scored;
+        if (done >= tokens) return;
+        done += sample.scored;
         yield { sample, path, place };
       }
     }

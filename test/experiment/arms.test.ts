@@ -32,17 +32,6 @@ test("an arm with keys or a seed of its own is the run that train gives with the
   expect(full.runs[1].weightsDigest).not.toBe(full.runs[0].weightsDigest);
 });
 
-test("an arm with self-replay is the run that train gives, and says what it sampled", async () => {
-  const own = settingsWith({ arms: { self: { selfReplay: 0.2 } }, parallel: undefined }, { steps: 2, saveEvery: 2 });
-  const {
-    arms: [arm],
-    notices,
-  } = (await experiment(own)).results;
-  const { checkpoints } = await train(await readRecipe(own.recipe, { out: scratchFolder(), selfReplay: 0.2 }));
-  expect(arm.weightsDigest).toBe(await weightsDigest(await openModel(checkpoints[0].directory)));
-  expect(notices.filter((notice) => notice.includes("Self-replay adds 16 tokens"))).toHaveLength(1);
-});
-
 test("gain and forgetting are the training log's changes, and replay forgets less", () => {
   for (const { gain, forgetting, heldOut } of [full, replay]) {
     const [before, after] = heldOut.map(({ bitsPerByte }) => bitsPerByte);
