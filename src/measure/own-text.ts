@@ -181,6 +181,8 @@ interface SamplerOptions extends Omit<OwnTextOptions, "samples"> {
   /** The most in a sample with its prompt. Default: the model's. */
   positions?: number;
   heldBytes?: number;
+  /** For a caller that reads the rounds again. To others, a cache that cannot be written only costs time. */
+  needsCache?: boolean;
 }
 
 export interface OwnSampler {
@@ -237,7 +239,9 @@ export async function ownSampler(model: Model, options: SamplerOptions = {}): Pr
     }));
     const targets = await softTargetsOf(model, drawn, backend);
     const samples = drawn.map((sample, index) => ({ ...sample, targets: targets[index] }));
-    await writeAtomically(path, serialize(samples));
+    await writeAtomically(path, serialize(samples)).catch((error: unknown) => {
+      if (options.needsCache) throw error;
+    });
     return { samples, path };
   };
   return { maxTokens, answers, round };

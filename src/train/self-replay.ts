@@ -53,7 +53,8 @@ export interface ReplayPlan {
 
 /** `positions` bounds a sample with its prompt. Sampling may take all the memory that training will. */
 export async function replaySampler(base: Model, tokens: number, positions?: number): Promise<OwnSampler> {
-  return ownSampler(base, { tokens, positions, seed: SEED, answers: await isChatModel(base), heldBytes: Infinity });
+  const answers = await isChatModel(base);
+  return ownSampler(base, { tokens, positions, answers, seed: SEED, heldBytes: Infinity, needsCache: true });
 }
 
 /** The replay is added to a step, so a run sees the same text with it as without. */
