@@ -6,7 +6,15 @@ import { RUNS_SLOW } from "./test/slow.js";
 const filesOf = (names: string[]) => names.map((name) => `test/${name}.test.ts`);
 
 /** The tests that hold the arithmetic to its references run on both backends. */
-const ON_BOTH_BACKENDS = filesOf(["graph/*", "engine/*", "measure/*", "model/families", "train/step", "train/lora"]);
+const ON_BOTH_BACKENDS = filesOf([
+  "graph/*",
+  "engine/*",
+  "measure/*",
+  "model/families",
+  "train/step",
+  "train/lora",
+  "extend/rows",
+]);
 
 /** These mock a module, change the working folder, or need a process in which no session was opened. */
 const ISOLATED = filesOf(["checkpoint/series", "tasks/installed", "backend/*"]);
