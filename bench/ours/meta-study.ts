@@ -53,6 +53,8 @@ export async function metaStudy({ folder, ...job }: Place & Omit<Study, "out">):
   const settings = studySchema.parse({
     ...job,
     health: false,
+    attributionBytes: 0,
+    exact: true,
     device: "cuda",
     precision: "bfloat16",
     out: join(folder, "study"),
