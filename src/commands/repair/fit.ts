@@ -170,11 +170,13 @@ export class EndRow {
   ): Promise<EndRow | undefined> {
     const { base, model, sources } = space.blends;
     const head = heldName(sources.model, headName(model.architecture));
+    const { eosId, token } = sources.model.tokenizer;
+    if (eosId === null || !space.change.has(head)) return undefined;
+    // The row can do nothing about other end tokens, such as a chat model's.
     const measurements = references.flatMap(({ language: { passages } }) =>
-      stoppingContexts(passages).length > 0 ? stoppingMeasurement(passages, base) : [],
+      stoppingContexts(passages).length > 0 ? stoppingMeasurement(passages, base, token(eosId)) : [],
     );
-    if (sources.model.tokenizer.eosId === null || !space.change.has(head) || measurements.length === 0)
-      return undefined;
+    if (measurements.length === 0) return undefined;
     const logOdds = (chance: number): number => Math.log(Math.max(1e-9, chance) / Math.max(1e-4, 1 - chance));
     const [before] = await resultsOf(measurements, [base], complete, 1);
     const excessOf: EndRow["excessOf"] = async (own, completing) => {

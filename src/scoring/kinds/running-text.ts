@@ -136,9 +136,17 @@ function spaced(texts: readonly string[]): string[] {
   return range(count).map((place) => texts[Math.floor((place * texts.length) / count)]);
 }
 
-export function stoppingMeasurement(passages: readonly string[], base: Model | undefined): Measurement<number[]> {
+/** With `only`, the other end tokens do not count. */
+export function stoppingMeasurement(
+  passages: readonly string[],
+  base: Model | undefined,
+  only?: string,
+): Measurement<number[]> {
   const contexts = stoppingContexts(passages);
-  const endsOf = (model: Model): number[] => [...new Set(endTokensOf(model))].filter((id) => typeof id === "number");
+  const endsOf = (model: Model): number[] =>
+    [...new Set(only === undefined ? endTokensOf(model) : [model.tokenizer.vocabulary().get(only)])].filter(
+      (id) => typeof id === "number",
+    );
   return {
     label: "stopping",
     identity: (model) => ["stopping", digestOf(contexts), startToken(model, base), endsOf(model)],
