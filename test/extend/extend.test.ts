@@ -53,7 +53,14 @@ test("with new tokens in spare rows, the whole loop works against either base", 
   const result = await extend(tiny({ base: spareBase, health: true }));
   const extended = result.modelPath;
   expect(result).toMatchObject({ added: ADDED, firstId: 360, rows: { before: 400, after: 400 } });
-  expect(resultSchema.parse(readJson(extended, "extend.json"))).toEqual(result);
+  const stored = resultSchema.parse(readJson(extended, "extend.json"));
+  expect(stored).toMatchObject({
+    findings: result.findings,
+    modelPath: "OUT",
+    languages: { gle: { source: "FILE_1" } },
+  });
+  for (const name of ["extend.json", "report.html", "README.md"])
+    expect(readFileSync(join(extended, name), "utf8"), name).not.toMatch(/\/cptscope-test|fixtures/);
   expect(result.health.models[0].checks.files.status).toBe("fine");
   const { gle, eng } = result.languages;
   expect(gle.tokensAfter).toBeLessThan(gle.tokensBefore);

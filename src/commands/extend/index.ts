@@ -85,8 +85,9 @@ export const extend = libraryFunction(EXTEND, async (run): Promise<ExtendResult>
       ...{ formatVersion: EXTEND_FORMAT_VERSION, version: VERSION, findings: findingsOf(measured) },
       ...{ ...measured, ...paths, notices: caveats.notices },
     };
-    await writeAtomically(join(folder, "extend.json"), jsonText(result));
-    await writeExtendPage(result, folder);
+    const stored = writeCard.withoutPaths(result);
+    await writeAtomically(join(folder, "extend.json"), jsonText(stored));
+    await writeExtendPage(stored, folder);
     await writeCard(folder, cardContent(result));
   });
   return result as ExtendResult;
