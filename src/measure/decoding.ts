@@ -3,6 +3,7 @@
 
 import { z } from "zod";
 import { type Inputs, listOf, rowsOfWidth, type Span } from "../backend/backend.js";
+import { release } from "../backend/onnx/sessions.js";
 import type { RunContext } from "../engine/forward.js";
 import { type Normed, requireFinite, runHead } from "../engine/head.js";
 import type { Graph, Value } from "../graph/graph.js";
@@ -236,6 +237,8 @@ export async function nextTokens(
           leaders[row] = { token: start + winners[3 * at + 2], score: winners[3 * at + 1] };
         }
       }
+      // Left to the garbage collector, a step's logits would soon set off a full collection.
+      if (logits) release(logits.buffer);
     },
   });
   return Int32Array.from(leaders, ({ token }) => token);
