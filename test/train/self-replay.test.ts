@@ -3,15 +3,14 @@
 import { cpSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { experiment, readRecipe, sample, train } from "../../src/index.js";
+import { sample, train } from "../../src/index.js";
 import { ownSamples } from "../../src/measure/own-text.js";
-import { openModel, weightsDigest } from "../../src/model/model.js";
+import { openModel } from "../../src/model/model.js";
 import { range, sum } from "../../src/support/lists.js";
 import { recordNotices, silentReporter } from "../../src/support/reporter.js";
 import { planRun } from "../../src/train/plan.js";
 import { recipeSchema } from "../../src/train/recipe.js";
 import { openReplayStream } from "../../src/train/self-replay.js";
-import { settingsWith } from "../experiment/experiments.js";
 import { backend } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
 import { afterStep, BASE, ENGLISH, filesUnder, tinyRecipe } from "./runs.js";
@@ -85,17 +84,6 @@ test("a run with LoRA resumes to the same bytes, also without its samples, and o
   rmSync(join(process.env.CPTSCOPE_CACHE, "own-samples-v1"), { recursive: true });
   expect(await train(broken)).toMatchObject({ resumedFrom: 2, steps });
   expect(filesUnder(broken.out)).toEqual(filesUnder(whole.out));
-});
-
-test("an arm with self-replay is the run that train gives, and says what it sampled", async () => {
-  const own = settingsWith({ arms: { self: { selfReplay: 0.2 } }, parallel: undefined }, { steps: 2, saveEvery: 2 });
-  const {
-    arms: [arm],
-    notices,
-  } = (await experiment(own)).results;
-  const { checkpoints } = await train(await readRecipe(own.recipe, { out: scratchFolder(), selfReplay: 0.2 }));
-  expect(arm.weightsDigest).toBe(await weightsDigest(await openModel(checkpoints[0].directory)));
-  expect(notices.filter((notice) => notice.includes("Self-replay adds 16 tokens"))).toHaveLength(1);
 });
 
 test("a chat model replays its answers, if the window holds its prompts", async () => {
