@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { writeSafetensors } from "../../src/checkpoint/safetensors.js";
 import { bestOf, spareGain } from "../../src/commands/repair/frontier.js";
-import { readTexts } from "../../src/commands/repair/languages.js";
+import { languageOf, readTexts, withMoreHeldOut } from "../../src/commands/repair/languages.js";
 import { openRepair } from "../../src/commands/repair/open.js";
 import { findingsOf, harmsOf } from "../../src/commands/repair/results.js";
 import { runRepair, saveRepair } from "../../src/commands/repair/run.js";
@@ -234,6 +234,31 @@ test("a blend that may harm a task is passed over for the next best, before the 
   expect(measured.findings.join()).toContain("passed over, since they may harm SIB-200");
   const none = await withCheck(finishedCopy(), (part) => part === "choice");
   expect(none.measured).toMatchObject({ ok: false, take: "", harms: [expect.stringMatching(/Every blend.*SIB-200/)] });
+});
+
+test("a blend that is less healthy than both of its ends is passed over too", async () => {
+  const copy = finishedCopy();
+  const opened = await openRepair(repairSchema.parse(copy), backend, silentReporter);
+  const inspect = async (take) => ({
+    checks: [],
+    health: null,
+    ailments: take === result.take ? ["Loops"] : [],
+    notices: [],
+  });
+  const { take, frontier } = await runRepair({ ...opened, inspect }, measurerOf(copy), silentReporter);
+  expect([take === result.take, frontier.find((own) => own.take === result.take).mayHarm]).toEqual([false, ["Loops"]]);
+});
+
+test("the text that decides a near miss is none that the fit took", async () => {
+  const own = repairSchema.parse(tiny({ steps: 9, batchBytes: 200, lossBytes: 1500 }));
+  const [text] = await readTexts(own, silentReporter);
+  const { heldOut } = withMoreHeldOut(text, own);
+  const [base, model] = [await openModel(BASE), await openModel(FINAL)];
+  const language = languageOf(text, { base, model });
+  let taken = 0;
+  for (const _ of range(own.steps)) taken += (await language.nextBatch(own.batchBytes)).documents.length;
+  expect(heldOut.length).toBeGreaterThan(2 * text.heldOut.length);
+  expect([...text.choice, ...text.fit.slice(0, taken)].filter((passage) => heldOut.includes(passage))).toEqual([]);
 });
 
 test("a miss at the last look gives no model, and never lies beside one", async () => {

@@ -189,7 +189,11 @@ export function verdictOf(harms: string[], { health, chatName }: Judged): Pick<R
     listText(namesWith(health, health.models[1], status)),
   );
   if (broken) {
-    const wayOut = "Lower --retain, repair an earlier checkpoint, or train again with --self-replay 0.2.";
+    const { files } = health.models[1].checks;
+    const wayOut =
+      files.status === "broken"
+        ? files.text
+        : "Lower --retain, repair an earlier checkpoint, or train again with --self-replay 0.2.";
     return { ships: false, verdict: `Do not ship it: the blend is still broken in ${broken}. ${wayOut}` };
   }
   const rest = worse && `, though it is worse than the ${endsOf({ chatName }).base} in ${worse}`;
