@@ -30,7 +30,7 @@ def passages_of(path: str) -> list[str]:
 @torch.no_grad()
 def scores_of(source: str, base: Any, texts: dict[str, str], chats: bool) -> dict[str, Any]:
     """Every model starts from the first token of `base`, a tokenizer, and copies strings of its tokens."""
-    model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32).eval()
+    model: Any = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32).eval()
     tokenizer = AutoTokenizer.from_pretrained(source)
     ends = sorted({base.eos_token_id, tokenizer.eos_token_id})
 
@@ -59,7 +59,7 @@ def scores_of(source: str, base: Any, texts: dict[str, str], chats: bool) -> dic
     if chats:
         turns = [[{"role": "user", "content": question}] for question, _ in QUESTIONS]
         tokenizer.padding_side = "left"
-        asked = tokenizer.apply_chat_template(turns, add_generation_prompt=True, padding=True, return_tensors="pt")
+        asked: Any = tokenizer.apply_chat_template(turns, add_generation_prompt=True, padding=True, return_tensors="pt")
         written = model.generate(**asked, do_sample=False, max_new_tokens=ANSWER_TOKENS)
         scores["answers"] = tokenizer.batch_decode(written[:, asked.input_ids.shape[1] :], skip_special_tokens=True)
     return scores

@@ -4,6 +4,7 @@ Usage: added_tokens.py BASE EXTENDED OUT. The words are the new tokens of EXTEND
 """
 
 import sys
+from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -14,7 +15,7 @@ def main(base: str, extended: str, out: str) -> None:
     texts = [str(ours.decode([token])) for token in range(len(tokenizer), len(ours))]
     pieces = {text: tokenizer.encode(text, add_special_tokens=False) for text in texts if "\ufffd" not in text}
     tokenizer.add_tokens(list(pieces))
-    model = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
+    model: Any = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
     model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
     with torch.no_grad():
         for table in {model.get_input_embeddings().weight, model.get_output_embeddings().weight}:
