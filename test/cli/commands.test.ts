@@ -142,7 +142,7 @@ test.each([
 
 test("every command's help has an example", async () => {
   const commands = [...(await text("--help")).matchAll(/^ {2}(\w+) \[options\]/gm)].map(([, name]) => name);
-  expect(commands).toHaveLength(17);
+  expect(commands).toHaveLength(19);
   // In this process, since starting one for each command takes long.
   let help = "";
   for (const command of parserFor(commands).commands) {

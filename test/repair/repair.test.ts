@@ -53,7 +53,8 @@ function finishedCopy(changes = {}) {
 }
 
 test("the fitted blend undoes more than the uniform one, and is the best that keeps enough", () => {
-  expect(result).toMatchObject({ ok: true, kind: "fitted", harms: [], mergekitObstacle: null });
+  expect(result).toMatchObject({ ok: true, kind: "fitted", harms: [] });
+  expect(result.mergekitRecipe === null).toBe(result.take.includes("end-token"));
   expect(result.forgettingUndone).toBeGreaterThan(result.uniform.forgettingUndone);
   const able = result.frontier.filter(({ keepsEnough }) => keepsEnough);
   expect(able.every(({ gainKept }) => gainKept >= 0.8)).toBe(true);

@@ -190,11 +190,15 @@ export class Pool {
   private held = 0;
   private mostLent = 0;
 
-  /** `isNew` memory is all zeros. */
-  take(bytes: number): { memory: ArrayBuffer; isNew: boolean } {
-    this.lent += bytes;
+  /**
+   * `isNew` memory is all zeros. With `most`, a spare of up to that size will do. The sizes of activations change with
+   * every text, and making them anew each time leaves holes that the system's allocator never gives back.
+   */
+  take(bytes: number, most = bytes): { memory: ArrayBuffer; isNew: boolean } {
+    let index = this.spare.findLastIndex(({ byteLength }) => byteLength === bytes);
+    if (index < 0) index = this.spare.findLastIndex(({ byteLength }) => byteLength > bytes && byteLength <= most);
+    this.lent += this.spare[index]?.byteLength ?? bytes;
     this.mostLent = Math.max(this.mostLent, this.lent);
-    const index = this.spare.findLastIndex((memory) => memory.byteLength === bytes);
     if (index >= 0) return { memory: this.spare.splice(index, 1)[0], isNew: false };
     this.held += bytes;
     this.shrinkTo(this.mostLent + SLACK_BYTES);

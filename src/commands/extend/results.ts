@@ -112,8 +112,8 @@ export function findingsOf({ added, rows, parameters, languages, curve, training
       );
     }),
     ...(health ? [`Health: ${healthSummary(health)}`, ...healthFaults(health)] : []),
-    "New tokens raise the loss in their language until the model is trained, so train it before you use it. Others " +
-      "found that extension buys speed, and not quality: expect shorter sequences, and no better a model.",
+    "New tokens raise the loss in their language until the model is trained, unless the base hardly knew it. Train it " +
+      "before you use it. Others found that extension buys speed, and not quality: expect shorter sequences, and no better a model.",
   ];
 }
 

@@ -8,7 +8,7 @@ import { heldName, type Model, weightsDigest } from "../../model/model.js";
 import { FARTHEST_END_SHARE } from "../../model/selector.js";
 import { hasClearEffect, trainingEffect } from "../../scoring/comparison.js";
 import { COPYING_LIMITS, copyingMeasurement, repeatedStrings, secondCopy } from "../../scoring/kinds/copying.js";
-import { stoppingContexts, stoppingMeasurement } from "../../scoring/kinds/running-text.js";
+import { STOPPING_LIMITS, stoppingContexts, stoppingMeasurement } from "../../scoring/kinds/running-text.js";
 import { leastBy } from "../../stats/descriptive.js";
 import type { Complete } from "../../store/measurer.js";
 import { digestOf } from "../../support/files.js";
@@ -162,7 +162,7 @@ export class EndRow {
     private readonly excessOf: (model: Model, complete: Complete) => Promise<number>,
   ) {}
 
-  /** Undefined where the checkpoint stops as it should, or training left that row alone. It completes one unit. */
+  /** Undefined where health would find the checkpoint's stopping fine, or training left that row alone. It completes one unit. */
   static async open(
     space: BlendSpace,
     references: readonly LanguageReference[],
@@ -178,12 +178,13 @@ export class EndRow {
     );
     if (measurements.length === 0) return undefined;
     const logOdds = (chance: number): number => Math.log(Math.max(1e-9, chance) / Math.max(1e-4, 1 - chance));
-    const [before] = await resultsOf(measurements, [base], complete, 1);
+    const [before, after] = await resultsOf(measurements, [base, model], complete, 1);
+    if (after.every((chances, at) => mean(chances) - mean(before[at]) < STOPPING_LIMITS.worse)) return undefined;
     const excessOf: EndRow["excessOf"] = async (own, completing) => {
       const [chances] = await resultsOf(measurements, [own], completing, 0);
       return Math.max(...chances.map((each, at) => logOdds(mean(each)) - logOdds(mean(before[at]) + SPARE_STOPS)));
     };
-    return (await excessOf(model, complete)) > NEAR.above ? new EndRow(space, excessOf) : undefined;
+    return new EndRow(space, excessOf);
   }
 
   /** By secants, since the log-odds are nearly linear in the row's share. That never falls short of the base's row. */

@@ -54,12 +54,14 @@ export const forgetting: OutcomeKind<LossRecord> = {
   }),
 };
 
+export const STOPPING_LIMITS = { worse: 0.05, broken: 0.2, baseFailsAt: 0.3 };
+
 /** A record is each passage's chance of an end token. */
 export const stopping = shareKind<number[]>("stopping", {
   measurements: (data) => textsOf(data).map(([name, passages]) => [name, stoppingMeasurement(passages, data.base)]),
   shares: (chances) => chances,
   limits: {
-    ...{ worse: 0.05, broken: 0.2, baseFailsAt: 0.3, isTaught: true },
+    ...{ ...STOPPING_LIMITS, isTaught: true },
     advice:
       "It ends its text in the middle of a passage, as a model does that was shown an end token after every line: " +
       "repair it, or train again on running text.",
