@@ -1,6 +1,7 @@
 """Writes test/fixtures/families: one tiny random checkpoint per family, with transformers' outputs and gradients.
 
-With names as arguments, it writes only those.
+With names as arguments, it writes only those. In each reference.json, `logProbabilities` are [2][length - 1], `pooled`
+is [2][layer][hidden], and the gates are [layer][unit]. `config.v4.json` is the same model in transformers 4's keys.
 """
 
 import copy
