@@ -1,7 +1,7 @@
 """Writes test/fixtures/study: a tiny training run, its data, and every measure of it in reference.json.
 
-A key that names no model describes the final checkpoint. Retrieval's `hits` are [layer][sentence], from English to Irish
-with the plain mean, and `smallestLead` is the least gap between a best and a second-best score. Losses go by line.
+A key that names no model describes the final checkpoint. Retrieval's `hits` are [layer][sentence], from English to
+Irish with the plain mean, and `smallestLead` is the least gap between a best and a second-best score.
 """
 
 import copy
