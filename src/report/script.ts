@@ -10,6 +10,8 @@ interface BrowserItem {
   text: string;
   choices: string[];
   gold: number | null;
+  /** Whether the checkpoint's answer is wrong, also where answers have scores. */
+  isWrong: boolean;
   /** In the order of the task's variants. */
   answers: Answer[];
 }
@@ -138,11 +140,11 @@ function showPage(state: BrowserState, page: number): void {
 }
 
 /** `filter` is `all`, `disagree`, `wrong` or `broke`; or a variant's position, alone or after `broke-`. */
-function passes({ answers }: BrowserItem, filter: string, { variants }: BrowserTask): boolean {
+function passes({ answers, isWrong }: BrowserItem, filter: string, { variants }: BrowserTask): boolean {
   const own = answers[variants.findIndex(({ id }) => id === "cpt")];
   if (filter === "all") return true;
   if (filter === "disagree") return answers.some(([, answer]) => answer !== own[1]);
-  if (filter === "wrong") return !own[0];
+  if (filter === "wrong") return isWrong;
   // Swaps are held against the checkpoint under their own shots.
   const paired = answers[variants.findIndex(({ id }) => id === "cpt-shared")] ?? own;
   if (!filter.startsWith("broke"))

@@ -2,7 +2,7 @@
 
 import { type Estimate, sideOfZero } from "../stats/intervals.js";
 import { listText } from "../support/lists.js";
-import type { Reference, SwapScore } from "./comparison.js";
+import type { SwapScore } from "./comparison.js";
 import type { Outcome, Score } from "./kind.js";
 import { directionOf, isAccuracy, traitsOf } from "./outcomes.js";
 
@@ -48,16 +48,6 @@ export function nameOf(outcome: Outcome): string {
 
 export function namesOf(items: readonly { outcome: Outcome }[]): string {
   return listText(items.map(({ outcome }) => nameOf(outcome)));
-}
-
-/** `Irish loss from 3.1 bits per byte to 2.2 bits per byte` */
-export function journeysOf(references: readonly Reference[]): string {
-  return listText(
-    references.map(
-      ({ outcome, base, cpt }) =>
-        `${nameOf(outcome)} from ${scoreText(outcome, base.sample.value)} to ${scoreText(outcome, cpt.sample.value)}`,
-    ),
-  );
 }
 
 /** 1 where the change is clearly for the better, -1 where it is clearly for the worse, else 0. */

@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { analyse } from "../../src/commands/study/analyse.js";
+import { overlapOf } from "../../src/commands/study/neurons/plan.js";
 import { findSpikes } from "../../src/commands/study/training/analysis.js";
 import { accuracyMetric } from "../../src/stats/metrics.js";
 import { mean, range, sum } from "../../src/support/lists.js";
@@ -73,7 +74,6 @@ describe("a full study", () => {
     const { total, fromInput, fromGate } = results.neurons.routing;
     expect(fromInput.value + fromGate.value).toBeCloseTo(total.value, 12);
     expect(fromGate.value).toBeCloseTo(0.05, 1);
-    expect(results.neurons.halvesOverlap).toEqual({ gle: 19 / 29, eng: 0 });
     expect(results.neurons.silencing.gle.difference.low).toBeGreaterThan(0.3);
   });
 
@@ -110,6 +110,12 @@ describe("a full study", () => {
     expect(Math.max(loss.r, loss.rLogStep)).toBeLessThan(-0.95);
     expect(results.correlations.at(-2)).toMatchObject({ table: 5, x: "attention_drift", y: "lsn_activation" });
   });
+});
+
+it("gives the overlap of two halves' neurons by Jaccard's rule", () => {
+  const inLayer = (layer, ...units) => units.map((unit) => [layer, unit]);
+  expect(overlapOf(inLayer(0, 1, 2, 3), [...inLayer(0, 2, 3), ...inLayer(1, 1, 2)])).toBe(2 / 5);
+  expect([overlapOf(inLayer(0, 1), []), overlapOf([], [])]).toEqual([0, null]);
 });
 
 it("gives no verdict on a checkpoint that equals its base", () => {

@@ -2,8 +2,6 @@ import { execFileSync } from "node:child_process";
 import { expect, it } from "vitest";
 import { parse } from "yaml";
 import { analyse } from "../../src/commands/study/analyse.js";
-import { summarise } from "../../src/commands/study/page/write.js";
-import { renderText } from "../../src/report/text.js";
 import { syntheticRecords } from "./synthetic.js";
 
 function recommend(options, change = () => {}) {
@@ -37,6 +35,32 @@ it("freezes the largest swap that did no harm", () => {
   );
 });
 
+it("says why it passes over the swap that the ranking puts first", () => {
+  const lost = ({ kind }) => ({ attention: 0, hub: 0.03 })[kind] ?? 1;
+  const smaller = recommend({ controls: "basic", tasks: [], lost });
+  expect(smaller.frozen).toBe("layers@2-3");
+  const { total, attention } = smaller.study.parameters;
+  const left = Number((100 * (1 - (4 * attention) / total)).toFixed(1));
+  expect(smaller.explanation).toContain("The largest swap that did no harm is “Hub swap”");
+  expect(smaller.explanation).toContain(
+    `starts with “Attention swap”, but that would leave ${left}% of the parameters`,
+  );
+
+  const harmful = recommend({ controls: "basic", lost }, ({ base, checkpoints: [{ swaps }] }) => {
+    swaps.find(({ kind }) => kind === "attention").tasks = base.tasks;
+  });
+  expect(harmful.explanation).toContain(
+    "starts with “Attention swap”, but that did not clearly stay within the margin",
+  );
+  expect(recommend({ controls: "basic" }).explanation).not.toContain("The ranking");
+});
+
+it("advises self-replay in the next step only where its train command has it", () => {
+  const slight = recommend({ margin: 0.1 });
+  expect(slight.forgotten).toEqual(["loss:eng"]);
+  expect(`${slight.trainCommand} ${analyse(slight.study).nextStep.reason}`).not.toContain("--self-replay");
+});
+
 it("freezes one component of some layers", () => {
   const found = recommend({ lost: ({ kind }) => Number(kind !== "ffn-hub") });
   expect(found.selector).toBe("layers@0-1,4-5+attention@2-3+norms@2-3+embeddings+final-norm");
@@ -45,7 +69,6 @@ it("freezes one component of some layers", () => {
   );
   expect(frozen).toEqual(tensorsFromBase(found));
   expect(found.transformersCode).toContain(`== ${found.parameters},`);
-  expect(renderText(summarise(analyse(found.study)))).toContain(`\n${found.transformersCode.trimEnd()}`);
   expect(found.parameterShare).toBeCloseTo(1 - (2 * found.study.parameters.ffn) / found.study.parameters.total, 12);
   expect(tensorsFromBase(found).map((name) => /layers\.\d\.\w+/.exec(name)[0])).toEqual(
     ["2", "2", "2", "3", "3", "3"].map((layer) => `layers.${layer}.mlp`),
@@ -146,7 +169,7 @@ it.each([
   expect(withHarm(0.33).selector).toBeNull();
   const slight = withHarm(0.02);
   expect(slight.selector).not.toBeNull();
-  expect(slight.explanation).toMatch(/It worsened [^.]*Thai loss by \+0\.03/);
+  expect(slight.explanation).toMatch(/It worsened [^.]*Thai loss/);
 });
 
 it.each([
@@ -158,13 +181,13 @@ it.each([
   const { reason, command } = analyse(found.study).nextStep;
   expect(reason).toMatch(/--add and the base's chat model. If you train again, add --self-replay 0.2/);
   expect(command).toMatch(/ --keep gle=\S+ --out /);
-  expect(found.explanation).toMatch(/worsened English loss from 1\.\d+ bits per byte to 1\.\d+ bits per byte/);
-  expect(found.trainCommand).toMatch(/--text 'gle=CORPUS' --(only|steps) .* --self-replay 0.2 --out/);
+  expect(found.explanation).toContain("Training also worsened English loss.");
+  expect(found.trainCommand).toMatch(/--text gle=CORPUS --(only|steps) .* --self-replay 0.2 --out/);
 });
 
 it("names a further forgotten language, of which the base may write little", () => {
   const found = recommend({}, (study) => addThai(study, (kind) => (kind === "base" ? 1 : 1.5)));
-  expect(found.trainCommand).toMatch(/'tha=CORPUS' --mix 'gle=4' 'tha=1' .* --self-replay 0.2/);
+  expect(found.trainCommand).toMatch(/tha=CORPUS --mix gle=4 tha=1 .* --self-replay 0.2/);
   expect(analyse(found.study).nextStep.command).toMatch(/ --restore tha=\S+ --out /);
 });
 
@@ -206,7 +229,7 @@ it("advises no repair of broken files, or of a sound model", () => {
 
 it("keeps the run's mix, and does not replay a language that the run had", () => {
   const found = recommend({}, (study) => Object.assign(study.run, { mix: { eng: 100, gle: 250 } }));
-  expect(found.trainCommand).toContain("--mix 'eng=1' 'gle=2.5' ");
+  expect(found.trainCommand).toContain("--mix eng=1 gle=2.5 ");
   expect(found.explanation).toContain("The run did train on English");
 });
 

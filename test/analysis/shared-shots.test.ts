@@ -4,8 +4,8 @@
 // of shots. There a set moved the accuracy by 8 to 13 points (one standard deviation), and a difference between two
 // models by 7 to 10.
 import { expect, test } from "vitest";
-import { evidenceOf } from "../../src/commands/study/analysis.js";
-import { swapVerdicts } from "../../src/commands/study/swaps/claims.js";
+import { evidenceOf, verdictsBy } from "../../src/commands/study/analysis.js";
+import { SWAP_JUDGES } from "../../src/commands/study/swaps/claims.js";
 import { scorersOf } from "../../src/scoring/outcomes.js";
 import { range } from "../../src/support/lists.js";
 import { Random } from "../../src/support/random.js";
@@ -48,8 +48,8 @@ function supportedIn(seed, rateOf) {
   swaps.push({ ...SWAPS[0], ...NOTHING, kind: "boundary" });
   const final = { ...FRAME.checkpoints[0], ...ownShots(0.6), sampled: sharedShots(0.6), swaps };
   return [{ topics: SHARED }, {}].map((shotSets) =>
-    swapVerdicts(evidenceOf(study, scorersOf(study), { ...final, shotSets })).flatMap(({ claim, verdict }) =>
-      verdict === "supported" ? claim : [],
+    verdictsBy(SWAP_JUDGES, evidenceOf(study, scorersOf(study), { ...final, shotSets })).flatMap(
+      ({ claim, verdict }) => (verdict === "supported" ? claim : []),
     ),
   );
 }

@@ -293,11 +293,10 @@ function neuronFindings(options, neurons, simulate, random) {
   const levels = range(options.windows).map(() => 0.1 + 0.03 * random.normal());
   const windows = (added) => levels.map((level) => level + added + 0.02 * random.normal());
   const silenced = (lost) => ({ gle: simulate(options.gain - lost).loss.gle, eng: simulate(options.gain).loss.eng });
-  const half = { first: neurons.length, second: neurons.length, shared: Math.round(0.8 * neurons.length) };
   const found = {
     neurons: { gle: neurons, eng: [[0, 3]] },
     tokens: { gle: 15360, eng: 15360 },
-    halves: { gle: half, eng: { first: 1, second: 1, shared: 0 } },
+    halvesOverlap: { gle: 0.65, eng: 0 },
     topTokens: neurons.slice(0, 5).map((neuron) => ({
       neuron,
       tokens: [" agus", " bhí", "aithe"].map((token, place) => ({ token, activation: 3 - place })),

@@ -124,7 +124,7 @@ describe("attention", () => {
   });
 
   it.each([
-    ["agree on only 4.3%", ({ neurons }) => Object.assign(neurons.halves.gle, { shared: 2 })],
+    ["agree on only 4.3%", ({ neurons }) => Object.assign(neurons.halvesOverlap, { gle: 0.043 })],
     [
       "silencing them does not",
       ({ neuronTests: { silencing } }) => Object.assign(silencing, { neurons: silencing.random[0] }),

@@ -30,13 +30,13 @@ test("a new kind of outcome flows through a study", async () => {
   for (const swap of final.swaps) swap.stutter = scoredAt(2);
 
   const results = analyse(records);
-  expect(results.findings.join()).toContain("stutter from 1 repeats to 3 repeats");
+  expect(results.findings[0]).toMatch(/worsened English loss and stutter/);
   expect(results.checkpoints[0].swaps[0].scores.stutter.forgettingUndone.value).toBeCloseTo(0.5, 9);
 
   const folder = scratchFolder();
   writeFileSync(join(folder, "results.json"), JSON.stringify(results));
   const page = readFileSync(await report(folder), "utf8");
-  for (const words of ["Stutter, repeats", "Swaps at step 100: Stutter", "20 prompts; higher is worse"])
+  for (const words of ["Stutter, repeats", "Swaps at step 100: Stutter", "paired over 20 prompts"])
     expect(page).toContain(words);
   expect(readFileSync(join(folder, "scores.csv"), "utf8")).toContain("stutter,stutter,Stutter,20,");
   const { scores } = (await compare([folder])).runs.synthetic;

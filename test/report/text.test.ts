@@ -7,7 +7,7 @@ import { COUNT, POINTS, quantity, SIGNIFICANT, show } from "../../src/report/num
 import { html, printable, withFileNames } from "../../src/report/sections.js";
 import { formatCsv, tableAsCsv, tableAsLatex } from "../../src/report/table-files.js";
 import { renderText } from "../../src/report/text.js";
-import { hostileResults, smallResults } from "./studies.js";
+import { HOSTILE, hostileResults, smallResults } from "./studies.js";
 
 const awkwardText = fc.string({
   unit: fc.constantFrom(..."<>&\"'=+-@\t\r\n,;\\{}%#/. aAé中\u0000\u001b\u202e", "&amp;"),
@@ -74,19 +74,18 @@ it("shows no negative zero, and no small number as zero", () => {
   expect([show(-0.2, COUNT), show(-1e-5, POINTS), show(-0.0000123456, SIGNIFICANT)]).toEqual(["0", "0.0", "−1.23e−5"]);
 });
 
-it("summarises a study in the order of its page", () => {
+it("summarises a study by its table, its health and its next step alone", () => {
   const results = smallResults({ documents: 60 });
-  const summary = renderText(summarise(results));
-  const order = ["Irish loss", "English loss", "Next step", "cptscope repair", "The paper's claims"];
-  const places = order.map((text) => summary.indexOf(text));
-  expect(places[0]).toBeGreaterThan(0);
-  expect(places).toEqual(places.toSorted((a, b) => a - b));
-  for (const { verdict, title } of results.verdicts) expect(summary).toMatch(new RegExp(`${title} +${verdict}`));
-  expect(renderText(summarise({ ...results, verdicts: [] }))).not.toContain("claims");
+  const [table, health, next, ...rest] = renderText(summarise(results)).split("\n\n");
+  expect(table).toMatch(/^Base against final.*Irish loss.*better.*English loss.*worse/s);
+  const { action, reason, command } = results.nextStep;
+  expect([health, next, rest]).toEqual(["Health: not checked.", `Next step\n${action}\n${reason}\n${command}`, []]);
 });
 
 it("lets no control character reach the terminal", () => {
-  const summary = renderText(summarise(hostileResults()));
+  const results = hostileResults();
+  results.checkpoints.at(-1).name = HOSTILE.notice;
+  const summary = renderText(summarise(results));
   expect(summary).toContain("\\u001b[2J\\u202e");
   expect(summary.replaceAll("\n", "")).not.toMatch(/[\p{Cc}\u202e]/u);
 });

@@ -50,7 +50,11 @@ describe("a full study", () => {
     const reasons = rows.map(({ Reason }) => Reason).join(" ");
     for (const sentence of verdicts.flatMap(({ explanation }) => explanation.split(/(?<=\.) (?=\p{Lu})/u)))
       expect(reasons.split(sentence)).toHaveLength(2);
-    for (const text of findings) expect(report.textOf("#findings") + reasons).toContain(text);
+    expect(findings[0]).toBe(
+      "Training improved Irish loss, topics, questions and retrieval, and worsened English loss.",
+    );
+    for (const text of findings) expect(report.textOf("body").split(text)).toHaveLength(2);
+    expect(report.textOf("#advice")).toContain(recommendation.transformersCode.trimEnd());
   });
 
   it("gives every score in one long table", () => {
@@ -121,15 +125,15 @@ describe("a full study", () => {
       "Accuracy (%)": 100 * scores.topics.value,
       "Change (points)": 100 * scores.topics.change.value,
       "Change (points) low": 100 * scores.topics.change.low,
-      "Gain retained (%) high": 100 * scores.topics.gainRetained.high,
+      "Gain kept (%) high": 100 * scores.topics.gainRetained.high,
       "Macro-F1": scores.topics.macroF1,
       "Top choice (%)": 100 * scores.topics.mostPredictedShare,
-      "Parameters swapped": parameters,
-      n: 40,
     };
     for (const [column, value] of Object.entries(expected))
       expect(Number(rowOf("topics")[column])).toBeCloseTo(value, 9);
     expect(Number(rowOf("loss-gle")["Change (bits per byte)"])).toBeCloseTo(scores["loss:gle"].change.value, 9);
+    const defined = report.rows("tables/swap-definitions.csv").find(({ Swap }) => Swap === "Random swap");
+    expect(Number(defined.Parameters)).toBe(parameters);
   });
 
   it("puts each of the four swaps in its cell of the grid", () => {
@@ -250,6 +254,31 @@ it("refuses a file where it needs a folder", async () => {
 it("calls a worsening a worsening, and an improvement an improvement", async () => {
   const page = readFileSync(await writeReport(smallResults({ documents: 60 }), scratchFolder()), "utf8");
   const [table] = /id="table-final-swaps-loss.eng".*?<\/table>/s.exec(page);
-  expect(table).toContain("That is a clear worsening");
-  expect(table).toContain('<td class="improved">');
+  expect(table).toContain("Forgetting undone is");
+  expect(table).toMatch(/<td[^>]* class="improved"/);
+});
+
+it("calls a gain a gain where one swap's fraction of it has no interval, and gives it as the figure does", async () => {
+  const results = smallResults(BASIC);
+  const score = results.checkpoints[0].swaps.find(({ variant }) => variant === "random").scores["loss:gle"];
+  const kept = 100 * score.gainRetained.value;
+  score.gainRetained = null;
+  const { textOf, rows } = await written(results);
+  expect(textOf("#table-final-swaps-loss-gle")).toContain("Gain kept is 100%");
+  const row = rows("tables/final-swaps-loss-gle.csv").find(({ Model }) => Model === "Random swap");
+  expect([Number(row["Gain kept (%)"]), row["Gain kept (%) low"]]).toEqual([expect.closeTo(kept, 9), ""]);
+  expect(textOf("#figure-swaps-ranked")).toContain(`${Math.round(kept)}%`);
+});
+
+it.each([
+  ["chrf", true, [12, 70, 49], [20, 90, 10], [true, false, true]],
+  ["word_perplexity", false, [12, 70, 49], [20, 60, 49], [false, true, false]],
+])("tells the browser which answers are wrong by their %s", async (name, higherIsBetter, own, ofBase, wrong) => {
+  const results = smallResults({ ...BASIC, tasks: ["questions"], items: 3 });
+  results.outcomes.find(({ id }) => id === "questions").metric = { name, isAccuracy: false, higherIsBetter };
+  for (const [index, { answers }] of results.tasks[0].items.entries()) {
+    for (const [model, answer] of Object.entries(answers)) answer.score = (model === "base" ? ofBase : own)[index];
+  }
+  const [{ items }] = JSON.parse((await written(results)).textOf("#browser script"));
+  expect(items.map(({ isWrong }) => isWrong)).toEqual(wrong);
 });

@@ -6,6 +6,7 @@ import { expect, test } from "vitest";
 import { attributionAnalysis } from "../../src/commands/study/attribution.js";
 import { attribute, drift, evaluate, readResults, study } from "../../src/index.js";
 import { openModel } from "../../src/model/model.js";
+import { figure, percent } from "../../src/scoring/wording.js";
 import { Measurer } from "../../src/store/measurer.js";
 import { Store } from "../../src/store/store.js";
 import { range, sum } from "../../src/support/lists.js";
@@ -108,7 +109,17 @@ test("a study holds the same shares, and shows them", async () => {
   expect(readFileSync(reportPath, "utf8")).toMatch(
     /Where the gain and the forgetting lie.*Attention learns more.*change in Irish, by layer.*change in English, by layer/s,
   );
+  expect(results.findings[0]).toMatch(/; the largest share of the gain in Irish lies in /);
+  expect(readFileSync(reportPath, "utf8")).not.toContain("reads only some");
   expect((await study(settings)).computed).toBe(0);
+
+  const fewer = await study({ ...settings, attributionBytes: 300 });
+  const { documents, base, components } = fewer.results.attribution.languages.gle;
+  const page = readFileSync(fewer.reportPath, "utf8");
+  expect(page).toContain(`only some of the scored passages: ${documents} of ${alone.documents} in Irish`);
+  expect(page).not.toContain(`from ${figure(base)} to`);
+  const { fraction } = components.find(({ component }) => component === "attention");
+  expect(page).toContain(`Attention has ${percent(fraction.value)} of the gain`);
 });
 
 test("progress tells of the points that attribution adds, and ends at its total", async () => {

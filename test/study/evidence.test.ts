@@ -48,8 +48,8 @@ test("a change that the first tokens make is told apart", async () => {
 
 test("a large change on a single short document is called unsettled, not absent", async () => {
   const { findings } = (await study(small({ text: { gle: TEXT.gle }, lossBytes: 40 }))).results;
-  expect(findings.join()).toMatch(/Irish loss from .* too little text \(n = 1\)/);
-  expect(findings.join()).not.toContain("improved no outcome");
+  expect(findings.join()).toMatch(/moved Irish loss .* too little text \(n = 1\)/);
+  expect(findings[0]).toContain("beyond noise");
 });
 
 test("pieces keep all the text but the white space at their ends, and no piece is long", () => {
@@ -88,7 +88,8 @@ test("pairs without the target language are named, whatever the languages are ca
   const settings = (source) => small({ parallel, pairs: 8, text: { eng: "udhr:eng", mine: source } });
   expect((await check(settings("udhr:cym"))).notices.join()).not.toContain("other languages");
   const { results } = await study(settings("udhr:deu_1996"));
-  expect(results.findings.slice(0, 2).join()).toMatch(/target language is mine, but .* pairs of eng and cym/);
+  expect(results.notices.join()).toMatch(/target language is mine, but .* pairs of eng and cym/);
+  expect(results.verdicts[0].explanation).toContain("have no side in mine");
 });
 
 test("the recommended command repeats the run's settings and languages", async () => {
@@ -104,7 +105,7 @@ test("the recommended command repeats the run's settings and languages", async (
   };
   await train({ ...recipe, weightDecay: 0.1, heldOutBytes: 0, health: false, threads: 1, out });
   const { trainCommand } = (await study(small({ checkpoints: [out] }))).results.recommendation;
-  expect(trainCommand).toContain("--text 'eng=CORPUS' 'gle=CORPUS' --mix 'eng=1' 'gle=3' ");
+  expect(trainCommand).toContain("--text eng=CORPUS gle=CORPUS --mix eng=1 gle=3 ");
   expect(trainCommand).toContain("--steps 2 --batch 4 --window 16 --lr 0.004 --weight-decay 0.1 --");
 });
 
@@ -122,7 +123,7 @@ test("it takes what a Trainer's log holds, and no length from a model without a 
 test("a task that the checkpoint only guesses is never the worst, and gets no status", async () => {
   const settings = tinyStudy({ checkpoints: [FINAL], pairs: 4 });
   const { results, reportPath } = await study(settings);
-  expect(results.findings.join()).toMatch(/On SIB-200, the checkpoint's [\d.]+% is no better than/);
+  expect(results.findings.join()).toMatch(/On SIB-200, the checkpoint is no better than/);
   expect(results.checkpoints[0].swaps.map(({ worstTask }) => worstTask)).not.toContain("sib200");
   expect(Object.values((await compare([settings.out])).runs.tiny.swaps).map((own) => own.worstTask)).not.toContain(
     "sib200",

@@ -51,9 +51,12 @@ test("a study of a wrecked last step gives no verdict, points to the best, and k
   expect(results.checkpoints[1].swaps.length).toBeGreaterThan(0);
   expect(results.nextStep.action).toMatch(/^Use checkpoint-1/);
   expect(results.nextStep.command).toContain("--skip checkpoint-2");
-  for (const shown of [renderText(summarise(await readResults(settings.out))), readFileSync(reportPath, "utf8")]) {
-    expect(shown).toMatch(/Health: checkpoint-2 is broken.*Base against final.*no verdicts, since checkpoint-2/s);
-  }
+  expect(renderText(summarise(await readResults(settings.out)))).toMatch(
+    /Health: checkpoint-2 is broken.*Use checkpoint-1/s,
+  );
+  expect(readFileSync(reportPath, "utf8")).toMatch(
+    /; checkpoint-2 is broken\..*Health: checkpoint-2 is broken.*Base against final.*no verdicts, since checkpoint-2/s,
+  );
 
   rmSync(first, { recursive: true });
   await editedModel(join(run, "checkpoint-2"), () => ({}), { folder: join(run, "checkpoint-3") });

@@ -48,7 +48,7 @@ describe("two targets", async () => {
 
 test("more sides than texts are refused, also where the only text is English", async () => {
   const settings = small({ parallel: [...PARALLEL, welsh(PARALLEL[0])], text: { eng: TEXT.eng } });
-  await expect(check(settings)).rejects.toThrow("--parallel has 2 sides after its pivot");
+  await expect(check(settings)).rejects.toThrow("--parallel has 2 sides after the source language's");
 });
 
 test("without parallel text, what needs it is left out with a word", async () => {

@@ -138,7 +138,7 @@ describe("planted cases", () => {
     expect((await studyOf(lines)).checkpoints[0].scores.retrieval.value).toBeGreaterThan(0.9);
     const mismatched = await studyOf([...lines.slice(7), ...lines.slice(0, 7)]);
     expect(mismatched.hub.hubFound).toBe(false);
-    expect(mismatched.findings.join()).toMatch(/No hub was found/);
+    expect(mismatched.verdicts[0].explanation).toMatch(/No hub was found/);
   });
 
   test("a checkpoint equal to its base gives no verdict and no NaN", async () => {

@@ -5,8 +5,7 @@ import { changeBetween } from "../../scoring/comparison.js";
 import { scoreOf } from "../../scoring/kind.js";
 import { scorersOf } from "../../scoring/outcomes.js";
 import { adviceAnalysis } from "./advice/analysis.js";
-import { NOTHING_TRAINED } from "./advice/next-step.js";
-import { type Analysis, type Evidence, evidenceOf } from "./analysis.js";
+import { type Analysis, type Evidence, evidenceOf, verdictsBy } from "./analysis.js";
 import { attributionAnalysis } from "./attribution.js";
 import { driftAnalysis } from "./drift/analysis.js";
 import { expertsAnalysis } from "./experts/analysis.js";
@@ -16,14 +15,7 @@ import { hubAnalysis, isOfOtherHub, retrievalOf } from "./hub/analysis.js";
 import { itemsAnalysis } from "./items/analysis.js";
 import { neuronsAnalysis } from "./neurons/analysis.js";
 import type { CheckpointRecords, StudyRecords } from "./records.js";
-import {
-  type CheckpointResult,
-  CLAIMS,
-  type Conclusions,
-  documented,
-  type ModelFacts,
-  type StudyResults,
-} from "./results.js";
+import { type CheckpointResult, type Conclusions, documented, type ModelFacts, type StudyResults } from "./results.js";
 import { swapsAnalysis } from "./swaps/analysis.js";
 import { isSweep } from "./swaps/kinds.js";
 import { trainingAnalysis } from "./training/analysis.js";
@@ -62,12 +54,9 @@ function conclusionsOf(study: StudyRecords, others: StudyRecords[]): Conclusions
   }
 
   const conclusions = ANALYSES.map((analysis) => analysis.conclude(own, reported, checkpoints));
-  const verdicts = conclusions.flatMap((each) => each.verdicts ?? []);
   return Object.assign({}, ...conclusions, {
-    findings: own.isTrained
-      ? conclusions.flatMap((each) => each.findings ?? [])
-      : [`${NOTHING_TRAINED.reason} ${NOTHING_TRAINED.action}`],
-    verdicts: verdicts.sort((a, b) => CLAIMS.indexOf(a.claim) - CLAIMS.indexOf(b.claim)),
+    findings: own.isTrained ? conclusions.flatMap((each) => each.findings ?? []) : [],
+    verdicts: verdictsBy(Object.assign({}, ...ANALYSES.map(({ judges }) => judges)), own),
     outcomes: reported.references.map(({ outcome }) => outcome),
     base: {
       ...factsOf(study.base),

@@ -23,7 +23,7 @@ import { groupBy } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
 import type { TargetStudy } from "./plan.js";
 import type { CheckpointRecords, StudyRecords, Swap } from "./records.js";
-import type { CheckpointResult, Results, StudyResults, TargetResults, Verdict } from "./results.js";
+import type { CheckpointResult, Results, StudyResults, TargetResults } from "./results.js";
 import type { SwapKind } from "./swaps/kinds.js";
 import { measureSwap, type Trend, trendsOf } from "./swaps/samples.js";
 
@@ -36,9 +36,11 @@ export interface Analysis {
   planControls?(study: TargetStudy, reporter: Reporter): Work<Partial<StudyRecords>> | undefined;
   /** Its keys in a checkpoint's results. */
   atCheckpoint?(evidence: Evidence, earlier: readonly CheckpointResult[]): Partial<CheckpointResult>;
+  /** The paper's claims that it decides. */
+  judges?: Judges;
   /**
-   * Its keys at the top, for one target language. The `findings` and `verdicts` of all analyses are joined. `own` holds
-   * that target's swaps and retrieval alone, and `reported` all that its results show.
+   * Its keys at the top, for one target language. The `findings` of all analyses are joined, and say only what no table
+   * or verdict does. `own` holds that target's swaps and retrieval alone, and `reported` all that its results show.
    */
   conclude(own: Evidence, reported: Evidence, checkpoints: CheckpointResult[]): Partial<StudyResults>;
   /** Loaded with the first page, since the libraries that draw take most of a second to load. */
@@ -180,8 +182,26 @@ function isUnchanged({ base }: StudyRecords, { weightsDigest, drift }: Checkpoin
   return drift.embeddings.newRows === 0 && parts.every((part) => part.meanAbs === 0);
 }
 
+/** In the order of the verdicts. Those that start with `hub` need parallel text. */
+const CLAIMS = {
+  "hub-exists": "A semantic hub exists",
+  "hub-survives-swap": "The hub survives being swapped",
+  "hub-beats-random": "The hub swap beats random swaps",
+  "hub-beats-depth-matched": "The hub swap beats depth-matched swaps",
+  "attention-drifts-more": "Attention drifts more than FFN",
+  "attention-routes-neurons": "Attention routes the language's neurons",
+  "attention-swap-hurts-more": "Attention swaps hurt more than FFN swaps",
+  "hub-learns-little": "The hub learns less than its part",
+  "attention-learns-more": "Attention learns more than FFN",
+  "neurons-learn-more": "The language's neurons learn more than others",
+};
+
+type Claim = keyof typeof CLAIMS;
+
 /** On one of the paper's claims, from this run. */
-const judgement = z.object({
+export const verdictSchema = z.object({
+  claim: z.enum(Object.keys(CLAIMS) as Claim[]),
+  title: z.string(),
   verdict: z.enum(["supported", "contradicted", "inconclusive"]),
   /** Null where nothing was measured for it. */
   effect: estimate.extend({ label: z.string() }).nullable(),
@@ -189,22 +209,17 @@ const judgement = z.object({
   explanation: z.string(),
 });
 
-export type Judgement = z.infer<typeof judgement>;
+export type Verdict = z.infer<typeof verdictSchema>;
+export type Judgement = Omit<Verdict, "claim" | "title">;
+export type Judge = (evidence: Evidence) => Judgement;
+export type Judges = Partial<Record<Claim, Judge>>;
 
-/** `title` is the claim in a few words. */
-export function verdictOn<const Claim extends string>(
-  claims: readonly Claim[],
-): z.ZodType<Judgement & { claim: Claim; title: string }> {
-  return judgement.extend({ claim: z.enum(claims), title: z.string() });
-}
-
-export interface ClaimRule extends Pick<Verdict, "claim" | "title"> {
-  judge(evidence: Evidence): Judgement;
-}
-
-export function verdictsBy(rules: ClaimRule[], evidence: Evidence): Verdict[] {
+export function verdictsBy(judges: Judges, evidence: Evidence): Verdict[] {
   if (!evidence.isTrained || isBroken(evidence.checkpoint)) return [];
-  return rules.map(({ claim, title, judge }) => ({ claim, title, ...judge(evidence) }));
+  return (Object.keys(CLAIMS) as Claim[]).flatMap((claim) => {
+    const judge = (evidence.study.hubs || !claim.startsWith("hub")) && judges[claim];
+    return judge ? { claim, title: CLAIMS[claim], ...judge(evidence) } : [];
+  });
 }
 
 /** Such a checkpoint says nothing of the paper. */

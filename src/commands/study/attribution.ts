@@ -5,12 +5,13 @@ import { languageName } from "../../data/languages.js";
 import { unitsByLayer } from "../../measure/neurons.js";
 import { pathNotice } from "../../measure/notices.js";
 import type { AttributionRecord } from "../../measure/records.js";
-import { notMeasured } from "../../report/sections.js";
+import { COUNT, show } from "../../report/numbers.js";
+import { notMeasured, paragraph, type SectionItem } from "../../report/sections.js";
 import {
-  describeAttribution,
   languageAttribution,
   type NamedAttribution,
   residualNotice,
+  scaleOf,
   shareSample,
   summarize,
 } from "../../scoring/attribution.js";
@@ -18,46 +19,37 @@ import { languageOf } from "../../scoring/outcomes.js";
 import { estimateText, percent } from "../../scoring/wording.js";
 import { quantile } from "../../stats/descriptive.js";
 import { combine, difference, intervalOf, ratioInterval, sideOfZero } from "../../stats/intervals.js";
-import type { Work } from "../../store/measurer.js";
-import { entryOf, layersText, mapValues, mean, range, sum } from "../../support/lists.js";
+import { entryOf, layersText, listText, mapValues, mean, range, sum } from "../../support/lists.js";
 import { Random } from "../../support/random.js";
-import type { Reporter } from "../../support/reporter.js";
-import type { Analysis } from "./analysis.js";
 import {
+  type Analysis,
   combined,
   inconclusive,
-  isBroken,
   type Judgement,
   measuringEach,
   verdictOfSide,
-  verdictOn,
+  verdictSchema,
+  verdictsBy,
   whyNoNeurons,
 } from "./analysis.js";
 import { finalOf } from "./input/open-study.js";
-import type { TargetStudy } from "./plan.js";
 import type { StudyRecords } from "./records.js";
 import type { Results } from "./results.js";
 
 const RANDOM_DRAWS = 999;
 
-const SHARE_CLAIMS = [
-  { claim: "hub-learns-little", title: "The hub learns less than its part", judge: hubLearnsLittle },
-  { claim: "attention-learns-more", title: "Attention learns more than FFN", judge: attentionLearnsMore },
-  { claim: "neurons-learn-more", title: "The language's neurons learn more than others", judge: neuronsLearnMore },
-] as const;
-
-const studyAttribution = z.object({
-  languages: z.record(z.string(), languageAttribution),
-  /** On the target language's gain. */
-  verdicts: z.array(verdictOn(SHARE_CLAIMS.map(({ claim }) => claim))),
-});
-
-type StudyAttribution = z.infer<typeof studyAttribution>;
+const SHARE_JUDGES = {
+  "hub-learns-little": hubLearnsLittle,
+  "attention-learns-more": attentionLearnsMore,
+  "neurons-learn-more": neuronsLearnMore,
+};
 
 export const attributionKeys = {
   ofTarget: {
-    /** Absent where it was not measured, or the final checkpoint equals the base. */
-    attribution: studyAttribution.optional(),
+    /** Absent where it was not measured, or the final checkpoint equals the base. `verdicts` are on the target's gain. */
+    attribution: z
+      .object({ languages: z.record(z.string(), languageAttribution), verdicts: z.array(verdictSchema) })
+      .optional(),
   },
 };
 
@@ -69,14 +61,32 @@ declare module "./records.js" {
 }
 
 export const attributionAnalysis: Analysis = {
-  planFinal: planAttribution,
-  conclude({ study, checkpoint, isTrained }) {
-    const attribution = isTrained && attributionOf(study);
-    if (!attribution) return {};
-    const findings = Object.entries(attribution.languages).flatMap(([language, own]) =>
-      sideOfZero(own.change) === 0 ? [] : `On the text for attribution: ${describeAttribution(language, own)}`,
+  planFinal(study, reporter) {
+    const { model } = finalOf(study);
+    return combined([measuringEach(study.measurements.attribution, model)], ([attribution]) => {
+      for (const [language, record] of Object.entries(attribution)) {
+        const residual = residualNotice(language, summarize(record), study.settings.precision);
+        const notices = [pathNotice(study.base, model), residual && `On the text for attribution: ${residual}`];
+        for (const notice of notices) if (notice) reporter.notice(notice);
+      }
+      return { attribution };
+    });
+  },
+  conclude(evidence) {
+    const { attribution = {}, targetLanguage } = evidence.study;
+    const record = entryOf(attribution, targetLanguage);
+    if (!record || !evidence.isTrained) return {};
+    const languages = mapValues(attribution, summarize);
+    const { change, addsUp } = languages[targetLanguage];
+    const obstacle =
+      sideOfZero(change) !== 1
+        ? `The text for attribution shows no clear gain in ${languageName(targetLanguage)}.`
+        : !addsUp && "The shares do not add up to the gain.";
+    const judges = mapValues(
+      SHARE_JUDGES,
+      (judge) => () => (obstacle ? inconclusive(obstacle) : judge(record, evidence.study, change.value)),
     );
-    return { attribution: isBroken(checkpoint) ? { ...attribution, verdicts: [] } : attribution, findings };
+    return { attribution: { languages, verdicts: verdictsBy(judges, evidence) } };
   },
   async page() {
     const { attributionContent, overviewMap } = await import("../../report/attribution.js");
@@ -90,38 +100,27 @@ export const attributionAnalysis: Analysis = {
       sections(results) {
         if (!results.attribution) return [];
         const { maps, details } = attributionContent(languagesOf(results), results);
-        return [{ id: "attribution", title: "Where it was learned", content: [...maps, ...details] }];
+        const content = [...smallerTextNote(results), ...maps, ...details];
+        return [{ id: "attribution", title: "Where it was learned", content }];
       },
     };
   },
 };
 
-function planAttribution(study: TargetStudy, reporter: Reporter): Work<Pick<StudyRecords, "attribution">> {
-  const { model } = finalOf(study);
-  return combined([measuringEach(study.measurements.attribution, model)], ([attribution]) => {
-    for (const [language, record] of Object.entries(attribution)) {
-      const residual = residualNotice(language, summarize(record), study.settings.precision);
-      for (const notice of [pathNotice(study.base, model), residual]) if (notice) reporter.notice(notice);
-    }
-    return { attribution };
+/** Attribution may read only some of the passages on which the loss is scored. Its change in loss is then another. */
+function smallerTextNote(results: Results): SectionItem[] {
+  const parts = languagesOf(results).flatMap(([language, { documents }]) => {
+    const scored = results.outcomes.find((outcome) => languageOf(outcome) === language)?.n ?? 0;
+    return documents < scored ? `${show(documents, COUNT)} of ${show(scored, COUNT)} in ${languageName(language)}` : [];
   });
-}
-
-function attributionOf(study: StudyRecords): StudyAttribution | undefined {
-  const { attribution = {}, targetLanguage } = study;
-  const record = entryOf(attribution, targetLanguage);
-  if (!record) return undefined;
-  const languages = mapValues(attribution, summarize);
-  const { change, addsUp } = languages[targetLanguage];
-  const obstacle =
-    (sideOfZero(change) !== 1 && `There is no clear gain in ${languageName(targetLanguage)} to share out.`) ||
-    (!addsUp && "The shares do not add up to the gain.");
-  const claims = SHARE_CLAIMS.filter(({ claim }) => study.hubs || claim !== "hub-learns-little");
-  const verdicts = claims.map(({ judge, ...about }) => ({
-    ...about,
-    ...(obstacle ? inconclusive(obstacle) : judge(record, study)),
-  }));
-  return { languages, verdicts };
+  if (parts.length === 0) return [];
+  return [
+    paragraph(
+      `Attribution reads only some of the scored passages: ${listText(parts)}. Its shares add up to the change in ` +
+        "loss on those, so take their percentages from here and the losses from the overview. " +
+        "--attribution-bytes sets how much it reads.",
+    ),
+  ];
 }
 
 function hubLearnsLittle(record: AttributionRecord, { hub, hubs, layerCount }: StudyRecords): Judgement {
@@ -138,7 +137,7 @@ function hubLearnsLittle(record: AttributionRecord, { hub, hubs, layerCount }: S
   return { verdict: verdictOfSide(sideOfZero(intervalOf(combine([part, all], [-1, own])))), effect, explanation };
 }
 
-function attentionLearnsMore(record: AttributionRecord, { parameters }: StudyRecords): Judgement {
+function attentionLearnsMore(record: AttributionRecord, { parameters }: StudyRecords, gain: number): Judgement {
   const [attention, ffn] = ["attention", "ffn"].map((wanted) =>
     shareSample(
       record,
@@ -146,23 +145,22 @@ function attentionLearnsMore(record: AttributionRecord, { parameters }: StudyRec
     ),
   );
   if (attention.value === 0 || ffn.value === 0) return inconclusive("Training did not change both attention and FFN.");
-  const whole = shareSample(record, record.tensors).value;
   const lead = intervalOf(difference(attention, ffn));
   return {
     verdict: verdictOfSide(sideOfZero(lead)),
     effect: { ...lead, label: "Attention's share less the FFN's, in bits per byte" },
     explanation:
-      `Attention has ${percent(attention.value / whole)} of the gain and the FFN ${percent(ffn.value / whole)}. ` +
+      `Attention has ${percent(attention.value / gain)} of the gain and the FFN ${percent(ffn.value / gain)}. ` +
       `Attention has ${percent(parameters.attention / parameters.layer)} of a layer's parameters.`,
   };
 }
 
 /** The interval is over draws of as many neurons from the same layers, not over documents. */
-function neuronsLearnMore(record: AttributionRecord, study: StudyRecords): Judgement {
+function neuronsLearnMore(record: AttributionRecord, study: StudyRecords, gain: number): Judgement {
   const neurons = entryOf(study.neurons.neurons, study.targetLanguage);
   if (!neurons) return inconclusive(whyNoNeurons(study.architecture));
   if (neurons.length === 0) return inconclusive("The language has no neurons of its own.");
-  const whole = sum(record.tensors.map(({ shares }) => sum(shares)));
+  const whole = gain / scaleOf(record);
   const byLayer = [...unitsByLayer(neurons)];
   const fractionOf = (unitsOf: (layer: number, own: number[]) => number[]): number =>
     sum(byLayer.flatMap(([layer, own]) => unitsOf(layer, own).map((unit) => record.neurons[layer][unit]))) / whole;
@@ -182,7 +180,7 @@ function neuronsLearnMore(record: AttributionRecord, study: StudyRecords): Judge
 }
 
 /** The new languages first. */
-export function languagesOf(results: Results): NamedAttribution[] {
+function languagesOf(results: Results): NamedAttribution[] {
   const order = results.outcomes.map(languageOf);
   const placeOf = ([language]: NamedAttribution): number => order.indexOf(language);
   return Object.entries(results.attribution?.languages ?? {}).sort((a, b) => placeOf(a) - placeOf(b));

@@ -1,55 +1,38 @@
-// What training gained and lost, and what those figures cannot show. Its table is the first exhibit of the page.
+// What training gained and lost: in one sentence, in the page's first table, and with what those figures cannot show.
 
 import { languageName } from "../../data/languages.js";
 import { disputeText } from "../../measure/hubs.js";
 import type { LossRecord } from "../../measure/records.js";
-import { type Quantity, quantity, SIGNED_DECIMAL, unitsOf } from "../../report/numbers.js";
+import { quantity, SIGNED_DECIMAL, unitsOf } from "../../report/numbers.js";
 import { type SectionItem, tableOf } from "../../report/sections.js";
+import { COMPONENT_NAMES } from "../../scoring/attribution.js";
 import { changeBetween } from "../../scoring/comparison.js";
 import { type Outcome, scoreOf } from "../../scoring/kind.js";
 import { lossSample } from "../../scoring/kinds/loss.js";
 import { allGuess, beatsGuessing, guessingLevel, languageOf } from "../../scoring/outcomes.js";
-import { benefitOf, estimateText, figure, journeysOf, nameOf, percent, unitName } from "../../scoring/wording.js";
+import { benefitOf, estimateText, figure, nameOf, percent, unitName } from "../../scoring/wording.js";
+import { leastBy } from "../../stats/descriptive.js";
 import { type Estimate, sideOfZero } from "../../stats/intervals.js";
-import { entryOf } from "../../support/lists.js";
-import { type Analysis, type Evidence, movedBy } from "./analysis.js";
-import { otherPairsText } from "./input/open-study.js";
+import { entryOf, listText } from "../../support/lists.js";
+import { type Analysis, type Evidence, isBroken, movedBy } from "./analysis.js";
 import type { Results } from "./results.js";
 
 export const gainsAnalysis: Analysis = {
-  conclude(evidence, reported) {
-    const { hub, hubs, pairsLackTarget, parallel, targetLanguage } = evidence.study;
-    const findings = [
-      ...[(hubs && disputeText(hub, hubs)) ?? []].flat(),
-      ...(pairsLackTarget ? [otherPairsText(parallel.names, targetLanguage)] : []),
-      ...trainingFindings(reported),
-      ...firstTokenFindings(reported),
-      ...guessingFindings(reported),
-    ];
-    return { findings };
+  conclude({ study: { hub, hubs } }, reported) {
+    const caveats = [unsettledFindings, firstTokenFindings, guessingFindings].map((findingsOf) => findingsOf(reported));
+    return { findings: [(hubs && disputeText(hub, hubs)) ?? [], ...caveats].flat() };
   },
   page: async () => ({ overview }),
 };
 
-function trainingFindings(evidence: Evidence): string[] {
-  const [better, worse] = [movedBy(evidence, 1), movedBy(evidence, -1)];
-  // An interval that spans zero is no sign of a small change where it rests on a few documents.
-  const unsettled = movedBy(evidence, 0).filter(
-    ({ outcome, base, cpt }) =>
-      languageOf(outcome) && Math.abs(cpt.sample.value / base.sample.value - 1) > evidence.study.margin,
+/** An interval that spans zero is no sign of a small change where it rests on a few documents. */
+function unsettledFindings(evidence: Evidence): string[] {
+  return movedBy(evidence, 0).flatMap(({ outcome, base, cpt }) =>
+    languageOf(outcome) && Math.abs(cpt.sample.value / base.sample.value - 1) > evidence.study.margin
+      ? `Training moved ${nameOf(outcome)} by more than the margin, but there is too little text (n = ${outcome.n}) ` +
+        "to tell that from noise. Give more, or raise --loss-bytes."
+      : [],
   );
-  const sentences = [
-    better.length > 0 && `Training improved ${journeysOf(better)}.`,
-    worse.length > 0 && `Training worsened ${journeysOf(worse)}.`,
-    ...unsettled.map(
-      (reference) =>
-        `Training took ${journeysOf([reference])}, but there is too little text (n = ${reference.outcome.n}) to tell ` +
-        "that from noise. Give more, or raise --loss-bytes.",
-    ),
-    better.length + unsettled.length === 0 &&
-      "Training improved no outcome beyond noise, so a harmless swap says little here.",
-  ];
-  return sentences.filter((sentence) => sentence !== false);
 }
 
 /** A separate line's first token has no context. It shows which language the model expects, not how well it knows one. */
@@ -76,10 +59,7 @@ function guessingFindings({ references }: Evidence): string[] {
     .map(({ outcome, cpt }) => {
       const level = guessingLevel(outcome);
       const standing = cpt.sample.value > level ? "not clearly above" : "no better than";
-      return (
-        `On ${nameOf(outcome)}, the checkpoint's ${percent(cpt.sample.value)} is ${standing} the ${percent(level)} ` +
-        `that guessing gets (n = ${outcome.n}), so no swap is judged on it.`
-      );
+      return `On ${nameOf(outcome)}, the checkpoint is ${standing} the ${percent(level)} that guessing gets, so no swap is judged on it.`;
     });
 }
 
@@ -92,43 +72,45 @@ function isGuessedByBoth({ base, final }: Results, outcome: Outcome): boolean {
   return allGuess([base.scores[outcome.id], final.scores[outcome.id]], outcome);
 }
 
-interface GainRow {
-  label: string;
-  base: Quantity;
-  final: Quantity;
-  change: Quantity;
-  /** One or two words. */
-  reading: string;
+/** The outcomes that training clearly improved, and those that it clearly worsened. */
+export function movedOutcomes(results: Results): Outcome[][] {
+  return [1, -1].map((benefit) => results.outcomes.filter((outcome) => trainingBenefit(results, outcome) === benefit));
 }
 
-function changesOf(results: Results): GainRow[] {
-  const { final } = results;
-  return results.outcomes.map((outcome) => {
-    const units = unitsOf(outcome);
-    const benefit = trainingBenefit(results, outcome);
-    const unclear = isGuessedByBoth(results, outcome) ? "guessing" : "unclear";
-    return {
-      label: languageOf(outcome) ? nameOf(outcome) : `${outcome.label}, ${unitName(outcome)}`,
-      base: quantity(results.base.scores[outcome.id].value, units.score),
-      final: quantity(final.scores[outcome.id].value, units.score),
-      change: quantity(final.gains[outcome.id], languageOf(outcome) ? SIGNED_DECIMAL : units.change),
-      reading: benefit === 0 ? unclear : benefit > 0 ? "better" : "worse",
-    };
-  });
+/** What training did, where, and whether it broke the model. The figures are left to the table. */
+export function answerOf(results: Results): string {
+  const { final, health, attribution, isTrained } = results;
+  if (!isTrained) return `${final.name} has the base's weights, so training changed nothing.`;
+  const [better, worse] = movedOutcomes(results);
+  const [improved, worsened] = [better, worse].map((some) => listText(some.map(nameOf)));
+  const clauses = [
+    `Training improved ${improved || "no score beyond noise"}${worsened && `, and worsened ${worsened}`}`,
+  ];
+  const language = better.map(languageOf).find(Boolean) ?? "";
+  const shares = entryOf(attribution?.languages ?? {}, language);
+  const most = shares?.addsUp && shares.change.low > 0 && leastBy(shares.components, ({ value }) => -value);
+  if (most) {
+    const place = most.component === "attention" ? "attention" : `the ${COMPONENT_NAMES[most.component]}`;
+    clauses.push(`the largest share of the gain in ${languageName(language)} lies in ${place}`);
+  }
+  if (health) clauses.push(`${final.name} is ${isBroken(results) ? "broken" : "not broken"}`);
+  return `${clauses.join("; ")}.`;
 }
 
 export function overview(results: Results): SectionItem[] {
+  const { base, final } = results;
   const about = {
     name: "base-and-final",
     title: "Base against final",
     caption: "Loss is in bits per byte, and lower is better. Intervals are 95%.",
     half: true,
   };
-  return tableOf(about, changesOf(results), {
-    Measure: ({ label }) => label,
-    Base: ({ base }) => base,
-    Final: ({ final }) => final,
-    Change: ({ change }) => change,
-    Is: ({ reading }) => reading,
+  return tableOf(about, results.outcomes, {
+    Measure: (own) => (languageOf(own) ? nameOf(own) : `${own.label}, ${unitName(own)}`),
+    Base: (own) => quantity(base.scores[own.id].value, unitsOf(own).score),
+    Final: (own) => quantity(final.scores[own.id].value, unitsOf(own).score),
+    Change: (own) => quantity(final.gains[own.id], languageOf(own) ? SIGNED_DECIMAL : unitsOf(own).change),
+    Is: (own) =>
+      isGuessedByBoth(results, own) ? "guessing" : ["worse", "unclear", "better"][1 + trainingBenefit(results, own)],
   });
 }

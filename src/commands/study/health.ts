@@ -3,8 +3,7 @@
 
 import { join } from "node:path";
 import { STEP_CHUNKS } from "../../engine/cost.js";
-import type { Measurement } from "../../measure/measurement.js";
-import { sweepKey } from "../../measure/measurement.js";
+import { type Measurement, sweepKey } from "../../measure/measurement.js";
 import { prepareScoring } from "../../measure/scoring.js";
 import { type Model, modelDigest } from "../../model/model.js";
 import { healthFaults, healthSummary, healthTable } from "../../report/health.js";
@@ -119,7 +118,7 @@ export function joinedHealth(each: Health[]): Health {
 }
 
 /** By `BEST_RULE`, on the losses that the study has measured. */
-function bestOf(
+export function bestOf(
   models: ModelHealth[],
   { outcomes, checkpoints }: Pick<StudyResults, "outcomes" | "checkpoints">,
 ): string | null {
@@ -137,21 +136,7 @@ function bestOf(
   return healthOf(withLosses, losses).best;
 }
 
-export function isGone({ flags }: CheckpointResult): boolean {
-  return flags.some(({ kind }) => kind === "deleted");
-}
-
-/** Deleted steps keep the checks that they had. One is the best only where all that are left are broken. */
-export function withDeletedHealth(results: StudyResults, earlier: StudyResults | undefined): Health | undefined {
-  const { health, checkpoints } = results;
-  if (!health) return undefined;
-  const models = checkpoints.flatMap(
-    (own) => (isGone(own) ? earlier?.health : health)?.models.find(({ name }) => name === own.name) ?? [],
-  );
-  return { ...health, models, best: health.best ?? bestOf(models, results) };
-}
-
-export function overview({ health }: Results): SectionItem[] {
+function overview({ health }: Results): SectionItem[] {
   if (!health) return [];
   const summary = `Health: ${healthSummary(health)}`;
   const faults = healthFaults(health);

@@ -1,26 +1,22 @@
 import { randomUUID } from "node:crypto";
 import { rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
-import { dirname, join } from "node:path";
+import { join } from "node:path";
 import { watchCheckpoints } from "../../checkpoint/series.js";
 import { NotFiniteError } from "../../engine/head.js";
 import { InputError } from "../../support/errors.js";
-import { digestOf, writeAtomically } from "../../support/files.js";
-import { listText } from "../../support/lists.js";
+import { writeAtomically } from "../../support/files.js";
 import { lockFolder } from "../../support/lock.js";
 import { type Reporter, recordNotices, silentReporter } from "../../support/reporter.js";
 import { parseUserSettings } from "../../support/settings.js";
-import { correlationsOf, driftSummaryOf } from "./drift/analysis.js";
-import { withDeletedHealth } from "./health.js";
+import { withDeletedSteps } from "./deleted-steps.js";
 import { type CheckResult, lengthWarning } from "./input/check.js";
 import { type Study, type StudySettings, studySchema } from "./input/settings.js";
 import { writeEarlyReport, writeReport } from "./page/write.js";
-import type { CheckpointResult } from "./results.js";
-import { readResults, type StudyResults, withNextStep } from "./results.js";
+import { readResults, type StudyResults } from "./results.js";
 import { StudyRun } from "./run.js";
 import { runStep } from "./slurm/steps.js";
 import { launchStudy, type Submission, waitForJobs } from "./slurm/submit.js";
-import type { ScoredSwap } from "./swaps/analysis.js";
 
 // For the commands that read or show finished studies.
 export { PAPER_COLUMNS, paperTables } from "./page/csv-tables.js";
@@ -77,8 +73,7 @@ export async function study(given: Study, options: StudyOptions = {}): Promise<S
       await run.measureInTurn(show).catch(async (error: unknown) => {
         throw error instanceof NotFiniteError ? await run.explain(error) : error;
       });
-      const all = withDeletedSteps(await run.results(), earlier, settings, reporter);
-      const results = all.health ? withNextStep({ ...all, health: withDeletedHealth(all, earlier) }) : all;
+      const results = withDeletedSteps(await run.results(), earlier, settings, reporter);
       const outcome = { results, reportPath: await publish(results, settings, reporter), ...run.measurer.counts };
       options.onReport?.(outcome);
       return outcome;
@@ -148,55 +143,4 @@ async function publish(results: StudyResults, { out }: StudySettings, reporter: 
   } finally {
     await lock.release();
   }
-}
-
-/**
- * Adds the steps of `earlier` whose folders are gone. Only a watching study starts to keep a step; any later one goes on
- * keeping it, unless it is skipped. What rested on another hub or other neurons cannot be measured again, and is dropped.
- */
-export function withDeletedSteps(
-  results: StudyResults,
-  earlier: StudyResults | undefined,
-  { watch, skip = [] }: StudySettings,
-  reporter: Reporter,
-): StudyResults {
-  const final = results.checkpoints[results.checkpoints.length - 1];
-  const deleted = (earlier?.checkpoints ?? []).filter((own) => {
-    const isWanted =
-      (watch || own.flags.some(isDeletion)) &&
-      !skip.map(String).some((name) => name === own.name || name === String(own.step));
-    const isMissing = own.step < final.step && results.checkpoints.every(({ step }) => step !== own.step);
-    return isWanted && isMissing && dirname(own.source) === dirname(final.source);
-  });
-  if (!earlier || deleted.length === 0) return results;
-  const groundOf = ({ base, outcomes, languages, parallel, tasks, margin }: StudyResults): string => {
-    const scores = outcomes.map(({ id }) => [id, base.scores[id]]);
-    return digestOf([base.weightsDigest, scores, languages, parallel, tasks.map(({ digest }) => digest), margin]);
-  };
-  if (groundOf(earlier) !== groundOf(results)) {
-    reporter.notice(
-      `The deleted steps ${listText(deleted.map(({ step }) => step))} were measured on other data or settings, and are left out.`,
-    );
-    return results;
-  }
-  const swapKey = ({ variant, name, draws }: ScoredSwap): string => digestOf([variant, name, draws]);
-  const current = new Set(final.swaps.map(swapKey));
-  const sameNeurons = digestOf(earlier.neurons.neurons) === digestOf(results.neurons.neurons);
-  const flag = {
-    kind: "deleted",
-    text: "Its folder is gone. Its scores are from before, with the swaps that still apply.",
-  } as const;
-  const kept = deleted.map((own) => ({
-    ...own,
-    swaps: own.swaps.filter((swap) => current.has(swapKey(swap))),
-    drift: driftSummaryOf(own.drift, results.hub),
-    neurons: sameNeurons ? own.neurons : null,
-    flags: [...own.flags.filter((other) => !isDeletion(other)), flag],
-  }));
-  const checkpoints = [...kept, ...results.checkpoints].sort((a, b) => a.step - b.step);
-  return { ...results, checkpoints, correlations: correlationsOf(checkpoints, results.outcomes) };
-}
-
-function isDeletion({ kind }: CheckpointResult["flags"][number]): boolean {
-  return kind === "deleted";
 }

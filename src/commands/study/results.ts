@@ -14,10 +14,11 @@ import { InputError } from "../../support/errors.js";
 import { kindOfPath, readJsonObject, VERSION } from "../../support/files.js";
 import { adviceKeys } from "./advice/analysis.js";
 import { nextStepOf } from "./advice/next-step.js";
-import { isBroken, type Judgement, verdictOn } from "./analysis.js";
+import { isBroken, type Verdict, verdictSchema } from "./analysis.js";
 import { attributionKeys } from "./attribution.js";
 import { driftKeys } from "./drift/analysis.js";
 import { expertsKeys } from "./experts/analysis.js";
+import { answerOf } from "./gains.js";
 import { healthKeys } from "./health.js";
 import { hubKeys } from "./hub/analysis.js";
 import { itemsKeys } from "./items/analysis.js";
@@ -27,23 +28,11 @@ import { trainingKeys } from "./training/analysis.js";
 
 const RESULTS_FORMAT_VERSION = 1;
 
-/** In the order of `verdicts`. */
-export const CLAIMS = [
-  "hub-exists",
-  "hub-survives-swap",
-  "hub-beats-random",
-  "hub-beats-depth-matched",
-  "attention-drifts-more",
-  "attention-routes-neurons",
-  "attention-swap-hurts-more",
-] as const;
-
 const [text, number] = [z.string(), z.number()];
-const verdict = verdictOn(CLAIMS);
 
 const modelFacts = z.object({
   name: text,
-  /** The folder or Hub name, as a command would take it. */
+  /** The folder or Hugging Face name, as a command would take it. */
   source: text,
   weightsDigest: text,
   tokenizerDigest: text,
@@ -71,10 +60,10 @@ const targetResults = z.object({
   outcomes: z.array(outcomeSchema),
   base: model,
   checkpoints: z.array(checkpoint).min(1),
-  /** What the run shows, in plain sentences, most important first. */
+  /** In plain sentences: what training did, and then what the scores alone do not show. */
   findings: z.array(text),
   /** Empty where the final checkpoint equals the base, or is broken. */
-  verdicts: z.array(verdict),
+  verdicts: z.array(verdictSchema),
   ...hubKeys.ofTarget,
   ...swapsKeys.ofTarget,
   ...neuronsKeys.ofTarget,
@@ -143,7 +132,6 @@ export type StudyResults = z.infer<typeof resultsSchema>;
 export type StudyFacts = z.infer<typeof studyFacts>;
 export type ModelFacts = z.infer<typeof modelFacts>;
 export type CheckpointResult = z.infer<typeof checkpoint>;
-export type Verdict = z.infer<typeof verdict>;
 
 /** The study as one target language sees it. */
 export interface TargetResults extends Omit<StudyResults, "otherTargets" | "nextStep"> {
@@ -157,7 +145,7 @@ export interface TargetResults extends Omit<StudyResults, "otherTargets" | "next
 export interface Results extends Omit<TargetResults, "targetLanguage" | "verdicts" | "neurons"> {
   targets: TargetResults[];
   /** By the swaps and by attribution. `target` is the language's name. */
-  verdicts: (Judgement & { title: string; target: string })[];
+  verdicts: (Verdict & { target: string })[];
   /** False where the final checkpoint has the base's weights. */
   isTrained: boolean;
   /** Whether losses are of separate lines, and not of passages. */
@@ -170,13 +158,14 @@ export type Conclusions = Omit<StudyResults, "formatVersion" | "version" | keyof
 /** Gives results their documented shape, in which the first target is the top level. */
 export function documented([[facts, found], ...others]: [StudyFacts, Conclusions][]): StudyResults {
   const otherTargets = others.map(([its, own]) => picked({ ...its, ...own }, targetResults));
-  return withNextStep({
+  const results: StudyResults = {
     formatVersion: RESULTS_FORMAT_VERSION,
     version: VERSION,
     ...picked(facts, studyFacts),
     ...found,
     ...(others.length > 0 && { otherTargets }),
-  });
+  };
+  return withNextStep({ ...results, findings: [answerOf(upgraded(results)), ...found.findings] });
 }
 
 export function withNextStep(results: StudyResults): StudyResults {

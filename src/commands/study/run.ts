@@ -14,8 +14,15 @@ import { saveChoice } from "./input/budget.js";
 import { type CheckResult, openStudy } from "./input/check.js";
 import { finalOf, type OpenStudy } from "./input/open-study.js";
 import type { StudySettings } from "./input/settings.js";
-import type { HubAndNeurons } from "./plan.js";
-import { firstRequests, type Plan, partNames, partsInTurn, partsOf, planStudy, readHubsAndNeurons } from "./plan.js";
+import {
+  firstRequests,
+  type HubAndNeurons,
+  type Plan,
+  partsInTurn,
+  partsOf,
+  planStudy,
+  readHubsAndNeurons,
+} from "./plan.js";
 import { gatherRecords } from "./records.js";
 import type { StudyResults } from "./results.js";
 
@@ -92,16 +99,12 @@ export class StudyRun {
     await measurer.flush();
   }
 
-  /** What is in the store. Until the first step is, no part counts as done. */
-  async status(): Promise<{ firstStepDone: boolean; parts: { name: string; done: boolean }[] }> {
-    if (!(await this.measurer.isComplete(firstRequests(this.study)))) {
-      return { firstStepDone: false, parts: partNames(this.study).map((name) => ({ name, done: false })) };
-    }
-    const parts = [];
-    for (const { name, requests } of partsOf(await this.plans())) {
-      parts.push({ name, done: await this.measurer.isComplete(requests) });
-    }
-    return { firstStepDone: true, parts };
+  /** Whether the store holds the first step, and then each part. Without the first step, there are no parts yet. */
+  async stepsDone(): Promise<boolean[]> {
+    if (!(await this.measurer.isComplete(firstRequests(this.study)))) return [false];
+    const done = [true];
+    for (const { requests } of partsOf(await this.plans())) done.push(await this.measurer.isComplete(requests));
+    return done;
   }
 
   /** Call this once everything is measured, or so many of `partsInTurn`. */

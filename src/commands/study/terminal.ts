@@ -22,12 +22,12 @@ import { summarise } from "./page/write.js";
 import type { Submission } from "./slurm/submit.js";
 
 export const studyMain: Main = async (settings: Study, { reporter, aside }) => {
-  const { executor, detach, dryRun, shard } = settings;
+  const { executor, detach, dryRun, shard, watch } = settings;
   const options: StudyOptions = {
     reporter,
     // The estimate is for this machine, which says nothing of a cluster's nodes.
     onChecked: (found) => aside(executor === "slurm" ? inputOf(found) : estimateOf(found)),
-    onReport: (outcome) => aside([`${workText(outcome)} Report: ${outcome.reportPath}`]),
+    onReport: (outcome) => aside([workText(outcome), watch && `The report so far: ${outcome.reportPath}`]),
     onEarlyReport: (path) => aside([`The report so far: ${path}`]),
     onSubmitted: (submission) => announceWait(submission, aside),
   };

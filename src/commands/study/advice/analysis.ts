@@ -4,21 +4,22 @@
 import { z } from "zod";
 import { languageName } from "../../../data/languages.js";
 import { countParameters } from "../../../model/layout.js";
-import { COUNT, PERCENT, show } from "../../../report/numbers.js";
 import { html, listing, paragraph, type Section } from "../../../report/sections.js";
-import { changeBetween, headroom, type Reference, statusOf } from "../../../scoring/comparison.js";
+import { headroom, type Reference, statusOf } from "../../../scoring/comparison.js";
 import { failedLimits } from "../../../scoring/health.js";
 import { languageOf, traitsOf } from "../../../scoring/outcomes.js";
-import { benefitOf, changeText, journeysOf, nameOf, namesOf, percent } from "../../../scoring/wording.js";
+import { benefitOf, namesOf, percent } from "../../../scoring/wording.js";
 import { leastBy } from "../../../stats/descriptive.js";
 import { listText, sum } from "../../../support/lists.js";
 import { flagOf } from "../../../support/settings.js";
-import { shellWord } from "../../../support/shell.js";
-import { type Analysis, type Evidence, type MeasuredSwap, movedBy, sampleOf } from "../analysis.js";
-import type { Results } from "../results.js";
+import { commandOf } from "../../../support/shell.js";
+import { type Analysis, type Evidence, type MeasuredSwap, movedBy, sampleOf, scoresOf } from "../analysis.js";
+import type { CheckpointResult, Results } from "../results.js";
+import { SWAP_KINDS } from "../swaps/kinds.js";
+import { rankedSwaps } from "../swaps/ranking.js";
 import type { ModelPart } from "./model-parts.js";
 import { freezingElsewhere, mergekitRecipe, modelPartsOf, partsTakenBy, selectorOfParts } from "./model-parts.js";
-import { besidesMainLanguage, folderBeside, nextStep, overview, SELF_REPLAY } from "./next-step.js";
+import { besidesMainLanguage, folderBeside, nextStep, overview } from "./next-step.js";
 
 const recommendation = z.object({
   /** What to train. Null where the run supports no narrower choice than everything. */
@@ -33,8 +34,8 @@ const recommendation = z.object({
   explanation: z.string(),
   /** The ids of the outcomes that training clearly made worse. */
   forgotten: z.array(z.string()).optional(),
-  /** Set where the studied run is known to have had self-replay. */
-  hadSelfReplay: z.literal(true).optional(),
+  /** What would keep the next run from this one's faults, such as "add --self-replay 0.2". */
+  prevention: z.array(z.string()).optional(),
   trainCommand: z.string(),
   /** YAML: the final checkpoint with the base's parts outside the selector. */
   mergekitRecipe: z.string().nullable(),
@@ -46,94 +47,104 @@ export type Recommendation = z.infer<typeof recommendation>;
 
 export const adviceKeys = { ofStudy: { recommendation: recommendation.nullable(), nextStep: nextStep.optional() } };
 
-const CAVEAT = "A swap shows what is needed, not what would suffice: only a training run can show that.";
-/** This and the advice against forgetting rest on the experiment in docs/findings.md. */
-const WITHOUT_FFNS =
-  "It trains no FFN, so try one beside it: in a short run on Basque, attention gained far less than FFNs of its size.";
+/** All the advice that a study's own measurements cannot give. It must agree with docs/findings.md. */
+const FROM_EXPERIMENTS = {
+  /** Of each step's tokens. */
+  selfReplay: 0.2,
+  /** Tokens of old languages for each new one. */
+  replay: 0.25,
+  onForgetting: "This study cannot tell whether freezing or LoRA would prevent that.",
+  onAttentionAlone: "It trains no FFN, so compare it with a run that does.",
+};
 
 export const adviceAnalysis: Analysis = {
-  conclude(evidence, reported) {
+  conclude(evidence, reported, checkpoints) {
     const awaitsSwaps = evidence.study.pending && evidence.swaps.length === 0;
-    return {
-      recommendation: evidence.isTrained && !awaitsSwaps ? recommendationOf(reported) : null,
-    };
+    const final = checkpoints[checkpoints.length - 1];
+    return { recommendation: evidence.isTrained && !awaitsSwaps ? recommendationOf(reported, final) : null };
   },
   page: async () => ({ overview, sections }),
 };
 
-function recommendationOf(evidence: Evidence): Recommendation {
+function recommendationOf(evidence: Evidence, final: CheckpointResult): Recommendation {
+  const { explanation, ...freezing } = freezingOf(evidence, final);
+  const forgotten = movedBy(evidence, -1);
+  const { advice, prevention, ...replay } = againstForgetting(evidence, forgotten);
+  return {
+    ...freezing,
+    parameterShare: freezing.parameters / evidence.study.parameters.total,
+    explanation: [explanation, ...advice, commandNote(evidence)].join(" "),
+    forgotten: forgotten.map(({ outcome }) => outcome.id),
+    prevention,
+    trainCommand: trainCommand(evidence, freezing.selector, replay),
+  };
+}
+
+/** What training changed, less the largest swap that did no harm. */
+function freezingOf(
+  evidence: Evidence,
+  final: CheckpointResult,
+): Omit<Recommendation, "parameterShare" | "trainCommand"> {
   const { study, checkpoint, gained } = evidence;
   const parts = modelPartsOf(study, checkpoint);
-  const sizeOf = (some: ModelPart[]): number => countParameters(some.flatMap(({ slots }) => slots));
-  const moved = parts.filter((part) => part.moved);
   const taken = new Map<MeasuredSwap, ModelPart[]>();
   for (const swap of evidence.swaps.filter(({ kind }) => kind !== "random")) {
     const own = partsTakenBy(swap.take, parts, study);
     if (own) taken.set(swap, own);
   }
-  const options = [null, ...harmlessSwaps(evidence, taken)].map((swap) => ({
-    swap,
-    trained: moved.filter((part) => !swap || !taken.get(swap)?.includes(part)),
-  }));
-  const best = leastBy(
-    options.filter(({ trained }) => trained.length > 0),
-    ({ trained }) => sizeOf(trained),
-  );
-  const marginText = `the ${percent(study.margin)} margin`;
-  const forgotten = movedBy(evidence, -1);
-  const { advice, ...replay } = againstForgetting(evidence, forgotten);
-  const advise = (
-    selector: string | null,
-    grounds: string,
-  ): Pick<Recommendation, "explanation" | "forgotten" | "hadSelfReplay" | "trainCommand"> => {
-    const { command, note } = trainCommand(evidence, selector, replay);
-    const explanation = [grounds, ...advice, note].join(" ");
-    return {
-      explanation,
-      forgotten: forgotten.map(({ outcome }) => outcome.id),
-      ...(!!study.run.settings.selfReplay && { hadSelfReplay: true }),
-      trainCommand: command,
-    };
-  };
+  const options = [null, ...harmlessSwaps(evidence, taken)].flatMap((swap) => {
+    const fromBase = (swap && taken.get(swap)) ?? [];
+    const trained = parts.filter((part) => part.moved && !fromBase.includes(part));
+    const parameters = countParameters(trained.flatMap(({ slots }) => slots));
+    const size = `${percent(parameters / study.parameters.total)} of the parameters`;
+    return trained.length > 0 ? { swap, fromBase, trained, parameters, size } : [];
+  });
+  const best = leastBy(options, ({ parameters }) => parameters);
+  const margin = `the ${percent(study.margin)} margin`;
   if (gained.length === 0 || !best || best.trained.length === parts.length) {
     const reason =
       gained.length === 0
-        ? `Training did not clearly gain more than ${marginText} on any outcome`
-        : `No swap clearly stayed within ${marginText} in every language`;
+        ? `Training did not clearly gain more than ${margin} on any outcome`
+        : `No swap clearly stayed within ${margin} in every language`;
     const more = gained.length > 0 && study.controls === "basic" ? " --controls full tries more swaps." : "";
-    return {
-      selector: null,
-      parameters: study.parameters.total,
-      parameterShare: 1,
-      ...advise(null, `${reason}, so this run gives no ground for freezing anything.${more}`),
-      mergekitRecipe: null,
-    };
+    const explanation = `${reason}, so this run gives no ground for freezing anything.${more}`;
+    return { selector: null, parameters: study.parameters.total, explanation, mergekitRecipe: null };
   }
-  const { swap, trained } = best;
+
+  const { swap, fromBase, trained, parameters, size } = best;
   const selector = selectorOfParts(trained, parts);
-  const parameters = sizeOf(trained);
-  const parameterShare = parameters / study.parameters.total;
-  const grounds = swap ? groundsOf(evidence, swap, marginText) : "Nothing else changed in this run.";
+  const frozen = parts.filter((part) => !trained.includes(part));
   const trains = (kind: ModelPart["kind"]): boolean => trained.some((part) => part.kind === kind);
-  const caveats = trains("attention") && !trains("ffn") ? `${CAVEAT} ${WITHOUT_FFNS}` : CAVEAT;
-  const fromBase = swap && (taken.get(swap) as ModelPart[]);
+  const [better, worse] = [1, -1].map((benefit) => movedBy(evidence, benefit).map(({ outcome }) => outcome));
+  const [top] = rankedSwaps(final, better, worse).rows;
+  const first: MeasuredSwap | undefined = evidence.swaps[final.swaps.indexOf(top?.swap)];
+  const rival = options.find((option) => option.swap === first);
+  const whyNotFirst = rival
+    ? `that would leave ${rival.size} to train`
+    : taken.has(first)
+      ? "that did not clearly stay within the margin on every score"
+      : "that names no one set of whole parts to freeze";
+  const sentences = [
+    `Try training only ${selector}, ${size}.`,
+    swap ? groundsOf(evidence, swap, margin) : "Nothing else changed in this run.",
+    swap && first && first !== swap && `The ranking by gain kept starts with ${quoted(first)}, but ${whyNotFirst}.`,
+    "A swap shows what is needed, not what would suffice: only a training run can show that.",
+    trains("attention") && !trains("ffn") && FROM_EXPERIMENTS.onAttentionAlone,
+  ];
   return {
     selector,
-    frozen: selectorOfParts(
-      parts.filter((part) => !trained.includes(part)),
-      parts,
-    ),
+    frozen: selectorOfParts(frozen, parts),
     ...freezingElsewhere(study.architecture, trained),
     parameters,
-    parameterShare,
-    ...advise(
-      selector,
-      `Try training only ${selector}, ${percent(parameterShare)} of the parameters. ${grounds} ${caveats}`,
-    ),
-    ...(fromBase && study.mergekitObstacle
+    explanation: sentences.filter(Boolean).join(" "),
+    ...(swap && study.mergekitObstacle
       ? { mergekitRecipe: null, mergekitObstacle: study.mergekitObstacle }
-      : { mergekitRecipe: fromBase && mergekitRecipe(study, checkpoint, fromBase, parts) }),
+      : { mergekitRecipe: swap && mergekitRecipe(study, checkpoint, fromBase, parts) }),
   };
+}
+
+function quoted({ kind, name }: MeasuredSwap): string {
+  return `“${name ?? SWAP_KINDS[kind].label}”`;
 }
 
 /** `taken` has the candidates, with the parts that each puts back. */
@@ -144,60 +155,48 @@ function harmlessSwaps(
   const { margin } = study;
   const candidates = [...taken.keys()];
   const tasks = judged.filter(({ outcome }) => traitsOf(outcome).isTask);
+  const status = (swap: MeasuredSwap, reference: Reference, comparisons: number): string | undefined => {
+    const sample = sampleOf(swap, reference);
+    return sample && statusOf(sample, reference, margin, comparisons);
+  };
+  const exceedsMargin = (swap: MeasuredSwap, reference: Reference): boolean => {
+    const sample = sampleOf(swap, reference);
+    return !!sample && headroom(sample, reference, margin).value < 0;
+  };
   // Tasks are seldom large enough to rule harm out, so for them it is enough that none beyond the margin was seen.
   const failing = candidates.filter((swap) =>
-    meaningful.some((reference) => {
-      const sample = sampleOf(swap, reference);
-      if (!sample) return false;
-      if (gained.includes(reference) || languageOf(reference.outcome))
-        return headroom(sample, reference, margin).value < 0;
-      return statusOf(sample, reference, margin, judged.length) === "harmed";
-    }),
+    meaningful.some((own) =>
+      gained.includes(own) || languageOf(own.outcome)
+        ? exceedsMargin(swap, own)
+        : status(swap, own, judged.length) === "harmed",
+    ),
   );
-  const failingTasks = failing.filter((swap) =>
-    tasks.some((task) => {
-      const sample = sampleOf(swap, task);
-      return sample && headroom(sample, task, margin).value < 0;
-    }),
-  );
+  const failingTasks = failing.filter((swap) => tasks.some((task) => exceedsMargin(swap, task)));
   const contains = (outer: MeasuredSwap, inner: MeasuredSwap): boolean =>
     !!taken.get(inner)?.every((part) => taken.get(outer)?.includes(part));
   return candidates.filter((swap) => {
     const skippedTasks = tasks.some((task) => !sampleOf(swap, task));
     if (failing.includes(swap) || (skippedTasks && failingTasks.some((other) => contains(swap, other)))) return false;
     // The best of many swaps is chosen, so each interval allows for their number.
-    const preserved = gained.filter((reference) => {
-      const sample = sampleOf(swap, reference);
-      return sample && statusOf(sample, reference, margin, candidates.length) === "preserved";
-    });
+    const preserved = gained.filter((own) => status(swap, own, candidates.length) === "preserved");
     return preserved.length > 0 && gained.every((each) => tasks.includes(each) || preserved.includes(each));
   });
 }
 
 /** Names every outcome that the swap made worse, however slightly, and every one where that is not ruled out. */
 function groundsOf({ study, gained, meaningful }: Evidence, swap: MeasuredSwap, marginText: string): string {
-  const preserved = meaningful.filter((reference) => {
-    const sample = sampleOf(swap, reference);
-    return sample && statusOf(sample, reference, study.margin) === "preserved";
-  });
-  const open = meaningful.filter((reference) => !preserved.includes(reference));
-  const doubt = open.length > 0 ? `; harm to ${namesOf(open)} is not ruled out` : "";
-  const changes = (benefit: number, verb: string): string[] => {
-    const texts = meaningful.flatMap((reference) => {
-      const [{ outcome, cpt }, sample] = [reference, sampleOf(swap, reference)];
-      const change = sample && changeBetween(sample, cpt.sample);
-      return change && benefitOf(outcome, change) === benefit
-        ? `${nameOf(outcome)} by ${changeText(outcome, change)}`
-        : [];
-    });
-    return texts.length > 0 ? [`It ${verb} ${listText(texts)}.`] : [];
-  };
-  const kept = namesOf(preserved.filter((reference) => gained.includes(reference)));
-  return [
-    `Putting back the base's ${swap.take} kept ${kept} within ${marginText}${doubt}.`,
-    ...changes(-1, "worsened"),
-    ...changes(1, "improved"),
-  ].join(" ");
+  const scores = scoresOf(swap, meaningful, study.margin);
+  const isPreserved = ({ outcome }: Reference): boolean =>
+    scores.some((own) => own.outcome === outcome && own.score.status === "preserved");
+  const open = namesOf(meaningful.filter((reference) => !isPreserved(reference)));
+  const [improved, worsened] = [1, -1].map((benefit) =>
+    namesOf(scores.filter(({ outcome, score }) => benefitOf(outcome, score.change) === benefit)),
+  );
+  return (
+    `The largest swap that did no harm is ${quoted(swap)}: putting back the base's ${swap.take} kept ` +
+    `${namesOf(gained.filter(isPreserved))} within ${marginText}${open && `; harm to ${open} is not ruled out`}.` +
+    `${worsened && ` It worsened ${worsened}.`}${improved && ` It improved ${improved}.`}`
+  );
 }
 
 /** What the next run gets beyond the studied one: the base's own text, and more languages in its mix. */
@@ -207,50 +206,55 @@ interface Replay {
 }
 
 /** For a language that lost more than the margin, or a check of health that forgetting failed. */
-function againstForgetting(evidence: Evidence, forgotten: Reference[]): Replay & { advice: string[] } {
+function againstForgetting(
+  evidence: Evidence,
+  forgotten: Reference[],
+): Replay & Record<"advice" | "prevention", string[]> {
   const { study, checkpoint } = evidence;
   const languages = forgotten
     .filter(({ base, cpt }) => cpt.sample.value > (1 + study.margin) * base.sample.value)
     .flatMap(({ outcome }) => languageOf(outcome) ?? []);
-  const forgets =
-    languages.length > 0 || (!!checkpoint.health && failedLimits(checkpoint.health).some((own) => !own.isTaught));
+  const failed = checkpoint.health ? failedLimits(checkpoint.health) : [];
+  const forgets = languages.length > 0 || failed.some(({ isTaught }) => !isTaught);
   const addsOwnText = forgets && !study.run.settings.selfReplay;
+  const prevention = [
+    ...(failed.some(({ isTaught }) => isTaught) ? ["use running text"] : []),
+    ...(forgets ? [addsOwnText ? `add --self-replay ${FROM_EXPERIMENTS.selfReplay}` : "raise --self-replay"] : []),
+  ];
   const trained = Object.keys(trainedMix(evidence));
   const already = languages.filter((own) => trained.includes(own));
   const replayed = besidesMainLanguage(languages, study).filter((own) => !trained.includes(own));
   const advice = [
-    forgotten.length > 0 &&
-      `Training also worsened ${journeysOf(forgotten)}. Do not count on freezing or LoRA to prevent that: in a short run on Basque, replay and repair did far more.`,
+    forgotten.length > 0 && `Training also worsened ${namesOf(forgotten)}. ${FROM_EXPERIMENTS.onForgetting}`,
     addsOwnText && "Against forgetting, the command replays the base's own text, which this study has not tested.",
-    forgets && !addsOwnText && "The run had self-replay, and still forgot: raise its share, or lower the rate.",
+    forgets &&
+      !addsOwnText &&
+      "The run had self-replay, and still forgot: raise --self-replay, or lower the learning rate.",
     replayed.length > 0 &&
-      `The base may write little ${listText(replayed.map(languageName))} itself, so the command mixes that in, one token for four.`,
+      `The base may write little ${listText(replayed.map(languageName))} itself, so the command mixes that in.`,
     already.length > 0 &&
       `The run did train on ${listText(already.map(languageName))}: try a lower rate, or more text like the study's.`,
   ];
-  return { addsOwnText, replayed, advice: advice.filter((sentence) => sentence !== false) };
+  return { addsOwnText, replayed, prevention, advice: advice.filter((sentence) => sentence !== false) };
 }
 
-/** Old tokens for each new one: the mix that docs/findings.md tests. */
-const REPLAY_SHARE = 0.25;
 const NAMED_SETTINGS = { lr: "rate", batch: "batch", window: "window" };
 
-/** Tokens, or shares, by language. Without a record of the run, its languages are taken to be those that it improved. */
+/** Tokens, or weights, by language. Without a record of the run, its languages are taken to be those that it improved. */
 function trainedMix({ study, gained }: Evidence): Record<string, number> {
   if (Object.keys(study.run.mix).length > 0) return study.run.mix;
   const learned = gained.flatMap(({ outcome }) => languageOf(outcome) ?? []);
   return Object.fromEntries([study.targetLanguage, ...learned].map((language) => [language, 1]));
 }
 
-/** `note` says what the user must fill in. */
-function trainCommand(
-  evidence: Evidence,
-  selector: string | null,
-  { addsOwnText, replayed }: Replay,
-): { command: string; note: string } {
+function knowsSteps({ study, checkpoint }: Evidence): boolean {
+  return study.hasSteps && checkpoint.step > 0;
+}
+
+function trainCommand(evidence: Evidence, selector: string | null, { addsOwnText, replayed }: Replay): string {
   const { study, checkpoint } = evidence;
   const own = Object.entries(trainedMix(evidence));
-  const replay = (REPLAY_SHARE * sum(own.map(([, tokens]) => tokens))) / replayed.length;
+  const replay = (FROM_EXPERIMENTS.replay * sum(own.map(([, tokens]) => tokens))) / replayed.length;
   const mix = [...own, ...replayed.map((language) => [language, replay] as const)];
   const least = Math.min(...mix.map(([, tokens]) => tokens));
   const words = [
@@ -260,12 +264,12 @@ function trainCommand(
       ? ["--mix", ...mix.map(([name, tokens]) => `${asTrainName(name)}=${Number((tokens / least).toPrecision(3))}`)]
       : []),
     ...(selector === null ? [] : ["--only", selector]),
-    ...["--steps", study.hasSteps && checkpoint.step > 0 ? String(checkpoint.step) : "STEPS"],
+    ...["--steps", knowsSteps(evidence) ? String(checkpoint.step) : "STEPS"],
     ...Object.entries(study.run.settings).flatMap(([key, value]) => [flagOf(key), String(value)]),
-    ...(addsOwnText ? ["--self-replay", String(SELF_REPLAY)] : []),
+    ...(addsOwnText ? ["--self-replay", String(FROM_EXPERIMENTS.selfReplay)] : []),
     ...["--out", folderBeside(study, "retrained")],
   ];
-  return { command: words.map(shellWord).join(" "), note: noteOn(evidence, words.includes("STEPS")) };
+  return commandOf(words);
 }
 
 /** A study's languages may have any name, and `train`'s only letters, digits, _ and -. */
@@ -276,13 +280,15 @@ function asTrainName(language: string): string {
     .slice(0, 64);
 }
 
-function noteOn({ study }: Evidence, lacksSteps: boolean): string {
+/** What the user must fill in. */
+function commandNote(evidence: Evidence): string {
+  const { study } = evidence;
   const { settings, mix, isFromLog } = study.run;
   const named = Object.entries(NAMED_SETTINGS);
   const [known, unknown] = [true, false].map((isKnown) => named.filter(([key]) => key in settings === isKnown));
   const sentences = [
     "In the command, each CORPUS is your training text in that language; keep the study's text held out.",
-    lacksSteps && "The checkpoint records no step, so put the run's length in place of STEPS.",
+    !knowsSteps(evidence) && "The checkpoint records no step, so put the run's length in place of STEPS.",
     unknown.length > 0 &&
       `The run's ${listText(unknown.map(([, name]) => name))} cannot be read from its files: add ` +
         `${listText(unknown.map(([key]) => `--${key}`))}, or the defaults of train apply.`,
@@ -298,13 +304,8 @@ function noteOn({ study }: Evidence, lacksSteps: boolean): string {
 
 function sections({ recommendation }: Results): Section[] {
   if (!recommendation) return [];
-  const { selector, parameters, parameterShare, explanation, trainCommand, transformersCode, mergekitRecipe } =
-    recommendation;
-  const choice = selector === null ? "The whole model" : html`<code>${selector}</code>`;
-  const content = [
-    html`<div class="measure"><p>${explanation}</p><p class="effect">${choice}: <b>${show(parameters, COUNT)}</b> parameters, ${show(parameterShare, PERCENT)}% of the total</p></div>`,
-    listing("Command", trainCommand),
-  ];
+  const { explanation, trainCommand, transformersCode, mergekitRecipe } = recommendation;
+  const content = [paragraph(explanation), listing("Command", trainCommand)];
   if (transformersCode) content.push(listing("Or in your own trainer, right after from_pretrained", transformersCode));
   if (mergekitRecipe) {
     const recipe = listing("The final checkpoint, with the base’s parts outside the selector", mergekitRecipe);

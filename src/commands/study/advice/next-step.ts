@@ -6,7 +6,6 @@ import { selectorInWords } from "../../../model/selector.js";
 import { healthFaults } from "../../../report/health.js";
 import { html, listing, type SectionItem } from "../../../report/sections.js";
 import { failedLimits, type Health } from "../../../scoring/health.js";
-import type { Limits, Outcome } from "../../../scoring/kind.js";
 import { lossId } from "../../../scoring/kinds/loss.js";
 import { languageOf } from "../../../scoring/outcomes.js";
 import { nameOf } from "../../../scoring/wording.js";
@@ -14,10 +13,10 @@ import { isRecord } from "../../../support/files.js";
 import { entryOf, listText } from "../../../support/lists.js";
 import { commandWords } from "../../../support/settings.js";
 import { commandOf } from "../../../support/shell.js";
-import { trainingBenefit } from "../gains.js";
-import { isGone } from "../health.js";
+import { movedOutcomes } from "../gains.js";
 import { studySchema } from "../input/settings.js";
 import type { Results, StudyFacts } from "../results.js";
+import { isGone } from "../training/analysis.js";
 
 export const nextStep = z.object({
   kind: z.enum(["repair", "freeze", "train", "measure", "none"]),
@@ -29,17 +28,11 @@ export const nextStep = z.object({
 
 type NextStep = z.infer<typeof nextStep>;
 
-export const NOTHING_TRAINED: NextStep = {
-  kind: "none",
-  action: "Check the paths of the base and the checkpoints.",
-  reason: "The final checkpoint has the base's weights, so there is nothing to judge.",
-  command: null,
-};
-
-/** Of each step's tokens. */
-export const SELF_REPLAY = 0.2;
 const CHAT_PATH = "For a chat model, run repair with --add and the base's chat model.";
-const ABOUT_REPAIR = `A repair blends part of the base back in, and trains nothing. ${CHAT_PATH}`;
+
+function step(kind: NextStep["kind"], action: string, reason: string, command: string | null = null): NextStep {
+  return { kind, action, reason, command };
+}
 
 /** The base's own text stands in for its main language, the first that is not new. It may hold little of the others. */
 export function besidesMainLanguage(
@@ -50,115 +43,84 @@ export function besidesMainLanguage(
 }
 
 export function nextStepOf(results: Results): NextStep {
-  const { recommendation, outcomes, health } = results;
-  if (!results.isTrained) return { ...NOTHING_TRAINED };
-  const [better, worse] = [1, -1].map((benefit) => outcomes.filter((own) => trainingBenefit(results, own) === benefit));
+  const { recommendation, health } = results;
+  if (!results.isTrained) {
+    const reason = "The final checkpoint has the base's weights, so there is nothing to judge.";
+    return step("none", "Check the paths of the base and the checkpoints.", reason);
+  }
+  const [better, worse] = movedOutcomes(results);
   const [learned, forgotten] = [better, worse].map((some) => some.flatMap((outcome) => languageOf(outcome) ?? []));
   if (health?.ok === false) return afterBreaking(results, health, learned, forgotten);
-  const namesIn = (some: Outcome[]): string => listText(some.map(nameOf));
   const freezing =
     recommendation?.selector &&
     (recommendation.frozen
       ? `freeze ${selectorInWords(recommendation.frozen)}`
       : `train only ${selectorInWords(recommendation.selector)}`);
-  const failed = health ? failedLimits(health) : [];
-  if (learned.length > 0 && forgotten.length + failed.length > 0) {
-    const [kept, restored] = [learned, forgotten].map((some) => listText(some.map(languageName)));
-    const again = [...prevention(results, forgotten, failed), ...(freezing ? [`try to ${freezing}`] : [])];
-    return {
-      kind: "repair",
-      action: `Repair the checkpoint: win back ${restored || "what it lost"}, and keep the gain in ${kept}.`,
-      reason: `${ABOUT_REPAIR} If you train again, ${again.join(", and ")}.`,
-      command: repairCommand(results, learned, forgotten),
-    };
-  }
-  if (!recommendation) {
-    return {
-      kind: "none",
-      action: "Wait for the swaps.",
-      reason: "They show what could have been frozen.",
-      command: null,
-    };
-  }
+  if (learned.length > 0 && (forgotten.length > 0 || (health && failedLimits(health).length > 0)))
+    return repairStep(results, learned, forgotten, freezing ? [`try to ${freezing}`] : []);
+  if (!recommendation) return step("none", "Wait for the swaps.", "They show what could have been frozen.");
+
   const command = recommendation.trainCommand;
-  const harm = worse.length > 0 ? ` Training also worsened ${namesIn(worse)}, which freezing may not prevent.` : "";
-  const chat = learned.length > 0 ? ` ${CHAT_PATH}` : "";
-  if (freezing) {
-    const reason = `With the base's weights there, the gain held within the margin. Only a training run can show that the rest suffices.${harm}${chat}`;
-    return { kind: "freeze", action: `Next time, ${freezing}.`, reason, command };
-  }
   if (better.length === 0) {
     const targets = results.targets.map(({ targetLanguage }) => targetLanguage);
-    const cost = worse.length > 0 ? `, and it worsened ${namesIn(worse)}` : "";
     const mayBeSmall = targets.some((target) => !forgotten.includes(target));
-    return {
-      kind: "train",
-      action: `For ${listText(targets.map(languageName))}, keep the base: train again on text more like this study's, or with more steps.`,
-      reason: `Training shows no clear gain on this data${cost}.${mayBeSmall ? " A small gain may need more text to be seen." : ""}`,
-      command,
-    };
+    const action = `For ${listText(targets.map(languageName))}, keep the base: train again on text more like this study's, or with more steps.`;
+    const reason = `Training shows no clear gain on this data.${mayBeSmall ? " A small gain may need more text to be seen." : ""}`;
+    return step("train", action, reason, command);
   }
-  const reason = `Training improved ${namesIn(better)}, and no swap so far shows a part that could be frozen.${harm}${chat}`;
-  if (results.controls === "basic") {
-    const action = "Use this checkpoint, and try more swaps to see what could have been frozen.";
-    return { kind: "measure", action, reason, command: studyCommand({ ...results.settings, controls: "full" }) };
+  const harm = worse.length > 0 ? ` Freezing may not prevent the harm to ${listText(worse.map(nameOf))}.` : "";
+  const chat = learned.length > 0 ? ` ${CHAT_PATH}` : "";
+  if (freezing) {
+    const reason = `That is the most that could go back to the base with the gain held within the margin. Only a training run can show that the rest suffices.${harm}${chat}`;
+    return step("freeze", `Next time, ${freezing}.`, reason, command);
   }
-  return { kind: "train", action: "Use this checkpoint, and go on training the whole model.", reason, command };
-}
-
-/** What keeps the next run from these faults. */
-function prevention({ recommendation }: Results, forgotten: string[], failed: Limits[]): string[] {
-  const forgets = forgotten.length > 0 || failed.some(({ isTaught }) => !isTaught);
-  const replay = recommendation?.hadSelfReplay ? "raise --self-replay" : `add --self-replay ${SELF_REPLAY}`;
-  return [...(failed.some(({ isTaught }) => isTaught) ? ["use running text"] : []), ...(forgets ? [replay] : [])];
+  const reason = `No swap so far shows a part that could be frozen.${chat}`;
+  if (results.controls === "full")
+    return step("train", "Use this checkpoint, and go on training the whole model.", reason, command);
+  const action = "Use this checkpoint, and try more swaps to see what could have been frozen.";
+  return step("measure", action, reason, studyCommand({ ...results.settings, controls: "full" }));
 }
 
 /** A repair where training broke a checkpoint that has learned more than any sound one. Otherwise the best one. */
 function afterBreaking(results: Results, health: Health, learned: string[], forgotten: string[]): NextStep {
   const { final, checkpoints, settings } = results;
-  const { checks } = health.models[health.models.length - 1];
+  const hasWrongFiles = health.models[health.models.length - 1].checks.files.status === "broken";
   const best = checkpoints.find(({ name }) => name === health.best);
   const broken = `${final.name} is broken, so the paper's claims are not judged.`;
   const isAhead = learned.some(
     (language) => !best || final.scores[lossId(language)].value < best.scores[lossId(language)].value,
   );
   // No blend mends wrong files.
-  if (isAhead && checks.files.status !== "broken") {
-    const again = prevention(results, forgotten, failedLimits(health)).join(", and ");
-    const gain = listText(learned.map(languageName));
-    return {
-      kind: "repair",
-      action: `Repair ${final.name}: win back what it lost, and keep the gain in ${gain}.`,
-      reason: `${broken}${best ? ` The best as it stands is ${best.name}.` : ""} ${ABOUT_REPAIR} If you train again, ${again}.`,
-      command: repairCommand(results, learned, forgotten),
-    };
-  }
+  if (isAhead && !hasWrongFiles) return repairStep(results, learned, forgotten);
   if (best && !isGone(best)) {
     const later = checkpoints.filter(({ step }) => step > best.step).map(({ name }) => name);
-    return {
-      kind: "measure",
-      action: `Use ${best.name}, the best checkpoint, and study the run up to there.`,
-      reason: broken,
-      command: studyCommand({ ...settings, skip: [settings.skip ?? [], later].flat() }),
-    };
+    const command = studyCommand({ ...settings, skip: [settings.skip ?? [], later].flat() });
+    return step("measure", `Use ${best.name}, the best checkpoint, and study the run up to there.`, broken, command);
   }
-  if (results.pending) {
-    return { kind: "none", action: "Wait for the rest of the study.", reason: broken, command: null };
-  }
+  if (results.pending) return step("none", "Wait for the rest of the study.", broken);
   const choice = best ? `The best was ${best.name}, but its folder is gone.` : "No checkpoint here is sound.";
-  const action = checks.files.status === "broken" ? `Mend the files of ${final.name}.` : "Train again.";
-  return { kind: "train", action, reason: `${broken} ${choice} ${healthFaults(health)[0]}`, command: null };
+  const action = hasWrongFiles ? `Mend the files of ${final.name}.` : "Train again.";
+  return step("train", action, `${broken} ${choice} ${healthFaults(health)[0]}`);
 }
 
-function repairCommand(results: Results, learned: string[], forgotten: string[]): string {
+/** `alsoNextTime` is advice for another run, beyond what would prevent this one's faults. */
+function repairStep(results: Results, learned: string[], forgotten: string[], alsoNextTime: string[] = []): NextStep {
+  const { base, final, recommendation } = results;
+  const [kept, lost] = [learned, forgotten].map((some) => listText(some.map(languageName)));
+  const again = [...(recommendation?.prevention ?? []), ...alsoNextTime].join(", and ");
   const textsOf = (some: string[]): string[] => some.map((language) => `${language}=${sourceOf(results, language)}`);
-  const restored = textsOf(besidesMainLanguage(forgotten, { ...results, ...results.targets[0] }));
+  const restored = textsOf(besidesMainLanguage(forgotten, results.targets[0]));
   const words = [
-    ...["cptscope", "repair", results.base.source, results.final.source],
+    ...["cptscope", "repair", base.source, final.source],
     ...["--keep", ...textsOf(learned), ...(restored.length > 0 ? ["--restore", ...restored] : [])],
     ...["--out", folderBeside(results, "repaired")],
   ];
-  return commandOf(words);
+  return step(
+    "repair",
+    `Repair ${final.name}: win back ${lost || "what it lost"}, and keep the gain in ${kept}.`,
+    `A repair blends part of the base back in, and trains nothing. ${CHAT_PATH}${again && ` If you train again, ${again}.`}`,
+    commandOf(words),
+  );
 }
 
 /** Of a language's text. A column of a table cannot be named, and gets a placeholder. */

@@ -6,12 +6,12 @@ import { type DriftRecord, type MatrixDrift, matrixDrift, tensorDrift } from "..
 import type { Outcome } from "../../../scoring/kind.js";
 import { estimateText, figure } from "../../../scoring/wording.js";
 import { firstDifferences, pearson } from "../../../stats/descriptive.js";
-import { DRIFT_WAYS, type DriftWay, groupDrift, orderVaries } from "../../../stats/drift-groups.js";
+import { DRIFT_WAYS, type DriftWay, groupDrift, layerDrift, orderVaries } from "../../../stats/drift-groups.js";
 import type { HubSplit } from "../../../stats/hub.js";
 import { difference, intervalOf, meanSample, type Sample, sideOfZero } from "../../../stats/intervals.js";
 import { entryOf, groupBy, listText } from "../../../support/lists.js";
-import type { Analysis, ClaimRule, Evidence, Judgement } from "../analysis.js";
-import { combined, inconclusive, measuring, verdictOfSide, verdictsBy } from "../analysis.js";
+import type { Analysis, Evidence, Judge, Judgement } from "../analysis.js";
+import { combined, inconclusive, measuring, verdictOfSide } from "../analysis.js";
 import type { CheckpointResult } from "../results.js";
 
 const maybe = z.number().nullable();
@@ -61,15 +61,10 @@ export const driftAnalysis: Analysis = {
     });
   },
   atCheckpoint: ({ study, checkpoint }) => ({ drift: driftSummaryOf(checkpoint.drift, study.hub) }),
-  conclude(evidence, reported, checkpoints) {
-    const title = "Attention drifts more than FFN";
-    const verdicts = verdictsBy([{ claim: "attention-drifts-more", title, judge: needingBoth(driftsMore) }], evidence);
-    const outcomes = reported.references.map(({ outcome }) => outcome);
-    return {
-      verdicts,
-      findings: verdicts.map(({ explanation }) => explanation),
-      correlations: correlationsOf(checkpoints, outcomes),
-    };
+  judges: { "attention-drifts-more": needingBoth(driftsMore) },
+  conclude(_own, { references }, checkpoints) {
+    const outcomes = references.map(({ outcome }) => outcome);
+    return { correlations: correlationsOf(checkpoints, outcomes) };
   },
   page: () => import("./section.js"),
 };
@@ -103,7 +98,7 @@ function layersWithBoth({ checkpoint }: Evidence): MatrixDrift[][] {
 }
 
 /** Where one of the two was frozen, the other wins every comparison by construction. */
-export function needingBoth(judge: ClaimRule["judge"]): ClaimRule["judge"] {
+export function needingBoth(judge: Judge): Judge {
   return (evidence) => {
     const { adapterComponents } = evidence.study;
     const adapted = COMPONENTS.every((component) => adapterComponents?.includes(component) ?? true);
@@ -119,21 +114,17 @@ export function needingBoth(judge: ClaimRule["judge"]): ClaimRule["judge"] {
 function driftsMore(evidence: Evidence): Judgement {
   const layers = layersWithBoth(evidence);
   if (layers.length === 0) return inconclusive("No layer changed in both attention and FFN.");
-  const driftIn = (rows: MatrixDrift[], component: string, way: DriftWay): number =>
-    groupDrift(
-      rows.filter((row) => row.component === component),
-      way,
-    ) ?? 0;
-  const byLayer = (component: string, way: DriftWay): Sample =>
-    meanSample(layers.map((rows) => driftIn(rows, component, way)));
-  const leadBy = (way: DriftWay): Sample => difference(byLayer("attention", way), byLayer("ffn", way));
-
-  const [attention, ffn] = [byLayer("attention", "weighted"), byLayer("ffn", "weighted")];
+  const byLayer = (way: DriftWay): Sample[] =>
+    COMPONENTS.map((component) => {
+      const own = layers.map((rows) => rows.filter((row) => row.component === component));
+      return meanSample(own.map((rows) => layerDrift(rows, way)));
+    });
+  const [attention, ffn] = byLayer("weighted");
   const lead = intervalOf(difference(attention, ffn, 1 / ffn.value));
-  const effect = { ...lead, label: "Attention drift minus FFN drift, as a share of FFN drift" };
-  const opening =
-    `Attention weights moved by ${figure(attention.value)} on average and FFN weights by ${figure(ffn.value)}, ` +
-    `a difference of ${estimateText(lead, "%")} over the layers where both were trained.`;
+  const effect = { ...lead, label: "Attention drift minus FFN drift, as a fraction of FFN drift" };
+  const opening = `In the layers where both were trained, attention's drift differs from the FFN's by ${estimateText(lead, "%")}.`;
+
+  `a difference of ${estimateText(lead, "%")} over the layers where both were trained.`;
 
   const { roundingDrift } = evidence.checkpoint.drift;
   if (roundingDrift !== null && Math.max(attention.value, ffn.value) < 2 * roundingDrift) {
@@ -142,7 +133,10 @@ function driftsMore(evidence: Evidence): Judgement {
   }
   const side = sideOfZero(lead);
   if (side === 0) return inconclusive(`${opening} That is within the variation between layers.`, effect);
-  const dissenting = DRIFT_WAYS.filter((way) => Math.sign(leadBy(way).value) !== side);
+  const dissenting = DRIFT_WAYS.filter((way) => {
+    const [first, second] = byLayer(way);
+    return Math.sign(difference(first, second).value) !== side;
+  });
   if (dissenting.length > 0) {
     const ways = listText(dissenting.map((way) => `"${way}"`));
     return inconclusive(`${opening} But the order depends on the way of measuring: it fails for ${ways}.`, effect);
@@ -163,17 +157,9 @@ export function correlationsOf(checkpoints: CheckpointResult[], outcomes: Outcom
     if (points.length === 0) return [];
     const [x, y] = [points.map((point) => point.x), points.map((point) => point.y)];
     const logSteps = points.map((point) => Math.log(point.step));
-    return [
-      {
-        table,
-        x: xName,
-        y: yName,
-        n: points.length,
-        r: pearson(x, y),
-        rLogStep: logSteps.every(Number.isFinite) ? pearson(logSteps, y) : null,
-        rDifferences: pearson(firstDifferences(x), firstDifferences(y)),
-      },
-    ];
+    const rLogStep = logSteps.every(Number.isFinite) ? pearson(logSteps, y) : null;
+    const rDifferences = pearson(firstDifferences(x), firstDifferences(y));
+    return [{ table, x: xName, y: yName, n: points.length, r: pearson(x, y), rLogStep, rDifferences }];
   };
   const activation: Variable = ["lsn_activation", ({ neurons }) => neurons?.activationChange];
   return [

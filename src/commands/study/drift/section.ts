@@ -14,9 +14,9 @@ import {
   valueAxis,
 } from "../../../report/charts.js";
 import { COUNT, DECIMAL, INDEX, quantity, SIGNIFICANT, show } from "../../../report/numbers.js";
-import type { Figure } from "../../../report/sections.js";
 import {
   caution,
+  type Figure,
   paragraph,
   type Section,
   type SectionItem,
@@ -56,23 +56,16 @@ const DRIFT_AXIS = valueAxis("Mean absolute change of a weight", { zero: true })
 
 export function sections(results: Results): Section[] {
   const { drift } = results.final;
-  const content: SectionItem[] = [
+  const cautions = [
+    drift.orderDependsOnWay && "Whether attention or FFN moved more depends on how drift is averaged: see the table.",
+    drift.roundingDrift !== null &&
+      `The checkpoint is stored in a coarser type than the base. Rounding alone gives a drift of ${show(drift.roundingDrift, SIGNIFICANT)}.`,
+  ];
+  const content = [
     paragraph(
       "Drift is how far the weights moved from the base model. It shows where training acted, not whether that mattered.",
     ),
-  ];
-  if (drift.orderDependsOnWay) {
-    content.push(
-      caution("Whether attention or FFN moved more depends on how drift is averaged. See the table of ways below."),
-    );
-  }
-  if (drift.roundingDrift !== null) {
-    const size = show(drift.roundingDrift, SIGNIFICANT);
-    content.push(
-      caution(`The checkpoint is stored in a coarser type than the base. Rounding alone gives a drift of ${size}.`),
-    );
-  }
-  content.push(
+    ...cautions.filter((text) => text !== false).map(caution),
     profileFigure(results),
     ...groupFigure(results, ["attention", "ffn"], "Counterpart of the paper’s Figure 5."),
     ...groupFigure(results, ["interface", "hub"], "The paper sets these two against accuracy in its Table 3."),
@@ -81,7 +74,7 @@ export function sections(results: Results): Section[] {
     driftMap(results, "relative"),
     ...stepTable(results),
     ...correlationContent(results),
-  );
+  ];
   return [{ id: "drift", title: "Drift", content }];
 }
 
@@ -191,6 +184,7 @@ function correlationContent(results: Results): SectionItem[] {
       "Pearson’s r, as in the paper’s Tables 3 and 5. Any two rising series correlate, so these are descriptive and " +
       "test nothing. Be wary of an r no larger than that of y with log step, or one that fades in the differences " +
       "from one checkpoint to the next (which needs four checkpoints).",
+    folded: true,
   };
   return tableOf(about, correlations, {
     x: ({ x }) => (x === "hub_drift" ? splitLabel(results, "Hub drift") : (CORRELATED.get(x) ?? x)),
@@ -246,7 +240,7 @@ function driftMap(results: Results, measure: keyof typeof MEASURES): Figure {
     name: `drift-map-${name}`,
     title: `Drift by layer and matrix, ${name}`,
     caption:
-      `Each cell is one weight matrix, and its colour is ${meaning}: brighter moved more. All steps share one ` +
+      `Each cell is one weight matrix, and its colour is ${meaning}. All steps have one ` +
       `scale. The saved figure shows step ${finalStep}.`,
     wide: true,
     frames: frames.length > 1 ? frames : undefined,

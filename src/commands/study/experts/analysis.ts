@@ -10,14 +10,14 @@ import { type Analysis, combined, measuringEach } from "../analysis.js";
 import { finalOf } from "../input/open-study.js";
 
 const byExpert = z.array(z.array(z.number()));
-/** Shares of a layer's picks, and null for a dense layer. */
+/** Fractions of a layer's picks, and null for a dense layer. */
 const distances = z.array(z.number().nullable());
 
 const expertResults = z.object({
   languages: z.record(
     z.string(),
     z.object({
-      /** [layer][expert]: the share of tokens that pick it, in the base and in the final checkpoint. */
+      /** [layer][expert]: the fraction of tokens that pick it, in the base and in the final checkpoint. */
       base: byExpert,
       model: byExpert,
       /** Between those two; and between two halves of the text in the final checkpoint, if it has two windows. */
@@ -72,5 +72,5 @@ function findingsOf(languages: ExpertResults["languages"]): string[] {
       `${overLayers(moved)} for ${languageName(language)}` +
       (betweenHalves ? ` (two halves of its text differ by ${overLayers(betweenHalves)})` : ""),
   );
-  return [`Training moved a share of each layer's picks to other experts: on average ${listText(parts)}.`];
+  return [`Training moved some of each layer's picks to other experts: on average ${listText(parts)}.`];
 }

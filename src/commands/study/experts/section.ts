@@ -20,7 +20,7 @@ export function sections({ experts, layerCount }: Results): Section[] {
   const content = [
     paragraph(
       "A router sends each token to a few of a layer’s experts. A neuron there sees only those tokens, so " +
-        "language-specific neurons are not sought. An expert’s use is the share of a language’s tokens that pick it.",
+        "language-specific neurons are not sought. An expert’s use is the fraction of a language’s tokens that pick it.",
     ),
     movedMap(experts, layerCount),
     ...useTables(experts),
@@ -51,7 +51,7 @@ function movedMap({ languages }: ExpertResults, layerCount: number): Figure {
     name: "experts-moved",
     title: "How much training changed the use of the experts",
     caption:
-      "The share of a layer’s picks that went to other experts than in the base. Two halves of the same text show " +
+      "The fraction of a layer’s picks that went to other experts than in the base. Two halves of the same text show " +
       `how much a change of topic alone does.${hasDense ? " A blank layer has no experts." : ""}`,
     wide: true,
     chart: (width) =>
@@ -62,7 +62,7 @@ function movedMap({ languages }: ExpertResults, layerCount: number): Figure {
 function useTables({ languages }: ExpertResults): Table[] {
   return Object.entries(languages).flatMap(([language, { base, model }]) => {
     const others = Object.values(languages).flatMap((own) => (own.model === model ? [] : [own.model]));
-    const changes = model.map((shares, layer) => shares.map((share, index) => Math.abs(share - base[layer][index])));
+    const changes = model.map((uses, layer) => uses.map((use, index) => Math.abs(use - base[layer][index])));
     const tableFor = (
       kind: string,
       title: string,

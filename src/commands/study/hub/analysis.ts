@@ -9,7 +9,7 @@ import type { OutcomeRecords } from "../../../scoring/outcomes.js";
 import { estimateText } from "../../../scoring/wording.js";
 import { storedHub } from "../../../store/stored-hub.js";
 import { entryOf, layersText, listText } from "../../../support/lists.js";
-import { type Analysis, type Evidence, inconclusive, type Judgement, verdictsBy } from "../analysis.js";
+import { type Analysis, type Evidence, inconclusive, type Judgement } from "../analysis.js";
 import type { StudyRecords } from "../records.js";
 
 export const hubKeys = {
@@ -25,12 +25,10 @@ const LEAST_ROOM = 0.1;
 
 export const hubAnalysis: Analysis = {
   atCheckpoint: ({ study, checkpoint }) => ({ retrieval: curvesOf(retrievalOf(study, checkpoint)) }),
-  conclude(evidence) {
-    const { hub, hubs } = evidence.study;
-    if (!hubs) return { hub };
-    const verdicts = verdictsBy([{ claim: "hub-exists", title: "A semantic hub exists", judge: hubExists }], evidence);
-    const findings = [...verdicts.map(({ explanation }) => explanation), ...unstableFindings(evidence)];
-    return { hub, hubs, verdicts, findings };
+  judges: { "hub-exists": hubExists },
+  conclude({ study }) {
+    const { hub, hubs } = study;
+    return hubs ? { hub, hubs, findings: unstableFindings(study) } : { hub };
   },
   page: () => import("./section.js"),
 };
@@ -83,13 +81,12 @@ function hubExists(evidence: Evidence): Judgement {
   return inconclusive(`${explanation} More sentence pairs may settle it.`, effect);
 }
 
-function unstableFindings({ study, checkpoint }: Evidence): string[] {
-  const layers = new Set(
-    [study.base, checkpoint, ...checkpoint.swaps].flatMap((model) => retrievalOf(study, model)?.unstableLayers ?? []),
-  );
+function unstableFindings(study: StudyRecords): string[] {
+  const models = [study.base, ...study.checkpoints.flatMap((checkpoint) => [checkpoint, ...checkpoint.swaps])];
+  const layers = new Set(models.flatMap((model) => retrievalOf(study, model)?.unstableLayers ?? []));
   if (layers.size === 0) return [];
   return [
-    `Retrieval's margin score is unreliable in ${layersText([...layers])} of the base, the final checkpoint or its ` +
-      "swaps, where its denominator nears zero. Compare plain cosine there.",
+    `Retrieval's neighbour-corrected cosine is unreliable in ${layersText([...layers])} of at least one model, where ` +
+      "its denominator nears zero. Compare plain cosine there.",
   ];
 }

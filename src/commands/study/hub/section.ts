@@ -10,7 +10,6 @@ import {
   colourRamp,
   hubChart,
   layerAxis,
-  type Point,
   panelGrid,
   pointsOf,
   SIDE_MARGINS,
@@ -18,9 +17,9 @@ import {
   VIEW_LABELS,
   valueAxis,
 } from "../../../report/charts.js";
-import { counted, INDEX, PERCENT, quantity, show } from "../../../report/numbers.js";
-import type { Chart } from "../../../report/sections.js";
+import { counted, INDEX, PERCENT, quantity } from "../../../report/numbers.js";
 import {
+  type Chart,
   caution,
   type Figure,
   type LegendEntry,
@@ -53,25 +52,20 @@ export function targetSections(results: TargetResults): Section[] {
           : ""),
     ),
     hub.hubFound
-      ? paragraph(
-          `Hub layers: ${formatRanges(hub.hub)}. Interface layers: ${formatRanges(hub.interface)}. ` +
-            `The hub leads by ${show(hub.gap, PERCENT)} points; brackets hold 95% intervals throughout.`,
-        )
-      : caution(hub.reason ? `No hub found: ${hub.reason}.` : "No hub found."),
+      ? paragraph(`Hub layers: ${formatRanges(hub.hub)}. Interface layers: ${formatRanges(hub.interface)}.`)
+      : caution(`No hub found: ${hub.reason}.`),
     ...hubsTable(results),
-    ...unstableCautions(results),
     {
       kind: "figure",
       name: "retrieval-by-layer",
       title: results.checkpoints.length > 1 ? "Retrieval by layer and step" : "Retrieval by layer",
       caption:
-        "One line for each checkpoint, darker as training goes on. Where the lines rise above the base model’s, " +
+        "One line for each checkpoint, in a stronger colour as training goes on. Where the lines rise above the base model’s, " +
         "training brought the two languages closer.",
       wide: true,
       chart: (width) => curvesChart(results, ({ accuracy }) => accuracy, "Retrieval accuracy (%)", width),
     },
     ...(views.includes("centred") ? [centredFigure(results)] : []),
-    ...(hub.hub.length > 0 ? [frequencyFigure(results)] : []),
     ...(views.length > 0 ? [viewsFigure(results, views)] : []),
     ...layerTable(results, views),
   ];
@@ -93,21 +87,6 @@ function hubsTable({ hubs }: TargetResults): Table[] {
     "Lead (points)": (rule) => (hubs.rules[rule].hubFound ? quantity(hubs.rules[rule].gap, PERCENT) : null),
     "Against the study’s hub": (rule) => (hubs.disputedBy.includes(rule) ? "disagrees" : "agrees"),
   });
-}
-
-function unstableCautions({ base, checkpoints }: TargetResults): SectionItem[] {
-  const places = [
-    { ...base, label: "base model" },
-    ...checkpoints.map((each) => ({ ...each, label: `step ${each.step}` })),
-  ]
-    .filter(({ retrieval }) => retrieval.unstableLayers.length > 0)
-    .map(({ label, retrieval }) => `${label}, layers ${formatRanges(retrieval.unstableLayers)}`);
-  if (places.length === 0) return [];
-  return [
-    caution(
-      `The margin score’s denominator is near zero or negative, so read plain cosine instead, at: ${places.join("; ")}.`,
-    ),
-  ];
 }
 
 function curvesChart(results: TargetResults, curveOf: CurveOf, axisLabel: string, width: number): Chart {
@@ -144,23 +123,6 @@ function centredFigure(results: TargetResults): Figure {
       "The same, after each language’s mean vector is taken away. A dip that goes away here came from an offset " +
       "between the languages, not from lost meaning.",
     chart: (width) => curvesChart(results, ({ views }) => views.centred, "Centred retrieval accuracy (%)", width),
-  };
-}
-
-function frequencyFigure(results: TargetResults): Figure {
-  const bars = { x1: ({ x }: Point) => x - 0.36, x2: ({ x }: Point) => x + 0.36, y1: 0, y2: "y" };
-  return {
-    kind: "figure",
-    name: "hub-frequency",
-    title: "How firmly each layer belongs to the hub",
-    caption:
-      "The split is made again on resampled sentences. Bars at 0 or 100 are settled; a layer in between could " +
-      "fall on either side.",
-    chart: (width) =>
-      hubChart(results, width, {
-        y: valueAxis("Resamples that put the layer in the hub (%)", { domain: [0, 100], insetBottom: 0 }),
-        marks: [Plot.rect(pointsOf(results.hub.frequency), { ...bars, fill: STYLES.hub.colour })],
-      }),
   };
 }
 
@@ -214,8 +176,10 @@ function layerTable(results: TargetResults, views: RetrievalView[]): Table[] {
   const [higher, lower] = hubFound ? ["hub", "interface"] : ["higher (no hub found)", "lower (no hub found)"];
   const about = {
     name: "retrieval-by-layer",
-    title: "Retrieval by layer",
-    caption: "Accuracies in percent. The other ways of scoring are those of the final checkpoint.",
+    title: "Retrieval by layer, and how firmly each layer belongs to the hub",
+    caption:
+      "“In hub” is how often the layer falls in the hub when the split is made again on resampled sentences: 0 or " +
+      "100 is settled. Accuracies are in percent, and the other ways of scoring are those of the final checkpoint.",
     folded: true,
   };
   return tableOf(about, range(results.layerCount), {

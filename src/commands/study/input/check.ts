@@ -3,10 +3,12 @@
 import type { Backend } from "../../../backend/backend.js";
 import { noticePrecision } from "../../../backend/settings.js";
 import { speedAt } from "../../../backend/speed.js";
+import { listSeries } from "../../../checkpoint/series.js";
 import { requireAgreement } from "../../../engine/agreement.js";
 import { requireMemory, sweepKey } from "../../../measure/measurement.js";
 import { requireDistinctTexts } from "../../../measure/neurons.js";
-import { type Model, parameterCount } from "../../../model/model.js";
+import { checkComparable } from "../../../model/hybrid.js";
+import { type Model, openModel, parameterCount } from "../../../model/model.js";
 import { Problems } from "../../../support/errors.js";
 import { freeDiskBytes } from "../../../support/files.js";
 import { groupBy } from "../../../support/lists.js";
@@ -15,9 +17,9 @@ import { type Reporter, silentReporter } from "../../../support/reporter.js";
 import { formatBytes } from "../../../support/settings.js";
 import { firstRequests, guessHubsAndNeurons, partsInTurn, planStudy } from "../plan.js";
 import { describeLanguages } from "../records.js";
+import { readResults } from "../results.js";
 import { type BudgetChoice, type Duration, describeChoice, fitBudget } from "./budget.js";
-import { openStudyModels } from "./models.js";
-import { finalOf, measurementsFor, type OpenStudy, readStudyData } from "./open-study.js";
+import { finalOf, type OpenStudy, type StudyModels, withData } from "./open-study.js";
 import { type StudySettings, secondsIn } from "./settings.js";
 
 /** Norms, activations and copies grow with a model's width, and products with its square. At this one they take equally long. */
@@ -29,14 +31,10 @@ const FIXED_SECONDS = 5;
 const READING_TOKENS = 100;
 const LONG_SECONDS = 3600;
 
-/** Above this share of unknown tokens, a language's scores say more about the tokenizer than about the model. */
+/** Above this fraction of unknown tokens, a language's scores say more about the tokenizer than about the model. */
 const UNKNOWN_RATE_LIMIT = 0.01;
 
-interface Fertility {
-  tokensPerWord: number;
-  unknownRate: number;
-  byteRate: number;
-}
+type Fertility = Record<"tokensPerWord" | "unknownRate" | "byteRate", number>;
 
 export interface CheckResult {
   base: { name: string; family: string; layers: number; parameters: number };
@@ -75,10 +73,8 @@ export async function openStudy(
   const shape = models?.base.architecture;
   const speed = shape && (await problems.attempt(() => speedAt(backend, shape.hiddenSize, shape.ffnSize)));
   const open = async (settings: StudySettings, found: Problems, listener: Reporter): Promise<Estimated | undefined> => {
-    const data = await readStudyData(settings, found, listener, models);
-    if (!models || !data || !speed) return undefined;
-    const study = { ...models, ...data, settings, measurements: measurementsFor(settings, models, data) };
-    return { study, estimate: await estimateCost(study, backend, speed, found) };
+    const study = await withData(models, settings, found, listener);
+    return study && speed ? { study, estimate: await estimateCost(study, backend, speed, found) } : undefined;
   };
   const durationOf = async (settings: StudySettings): Promise<Duration | undefined> => {
     const own = new Problems("study");
@@ -124,6 +120,60 @@ export async function openStudy(
     ...(budget && { budget }),
   };
   return { study, found };
+}
+
+/** Reads headers only. */
+async function openStudyModels(
+  settings: StudySettings,
+  problems: Problems,
+  reporter: Reporter,
+): Promise<StudyModels | undefined> {
+  const { addBos } = settings;
+  const base = await problems.attempt(() => openModel(settings.base, { addBos, reporter }));
+  const series = await problems.attempt(() => listSeries(settings.checkpoints, { reporter }));
+  if (!series) return undefined;
+
+  const skips = new Set(settings.skip?.map(String));
+  const unused = new Set(skips);
+  const isSkipped = (...labels: string[]): boolean => {
+    for (const label of labels) unused.delete(label);
+    return labels.some((label) => skips.has(label));
+  };
+  const skipped: StudyModels["skipped"] = [];
+  for (const { name, reason } of series.unfinished) {
+    if (isSkipped(name, /\d+$/.exec(name)?.[0] ?? name) || settings.watch) skipped.push({ name, reason });
+    else problems.add(`${reason} To study the others without it, pass --skip ${name}.`);
+  }
+  const checkpoints: StudyModels["checkpoints"] = [];
+  let wanted = 0;
+  for (const entry of series.checkpoints) {
+    if (isSkipped(entry.name, entry.source, String(entry.step))) {
+      skipped.push({ name: entry.name, reason: "Left out with --skip." });
+      continue;
+    }
+    wanted++;
+    await problems.attempt(async () => {
+      const model = { ...(await openModel(entry.source, { base, addBos, reporter })), name: entry.name };
+      if (base) checkComparable(base, model, reporter);
+      checkpoints.push({ ...entry, model });
+    });
+  }
+  if (unused.size > 0) {
+    // A watching study keeps the steps that its trainer deleted, and they may be skipped too.
+    const earlier = await readResults(settings.out).catch(() => undefined);
+    for (const { name, step } of earlier?.checkpoints ?? []) isSkipped(name, String(step));
+  }
+  if (unused.size > 0 && !settings.watch) {
+    const known = [...series.checkpoints, ...series.unfinished].map(({ name }) => name).join(", ");
+    problems.add(`--skip names ${[...unused].join(", ")}, but the checkpoints are: ${known}.`);
+  }
+  if (wanted === 0) {
+    problems.add(
+      `No checkpoint to study in ${settings.checkpoints.join(", ") || "an empty list"}. Give --checkpoints a folder ` +
+        "that holds checkpoint-N folders, or the models themselves.",
+    );
+  }
+  return base && checkpoints.length > 0 ? { base, checkpoints, skipped } : undefined;
 }
 
 /** Null for a study that is short, or was fitted to a time. */

@@ -1,8 +1,8 @@
-// A study's data, and the measurements that all its target languages share.
+// A study's models and data, and the measurements that all its target languages have in common.
 
+import type { SeriesEntry } from "../../../checkpoint/series.js";
 import { streamCorpus } from "../../../data/corpus.js";
-import type { Text } from "../../../data/corpus-sample.js";
-import { textsInOrder } from "../../../data/corpus-sample.js";
+import { type Text, textsInOrder } from "../../../data/corpus-sample.js";
 import { languageName, paperInputs } from "../../../data/languages.js";
 import type { Parallel } from "../../../data/parallel.js";
 import { attributionMeasurement } from "../../../measure/attribution.js";
@@ -13,17 +13,16 @@ import { firstWithin } from "../../../measure/passages.js";
 import type { AttributionRecord, DriftRecord } from "../../../measure/records.js";
 import { RETRIEVAL_VIEWS } from "../../../measure/retrieval.js";
 import { type WindowsOf, windowedText } from "../../../measure/windows.js";
+import type { StoredModel } from "../../../model/model.js";
 import type { Health } from "../../../scoring/health.js";
 import type { NamedTask } from "../../../scoring/kind.js";
 import { ATTRIBUTION_BYTES } from "../../../scoring/settings.js";
-import type { Suite } from "../../../scoring/suite.js";
-import { ENGLISH, type Language, openSuite } from "../../../scoring/suite.js";
+import { ENGLISH, type Language, openSuite, type Suite } from "../../../scoring/suite.js";
 import type { Problems } from "../../../support/errors.js";
 import { groupBy, listText, range } from "../../../support/lists.js";
 import type { Reporter } from "../../../support/reporter.js";
 import { healthMeasurement } from "../health.js";
 import { type SwapSamples, swapSamples } from "../swaps/samples.js";
-import type { StudyModels } from "./models.js";
 import { isExact, type StudySettings } from "./settings.js";
 
 type Measurements = Suite["measurements"] & {
@@ -37,23 +36,40 @@ type Measurements = Suite["measurements"] & {
   tracking: Map<string, Measurement<FiringRecord>>;
 };
 
-export interface OpenStudy extends StudyModels, StudyData {
+export type StudyCheckpoint = SeriesEntry & { model: StoredModel };
+
+export interface StudyModels {
+  base: StoredModel;
+  /** In order of step; at least one. */
+  checkpoints: StudyCheckpoint[];
+  skipped: { name: string; reason: string }[];
+}
+
+/** With the windows in which its neurons are counted. */
+export type StudyLanguage = Language & { windows: WindowsOf };
+
+export interface OpenStudy extends StudyModels {
   settings: StudySettings;
+  suite: Suite;
+  samples: SwapSamples;
+  tasks: readonly NamedTask[];
+  languages: StudyLanguage[];
+  /** The new languages: at least one. */
+  targets: StudyLanguage[];
   measurements: Measurements;
 }
 
-export function measurementsFor(settings: StudySettings, { base }: StudyModels, data: StudyData): Measurements {
-  const compared = data.languages.length > 1 || base.architecture.experts ? data.languages : [];
-  const {
-    window,
-    separateLines,
-    firstTokens,
-    attributionPoints: points,
-    attributionBytes = ATTRIBUTION_BYTES,
-  } = settings;
+function measurementsFor(
+  settings: StudySettings,
+  base: StoredModel,
+  languages: StudyLanguage[],
+  suite: Suite,
+): Measurements {
+  const compared = languages.length > 1 || base.architecture.experts ? languages : [];
+  const { window, separateLines, firstTokens, attributionPoints: points } = settings;
   const attribution: Measurements["attribution"] = new Map();
-  for (const { name, drawn } of data.languages) {
-    const passages = textsInOrder(firstWithin(drawn, attributionBytes));
+  for (const { name, drawn } of languages) {
+    const passages = textsInOrder(firstWithin(drawn, settings.attributionBytes ?? ATTRIBUTION_BYTES));
     const options = { points, window, separateLines, firstTokens, label: `attribution (${name})` };
     if (passages.length > 0) attribution.set(name, attributionMeasurement(base, passages, options));
   }
@@ -62,7 +78,7 @@ export function measurementsFor(settings: StudySettings, { base }: StudyModels, 
   const tracksAll =
     isExact(settings) || settings.controls === "full" || (settings.tokens ?? Infinity) < 2 * TRACKED_TOKENS;
   return {
-    ...data.suite.measurements,
+    ...suite.measurements,
     drift: driftMeasurement(base),
     health: settings.health === false ? undefined : healthMeasurement(base, settings.out),
     attribution,
@@ -85,28 +101,17 @@ function someOf(windowsOf: WindowsOf): WindowsOf {
   };
 }
 
-export function finalOf({ checkpoints }: StudyModels): StudyModels["checkpoints"][number] {
+export function finalOf({ checkpoints }: StudyModels): StudyCheckpoint {
   return checkpoints[checkpoints.length - 1];
 }
 
-/** With the windows in which its neurons are counted. */
-export type StudyLanguage = Language & { windows: WindowsOf };
-
-export interface StudyData {
-  suite: Suite;
-  samples: SwapSamples;
-  tasks: readonly NamedTask[];
-  languages: StudyLanguage[];
-  /** The new languages: at least one. */
-  targets: StudyLanguage[];
-}
-
-export async function readStudyData(
+/** Reads the data also where the models could not be opened, so that all problems are told at once. */
+export async function withData(
+  models: StudyModels | undefined,
   settings: StudySettings,
   problems: Problems,
   reporter: Reporter,
-  models: StudyModels | undefined,
-): Promise<StudyData | undefined> {
+): Promise<OpenStudy | undefined> {
   const [base, codes] = [models?.base, settings.languages];
   const paper = codes && (await problems.attempt(() => paperInputs(...codes)));
   const given = Object.entries(settings.text ?? paper?.text ?? {});
@@ -162,8 +167,8 @@ export async function readStudyData(
   if (leftOver.length > 0) {
     const found = names.length > 0 ? `the new languages are only ${listText(names)}` : "all of --text is English";
     problems.add(
-      `--parallel has ${targets.length + leftOver.length} sides after its pivot, but ${found}. ` +
-        "Give the pivot first and then one side for each --target.",
+      `--parallel has ${targets.length + leftOver.length} sides after the source language's, but ${found}. ` +
+        "Give the source language first, and then one side for each --target.",
     );
   }
   for (const { name, parallel, pairsLackIt } of targets) {
@@ -174,14 +179,16 @@ export async function readStudyData(
   const samples = await problems.attempt(() =>
     swapSamples(suite, languages, settings, models?.checkpoints.length ?? 0),
   );
-  return samples && { suite, samples, tasks: suite.data.tasks, languages, targets };
+  if (!models || !samples) return undefined;
+  const measurements = measurementsFor(settings, models.base, languages, suite);
+  return { ...models, settings, suite, samples, tasks: suite.data.tasks, languages, targets, measurements };
 }
 
 function noPairsText(target: string): string {
   return `Retrieval, the hub and the claims about it are left out for ${languageName(target)}, since they need --parallel text.`;
 }
 
-export function otherPairsText(sides: readonly string[], target: string): string {
+function otherPairsText(sides: readonly string[], target: string): string {
   return (
     `The target language is ${target}, but retrieval and the hub come from pairs of ${listText(sides)}, whose text ` +
     `seems to be in other languages. They may not hold for ${target}: give --parallel with a side in it, or another --target.`

@@ -41,7 +41,7 @@ export function secondsIn(duration: string): number {
 const subject = {
   formatVersion,
   name: name.optional().describe("The run's name in tables. Default: the name of the out folder."),
-  base: modelSource.describe("The model before continued pre-training: a folder, or a Hub name."),
+  base: modelSource.describe("The model before continued pre-training: a folder, or a Hugging Face name."),
   checkpoints: names
     .meta({ ...modelSource.meta(), value: "DIR|MODEL..." })
     .describe("Folders of checkpoints, or single models."),
@@ -55,12 +55,12 @@ const subject = {
     .meta({ value: "CODE..." })
     .optional()
     .describe(
-      "FLORES codes: the pivot, then each new language. Fills in parallel, tasks and text with the paper's data.",
+      "FLORES codes: the source language, usually English, then each new language. Fills in parallel, tasks and text with the paper's data.",
     ),
   parallel: dataSources
     .optional()
     .describe(
-      "Parallel text, for retrieval and the hub: the pivot's file, then one for each target; or a table of two columns.",
+      "Parallel text, for retrieval and the hub: the source language's file, then one for each new language; or a table of two columns.",
     ),
   tasks: scoredData.tasks,
   checks: scoredData.checks,
@@ -91,9 +91,7 @@ const subject = {
     .int()
     .min(0)
     .optional()
-    .describe(
-      `Of those bytes, how many the final checkpoint's change is shared out on; 0 for none. Default: ${ATTRIBUTION_BYTES}.`,
-    ),
+    .describe(`Of those bytes, how many attribution reads; 0 for none. Default: ${ATTRIBUTION_BYTES}.`),
   attributionPoints: z
     .int()
     .min(1)

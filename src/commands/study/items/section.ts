@@ -4,15 +4,18 @@ import * as Plot from "@observablehq/plot";
 import { colourRamp, hubNote, panelGrid } from "../../../report/charts.js";
 import { COUNT, quantity } from "../../../report/numbers.js";
 import type { BrowserTask } from "../../../report/script.js";
-import type { Figure, Section, SectionItem, Table } from "../../../report/sections.js";
 import {
   type Chart,
   embedJson,
+  type Figure,
   html,
   type Markup,
   paragraph,
   printable,
+  type Section,
+  type SectionItem,
   subheading,
+  type Table,
 } from "../../../report/sections.js";
 import { INK, labelMargin, STYLES, shorten } from "../../../report/styles.js";
 import type { Outcome } from "../../../scoring/kind.js";
@@ -30,6 +33,9 @@ const TWO_CHECKPOINTS =
   "which has lm-eval’s shots, and the swaps against the second. A swap’s score under Swaps is the first one’s plus its " +
   "difference from the second, so it need not equal the count here.";
 
+/** Of chrF's 100. Below it, a translation has lost more of its reference than it keeps. */
+const LEAST_CHRF = 50;
+
 export function sections(results: Results): Section[] {
   const tasks = results.tasks.map((task) => {
     const outcome = results.outcomes.find(({ id }) => id === task.name);
@@ -44,7 +50,10 @@ export function sections(results: Results): Section[] {
     subheading("Browse the items"),
     paragraph(
       "The gap is the log-likelihood of a model’s first choice minus that of its second: near 0, it was guessing. " +
-        "A swap broke an item if the checkpoint has it right and the swap has it wrong, or, where answers have scores, if the swap’s is worse by a factor of two. Prompts are shown without their shots, and the random swap is its first draw.",
+        "A swap broke an item if the checkpoint has it right and the swap has it wrong, or, where answers have scores, " +
+        `if the swap’s is worse by a factor of two. A translation is wrong if its chrF is below ${LEAST_CHRF}, and another ` +
+        "answer with a score if that is worse than the base’s. Prompts are shown without their shots, and the random " +
+        "swap is its first draw.",
     ),
     browser(tasks),
   ];
@@ -55,6 +64,12 @@ export function sections(results: Results): Section[] {
 function modelLabel(name: string): string {
   if (name === SHARED_SHOTS) return "Checkpoint, shared shots";
   return entryOf<{ label: string }>({ base: STYLES.base, cpt: STYLES.cpt, ...SWAP_KINDS }, name)?.label ?? name;
+}
+
+function isWrong({ cpt, base }: TaskDetails["items"][number]["answers"], outcome: Outcome | undefined): boolean {
+  if (cpt.score === undefined || !outcome) return !cpt.correct;
+  if (outcome.metric?.name.startsWith("chrf")) return cpt.score < LEAST_CHRF;
+  return directionOf(outcome) * (cpt.score - (base.score ?? cpt.score)) < 0;
 }
 
 /** Rounded, and without repeated keys, since thousands of these go into the page. */
@@ -71,6 +86,7 @@ function compact({ items, outcome }: ShownTask): BrowserTask {
       text: printable(text),
       choices: choices.map(printable),
       gold,
+      isWrong: isWrong(answers, outcome),
       answers: models.map((model) => {
         const { correct, predicted, generated, gap, logLikelihoods, score } = answers[model];
         const given = [
@@ -163,7 +179,7 @@ function confusionFigure(task: string, { labels, counts }: Confusion, note: stri
           grid.titles,
         ],
       },
-      legend: [{ label: "Share of the true class", from: "0%", to: "100%", colourAt }],
+      legend: [{ label: "Of the true class", from: "0%", to: "100%", colourAt }],
       note,
     };
   };
@@ -173,7 +189,7 @@ function confusionFigure(task: string, { labels, counts }: Confusion, note: stri
     title: `Confusion matrices: ${task}`,
     caption:
       "Rows are true classes and columns predicted ones, at the final checkpoint; the random swap is its first draw. " +
-      "A dark diagonal is a model that tells classes apart. A dark column is one that gives one answer to everything.",
+      "A full diagonal is a model that tells classes apart. A full column is one that gives one answer to everything.",
     wide: true,
     chart,
   };

@@ -16,9 +16,9 @@ import {
   type Sample,
   sideOfZero,
 } from "../../../stats/intervals.js";
-import { entryOf, listText, mapValues, mean, sum } from "../../../support/lists.js";
+import { entryOf, listText, mapValues, mean, range, sum } from "../../../support/lists.js";
 import type { Analysis, Evidence, Judgement } from "../analysis.js";
-import { inconclusive, USE_FULL_CONTROLS, verdictOfSide, verdictsBy, whyNoNeurons } from "../analysis.js";
+import { inconclusive, USE_FULL_CONTROLS, verdictOfSide, whyNoNeurons } from "../analysis.js";
 import { needingBoth } from "../drift/analysis.js";
 import type { CheckpointRecords, StudyRecords } from "../records.js";
 import type { CheckpointResult } from "../results.js";
@@ -32,6 +32,7 @@ const neuronResults = z.object({
   tokens: z.record(language, number),
   /** Jaccard overlap of the neurons found on two halves of the text. */
   halvesOverlap: z.record(language, number.nullable()),
+  /** Of the target language's neurons, the most specific first. */
   topTokens: z.array(neuronTokens),
   /** Rise in bits per byte. */
   silencing: z.record(language, z.object({ neurons: estimate, random: estimate, difference: estimate })).nullable(),
@@ -61,7 +62,7 @@ export const neuronsKeys = {
   ofTarget: { neurons: neuronResults },
 };
 
-/** A Jaccard overlap at which each half shares half of its picks with the other. */
+/** A Jaccard overlap at which half of each half's picks are also the other's. */
 const LEAST_OVERLAP = 1 / 3;
 
 type RoutingPart = "total" | "fromInput" | "fromGate" | "fromAttention" | "fromFfn";
@@ -71,15 +72,8 @@ export const neuronsAnalysis: Analysis = {
   planFinal: describeNeurons,
   planControls: testNeurons,
   atCheckpoint: ({ study, checkpoint }) => ({ neurons: activationChangeOf(study, checkpoint) }),
-  conclude(evidence) {
-    const neurons = neuronResultsOf(evidence.study, evidence.checkpoint);
-    const title = "Attention routes the language's neurons";
-    const verdicts = verdictsBy(
-      [{ claim: "attention-routes-neurons", title, judge: needingBoth(routesNeurons) }],
-      evidence,
-    );
-    return { neurons, verdicts, findings: neuronFindings(evidence.study, neurons) };
-  },
+  judges: { "attention-routes-neurons": needingBoth(routesNeurons) },
+  conclude: ({ study, checkpoint }) => ({ neurons: neuronResultsOf(study, checkpoint) }),
   page: () => import("./section.js"),
 };
 
@@ -88,19 +82,10 @@ function neuronResultsOf(
   final: CheckpointRecords,
 ): NeuronResults {
   return {
-    neurons: found.neurons,
-    countsByLayer: mapValues(found.neurons, (neurons) => {
-      const counts = new Array<number>(layerCount).fill(0);
-      for (const [layer] of neurons) counts[layer]++;
-      return counts;
-    }),
-    tokens: found.tokens,
-    halvesOverlap: mapValues(found.neurons, (_, language) => {
-      const halves = entryOf(found.halves ?? {}, language);
-      const either = halves ? halves.first + halves.second - halves.shared : 0;
-      return halves && either > 0 ? halves.shared / either : null;
-    }),
-    topTokens: found.topTokens,
+    ...found,
+    countsByLayer: mapValues(found.neurons, (neurons) =>
+      range(layerCount).map((layer) => neurons.filter(([own]) => own === layer).length),
+    ),
     silencing: tests?.silencing ? silencingOf(tests.silencing, final.loss) : null,
     routing: tests?.routing.baseInputBaseGate.length
       ? {
@@ -205,19 +190,4 @@ function routesNeurons({ study, checkpoint }: Evidence): Judgement {
       `gate weights. The base's attention undoes ${figure(fromAttention.value)} of it, and the base's FFN ` +
       `${figure(fromFfn.value)}. The weakest link is ${weakest.label}, at ${estimateText(effect)}.`,
   };
-}
-
-function neuronFindings({ targetLanguage: language, architecture }: StudyRecords, results: NeuronResults): string[] {
-  const count = entryOf(results.neurons, language)?.length;
-  if (count === undefined) return [whyNoNeurons(architecture)];
-  if (count === 0) return [`No neurons specific to ${languageName(language)} were found.`];
-  const overlap = entryOf(results.halvesOverlap, language) ?? null;
-  const silenced = entryOf(results.silencing ?? {}, language);
-  const sentences = [`LAPE, which always returns some neurons, picked ${count} for ${languageName(language)}.`];
-  if (overlap !== null) sentences.push(`Two halves of the text agree on ${percent(overlap)} of their picks.`);
-  if (silenced) {
-    const rise = estimateText(silenced.difference, " bits per byte");
-    sentences.push(`Against as many random neurons, silencing them changes ${languageName(language)} loss by ${rise}.`);
-  }
-  return [sentences.join(" ")];
 }

@@ -3,7 +3,7 @@
 import { gateDriftMeasurement } from "../../../measure/drift.js";
 import { inModelOrder, specificNeurons, tokenCount, unitsByLayer } from "../../../measure/neurons.js";
 import { routingMeasurement, topTokensMeasurement } from "../../../measure/probes.js";
-import type { LossRecord, Neuron, NeuronTokens, RoutingRecord } from "../../../measure/records.js";
+import type { LossRecord, Neuron, RoutingRecord } from "../../../measure/records.js";
 import { sizesOf } from "../../../model/architecture.js";
 import { silenced } from "../../../model/gates.js";
 import { hybridOf } from "../../../model/hybrid.js";
@@ -18,6 +18,7 @@ import { finalOf } from "../input/open-study.js";
 import type { TargetStudy } from "../plan.js";
 import type { ModelRecords, StudyRecords } from "../records.js";
 import { seedOfDraw } from "../swaps/analysis.js";
+import type { NeuronResults } from "./analysis.js";
 
 declare module "../records.js" {
   interface ModelRecords {
@@ -41,14 +42,7 @@ interface Activations {
 }
 
 /** At the final checkpoint, by language. */
-interface FoundNeurons {
-  neurons: Record<string, Neuron[]>;
-  tokens: Record<string, number>;
-  /** Neurons found on each half of the text alone, and in both; null where there was only one window. */
-  halves: Record<string, { first: number; second: number; shared: number }> | null;
-  /** The target language's neurons, most specific first. */
-  topTokens: NeuronTokens[];
-}
+type FoundNeurons = Pick<NeuronResults, "neurons" | "tokens" | "halvesOverlap" | "topTokens">;
 
 export interface NeuronTests {
   /** Loss by language, with the target's neurons silenced and with random ones of the same layers. */
@@ -102,15 +96,15 @@ export function describeNeurons(study: TargetStudy): Work<Pick<StudyRecords, "ne
     const hasHalves = names.length > 0 && records.every((record) => record.halves.every((half) => half.tokens > 0));
     const [first, second] = hasHalves ? [specificNeurons(records, 0), specificNeurons(records, 1)] : [];
     const neurons = byName((index) => inModelOrder(found[index]));
-    const halves = first && second ? byName((index) => overlapOf(first[index], second[index])) : null;
-    return { neurons: { neurons, tokens: byName((index) => tokenCount(records[index])), halves, topTokens } };
+    const halvesOverlap = byName((index) => (first && second ? overlapOf(first[index], second[index]) : null));
+    return { neurons: { neurons, tokens: byName((index) => tokenCount(records[index])), halvesOverlap, topTokens } };
   });
 }
 
-function overlapOf(first: Neuron[], second: Neuron[]): { first: number; second: number; shared: number } {
-  const inFirst = new Set(first.map(String));
-  const shared = second.filter((neuron) => inFirst.has(String(neuron))).length;
-  return { first: first.length, second: second.length, shared };
+/** Jaccard's. */
+export function overlapOf(first: Neuron[], second: Neuron[]): number | null {
+  const either = new Set([...first, ...second].map(String)).size;
+  return either > 0 ? (first.length + second.length - either) / either : null;
 }
 
 export function testNeurons(

@@ -27,15 +27,6 @@ const ROUTING_PARTS = {
   fromFfn: "Lost when the base’s FFN makes the input",
 };
 
-const ROUTING_CONDITIONS = new Map([
-  ["baseInputBaseGate", "Base input, base gate"],
-  ["baseInputAdaptedGate", "Base input, adapted gate"],
-  ["adaptedInputBaseGate", "Adapted input, base gate"],
-  ["adaptedInputAdaptedGate", "Adapted input, adapted gate"],
-  ["baseAttention", "Base’s attention, adapted gate"],
-  ["baseFfn", "Base’s FFN, adapted gate"],
-]);
-
 export function targetSections(results: TargetResults): Section[] {
   const { neurons, targetLanguage } = results;
   const found = Object.entries(neurons.neurons).filter(([, list]) => list.length > 0);
@@ -55,7 +46,7 @@ export function targetSections(results: TargetResults): Section[] {
   content.push(
     ...tokenTable(results),
     ...silencingTable(results),
-    ...routingTables(neurons),
+    ...routingTable(neurons),
     ...activationTable(results),
   );
   if (hasTarget && results.controls === "basic") {
@@ -169,6 +160,7 @@ function tokenTable({ neurons, targetLanguage }: TargetResults): Table[] {
     name: "neuron-tokens",
     title: `Tokens that excite the neurons of ${languageName(targetLanguage)}`,
     caption: "The most specific neurons come first. Each token has its mean activation in parentheses; ␣ is a space.",
+    folded: true,
   };
   return tableOf(about, neurons.topTokens, {
     Layer: ({ neuron }) => quantity(neuron[0], INDEX),
@@ -194,29 +186,17 @@ function silencingTable({ neurons, targetLanguage }: TargetResults): Table[] {
   });
 }
 
-function routingTables({ routing }: NeuronResults): Table[] {
+function routingTable({ routing }: NeuronResults): Table[] {
   if (!routing) return [];
-  const parts = {
+  const about = {
     name: "neuron-routing",
     title: "What changes the neurons’ activation",
     caption:
       "The parts from the input and from the gate add up to the whole. If attention routes the neurons, most comes " +
       "from the input, and more is lost with the base’s attention than with its FFN. Intervals are 95%.",
   };
-  const means = {
-    name: "neuron-routing-means",
-    title: "Mean activation in each condition",
-    caption: "The means whose differences make the table of parts.",
-    folded: true,
-  };
-  return [
-    ...tableOf(parts, Object.keys(ROUTING_PARTS) as (keyof typeof ROUTING_PARTS)[], {
-      Part: (part) => ROUTING_PARTS[part],
-      "Change in mean activation": (part) => quantity(routing[part], SIGNIFICANT),
-    }),
-    ...tableOf(means, Object.entries(routing.means), {
-      Condition: ([condition]) => ROUTING_CONDITIONS.get(condition) ?? condition,
-      "Mean activation": ([, mean]) => quantity(mean, SIGNIFICANT),
-    }),
-  ];
+  return tableOf(about, Object.keys(ROUTING_PARTS) as (keyof typeof ROUTING_PARTS)[], {
+    Part: (part) => ROUTING_PARTS[part],
+    "Change in mean activation": (part) => quantity(routing[part], SIGNIFICANT),
+  });
 }

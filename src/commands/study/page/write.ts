@@ -1,31 +1,28 @@
 // A study's page: its analyses' parts, between the verdicts and findings above and the record of the run below.
 import { stringify } from "yaml";
 import { languageName } from "../../../data/languages.js";
-import { COUNT, counted, DECIMAL, INDEX, PERCENT, quantity, SIGNIFICANT, show } from "../../../report/numbers.js";
+import { healthSummary } from "../../../report/health.js";
+import { COUNT, DECIMAL, INDEX, PERCENT, quantity, show } from "../../../report/numbers.js";
 import { type Masthead, renderPage, writePage } from "../../../report/page.js";
-import type { Section, SectionItem } from "../../../report/sections.js";
 import {
   bulletList,
   caution,
   html,
   listing,
   paragraph,
-  subheading,
+  type Section,
+  type SectionItem,
   type Table,
   tableOf,
 } from "../../../report/sections.js";
 import { formatCsv } from "../../../report/table-files.js";
-import { type Content, tablesIn } from "../../../report/text.js";
-import { describeAttribution } from "../../../scoring/attribution.js";
-import { sideOfZero } from "../../../stats/intervals.js";
+import type { Content } from "../../../report/text.js";
 import { writeAtomically } from "../../../support/files.js";
-import { listText } from "../../../support/lists.js";
+import { cached, listText } from "../../../support/lists.js";
 import { nextStepOf } from "../advice/next-step.js";
 import { ANALYSES } from "../analyse.js";
 import { isBroken } from "../analysis.js";
-import { languagesOf } from "../attribution.js";
-import { overview } from "../gains.js";
-import { overview as healthOverview } from "../health.js";
+import { answerOf, overview as gainsTable } from "../gains.js";
 import { type Results, type StudyResults, upgraded } from "../results.js";
 import { paperTables, scoreTable } from "./csv-tables.js";
 
@@ -37,14 +34,13 @@ export async function writeReport(results: StudyResults, directory: string): Pro
 }
 
 /** The page alone, since `compare` would take the tables of an unfinished study for final ones. */
-export async function writeEarlyReport(results: StudyResults, path: string): Promise<string> {
+export async function writeEarlyReport(results: StudyResults, path: string): Promise<void> {
   const { page } = await renderPage(...(await pageOf(upgraded(results))));
   await writeAtomically(path, page);
-  return path;
 }
 
 async function pageOf(results: Results): Promise<[Masthead, Section[]]> {
-  const [overview, sections]: [SectionItem[], Section[]] = [[], []];
+  const [overview, sections]: [SectionItem[], Section[]] = [[paragraph(answerOf(results))], []];
   if (results.pending)
     overview.push(caution(`Still being measured: ${pendingText(results.pending)}. Reload this page later.`));
   for (const analysis of ANALYSES) {
@@ -56,8 +52,12 @@ async function pageOf(results: Results): Promise<[Masthead, Section[]]> {
         sections.push(results.targets.length > 1 ? forTarget(section, target.targetLanguage, index) : section);
     }
   }
-  const opening = [{ id: "overview", title: "Overview", content: overview }, claimsSection(results)];
-  return [mastheadOf(results), [...opening, findingsSection(results), ...sections, runSection(results)]];
+  const opening = [
+    { id: "overview", title: "Overview", content: overview },
+    { id: "claims", title: "The paper’s claims", content: claimsContent(results) },
+    { id: "findings", title: "Findings", content: findingsContent(results) },
+  ];
+  return [mastheadOf(results), [...opening, ...sections, runSection(results)]];
 }
 
 function pendingText(parts: string[]): string {
@@ -97,69 +97,35 @@ function mastheadOf(results: Results): Masthead {
   return { kicker: "A study of continued pre-training", name, facts, version };
 }
 
-function sentencesOf(text: string): string[] {
-  return text.split(/(?<=\.) (?=\p{Lu}|--)/u);
-}
-
-export function claimsSection(results: Results): Section {
-  const section = { id: "claims", title: "The paper’s claims" };
-  if (isBroken(results)) {
-    const text = `There are no verdicts, since ${results.final.name} is broken. Its measurements are kept.`;
-    return { ...section, content: [paragraph(text)] };
-  }
-  if (!results.isTrained)
-    return {
-      ...section,
-      content: [paragraph("There are no verdicts: they need a final checkpoint that differs from the base model.")],
-    };
-  if (results.pending && results.final.swaps.length === 0)
-    return { ...section, content: [paragraph("The verdicts wait for the swaps.")] };
+function claimsContent(results: Results): SectionItem[] {
+  const { final, isTrained, pending, targets } = results;
+  if (isBroken(results)) return [paragraph(`There are no verdicts, since ${final.name} is broken.`)];
+  if (!isTrained) return [paragraph("There are no verdicts, since nothing was trained.")];
+  if (pending && final.swaps.length === 0) return [paragraph("The verdicts wait for the swaps.")];
   const firstSaid = new Map<string, string>();
-  const rows = results.verdicts.map((own) => {
-    const keys = sentencesOf(own.explanation).map((sentence) => [`${own.target} ${sentence}`, sentence]);
-    const earlier = keys.map(([key]) => firstSaid.get(key)).find(Boolean);
-    const fresh = keys.filter(([key]) => !firstSaid.has(key));
-    for (const [key] of fresh) firstSaid.set(key, own.title);
-    return {
-      ...own,
-      reason: [...fresh.map(([, sentence]) => sentence), ...(earlier ? [`See “${earlier}”.`] : [])].join(" "),
-    };
+  const rows = results.verdicts.map(({ title, target, verdict, explanation }) => {
+    const reasons = explanation.split(/(?<=\.) (?=\p{Lu}|--)/u).map((sentence) => {
+      const first = cached(firstSaid, `${target} ${sentence}`, () => title);
+      return first === title ? sentence : `See “${first}”.`;
+    });
+    return { title, target, verdict, reason: [...new Set(reasons)].join(" ") };
   });
-  const language = { Language: ({ target }: { target: string }) => (results.targets.length > 1 ? target : null) };
-  const verdicts = {
+  const about = {
     name: "verdicts",
     title: "Verdicts for this run",
-    caption: "A reason that several claims share is given once.",
+    caption: "A reason that several claims have in common is given once.",
   };
-  const effects = {
-    name: "effects",
-    title: "The effect behind each verdict",
-    caption: "With 95% intervals. Accuracies are fractions here: 0.01 is one point.",
-    folded: true,
-  };
-  const content = [
-    ...tableOf(verdicts, rows, {
-      Claim: ({ title }) => title,
-      ...language,
-      Verdict: ({ verdict }) => verdict,
-      Reason: ({ reason }) => reason,
-    }),
-    ...tableOf(
-      effects,
-      rows.filter(({ effect }) => effect),
-      {
-        Claim: ({ title }) => title,
-        ...language,
-        Measure: ({ effect }) => effect?.label ?? null,
-        Effect: ({ effect }) => quantity(effect, SIGNIFICANT),
-      },
-    ),
-  ];
-  return { ...section, content };
+  return tableOf(about, rows, {
+    Claim: ({ title }) => title,
+    Language: ({ target }) => (targets.length > 1 ? target : null),
+    Verdict: ({ verdict }) => verdict,
+    Reason: ({ reason }) => reason,
+  });
 }
 
-function findingsSection(results: Results): Section {
+function findingsContent(results: Results): SectionItem[] {
   const { notices, skipped, checkpoints } = results;
+  const findings = results.findings.filter((finding) => finding !== answerOf(results));
   const cautions = [
     ...skipped.map(({ name, reason }) => html`<b>Skipped ${name}.</b> ${reason}`),
     ...checkpoints.flatMap(({ step, flags }) =>
@@ -167,9 +133,10 @@ function findingsSection(results: Results): Section {
     ),
     ...notices,
   ];
-  const content = [bulletList("findings", results.findings)];
-  if (cautions.length > 0) content.push(subheading("Notices and flags"), bulletList("caution", cautions));
-  return { id: "findings", title: "Findings", content };
+  return [
+    ...(findings.length > 0 ? [bulletList("findings", findings)] : []),
+    ...(cautions.length > 0 ? [bulletList("caution", cautions)] : []),
+  ];
 }
 
 function runSection(results: Results): Section {
@@ -208,6 +175,7 @@ function modelTable({ base, checkpoints }: Results): Table[] {
     title: "Models and their content hashes",
     caption:
       "The first row is the base model. BOS says whether a tokenizer starts each text with that token; all are scored by the base's rule.",
+    folded: true,
   };
   return tableOf(about, [{ ...base, step: null }, ...checkpoints], {
     Step: ({ step }) => quantity(step, INDEX),
@@ -223,15 +191,16 @@ function dataTable(results: Results): Table[] {
   const { languages, tasks } = results;
   const rows: { use: string; name: string; digest: string; size?: number; shots?: number }[] = [
     ...results.targets.flatMap(({ parallel: { names, digest, pairs } }) =>
-      pairs > 0 ? { use: "Parallel text", name: names.join(", "), digest, size: pairs } : [],
+      pairs > 0 ? { use: "Parallel text", name: names.map(languageName).join(", "), digest, size: pairs } : [],
     ),
-    ...languages.map(({ name, digest }) => ({ use: "Text", name, digest })),
+    ...languages.map(({ name, digest }) => ({ use: "Text", name: languageName(name), digest })),
     ...tasks.map(({ name, digest, items, shots }) => ({ use: "Task", name, digest, size: items.length, shots })),
   ];
   const about = {
     name: "data",
     title: "Data and its content hashes",
     caption: "A hash changes whenever the content does.",
+    folded: true,
   };
   return tableOf(about, rows, {
     Use: ({ use }) => use,
@@ -242,37 +211,13 @@ function dataTable(results: Results): Table[] {
   });
 }
 
-/** The study in the terminal, in the order of its page. */
+/** The study in the terminal. All the rest is on its page. */
 export function summarise(stored: StudyResults): Content {
   const results = upgraded(stored);
-  const { checkpoints, skipped, recommendation } = results;
-  const places = languagesOf(results).flatMap(([language, own]) =>
-    sideOfZero(own.change) === 0 ? [] : describeAttribution(language, own),
-  );
   const { action, reason, command } = nextStepOf(results);
-  const flagged = checkpoints.filter(({ flags }) => flags.length > 0).length;
-  const findings = results.findings.filter((finding) => !places.some((place) => finding.includes(place)));
-  const cautions = [
-    ...skipped.map((own) => `Skipped ${own.name}: ${own.reason}`),
-    ...(flagged > 0 ? [`${counted(flagged, "checkpoint")} flagged; the report says why.`] : []),
-  ];
-  // Their reasons, in the last column, are too long for a terminal.
-  const verdicts = tablesIn([claimsSection(results)], "verdicts").map((table) => ({
-    ...table,
-    columns: table.columns.slice(0, -1),
-    title: "",
-    caption: "",
-  }));
-  const freezing = `To train only ${recommendation?.selector} in your own trainer, right after from_pretrained:`;
   return [
-    `${results.name}: ${results.base.name} against ${results.final.name}`,
-    ...healthOverview(results),
-    ...overview(results),
-    { title: "Where the gain and the forgetting lie", content: places },
+    ...gainsTable(results),
+    `Health: ${results.health ? healthSummary(results.health) : "not checked."}`,
     { title: "Next step", content: [action, reason, command] },
-    { title: "The paper's claims", content: isBroken(results) ? claimsSection(results).content : verdicts },
-    { title: "Findings", content: [bulletList("findings", findings)] },
-    { title: "Cautions", content: [bulletList("caution", cautions)] },
-    !isBroken(results) && recommendation?.transformersCode && listing(freezing, recommendation.transformersCode),
   ];
 }

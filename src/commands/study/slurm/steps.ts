@@ -20,7 +20,7 @@ import { InputError, Problems } from "../../../support/errors.js";
 import { digestOf, jsonText, kindOfPath, readJsonObject, VERSION, writeAtomically } from "../../../support/files.js";
 import { type Reporter, recordNotices, silentReporter } from "../../../support/reporter.js";
 import type { CheckResult } from "../input/check.js";
-import { finalOf, measurementsFor, type OpenStudy, readStudyData } from "../input/open-study.js";
+import { finalOf, type OpenStudy, withData } from "../input/open-study.js";
 import { recordedSettings, type StudySettings } from "../input/settings.js";
 import { partNames } from "../plan.js";
 import type { StudyResults } from "../results.js";
@@ -145,14 +145,6 @@ function pathOf(out: string, { key }: JobStep): string {
   return join(slurmFolder(out), "done", `${key}.json`);
 }
 
-async function writeReceipt(out: string, step: JobStep, receipt: Omit<Receipt, "formatVersion">): Promise<void> {
-  await writeAtomically(pathOf(out, step), JSON.stringify({ formatVersion: 1, ...receipt }));
-}
-
-async function withdrawReceipt(out: string, step: JobStep): Promise<void> {
-  await rm(pathOf(out, step), { force: true });
-}
-
 /** Undefined if there is none, or if what it names has since been removed, damaged or replaced. */
 export async function readReceipt(out: string, step: JobStep): Promise<Receipt | undefined> {
   const receipt = receiptSchema.safeParse(await readJsonObject(pathOf(out, step)).catch(() => undefined)).data;
@@ -195,15 +187,12 @@ export async function runStep(folder: string, step: number, reporter: Reporter, 
     } else {
       await run.measure({ index: step, count: steps.length - 2 }).finally(() => measurer.close());
     }
-    await writeReceipt(settings.out, steps[step], {
-      keys: [...store.keys],
-      computed: measurer.counts.computed,
-      results,
-    });
+    const receipt: Receipt = { formatVersion: 1, keys: [...store.keys], computed: measurer.counts.computed, results };
+    await writeAtomically(pathOf(settings.out, steps[step]), JSON.stringify(receipt));
   });
 }
 
-/** Silently: the manifest has the notices of the check, which could still reach the Hub. */
+/** Silently: the manifest has the notices of the check, which could still reach Hugging Face. */
 async function reopenStudy({ settings, found, sources, dataDigest: checked }: Manifest): Promise<OpenStudy> {
   const problems = new Problems("study");
   const { addBos } = settings;
@@ -215,20 +204,17 @@ async function reopenStudy({ settings, found, sources, dataDigest: checked }: Ma
     const model = { ...(await openModel(source, { base, addBos })), name: entry.name };
     checkpoints.push({ ...entry, source, log, model });
   }
-  const models = { base, checkpoints, skipped: found.skipped };
-  const data = await readStudyData(settings, problems, silentReporter, models);
-  if (!data || problems.any) throw problems.toError();
-  const study = { ...models, ...data, settings, measurements: measurementsFor(settings, models, data) };
+  const study = await withData({ base, checkpoints, skipped: found.skipped }, settings, problems, silentReporter);
+  if (!study || problems.any) throw problems.toError();
   if ((await dataDigest(study)) === checked) return study;
   throw new InputError("The study's text or tasks have changed since it was submitted. Submit it again.");
 }
 
 /** The report's job has no GPU and one core, so it leaves what is missing to the next submission. */
 async function requireMeasured(run: StudyRun, { settings, steps }: Manifest): Promise<void> {
-  const { firstStepDone, parts } = await run.status();
-  const done = [firstStepDone, ...parts.map((part) => part.done)];
+  const done = await run.stepsDone();
   const lacking = steps.slice(0, -1).filter((_, step) => !done[step]);
   if (lacking.length === 0) return;
-  for (const step of lacking) await withdrawReceipt(settings.out, step);
+  for (const step of lacking) await rm(pathOf(settings.out, step), { force: true });
   throw new InputError(`The store lacks ${lacking.map(({ name }) => name).join(", ")}. Submit the study again.`);
 }

@@ -5,18 +5,19 @@ import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { enginesFor } from "../../../backend/open.js";
-import type { JobStep, SlurmTask } from "../../../cluster/slurm/queue.js";
 import {
   callSlurm,
   describeFailure,
   hasEnded,
   isAlive,
   JOB_KINDS,
+  type JobStep,
   logPath,
   type QueueEntry,
   readJobLog,
   readQueue,
   SlurmMissingError,
+  type SlurmTask,
   STEP_DONE,
   type Submitted,
   submitScript,

@@ -8,18 +8,17 @@ import { isTied, type Model, sameVocabulary } from "../../../model/model.js";
 import { type LayerRoles, parseLayers, selectorOf, selectShares } from "../../../model/selector.js";
 import { swapScoreSchema } from "../../../scoring/comparison.js";
 import { outcomeSchema, scoreOf } from "../../../scoring/kind.js";
-import { beatsGuessing, isAccuracy, languageOf, type OutcomeRecords } from "../../../scoring/outcomes.js";
-import { changeText, nameOf, namesOf, percent, statusText } from "../../../scoring/wording.js";
-import { leastBy, meanOrNull } from "../../../stats/descriptive.js";
+import { beatsGuessing, languageOf, type OutcomeRecords } from "../../../scoring/outcomes.js";
+import { leastBy } from "../../../stats/descriptive.js";
 import type { Work } from "../../../store/measurer.js";
 import { InputError } from "../../../support/errors.js";
 import { formatRanges, mean, range } from "../../../support/lists.js";
 import { Random } from "../../../support/random.js";
-import { type Analysis, combined, type Evidence, type MeasuredSwap, scoresOf, swapOf } from "../analysis.js";
+import { type Analysis, combined, type Evidence, type MeasuredSwap, scoresOf } from "../analysis.js";
 import { finalOf } from "../input/open-study.js";
 import type { TargetStudy } from "../plan.js";
 import type { Swap, SwapRecords } from "../records.js";
-import { hubRankOf, swapVerdicts } from "./claims.js";
+import { hubRankOf, SWAP_JUDGES } from "./claims.js";
 import { isSweep, MAX_DRAWS, SWAP_KINDS, type SwapKind } from "./kinds.js";
 
 /** Where a score is the checkpoint's plus a change that was measured on `n` items, with so many sets of shots. */
@@ -50,7 +49,7 @@ export const swapsKeys = {
   ofTarget: {
     /** Further outcomes, in the scores of every model. Swaps at earlier checkpoints have them in place of those that they are `of`. */
     trends: z.array(outcomeSchema.extend({ of: z.string() })).optional(),
-    /** By outcome id: the hub's place among the contiguous windows of its size, 1 being the least harmful. */
+    /** By outcome id: the hub's place among the spans of adjacent layers of its size, 1 being the least harmful. */
     hubRank: z.record(z.string(), z.object({ rank: z.number(), of: z.number(), p: z.number().nullable() })).nullable(),
   },
 };
@@ -61,9 +60,8 @@ export const swapsAnalysis: Analysis = {
       sampledBase,
     })),
   atCheckpoint: (evidence) => ({ swaps: evidence.swaps.map((swap) => swapResultOf(swap, evidence)) }),
+  judges: SWAP_JUDGES,
   conclude: (evidence, { trends }) => ({
-    verdicts: swapVerdicts(evidence),
-    findings: hubSwapFindings(evidence),
     hubRank: hubRankOf(evidence),
     ...(trends.length > 0 && { trends: trends.map(({ outcome }) => outcome) }),
   }),
@@ -90,37 +88,7 @@ function swapResultOf(swap: MeasuredSwap, { references, trends, study: { margin 
   };
 }
 
-function hubSwapFindings(evidence: Evidence): string[] {
-  const { study, judged } = evidence;
-  const hubSwap = swapOf(evidence, "hub");
-  if (!hubSwap || !study.hub.hubFound || study.hubs?.isArtefact) return [];
-  const random = swapOf(evidence, "random");
-  const changes = scoresOf(hubSwap, judged, study.margin).map(
-    ({ outcome, score }) => `${nameOf(outcome)} by ${changeText(outcome, score.change)}, ${statusText(outcome, score)}`,
-  );
-  const share = percent(hubSwap.parameters / study.parameters.total);
-  const findings =
-    changes.length > 0
-      ? [`Putting back the base's hub, ${share} of the parameters, changes ${changes.join("; ")}.`]
-      : [];
-
-  const accuracies = judged.filter(({ outcome }) => isAccuracy(outcome));
-  const [hubMean, randomMean] = [hubSwap, random].map((swap) =>
-    swap
-      ? meanOrNull(scoresOf(swap, accuracies, study.margin).flatMap(({ score }) => score.relativeChange ?? []))
-      : null,
-  );
-  const signed = (share: number): string => (share > 0 ? "+" : "") + percent(share);
-  if (hubMean !== null && randomMean !== null) {
-    findings.push(
-      `Relative to the checkpoint, accuracy ${accuracies.length > 1 ? "averaged over" : "on"} ${namesOf(accuracies)} ` +
-        `changes by ${signed(hubMean)} with the hub swap and by ${signed(randomMean)} with as many random layers.`,
-    );
-  }
-  return findings;
-}
-
-/** Two seeds share no draw, so that a run with another seed is a replication. */
+/** Two seeds have no draw in common, so that a run with another seed is a replication. */
 export function seedOfDraw(seed: number, draw: number): number {
   return seed * MAX_DRAWS + draw;
 }

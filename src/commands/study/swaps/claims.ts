@@ -7,20 +7,21 @@ import { changeText, nameOf, namesOf, percent, unitName } from "../../../scoring
 import { leastBy } from "../../../stats/descriptive.js";
 import { ALPHA, difference, intervalOf, type Sample, sideOfZero } from "../../../stats/intervals.js";
 import { formatRanges, layersText, mean } from "../../../support/lists.js";
-import type { ClaimRule, Evidence, Judgement } from "../analysis.js";
 import {
+  type Evidence,
   inconclusive,
+  type Judge,
+  type Judgement,
   type MeasuredSwap,
   sampleOf,
   scoresOf,
   swapOf,
   USE_FULL_CONTROLS,
   verdictOfSide,
-  verdictsBy,
 } from "../analysis.js";
 import { needingBoth } from "../drift/analysis.js";
 import { ARTEFACT, hubCaveats, noHubText } from "../hub/analysis.js";
-import type { StudyResults, Verdict } from "../results.js";
+import type { StudyResults } from "../results.js";
 
 /** With fewer rivals, even first place has a p above 0.05. */
 const FEWEST_RIVALS_FOR_P = 19;
@@ -28,23 +29,14 @@ const FEWEST_RIVALS_FOR_P = 19;
 const NOTHING_TO_JUDGE =
   "The checkpoint is no better than guessing on any accuracy, and there is no loss for the target language.";
 
-const HUB_SWAP_CLAIMS: ClaimRule[] = [
-  { claim: "hub-survives-swap", title: "The hub survives being swapped", judge: needingHub(hubSurvives) },
-  { claim: "hub-beats-random", title: "The hub swap beats random swaps", judge: needingHub(hubBeatsRandom) },
-  {
-    claim: "hub-beats-depth-matched",
-    title: "The hub swap beats depth-matched swaps",
-    judge: needingHub(hubBeatsWindows),
-  },
-];
+export const SWAP_JUDGES = {
+  "hub-survives-swap": needingHub(hubSurvives),
+  "hub-beats-random": needingHub(hubBeatsRandom),
+  "hub-beats-depth-matched": needingHub(hubBeatsSpans),
+  "attention-swap-hurts-more": needingBoth(swapHurtsMore),
+};
 
-export function swapVerdicts(evidence: Evidence): Verdict[] {
-  const title = "Attention swaps hurt more than FFN swaps";
-  const ofComponents = { claim: "attention-swap-hurts-more", title, judge: needingBoth(swapHurtsMore) } as const;
-  return verdictsBy([...(evidence.study.hubs ? HUB_SWAP_CLAIMS : []), ofComponents], evidence);
-}
-
-function needingHub(judge: (evidence: Evidence, hubSwap: MeasuredSwap) => Judgement): ClaimRule["judge"] {
+function needingHub(judge: (evidence: Evidence, hubSwap: MeasuredSwap) => Judgement): Judge {
   return (evidence) => {
     const { hub, hubFound } = evidence.study.hub;
     const hubSwap = swapOf(evidence, "hub");
@@ -101,33 +93,33 @@ function hubBeatsRandom(evidence: Evidence, hubSwap: MeasuredSwap): Judgement {
   return inconclusive("One random draw cannot show how much random swaps vary. Use more draws.", judgement.effect);
 }
 
-function otherWindows({ study, swaps }: Evidence): MeasuredSwap[] {
+function otherSpans({ study, swaps }: Evidence): MeasuredSwap[] {
   const hub = formatRanges(study.hub.hub);
   return swaps.filter((swap) => swap.kind === "window" && formatRanges(swap.layers) !== hub);
 }
 
-function hubBeatsWindows(evidence: Evidence, hubSwap: MeasuredSwap): Judgement {
-  const windows = otherWindows(evidence);
-  if (windows.length === 0) return inconclusive(`No other window of the hub's size was swapped. ${USE_FULL_CONTROLS}`);
+function hubBeatsSpans(evidence: Evidence, hubSwap: MeasuredSwap): Judgement {
+  const spans = otherSpans(evidence);
+  if (spans.length === 0) return inconclusive(`No other span of the hub's size was swapped. ${USE_FULL_CONTROLS}`);
   const judgement = contest(
     evidence,
     { swap: hubSwap, name: "the hub swap" },
-    windows.map((swap) => ({ swap, name: `the best other window (${layersText(swap.layers)})` })),
+    spans.map((swap) => ({ swap, name: `the best other span (${layersText(swap.layers)})` })),
   );
   const depth = mean(evidence.study.hub.hub);
-  if (judgement.verdict !== "supported" || windows.some((swap) => mean(swap.layers) >= depth)) return judgement;
-  const reason = "But no other window lies as deep, so late layers may simply be the safest to swap.";
+  if (judgement.verdict !== "supported" || spans.some((swap) => mean(swap.layers) >= depth)) return judgement;
+  const reason = "But no other span lies as deep, so late layers may simply be the safest to swap.";
   return inconclusive(`${judgement.explanation} ${reason}`, judgement.effect);
 }
 
 export function hubRankOf(evidence: Evidence): StudyResults["hubRank"] {
   const hubSwap = swapOf(evidence, "hub");
-  const windows = otherWindows(evidence);
-  if (!hubSwap || windows.length === 0) return null;
+  const spans = otherSpans(evidence);
+  if (!hubSwap || spans.length === 0) return null;
   return Object.fromEntries(
     evidence.references.flatMap((reference) => {
       const own = sampleOf(hubSwap, reference);
-      const rivals = windows.flatMap((swap) => sampleOf(swap, reference) ?? []);
+      const rivals = spans.flatMap((swap) => sampleOf(swap, reference) ?? []);
       if (!own || rivals.length === 0) return [];
       // A tie counts against the hub.
       const rank = 1 + rivals.filter((rival) => reference.direction * (rival.value - own.value) >= -1e-12).length;
@@ -167,10 +159,14 @@ interface Round {
 
 /** That the favourite does less harm: supported if it wins on some outcome and loses on none; contradicted if the reverse. */
 function contest(evidence: Evidence, favourite: NamedSwap, rivals: NamedSwap[]): Judgement {
-  const shared = evidence.judged.filter((reference) =>
-    [favourite, ...rivals].every(({ swap }) => sampleOf(swap, reference)),
-  );
-  const rounds = shared.flatMap((reference) => roundOf(reference, favourite, rivals, shared.length) ?? []);
+  const measured = evidence.judged.flatMap((reference) => {
+    const each = [favourite, ...rivals].flatMap(({ swap, name }) => {
+      const sample = sampleOf(swap, reference);
+      return sample ? { name, sample } : [];
+    });
+    return each.length > rivals.length ? { reference, each } : [];
+  });
+  const rounds = measured.map(({ reference, each }) => roundOf(reference, each, measured.length));
   if (rounds.length === 0) return inconclusive(NOTHING_TO_JUDGE);
   const won = rounds.filter((round) => round.side > 0);
   const lost = rounds.filter((round) => round.side < 0);
@@ -188,21 +184,20 @@ function contest(evidence: Evidence, favourite: NamedSwap, rivals: NamedSwap[]):
   return { verdict, effect, explanation: `${text} ${summary}` };
 }
 
-function roundOf(reference: Reference, favourite: NamedSwap, rivals: NamedSwap[], outcomes: number): Round | null {
+function roundOf(
+  reference: Reference,
+  [favourite, ...rivals]: { name: string; sample: Sample }[],
+  outcomes: number,
+): Round {
   const { outcome, direction } = reference;
-  const own = sampleOf(favourite.swap, reference);
-  if (!own) return null;
-  const leads = rivals.flatMap(({ swap, name }) => {
-    const sample = sampleOf(swap, reference);
-    return sample ? [{ name, sample, lead: difference(own, sample, direction) }] : [];
-  });
+  const own = favourite.sample;
+  const leads = rivals.map((rival) => ({ ...rival, lead: difference(own, rival.sample, direction) }));
   // Beating every rival needs no allowance for their number; losing to any one of them does.
   const winners = leads.filter(({ lead }) => sideOfZero(intervalOf(lead, outcomes * leads.length)) < 0);
   const beatsAll = leads.every(
     ({ lead, sample }) => sideOfZero(intervalOf(lead, outcomes)) > 0 && outlastsUnseenDraws(own, sample, reference),
   );
-  const best = leastBy(winners.length > 0 ? winners : leads, ({ lead }) => lead.value);
-  if (!best) return null;
+  const [best] = (winners.length > 0 ? winners : leads).toSorted((a, b) => a.lead.value - b.lead.value);
   const change = changeBetween(own, best.sample);
   return {
     outcome,
@@ -214,7 +209,7 @@ function roundOf(reference: Reference, favourite: NamedSwap, rivals: NamedSwap[]
 
 /**
  * A few draws can all be harmful, and alike, although many others would be harmless. If k are harmful, that shows
- * only that a share of 0.05^(1/k) of all draws are, so the favourite must do less than that share of their harm.
+ * only that a fraction 0.05^(1/k) of all draws are, so the favourite must do less than that fraction of their harm.
  */
 function outlastsUnseenDraws(own: Sample, rival: Sample, { cpt, direction }: Reference): boolean {
   if (!rival.draws) return true;

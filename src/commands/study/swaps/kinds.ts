@@ -16,7 +16,7 @@ const KINDS = {
   "attention-hub": { label: "Attention in hub", takes: "Attention in the hub layers", chosenBy: "hub" },
   "ffn-interface": { label: "FFN in interface", takes: "FFN in the interface layers", chosenBy: "hub" },
   "ffn-hub": { label: "FFN in hub", takes: "FFN in the hub layers", chosenBy: "hub" },
-  window: { label: "Window", takes: "A run of as many layers as the hub has", chosenBy: "hub" },
+  window: { label: "Span", takes: "As many adjacent layers as the hub has", chosenBy: "hub" },
   boundary: { label: "Boundary", takes: "One layer and all after it" },
   // These two and `embeddings` stand in where there is no parallel text, and so no hub.
   "all-attention": { label: "All attention", takes: "Attention in every layer" },

@@ -2,7 +2,6 @@
 
 import * as Plot from "@observablehq/plot";
 import {
-  barChart,
   baselineMark,
   hubChart,
   hubNote,
@@ -45,28 +44,32 @@ import type { SwapScore } from "../../../scoring/comparison.js";
 import type { Outcome, Score } from "../../../scoring/kind.js";
 import { metricTitle } from "../../../scoring/kinds/task.js";
 import { beatsGuessing, isAccuracy, languageOf, traitsOf } from "../../../scoring/outcomes.js";
-import { benefitOf, statusText } from "../../../scoring/wording.js";
+import { statusText } from "../../../scoring/wording.js";
 import { entryOf } from "../../../support/lists.js";
+import { movedOutcomes, trainingBenefit } from "../gains.js";
 import type { CheckpointResult, Results } from "../results.js";
 import type { ScoredSwap } from "./analysis.js";
-import { isSweep, SWAP_KINDS, type SwapKind } from "./kinds.js";
-import { partOf, rankedSwaps, swapLabel, swapName } from "./ranking.js";
+import { SWAP_KINDS, type SwapKind } from "./kinds.js";
+import { fractionOf, rankedSwaps } from "./ranking.js";
+import { rankingFigure, swapName } from "./ranking-figure.js";
 
 export function sections(results: Results): Section[] {
-  const swaps = results.final.swaps.filter(({ variant }) => !isSweep(variant));
+  const [better, worse] = movedOutcomes(results);
+  const ranking = rankedSwaps(results.final, better, worse);
+  const swaps = ranking.rows.map(({ swap }) => swap);
   if (results.pending && swaps.length === 0) return [];
   const content: SectionItem[] = [
     paragraph(
       "A swap puts parts of the base model back into a checkpoint. If the score holds, what training did to those " +
-        "parts was not needed for it. A swap counts as preserved only when its interval rules out a loss of more " +
-        `than ${show(results.margin, PERCENT)}% of the checkpoint’s own score. All intervals are 95%.`,
+        "parts was not needed for it. A score counts as preserved only when its interval rules out harm beyond the " +
+        `margin, ${show(results.margin, PERCENT)}% of the checkpoint’s own score. All intervals are 95%.`,
     ),
     ...noHubCautions(results),
-    ...rankedSwaps(results),
+    ...(swaps.length > 0 ? [rankingFigure(results, ranking)] : []),
     ...definitionsTable(results, swaps),
     ...results.outcomes.flatMap((outcome) => [
       subheading(outcome.label),
-      ...(results.checkpoints.length > 1 ? curveFigures(results, outcome) : [changeFigure(results, outcome, swaps)]),
+      ...(results.checkpoints.length > 1 ? curveFigures(results, outcome) : []),
       ...finalTable(results, outcome, swaps),
     ]),
     ...(results.tasks.length === 0 ? [notMeasured("No task was scored.", "--task TASK")] : []),
@@ -86,11 +89,11 @@ function scoreIn(swap: ScoredSwap | undefined, { id }: Outcome): SwapScore | und
   return swap && entryOf(swap.scores, id);
 }
 
-/** Where the checkpoint only guesses, a swap changes no more than which answer it favours. */
-function statusIn(results: Results, outcome: Outcome, score?: Score & Partial<SwapScore>): string | null {
-  if (!score?.status) return null;
-  const isJudged = beatsGuessing(results.final.scores[outcome.id], outcome);
-  return isJudged ? statusText(outcome, score) : "not judged";
+/** The name, with any doubt about the hub behind it. */
+function swapLabel(results: Results, swap: ScoredSwap): string {
+  const chooser = results.targets.find(({ targetLanguage }) => targetLanguage === swap.target) ?? results;
+  const name = swapName(results, swap);
+  return SWAP_KINDS[swap.variant].chosenBy === "hub" ? splitLabel(chooser, name) : name;
 }
 
 function noHubCautions({ hub, parallel }: Results): SectionItem[] {
@@ -118,17 +121,9 @@ function definitionsTable(results: Results, swaps: ScoredSwap[]): Table[] {
     Takes: ({ variant }) => SWAP_KINDS[variant].takes,
     Selector: ({ draws }) => draws.map(({ take }) => take).join("\n"),
     Parameters: ({ parameters }) => quantity(parameters, COUNT),
-    "Share (%)": ({ parameters }) => quantity(parameters / results.parameters.total, PERCENT),
+    "Of the model (%)": ({ parameters }) => quantity(parameters / results.parameters.total, PERCENT),
     "Worst judged task": ({ worstTask }) => results.outcomes.find(({ id }) => id === worstTask)?.label ?? worstTask,
   });
-}
-
-/** The outcomes of the paper's Figures 1 to 4. */
-const IN_THE_PAPER = [/^retrieval(:|$)/, /belebele/i, /irishqa/i, /sib-?200/i];
-
-function paperFigureFor(outcome: Outcome, number: number): string {
-  if (!isAccuracy(outcome) || (number === 0 && !traitsOf(outcome).isTask)) return "The paper has no such figure.";
-  return `Counterpart of the paper’s ${number === 0 ? "Figures 2 to 4" : `Figure ${number}`}.`;
 }
 
 /** How these swaps were measured, if not as their checkpoint was. */
@@ -190,9 +185,9 @@ function curveFigures(results: Results, whole: Outcome): Figure[] {
       return { plot, legend: [...legend, ...baselines.map(({ style }) => style)], note: hubNote(results) };
     },
   });
-  const inPaper = 1 + IN_THE_PAPER.findIndex((pattern) => pattern.test(outcome.id));
-  const layerReading = `A swap that stays with the checkpoint lost nothing. ${paperFigureFor(outcome, inPaper)}`;
-  const componentReading = `The further a swap is from the checkpoint, the more that component’s training mattered. The two may take different layers.${inPaper === 1 ? " Counterpart of the paper’s Figure 6." : ""}`;
+  const inPaper = (figures: string): string => (isAccuracy(outcome) ? ` As in the paper’s ${figures}.` : "");
+  const layerReading = `A swap that stays with the checkpoint lost nothing.${inPaper("Figures 1 to 4")}`;
+  const componentReading = `The further a swap is from the checkpoint, the more that component’s training mattered. The two may take different layers.${inPaper("Figure 6")}`;
   return [
     layers.length > 0
       ? figure("layer-swaps", "Layer swaps", layerReading, layers)
@@ -201,33 +196,10 @@ function curveFigures(results: Results, whole: Outcome): Figure[] {
   ];
 }
 
-/** For a single checkpoint. */
-function changeFigure(results: Results, outcome: Outcome, swaps: ScoredSwap[]): Figure {
-  const { change: unit, changeLabel, item, harm } = unitsOf(outcome);
-  const { value, low, high } = results.final.gains[outcome.id];
-  const bars = [
-    { ...STYLES.base, ...pointAt(0, { value: -value, low: -high, high: -low }, unit) },
-    ...swaps.flatMap((swap) => {
-      const score = scoreIn(swap, outcome);
-      return score
-        ? { label: swapName(results, swap), colour: partOf(swap).fill, ...pointAt(0, score.change, unit) }
-        : [];
-    }),
-  ];
-  return {
-    kind: "figure",
-    name: `swaps-${outcome.id}`,
-    title: `Change from the checkpoint: ${outcome.label}`,
-    caption: `With 95% intervals over ${counted(outcome.n, item)}; ${harm}. The base model’s bar undoes all of training.`,
-    wide: true,
-    chart: () => ({ ...barChart(bars, outcomeAxisLabel(outcome, changeLabel)), note: hubNote(results) }),
-  };
-}
-
 interface ModelRow {
   label: string;
   score: Score & Partial<SwapScore>;
-  parameters?: number;
+  swap?: ScoredSwap;
 }
 
 function finalTable(results: Results, outcome: Outcome, swaps: ScoredSwap[]): Table[] {
@@ -238,22 +210,21 @@ function finalTable(results: Results, outcome: Outcome, swaps: ScoredSwap[]): Ta
     { label: STYLES.cpt.label, score: final.scores[outcome.id] },
     ...swaps.flatMap((swap) => {
       const score = scoreIn(swap, outcome);
-      return score ? [{ label: swapLabel(results, swap), score, parameters: swap.parameters }] : [];
+      return score ? [{ label: swapLabel(results, swap), score, swap }] : [];
     }),
   ];
-  const gain = final.gains[outcome.id];
-  const withheld = rows.some(({ score }) => score.gainRetained === null);
+  const benefit = trainingBenefit(results, outcome);
+  const isJudged = beatsGuessing(final.scores[outcome.id], outcome);
   const caption = [
     traitsOf(outcome).meanOver && `Accuracy is the mean over ${traitsOf(outcome).meanOver}.`,
-    `Change is from the checkpoint, paired by ${units.item}.`,
-    gain && `Training itself moved the score by ${show(gain, units.change)}${isAccuracy(outcome) ? " points" : ""}.`,
-    withheld
-      ? `That is ${gain && benefitOf(outcome, gain) < 0 ? "a clear worsening" : "no clear gain"}, so no share of a gain is given.`
-      : "Gain retained is 100% at the checkpoint’s score and 0% at the base model’s.",
+    `Change is from the checkpoint, paired over ${counted(outcome.n, units.item)}.`,
+    benefit > 0 && "Gain kept is 100% at the checkpoint’s score and 0% at the base model’s.",
+    benefit < 0 && "Forgetting undone is 0% at the checkpoint’s score and 100% at the base model’s.",
+    benefit === 0 && "Training made no clear change, so there is no gain to keep or forgetting to undo.",
     outcome.chance !== null && `Chance is ${show(outcome.chance, PERCENT)}%.`,
     outcome.majority !== null && `The majority class scores ${show(outcome.majority, PERCENT)}%.`,
     final.scores[outcome.id].mostPredictedShare !== undefined &&
-      "Top choice is the share of items given the most predicted answer.",
+      "Top choice is the fraction of items given the most predicted answer.",
   ];
   const about = {
     name: `final-swaps-${outcome.id}`,
@@ -264,11 +235,13 @@ function finalTable(results: Results, outcome: Outcome, swaps: ScoredSwap[]): Ta
     Model: ({ label }) => label,
     [units.scoreLabel]: ({ score }) => quantity(score, units.score),
     [units.changeLabel]: ({ score }) => quantity(score.change, units.change),
-    Status: ({ score }) => statusIn(results, outcome, score),
+    // Where the checkpoint only guesses, a swap changes no more than which answer it favours.
+    Status: ({ score }) => (score.status && !isJudged ? "not judged" : statusText(outcome, score)),
     "Relative change (%)": ({ score }) => quantity(score.relativeChange, POINTS),
-    "Gain retained (%)": ({ score }) => quantity(score.gainRetained, WHOLE_PERCENT),
-    "Forgetting undone (%)": ({ score }) => quantity(score.forgettingUndone, WHOLE_PERCENT),
-    "Parameters swapped": ({ parameters }) => quantity(parameters, COUNT),
+    [benefit > 0 ? "Gain kept (%)" : "Forgetting undone (%)"]: ({ swap }: ModelRow) =>
+      swap && benefit !== 0
+        ? quantity(fractionOf(final, swap, outcome, benefit > 0 ? "kept" : "undone"), WHOLE_PERCENT)
+        : null,
     "Normalised accuracy (%)": ({ score }) => quantity(score.normalizedAccuracy, PERCENT),
     "Centred accuracy (%)": ({ score }) => quantity(score.centredAccuracy, PERCENT),
     ...Object.fromEntries(
@@ -278,7 +251,6 @@ function finalTable(results: Results, outcome: Outcome, swaps: ScoredSwap[]): Ta
     ),
     "Macro-F1": ({ score }) => quantity(score.macroF1, DECIMAL),
     "Top choice (%)": ({ score }) => quantity(score.mostPredictedShare, PERCENT),
-    n: () => quantity(outcome.n, COUNT),
   });
 }
 
@@ -289,11 +261,11 @@ const GRID = [
 
 const SWEEPS = {
   window: {
-    title: "Windows of the hub’s size",
-    axis: "First layer of the window",
-    style: { label: "Window swapped", colour: "#5b3f94", symbol: "circle" },
+    title: "Spans of the hub’s size",
+    axis: "First layer of the span",
+    style: { label: "Span swapped", colour: "#5b3f94", symbol: "circle" },
     caption:
-      "Each point swaps a run of as many layers as the hub has. If others do as well as the hub’s line, " +
+      "Each point swaps a span: as many adjacent layers as the hub has. If others do as well as the hub’s line, " +
       "depth explains the hub swap.",
   },
   boundary: {
@@ -322,7 +294,7 @@ function controlsSection(results: Results): Section {
       "These swaps, at the final checkpoint, compare like with like.";
     content.push(paragraph(lead), ...measured);
   } else if (results.controls === "basic") {
-    const what = "The grid of attention and FFN, the windows of the hub’s size and the boundary sweep were not run.";
+    const what = "The grid of attention and FFN, the spans of the hub’s size and the boundary sweep were not run.";
     content.push(notMeasured(what, "--controls full"));
   }
   return { id: "controls", title: "Controls", content };
@@ -336,7 +308,6 @@ function gridTable(results: Results): Table[] {
   const side = (label: string, key: "inInterface" | "inHub"): Columns<GridRow> => ({
     [splitLabel(results, `${label}: change`)]: (row) =>
       quantity(scoreIn(findSwap(final, row[key]), row.outcome)?.change, unitsOf(row.outcome).change),
-    [`${label}: status`]: (row) => statusIn(results, row.outcome, scoreIn(findSwap(final, row[key]), row.outcome)),
     [`${label}: parameters`]: (row) => quantity(findSwap(final, row[key])?.parameters, COUNT),
   });
   const about = {
@@ -358,9 +329,8 @@ function rankTable(results: Results): Table[] {
   const rows = Object.entries(results.hubRank ?? {}).map(([id, rank]) => ({ id, ...rank }));
   const about = {
     name: "window-ranks",
-    title: "The hub’s rank among windows of its size",
-    caption:
-      "Rank 1 is the least harmful to swap. A p-value is given only where there are enough windows to reach 0.05.",
+    title: "The hub’s rank among spans of its size",
+    caption: "Rank 1 is the least harmful to swap. A p-value is given only where there are enough spans to reach 0.05.",
   };
   return tableOf(about, rows, {
     Outcome: ({ id }) => results.outcomes.find((outcome) => outcome.id === id)?.label ?? id,

@@ -6,6 +6,7 @@ import { type Score, scoreOf } from "../../../scoring/kind.js";
 import { figure, percent } from "../../../scoring/wording.js";
 import { leastBy, quantile } from "../../../stats/descriptive.js";
 import { groupDrift } from "../../../stats/drift-groups.js";
+import { cached } from "../../../support/lists.js";
 import type { Analysis, Evidence } from "../analysis.js";
 import type { CheckpointRecords } from "../records.js";
 import type { CheckpointResult } from "../results.js";
@@ -35,9 +36,12 @@ const foundSpikes = new WeakMap<readonly TrainingLogEntry[], Spike[]>();
 
 /** Once for all the checkpoints, since a log may have a million rows. */
 function spikesIn(log: readonly TrainingLogEntry[]): Spike[] {
-  const spikes = foundSpikes.get(log) ?? findSpikes(log);
-  foundSpikes.set(log, spikes);
-  return spikes;
+  return cached(foundSpikes, log, () => findSpikes(log));
+}
+
+/** Whether the trainer deleted its folder after a watching study had measured it. */
+export function isGone({ flags }: CheckpointResult): boolean {
+  return flags.some(({ kind }) => kind === "deleted");
 }
 
 function flagsOf({ study, checkpoint, references, isTrained }: Evidence, earlier: readonly CheckpointResult[]): Flag[] {
