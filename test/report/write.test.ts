@@ -37,10 +37,10 @@ describe("a full study", () => {
     report = await written(smallResults());
   });
 
-  it("opens with the user's model, and then gives the paper's claims and the other findings", () => {
+  it("opens with the user's model, and then gives the paper's claims, each sentence once", () => {
     const { findings, verdicts, recommendation } = report.results;
     const sections = [...report.document.querySelectorAll("section")].map(({ id }) => id);
-    expect(sections.slice(0, 3)).toEqual(["overview", "claims", "findings"]);
+    expect(sections.slice(0, 3)).toEqual(["overview", "claims", "swaps"]);
     expect(report.textOf("#next-step")).toContain("cptscope repair models/base run/checkpoint-400 --keep gle=");
     expect(report.textOf("#advice")).toContain(recommendation.trainCommand);
     const rows = report.rows("tables/verdicts.csv");
