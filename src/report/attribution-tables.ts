@@ -4,7 +4,7 @@ import { languageName } from "../data/languages.js";
 import { COMPONENT_NAMES, type NamedAttribution } from "../scoring/attribution.js";
 import type { Estimate } from "../stats/intervals.js";
 import { range } from "../support/lists.js";
-import { counted, INDEX, PERCENT, quantity, SIGNED, show } from "./numbers.js";
+import { counted, INDEX, PERCENT, quantity, SIGNED, show, visibleToken } from "./numbers.js";
 import { type Table, tableOf } from "./sections.js";
 import { matrixRow } from "./styles.js";
 
@@ -33,7 +33,7 @@ export function topTable([name, { top, change }]: NamedAttribution): Table[] {
   const about = {
     name: `attribution-top-${name}`,
     title: `The heads, ${noun}s and tokens behind the change in ${languageName(name)}`,
-    caption: `Those that ${change.value < 0 ? "raised" : "lowered"} the loss most. A head or ${noun} is given as its layer and its index there. A token’s share is that of its rows in the embeddings and the head.`,
+    caption: `Those that ${change.value < 0 ? "raised" : "lowered"} the loss most. A head or ${noun} is given as its layer and its index there. A token’s share is that of its rows in the embeddings and the head; ␣ is a space.`,
   };
   const placeOf = (unit?: { layer: number; index: number }): string | null =>
     unit ? `${unit.layer}, ${unit.index}` : null;
@@ -42,7 +42,7 @@ export function topTable([name, { top, change }]: NamedAttribution): Table[] {
     "Head’s share": (rank) => quantity(top.heads[rank]?.share, SIGNED),
     [unit]: (rank) => placeOf(units[rank]),
     [`${unit}’s share`]: (rank) => quantity(units[rank]?.share, SIGNED),
-    Token: (rank) => top.tokens[rank]?.token ?? null,
+    Token: (rank) => (top.tokens[rank] ? visibleToken(top.tokens[rank].token) : null),
     "Token’s share": (rank) => quantity(top.tokens[rank]?.share, SIGNED),
   });
 }

@@ -21,30 +21,32 @@ const MEANING =
   "the base to the checkpoint, so the shares add up to the whole change. A swap asks something else: what is lost " +
   "when one part goes back and all the others stay. Shares are in bits per byte, and intervals are 95%, over documents.";
 
-export interface AttributionPage {
-  baseName: string;
-  modelName: string;
-  languages: NamedAttribution[];
-  notices: string[];
-}
-
-export function writeAttributionReport(page: AttributionPage, directory: string): Promise<string> {
+export function writeAttributionReport(
+  page: { baseName: string; modelName: string; languages: NamedAttribution[]; notices: string[] },
+  directory: string,
+): Promise<string> {
   const { baseName, modelName: name, languages, notices } = page;
   const { maps, details } = attributionContent(languages);
+  const findings = bulletList(
+    "findings",
+    languages.map((own) => describeAttribution(...own)),
+  );
   const sections = [
-    {
-      id: "map",
-      title: "The map",
-      content: [
-        { ...overviewMap(languages), wide: true },
-        ...maps,
-        ...(notices.length > 0 ? [bulletList("caution", notices)] : []),
-      ],
-    },
+    { id: "map", title: "The map", content: [{ ...overviewMap(languages), wide: true }, findings, ...maps] },
     { id: "details", title: "Details", content: details },
   ];
   const facts = { "Base model": baseName, Languages: languages.map(([own]) => languageName(own)).join(", ") };
-  return writePage({ kicker: "Where training changed the loss", name, facts, version: VERSION }, sections, directory);
+  const answer = `In ${languages.map(largestShareText).join("; in ")}.`;
+  const masthead = { kicker: "Where training changed the loss", name, answer, facts, version: VERSION, notices };
+  return writePage(masthead, sections, directory);
+}
+
+function largestShareText([name, { change, components, addsUp }]: NamedAttribution): string {
+  const side = sideOfZero(change);
+  if (side === 0) return `${languageName(name)}, the change is too small for this sample`;
+  const [{ component, value }] = components.toSorted((a, b) => side * (b.value - a.value));
+  const share = `${addsUp ? "" : "roughly "}${show(value / change.value, WHOLE_PERCENT)}%`;
+  return `${languageName(name)}, the largest share of the ${side > 0 ? "gain" : "forgetting"} is in the ${COMPONENT_NAMES[component]} (${share})`;
 }
 
 export function attributionContent(
@@ -152,9 +154,7 @@ function matrixMap([name, own]: NamedAttribution, split?: SplitLayers): Figure {
     kind: "figure",
     name: `attribution-matrix-${name}`,
     title: `Shares of the change in ${languageName(name)}, by layer and matrix`,
-    caption:
-      `Blue lowered the loss, and red raised it. Outside the layers: ${outside.join(", ")}. ` +
-      describeAttribution(name, own),
+    caption: `Blue lowered the loss, and red raised it. Outside the layers: ${outside.join(", ")}.`,
     wide: true,
     chart: (width) =>
       layerMap({ cells, rows, layerCount: own.layers.length }, width, {

@@ -8,7 +8,7 @@ import type { Outcome } from "../scoring/kind.js";
 import type { HubSplit } from "../stats/hub.js";
 import type { Estimate } from "../stats/intervals.js";
 import { range } from "../support/lists.js";
-import { quantity, SIGNIFICANT, type Unit } from "./numbers.js";
+import { quantity, SIGNIFICANT, show, type Unit } from "./numbers.js";
 import { type Chart, html, type LegendEntry, type Markup, type SeriesStyle } from "./sections.js";
 import { drawLegend, fittedText, HUB_SHADE, INK, labelMargin, STYLES, shorten, textWidth } from "./styles.js";
 
@@ -20,13 +20,20 @@ export function drawChart(chart: Chart, width: number, title: string): Markup {
   const { document } = parseHTML("<html></html>");
   const layout = { height: 270, marginTop: 26, marginRight: 16, marginBottom: 40, marginLeft: 54 };
   const plot = Plot.plot({ ...layout, ...chart.plot, width, document, figure: false });
+  // An axis's label is centred on the frame, or starts at the figure's edge.
+  for (const [axis, room] of Object.entries({ x: width - SIDE_MARGINS, y: width - 2 * PADDING })) {
+    const label = plot.querySelector(`[aria-label="${axis}-axis label"] text`);
+    if (!label || labelMargin([label.textContent ?? ""]) <= room) continue;
+    label.setAttribute("textLength", String(Math.min(room, Math.ceil(textWidth(label.textContent ?? "")))));
+    label.setAttribute("lengthAdjust", "spacingAndGlyphs");
+  }
   const legend = drawLegend(chart.legend, width - 2 * PADDING);
   const top = PADDING + legend.height + (chart.note ? NOTE_HEIGHT : 0);
   const height = top + Math.ceil(Number(plot.getAttribute("height")));
   return html`<svg xmlns="http://www.w3.org/2000/svg" width="${width}" height="${height}" viewBox="0 0 ${width} ${height}" role="img" aria-label="${title}" font-family="Helvetica, Arial, sans-serif" font-size="12" color="${INK}" fill="${INK}">
 <path d="M0,0H${width}V${height}H0z" fill="#fff"/>
 <g transform="translate(${PADDING},${PADDING})">${legend.markup}</g>
-${chart.note && html`<g transform="translate(0,${top - 11})" font-style="italic">${fittedText(chart.note, PADDING)}</g>`}
+${chart.note && html`<g transform="translate(0,${top - 11})" font-style="italic">${fittedText(chart.note, PADDING, width - 2 * PADDING)}</g>`}
 <g transform="translate(0,${top})" text-anchor="middle">${[...plot.childNodes].map(serialise)}</g>
 </svg>`;
 }
@@ -159,6 +166,51 @@ export function stepChart(series: Series[], y: Plot.ScaleOptions, under: Plot.Ma
     plot: { x: stepAxis(points.map(({ x }) => x)), y, marks: [under, lines] },
     legend: series.map(({ style }) => style),
   };
+}
+
+/** A model as one mark, in the units of the axes. */
+interface Spot {
+  style: SeriesStyle;
+  x: number | Estimate;
+  y: number | Estimate;
+}
+
+/** Each model with its intervals. `baseline` is a level or upright rule, with its entry in the legend. */
+export function scatterChart(
+  spots: Spot[],
+  axes: Record<"x" | "y", string>,
+  baseline?: { style: SeriesStyle; x?: number; y?: number },
+): Chart {
+  const marks = spots.map(({ style: { colour: stroke, symbol, label }, ...place }) => {
+    const [x, y] = [place.x, place.y].map((own) =>
+      typeof own === "number" ? { value: own, low: own, high: own } : own,
+    );
+    const title = `${label}: ${show(x.value, SIGNIFICANT)}, ${show(y.value, SIGNIFICANT)}`;
+    return [
+      Plot.ruleY([y.value], { x1: x.low, x2: x.high, stroke, strokeOpacity: 0.6 }),
+      Plot.ruleX([x.value], { y1: y.low, y2: y.high, stroke, strokeOpacity: 0.6 }),
+      Plot.dot([[x.value, y.value]], { fill: stroke, symbol, r: 4.5, title: [title] }),
+    ];
+  });
+  const look = { stroke: baseline?.style.colour, strokeDasharray: baseline?.style.dashes };
+  const rules = [Plot.ruleX([baseline?.x ?? []].flat(), look), Plot.ruleY([baseline?.y ?? []].flat(), look)];
+  return {
+    plot: {
+      x: { ...valueAxis(axes.x, { zero: true }), ...BOTTOM_AXIS, inset: 10 },
+      y: valueAxis(axes.y, { insetTop: 8 }),
+      marks: [rules, marks],
+    },
+    legend: [...spots.map(({ style }) => ({ ...style, markOnly: true })), ...(baseline ? [baseline.style] : [])],
+  };
+}
+
+/** What each model gained for what it forgot. Each of `languages` names one, or several. */
+export function tradeOffChart(spots: Spot[], languages: Record<"gained" | "forgotten", string>): Chart {
+  const axes = {
+    x: `Forgetting of ${languages.forgotten} (bits per byte)`,
+    y: `Gain in ${languages.gained} (bits per byte)`,
+  };
+  return scatterChart(spots, axes, { style: { ...STYLES.base, label: "Nothing forgotten" }, x: 0 });
 }
 
 /** Level bars from zero, with their intervals. */

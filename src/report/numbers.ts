@@ -1,5 +1,6 @@
-// How numbers read. A quantity keeps its full value for CSV beside the rounded text for people.
+// How numbers and names read. A quantity keeps its full value for CSV beside the rounded text for people.
 
+import { languageName } from "../data/languages.js";
 import type { Outcome } from "../scoring/kind.js";
 import { traitsOf } from "../scoring/outcomes.js";
 import type { Estimate } from "../stats/intervals.js";
@@ -33,8 +34,20 @@ export const DECIMAL: Unit = unitOf(1, decimals(3));
 export const SIGNED: Unit = unitOf(1, decimals(4, "exceptZero"));
 export const SIGNED_DECIMAL: Unit = unitOf(1, decimals(3, "exceptZero"));
 export const WHOLE_PERCENT: Unit = { ...COUNT, scale: 100 };
-export const MINUTES: Unit = unitOf(1 / 60, decimals(1));
-export const GIGABYTES: Unit = unitOf(2 ** -30, decimals(2));
+
+/** Each unit's size, in seconds, bytes or operations, ascending. */
+const LADDERS = {
+  time: { ms: 1e-3, s: 1, min: 60, hours: 3600, days: 86_400 },
+  memory: { KB: 2 ** 10, MB: 2 ** 20, GB: 2 ** 30, TB: 2 ** 40 },
+  arithmetic: { MFLOP: 1e6, GFLOP: 1e9, TFLOP: 1e12, PFLOP: 1e15, EFLOP: 1e18, ZFLOP: 1e21 },
+};
+
+/** One unit for values that stand side by side: the largest that the greatest of them fills. */
+export function unitFor(ladder: keyof typeof LADDERS, values: (number | undefined)[]): Unit & { name: string } {
+  const [steps, greatest] = [Object.entries(LADDERS[ladder]), Math.max(...values.map((value) => value ?? 0))];
+  const [name, size] = steps.findLast(([, own]) => own <= greatest) ?? steps[0];
+  return { name, ...unitOf(1 / size, { minimumSignificantDigits: 3, maximumSignificantDigits: 3 }) };
+}
 
 /** Three significant digits, for values of any size. */
 export const SIGNIFICANT: Unit = {
@@ -71,6 +84,17 @@ export function textOf({ text, interval }: Quantity): string {
 
 export function counted(count: number, noun: string): string {
   return `${COUNT.format(count)} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+/** Its name in English, unless another of `all` has that too. */
+export function languageTitle(language: string, all: readonly string[]): string {
+  const name = languageName(language);
+  return all.filter((own) => languageName(own) === name).length > 1 ? language : name;
+}
+
+/** A token's text, with its white space in sight. */
+export function visibleToken(text: string): string {
+  return text.replaceAll(" ", "␣").replaceAll("\n", "\\n").replaceAll("\t", "\\t");
 }
 
 interface OutcomeUnits {

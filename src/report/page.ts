@@ -8,11 +8,12 @@ import { jsonText, kindOfPath, readJsonObject, writeAtomically } from "../suppor
 import type { drawChart } from "./charts.js";
 import { PAGE_SCRIPT } from "./script.js";
 import {
+  bulletList,
   type Cell,
   embedJson,
   type Figure,
-  hasIntervals,
   html,
+  intervalsIn,
   isNumeric,
   Markup,
   type Section,
@@ -70,14 +71,17 @@ export interface Masthead {
   /** What kind of report this is. */
   kicker: string;
   name: string;
+  /** To the command's question, in one sentence. */
+  answer: string;
+  isAlarming?: boolean;
   facts: Record<string, string>;
   /** The release that made the results. */
   version: string;
+  /** They close the page. */
+  notices?: readonly string[];
 }
 
-const STYLE_SHEETS = ["page", "exhibits", "items", "media"].map(
-  (name) => new URL(`../../assets/report/${name}.css`, import.meta.url),
-);
+const STYLE_SHEET = new URL("../../assets/report/page.css", import.meta.url);
 
 /** Browsers hash the text after turning CRLF into LF. */
 function allowed(source: string): string {
@@ -89,9 +93,15 @@ export async function renderPage(
   masthead: Masthead,
   allSections: Section[],
 ): Promise<{ page: string; files: ExhibitFiles }> {
-  const style = (await Promise.all(STYLE_SHEETS.map((sheet) => readFile(sheet, "utf8")))).join("");
+  const style = await readFile(STYLE_SHEET, "utf8");
+  const { kicker, name, answer, isAlarming, facts, version, notices = [] } = masthead;
   const policy = `default-src 'none'; style-src ${allowed(style)}; script-src ${allowed(PAGE_SCRIPT)}; img-src data:; base-uri 'none'; form-action 'none'`;
-  const sections = withFileNames(allSections).filter(({ content }) => content.length > 0);
+  const closing = {
+    id: "notices",
+    title: "Notices",
+    content: notices.length > 0 ? [bulletList("caution", notices)] : [],
+  };
+  const sections = withFileNames([...allSections, closing]).filter(({ content }) => content.length > 0);
   const counts = { figure: 0, table: 0 };
   const files: ExhibitFiles = new Map();
   // The libraries that draw take most of a second to load.
@@ -108,17 +118,22 @@ export async function renderPage(
 <meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="${new Markup(policy)}">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<title>${masthead.name} · cptscope</title>
+<title>${name} · cptscope</title>
 <link rel="icon" href="data:,">
 <style>${new Markup(style)}</style>
 </head>
 <body>
-${header(masthead)}
-<nav aria-label="Sections"><div>${sections.map(({ id, title }) => html`<a href="#${id}">${title}</a>`)}</div></nav>
+<header>
+<p class="kicker">${kicker}</p>
+<h1>${name}</h1>
+<p class="answer${isAlarming && " alarming"}">${answer}</p>
+<dl>${Object.entries(facts).map(([term, value]) => html`<div><dt>${term}</dt> <dd>${value}</dd></div>`)}</dl>
+</header>
+${sections.length > 1 && html`<nav aria-label="Sections">${sections.map(({ id, title }) => html`<a href="#${id}">${title}</a>`)}</nav>`}
 <main>
 ${sections.map(({ id, title, content }) => html`<section id="${id}"><h2>${title}</h2>\n${content.map(render)}</section>\n`)}
 </main>
-<footer>Made by cptscope ${masthead.version}. “The paper” is “Disentangling Continued Pre-Training” by Tran, Tran, O’Sullivan and Nguyen. Layers count from 0.</footer>
+<footer>Made by cptscope ${version}. “The paper” is “Disentangling Continued Pre-Training” by Tran, Tran, O’Sullivan and Nguyen. Layers count from 0.</footer>
 <script>${new Markup(PAGE_SCRIPT)}</script>
 </body>
 </html>
@@ -126,20 +141,16 @@ ${sections.map(({ id, title, content }) => html`<section id="${id}"><h2>${title}
   return { page, files };
 }
 
-function header({ kicker, name, facts }: Masthead): Markup {
-  return html`<header>
-<p class="kicker">${kicker}</p>
-<h1>${name}</h1>
-<dl>${Object.entries(facts).map(([term, value]) => html`<div><dt>${term}</dt><dd>${value}</dd></div>`)}</dl>
-</header>`;
-}
-
 /** In pixels. Each figure is drawn again for phones, where scaling it down would make its text too small. */
 const WIDTHS = { wide: 960, half: 440, phone: 360 };
 const LONGEST_UNWRAPPED_TEXT = 22;
 const LONGEST_PHRASE = 80;
-const MOST_ROWS_WITHOUT_SCROLLING = 24;
-const STATUSES = ["improved", "preserved", "harmed", "inconclusive", "supported", "contradicted", "better", "worse"];
+/** Cells that are coloured, by their class. */
+const TONES = {
+  good: /^(improved|preserved|supported|better)$/,
+  bad: /^(harmed|contradicted|worse|broken)$|^broken[ :]/,
+  unsure: /^(inconclusive|unclear)$/,
+};
 
 const FORMATS = {
   svg: { label: "SVG", type: "image/svg+xml", folder: "figures" },
@@ -148,7 +159,7 @@ const FORMATS = {
 };
 
 /** Contents by path, from the folder of the page. */
-export type ExhibitFiles = Map<string, string>;
+type ExhibitFiles = Map<string, string>;
 
 /** Adds the file to `files`. The link holds it too, so that it works in a page that was sent alone. */
 function offerFile(files: ExhibitFiles, name: string, format: keyof typeof FORMATS, content: string): Markup {
@@ -174,34 +185,35 @@ ${slider}
 function tableMarkup(table: Table, number: number, files: ExhibitFiles): Markup {
   const { name, title, caption, columns, rows, folded, half } = table;
   const classes = columns.map((_, column) => (isNumeric(table, column) ? "number" : "text"));
-  // Intervals have a cell of their own, so that the values line up.
-  const ranged = columns.map((_, column) => hasIntervals(table, column));
+  const longestIntervals = columns.map((_, column) =>
+    Math.max(...intervalsIn(table, column).map(({ length }) => length)),
+  );
   const headerOf = (label: string, column: number): Markup =>
-    ranged[column]
-      ? html`<th scope="col" colspan="2" class="ranged">${label}</th>`
-      : html`<th scope="col" class="${classes[column]}">${label}</th>`;
-  const cellsOf = (cell: Cell, column: number): Markup[] => [
-    cellOf(cell, classes[column]),
-    ...(ranged[column] ? [html`<td class="interval">${typeof cell === "object" && cell?.interval?.text}</td>`] : []),
-  ];
+    html`<th scope="col" class="${longestIntervals[column] > 0 ? "ranged" : classes[column]}">${label}</th>`;
+  const cellOf = (cell: Cell, column: number): Markup => {
+    const [text, interval] = typeof cell === "string" ? [cell, ""] : [cell?.text ?? "–", cell?.interval?.text ?? ""];
+    // Spaces as wide as digits make a column's intervals equally long, so that its values line up.
+    const padding = "\u2007".repeat(longestIntervals[column] - interval.length);
+    const after =
+      longestIntervals[column] > 0 && html`<span class="interval" data-padding="${padding}">${interval}</span>`;
+    return html`<td class="${classOf(cell, classes[column])}" data-column="${columns[column]}">${text}${after}</td>`;
+  };
   const heading = html`<b>Table ${number}. ${title}.</b>`;
   const explanation = html`${caption} ${offerFile(files, name, "csv", tableAsCsv(table))}&nbsp;${offerFile(files, name, "tex", tableAsLatex(table))}`;
-  const body = html`<div class="scroller${rows.length > MOST_ROWS_WITHOUT_SCROLLING && " tall"}" tabindex="0" role="region" aria-label="${title}"><table>
+  const body = html`<div class="rows"><table aria-label="${title}">
 <thead><tr>${columns.map(headerOf)}</tr></thead>
-<tbody>${rows.map((row) => html`<tr>${row.map(cellsOf)}</tr>\n`)}</tbody>
+<tbody>${rows.map((row) => html`<tr>${row.map(cellOf)}</tr>\n`)}</tbody>
 </table></div>`;
   return folded
     ? html`<details id="table-${name}" class="table"><summary>${heading}</summary><p class="caption">${explanation}</p>${body}</details>`
     : html`<div id="table-${name}" class="table${half && " half"}"><p class="caption">${heading} ${explanation}</p>${body}</div>`;
 }
 
-function cellOf(cell: Cell, columnClass: string): Markup {
-  if (cell === null) return html`<td class="${columnClass} empty">–</td>`;
-  if (typeof cell !== "string") return html`<td class="number">${cell.text}</td>`;
-  if (cell === "broken") return html`<td class="harmed">${cell}</td>`;
-  if (STATUSES.includes(cell)) return html`<td class="${cell}">${cell}</td>`;
-  if (/^[0-9a-f]{32,}$/.test(cell)) return html`<td class="hash">${cell}</td>`;
-  if (cell.length > LONGEST_PHRASE) return html`<td class="long prose">${cell}</td>`;
-  const own = cell.length > LONGEST_UNWRAPPED_TEXT ? "long" : "text";
-  return html`<td class="${own}${columnClass === "number" && " number"}">${cell}</td>`;
+function classOf(cell: Cell, ofColumn: string): string {
+  if (cell === null) return `${ofColumn} empty`;
+  const text = typeof cell === "string" ? cell : cell.text;
+  const tones = Object.entries(TONES).flatMap(([tone, words]) => (words.test(text) ? tone : []));
+  if (/^[0-9a-f]{32,}$/.test(text)) return "hash";
+  const kind = text.length > LONGEST_PHRASE ? "prose" : text.length > LONGEST_UNWRAPPED_TEXT ? "long" : ofColumn;
+  return [kind, ...tones].join(" ");
 }

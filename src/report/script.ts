@@ -73,37 +73,29 @@ function signed(value: number): string {
   return value.toFixed(2).replace("-", "−");
 }
 
-function answerRow(
-  label: string,
+function answerCells(
   [correct, answer, gap, logLikelihoods, score]: Answer,
   item: BrowserItem,
   fullGap: number,
-): HTMLElement {
+): HTMLElement[] {
   const given = typeof answer === "number" ? item.choices[answer] : answer;
-  const mark = !score
-    ? make("span", correct ? "preserved" : "harmed", correct ? "✓ " : "✕ ")
-    : make("b", "", `${score} `);
-  const row = make("tr", "", make("td", "text", label), make("td", "answer", mark, make("bdi", "", given)));
-  if (gap !== null) {
-    const bar = make("span", "bar");
-    bar.style.width = `${gap > 0 ? 100 * Math.min(1, gap / fullGap) : 0}%`;
-    row.append(make("td", "number", signed(gap)), make("td", "track", bar));
-    for (const [choice, value] of logLikelihoods.entries()) {
-      row.append(make("td", choice === answer ? "number chosen" : "number", signed(value)));
-    }
-  }
-  return row;
+  const mark = score ? make("b", "", `${score} `) : make("span", correct ? "good" : "bad", correct ? "✓ " : "✕ ");
+  const said = make("td", "long", mark, make("bdi", "", given));
+  if (gap === null) return [said];
+  const bar = make("span", "bar");
+  bar.style.width = `${gap > 0 ? 100 * Math.min(1, gap / fullGap) : 0}%`;
+  const values = logLikelihoods.map((value, at) =>
+    make("td", at === answer ? "number chosen" : "number", signed(value)),
+  );
+  return [said, make("td", "number", signed(gap)), make("td", "track", bar), ...values];
 }
 
 function itemCard({ variants, items, fullGap }: BrowserTask, index: number): HTMLElement {
   const item = items[index];
   const scored = item.answers.some(([, , gap]) => gap !== null);
-
-  const head = make("tr", "", make("th", "text", "Model"), make("th", "text", "Answer"));
-  if (scored) {
-    head.append(make("th", "number", "Gap"), make("th", ""));
-    head.append(...item.choices.map((_, choice) => make("th", "number", `log p(${choice + 1})`)));
-  }
+  const ofScores = scored ? ["Gap", "", ...item.choices.map((_, choice) => `log p(${choice + 1})`)] : [];
+  const columns = ["Model", "Answer", ...ofScores];
+  const head = make("tr", "", ...columns.map((label, column) => make("th", column < 2 ? "text" : "number", label)));
   const choices = item.choices.map((choice, position) => {
     const right = item.gold === null || position === item.gold;
     return make(
@@ -114,7 +106,11 @@ function itemCard({ variants, items, fullGap }: BrowserTask, index: number): HTM
       right ? " ✓" : "",
     );
   });
-  const rows = item.answers.map((answer, variant) => answerRow(variants[variant].label, answer, item, fullGap));
+  const rows = item.answers.map((answer, variant) => {
+    const cells = [make("td", "text", variants[variant].label), ...answerCells(answer, item, fullGap)];
+    for (const [column, cell] of cells.entries()) cell.dataset.column = columns[column];
+    return make("tr", "", ...cells);
+  });
   const prompt = make("p", "prompt", item.text);
   prompt.dir = "auto";
   return make(
@@ -123,7 +119,7 @@ function itemCard({ variants, items, fullGap }: BrowserTask, index: number): HTM
     make("h4", "", `Item ${index + 1}`),
     prompt,
     make("ul", "choices", ...choices),
-    make("div", "scroller", make("table", "", make("thead", "", head), make("tbody", "", ...rows))),
+    make("div", "rows", make("table", "", make("thead", "", head), make("tbody", "", ...rows))),
   );
 }
 
@@ -137,6 +133,7 @@ function showPage(state: BrowserState, page: number): void {
   find<HTMLButtonElement>("#item-previous").disabled = page === 0;
   find<HTMLButtonElement>("#item-next").disabled = last >= matches.length;
   find("#item-list").replaceChildren(...shown.map((index) => itemCard(task, index)));
+  fitTables(find("#item-list"));
 }
 
 /** `filter` is `all`, `disagree`, `wrong` or `broke`; or a variant's position, alone or after `broke-`. */
@@ -215,35 +212,46 @@ function startCopying(button: HTMLElement): void {
   const code = find("code", button.parentNode ?? document);
   button.hidden = false;
   button.addEventListener("click", async () => {
-    // Pages from plain HTTP have no clipboard, and the text stays selected for the reader to copy.
-    getSelection()?.selectAllChildren(code);
-    await navigator.clipboard.writeText(code.textContent ?? "");
-    button.textContent = "Copied";
+    try {
+      await navigator.clipboard.writeText(code.textContent ?? "");
+      button.textContent = "Copied";
+    } catch {
+      // Pages from plain HTTP have no clipboard, and a browser may refuse it. The reader then copies the selection.
+      getSelection()?.selectAllChildren(code);
+      button.textContent = "Selected";
+    }
+    setTimeout(() => button.replaceChildren("Copy"), 1500);
   });
 }
 
-function unfoldInPrint(): void {
-  let closed: HTMLDetailsElement[] = [];
-  addEventListener("beforeprint", () => {
-    closed = [...document.querySelectorAll<HTMLDetailsElement>("details:not([open])")];
-    for (const details of closed) details.open = true;
-  });
-  addEventListener("afterprint", () => {
-    for (const details of closed) details.open = false;
-  });
+/** A table that is too wide puts its intervals under their values, and if that is not enough, stacks its rows. */
+function fitTables(within: ParentNode): void {
+  const tables = [...within.querySelectorAll(".rows")];
+  for (const table of tables) table.className = "rows";
+  for (const layout of ["tight", "stacked"]) {
+    for (const table of tables.filter((own) => own.scrollWidth > own.clientWidth)) table.classList.add(layout);
+  }
 }
 
 function startPage(): void {
   for (const figure of document.querySelectorAll("figure")) if (figure.querySelector("input")) startSlider(figure);
   for (const button of document.querySelectorAll<HTMLElement>("button.copy")) startCopying(button);
-  unfoldInPrint();
+  fitTables(document);
+  // A phone's height changes while it scrolls.
+  let width = innerWidth;
+  addEventListener("resize", () => {
+    if (innerWidth !== width) fitTables(document);
+    width = innerWidth;
+  });
+  for (const details of document.querySelectorAll("details"))
+    details.addEventListener("toggle", () => fitTables(details));
   const browser = document.querySelector("#browser");
   if (browser) startBrowser(browser);
 }
 
 export const PAGE_SCRIPT: string = [
   '"use strict"; {',
-  ...[find, make, dataIn, startSlider, folded, signed, answerRow, itemCard, showPage, passes, applyFilters],
-  ...[chooseTask, startBrowser, startCopying, unfoldInPrint, startPage],
+  ...[find, make, dataIn, startSlider, folded, signed, answerCells, itemCard, showPage, passes, applyFilters],
+  ...[chooseTask, startBrowser, startCopying, fitTables, startPage],
   `${startPage.name}(); }`,
 ].join("\n");

@@ -125,16 +125,25 @@ export function isNumeric(table: Table, column: number): boolean {
   return table.rows.some((row) => row[column] !== null && typeof row[column] !== "string");
 }
 
-export function hasIntervals(table: Table, column: number): boolean {
-  return table.rows.some((row) => typeof row[column] === "object" && row[column]?.interval);
+/** One text for each row, which is empty where its cell has no interval. */
+export function intervalsIn({ rows }: Table, column: number): string[] {
+  return rows.map(({ [column]: cell }) => (typeof cell === "object" && cell?.interval?.text) || "");
 }
 
-/** Gives each figure and table a file name that is safe everywhere, and distinct even where case is ignored. */
+/**
+ * Gives each figure and table a file name that is safe everywhere, and distinct even where case is ignored. Letters lose
+ * their accents, and those of other scripts become their code points: `loss-4e2d-6587` for `loss-中文`.
+ */
 export function withFileNames(sections: Section[]): Section[] {
   const taken = new Set<string>();
   const rename = (item: SectionItem): SectionItem => {
     if (!("kind" in item)) return item;
-    const stem = (item.name.toLowerCase().match(/[a-z0-9]+/g) ?? []).join("-").slice(0, 64);
+    const plain = item.name
+      .normalize("NFKD")
+      .toLowerCase()
+      .replace(/(?<=[a-z])\p{M}+/gu, "")
+      .replace(/(?![a-z0-9])[\p{L}\p{M}\p{N}]/gu, (letter) => ` ${letter.codePointAt(0)?.toString(16)} `);
+    const stem = (plain.match(/[a-z0-9]+/g) ?? []).join("-").slice(0, 64);
     let name = stem;
     for (let copy = 2; taken.has(`${item.kind}/${name}`); copy++) name = `${stem}-${copy}`;
     taken.add(`${item.kind}/${name}`);
@@ -178,6 +187,6 @@ export function listing(title: string, code: string): Markup {
     .split(/(\S+)/)
     .map((part, index) => (index % 2 === 1 ? html`<span class="word">${part}</span>` : part));
   const { source } =
-    html`<div class="listing"><h4>${title}</h4><button type="button" class="copy" hidden>Copy</button><pre tabindex="0"><code>${words}</code></pre></div>`;
+    html`<div class="listing"><h4>${title}</h4><button type="button" class="copy" hidden>Copy</button><pre><code>${words}</code></pre></div>`;
   return new Markup(source, [`# ${oneLine(title)}`, ...linesOf(code)]);
 }

@@ -57,9 +57,9 @@ function characterWidth(character: string): number {
   return /\p{Lu}/u.test(character) ? 8.4 : 6.6;
 }
 
-/** Set to its estimated width, so that a wider font than Helvetica cannot run into the next one. */
-export function fittedText(text: string, x: number): Markup {
-  return html`<text x="${Math.round(x)}" y="4" textLength="${Math.ceil(textWidth(text))}" lengthAdjust="spacingAndGlyphs">${text}</text>`;
+/** Set to its estimated width or the `room` there is, so that a wider font than Helvetica cannot run into the next one. */
+export function fittedText(text: string, x: number, room = Infinity): Markup {
+  return html`<text x="${Math.round(x)}" y="4" textLength="${Math.min(room, Math.ceil(textWidth(text)))}" lengthAdjust="spacingAndGlyphs">${text}</text>`;
 }
 
 /** Room for labels that are not fitted. DejaVu Sans, the usual stand-in, is about a sixth wider. */
@@ -75,7 +75,7 @@ export function shorten(text: string, length: number): string {
 export function drawLegend(entries: LegendEntry[], width: number): { markup: Markup; height: number } {
   let [x, y] = [0, ROW_HEIGHT / 2];
   const drawn = entries.map((entry) => {
-    const { markup, width: needed } = drawEntry(entry);
+    const { markup, width: needed } = drawEntry(entry, width);
     if (x > 0 && x + needed > width) [x, y] = [0, y + ROW_HEIGHT];
     const placed = html`<g transform="translate(${Math.round(x)},${y})">${markup}</g>`;
     x += needed + 12;
@@ -85,7 +85,7 @@ export function drawLegend(entries: LegendEntry[], width: number): { markup: Mar
   return { markup: html`<g aria-label="legend">${drawn}</g>`, height };
 }
 
-function drawEntry(entry: LegendEntry): { markup: Markup; width: number } {
+function drawEntry(entry: LegendEntry, room: number): { markup: Markup; width: number } {
   const label = shorten(entry.label, 44);
   if ("colourAt" in entry) {
     const start = Math.round(textWidth(`${label} ${entry.from}`)) + 12;
@@ -100,7 +100,7 @@ function drawEntry(entry: LegendEntry): { markup: Markup; width: number } {
     };
   }
   const key = "fill" in entry ? html`<path d="M2,-6h18v12h-18z" fill="${entry.fill}"/>` : drawLineKey(entry);
-  return { markup: html`${key}${fittedText(label, KEY_WIDTH)}`, width: KEY_WIDTH + textWidth(label) };
+  return { markup: html`${key}${fittedText(label, KEY_WIDTH, room - KEY_WIDTH)}`, width: KEY_WIDTH + textWidth(label) };
 }
 
 function drawLineKey({ colour, dashes, symbol, markOnly }: SeriesStyle): Markup {

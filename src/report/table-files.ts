@@ -1,7 +1,7 @@
 // Tables as files: CSV, and LaTeX that fits an A4 article with no package but booktabs.
 import { stringify } from "csv-stringify/sync";
 import { groupBy, range, sum } from "../support/lists.js";
-import { type Cell, hasIntervals, isNumeric, oneLine, type Table } from "./sections.js";
+import { type Cell, intervalsIn, isNumeric, oneLine, type Table } from "./sections.js";
 
 type CsvCell = string | number | null;
 
@@ -22,7 +22,7 @@ export function formatCsv({ columns, rows }: CsvTable): string {
 /** Numbers are unrounded, and an interval takes two more columns. */
 export function tableAsCsv(table: Table): string {
   const { columns, rows } = table;
-  const ranged = columns.map((_, index) => hasIntervals(table, index));
+  const ranged = columns.map((_, index) => intervalsIn(table, index).some(Boolean));
   const spread = (cell: Cell, index: number): CsvCell[] => {
     const measured = typeof cell === "string" ? null : cell;
     const value = typeof cell === "string" ? cell : (measured?.value ?? null);

@@ -1,9 +1,10 @@
 // Sections as text for the terminal, or as Markdown. Figures are left out, and whatever users wrote stays on its line, inert.
 
+import { textOf } from "./numbers.js";
 import {
   type Cell,
   type Columns,
-  hasIntervals,
+  intervalsIn,
   isNumeric,
   linesOf,
   Markup,
@@ -42,14 +43,13 @@ function blockOf(item: Block): string[] {
   return body ? [oneLine(item.title), body] : [];
 }
 
-/** Numbers are set flush right. As on the page, intervals have a column of their own, so that the values line up. */
+/** Numbers are set flush right. Intervals have a column of their own, so that the values line up. */
 function tableLines(table: Table): string[] {
   const { title, caption, rows } = table;
   const columns = table.columns.flatMap((label, index) => {
-    const cells = rows.map((row) => row[index]);
-    const values = padded([label, ...cells.map(wordsOf)], isNumeric(table, index));
-    if (!hasIntervals(table, index)) return [values];
-    return [values, padded(["", ...cells.map((cell) => (typeof cell === "object" && cell?.interval?.text) || "")])];
+    const values = padded([label, ...rows.map((row) => wordsOf(row[index]))], isNumeric(table, index));
+    const intervals = intervalsIn(table, index);
+    return intervals.some(Boolean) ? [values, padded(["", ...intervals])] : [values];
   });
   const lines = columns[0].map((_, row) =>
     columns
@@ -86,10 +86,9 @@ export function renderMarkdown(content: Content): string {
 }
 
 function markdownTable(table: Table): string {
-  const textOf = (cell: Cell): string =>
-    inert(`${wordsOf(cell)} ${(typeof cell === "object" && cell?.interval?.text) || ""}`);
+  const markdownOf = (cell: Cell): string => inert(cell && typeof cell === "object" ? textOf(cell) : wordsOf(cell));
   const rule = table.columns.map((_, index) => (isNumeric(table, index) ? "---:" : "---"));
-  const rows = [table.columns, ...table.rows].map((row) => row.map(textOf)).toSpliced(1, 0, rule);
+  const rows = [table.columns, ...table.rows].map((row) => row.map(markdownOf)).toSpliced(1, 0, rule);
   const lines = rows.map((row) => `| ${row.join(" | ")} |`).join("\n");
   return [table.title && `### ${inert(table.title)}`, lines, inert(table.caption)].filter(Boolean).join("\n\n");
 }

@@ -1,5 +1,6 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { parse } from "csv-parse/sync";
 import { expect, test } from "vitest";
 import { planArms, readSharedRecipe } from "../../src/commands/experiment/arms.js";
 import { experimentSchema } from "../../src/commands/experiment/settings.js";
@@ -69,13 +70,19 @@ test("a seed that is added later leaves the earlier runs alone, and widens its a
   expect(results.armPairs.map(({ coversSeeds }) => coversSeeds)).toEqual([false, false, false]);
 });
 
-test("the page and the findings lead with gain against forgetting", () => {
+test("the page opens with its choice, and says against what an arm is better", () => {
   const page = readFileSync(reportPath, "utf8");
   expect(/<h2[^>]*>(.*?)<\/h2>/.exec(page)[1]).toContain("Gain against forgetting");
   expect(page.replace(/"data:[^"]*"/g, "")).not.toMatch(/NaN|undefined/);
   const summary = readFileSync(join(settings.out, "tables/summary.csv"), "utf8");
-  expect(summary).toMatch(/Gain \(gle\).*Forgetting \(eng\).*Processor.*\nfull,2,.*\nreplay,1,.*\nrepaired,1,/s);
-  expect(results.findings[0]).toMatch(/gains most in gle.*forgets least eng/);
+  expect(summary).toMatch(
+    /Irish loss,Irish gain.*English loss,English forgetting.*\nfull,2,.*\nreplay,1,.*\nrepaired,1,/s,
+  );
+  expect(page).toContain(`<p class="answer">Train as “${results.choice}”`);
+  const [, ofReplay] = parse(readFileSync(join(settings.out, "tables/scores-loss-eng.csv")), { columns: true }).slice(
+    1,
+  );
+  expect(ofReplay).toMatchObject({ Model: "replay", "Against the base": "worse", "Against “full”": "better" });
 });
 
 test("an arm takes every key of a recipe but those of its file, its folder and the final check", () => {

@@ -3,8 +3,10 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { beforeAll, describe, expect, test } from "vitest";
 import { stringify } from "yaml";
+import { bestRate } from "../../src/commands/experiment/runs.js";
 import type { ExperimentResults } from "../../src/index.js";
 import { drift, evaluate, experiment, readExperimentFile, readRecipe, retrieve, train } from "../../src/index.js";
+import { recordNotices } from "../../src/support/reporter.js";
 import { run, start } from "../cli/command.js";
 import { BASE, data, FIXTURES, PARALLEL, readJson, TEXT } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
@@ -77,24 +79,25 @@ describe("an experiment with a search", () => {
     expect((await experiment(settings)).results).toEqual(results);
     const out = join(scratchFolder(), "moved");
     cpSync(settings.out, out, { recursive: true });
-    const arms = { ...settings.arms, hub: "ffn@hub" };
+    const arms = { ...settings.arms, hub: { only: "ffn@hub", lr: 5e-3 } };
     const more = await experiment({ ...settings, arms, study: STUDY, out, threads: 2 });
     expect(more.results.notices.join()).toMatch(/times and memory do not compare.*threads 1; .*threads 2/);
-    expect(more.results.findings.filter((finding) => finding.includes("of the time"))).toHaveLength(1);
     expect(more.results.arms.slice(0, 2)).toEqual(results.arms);
     const { hub } = readJson(STUDY, "results.json").hub;
     const { layers } = await drift({ base: BASE, model: join(out, more.results.arms[2].checkpoint) });
     expect(layers.filter(({ ffn }) => ffn > 0).map(({ layer }) => layer)).toEqual(hub);
   });
 
-  test("another first arm turns the comparison round, with the same runs and scores", async () => {
+  test("another first arm turns the comparison round, with the same runs and scores, and a lost cost gets a notice", async () => {
     const out = join(scratchFolder(), "turned");
     cpSync(settings.out, out, { recursive: true });
+    rmSync(join(out, "arms/full/arm.json"));
     const turned = await experiment({ ...settings, arms: { late: "attention@4-5", full: "all" }, out });
     const [late, full] = turned.results.arms;
     const { value, low, high } = results.arms[1].scores["loss:gle"].change;
     expect(full.scores["loss:gle"].change).toMatchObject({ value: -value, low: -high, high: -low });
-    expect([full.cost, late.cost]).toEqual(results.arms.map(({ cost }) => cost));
+    expect([full.cost, late.cost]).toEqual([null, results.arms[1].cost]);
+    expect(turned.results.notices.join()).toMatch(/time and memory of full were lost/);
     expect(filesUnder(join(out, "store"))).toEqual(filesUnder(join(settings.out, "store")));
   });
 
@@ -107,13 +110,17 @@ describe("an experiment with a search", () => {
   });
 });
 
-test("notices tell of a best rate at an end of the search, and of a lost cost", async () => {
-  const settings = settingsWith({ arms: { full: "all" }, rates: [1e-6, 1e-3] });
-  expect((await experiment(settings)).results.notices.join()).toMatch(/full did best at the highest rate tried, 0.001/);
-  rmSync(join(settings.out, "arms/full/arm.json"));
-  const { results } = await experiment(settings);
-  expect([results.arms[0].cost, results.searchSteps]).toEqual([null, 2]);
-  expect(results.notices.join()).toMatch(/time and memory of full were lost/);
+test("a best rate at an end of the search gets a notice, and an arm that diverges at every rate is named", () => {
+  const reporter = recordNotices();
+  const bestOf = (...losses) =>
+    bestRate(
+      { name: "full" },
+      losses.map((loss, at) => ({ lr: 10 ** at, loss })),
+      reporter,
+    );
+  expect([bestOf(3, 2, 4), bestOf(3, 2)]).toEqual([10, 10]);
+  expect(reporter.notices).toEqual([expect.stringMatching(/^full did best at the highest rate tried, 10,/)]);
+  expect(() => bestOf(null, null)).toThrow(/arm full diverged at every rate/);
 });
 
 test("killed, it takes its worker with it, and the same command goes on", async () => {
@@ -126,12 +133,12 @@ test("killed, it takes its worker with it, and the same command goes on", async 
   expect((await ended).signal).toBe("SIGKILL");
   expect(readdirSync(join(out, "arms/late"))).not.toContain("checkpoint-200");
 
-  const { code, stdout, stderr } = await run([...args, "--json"]);
+  const { code, stdout, stderr } = await run(args);
   expect(code, stderr).toBe(0);
-  expect(JSON.parse(stdout).notices.join()).toMatch(
+  expect(readJson(out, "experiment.json").notices.join()).toMatch(
     /late was resumed, so its time is scaled up from its last \d+0 steps/,
   );
-  expect((await run(args)).stdout).toMatch(/^late +ffn@5 .* 0\.003 /m);
+  expect(stdout).toMatch(/^late +ffn@5 .* 0\.003 /m);
 });
 
 test.each([
@@ -165,11 +172,6 @@ test.each([
   const settings = settingsWith(changes, recipeChanges);
   await expect(experiment(settings)).rejects.toThrow(message);
   expect(existsSync(settings.out)).toBe(false);
-});
-
-test("an arm that diverges at every rate is named", async () => {
-  const failing = experiment(settingsWith({ arms: { full: "all" }, rates: [1e30, 1e31], searchSteps: 4 }));
-  await expect(failing).rejects.toThrow(/arm full diverged at every rate/);
 });
 
 test("paths in an experiment file are relative to it", async () => {

@@ -3,7 +3,7 @@ import fc from "fast-check";
 import { parseHTML } from "linkedom";
 import { expect, it } from "vitest";
 import { summarise } from "../../src/commands/study/page/write.js";
-import { COUNT, POINTS, quantity, SIGNIFICANT, show } from "../../src/report/numbers.js";
+import { COUNT, POINTS, quantity, SIGNIFICANT, show, unitFor } from "../../src/report/numbers.js";
 import { html, printable, withFileNames } from "../../src/report/sections.js";
 import { formatCsv, tableAsCsv, tableAsLatex } from "../../src/report/table-files.js";
 import { renderText } from "../../src/report/text.js";
@@ -48,6 +48,22 @@ it("gives distinct, safe file names to any exhibits", () => {
     }),
     seeded,
   );
+});
+
+it("names the files of other scripts by their letters, whatever their order", () => {
+  const content = ["中文", "한", "Català", "हि"].map((name) => ({ kind: "table", name: `loss-${name}` }));
+  const names = withFileNames([{ content }])[0].content.map(({ name }) => name);
+  expect(names).toEqual(["loss-4e2d-6587", "loss-1112-1161-11ab", "loss-catala", "loss-939-93f"]);
+});
+
+it.each([
+  ["time", [0.208, 0.05], "ms", "208"],
+  ["time", [12, 4000], "hours", "0.00333"],
+  ["time", [2.5, undefined], "s", "2.50"],
+  ["memory", [15 * 2 ** 20], "MB", "15.0"],
+])("gives %s of %j in a unit that suits it", (ladder, values, name, first) => {
+  const unit = unitFor(ladder, values);
+  expect([unit.name, show(values[0], unit)]).toEqual([name, first]);
 });
 
 it("writes a table as CSV and as LaTeX", () => {

@@ -255,7 +255,7 @@ it("calls a worsening a worsening, and an improvement an improvement", async () 
   const page = readFileSync(await writeReport(smallResults({ documents: 60 }), scratchFolder()), "utf8");
   const [table] = /id="table-final-swaps-loss.eng".*?<\/table>/s.exec(page);
   expect(table).toContain("Forgetting undone is");
-  expect(table).toMatch(/<td[^>]* class="improved"/);
+  expect(table).toMatch(/<td class="text good"[^>]*>improved</);
 });
 
 it("calls a gain a gain where one swap's fraction of it has no interval, and gives it as the figure does", async () => {

@@ -129,7 +129,7 @@ test("an experiment names the arm that broke, and its workers check nothing", as
     ["gentle", true],
     ["rough", false],
   ]);
-  expect(renderText(summariseExperiment(results))).toMatch(/^Health: training broke rough\./);
-  expect(readFileSync(reportPath, "utf8")).toContain("Health: training broke rough.");
+  expect(renderText(summariseExperiment(results))).toMatch(/^rough .* broken: .*Training broke “rough”/ms);
+  expect(readFileSync(reportPath, "utf8")).toContain("Training broke “rough”");
   expect(existsSync(join(settings.out, "arms/rough/health.json"))).toBe(false);
 });

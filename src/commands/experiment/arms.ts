@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { type BackendSettings, backendSettings } from "../../backend/settings.js";
 import { findCluster } from "../../cluster/torchrun.js";
+import { languageName } from "../../data/languages.js";
 import { ENGLISH } from "../../scoring/suite.js";
 import { InputError, type Problems } from "../../support/errors.js";
 import { entryOf, groupBy, listText, mapValues, withoutUndefined } from "../../support/lists.js";
@@ -245,7 +246,7 @@ export async function commonText(
     const favoured = arms.filter((arm) => trainsOn(arm, language)).map(({ name }) => name);
     if (fromFiles.has(language) || favoured.length === arms.length) continue;
     reporter.notice(
-      `"${language}" is scored on a slice of the corpus that only ${listText(favoured)} trained on, which favours ` +
+      `${languageName(language)} is scored on a slice of the corpus that only ${listText(favoured)} trained on, which favours ` +
         `that kind of text. For other text, give the recipe heldOut: { ${language}: FILE }.`,
     );
   }

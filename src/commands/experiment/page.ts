@@ -1,55 +1,49 @@
-// An experiment's page: every arm's gain against its forgetting, each outcome against the arms' cost, and what each trained.
+// An experiment's page: which way to train, every arm's gain against its forgetting, each outcome against the arms'
+// cost, and what each trained.
 
-import * as Plot from "@observablehq/plot";
 import { stringify } from "yaml";
-import {
-  BOTTOM_AXIS,
-  baselineMark,
-  outcomeAxisLabel,
-  pointAt,
-  seriesMarks,
-  stepChart,
-  valueAxis,
-} from "../../report/charts.js";
+import { outcomeAxisLabel, scatterChart, stepChart, tradeOffChart, valueAxis } from "../../report/charts.js";
 import { healthFaults, healthTable } from "../../report/health.js";
 import {
   COUNT,
   counted,
   DECIMAL,
-  GIGABYTES,
   INDEX,
-  MINUTES,
   PERCENT,
   quantity,
   show,
+  type Unit,
+  unitFor,
   unitsOf,
   WHOLE_PERCENT,
 } from "../../report/numbers.js";
 import { writePage } from "../../report/page.js";
-import type { Section, SectionItem } from "../../report/sections.js";
 import {
   bulletList,
   type Columns,
-  caution,
   type Figure,
   listing,
   paragraph,
+  type Section,
   subheading,
   type Table,
   tableOf,
 } from "../../report/sections.js";
 import { numberedStyle, STYLES } from "../../report/styles.js";
-import { type Content, tablesIn } from "../../report/text.js";
+import type { Content } from "../../report/text.js";
 import type { Outcome } from "../../scoring/kind.js";
-import { isAccuracy, languageOf } from "../../scoring/outcomes.js";
-import { statusText } from "../../scoring/wording.js";
-import { formatRanges, listText } from "../../support/lists.js";
+import { inReadingOrder, languageOf } from "../../scoring/outcomes.js";
+import { benefitOf, nameOf, statusText, unitName } from "../../scoring/wording.js";
+import { formatRanges } from "../../support/lists.js";
+import { checksWith, isGuessed, titleOf } from "./findings.js";
 import type { ArmPair, ArmResult, ExperimentResults } from "./results.js";
-import { isGuessed, seedsText } from "./results.js";
+
+/** An arm, or the base. */
+type Row = Pick<ArmResult, "name" | "scores"> & Partial<ArmResult>;
 
 /** Writes the page, its figures and its tables. Returns the path of the page. */
 export function writeExperimentReport(results: ExperimentResults, directory: string): Promise<string> {
-  const { name, version, base, arms, tokens, steps } = results;
+  const { name, version, base, arms, tokens, steps, verdict: answer, choice, notices } = results;
   const facts = {
     "Base model": base.name,
     Size: counted(base.parameters, "parameter"),
@@ -57,34 +51,31 @@ export function writeExperimentReport(results: ExperimentResults, directory: str
     [arms.every((arm) => arm.tokens === tokens && arm.steps === steps) ? "Each arm" : "The first arm"]:
       `${COUNT.format(tokens)} tokens in ${counted(steps, "step")}`,
   };
-  const sections = [tradeOffSection, findingsSection, qualitySection, armsSection, runSection].map((section) =>
-    section(results),
-  );
-  if (results.health) sections.unshift({ id: "health", title: "Health", content: healthContent(results) });
-  return writePage({ kicker: "An experiment in ways to train", name, facts, version }, sections, directory);
+  const sections = [tradeOffSection, healthSection, qualitySection, armsSection, runSection].map((own) => own(results));
+  const masthead = { kicker: "An experiment in ways to train", name, facts, version, notices };
+  return writePage({ ...masthead, answer, isAlarming: choice === null }, sections, directory);
 }
 
-/** For the terminal, which has no figure of each loss, and so takes its table too. */
 export function summarise(results: ExperimentResults): Content {
-  const losses = results.outcomes.filter(languageOf).map(({ id }) => `scores-${id}`);
-  const sections = [tradeOffSection, qualitySection, armsSection].map((section) => section(results));
-  const tables = tablesIn(sections, "summary", ...losses, "arms");
-  return [...healthContent(results), ...tables, bulletList("findings", results.findings)];
+  return [...summaryTable(results), ...armsTable(results), results.verdict, bulletList("findings", results.findings)];
 }
 
-function healthContent({ health }: ExperimentResults): SectionItem[] {
-  if (!health) return [];
-  const broken = health.models.filter(({ ok }) => !ok);
-  if (broken.length === 0)
-    return [paragraph("Health: no arm that starts from the base is broken."), ...healthTable(health)];
-  const faults = broken.map((model) => `${model.name}: ${healthFaults(health, model)[0]}`);
-  const summary = `Health: training broke ${listText(broken.map(({ name }) => name))}.`;
-  return [caution(summary), bulletList("caution", faults), ...healthTable(health)];
+function outcomesOf({ outcomes, arms }: ExperimentResults): Outcome[] {
+  return inReadingOrder(outcomes, Object.keys(arms[0].gain));
 }
 
-function findingsSection({ findings, notices }: ExperimentResults): Section {
-  const cautions = notices.length > 0 ? [subheading("Notices"), bulletList("caution", notices)] : [];
-  return { id: "findings", title: "Findings", content: [bulletList("findings", findings), ...cautions] };
+function rowsOf({ base, arms }: ExperimentResults): Row[] {
+  return [{ name: STYLES.base.label, scores: base.scores }, ...arms];
+}
+
+function healthSection({ health }: ExperimentResults): Section {
+  const broken = health?.models.filter(({ ok }) => !ok) ?? [];
+  const faults = health ? broken.map((model) => `${model.name}: ${healthFaults(health, model)[0]}`) : [];
+  const content = [
+    ...(health ? healthTable(health) : []),
+    ...(faults.length > 0 ? [bulletList("caution", faults)] : []),
+  ];
+  return { id: "health", title: "Health", content };
 }
 
 function runSection({ version, settings, recipe, base, arms }: ExperimentResults): Section {
@@ -103,92 +94,73 @@ function runSection({ version, settings, recipe, base, arms }: ExperimentResults
   return { id: "run", title: "The run", content };
 }
 
-export function tradeOffSection(results: ExperimentResults): Section {
-  const { arms } = results;
+function tradeOffSection(results: ExperimentResults): Section {
+  const { arms, findings } = results;
   const [targets, others] = [Object.keys(arms[0].gain), Object.keys(arms[0].forgetting)];
   // Every language is drawn, but not against every other.
   const figures = targets.flatMap((target, index) =>
     others.slice(0, index === 0 ? undefined : 1).map((other) => tradeOffFigure(arms, target, other)),
   );
-  const content = [
-    paragraph(
-      "Gain is how far an arm lowered the base model’s loss in a new language, and forgetting how far it raised the " +
-        `loss in another. Both are in bits per byte of held-out text, with 95% intervals. ${seedsText(arms)}`,
-    ),
-    ...figures,
-    ...summaryTable(results),
-    ...pairsTable(results),
-  ];
+  const content = [...summaryTable(results), bulletList("findings", findings), ...figures, ...pairsTable(results)];
   return { id: "trade-off", title: "Gain against forgetting", content };
 }
 
 function tradeOffFigure(arms: ArmResult[], target: string, other: string): Figure {
-  const series = arms.map(({ name, gain, forgetting }, index) => ({
-    style: { ...numberedStyle(index, name), markOnly: true },
-    points: [pointAt(forgetting[other].value, gain[target], DECIMAL)],
-    across: { ...forgetting[other], y: gain[target].value },
+  const [gained, forgotten] = [target, other].map((language) => titleOf(language, arms[0]));
+  const spots = arms.map(({ name, gain, forgetting }, index) => ({
+    style: numberedStyle(index, name),
+    x: forgetting[other],
+    y: gain[target],
   }));
   return {
     kind: "figure",
     name: `gain-${target}-by-forgetting-${other}`,
-    title: `Gain in ${target} against forgetting of ${other}`,
+    title: `Gain in ${gained} against forgetting of ${forgotten}`,
     caption: "Up and to the left is better. Bars may overlap where arms do differ: the paired differences decide.",
     wide: true,
-    chart: () => ({
-      plot: {
-        x: { ...valueAxis(`Forgetting of ${other} (bits per byte)`), ...BOTTOM_AXIS, inset: 8 },
-        y: valueAxis(`Gain in ${target} (bits per byte)`),
-        marks: [
-          Plot.ruleX([0], { stroke: STYLES.base.colour, strokeDasharray: STYLES.base.dashes }),
-          series.map(({ style, points, across }) => [
-            Plot.ruleY([across], { y: "y", x1: "low", x2: "high", stroke: style.colour, strokeOpacity: 0.6 }),
-            seriesMarks({ style, points }),
-          ]),
-        ],
-      },
-      legend: [...series.map(({ style }) => style), { ...STYLES.base, label: "Nothing forgotten" }],
-    }),
+    chart: () => tradeOffChart(spots, { gained, forgotten }),
   };
 }
 
-function headingOf(outcome: Outcome): string {
-  return `${outcome.label} (${isAccuracy(outcome) ? "%" : unitsOf(outcome).scoreLabel})`;
-}
-
-function summaryTable({ base, arms, outcomes }: ExperimentResults): Table[] {
-  type Row = Pick<ArmResult, "name" | "scores"> & Partial<ArmResult>;
+function summaryTable(results: ExperimentResults): Table[] {
+  const { arms } = results;
   const columns: Columns<Row> = { Arm: ({ name }) => name };
   if (arms.some(({ coversSeeds }) => coversSeeds)) columns.Seeds = ({ runs }) => quantity(runs?.length, COUNT);
-  for (const language of Object.keys(arms[0].gain)) {
-    columns[`Gain (${language})`] = ({ gain }) => quantity(gain?.[language], DECIMAL);
+  for (const outcome of outcomesOf(results)) {
+    const [language, { score }] = [languageOf(outcome), unitsOf(outcome)];
+    if (language === undefined) {
+      columns[`${outcome.label} (${unitName(outcome)})`] = ({ scores }) => quantity(scores[outcome.id], score);
+      continue;
+    }
+    const [title, side] = [
+      titleOf(language, arms[0]),
+      Object.hasOwn(arms[0].gain, language) ? "gain" : "forgetting",
+    ] as const;
+    columns[`${title} loss`] = ({ scores }) => quantity(scores[outcome.id].value, score);
+    columns[`${title} ${side}`] = (row) => quantity(row[side]?.[language], score);
   }
-  for (const language of Object.keys(arms[0].forgetting)) {
-    columns[`Forgetting (${language})`] = ({ forgetting }) => quantity(forgetting?.[language], DECIMAL);
-  }
-  const scored = outcomes.filter((outcome) => !languageOf(outcome));
-  for (const outcome of scored) {
-    columns[headingOf(outcome)] = ({ scores }) => quantity(scores[outcome.id], unitsOf(outcome).score);
-  }
-  const guessed = scored.filter((outcome) => isGuessed(outcome, { base, arms }));
+  columns.Health = ({ name }) => {
+    const [broken, worse] = (["broken", "worse"] as const).map((status) => checksWith(status, name, results));
+    if (!broken || !worse) return null;
+    return broken.length > 0
+      ? `broken: ${broken.join(", ")}`
+      : worse.length > 0
+        ? `worse: ${worse.join(", ")}`
+        : "fine";
+  };
   const caption = [
-    "Time and memory are those of one run. A repaired arm’s include the training that it repairs.",
-    ...guessed.map(({ label }) => `No model clearly beats guessing on ${label}.`),
+    "Gain is the fall in a new language’s loss from the base model’s, and forgetting the rise in an old one’s.",
+    "All three are in bits per byte of held-out text, and intervals are 95%.",
+    ...results.outcomes.flatMap((own) =>
+      isGuessed(own, results) ? `No model clearly beats guessing on ${nameOf(own)}.` : [],
+    ),
   ].join(" ");
-  return tableOf<Row>(
-    { name: "summary", title: "Every arm", caption },
-    [{ ...base, name: STYLES.base.label }, ...arms],
-    {
-      ...columns,
-      "Time (min)": ({ cost }) => quantity(cost?.seconds, MINUTES),
-      "Processor (min)": ({ cost }) => quantity(cost?.processorSeconds, MINUTES),
-      "Memory (GB)": ({ cost }) => quantity(cost?.peakMemory, GIGABYTES),
-    },
-  );
+  return tableOf({ name: "summary", title: "Every arm", caption }, rowsOf(results), columns);
 }
 
-function pairsTable({ armPairs, outcomes }: ExperimentResults): Table[] {
+function pairsTable(results: ExperimentResults): Table[] {
   const columns: Columns<ArmPair> = { Arm: ({ arm }) => arm, Against: ({ against }) => against };
-  for (const outcome of lossesFirst(outcomes)) {
+  for (const outcome of outcomesOf(results)) {
     columns[outcome.label] = ({ changes }) => quantity(changes[outcome.id], unitsOf(outcome).change);
   }
   const about = {
@@ -197,7 +169,7 @@ function pairsTable({ armPairs, outcomes }: ExperimentResults): Table[] {
     caption: "The arm’s score minus the other’s, paired by item. A negative change of loss favours the arm.",
     folded: true,
   };
-  return tableOf(about, armPairs, {
+  return tableOf(about, results.armPairs, {
     ...columns,
     "Intervals cover": ({ coversSeeds }) => (coversSeeds ? "items and seeds" : "items"),
   });
@@ -206,95 +178,92 @@ function pairsTable({ armPairs, outcomes }: ExperimentResults): Table[] {
 interface Cost {
   name: string;
   label: string;
-  of(arm: ArmResult): number | null;
+  unit: Unit;
+  of(arm: ArmResult): number | undefined;
 }
 
-const COSTS: Cost[] = [
-  { name: "parameters", label: "Trained parameters (millions)", of: (arm) => arm.trainedParameters / 1e6 },
-  { name: "time", label: "Training time (min)", of: ({ cost }) => cost && cost.seconds * MINUTES.scale },
-  { name: "memory", label: "Peak memory (GB)", of: ({ cost }) => cost && cost.peakMemory * GIGABYTES.scale },
-];
-
-/** They are what a short run moves. */
-export function lossesFirst(outcomes: Outcome[]): Outcome[] {
-  return outcomes.toSorted((a, b) => Number(!languageOf(a)) - Number(!languageOf(b)));
+function costsOf(arms: ArmResult[]): Record<"parameters" | "time" | "processor" | "memory", Cost> {
+  const measured = (name: string, ladder: "time" | "memory", of: Cost["of"]): Cost => {
+    const unit = unitFor(ladder, arms.map(of));
+    return { name: name.toLowerCase(), label: `${name} (${unit.name})`, unit, of };
+  };
+  const millions = { ...DECIMAL, scale: 1e-6 };
+  return {
+    parameters: {
+      name: "parameters",
+      label: "Trained parameters (millions)",
+      unit: millions,
+      of: (arm) => arm.trainedParameters,
+    },
+    time: measured("Time", "time", ({ cost }) => cost?.seconds),
+    processor: measured("Processor", "time", ({ cost }) => cost?.processorSeconds),
+    memory: measured("Memory", "memory", ({ cost }) => cost?.peakMemory),
+  };
 }
 
-export function qualitySection(results: ExperimentResults): Section {
-  const { outcomes, arms, margin } = results;
+function qualitySection(results: ExperimentResults): Section {
+  const { arms, margin } = results;
+  const { parameters, time, memory } = costsOf(arms);
   const content = [
     paragraph(
-      `Each arm is held against ${arms[0].name}, item by item. It counts as preserved only when its interval rules out ` +
-        `a loss of more than ${show(margin, PERCENT)}% of that arm’s score, which says little unless the base model counts as harmed. All intervals are 95%.`,
+      `Each arm is held against the base model and against “${arms[0].name}”, item by item. Against that arm it counts as preserved only ` +
+        `when its interval rules out a loss of more than ${show(margin, PERCENT)}% of that arm’s score, which says little unless the base model counts as harmed.`,
     ),
-    ...lossesFirst(outcomes).flatMap((outcome) => [
+    ...outcomesOf(results).flatMap((outcome) => [
       subheading(outcome.label),
       ...scoreTable(results, outcome),
-      ...COSTS.flatMap((cost) => costFigure(results, outcome, cost)),
+      ...[parameters, time, memory].flatMap((cost) => costFigure(results, outcome, cost)),
     ]),
   ];
   return { id: "quality", title: "Quality against cost", content };
 }
 
-function scoreTable({ base, arms }: ExperimentResults, outcome: Outcome): Table[] {
+function scoreTable(results: ExperimentResults, outcome: Outcome): Table[] {
   const { id, n, chance, majority } = outcome;
   const units = unitsOf(outcome);
-  const first = arms[0].name;
-  const guessed = isGuessed(outcome, { base, arms });
+  const first = `“${results.arms[0].name}”`;
+  const guessed = isGuessed(outcome, results);
+  const judged = (words: string | null | undefined): string | null =>
+    words && guessed ? "not judged" : (words ?? null);
   const caption = [
     `On ${counted(n, units.item)}; ${units.harm}.`,
-    `Gain retained is 100% at the score of ${first} and 0% at the base model’s, and is withheld where ${first} did not clearly gain.`,
+    `Gain kept is 100% at the score of ${first} and 0% at the base model’s, and is withheld where ${first} did not clearly gain.`,
     chance !== null && `Chance is ${show(chance, PERCENT)}%.`,
     majority !== null && `The majority class scores ${show(majority, PERCENT)}%.`,
     guessed && "No model clearly beats guessing, so these scores do not rank the arms.",
   ];
   const about = { name: `scores-${id}`, title: `Scores: ${outcome.label}`, caption: caption.filter(Boolean).join(" ") };
-  const rows: Pick<ArmResult, "name" | "scores" | "gains">[] = [
-    { name: STYLES.base.label, scores: base.scores, gains: {} },
-    ...arms,
-  ];
-  return tableOf(about, rows, {
+  return tableOf(about, rowsOf(results), {
     Model: ({ name }) => name,
     [units.scoreLabel]: ({ scores }) => quantity(scores[id], units.score),
-    "Change from the base": ({ gains }) => quantity(Object.hasOwn(gains, id) ? gains[id] : null, units.change),
+    "Change from the base": ({ gains }) => quantity(gains?.[id], units.change),
+    "Against the base": ({ gains }) =>
+      judged(gains && ["worse", "unclear", "better"][benefitOf(outcome, gains[id]) + 1]),
     [`Change from ${first}`]: ({ scores }) => quantity(scores[id].change, units.change),
-    Status: ({ scores }) => (guessed && scores[id].status ? "not judged" : statusText(outcome, scores[id])),
-    "Gain retained (%)": ({ scores }) =>
-      quantity(scores === base.scores ? null : scores[id].gainRetained, WHOLE_PERCENT),
+    [`Against ${first}`]: ({ scores }) => judged(statusText(outcome, scores[id])?.replace("improved", "better")),
+    "Gain kept (%)": ({ scores, gains }) => quantity(gains && scores[id].gainRetained, WHOLE_PERCENT),
     "Top choice (%)": ({ scores }) => quantity(scores[id].mostPredictedShare, PERCENT),
   });
 }
 
 function costFigure({ base, arms }: ExperimentResults, outcome: Outcome, cost: Cost): Figure[] {
-  const { score: unit, scoreLabel, harm } = unitsOf(outcome);
-  const series = arms.flatMap((arm, index) => {
-    const x = cost.of(arm);
-    const style = { ...numberedStyle(index, arm.name), markOnly: true };
-    return x === null ? [] : [{ style, points: [pointAt(x, arm.scores[outcome.id], unit)] }];
+  const { score, scoreLabel, harm } = unitsOf(outcome);
+  const spots = arms.flatMap((arm, index) => {
+    const [x, { value, interval }] = [quantity(cost.of(arm), cost.unit), quantity(arm.scores[outcome.id], score)];
+    return x && interval ? { style: numberedStyle(index, arm.name), x: x.value, y: { ...interval, value } } : [];
   });
-  if (series.length === 0) return [];
-  return [
-    {
-      kind: "figure",
-      name: `${outcome.id}-by-${cost.name}`,
-      title: `${outcome.label} against ${cost.name}`,
-      caption: `Left is cheaper; ${harm}. Bars may overlap where arms do differ: the table’s paired changes decide.`,
-      chart: () => ({
-        plot: {
-          x: { ...BOTTOM_AXIS, label: cost.label, zero: true, nice: true, ticks: 5, insetRight: 8 },
-          y: valueAxis(outcomeAxisLabel(outcome, scoreLabel)),
-          marks: [
-            baselineMark(base.scores[outcome.id].value * unit.scale, STYLES.base),
-            series.map((each) => seriesMarks(each)),
-          ],
-        },
-        legend: [...series.map(({ style }) => style), STYLES.base],
-      }),
-    },
-  ];
+  const axes = { x: cost.label, y: outcomeAxisLabel(outcome, scoreLabel) };
+  const figure: Figure = {
+    kind: "figure",
+    name: `${outcome.id}-by-${cost.name}`,
+    title: `${outcome.label} against ${cost.name}`,
+    caption: `Left is cheaper; ${harm}.`,
+    chart: () => scatterChart(spots, axes, { style: STYLES.base, y: base.scores[outcome.id].value * score.scale }),
+  };
+  return spots.length > 0 ? [figure] : [];
 }
 
-export function armsSection(results: ExperimentResults): Section {
+function armsSection(results: ExperimentResults): Section {
   const content = [...armsTable(results), ...runsTable(results), ...heldOutFigures(results), ...searchTable(results)];
   return { id: "arms", title: "The arms", content };
 }
@@ -307,20 +276,23 @@ function armsTable({ arms, base }: ExperimentResults): Table[] {
       "Arms with the same text, mix and seed saw the same tokens in the same order. Time is that of the steps alone, " +
       "and compares only if the machine was otherwise idle. Processor time adds up all cores, and suffers less from " +
       "other work. Memory is the most that one process held: main memory, or a GPU’s under torchrun on GPUs. " +
-      "Training loss is the mean of the last quarter of the steps, in nats per token.",
+      "A repaired arm’s costs include the training that it repairs. Training loss is the mean of the last quarter of the steps, in nats per token.",
   };
-  return tableOf(about, arms, {
+  const { time, processor, memory } = costsOf(arms);
+  const costs = [time, processor, memory].map(({ label, unit, of }) => [
+    label,
+    (arm: ArmResult) => quantity(of(arm), unit),
+  ]);
+  return tableOf<ArmResult>(about, arms, {
     Arm: ({ name }) => name,
     Selector: ({ selector }) => selector,
     Changes: changesText,
     Layers: ({ layers }) => formatRanges(layers) || null,
     Parameters: ({ trainedParameters }) => quantity(trainedParameters, COUNT),
-    "Share (%)": ({ trainedParameters }) => quantity(trainedParameters / base.parameters, PERCENT),
+    "Of all (%)": ({ trainedParameters }) => quantity(trainedParameters / base.parameters, PERCENT),
     Tokens: ({ tokens }) => quantity(tokens, COUNT),
     Rate: ({ lr }) => quantity(lr, INDEX),
-    "Time (min)": ({ cost }) => quantity(cost?.seconds, MINUTES),
-    "Processor (min)": ({ cost }) => quantity(cost?.processorSeconds, MINUTES),
-    "Memory (GB)": ({ cost }) => quantity(cost?.peakMemory, GIGABYTES),
+    ...Object.fromEntries(costs),
     "Training loss": ({ trainingLoss }) => quantity(trainingLoss, DECIMAL),
   });
 }
@@ -360,7 +332,7 @@ function heldOutFigures({ arms }: ExperimentResults): Figure[] {
   return [...new Set(arms.flatMap(languagesOf))].map((language) => ({
     kind: "figure",
     name: `held-out-${language}`,
-    title: `Held-out loss by step: ${language}`,
+    title: `Held-out loss by step: ${titleOf(language, arms[0])}`,
     caption: "Lower is better. Where the lines are still parting or closing, a longer run may rank the arms otherwise.",
     chart: () =>
       stepChart(
@@ -369,7 +341,7 @@ function heldOutFigures({ arms }: ExperimentResults): Figure[] {
           const points = arm.heldOut.map(({ step, bitsPerByte }) => ({ x: step, y: bitsPerByte[language] }));
           return { style: numberedStyle(index, arm.name), points };
         }),
-        valueAxis(`Bits per byte (${language})`),
+        valueAxis(`Bits per byte (${titleOf(language, arms[0])})`),
       ),
   }));
 }

@@ -2,11 +2,11 @@
 
 import { basename, relative, resolve } from "node:path";
 import { isDeepStrictEqual } from "node:util";
+import { languageName } from "../../data/languages.js";
 import { slotsOf } from "../../model/layout.js";
 import { type Model, openModel, parameterCount, weightsDigest } from "../../model/model.js";
 import { checkHealth, type Health } from "../../scoring/health.js";
 import { lossId } from "../../scoring/kinds/loss.js";
-import type { OutcomeRecords } from "../../scoring/outcomes.js";
 import { outcomeNotices } from "../../scoring/suite.js";
 import { percent } from "../../scoring/wording.js";
 import { InputError } from "../../support/errors.js";
@@ -17,14 +17,8 @@ import type { RunPlan } from "../../train/plan.js";
 import type { Run } from "../run.js";
 import { type Arm, trainedArms, trainingOf } from "./arms.js";
 import type { OpenExperiment } from "./check.js";
-import {
-  type ArmResult,
-  EXPERIMENT_FORMAT_VERSION,
-  type ExperimentResults,
-  findingsOf,
-  type RunResult,
-  tradeOffFindings,
-} from "./results.js";
+import { conclusionsOf } from "./findings.js";
+import { type ArmResult, EXPERIMENT_FORMAT_VERSION, type ExperimentResults, type RunResult } from "./results.js";
 import {
   bestRate,
   checkRunFolder,
@@ -49,7 +43,7 @@ export async function runExperiment(
   call: Run<ExperimentSettings>,
 ): Promise<ExperimentResults> {
   const { reporter, caveats, store } = call;
-  const { settings, arms, base, text } = experiment;
+  const { settings, arms, base, text, suite, backendSettings } = experiment;
   const { out } = settings;
 
   // All searches come first, so that a rate that no longer fits an arm's folder is refused before the long runs.
@@ -76,13 +70,11 @@ export async function runExperiment(
     // A checkpoint may be an adapter, which lies on its base.
     models[title] = { ...(await openModel(directory, { base: await openModel(training.base) })), name: title };
   }
-  const records = await measureModels(experiment, [base, ...Object.values(models)], call);
-  const recordsOf = (model: Model): OutcomeRecords => records.get(model) as OutcomeRecords;
-  const scored = scoreArms(
-    experiment,
-    recordsOf(base),
-    arms.map(({ runs }) => runs.map(({ title }) => recordsOf(models[title]))),
-  );
+  const measured = [base, ...Object.values(models)];
+  const records = await call.measuring((measurer) => suite.score(measured, measurer), backendSettings);
+  for (const notice of outcomeNotices(measured.map(({ name }, at) => [name, records[at]]))) caveats.notice(notice);
+  const byArm = arms.map(({ runs }) => runs.map(({ title }) => records[measured.indexOf(models[title])]));
+  const scored = scoreArms(experiment, records[0], byArm);
 
   const armResults: ArmResult[] = [];
   for (const [index, arm] of arms.entries()) {
@@ -129,24 +121,7 @@ export async function runExperiment(
     armPairs: scored.armPairs,
     ...(health && { health }),
   };
-  return {
-    ...results,
-    findings: [...tradeOffFindings(results), ...findingsOf(results)],
-    notices: [...caveats.notices],
-  };
-}
-
-function measureModels(
-  { suite, backendSettings }: OpenExperiment,
-  models: Model[],
-  run: Run,
-): Promise<Map<Model, OutcomeRecords>> {
-  return run.measuring(async (measurer) => {
-    const scored = await suite.score(models, measurer);
-    const records = new Map(models.map((model, index) => [model, scored[index]]));
-    for (const notice of outcomeNotices([...records].map(([{ name }, own]) => [name, own]))) run.caveats.notice(notice);
-    return records;
-  }, backendSettings);
+  return { ...results, ...conclusionsOf(results), notices: [...caveats.notices] };
 }
 
 /** A base that cannot be checked must not cost hours of training their report. */
@@ -251,7 +226,7 @@ export function disagreements([first, ...others]: ArmResult[], trainedLanguages:
     const training = trainingLoss / first.trainingLoss;
     if (Math.max(heldOut / training, training / heldOut) <= TOLERATED_FACTOR) return [];
     return (
-      `${name} has ${percent(heldOut)} of the held-out ${language} loss of ${first.name}, but ${percent(training)} of its ` +
+      `${name} has ${percent(heldOut)} of the held-out ${languageName(language)} loss of ${first.name}, but ${percent(training)} of its ` +
       "training loss. The held-out text may be of another kind, or show overfitting. Do not rank this arm by one loss alone."
     );
   });

@@ -11,15 +11,13 @@ import { InputError } from "../../support/errors.js";
 import { digestOf, jsonText, kindOfPath, readJsonObject, writeAtomically } from "../../support/files.js";
 import { mean, sum } from "../../support/lists.js";
 import { checkOutputFolder, takeOutputFolder } from "../../support/output-folder.js";
-import type { Reporter } from "../../support/reporter.js";
-import { silentReporter } from "../../support/reporter.js";
+import { type Reporter, silentReporter } from "../../support/reporter.js";
 import { formatBytes } from "../../support/settings.js";
 import { diskNeeds, identityOf, readRunRecord, textRecordOf } from "../../train/checkpoints.js";
 import { planRun, type RunPlan, workloadOf } from "../../train/plan.js";
 import type { Settings } from "../../train/recipe.js";
 import { checkpointAt, listCheckpoints } from "../../train/run-folder.js";
-import type { TrainingResult } from "../../train/train.js";
-import { DivergenceError } from "../../train/train.js";
+import { DivergenceError, type TrainingResult } from "../../train/train.js";
 import { settlePlan } from "../../train/trainer.js";
 import { bytesOfBlend, openRepair } from "../repair/index.js";
 import type { RepairedArm, RepairRun, TrainedArm, TrainingRun } from "./arms.js";
@@ -35,19 +33,22 @@ export interface FinishedRun {
   cost: ArmCost | null;
 }
 
+/** For `catch`: says what a refusal means in an experiment. */
+function reworded(wording: (message: string) => string, Kind = InputError): (error: unknown) => never {
+  return (error) => {
+    throw error instanceof Kind ? new InputError(wording(error.message)) : error;
+  };
+}
+
 /** A run's folder may hold only that run. Without `lr`, any rate passes. */
 export async function checkRunFolder(plan: RunPlan, lr: number | undefined): Promise<void> {
   const { out } = plan.settings;
-  try {
-    await checkOutputFolder(out, "train");
-    if ((await stepsTaken(plan)) === 0) return;
-    const { settings, content } = await identityOf(plan);
-    const { lr: _planned, ...others } = settings;
-    await readRunRecord(out, { settings: lr ? { ...others, lr } : others, content });
-  } catch (error) {
-    if (!(error instanceof InputError)) throw error;
-    throw new InputError(`${error.message} To train only this arm anew, rename it or remove its folder.`);
-  }
+  const refuse = reworded((message) => `${message} To train only this arm anew, rename it or remove its folder.`);
+  await checkOutputFolder(out, "train").catch(refuse);
+  if ((await stepsTaken(plan)) === 0) return;
+  const { settings, content } = await identityOf(plan);
+  const { lr: _planned, ...others } = settings;
+  await readRunRecord(out, { settings: lr ? { ...others, lr } : others, content }).catch(refuse);
 }
 
 async function stepsTaken({ settings }: RunPlan): Promise<number> {
@@ -74,10 +75,11 @@ export async function finishTraining(
   caveats: Reporter,
 ): Promise<FinishedRun> {
   const { out } = plan.settings;
-  const training = await inWorker(title, "train", { ...plan.settings, lr }, reporter).catch((error: unknown) => {
-    if (!(error instanceof DivergenceError)) throw error;
-    throw new InputError(`${error.message} In an experiment, remove ${out} and give lower --rates.`);
-  });
+  const refuse = reworded(
+    (message) => `${message} In an experiment, remove ${out} and give lower --rates.`,
+    DivergenceError,
+  );
+  const training = await inWorker(title, "train", { ...plan.settings, lr }, reporter).catch(refuse);
   const timedSteps = plan.steps - training.resumedFrom;
   if (timedSteps > 0) {
     const cost: ArmCost = {
@@ -106,17 +108,13 @@ export async function checkRepair(
   reporter: Reporter,
 ): Promise<number> {
   const planned = new Map([[source.name, await textRecordOf(source.runs[0].plan)]]);
+  const refuse = reworded((message) => `In the arm ${name}: ${message}`);
   let needed = 0;
   for (const { title, settings, source: run } of runs) {
     // Until there is a checkpoint, the base stands in for it: the two have one shape and one tokenizer.
     const model = (await stepsTaken(run.plan)) < run.plan.steps ? settings.base : settings.model;
     const own = { ...reporter, notice: (text: string): void => reporter.notice(`${title}: ${text}`) };
-    const opened = await openRepair({ ...settings, model }, backend, own, { without: withheld, planned }).catch(
-      (error: unknown) => {
-        if (!(error instanceof InputError)) throw error;
-        throw new InputError(`In the arm ${name}: ${error.message}`);
-      },
-    );
+    const opened = await openRepair({ ...settings, model }, backend, own, { without: withheld, planned }).catch(refuse);
     if (!opened.hasModel) needed += bytesOfBlend(opened);
   }
   return needed;
@@ -181,18 +179,9 @@ async function readCost(folder: string): Promise<CostRecord | undefined> {
 
 function conditionsOf(settings: Settings): string {
   const { threads = availableParallelism(), engine, device, precision, memory, processes, microBatch } = settings;
-  const given = Object.entries({
-    threads,
-    engine,
-    device,
-    precision,
-    memory: memory && formatBytes(memory),
-    processes,
-    microBatch,
-  });
-  return [cpus()[0]?.model ?? "unknown CPU", ...given.flatMap(([key, value]) => (value ? `${key} ${value}` : []))].join(
-    ", ",
-  );
+  const given = { threads, engine, device, precision, memory: memory && formatBytes(memory), processes, microBatch };
+  const stated = Object.entries(given).flatMap(([key, value]) => (value ? `${key} ${value}` : []));
+  return [cpus()[0]?.model ?? "unknown CPU", ...stated].join(", ");
 }
 
 /** Of pieces of work that are done one after another. */
@@ -232,10 +221,8 @@ function trialRecipe(arm: TrainedArm, settings: ExperimentSettings): Settings {
 
 export async function checkTrial(arm: TrainedArm, settings: ExperimentSettings): Promise<void> {
   if (!arm.rates) return;
-  await planRun(trialRecipe(arm, settings), silentReporter).catch((error: unknown) => {
-    if (!(error instanceof InputError)) throw error;
-    throw new InputError(`A trial of a rate cannot be planned, so raise --search-steps. (${error.message})`);
-  });
+  const refuse = reworded((message) => `A trial of a rate cannot be planned, so raise --search-steps. (${message})`);
+  await planRun(trialRecipe(arm, settings), silentReporter).catch(refuse);
 }
 
 /** In order of rate. Empty where there is no search. */

@@ -16,8 +16,7 @@ import {
   statusOfHeadroom,
 } from "../../scoring/comparison.js";
 import { type Measured, type Score, scoreOf } from "../../scoring/kind.js";
-import type { OutcomeRecords, Scorer } from "../../scoring/outcomes.js";
-import { languageOf, roleOf, scorersOf } from "../../scoring/outcomes.js";
+import { languageOf, type OutcomeRecords, roleOf, type Scorer, scorersOf } from "../../scoring/outcomes.js";
 import { variance } from "../../stats/descriptive.js";
 import { ALPHA, clampEstimate, type Estimate, intervalOf, type Sample, sideOfZero } from "../../stats/intervals.js";
 import type { OpenExperiment } from "./check.js";

@@ -5,8 +5,7 @@ import { fileURLToPath } from "node:url";
 import { InputError } from "../../support/errors.js";
 import type { Progress, Reporter } from "../../support/reporter.js";
 import type { Settings } from "../../train/recipe.js";
-import type { TrainingResult } from "../../train/train.js";
-import { DivergenceError } from "../../train/train.js";
+import { DivergenceError, type TrainingResult } from "../../train/train.js";
 import type { CheckedSettings } from "../repair/settings.js";
 
 const WORKER = fileURLToPath(new URL("../../../dist/commands/experiment/worker.js", import.meta.url));

@@ -3,7 +3,7 @@
 import { z } from "zod";
 import { languageName } from "../../data/languages.js";
 import { healthFaults, healthSummary, healthTable } from "../../report/health.js";
-import { COUNT, counted, DECIMAL, INDEX, PERCENT, quantity, SIGNED, show } from "../../report/numbers.js";
+import { COUNT, counted, DECIMAL, INDEX, PERCENT, quantity, SIGNED, show, visibleToken } from "../../report/numbers.js";
 import { writePage } from "../../report/page.js";
 import { bulletList, type Figure, type Section, type Table, tableOf } from "../../report/sections.js";
 import { numberedStyle, STYLES } from "../../report/styles.js";
@@ -11,7 +11,7 @@ import type { Content } from "../../report/text.js";
 import { healthSchema } from "../../scoring/health.js";
 import { figure, percent } from "../../scoring/wording.js";
 import { estimate, sideOfZero } from "../../stats/intervals.js";
-import { sum } from "../../support/lists.js";
+import { listText, sum } from "../../support/lists.js";
 import { curveSchema } from "../../tokenizer/extension-curve.js";
 
 export const EXTEND_FORMAT_VERSION = 1;
@@ -188,13 +188,28 @@ async function figuresOf({ curve, training }: Measured): Promise<Record<"curve" 
   };
 }
 
+function answerOf({ ok, added, languages, curve }: Measured): string {
+  const lengths = Object.entries(languages).flatMap(([name, { role, tokensBefore, tokensAfter }]) =>
+    role === "new"
+      ? `${languageName(name)} takes ${percent(tokensAfter / tokensBefore)} of the tokens that it took`
+      : [],
+  );
+  const advice = curve.isWorthwhile ? "so train from this model" : "which saves too little to repay new rows";
+  return `With ${counted(added, "new token")}, ${listText(lengths)}, ${ok ? advice : "but the model is broken"}.`;
+}
+
 export async function writeExtendPage(result: ExtendResult, directory: string): Promise<void> {
   const { findings, examples, health, notices, base, added, version } = result;
   const figures = await figuresOf(result);
-  const about = { name: "tokens", title: "Some of the new tokens", caption: "The commonest come first.", half: true };
+  const about = {
+    name: "tokens",
+    title: "Some of the new tokens",
+    caption: "The commonest come first; ␣ is a space.",
+    half: true,
+  };
   const tokens = tableOf(about, examples, {
     Id: ({ id }) => quantity(id, INDEX),
-    Token: ({ text }) => text.replaceAll(" ", "␣").replaceAll("\n", "↵"),
+    Token: ({ text }) => visibleToken(text),
     "Base’s tokens": ({ pieces }) => quantity(pieces, COUNT),
   });
   const sections: Section[] = [
@@ -202,8 +217,8 @@ export async function writeExtendPage(result: ExtendResult, directory: string): 
     { id: "curve", title: "How many tokens?", content: [...figures.curve, ...curveTable(result)] },
     { id: "tokens", title: "The new tokens", content: [...tokens, ...figures.training] },
     { id: "health", title: "Is it broken?", content: health ? healthTable(health) : [] },
-    { id: "notes", title: "Notes", content: notices.length > 0 ? [bulletList("caution", notices)] : [] },
   ];
   const facts = { Base: base, "New tokens": show(added, COUNT) };
-  await writePage({ kicker: "An extended vocabulary", name: base, facts, version }, sections, directory);
+  const masthead = { kicker: "An extended vocabulary", name: base, facts, version, notices };
+  await writePage({ ...masthead, answer: answerOf(result), isAlarming: !result.ok }, sections, directory);
 }

@@ -181,15 +181,17 @@ export async function writeHealthReport(result: HealthResult, directory: string)
     title: "Over the run",
     content: whole.map((own) => ({ ...own, name: "run", title: "Every check" })),
   };
-  const notes = { id: "notes", title: "Notes", content: notices.length > 0 ? [bulletList("caution", notices)] : [] };
+  const notes = { title: "Notices", content: notices.length > 0 ? [bulletList("caution", notices)] : [] };
   const sections = [
-    overview,
+    // The verdict opens the page.
+    { ...overview, content: overview.content.slice(1) },
     { ...run, content: [...(await curvesOf(result)), ...run.content] },
     { id: "texts", title: "What it writes", content: [...answersOf(result), ...continuationsOf(result)] },
-    notes,
   ];
   const facts = { Base: base, ...(chat && { "Chat model": chat }), Checked: counted(models.length, "model") };
-  const masthead = { kicker: "A health check", name: models[models.length - 1].name, facts, version };
+  const masthead = { kicker: "A health check", name: models[models.length - 1].name, facts, version, notices };
   const summary = `${renderMarkdown([overview, ...answersOf(result, true), run, notes])}\n`;
-  return writePage(masthead, sections, directory, [["summary.md", summary]]);
+  return writePage({ ...masthead, answer: verdictOf(result), isAlarming: !result.ok }, sections, directory, [
+    ["summary.md", summary],
+  ]);
 }

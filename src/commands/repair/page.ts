@@ -21,7 +21,6 @@ import {
   paragraph,
   type Section,
   type SeriesStyle,
-  subheading,
   type Table,
   tableOf,
 } from "../../report/sections.js";
@@ -53,14 +52,13 @@ export async function writeRepairReport(result: RepairResult, directory: string)
       id: "findings",
       title: "Findings",
       content: [
-        ships === false ? bulletList("caution", [verdict, ...harms]) : paragraph(verdict),
+        ...(harms.length > 0 ? [bulletList("caution", harms)] : []),
         ...(take ? [bulletList("findings", findings.slice(harms.length))] : []),
         ...healthTables(result),
         frontierFigure(result),
         ...lossTable(result),
         ...checkTable(result),
         ...answerTable(result),
-        ...(notices.length > 0 ? [subheading("Notices"), bulletList("caution", notices)] : []),
       ],
     },
     {
@@ -80,11 +78,11 @@ export async function writeRepairReport(result: RepairResult, directory: string)
     "Gain to keep": `${show(retain, PERCENT)}%`,
     Blend: take ? result.kind : "none",
   };
-  const masthead = { kicker: "A repair of what was forgotten", name: modelName, facts, version };
+  const masthead = { kicker: "A repair of what was forgotten", name: modelName, facts, version, notices };
   const files: [string, string][] = ok ? [[selectorFile, `${take}\n`]] : [];
   if (mergekitRecipe) files.push([recipeFile, mergekitRecipe]);
   else await rm(join(directory, recipeFile), { force: true });
-  return writePage(masthead, sections, directory, files);
+  return writePage({ ...masthead, answer: verdict, isAlarming: ships === false }, sections, directory, files);
 }
 
 function frontierFigure({ frontier, take, kind, retain, gainKept, forgettingUndone }: RepairResult): Figure {
@@ -187,7 +185,7 @@ function shareMap({ tensors, endTokenShare }: RepairResult): Figure[] {
       kind: "figure",
       name: "shares",
       title: "How far each matrix went back to the base",
-      caption: `Brighter went further. A cell of several tensors shows their mean.${outside.join("")}`,
+      caption: `A cell of several tensors shows their mean.${outside.join("")}`,
       wide: true,
       chart: (width) => layerMap({ cells, rows, layerCount }, width, { legend }),
     },

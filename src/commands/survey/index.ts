@@ -3,7 +3,7 @@ import { VERSION } from "../../support/files.js";
 import { type Main, SURVEY } from "../declarations.js";
 import { libraryFunction, mainOf } from "../run.js";
 import { openSurvey } from "./open.js";
-import { findingsOf, SURVEY_FORMAT_VERSION, type SurveyResult } from "./results.js";
+import { answerOf, extendCommands, findingsOf, SURVEY_FORMAT_VERSION, type SurveyResult } from "./results.js";
 import { runSurvey } from "./run.js";
 import { footnotesOf, wholeTable } from "./table.js";
 
@@ -34,5 +34,7 @@ export const main: Main = mainOf(survey, (result) => [
   wholeTable(result),
   ...footnotesOf(result),
   bulletList("findings", result.findings),
+  ...extendCommands(result),
+  answerOf(result),
   result.reportPath ? `Report: ${result.reportPath}` : "With --out DIR, the curves are drawn and the results kept.",
 ]);

@@ -1,6 +1,7 @@
 // The page of a survey: the table, and then for each language its loss, its cost and its retrieval, model by model.
 
-import type * as Plot from "@observablehq/plot";
+import * as Plot from "@observablehq/plot";
+import { languageName } from "../../data/languages.js";
 import {
   BOTTOM_AXIS,
   barChart,
@@ -8,28 +9,38 @@ import {
   hubChart,
   pointAt,
   pointsOf,
+  scatterChart,
   seriesMarks,
   VIEW_LABELS,
   valueAxis,
 } from "../../report/charts.js";
-import { counted, DECIMAL, INDEX, PERCENT, quantity, SIGNED } from "../../report/numbers.js";
+import {
+  COUNT,
+  counted,
+  DECIMAL,
+  INDEX,
+  languageTitle,
+  PERCENT,
+  quantity,
+  SIGNED,
+  unitFor,
+} from "../../report/numbers.js";
 import { writePage } from "../../report/page.js";
-import type { Chart } from "../../report/sections.js";
 import {
   bulletList,
+  type Chart,
   type Figure,
   paragraph,
-  type Section,
   type SectionItem,
   type SeriesStyle,
-  subheading,
   type Table,
   tableOf,
 } from "../../report/sections.js";
 import { numberedStyle, STYLES, shorten } from "../../report/styles.js";
 import { entryOf, listText, range } from "../../support/lists.js";
-import type { LanguageScores, SurveyResult } from "./results.js";
-import { footnotesOf, titleOf, wholeTable } from "./table.js";
+import { kneeOf } from "../../tokenizer/extension-curve.js";
+import { answerOf, extendCommands, type LanguageScores, type SurveyResult } from "./results.js";
+import { footnotesOf, wholeTable } from "./table.js";
 
 /** A model in one language. It keeps its colour throughout the page. */
 type Entry = LanguageScores & { model: string; style: SeriesStyle };
@@ -41,28 +52,34 @@ const OTHER_POOLINGS = { "without-sinks": "8 3", mean: "2 2", centred: "5 3" } a
 export function writeSurveyReport(result: SurveyResult, directory: string): Promise<string> {
   const { findings, notices, version } = result;
   const [models, languages] = [Object.keys(result.models), Object.keys(result.languages)];
-  const sections: Section[] = [
-    {
-      id: "findings",
-      title: "Findings",
-      content: [
-        ...(findings.length > 0 ? [bulletList("findings", findings)] : []),
-        wholeTable(result),
-        ...footnotesOf(result).map(paragraph),
-        ...(notices.length > 0 ? [subheading("Notices"), bulletList("caution", notices)] : []),
-      ],
-    },
-    ...languages.map((language, index) => ({
-      id: `language-${index + 1}`,
-      title: titleOf(language, languages),
-      content: languageItems(result, language),
+  const titles = languages.map((language) => languageTitle(language, languages));
+  const opening = [
+    ...(findings.length > 0 ? [bulletList("findings", findings)] : []),
+    ...extendCommands(result),
+    wholeTable(result),
+    ...footnotesOf(result).map(paragraph),
+  ];
+  const sections = [
+    { id: "findings", title: "Findings", content: opening },
+    ...titles.map((title, at) => ({
+      id: `language-${at + 1}`,
+      title,
+      content: languageItems(result, languages[at], title),
     })),
   ];
-  const name = `${counted(models.length, "base model")} in ${listText(languages.map((own) => titleOf(own, languages)))}`;
-  return writePage({ kicker: "A survey", name, facts: { Models: listText(models) }, version }, sections, directory);
+  const name = `${counted(models.length, "base model")} in ${listText(titles)}`;
+  const masthead = {
+    kicker: "A survey",
+    name,
+    answer: answerOf(result),
+    facts: { Models: listText(models) },
+    version,
+    notices,
+  };
+  return writePage(masthead, sections, directory);
 }
 
-function languageItems(result: SurveyResult, language: string): SectionItem[] {
+function languageItems(result: SurveyResult, language: string, title: string): SectionItem[] {
   const entries = Object.entries(result.models).map(
     ([model, own], index): Entry => ({
       ...own[language],
@@ -71,7 +88,6 @@ function languageItems(result: SurveyResult, language: string): SectionItem[] {
     }),
   );
   const { lead, parallel } = result.languages[language];
-  const title = titleOf(language, Object.keys(result.languages));
   const about = {
     name: `loss-${language}`,
     title: `Loss in ${title}, against the lowest`,
@@ -107,8 +123,12 @@ function lossFigures(entries: Entry[], language: string, title: string): Figure[
   const left = entries.filter(({ isComparable }) => !isComparable).map(({ style }) => style.label);
   const note = left.length > 0 ? shorten(`Without ${listText(left)}: not comparable.`, 56) : undefined;
   const comparable = entries.filter(({ isComparable }) => isComparable);
+  const unit = unitFor(
+    "arithmetic",
+    comparable.map(({ training }) => training?.flops),
+  );
   const costs = comparable.flatMap(({ style, loss, training }) =>
-    training ? { style: { ...style, markOnly: true }, points: [pointAt(training.flops, loss, DECIMAL)] } : [],
+    training ? { style, x: training.flops * unit.scale, y: loss } : [],
   );
   const tokens: Figure = {
     kind: "figure",
@@ -126,19 +146,8 @@ function lossFigures(entries: Entry[], language: string, title: string): Figure[
       comparable.map(({ style, loss }) => ({ ...style, ...pointAt(0, loss, DECIMAL) })),
       "Bits per byte",
     );
-  const largest = 1000 ** Math.floor(Math.log10(Math.max(1, ...costs.map(({ points }) => points[0].x))) / 3);
-  const lossByCost = (): Chart => ({
-    plot: {
-      x: {
-        ...BOTTOM_AXIS,
-        ...{ label: `Training (${largest.toExponential().replace("+", "")} FLOP)`, zero: true, nice: true, ticks: 5 },
-        tickFormat: (flops: number) => String(Number((flops / largest).toPrecision(6))),
-      },
-      y: valueAxis("Bits per byte"),
-      marks: costs.map((series) => seriesMarks(series)),
-    },
-    legend: costs.map(({ style }) => style),
-  });
+  const lossByCost = (): Chart =>
+    scatterChart(costs, { x: `Arithmetic of training (${unit.name})`, y: "Bits per byte" });
   const loss: Figure = {
     kind: "figure",
     name: `loss-${language}`,
@@ -153,17 +162,25 @@ function extensionFigures(entries: Entry[], language: string, title: string): Fi
   const curves = entries.flatMap(({ style, extension }) =>
     extension ? { style, points: extension.points.map((own) => ({ x: own.added, y: 100 * own.arithmeticShare })) } : [],
   );
+  const knees = entries.flatMap(({ extension }) => (extension?.isWorthwhile ? kneeOf(extension) : []));
   const figure: Figure = {
     kind: "figure",
     name: `extension-${language}`,
     title: `What new tokens would save in ${title}`,
     caption:
-      "The arithmetic of training on the same text, against each model’s own. New tokens shorten the text, but lengthen the head.",
+      "The arithmetic of training on the same text, against each model’s own. New tokens shorten the text, but lengthen " +
+      `the head.${knees.length > 0 ? " A ring marks the number that is worth adding." : ""}`,
     chart: () => ({
       plot: {
-        x: { ...BOTTOM_AXIS, label: "Tokens added", nice: true, ticks: 5 },
+        x: { ...BOTTOM_AXIS, label: "Tokens added", nice: true, ticks: 4, inset: 10, tickFormat: COUNT.format },
         y: valueAxis("Arithmetic (%)", { zero: true }),
-        marks: curves.map((series) => seriesMarks(series)),
+        marks: [
+          curves.map((series) => seriesMarks(series)),
+          Plot.dot(
+            knees.map((own) => [own.added, 100 * own.arithmeticShare]),
+            { r: 7 },
+          ),
+        ],
       },
       legend: curves.map(({ style }) => style),
     }),
@@ -188,7 +205,7 @@ function retrievalItems(entries: WithRetrieval[], parallel: Pairs, language: str
     name: `retrieval-${language}`,
     title: `Retrieval in ${title}, by depth`,
     caption:
-      `How often the nearest sentence in the other language is the translation (${listText(parallel.names)}, ` +
+      `How often the nearest sentence in the other language is the translation (${listText(parallel.names.map(languageName))}, ` +
       `${counted(parallel.pairs, "pair")}). Shared names and numbers find some translations even in the first layer.`,
     wide: true,
     chart: () => ({

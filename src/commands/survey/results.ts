@@ -1,12 +1,14 @@
 // The shape of `survey.json`, and what it says in words. Keys may be added; none may be removed or change meaning
 // within a format version.
 
-import { languageName } from "../../data/languages.js";
+import { basename } from "node:path";
 import type { Hubs } from "../../measure/hubs.js";
 import type { RetrievalCurves } from "../../measure/retrieval.js";
-import { COUNT } from "../../report/numbers.js";
+import { COUNT, languageTitle } from "../../report/numbers.js";
+import { listing, type Markup } from "../../report/sections.js";
 import type { Outcome, Score } from "../../scoring/kind.js";
 import { beatsGuessing } from "../../scoring/outcomes.js";
+import { ENGLISH } from "../../scoring/suite.js";
 import { changeText, estimateText, figure, percent, scoreText } from "../../scoring/wording.js";
 import { leastBy } from "../../stats/descriptive.js";
 import type { HubSplit } from "../../stats/hub.js";
@@ -91,9 +93,48 @@ export interface SurveyResult extends SurveyScores {
   notices: string[];
 }
 
+/** Goes by the loss in the languages other than English, if there are any. */
+export function answerOf({ models, languages }: SurveyScores): string {
+  const [all, names] = [Object.keys(languages), Object.keys(models)];
+  const others = all.filter((language) => !ENGLISH.test(language));
+  const answers = (others.length > 0 ? others : all).map((language) => {
+    const [{ lead }, title] = [languages[language], languageTitle(language, all)];
+    const model = lead?.model ?? names.find((own) => models[own][language].isComparable);
+    if (model === undefined) return `${title}, no model can be chosen, since every tokenizer loses some of the text`;
+    const loss = `${figure(models[model][language].bitsPerByte)} bits per byte`;
+    if (!lead) return `${title}, ${model} has a loss of ${loss}, and no other model's can be held against it`;
+    const level =
+      levelWith(lead).length > 0 ? `, though its lead over ${listText(levelWith(lead))} is within noise` : "";
+    return `${title}, start from ${model}, which has the lowest loss (${loss})${level}`;
+  });
+  return `For ${answers.join("; for ")}.`;
+}
+
+function levelWith({ over }: Lead): string[] {
+  return Object.keys(over).filter((model) => sideOfZero(over[model]) <= 0);
+}
+
+/** For each model and language that new tokens would pay for. `extend` finds their number again, on more of the corpus. */
+export function extendCommands({ models, facts, languages }: SurveyScores): Markup[] {
+  return Object.entries(languages).flatMap(([language, { corpus }]) =>
+    Object.keys(models).flatMap((model) => {
+      if (!corpus || !models[model][language].extension?.isWorthwhile) return [];
+      const words = [
+        facts[model].source,
+        "--text",
+        `${language}=${corpus.source}`,
+        "--out",
+        `${basename(model)}-${language}`,
+      ];
+      const title = `To extend ${model} for ${languageTitle(language, Object.keys(languages))}`;
+      return listing(title, commandOf(["cptscope", "extend", ...words]));
+    }),
+  );
+}
+
 export function findingsOf(scores: SurveyScores): string[] {
   const ofLanguages = Object.entries(scores.languages).flatMap(([language, { lead }]) => {
-    const opening = `In ${languageName(language)},`;
+    const opening = `In ${languageTitle(language, Object.keys(scores.languages))},`;
     const loss = lead && figure(scores.models[lead.model][language].bitsPerByte);
     const gapText = (gap: Estimate): string => estimateText(gap, " bits per byte");
     return [
@@ -117,11 +158,10 @@ export function findingsOf(scores: SurveyScores): string[] {
   return [...ofLanguages, ...ofTasks, ...(Object.keys(scores.models).length > 1 ? [caveat] : [])];
 }
 
-function leadText({ over }: Lead, gapText: (gap: Estimate) => string): string {
-  const gaps = Object.entries(over);
-  const close = gaps.filter(([, gap]) => sideOfZero(gap) <= 0).map(([model]) => model);
+function leadText(lead: Lead, gapText: (gap: Estimate) => string): string {
+  const close = levelWith(lead);
   if (close.length > 0) return `Its lead over ${listText(close)} is within noise.`;
-  const [next, gap] = leastBy(gaps, ([, { value }]) => value) as [string, Estimate];
+  const [next, gap] = leastBy(Object.entries(lead.over), ([, { value }]) => value) as [string, Estimate];
   return `It leads the next, ${next}, by ${gapText(gap)}.`;
 }
 
@@ -141,7 +181,7 @@ function retrievalText({ models }: SurveyScores, language: string): string[] {
 /** A smaller corpus shows too few of a language's words for "don't bother" to hold for a larger one. */
 const TELLING_BYTES = 2 ** 19;
 
-function extensionText({ models, facts, languages }: SurveyScores, language: string): string[] {
+function extensionText({ models, languages }: SurveyScores, language: string): string[] {
   const { corpus } = languages[language];
   if (!corpus) return [];
   const [worthwhile, others]: string[][] = [[], []];
@@ -154,18 +194,9 @@ function extensionText({ models, facts, languages }: SurveyScores, language: str
       others.push(`${model} (${percent(1 - arithmeticShare)}${limit})`);
       continue;
     }
-    const command = [
-      "cptscope",
-      "extend",
-      facts[model].source,
-      "--text",
-      `${language}=${corpus.source}`,
-      "--out",
-      "extended",
-    ];
     worthwhile.push(
       `extend ${model} by about ${COUNT.format(extension.knee)} tokens. The text then takes ${percent(tokenShare)} of ` +
-        `its tokens and ${percent(arithmeticShare)} of the arithmetic${limit}: ${commandOf(command)}`,
+        `its tokens and ${percent(arithmeticShare)} of the arithmetic${limit}.`,
     );
   }
   if (others.length === 0) return worthwhile;

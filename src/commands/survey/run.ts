@@ -1,5 +1,6 @@
 // A survey from its checked input to its results: take every measurement of every model, then set them side by side.
 
+import { languageName } from "../../data/languages.js";
 import { byteCount } from "../../data/running-text.js";
 import { disputeText, findHubs, firstLayerText } from "../../measure/hubs.js";
 import { lossRequests } from "../../measure/loss.js";
@@ -118,7 +119,7 @@ async function lossScores(
   const isComparable = lostRate <= TOLERATED_LOST_RATE;
   if (!isComparable) {
     reporter.notice(
-      `The tokenizer of ${model.name} drops, changes or does not know ${percent(lostRate)} of the text of ${name}. The ` +
+      `The tokenizer of ${model.name} drops, changes or does not know ${percent(lostRate)} of the text of ${languageName(name)}. The ` +
         "model need not predict that, which flatters its loss, so it is left out of the ranking.",
     );
   }
@@ -129,7 +130,7 @@ async function lossScores(
   const long = [...pieces.values()].filter((own) => own.length > 1).length;
   if (long > 0) {
     reporter.notice(
-      `${long} of ${documents.length} documents of ${name} are longer than the window of ${model.name}, which sees them ` +
+      `${long} of ${documents.length} documents of ${languageName(name)} are longer than the window of ${model.name}, which sees them ` +
         "in parts. That raises its loss against a model that sees them whole. To compare alike, give that --window to all.",
     );
   }
@@ -146,7 +147,7 @@ function retrievalScores(
   const record = records.retrieval[name];
   const { hub, hubs } = findHubs(record, settings.pooling, { seed: settings.seed });
   for (const doubt of [disputeText(hub, hubs), firstLayerText(hub)]) {
-    if (doubt) reporter.notice(`${model.name}, ${name}: ${doubt}`);
+    if (doubt) reporter.notice(`${model.name}, ${languageName(name)}: ${doubt}`);
   }
   const score = scoreOf(retrieval.scorer(name, records.retrieval, { tasks: [] })?.measure(record) as Measured);
   const [first, ...later] = record.hits.map((layer) => accuracySample([...layer]));

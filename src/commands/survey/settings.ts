@@ -29,7 +29,7 @@ export const surveySchema = z
       .describe("The training corpora, as LANG=FILE, for the cost of training. Default: the files of --text."),
     parallel: dataSources
       .optional()
-      .describe("Parallel text, for retrieval and the hub: the pivot's file, then one for each other language."),
+      .describe("Parallel text, for retrieval and the hub: the source language's file, then one for each other."),
     tasks: scoredData.tasks,
     checks: scoredData.checks,
     ...taskSettings,

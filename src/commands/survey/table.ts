@@ -2,20 +2,24 @@
 
 import { languageName } from "../../data/languages.js";
 import { firstLayerText, placeOf } from "../../measure/hubs.js";
-import { COUNT, counted, DECIMAL, GIGABYTES, PERCENT, quantity, SIGNIFICANT, unitsOf } from "../../report/numbers.js";
+import {
+  COUNT,
+  counted,
+  DECIMAL,
+  languageTitle,
+  PERCENT,
+  quantity,
+  SIGNIFICANT,
+  unitFor,
+  unitsOf,
+} from "../../report/numbers.js";
 import type { Cell, Table } from "../../report/sections.js";
-import { guessingLevel, isAccuracy } from "../../scoring/outcomes.js";
-import { figure, percent } from "../../scoring/wording.js";
+import { guessingLevel } from "../../scoring/outcomes.js";
+import { figure, percent, unitName } from "../../scoring/wording.js";
 import { listText } from "../../support/lists.js";
 import { formatBytes } from "../../support/settings.js";
 import { kneeOf } from "../../tokenizer/extension-curve.js";
 import type { LanguageScores, ModelFacts, SurveyScores } from "./results.js";
-
-interface Group {
-  title: string;
-  /** `cells` are in the order of the models. */
-  rows: { label: string; cells: Cell[] }[];
-}
 
 type Rows<Subject> = Record<string, (subject: Subject) => Cell>;
 
@@ -25,7 +29,6 @@ const OF_MODELS: Rows<ModelFacts> = {
   Layers: ({ layers }) => quantity(layers, COUNT),
   Vocabulary: ({ vocabularySize }) => quantity(vocabularySize, COUNT),
   Positions: ({ maxPositions }) => quantity(maxPositions, COUNT),
-  "Memory to train (GB)": ({ training }) => quantity(training.memoryBytes, GIGABYTES),
 };
 
 const OF_LANGUAGES: Rows<LanguageScores> = {
@@ -44,65 +47,65 @@ const OF_LANGUAGES: Rows<LanguageScores> = {
     const isDoubtful = retrieval.hubs.disputedBy.length > 0 || firstLayerText(retrieval.hub) !== null;
     return `${placeOf(retrieval.hub)}${isDoubtful ? " (doubtful)" : ""}`;
   },
-  "Corpus tokens": ({ training }) => quantity(training?.tokens.value, COUNT),
-  "Training (FLOP)": ({ training }) => quantity(training?.flops, SIGNIFICANT),
-  "Training (hours)": ({ training }) => quantity(training && training.seconds / 3600, SIGNIFICANT),
   "Tokens to add": ({ extension }) => (extension?.isWorthwhile === false ? "none" : quantity(extension?.knee, COUNT)),
   "Tokens left after that (%)": ({ extension }) =>
     quantity(extension?.isWorthwhile ? kneeOf(extension).tokenShare : null, PERCENT),
+  "Corpus tokens": ({ training }) => quantity(training?.tokens.value, COUNT),
 };
 
-export function wholeTable(result: SurveyScores): Table {
+export function wholeTable({ models, facts, languages, tasks }: SurveyScores): Table {
+  const names = Object.keys(models);
+  const rowsOf = <Subject>(group: string, rows: Rows<Subject>, subjects: Subject[]): Cell[][] =>
+    Object.entries(rows).map(([label, cellOf]) => [`${group}: ${label}`, ...subjects.map(cellOf)]);
+  const costRow = (label: string, ladder: Parameters<typeof unitFor>[0], values: (number | undefined)[]): Cell[] => {
+    const unit = unitFor(ladder, values);
+    return [`${label} (${unit.name})`, ...values.map((value) => quantity(value, unit))];
+  };
+  const ofLanguages = Object.keys(languages).flatMap((language) => {
+    const [title, scores] = [
+      languageTitle(language, Object.keys(languages)),
+      names.map((model) => models[model][language]),
+    ];
+    const [flops, seconds] = (["flops", "seconds"] as const).map((key) =>
+      scores.map(({ training }) => training?.[key]),
+    );
+    return [
+      ...rowsOf(title, OF_LANGUAGES, scores),
+      costRow(`${title}: Arithmetic of training`, "arithmetic", flops),
+      costRow(`${title}: Time to train`, "time", seconds),
+    ];
+  });
+  const ofTasks = Object.values(tasks).map(({ outcome, scores }) => [
+    `Tasks: ${outcome.label} (${unitName(outcome)})`,
+    ...names.map((model) => quantity(scores[model], unitsOf(outcome).score)),
+  ]);
+  const sizes = names.map((model) => facts[model]);
+  const memory = sizes.map(({ training }) => training.memoryBytes);
+  const rows = [
+    ...ofLanguages,
+    ...ofTasks,
+    ...rowsOf("Model", OF_MODELS, sizes),
+    costRow("Model: Memory to train", "memory", memory),
+  ];
   return {
     kind: "table",
     name: "survey",
     title: "The models side by side",
     caption: "Lower is better for tokens, bits and costs. Brackets hold 95% intervals.",
-    columns: ["Measure", ...Object.keys(result.models)],
-    rows: groupsOf(result).flatMap(({ title, rows }) =>
-      rows.map(({ label, cells }) => [`${title}: ${label}`, ...cells]),
-    ),
+    columns: ["Measure", ...names],
+    rows: rows.filter(([, ...cells]) => cells.some((cell) => cell !== null)),
   };
-}
-
-/** Rows and groups with nothing in them are left out. */
-function groupsOf({ models, facts, languages, tasks }: SurveyScores): Group[] {
-  const names = Object.keys(models);
-  const rowsOf = <Subject>(rows: Rows<Subject>, subjectOf: (model: string) => Subject): Group["rows"] =>
-    Object.entries(rows)
-      .map(([label, cellOf]) => ({ label, cells: names.map((model) => cellOf(subjectOf(model))) }))
-      .filter(({ cells }) => cells.some((cell) => cell !== null));
-  const ofTasks = Object.values(tasks).map(({ outcome, scores }) => {
-    const { score, scoreLabel } = unitsOf(outcome);
-    const label = isAccuracy(outcome) ? `${outcome.label} (%)` : `${outcome.label}, ${scoreLabel}`;
-    return { label, cells: names.map((model) => quantity(scores[model], score)) };
-  });
-  const groups = [
-    ...Object.keys(languages).map((language) => ({
-      title: titleOf(language, Object.keys(languages)),
-      rows: rowsOf(OF_LANGUAGES, (model) => models[model][language]),
-    })),
-    { title: "Tasks", rows: ofTasks },
-    { title: "Model", rows: rowsOf(OF_MODELS, (model) => facts[model]) },
-  ];
-  return groups.filter(({ rows }) => rows.length > 0);
-}
-
-/** Its name in English, unless another of `all` has that too. */
-export function titleOf(language: string, all: string[]): string {
-  const name = languageName(language);
-  return all.filter((own) => languageName(own) === name).length > 1 ? language : name;
 }
 
 /** What the table's figures rest on. */
 export function footnotesOf({ facts, languages, tasks, speed }: SurveyScores): string[] {
   const ofLanguages = Object.entries(languages).map(([language, { source, documents, bytes, parallel, corpus }]) => {
     const parts = [
-      `loss on ${counted(bytes, "byte")} of ${source}, in ${counted(documents, "document")}`,
-      parallel && `retrieval on ${counted(parallel.pairs, "pair")} of ${listText(parallel.names)}`,
+      `loss on ${formatBytes(bytes)} of ${source}, in ${counted(documents, "document")}`,
+      parallel && `retrieval on ${counted(parallel.pairs, "pair")} of ${listText(parallel.names.map(languageName))}`,
       corpus && `training on all ${formatBytes(corpus.bytes)} of ${corpus.source}`,
     ];
-    return `${titleOf(language, Object.keys(languages))}: ${parts.filter(Boolean).join("; ")}.`;
+    return `${languageTitle(language, Object.keys(languages))}: ${parts.filter(Boolean).join("; ")}.`;
   });
   const ofTasks = Object.values(tasks).map(({ outcome }) => {
     const level = guessingLevel(outcome);
@@ -110,8 +113,8 @@ export function footnotesOf({ facts, languages, tasks, speed }: SurveyScores): s
   });
   const rate = `${figure(speed.flopsPerSecond / 1e12)} TFLOP/s`;
   const pace = speed.device
-    ? `Its hours are a floor, at the ${rate} of a bare matrix product on this ${speed.device}; --tflops gives another speed.`
-    : `Its hours are at ${rate}.`;
+    ? `Its time is a floor, at the ${rate} of a bare matrix product on this ${speed.device}; --tflops gives another speed.`
+    : `Its time is at ${rate}.`;
   const training = `Training is one pass with all weights, counting only the products with them. ${pace}`;
   const hasCorpus = Object.values(languages).some(({ corpus }) => corpus);
   const windows = [...new Set(Object.values(facts).map(({ training }) => training.window))].sort((a, b) => a - b);

@@ -3,7 +3,7 @@
 import * as Plot from "@observablehq/plot";
 import { languageName } from "../../../data/languages.js";
 import { hubChart, panelGrid, type Series, stepChart, valueAxis } from "../../../report/charts.js";
-import { COUNT, DECIMAL, INDEX, quantity, SIGNED, SIGNIFICANT, show } from "../../../report/numbers.js";
+import { COUNT, DECIMAL, INDEX, quantity, SIGNED, SIGNIFICANT, show, visibleToken } from "../../../report/numbers.js";
 import {
   type Chart,
   type Figure,
@@ -155,7 +155,6 @@ function languageTable({ neurons, tokens, halvesOverlap }: NeuronResults): Table
 }
 
 function tokenTable({ neurons, targetLanguage }: TargetResults): Table[] {
-  const visible = (token: string): string => token.replaceAll(" ", "␣").replaceAll("\n", "\\n").replaceAll("\t", "\\t");
   const about = {
     name: "neuron-tokens",
     title: `Tokens that excite the neurons of ${languageName(targetLanguage)}`,
@@ -166,7 +165,9 @@ function tokenTable({ neurons, targetLanguage }: TargetResults): Table[] {
     Layer: ({ neuron }) => quantity(neuron[0], INDEX),
     Unit: ({ neuron }) => quantity(neuron[1], INDEX),
     Tokens: ({ tokens }) =>
-      tokens.map(({ token, activation }) => `${visible(token)}\u00a0(${show(activation, SIGNIFICANT)})`).join("  "),
+      tokens
+        .map(({ token, activation }) => `${visibleToken(token)}\u00a0(${show(activation, SIGNIFICANT)})`)
+        .join("  "),
   });
 }
 

@@ -40,7 +40,7 @@ export async function writeEarlyReport(results: StudyResults, path: string): Pro
 }
 
 async function pageOf(results: Results): Promise<[Masthead, Section[]]> {
-  const [overview, sections]: [SectionItem[], Section[]] = [[paragraph(answerOf(results))], []];
+  const [overview, sections]: [SectionItem[], Section[]] = [[], []];
   if (results.pending)
     overview.push(caution(`Still being measured: ${pendingText(results.pending)}. Reload this page later.`));
   for (const analysis of ANALYSES) {
@@ -94,7 +94,8 @@ function mastheadOf(results: Results): Masthead {
     [targets.length > 1 ? "New languages" : "New language"]: listText(targets),
     Size: `${family}, ${layerCount} layers, ${show(parameters.total, COUNT)} parameters`,
   };
-  return { kicker: "A study of continued pre-training", name, facts, version };
+  const opening = { answer: answerOf(results), isAlarming: isBroken(results) };
+  return { kicker: "A study of continued pre-training", name, ...opening, facts, version };
 }
 
 function claimsContent(results: Results): SectionItem[] {
