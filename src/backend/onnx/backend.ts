@@ -35,8 +35,6 @@ const [FEW_RUNS, FEW_ELEMENTS] = [2, 2 ** 23];
 const FEW_ROWS = 64;
 /** Programs with larger inputs get no arena: each session's would keep hundreds of megabytes. */
 const ARENA_BYTES = 2 ** 27;
-/** An activation may lie in spare memory of up to so many times its size. */
-const LOOSE_FIT = 1.5;
 
 interface OnnxBuffer extends Operand {
   /** Set while `values` are bits of half precision. */
@@ -130,7 +128,7 @@ export class OnnxBackend implements Backend {
   }
 
   zeros(shape: readonly number[]): DeviceBuffer {
-    const { memory, isNew } = this.pool.take(4 * product(shape), LOOSE_FIT * 4 * product(shape));
+    const { memory, isNew } = this.pool.take(4 * product(shape), "loosely");
     const values = new Float32Array(memory, 0, product(shape));
     return handle({ values: isNew ? values : values.fill(0), shape, owner: "pool" });
   }
@@ -177,11 +175,7 @@ export class OnnxBackend implements Backend {
 
   keep(buffer: DeviceBuffer): void {
     const { values } = held(buffer);
-    const copy = new Float32Array(
-      this.pool.take(values.byteLength, LOOSE_FIT * values.byteLength).memory,
-      0,
-      values.length,
-    );
+    const copy = new Float32Array(this.pool.take(values.byteLength, "loosely").memory, 0, values.length);
     copy.set(values);
     this.free(buffer);
     Object.assign(held(buffer), { values: copy, owner: "pool" });

@@ -181,6 +181,8 @@ function keepFreedPages(): void {
 
 /** Sizes that take turns, as those of a mixer and an FFN do, need a little more than is ever lent at once. */
 const SLACK_BYTES = 2 ** 25;
+/** What is taken loosely may lie in spare memory of up to so many times its size. */
+const LOOSE_FIT = 1.5;
 
 /** Spare memory by size. What is lent and what is spare add up to little more than was once lent at one time. */
 export class Pool {
@@ -191,10 +193,11 @@ export class Pool {
   private mostLent = 0;
 
   /**
-   * `isNew` memory is all zeros. With `most`, a spare of up to that size will do. The sizes of activations change with
-   * every text, and making them anew each time leaves holes that the system's allocator never gives back.
+   * `isNew` memory is all zeros. Activations are taken loosely: their sizes change with every text, and making them
+   * anew each time leaves holes that the system's allocator never gives back.
    */
-  take(bytes: number, most = bytes): { memory: ArrayBuffer; isNew: boolean } {
+  take(bytes: number, fit: "exactly" | "loosely" = "exactly"): { memory: ArrayBuffer; isNew: boolean } {
+    const most = fit === "loosely" ? LOOSE_FIT * bytes : bytes;
     let index = this.spare.findLastIndex(({ byteLength }) => byteLength === bytes);
     if (index < 0) index = this.spare.findLastIndex(({ byteLength }) => byteLength > bytes && byteLength <= most);
     this.lent += this.spare[index]?.byteLength ?? bytes;
