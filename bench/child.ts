@@ -3,7 +3,7 @@ import { spawnSync } from "node:child_process";
 import { mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
 import { extname, join } from "node:path";
 import type { Device, Engine } from "../dist/backend/settings.js";
-import { pythonCommand } from "../dist/backend/torch/worker.js";
+import { pythonCommand } from "../dist/support/python-process.js";
 import type { Answer } from "./agreement.js";
 import type { Bench } from "./case.js";
 import type { Works } from "./ours/main.js";

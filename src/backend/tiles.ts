@@ -17,11 +17,11 @@ export function keyPlace({ block, past }: Visibility, row: number): number {
 }
 
 /** Calls `visit` with the place of each key that the query sees, latest first, until it returns false. */
-export function eachKeyOf(visibility: Visibility, query: number, visit: (place: number) => boolean): void {
+export function eachKeyOf(visibility: Visibility, query: number, visit: (place: number) => unknown): void {
   const { parents, positions, block, window } = visibility;
   const earliest = positions[block.start + query] - (window ?? Infinity) + 1;
   let row = block.start + query;
-  while (row >= 0 && positions[row] >= earliest && visit(keyPlace(visibility, row))) row = parents[row];
+  while (row >= 0 && positions[row] >= earliest && visit(keyPlace(visibility, row)) !== false) row = parents[row];
 }
 
 export function keyCount({ block, past }: Visibility): number {
@@ -41,7 +41,6 @@ export function tileOf(visibility: Visibility, queries: Int32Array): Tile {
   for (const [index, query] of queries.entries()) {
     eachKeyOf(visibility, query, (place) => {
       mask[index * keys.length + columns[place - keys[0]]] = 1;
-      return true;
     });
   }
   return { queries, keys, mask };

@@ -4,7 +4,7 @@ import { runInNewContext } from "node:vm";
 import { z } from "zod";
 import { familyOf } from "../families/families.js";
 import { InputError, messageOf } from "../support/errors.js";
-import { isRecord } from "../support/files.js";
+import { isRecord, parseWith } from "../support/files.js";
 import type { Reporter } from "../support/reporter.js";
 import { expertsLoraTensor, holdAsTransformers, loraTensor, parameterOf, rescaledTensor } from "./lora.js";
 import { type NamedWeight, withFamilyNames, withoutTorchWrappers } from "./names.js";
@@ -64,12 +64,7 @@ export function parseAdapterConfig(raw: Record<string, unknown>, file: string): 
   if (!PLAIN_INITIALISATIONS.includes(raw.init_lora_weights)) {
     refuse(`an adapter that may have changed its base (init_lora_weights is ${JSON.stringify(raw.init_lora_weights)})`);
   }
-  const parsed = adapterSchema.safeParse(raw);
-  if (parsed.success) return { ...parsed.data, file };
-  const [{ path, message }] = parsed.error.issues;
-  throw new InputError(
-    `${file} has a bad value for ${path.join(".")} (${message}). Mend it, or save the adapter again.`,
-  );
+  return { ...parseWith(adapterSchema, raw, file, "Mend it, or save the adapter again."), file };
 }
 
 interface Scaling {
@@ -140,7 +135,9 @@ export function applyAdapter(
 ): Omit<BaseWeights, "source"> & { changed: string[] } {
   const family = familyOf(given.config);
   const [embedding, head] = [`${family?.embeddings}.weight`, `${family?.head}.weight`];
-  const base = withEmbeddings(given, embedding, head);
+  // A tied model may store its one matrix under the head's name alone, which an adapter of the head would then replace.
+  const renamed = (name: string): string => (name === head && !given.tensors.has(embedding) ? embedding : name);
+  const base = { ...given, tensors: new Map([...given.tensors].map(([name, tensor]) => [renamed(name), tensor])) };
   const { pairs, saved, tokens } = sortWeights(weights, settings.target_parameters ?? []);
   const baseEmbedding = base.tensors.get(embedding);
   const isTied = baseEmbedding && (!base.tensors.has(head) || base.config.tie_word_embeddings === true);
@@ -196,14 +193,6 @@ export function applyAdapter(
     );
   }
   return { config, tensors, changed };
-}
-
-/** A tied model may store its one matrix under the head's name alone, which an adapter of the head would then replace. */
-function withEmbeddings(base: BaseWeights, embedding: string, head: string): BaseWeights {
-  const { tensors } = base;
-  if (tensors.has(embedding)) return base;
-  const renamed = [...tensors].map(([name, tensor]) => [name === head ? embedding : name, tensor] as const);
-  return { ...base, tensors: new Map(renamed) };
 }
 
 /** The maps are keyed by the canonical name of the weight that they change. */
@@ -279,7 +268,6 @@ function withTrainedTokens(
   base: BaseWeights,
 ): Tensor {
   const listed = settings.trainable_token_indices ?? [];
-  const weightOf = (module: string): string => `${module.split(".").at(-1)}.weight`;
   const lists = Array.isArray(listed)
     ? { [name]: listed }
     : Object.fromEntries(Object.entries(listed).map(([module, own]) => [weightOf(module), own]));
@@ -292,11 +280,8 @@ function withTrainedTokens(
       `its [${rows.shape}] trained tokens are not those that it lists, or not rows of ${name}, [${table.shape}]`,
     );
   }
-  return splicedTensor(
-    table,
-    rows,
-    ids.map((row, baseRow) => ({ baseRow, row, count: 1 })),
-  );
+  const runs = ids.map((row, baseRow) => ({ baseRow, row, count: 1 }));
+  return splicedTensor(table, rows, runs);
 }
 
 function mergePairs(
@@ -351,8 +336,12 @@ function mergePairs(
   }
 }
 
+function weightOf(module: string): string {
+  return `${module.split(".").at(-1)}.weight`;
+}
+
 function isCopiedForTraining(name: string, settings: AdapterConfig): boolean {
-  return (settings.modules_to_save ?? []).some((module) => `${module.split(".").at(-1)}.weight` === name);
+  return (settings.modules_to_save ?? []).map(weightOf).includes(name);
 }
 
 function originalOf(name: string, change: Tensor, tensors: Map<string, Tensor>, base: BaseWeights): Tensor {

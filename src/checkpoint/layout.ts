@@ -6,17 +6,19 @@ import {
   ADAPTER_WEIGHTS,
   chooseWeights,
   MODEL_CONFIG,
+  shardsInIndex,
   TRAINED_BESIDE_ADAPTER,
 } from "../huggingface/model-files.js";
 import { COMMIT_PATTERN, repoOfCachePath } from "../huggingface/repository.js";
 import { codeOf, InputError } from "../support/errors.js";
-import { isRecord, readJsonObject } from "../support/files.js";
-import { groupBy, listText } from "../support/lists.js";
+import { readJsonObject } from "../support/files.js";
+import { listText } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 import { languageModelNames } from "./names.js";
 import { readSafetensorsEntries } from "./safetensors.js";
 import { inspectFile } from "./stored-file.js";
 import type { StoredEntries } from "./stored-tensor.js";
+import type { Tensor } from "./tensor.js";
 import { readTorchEntries } from "./torch-file.js";
 
 /** What accelerate calls a whole state dictionary gathered from FSDP. */
@@ -82,7 +84,7 @@ export async function folderOfWeights(given: string): Promise<string> {
   for (const name of names.filter((own) => !own.startsWith(".") && !STEP_FOLDER.test(own))) {
     if (holdsWeights(await readdir(join(given, name)).catch(() => []))) below.push(name);
   }
-  if (below.length < 2) return join(given, ...below);
+  if (below.length < 2) return below.length === 0 ? given : join(given, below[0]);
   throw new InputError(
     `${given} has no weights of its own, but several models: ${listText(below.slice(0, 5))}. Name one of them.`,
   );
@@ -90,8 +92,7 @@ export async function folderOfWeights(given: string): Promise<string> {
 
 /** Reads the settings and every header, so that a missing or cut file is found before any work. */
 export async function readWeightFolder(given: string, reporter: Reporter): Promise<WeightFolder> {
-  const found = await folderOfWeights(given);
-  const directory = found === join(given) ? given : found;
+  const directory = await folderOfWeights(given);
   if (directory !== given)
     reporter.notice(`A folder without weights stands for the model in its ${basename(directory)}/.`);
   const names = await listFolder(directory);
@@ -150,10 +151,7 @@ async function readWholeModel(
   reporter: Reporter,
 ): Promise<StoredEntries> {
   const single = best.replace(".index.json", "");
-  const listed = best === single ? undefined : await readIndex(join(directory, best));
-  // save_pretrained leaves the old index behind when it saves one file over shards.
-  const isStale = names.includes(single) && ![...(listed?.keys() ?? [])].some((shard) => names.includes(shard));
-  const shards = isStale ? undefined : listed;
+  const shards = best === single ? undefined : await shardsInIndex(directory, best, (name) => names.includes(name));
   const weightFile = shards ? best : single;
   const entries = shards
     ? await readShards(directory, names, shards, reporter)
@@ -177,17 +175,6 @@ async function readWeightFile(path: string): Promise<StoredEntries> {
   return path.endsWith(".safetensors") ? readSafetensorsEntries(file) : readTorchEntries(file);
 }
 
-/** From each shard's file name to the names of its tensors. */
-async function readIndex(path: string): Promise<Map<string, string[]>> {
-  const { weight_map: weightMap } = await readJsonObject(path);
-  if (!isRecord(weightMap)) throw new InputError(`${path} has no "weight_map". Copy it again.`);
-  return groupBy(Object.keys(weightMap), (name) => {
-    const shard = weightMap[name];
-    if (typeof shard === "string" && !/[/\\]|^\.{0,2}$/.test(shard)) return shard;
-    throw new InputError(`${path} does not give ${name} a plain file name. Shards must lie beside their index.`);
-  });
-}
-
 async function readShards(
   directory: string,
   names: readonly string[],
@@ -206,18 +193,14 @@ async function readShards(
   for (const [shard, tensorNames] of shards) {
     const path = join(directory, shard);
     const stored = await readWeightFile(path);
-    for (const name of tensorNames) {
-      const entry = stored.get(name);
-      if (!entry) {
-        throw new InputError(`${path} lacks ${name}, which the index puts there. Copy all the files of one save.`);
-      }
-      entries.set(name, entry);
-      stored.delete(name);
+    const lacking = tensorNames.find((name) => !stored.has(name));
+    if (lacking !== undefined) {
+      throw new InputError(`${path} lacks ${lacking}, which the index puts there. Copy all the files of one save.`);
     }
     // As transformers does, whatever else a shard holds is read too.
-    for (const [name, entry] of stored) {
-      if (listed.has(name) || entries.has(name)) continue;
-      entries.set(name, entry);
+    const unlisted = [...stored.keys()].filter((name) => !listed.has(name) && !entries.has(name));
+    for (const name of [...tensorNames, ...unlisted]) {
+      entries.set(name, stored.get(name) as Tensor);
       stored.delete(name);
     }
     const [example] = stored.keys();

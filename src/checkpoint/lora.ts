@@ -6,7 +6,15 @@ import { familyOf } from "../families/families.js";
 import type { Program } from "../graph/graph.js";
 import { digestOf } from "../support/files.js";
 import { range } from "../support/lists.js";
-import { CHUNK_ELEMENTS, checkReadRange, reshapedTensor, rowsOfTensor, stackedTensor, type Tensor } from "./tensor.js";
+import {
+  CHUNK_ELEMENTS,
+  checkReadRange,
+  chunksOfTensor,
+  reshapedTensor,
+  rowsOfTensor,
+  stackedTensor,
+  type Tensor,
+} from "./tensor.js";
 
 /** `[count, rank]`, or `[rank, count]` when `rankFirst`. */
 interface Factor {
@@ -41,10 +49,7 @@ export function loraTensor(base: Tensor, { rows, columns, rank, scale }: LowRank
       const firstRow = Math.floor(firstElement / width);
       const endRow = Math.ceil((firstElement + target.length) / width);
       const buffer = new Float32Array(Math.min(rowsPerPass, endRow - firstRow) * width);
-      const feeds = {
-        scale: scalarOf(scale),
-        right: await readFactor(columns, rank, 0, width),
-      };
+      const feeds = { scale: scalarOf(scale), right: await readFactor(columns, rank, 0, width) };
       for (let row = firstRow; row < endRow; row += rowsPerPass) {
         const count = Math.min(rowsPerPass, endRow - row);
         const weight = { values: buffer.subarray(0, count * width), shape: [count, width] };
@@ -65,13 +70,11 @@ export function loraTensor(base: Tensor, { rows, columns, rank, scale }: LowRank
 
 /** DoRA: each output's weights keep their direction, and get the length that `magnitude` gives. */
 export function rescaledTensor(matrix: Tensor, magnitude: Tensor, outputAxis: 0 | 1): Tensor {
-  const [height, width] = matrix.shape;
+  const width = matrix.shape[1];
   const outputAt = (element: number): number => (outputAxis === 0 ? Math.floor(element / width) : element % width);
   const findFactors = async (): Promise<Float32Array> => {
     const squares = new Float64Array(matrix.shape[outputAxis]);
-    for (let first = 0; first < height * width; first += CHUNK_ELEMENTS) {
-      const values = new Float32Array(Math.min(CHUNK_ELEMENTS, height * width - first));
-      await matrix.read(values, first);
+    for await (const [values, first] of chunksOfTensor(matrix)) {
       for (let at = 0; at < values.length; at++) squares[outputAt(first + at)] += values[at] ** 2;
     }
     const lengths = new Float32Array(squares.length);

@@ -1,15 +1,15 @@
 // Reads and writes safetensors: a 64-bit length, that many bytes of JSON, then the tensors' bytes with no gaps.
-import { mkdir, open, readdir, rename, rm } from "node:fs/promises";
+import { open, readdir, rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { BYTES_PER_ELEMENT } from "../backend/backend.js";
 import { InputError } from "../support/errors.js";
-import { failureAt, isRecord, jsonText, temporaryNameFor, writeAtomically } from "../support/files.js";
-import { product, sum } from "../support/lists.js";
+import { isRecord, jsonText, writeAllAtomically, writeAtomically } from "../support/files.js";
+import { inBatches, product, sum } from "../support/lists.js";
 import type { Progress } from "../support/reporter.js";
-import { isDtype } from "./dtypes.js";
+import { isDtype, narrowInPlace } from "./dtypes.js";
 import { damaged, inspectFile, readRange, requireBytes, type StoredFile } from "./stored-file.js";
 import { isCountList, MAX_DIMENSIONS, requireFloats, type StoredEntries, storedTensor } from "./stored-tensor.js";
-import { byteLengthOf, bytesOfTensor, type Tensor } from "./tensor.js";
+import { byteLengthOf, chunksOfTensor, type Tensor } from "./tensor.js";
 
 const LENGTH_BYTES = 8;
 const MAX_HEADER_BYTES = 16 * 2 ** 20;
@@ -96,12 +96,12 @@ export async function writeWeights(
   tensors: ReadonlyMap<string, Tensor>,
   { maxShardBytes = DEFAULT_SHARD_BYTES, progress }: { maxShardBytes?: number; progress?: Progress } = {},
 ): Promise<void> {
-  const shards = splitIntoShards(sortedByName(tensors), maxShardBytes);
+  const shards = inBatches(sortedByName(tensors), ([, tensor]) => byteLengthOf(tensor), maxShardBytes);
   const padded = (count: number): string => String(count).padStart(5, "0");
   const names = shards.map((_, index) =>
     shards.length === 1 ? SINGLE_FILE : `model-${padded(index + 1)}-of-${padded(shards.length)}.safetensors`,
   );
-  await writeFiles(new Map(shards.map((shard, index) => [join(directory, names[index]), shard])), progress);
+  await writeAllAtomically(shards.map((shard, index) => [join(directory, names[index]), bytesOfFile(shard, progress)]));
   if (shards.length > 1) {
     const index = {
       metadata: { total_size: sum([...tensors.values()].map(byteLengthOf)) },
@@ -119,7 +119,7 @@ export async function writeWeights(
 
 /** The file appears whole or not at all. */
 export async function writeSafetensors(file: string, tensors: ReadonlyMap<string, Tensor>): Promise<void> {
-  await writeFiles(new Map([[file, sortedByName(tensors)]]));
+  await writeAtomically(file, bytesOfFile(sortedByName(tensors)));
   await syncFolder(dirname(file));
 }
 
@@ -127,51 +127,15 @@ function sortedByName(tensors: ReadonlyMap<string, Tensor>): NamedTensor[] {
   return [...tensors].sort(([a], [b]) => (a < b ? -1 : 1));
 }
 
-/** A tensor larger than the limit gets a shard to itself. */
-function splitIntoShards(tensors: NamedTensor[], maxShardBytes: number): NamedTensor[][] {
-  const shards: NamedTensor[][] = [[]];
-  let filled = 0;
-  for (const entry of tensors) {
-    const bytes = byteLengthOf(entry[1]);
-    if (filled > 0 && filled + bytes > maxShardBytes) {
-      shards.push([]);
-      filled = 0;
-    }
-    shards[shards.length - 1].push(entry);
-    filled += bytes;
-  }
-  return shards;
-}
-
-/** No file is replaced until all are written, since the tensors may be read from those very files. */
-async function writeFiles(files: Map<string, NamedTensor[]>, progress?: Progress): Promise<void> {
-  const jobs = [...files].map(([path, tensors]) => ({ path, tensors, temporary: temporaryNameFor(path) }));
-  try {
-    for (const { temporary, tensors, path } of jobs)
-      await streamToFile(temporary, tensors, progress).catch(failureAt(path));
-    for (const { temporary, path } of jobs) await rename(temporary, path);
-  } catch (error) {
-    await Promise.allSettled(jobs.map(({ temporary }) => rm(temporary, { force: true })));
-    throw error;
-  }
-}
-
-async function streamToFile(path: string, tensors: NamedTensor[], progress?: Progress): Promise<void> {
+async function* bytesOfFile(tensors: NamedTensor[], progress?: Progress): AsyncGenerator<Uint8Array> {
   // Wide types first keeps every tensor aligned, for readers that map the file.
   const ordered = tensors.toSorted(([, a], [, b]) => BYTES_PER_ELEMENT[b.dtype] - BYTES_PER_ELEMENT[a.dtype]);
-  await mkdir(dirname(path), { recursive: true });
-  const handle = await open(path, "wx");
-  try {
-    await handle.appendFile(encodeHeader(ordered));
-    for (const [, tensor] of ordered) {
-      for await (const chunk of bytesOfTensor(tensor)) {
-        await handle.appendFile(chunk);
-        progress?.advance(chunk.length / BYTES_PER_ELEMENT[tensor.dtype]);
-      }
+  yield encodeHeader(ordered);
+  for (const [, tensor] of ordered) {
+    for await (const [values] of chunksOfTensor(tensor)) {
+      yield narrowInPlace(values, tensor.dtype);
+      progress?.advance(values.length);
     }
-    await handle.sync();
-  } finally {
-    await handle.close();
   }
 }
 

@@ -1,11 +1,12 @@
 // The checkpoints that folders, patterns and Hub names stand for, in the order of their steps, now or as they come.
-import { readdir, readFile, realpath, stat } from "node:fs/promises";
-import { basename, join, resolve, sep } from "node:path";
+import { readdir, realpath, stat } from "node:fs/promises";
+import { basename, join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { HubUnreachableError } from "../huggingface/http.js";
 import { ADAPTER_CONFIG, MODEL_CONFIG, TRAINER_STATE } from "../huggingface/model-files.js";
 import { listRevisions, resolveModelFolder } from "../huggingface/models.js";
 import { COMMIT_PATTERN, repoOfCachePath } from "../huggingface/repository.js";
+import { cachedRevisions } from "../huggingface/snapshot.js";
 import { InputError } from "../support/errors.js";
 import { kindOfPath } from "../support/files.js";
 import { groupBy } from "../support/lists.js";
@@ -185,25 +186,15 @@ export async function stampOfFolder(given: string): Promise<unknown[]> {
   return stamp;
 }
 
-interface Sighting {
-  /** Changes when a checkpoint comes, goes, is finished or is written again. */
-  signature: string;
-  count: number;
-  isOver: boolean;
-}
-
-async function look(sources: string[]): Promise<Sighting> {
+/** The signature changes when a checkpoint comes, goes, is finished or is written again. */
+async function look(sources: string[]): Promise<{ signature: string; count: number; isOver: boolean }> {
   const { checkpoints, unfinished } = await listSeries(sources);
   const last = checkpoints.at(-1);
   const finalStep = last && (await readTrainerState(await resolveModelFolder(last.source))).finalStep;
   const stamps = [];
-  for (const { source } of checkpoints) stamps.push(await stampOfFolder(source));
+  for (const { source, step, log } of checkpoints) stamps.push([source, step, log.length, await stampOfFolder(source)]);
   return {
-    signature: JSON.stringify([
-      checkpoints.map(({ source, step, log }) => [source, step, log.length]),
-      stamps,
-      unfinished.length,
-    ]),
+    signature: JSON.stringify([stamps, unfinished.length]),
     count: checkpoints.length,
     isOver: last !== undefined && finalStep !== undefined && last.step >= finalStep,
   };
@@ -355,14 +346,9 @@ async function subfolders(folder: string): Promise<[name: string, path: string][
 /** Snapshots are named by commit, and `refs/` says which branch or tag each one is. */
 async function expandCache(folder: string): Promise<Candidate[]> {
   const repo = repoOfCachePath(folder) ?? basename(resolve(folder));
-  const refs = join(folder, "refs");
   const revisionOfCommit = new Map<string, string>();
-  for (const ref of (await kindOfPath(refs)) === "folder" ? (await readdir(refs, { recursive: true })).sort() : []) {
-    if ((await kindOfPath(join(refs, ref))) !== "file") continue;
-    const commit = (await readFile(join(refs, ref), "utf8")).trim();
-    if (!revisionOfCommit.has(commit) || stepInName(ref) !== undefined) {
-      revisionOfCommit.set(commit, ref.replaceAll(sep, "/"));
-    }
+  for (const [revision, commit] of await cachedRevisions(folder)) {
+    if (!revisionOfCommit.has(commit) || stepInName(revision) !== undefined) revisionOfCommit.set(commit, revision);
   }
   const snapshots = (await subfolders(join(folder, "snapshots"))).map(([commit, path]) => {
     const candidate = candidateAt(path, path, `${repo}@${revisionOfCommit.get(commit) ?? commit.slice(0, 7)}`);

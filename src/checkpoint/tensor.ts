@@ -26,13 +26,13 @@ export function byteLengthOf({ shape, dtype }: Tensor): number {
 }
 
 /** Each chunk is valid until the next is asked for. */
-export async function* bytesOfTensor(tensor: Tensor): AsyncGenerator<Uint8Array> {
+export async function* chunksOfTensor(tensor: Tensor): AsyncGenerator<[values: Float32Array, first: number]> {
   const elements = product(tensor.shape);
   const buffer = new Float32Array(Math.min(elements, CHUNK_ELEMENTS));
   for (let first = 0; first < elements; first += CHUNK_ELEMENTS) {
     const values = buffer.subarray(0, Math.min(CHUNK_ELEMENTS, elements - first));
     await tensor.read(values, first);
-    yield narrowInPlace(values, tensor.dtype);
+    yield [values, first];
   }
 }
 
@@ -42,7 +42,7 @@ export function digestPrefix({ dtype, shape }: Tensor): string {
 
 export async function digestOfTensor(tensor: Tensor): Promise<string> {
   const hash = createHash("sha256").update(digestPrefix(tensor));
-  for await (const chunk of bytesOfTensor(tensor)) hash.update(chunk);
+  for await (const [values] of chunksOfTensor(tensor)) hash.update(narrowInPlace(values, tensor.dtype));
   return hash.digest("hex");
 }
 
@@ -52,40 +52,41 @@ export function checkReadRange(shape: readonly number[], firstElement: number, c
   throw new RangeError(`Cannot read ${count} values from element ${firstElement} of a tensor of shape [${shape}].`);
 }
 
+/** One that is known by its content, as a stored one is. */
+function tensorFrom({
+  read,
+  ...rest
+}: Omit<Loadable, "read"> & { read(target: Float32Array, first: number): Promise<void> }): Tensor {
+  const tensor: Tensor = {
+    ...rest,
+    async read(target, firstElement = 0) {
+      checkReadRange(rest.shape, firstElement, target.length);
+      await read(target, firstElement);
+    },
+    digest: () => digestOfTensor(tensor),
+  };
+  return tensor;
+}
+
 /** A view of `values`, which must not change once a backend has loaded them. Reads are rounded to `dtype`; `values` is left as it is. */
 export function memoryTensor(values: Float32Array, shape: readonly number[], dtype: Dtype = "F32"): Tensor {
   if (values.length !== product(shape)) throw new RangeError(`${values.length} values do not fill shape [${shape}].`);
-  const tensor: Tensor = {
-    shape,
-    dtype,
-    file: "memory",
-    async read(target: Float32Array, firstElement = 0): Promise<void> {
-      checkReadRange(shape, firstElement, target.length);
-      target.set(values.subarray(firstElement, firstElement + target.length));
-      roundTo(target, dtype);
-    },
-    digest: (): Promise<string> => digestOfTensor(tensor),
+  const read = async (target: Float32Array, first: number): Promise<void> => {
+    target.set(values.subarray(first, first + target.length));
+    roundTo(target, dtype);
   };
-  return tensor;
+  return tensorFrom({ shape, dtype, file: "memory", read });
 }
 
 /** A live view of a float32 buffer, which may go on changing. Its own backend takes it as it lies. */
 export function residentTensor(backend: Backend, buffer: DeviceBuffer, shape: readonly number[]): Tensor {
   const width = product(shape.slice(1));
-  const tensor: Tensor = {
-    shape,
-    dtype: "F32",
-    file: "memory",
-    resident: { backend, buffer },
-    async read(target: Float32Array, firstElement = 0): Promise<void> {
-      checkReadRange(shape, firstElement, target.length);
-      const rows = { start: Math.floor(firstElement / width), end: Math.ceil((firstElement + target.length) / width) };
-      const skipped = firstElement - rows.start * width;
-      target.set((await backend.read(backend.view(buffer, rows))).subarray(skipped, skipped + target.length));
-    },
-    digest: (): Promise<string> => digestOfTensor(tensor),
+  const read = async (target: Float32Array, first: number): Promise<void> => {
+    const rows = { start: Math.floor(first / width), end: Math.ceil((first + target.length) / width) };
+    const skipped = first - rows.start * width;
+    target.set((await backend.read(backend.view(buffer, rows))).subarray(skipped, skipped + target.length));
   };
-  return tensor;
+  return tensorFrom({ shape, dtype: "F32", file: "memory", resident: { backend, buffer }, read });
 }
 
 /** Their common type, or float32, which holds them all. */
@@ -119,19 +120,28 @@ export function shiftedTensor(
   };
 }
 
-/** `table`, with each run of `count` rows from `row` on replaced by those of `source` from `baseRow` on. Runs may lengthen it. */
-export function splicedTensor(
-  table: Tensor,
-  source: Tensor,
-  runs: readonly { baseRow: number; row: number; count: number }[],
-): Tensor {
-  const width = product(table.shape.slice(1));
-  const joined: (typeof runs)[number][] = [];
+/** `count` consecutive rows from `baseRow` on in one table, which pair with those from `row` on in another. */
+export interface RowRun {
+  baseRow: number;
+  row: number;
+  count: number;
+}
+
+/** A run that goes on where the one before ends, in both tables, becomes part of it. */
+export function joinRuns(runs: readonly RowRun[]): RowRun[] {
+  const joined: RowRun[] = [];
   for (const run of runs) {
     const last = joined.at(-1);
     if (last && last.row + last.count === run.row && last.baseRow + last.count === run.baseRow) last.count += run.count;
     else joined.push({ ...run });
   }
+  return joined;
+}
+
+/** `table`, with the rows of each run replaced by those of `source` from `baseRow` on. Runs may lengthen it. */
+export function splicedTensor(table: Tensor, source: Tensor, runs: readonly RowRun[]): Tensor {
+  const width = product(table.shape.slice(1));
+  const joined = joinRuns(runs);
   const rows = {
     start: joined.reduce((least, { row }) => Math.min(least, row), Infinity),
     end: joined.reduce((most, { row, count }) => Math.max(most, row + count), 0),
@@ -186,12 +196,7 @@ export function stackedTensor(parts: readonly Tensor[]): Tensor {
 }
 
 export function rowsOfTensor(tensor: Tensor, { start, end }: Span): Tensor {
-  const rows: Tensor = {
-    shape: tensor.shape.with(0, end - start),
-    dtype: tensor.dtype,
-    file: tensor.file,
-    read: (target, firstElement = 0) => tensor.read(target, start * product(tensor.shape.slice(1)) + firstElement),
-    digest: () => digestOfTensor(rows),
-  };
-  return rows;
+  const { shape, dtype, file } = tensor;
+  const read = (target: Float32Array, first: number) => tensor.read(target, start * product(shape.slice(1)) + first);
+  return tensorFrom({ shape: shape.with(0, end - start), dtype, file, read });
 }

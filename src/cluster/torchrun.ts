@@ -11,9 +11,9 @@ import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import type { Precision } from "../backend/settings.js";
-import { pythonCommand } from "../backend/torch/worker.js";
 import { codeOf, InputError, messageOf } from "../support/errors.js";
 import { range } from "../support/lists.js";
+import { pythonCommand } from "../support/python-process.js";
 import type { Reporter } from "../support/reporter.js";
 
 // Where the workers run: from the recipe, or else from the variables that srun sets.

@@ -1,9 +1,7 @@
 // Parquet and Arrow files. They are read one batch of rows at a time, which is what bounds the memory.
-import { createWriteStream } from "node:fs";
-import { mkdtemp, open, rm } from "node:fs/promises";
+import { mkdtemp, open, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { pipeline } from "node:stream/promises";
 import { type Field, Type, tableFromIPC } from "@uwdata/flechette";
 import { asyncBufferFromFile, parquetMetadataAsync, parquetReadObjects, parquetSchema } from "hyparquet";
 import { compressors as codecs } from "hyparquet-compressors";
@@ -32,7 +30,7 @@ export async function* streamParquet(path: string, options: ParquetOptions = {})
   const folder = (await isCompressed(path)) ? await mkdtemp(join(tmpdir(), "cptscope-")) : undefined;
   try {
     const unpacked = folder ? join(folder, "unpacked.parquet") : path;
-    if (folder) await pipeline(streamBytes(path), createWriteStream(unpacked));
+    if (folder) await writeFile(unpacked, streamBytes(path));
     yield* streamRowGroups(path, unpacked, options);
   } finally {
     if (folder) await rm(folder, { recursive: true, force: true });

@@ -6,7 +6,7 @@ import { basename, dirname, join, relative } from "node:path";
 import { moscarShards, type Shard, wikipediaShards } from "../huggingface/datasets.js";
 import { InputError } from "../support/errors.js";
 import { digestOf, isRecord, kindOfPath } from "../support/files.js";
-import { groupBy, listText, sum } from "../support/lists.js";
+import { groupBy, inBatches, listText, sum } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 import { streamArrow, streamParquet } from "./columnar.js";
 import {
@@ -49,14 +49,17 @@ const SCHEMES = ["wikipedia", "moscar", "udhr"] as const;
 const FEWEST_SHARDS = { local: 16, named: 4 };
 /** Text files that are mostly larger than this are shards. */
 const DOCUMENT_FILE_BYTES = MEBI / 4;
-const MAX_BATCH_ROWS = 4096;
-const MAX_BATCH_CHARACTERS = MEBI;
+/** A shorter row counts as the second, which bounds the number in a batch. */
+const [BATCH_CHARACTERS, LEAST_CHARACTERS] = [MEBI, 256];
 /** Part of a run's identity, so it never changes. */
 const DIGEST_VERSION = 1;
 
 /** Batches of the rows that are not blank. */
 export async function* streamCorpus(source: string, options: CorpusOptions = {}): AsyncGenerator<string[]> {
-  for await (const rows of streamWithBlanks(source, options)) yield* inBatches(rows.filter((row) => !isBlank(row)));
+  for await (const rows of streamWithBlanks(source, options)) {
+    const filled = rows.filter((row) => !isBlank(row));
+    yield* inBatches(filled, ({ length }) => Math.max(length, LEAST_CHARACTERS), BATCH_CHARACTERS);
+  }
 }
 
 /** Among many small text files, each is a document. The end of any other counts as a blank row. */
@@ -133,20 +136,6 @@ function isAmongSpaced(index: number, count: number, kept: number, shift = 0.5):
   return kept >= count || Math.floor(((index + 1) * kept) / count + shift) > Math.floor((index * kept) / count + shift);
 }
 
-function* inBatches(rows: string[]): Generator<string[]> {
-  let batch: string[] = [];
-  let characters = 0;
-  for (const text of rows) {
-    batch.push(text);
-    characters += text.length;
-    if (batch.length < MAX_BATCH_ROWS && characters < MAX_BATCH_CHARACTERS) continue;
-    yield batch;
-    batch = [];
-    characters = 0;
-  }
-  if (batch.length > 0) yield batch;
-}
-
 // Which files of a folder are a corpus. Downloads and dumps also hold checksums, metadata and tables of counts.
 
 const MAX_FOLDER_DEPTH = 8;
@@ -177,12 +166,8 @@ function filesText(source: string, paths: string[]): string {
 }
 
 function splitIn(name: string): string | undefined {
-  const splitOf = (word: string): string | undefined =>
-    Object.entries(SPLIT_WORDS).find(([, words]) => words.includes(word))?.[0];
-  return name
-    .split(/[-._ \d/\\]/)
-    .map(splitOf)
-    .findLast((split) => split !== undefined);
+  const word = name.split(/[-._ \d/\\]/).findLast((own) => Object.values(SPLIT_WORDS).flat().includes(own));
+  return word && Object.entries(SPLIT_WORDS).find(([, words]) => words.includes(word))?.[0];
 }
 
 /** Those of a folder's `files` that serve the purpose. Without splits, that is all of them. */
@@ -236,7 +221,8 @@ export async function localFiles(
     (isLeipzigSentences(path) || !collections.some((start) => path.startsWith(start)));
   const data: string[] = [];
   for (const path of all.filter(isData)) {
-    if (isNamedAsTable(path) || !(await isSideTable(path))) data.push(path);
+    const isPlain = !isNamedAsTable(path) && (await formatOf(path)) === "text";
+    if (!isPlain || (await layoutOf(path)).kind !== "side table") data.push(path);
   }
   if (data.length === 0) {
     throw new InputError(
@@ -248,10 +234,6 @@ export async function localFiles(
   const rest = skipped.length > 0 ? `; skipped ${filesText(source, skipped)}` : "";
   reporter?.notice(`${source}: read ${filesText(source, [...read])}${rest}.`);
   return [...read];
-}
-
-async function isSideTable(path: string): Promise<boolean> {
-  return (await formatOf(path)) === "text" && (await layoutOf(path)).kind === "side table";
 }
 
 // One file of a corpus, in any of the formats that are read, as its lines or rows of text.

@@ -1,6 +1,6 @@
 // CSV and TSV as spreadsheets, scripts and editors write them. Finds the separator, the header and the quoting.
 import { parse } from "csv-parse/sync";
-import { InputError, messageOf } from "../support/errors.js";
+import { InputError } from "../support/errors.js";
 import { groupBy } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 import { columnKey, findColumn, shown, TEXT_COLUMNS } from "./columns.js";
@@ -11,7 +11,7 @@ const LINES_SEARCHED = 50;
 const MAX_COLUMNS = 1000;
 
 export interface GridOptions {
-  /** Columns that the header is known to hold. */
+  /** Required columns. They are matched in any case or spacing, and a table has them in this spelling. */
   columns?: string[];
   /** For rows that pair up by position. In a table of one column, an empty row among the others is then a cell. */
   keepsBlankCells?: boolean;
@@ -115,40 +115,43 @@ function firstTableRow(rows: string[][], usual: string[][]): number {
   return next > 0 && isBlankAt(first + 1) && !isDoubleSpaced && isLabels(rows[next]) ? next : first;
 }
 
-function parseQuoted(lines: string[], delimiter: string, lenient: boolean): GridRow[] {
+function parseQuoted(lines: string[], delimiter: string, lenient: boolean): GridRow[] | Error {
   const records: GridRow[] = [];
   let number = 1;
-  parse(lines.join("\n"), {
-    delimiter,
-    record_delimiter: "\n",
-    relax_column_count: true,
-    relax_quotes: lenient,
-    // A header typed as `a, b, c` shows that the space belongs to the separator.
-    ltrim: delimiter !== "\t" && lines[0].includes(`${delimiter} `),
-    on_record: (cells, { lines: lastLine }) => {
-      records.push({ number, cells });
-      number = lastLine + 1;
-      return null;
-    },
-  });
-  return records;
+  try {
+    parse(lines.join("\n"), {
+      delimiter,
+      record_delimiter: "\n",
+      relax_column_count: true,
+      relax_quotes: lenient,
+      // A header typed as `a, b, c` shows that the space belongs to the separator.
+      ltrim: delimiter !== "\t" && lines[0].includes(`${delimiter} `),
+      on_record: (cells, { lines: lastLine }) => {
+        records.push({ number, cells });
+        number = lastLine + 1;
+        return null;
+      },
+    });
+    return records;
+  } catch (error) {
+    return error as Error;
+  }
 }
 
 function splitCsv(path: string, lines: string[], separator: string): GridRow[] {
-  try {
-    return parseQuoted(lines, separator, false);
-  } catch (error) {
-    try {
-      // Stray quotes are text, as long as none of them swallowed a line.
-      const records = parseQuoted(lines, separator, true);
-      if (!records.some(({ cells }) => cells.some((cell) => cell.includes("\n")))) return records;
-    } catch {
-      // The strict reading's complaint says where the trouble starts.
-    }
-    throw new InputError(
-      `${path} has a stray quote (${messageOf(error).slice(0, 160)}). Put that cell in quotes and double the quotes in it.`,
-    );
-  }
+  const strict = parseQuoted(lines, separator, false);
+  if (!(strict instanceof Error)) return strict;
+  // Stray quotes are text, as long as none of them swallowed a line.
+  const lenient = parseQuoted(lines, separator, true);
+  if (!(lenient instanceof Error || spansLines(lenient))) return lenient;
+  // The strict reading's complaint says where the trouble starts.
+  throw new InputError(
+    `${path} has a stray quote (${strict.message.slice(0, 160)}). Put that cell in quotes and double the quotes in it.`,
+  );
+}
+
+function spansLines(rows: GridRow[]): boolean {
+  return rows.some(({ cells }) => cells.some((cell) => cell.includes("\n")));
 }
 
 /** Some writers quote every cell of a column, and Excel quotes each cell that has a comma. */
@@ -166,16 +169,10 @@ function splitTabs(path: string, lines: string[], { reporter, keepsNeedlessQuote
   if (!lines.some((line) => line.includes('"'))) return plain;
   const filled = (records: GridRow[]): GridRow[] => records.filter(({ cells }) => !cells.every(isBlank));
   const width = plain[0].cells.length;
-  let quoted: GridRow[] | undefined;
-  try {
-    quoted = parseQuoted(lines, "\t", false);
-  } catch {
-    // Then the quotes are not CSV's.
-  }
+  const quoted = parseQuoted(lines, "\t", false);
   // Where every line is a whole row, quotes that span lines are two strays.
   const linesAreRows = width > 1 && filled(plain).every(({ cells }) => cells.length === width);
-  const spansLines = quoted?.some(({ cells }) => cells.some((cell) => cell.includes("\n")));
-  if (quoted && !(linesAreRows && spansLines)) {
+  if (!(quoted instanceof Error || (linesAreRows && spansLines(quoted)))) {
     const neededQuotes = quoted.some(({ cells }) => cells.some((cell) => /["\t\n]/.test(cell)));
     if (!neededQuotes && !lines[0].includes('"')) {
       if (keepsNeedlessQuotes) return isQuotedByRule(filled(plain).slice(1)) ? quoted : plain;

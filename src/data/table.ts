@@ -3,6 +3,7 @@ import { stat } from "node:fs/promises";
 import { isTypedArray } from "node:util/types";
 import { InputError, messageOf } from "../support/errors.js";
 import { isRecord, parsePythonJson } from "../support/files.js";
+import { mapValues } from "../support/lists.js";
 import { streamArrow, streamParquet } from "./columnar.js";
 import { CHAT_COLUMNS, columnKey, findColumn, missingColumns, type Row, shown } from "./columns.js";
 import { type GridOptions, parseGrid } from "./delimited.js";
@@ -22,8 +23,6 @@ export interface Table {
 }
 
 interface TableOptions extends GridOptions {
-  /** Required columns. They are matched in any case or spacing, and come back in this spelling. */
-  columns?: string[];
   /** For CSV and TSV files that may lack a header. Their columns are then named `1`, `2` and so on. */
   isHeader?: (cells: string[]) => boolean;
 }
@@ -56,14 +55,8 @@ function withColumns(path: string, table: Table, required: string[]): Table {
     const own = Object.keys(row);
     return Object.fromEntries(own.map((column) => [spell(column, own), row[column]]));
   });
-  return {
-    columns: [
-      ...new Set(
-        rows.length > 0 ? rows.flatMap(Object.keys) : table.columns.map((column) => spell(column, table.columns)),
-      ),
-    ],
-    rows,
-  };
+  const columns = rows.length > 0 ? rows.flatMap(Object.keys) : table.columns.map((own) => spell(own, table.columns));
+  return { columns: [...new Set(columns)], rows };
 }
 
 function fromGrid(path: string, grid: string[][], { isHeader = () => true }: TableOptions): Table {
@@ -79,19 +72,17 @@ function fromGrid(path: string, grid: string[][], { isHeader = () => true }: Tab
 }
 
 function fromObjects(path: string, objects: Row[]): Table {
-  const columns = new Set<string>();
   const plain = (value: unknown, depth: number): unknown => {
     if (depth > MAX_DEPTH) throw new InputError(`${path} nests more than ${MAX_DEPTH} levels deep, the limit.`);
     if (typeof value === "bigint") return Number.isSafeInteger(Number(value)) ? Number(value) : String(value);
     if (value instanceof Date) return value.toJSON();
-    if (Array.isArray(value) || isTypedArray(value))
-      return Array.from(value as unknown[], (item) => plain(item, depth + 1));
-    return isRecord(value) ? plainRow(value, depth) : value;
+    const inner = (item: unknown): unknown => plain(item, depth + 1);
+    if (Array.isArray(value) || isTypedArray(value)) return Array.from(value as unknown[], inner);
+    return isRecord(value) ? mapValues(value, inner) : value;
   };
-  const plainRow = (row: Row, depth: number): Row =>
-    Object.fromEntries(Object.entries(row).map(([key, value]) => [key, plain(value, depth + 1)]));
+  const columns = new Set<string>();
   for (const row of objects) for (const column of Object.keys(row)) columns.add(column);
-  return { columns: [...columns], rows: objects.map((row) => plainRow(row, 0)) };
+  return { columns: [...columns], rows: objects.map((row) => plain(row, 0) as Row) };
 }
 
 async function allRows(path: string, batches: AsyncIterable<Row[]>): Promise<Row[]> {
@@ -134,19 +125,18 @@ function parseJsonRows(path: string, lines: string[]): Row[] {
       `${path} is neither JSON nor JSON Lines (${messageOf(error)}). Give an array of objects, or one object a line.`,
     );
   }
-  const wrapped = isRecord(value) ? (value.data ?? value.rows ?? Object.values(value)[0]) : undefined;
-  const isOneRow = isRecord(value) && ["text", ...CHAT_COLUMNS].some((column) => column in value);
-  const isWrapped = Array.isArray(wrapped) && wrapped.every(isRecord) && !isOneRow;
-  const lists = Object.entries(isWrapped && isRecord(value) && !value.data && !value.rows ? value : {}).filter(
-    ([, list]) => Array.isArray(list) && list.length > 0 && list.every(isRecord),
-  );
-  if (lists.length > 1) {
+  const holdsRows = (list: unknown): list is Row[] => Array.isArray(list) && list.every(isRecord);
+  const holder = isRecord(value) && !["text", ...CHAT_COLUMNS].some((column) => column in value) ? value : {};
+  const named = holder.data ?? holder.rows;
+  const wrapped = named ?? Object.values(holder)[0];
+  const lists = Object.entries(holder).filter(([, list]) => holdsRows(list) && list.length > 0);
+  if (!named && holdsRows(wrapped) && lists.length > 1) {
     const keys = shown(lists.map(([key]) => key));
     throw new InputError(
       `${path} holds several lists of rows, under ${keys}. Save the one to use in a file of its own.`,
     );
   }
-  const rows: unknown[] = isWrapped ? wrapped : [value].flat();
+  const rows: unknown[] = holdsRows(wrapped) ? wrapped : [value].flat();
   if (rows.every(isRecord)) return rows;
   const stray = rows.findIndex((row) => !isRecord(row));
   throw new InputError(`${path}, row ${stray + 1}, is not a JSON object. Write each row in braces, with named fields.`);

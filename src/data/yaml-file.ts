@@ -33,7 +33,15 @@ export async function readYamlFile(path: string, options: YamlOptions = {}): Pro
       `${path} is not valid YAML: ${cause.split("\n")[0].replace(/:$/, "")}. Mend it and try again.`,
     );
   }
-  refuseTags(path, document, lineCounter, options.wayOut);
+  visit(document, {
+    Node(_, { tag, range }) {
+      if (!tag || /^tag:yaml\.org,2002:(str|int|float|bool|null|seq|map)$/.test(tag)) return;
+      throw new InputError(
+        `${path}, line ${lineCounter.linePos(range?.[0] ?? 0).line}, uses ${tag.replace("tag:yaml.org,2002:", "!!")}, ` +
+          `which is not supported: no code is run from a file. Write a plain value or a template, or prepare the data first. ${options.wayOut ?? ""}`.trim(),
+      );
+    },
+  });
   visit(document, {
     Pair(_, pair) {
       if (!options.listKeys?.includes(String(pair.key)) || !isMap(pair.value)) return;
@@ -73,16 +81,4 @@ function isNestedTooDeep(text: string): boolean {
 function exceedsDepth(value: unknown, allowed: number): boolean {
   if (typeof value !== "object" || value === null) return false;
   return allowed === 0 || Object.values(value).some((inner) => exceedsDepth(inner, allowed - 1));
-}
-
-function refuseTags(path: string, document: Document, lineCounter: LineCounter, wayOut = ""): void {
-  visit(document, {
-    Node(_, { tag, range }) {
-      if (!tag || /^tag:yaml\.org,2002:(str|int|float|bool|null|seq|map)$/.test(tag)) return;
-      throw new InputError(
-        `${path}, line ${lineCounter.linePos(range?.[0] ?? 0).line}, uses ${tag.replace("tag:yaml.org,2002:", "!!")}, ` +
-          `which is not supported: no code is run from a file. Write a plain value or a template, or prepare the data first. ${wayOut}`.trim(),
-      );
-    },
-  });
 }

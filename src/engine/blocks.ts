@@ -1,10 +1,10 @@
 // A chunk of text in blocks, which a stage runs one at a time, and what a mixer needs to know of each: its rows'
 // rotations and who sees whom. Those are put on the device once, for all layers and models.
 
-import type { DeviceBuffer } from "../backend/backend.js";
 import {
   type Backend,
   type Buffers,
+  type DeviceBuffer,
   GATHER,
   type Inputs,
   listOf,
@@ -143,7 +143,6 @@ export class Blocks {
       eachKeyOf(visibility, row, (place) => {
         places[--at] = place;
         exist[at] = 1;
-        return true;
       });
     }
     return { recentRows: this.backend.upload(listOf(places)), recentExist: this.backend.upload(rowsOfWidth(exist, 1)) };

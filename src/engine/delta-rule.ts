@@ -1,7 +1,17 @@
 // Linear attention over a block of a tree of prompts: the order of its rows, and then its arithmetic.
 
-import type { Composites, HostArray, Span, Visibility } from "../backend/backend.js";
-import { type Backend, type Buffers, COPY, type DeviceBuffer, GATHER, listOf } from "../backend/backend.js";
+import {
+  type Backend,
+  type Buffers,
+  COPY,
+  type Composites,
+  type DeviceBuffer,
+  GATHER,
+  type HostArray,
+  listOf,
+  type Span,
+  type Visibility,
+} from "../backend/backend.js";
 import { eachKeyOf } from "../backend/tiles.js";
 import type { Graph, Program, Value } from "../graph/graph.js";
 import type { DeltaSettings } from "../model/architecture.js";
@@ -48,7 +58,7 @@ export function chainsOf(visibility: Visibility, mostPlaces: number): Chains {
     let chain = chainOfRow[row - 1];
     if (!chain || parent !== row - 1 || row - chain.start === MOST_CHAIN_ROWS) {
       const places: number[] = [];
-      eachKeyOf(visibility, row, (place) => places.push(place) > 0);
+      eachKeyOf(visibility, row, (place) => places.push(place));
       chain = { start: row, end: row, ancestors: places.slice(1), depth: (chainOfRow[parent]?.depth ?? -1) + 1 };
     }
     chain.end++;

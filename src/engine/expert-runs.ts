@@ -1,10 +1,10 @@
 // Sends each row of a block to the experts that it picked. One expert is in memory while the next is read, and one that
 // no row picked is not read at all. A pick is counted as row · k + rank.
 
-import type { Composites } from "../backend/backend.js";
 import {
   type Backend,
   type Buffers,
+  type Composites,
   type DeviceBuffer,
   listOf,
   loadInTurn,

@@ -1,7 +1,6 @@
 // What a backward sweep does with the weights' gradients is up to a sink. Training adds them up.
 // Attribution and repair want only their product with a change in the weights (derivatives.ts).
-import type { Buffers, DeviceBuffer, Span } from "../backend/backend.js";
-import { type Backend, listOf } from "../backend/backend.js";
+import { type Backend, type Buffers, type DeviceBuffer, listOf, type Span } from "../backend/backend.js";
 import type { Definition } from "../graph/gradients.js";
 import type { Program } from "../graph/graph.js";
 import { groupBy, range } from "../support/lists.js";

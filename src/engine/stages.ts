@@ -21,8 +21,7 @@ import {
 } from "../model/layout.js";
 import { headOf, tensorOf, type Weights } from "../model/model.js";
 import { prelude } from "../model/sublayers/layer-inputs.js";
-import type { SharedActivation, Sublayer, Wiring } from "../model/sublayers/sublayer.js";
-import { Modules } from "../model/sublayers/sublayer.js";
+import { Modules, type SharedActivation, type Sublayer, type Wiring } from "../model/sublayers/sublayer.js";
 import { digestOf } from "../support/files.js";
 import { cached, groupBy, range, sum } from "../support/lists.js";
 

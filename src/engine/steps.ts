@@ -24,7 +24,7 @@ import { type Stage, stagesOf, type Visit, visitsOf } from "./stages.js";
 const [STEPS_AHEAD, GROWTH] = [8, 1.5];
 
 /** A text that hangs on a prompt. */
-export interface Branch {
+interface Branch {
   readonly promptRow: number;
   /** Its tokens so far, and the rows of those that have been run. */
   readonly ids: number[];

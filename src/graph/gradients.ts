@@ -1,8 +1,7 @@
 // Reverse-mode differentiation: gradients are more nodes of the same graph.
 import { cached } from "../support/lists.js";
 import { RULES, type Shape, type Site } from "./gradient-rules.js";
-import type { Value } from "./graph.js";
-import { Graph, type Program } from "./graph.js";
+import { Graph, type Program, type Value } from "./graph.js";
 
 export interface GradientRequest {
   result: Value;

@@ -1,4 +1,4 @@
-// Requests to the Hub: the token, redirects, retries, and what each failure means to the user.
+// Requests to the Hub: the token, retries, and what each failure means to the user.
 import { setTimeout as sleep } from "node:timers/promises";
 import { listFiles } from "@huggingface/hub";
 import retry from "p-retry";
@@ -19,19 +19,14 @@ import {
   staysInside,
 } from "./repository.js";
 
-const MAX_REDIRECTS = 10;
 /** The Hub counts requests in windows of five minutes. */
 const MAX_PAUSE_MILLISECONDS = 301_000;
 
 /** The Hub is switched off or out of reach, and the cache cannot stand in for it. */
-export class HubUnreachableError extends InputError {
-  override readonly name: string = "HubUnreachableError";
-}
+export class HubUnreachableError extends InputError {}
 
 /** The Hub answered that something is missing or closed to this user. */
-export class HubRefusalError extends InputError {
-  override readonly name: string = "HubRefusalError";
-}
+export class HubRefusalError extends InputError {}
 
 /** The server is overloaded or is limiting this user. */
 class BusyError extends Error {
@@ -50,39 +45,20 @@ export async function request(
   signal: AbortSignal,
   headers: Record<string, string> = {},
 ): Promise<Response> {
-  if (isOffline()) throw new HubUnreachableError("The Hub is switched off by HF_HUB_OFFLINE.");
+  if (isOffline()) throw new HubUnreachableError("Hugging Face is switched off by HF_HUB_OFFLINE.");
   const token = await accessToken();
-  const response = await follow(address, signal, headers, token);
-  if (response.ok) return response;
+  const get = async (isSigned: boolean): Promise<Response> => {
+    const authorization = isSigned && { authorization: `Bearer ${token}` };
+    const response = await fetch(address, { headers: { ...headers, ...authorization }, signal });
+    if (!response.ok) await response.body?.cancel();
+    return response;
+  };
+  // Other hosts must never see the token. Large files come from such, and fetch drops it when it is sent on to one.
+  const response = await get(!!token && new URL(address).origin === new URL(endpoint()).origin);
   // The Hub refuses an expired token even where it needs none.
-  const without = token && response.status === 401 ? await follow(address, signal, headers) : response;
-  if (without.ok) return without;
-  throw failureOf(without.status === 401 ? response : without, repository, token !== undefined);
-}
-
-/** The response at the end of any redirects. Only a successful one has a body. */
-async function follow(
-  address: string,
-  signal: AbortSignal,
-  headers: Record<string, string>,
-  token?: string,
-): Promise<Response> {
-  let url = new URL(address);
-  for (let hops = 0; hops <= MAX_REDIRECTS; hops++) {
-    // Large files come from other hosts, which must never see the token.
-    const isHub = url.origin === new URL(endpoint()).origin;
-    const response = await fetch(url, {
-      headers: token && isHub ? { ...headers, authorization: `Bearer ${token}` } : headers,
-      redirect: "manual",
-      signal,
-    });
-    if (response.ok) return response;
-    await response.body?.cancel();
-    const location = response.headers.get("location");
-    if (response.status >= 400 || !location) return response;
-    url = new URL(location, url);
-  }
-  throw new Error("too many redirects");
+  const last = token && response.status === 401 ? await get(false) : response;
+  if (last.ok) return last;
+  throw failureOf(last.status === 401 ? response : last, repository, token !== undefined);
 }
 
 function failureOf({ status, headers }: Response, repository: Repository, hasToken: boolean): Error {
@@ -100,18 +76,18 @@ function failureOf({ status, headers }: Response, repository: Repository, hasTok
   }
   if (status === 401 && hasToken && code !== "RepoNotFound") {
     return new HubRefusalError(
-      `The Hub refused your token${reason ? ` (${reason})` : ""}, and does not give the ${repositoryText(repository)} ` +
+      `Hugging Face refused your token${reason ? ` (${reason})` : ""}, and does not give the ${repositoryText(repository)} ` +
         'without one. Check the name, and run "hf auth login" or renew HF_TOKEN.',
     );
   }
   if (code === "RepoNotFound" || status === 401 || (status === 404 && !code)) {
     const advice = hasToken ? "check that your token is valid and may read it" : "set HF_TOKEN";
     return new HubRefusalError(
-      `The Hub has no ${repositoryText(repository)}. Check the spelling; if it is private, ${advice}.`,
+      `Hugging Face has no ${repositoryText(repository)}. Check the spelling; if it is private, ${advice}.`,
     );
   }
   if (code || reason)
-    return new HubRefusalError(`The Hub refused the ${repositoryText(repository)}: ${reason ?? code}`);
+    return new HubRefusalError(`Hugging Face refused the ${repositoryText(repository)}: ${reason ?? code}`);
   // The Hub explains its refusals in those headers, so this one comes from a proxy or a firewall.
   return unreachableError(`status ${status}`);
 }
@@ -128,7 +104,7 @@ export function gatedError(repository: Repository, hasToken: boolean): HubRefusa
 function unreachableError(cause: string): HubUnreachableError {
   const hasProxy = process.env.HTTPS_PROXY || process.env.https_proxy;
   const hint = hasProxy ? " Node uses HTTPS_PROXY only from version 24, with NODE_USE_ENV_PROXY=1." : "";
-  return new HubUnreachableError(`The Hub at ${endpoint()} cannot be reached (${cause}).${hint}`);
+  return new HubUnreachableError(`Hugging Face at ${endpoint()} cannot be reached (${cause}).${hint}`);
 }
 
 interface RetryLimits {
@@ -158,7 +134,9 @@ export async function withRetries<Result>(attempt: () => Promise<Result>, limits
       const pause = error instanceof BusyError ? Math.min(error.pauseMilliseconds, MAX_PAUSE_MILLISECONDS) : 0;
       if (isFinal(error) || (pause > 0 ? !reporter : deadline?.aborted)) throw error;
       if (pause === 0 || retriesLeft === 0) return;
-      reporter?.notice(`The Hub limits requests, so the next one waits ${pause / 1000} s. HF_TOKEN raises the limit.`);
+      reporter?.notice(
+        `Hugging Face limits requests, so the next one waits ${pause / 1000} s. HF_TOKEN raises the limit.`,
+      );
       await sleep(pause);
     },
   }).catch((error) => {

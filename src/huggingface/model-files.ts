@@ -1,4 +1,8 @@
 // The files of a model's repository that cptscope reads or passes on.
+import { join } from "node:path";
+import { InputError } from "../support/errors.js";
+import { isRecord, readJsonObject } from "../support/files.js";
+import { groupBy } from "../support/lists.js";
 
 export const MODEL_CONFIG = "config.json";
 export const ADAPTER_CONFIG = "adapter_config.json";
@@ -42,4 +46,23 @@ export const TRAINED_BESIDE_ADAPTER = ["trainable_params.bin", "non_lora_trainab
 /** The best form of the whole weights and of an adapter; a sharded set is named by its index. */
 export function chooseWeights(has: (name: string) => boolean): string[] {
   return [WEIGHT_FILES, ADAPTER_FILES].flatMap((forms) => forms.find(has) ?? []);
+}
+
+/** From each shard's file name to the names of its tensors. Undefined where only the index is stale. */
+export async function shardsInIndex(
+  folder: string,
+  index: string,
+  has: (name: string) => boolean,
+): Promise<Map<string, string[]> | undefined> {
+  const path = join(folder, index);
+  const { weight_map: weightMap } = await readJsonObject(path);
+  if (!isRecord(weightMap))
+    throw new InputError(`${path} has no "weight_map". Copy it again, or try another revision.`);
+  const shards = groupBy(Object.keys(weightMap), (name) => {
+    const shard = weightMap[name];
+    if (typeof shard === "string" && !/[/\\]|^\.{0,2}$/.test(shard)) return shard;
+    throw new InputError(`${path} does not give ${name} a plain file name. Shards must lie beside their index.`);
+  });
+  // save_pretrained leaves the old index behind when it saves one file over shards.
+  return has(index.replace(".index.json", "")) && ![...shards.keys()].some(has) ? undefined : shards;
 }

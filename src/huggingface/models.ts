@@ -1,6 +1,5 @@
-import { join } from "node:path";
 import { InputError } from "../support/errors.js";
-import { isRecord, kindOfPath, readJsonObject } from "../support/files.js";
+import { kindOfPath } from "../support/files.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { branchesAndTags, HubUnreachableError } from "./http.js";
 import {
@@ -8,6 +7,7 @@ import {
   CONFIG_FILES,
   chooseWeights,
   SMALL_FILES,
+  shardsInIndex,
   TEMPLATES_FOLDER,
   TRAINED_BESIDE_ADAPTER,
 } from "./model-files.js";
@@ -27,7 +27,9 @@ export async function resolveModelFolder(source: string, options: ModelFolderOpt
   if (kind === "file") throw new InputError(`${source} is a file. Give the model's folder, which holds config.json.`);
   const repository = parseModelName(source);
   if (!repository) {
-    throw new InputError(`There is no such folder: ${source}. Give a folder, or a Hub model as owner/name[@revision].`);
+    throw new InputError(
+      `There is no such folder: ${source}. Give a folder, or a Hugging Face model as owner/name[@revision].`,
+    );
   }
   const snapshot = await openSnapshot(repository, options.reporter ?? silentReporter).catch((error) => {
     // runs/checkpoint-10 is as likely a mistyped path as a Hub name.
@@ -59,13 +61,8 @@ export async function resolveModelFolder(source: string, options: ModelFolderOpt
 }
 
 async function shardsOf(index: string, files: ReadonlyMap<string, Entry>, snapshot: Snapshot): Promise<Entry[]> {
-  const path = join(snapshot.folder, index);
-  const { weight_map: shardByTensor } = await readJsonObject(path);
-  if (!isRecord(shardByTensor)) throw new InputError(`${path} has no "weight_map". Try another revision.`);
-  const names = [...new Set(Object.values(shardByTensor).map(String))].sort();
-  const single = files.get(index.replace(".index.json", ""));
-  if (single && !names.some((name) => files.has(name))) return [single];
-  return names.map((name) => {
+  const shards = await shardsInIndex(snapshot.folder, index, (name) => files.has(name));
+  return [...(shards?.keys() ?? [index.replace(".index.json", "")])].sort().map((name) => {
     const shard = files.get(name);
     if (!shard) throw snapshot.lacks(`the shard ${name}`, `${index} names it. Try another revision.`);
     return shard;
@@ -75,12 +72,13 @@ async function shardsOf(index: string, files: ReadonlyMap<string, Entry>, snapsh
 /** A model's branches, then its tags. Without the Hub, the revisions in the cache. */
 export async function listRevisions(repo: string, options: { reporter?: Reporter } = {}): Promise<string[]> {
   const repository = parseModelName(repo);
-  if (!repository) throw new InputError(`${repo} is not the name of a Hub model, which has the form owner/name.`);
+  if (!repository)
+    throw new InputError(`${repo} is not the name of a Hugging Face model, which has the form owner/name.`);
   try {
     return await branchesAndTags(repository, options.reporter ?? silentReporter);
   } catch (error) {
     if (!(error instanceof HubUnreachableError)) throw error;
-    const cached = await cachedRevisions(repository);
+    const cached = [...(await cachedRevisions(cachePath(repository))).keys()];
     if (cached.length === 0) throw notCached(error, `the model ${repository.name}`);
     options.reporter?.notice(`${error.message} Only the cached revisions of ${repository.name} are used.`);
     return cached;

@@ -64,7 +64,7 @@ export async function openSnapshot(repository: Repository, reporter: Reporter): 
 export function notCached(cause: InputError, what: string): InputError {
   if (!(cause instanceof HubUnreachableError)) return cause;
   return new HubUnreachableError(
-    `${cause.message} The cache in ${hubCacheFolder()} lacks ${what}. Run once with the Hub in reach, or give a local path.`,
+    `${cause.message} The cache in ${hubCacheFolder()} lacks ${what}. Run once with Hugging Face in reach, or give a local path.`,
   );
 }
 
@@ -192,11 +192,11 @@ async function fetchRest({ repository, address, partial, size, onBytes }: Transf
     if (response.status !== 206) position = 0;
     const file = await open(partial, constants.O_WRONLY | constants.O_CREAT);
     try {
-      const reader = response.body?.getReader();
-      for (let read = await reader?.read(); read?.value && position <= size; read = await reader?.read()) {
+      for await (const chunk of response.body as unknown as AsyncIterable<Uint8Array>) {
+        if (position > size) break;
         timer.refresh();
-        await file.write(read.value, 0, read.value.length, position);
-        position += read.value.length;
+        await file.write(chunk, 0, chunk.length, position);
+        position += chunk.length;
         onBytes(position);
       }
       await file.sync();
@@ -223,28 +223,31 @@ async function hashOf(path: string, size: number, expected: string): Promise<str
 // The cache as Python lays it out: blobs/HASH, snapshots/COMMIT/PATH as links to them, and refs/REVISION.
 
 export async function cachedCommit(repository: Repository): Promise<string | undefined> {
-  const commit = COMMIT_PATTERN.test(repository.revision) ? repository.revision : await readRef(repository);
+  const { revision } = repository;
+  const commit = COMMIT_PATTERN.test(revision) ? revision : await readRef(cachePath(repository, "refs", revision));
   const isCached = COMMIT_PATTERN.test(commit) && (await kindOfPath(cachePath(repository, "snapshots", commit)));
   return isCached === "folder" ? commit : undefined;
 }
 
-async function readRef(repository: Repository): Promise<string> {
-  return (await readFile(cachePath(repository, "refs", repository.revision), "utf8").catch(() => "")).trim();
+async function readRef(path: string): Promise<string> {
+  return (await readFile(path, "utf8").catch(() => "")).trim();
 }
 
 /** Writes only a change, so that a full cache may be read-only. */
 async function recordCommit(repository: Repository, commit: string): Promise<void> {
-  if (repository.revision === commit || (await readRef(repository)) === commit) return;
-  await writeAtomically(cachePath(repository, "refs", repository.revision), commit);
+  const path = cachePath(repository, "refs", repository.revision);
+  if (repository.revision !== commit && (await readRef(path)) !== commit) await writeAtomically(path, commit);
 }
 
-export async function cachedRevisions(repository: Repository): Promise<string[]> {
-  const revisions: string[] = [];
-  for (const path of await readdir(cachePath(repository, "refs"), { recursive: true }).catch(() => [])) {
-    const revision = path.replaceAll(sep, "/");
-    if (await cachedCommit({ ...repository, revision })) revisions.push(revision);
+/** The commit of each branch and tag, in order of name, that has a snapshot in a repository's folder of the cache. */
+export async function cachedRevisions(folder: string): Promise<Map<string, string>> {
+  const commits = new Map<string, string>();
+  for (const path of (await readdir(join(folder, "refs"), { recursive: true }).catch(() => [])).sort()) {
+    const commit = await readRef(join(folder, "refs", path));
+    const hasSnapshot = commit !== "" && (await kindOfPath(join(folder, "snapshots", commit))) === "folder";
+    if (hasSnapshot) commits.set(path.replaceAll(sep, "/"), commit);
   }
-  return revisions.sort();
+  return commits;
 }
 
 /** A link whose blob is gone counts as missing. */

@@ -1,7 +1,7 @@
 // How far each tensor has moved from the base.
 
 import { type Backend, collect, type Dtype, loadInTurn, offsetSpan, spansOf } from "../backend/backend.js";
-import type { Tensor } from "../checkpoint/tensor.js";
+import type { RowRun, Tensor } from "../checkpoint/tensor.js";
 import { type Cost, PROCESS_BYTES } from "../engine/cost.js";
 import type { RunContext } from "../engine/forward.js";
 import { NotFiniteError } from "../engine/head.js";
@@ -15,7 +15,6 @@ import {
   pairTokens,
   parameterCount,
   type RowPairing,
-  type RowRun,
   tensorOf,
   type Weights,
   weightsDigest,

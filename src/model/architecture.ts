@@ -15,7 +15,7 @@ import {
   shapeOf,
 } from "../families/family.js";
 import { InputError } from "../support/errors.js";
-import { isRecord } from "../support/files.js";
+import { isRecord, parseWith } from "../support/files.js";
 import { range } from "../support/lists.js";
 import { type Rope, ropeOf, ropeSettings } from "./rope.js";
 
@@ -135,11 +135,7 @@ export function architectureOf(raw: Record<string, unknown>, file: string): Arch
 
 function layerOf(family: Family, config: Config, common: Sizes, layer: number, file: string): LayerSettings {
   const type = config.layer_types?.[layer];
-  if (
-    type === "linear_attention"
-      ? !config.linear_num_key_heads
-      : type === "sliding_attention" && config.linear_num_key_heads
-  ) {
+  if (type === (config.linear_num_key_heads ? "sliding_attention" : "linear_attention")) {
     throw new InputError(`${file} lists ${type} in layer_types, which this family does not have. Mend it.`);
   }
   const hasExperts =
@@ -238,22 +234,16 @@ function layerRope(family: Family, config: Config, headSize: number, sliding: bo
   const ropeType = given.rope_type ?? given.type ?? "default";
   // Phi-3 once called its own scaling "su", and then "yarn".
   const isLong = ["longrope", "su", "yarn"].includes(String(ropeType)) && "long_factor" in given;
-  const settings = parseSettings(
-    ropeSettings,
-    {
-      rope_theta: local ?? config.rope_theta,
-      original_max_position_embeddings: config.max_position_embeddings,
-      ...(isLong && {
-        factor:
-          config.max_position_embeddings /
-          Number(original ?? given.original_max_position_embeddings ?? config.max_position_embeddings),
-      }),
-      ...given,
-      ...(original && !isRecord(ofType) && { original_max_position_embeddings: original }),
-      rope_type: isLong ? "longrope" : ropeType,
-    },
-    file,
-  );
+  const positions = config.max_position_embeddings;
+  const stated = {
+    rope_theta: local ?? config.rope_theta,
+    original_max_position_embeddings: positions,
+    ...(isLong && { factor: positions / Number(original ?? given.original_max_position_embeddings ?? positions) }),
+    ...given,
+    ...(original && !isRecord(ofType) && { original_max_position_embeddings: original }),
+    rope_type: isLong ? "longrope" : ropeType,
+  };
+  const settings = parseSettings(ropeSettings, stated, file);
   const share = Number(given.partial_rotary_factor ?? config.partial_rotary_factor ?? 1);
   // That kind pairs dimensions across the whole head, and lets the pairs past its share stand still.
   const size = settings.rope_type === "proportional" ? headSize : Math.floor(headSize * share);
@@ -309,16 +299,6 @@ function readConfig(raw: Record<string, unknown>, file: string): { family: Famil
   return { family, config: { ...config, ...family.settle?.(config, refuse) } };
 }
 
-function parseSettings<Schema extends z.ZodType>(
-  schema: Schema,
-  values: Record<string, unknown>,
-  file: string,
-): z.infer<Schema> {
-  const parsed = schema.safeParse(values);
-  if (parsed.success) return parsed.data;
-  const problems = parsed.error.issues.map((issue) => {
-    const key = String(issue.path[0]);
-    return `${key} is ${JSON.stringify(values[key]) ?? "missing"} (${issue.message})`;
-  });
-  throw new InputError(`${file} cannot be used: ${problems.join("; ")}. Mend it, or use another model.`);
+function parseSettings<Value>(schema: z.ZodType<Value>, values: unknown, file: string): Value {
+  return parseWith(schema, values, file, "Mend it, or use another model.");
 }

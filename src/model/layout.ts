@@ -10,8 +10,15 @@ import { attention } from "./sublayers/attention.js";
 import { denseFfn, EXPERT_INPUTS, EXPERT_OUTPUTS, expertMatrices, expertSettingsOf, experts } from "./sublayers/ffn.js";
 import { layerInput, lookedUp, prelude, SECOND_TABLE } from "./sublayers/layer-inputs.js";
 import { linearAttention } from "./sublayers/linear-attention.js";
-import type { Component, LocalSlot, Sublayer, Units } from "./sublayers/sublayer.js";
-import { factorSlots, normSlots, plainSlot } from "./sublayers/sublayer.js";
+import {
+  type Component,
+  factorSlots,
+  type LocalSlot,
+  normSlots,
+  plainSlot,
+  type Sublayer,
+  type Units,
+} from "./sublayers/sublayer.js";
 
 export interface Slot extends LocalSlot {
   /** Hugging Face's name without the root prefix: `layers.0.mlp.up_proj.weight`. */

@@ -2,10 +2,10 @@
 import { readFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { type Checkpoint, openCheckpoint } from "../checkpoint/open.js";
-import type { Tensor } from "../checkpoint/tensor.js";
+import { joinRuns, type RowRun, type Tensor } from "../checkpoint/tensor.js";
 import { textConfigOf } from "../families/families.js";
 import { digestOf, kindOfPath, readJsonObject } from "../support/files.js";
-import { product, sum } from "../support/lists.js";
+import { inBatches, product, sum } from "../support/lists.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { loadTokenizer, type Tokenizer } from "../tokenizer/tokenizer.js";
 import { type Architecture, architectureOf } from "./architecture.js";
@@ -58,10 +58,8 @@ export async function openWeights(
   { base, reporter = silentReporter }: { base?: StoredWeights; reporter?: Reporter },
 ): Promise<StoredWeights> {
   const digestOfBase = async (own: Checkpoint): Promise<string> => modelDigest(await weightsOf(own, silentReporter));
-  return weightsOf(
-    await openCheckpoint(source, { base: base?.checkpoint, reporter, digestOf: digestOfBase }),
-    reporter,
-  );
+  const checkpoint = await openCheckpoint(source, { base: base?.checkpoint, reporter, digestOf: digestOfBase });
+  return weightsOf(checkpoint, reporter);
 }
 
 async function weightsOf(checkpoint: Checkpoint, reporter: Reporter): Promise<StoredWeights> {
@@ -171,23 +169,14 @@ export async function weightsDigest(
   model: Weights,
   digestOfTensor = (tensor: Tensor): Promise<string> => tensor.digest(),
 ): Promise<string> {
-  const entries = [...model.tensors];
   const digests: string[][] = [];
-  for (let first = 0; first < entries.length; first += HASHED_AT_ONCE) {
-    const some = entries.slice(first, first + HASHED_AT_ONCE);
+  for (const some of inBatches([...model.tensors], () => 1, HASHED_AT_ONCE)) {
     digests.push(...(await Promise.all(some.map(async ([name, tensor]) => [name, await digestOfTensor(tensor)]))));
   }
   return digestOf(digests.flat());
 }
 
 // How the tokens of two models correspond. Training may have added some, or put them in another order.
-
-/** Consecutive rows of the base that pair with consecutive rows of the model. */
-export interface RowRun {
-  baseRow: number;
-  row: number;
-  count: number;
-}
 
 /** How the rows of two vocabularies pair up, and how many tokens of the model the base lacks. */
 export interface RowPairing {
@@ -216,14 +205,14 @@ export function pairInOrder({ architecture }: Weights): RowPairing {
 /** Rows pair by their token's text. Spare rows belong to no token, so they are not new. */
 export function pairTokens(base: Model, model: Model): RowPairing {
   if (sameVocabulary(base, model)) return pairInOrder(model);
-  const baseRows = base.tokenizer.vocabulary();
-  const runs: RowRun[] = [];
-  for (const [token, row] of [...model.tokenizer.vocabulary()].sort((a, b) => a[1] - b[1])) {
-    const baseRow = baseRows.get(token);
-    const last = runs.at(-1);
-    if (baseRow === undefined) continue;
-    if (last && last.row + last.count === row && last.baseRow + last.count === baseRow) last.count++;
-    else runs.push({ baseRow, row, count: 1 });
-  }
-  return { runs, newRows: model.tokenizer.vocabulary().size - sum(runs.map((run) => run.count)) };
+  const pairs = rowsOfTokens(base, model.tokenizer.vocabulary()).sort((a, b) => a.row - b.row);
+  return { runs: joinRuns(pairs), newRows: model.tokenizer.vocabulary().size - pairs.length };
+}
+
+/** Pairs each of these tokens that `base` has with its row there. */
+export function rowsOfTokens(base: Model, tokens: Iterable<[token: string, row: number]>): RowRun[] {
+  return [...tokens].flatMap(([token, row]) => {
+    const baseRow = base.tokenizer.vocabulary().get(token);
+    return baseRow === undefined ? [] : { baseRow, row, count: 1 };
+  });
 }

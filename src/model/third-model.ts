@@ -4,10 +4,8 @@ import { splicedTensor } from "../checkpoint/tensor.js";
 import { InputError } from "../support/errors.js";
 import { listText } from "../support/lists.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
-import { assemble } from "../tokenizer/assemble.js";
 import {
   digestOfFiles,
-  readTokenizerFiles,
   SETTINGS_FILE,
   type TokenizerFiles,
   templatesIn,
@@ -15,14 +13,14 @@ import {
   withTemplates,
   writeTokenizerFiles,
 } from "../tokenizer/folder.js";
-import type { AddedToken } from "../tokenizer/pipeline.js";
-import { readSettings } from "../tokenizer/settings.js";
+import { byTokenId } from "../tokenizer/pipeline.js";
+import { settingsIn } from "../tokenizer/settings.js";
 import { loadTokenizer } from "../tokenizer/tokenizer.js";
 import { architectureOf } from "./architecture.js";
 import { jsonForPython } from "./export.js";
 import { arithmeticDifferences, checkArchitectures, withChangeAdded, withHead } from "./hybrid.js";
 import { holdsTokens } from "./layout.js";
-import { type Model, sharedToken, tensorOf } from "./model.js";
+import { type Model, rowsOfTokens, sharedToken, tensorOf } from "./model.js";
 
 const TOKEN_MAP_FILE = "special_tokens_map.json";
 
@@ -47,9 +45,9 @@ export async function changeOfThirdModel(
 ): Promise<AddChange> {
   checkArchitectures(base, third, silentReporter);
   const config = configOfSum(model, base, third, reporter);
-  const format = await chatFormatOf(third, base, model);
-  await model.tokenizer.saveTo(directory);
-  const needed = await writeTokenizer(model, base, third, format, directory);
+  const format = chatFormatOf(third, base, model);
+  const { files, needed } = tokenizerOfSum(model, base, third, format);
+  await writeTokenizerFiles(files, directory);
   const tokenizer = await loadTokenizer(directory, { config });
   const [before, after] = [model.tokenizer.vocabulary(), tokenizer.vocabulary()];
   const lost = [
@@ -99,44 +97,37 @@ function endsOf({ tokenizer, generation, config }: Model): string[] {
 }
 
 /** Nothing where the third model only kept what the base has, and so must not undo the model's own. */
-async function chatFormatOf(third: Model, base: Model, model: Model): Promise<ChatFormat | undefined> {
-  const { directory, eosId, token } = third.tokenizer;
-  const [files, ...others] = await Promise.all(
-    [third, base, model].map((own) => readTokenizerFiles(own.tokenizer.directory)),
-  );
-  const [templates, ofBase, ofModel] = [files, ...others].map(templatesIn);
+function chatFormatOf(third: Model, base: Model, model: Model): ChatFormat | undefined {
+  const { eosId, token } = third.tokenizer;
+  const [templates, ofBase, ofModel] = [third, base, model].map((own) => templatesIn(own.tokenizer.assembly.files));
   const ends = endsOf(third);
   const hasOwnTemplate =
     templates.size > 0 && (ofModel.size === 0 || digestOfFiles(templates) !== digestOfFiles(ofBase));
   if (!hasOwnTemplate && ends.every((end) => endsOf(base).includes(end))) return undefined;
   // The unknown token belongs to the vocabulary, which stays the model's.
-  const { unk_token: _, ...roles } = await rolesIn(directory, files);
+  const { unk_token: _, ...roles } = rolesOf(third);
   return { templates, ends, roles: { ...roles, ...(eosId !== null && { eos_token: token(eosId) }) } };
 }
 
-async function rolesIn(directory: string, files: TokenizerFiles): Promise<ChatFormat["roles"]> {
-  const { roles } = await readSettings(directory, files);
+/** Those that its files name, without the defaults of its class. */
+function rolesOf({ tokenizer }: Model): ChatFormat["roles"] {
+  const { roles } = settingsIn(tokenizer.assembly.files, tokenizer.directory);
   return Object.fromEntries(Object.entries(roles).flatMap(([role, token]) => (token ? [[role, token.content]] : [])));
 }
 
-async function addedTokensOf({ config }: Model, directory: string): Promise<AddedToken[]> {
-  const hints = { modelType: String(config.model_type) };
-  const { encoder } = await assemble(directory, await readTokenizerFiles(directory), hints);
-  return encoder.pipeline.added_tokens.toSorted((a, b) => (a.id ?? 0) - (b.id ?? 0));
-}
-
 /**
- * Changes the model's tokenizer in `directory`, and returns the third model's tokens that it must now have. New ones
- * follow the model's last token, so they keep their ids unless the model has put those to another use.
+ * The model's, with the third model's tokens that are `needed`. New ones follow the model's last token, so they keep
+ * their ids unless the model has put those to another use.
  */
-async function writeTokenizer(
+function tokenizerOfSum(
   model: Model,
   base: Model,
   third: Model,
-  format: ChatFormat | undefined,
-  directory: string,
-): Promise<string[]> {
-  const thirds = await addedTokensOf(third, third.tokenizer.directory);
+  format?: ChatFormat,
+): { files: TokenizerFiles; needed: string[] } {
+  const [own, thirds] = [model, third].map(({ tokenizer }) =>
+    tokenizer.assembly.encoder.pipeline.added_tokens.toSorted(byTokenId),
+  );
   const templates = [...(format?.templates.values() ?? [])].join("\n");
   const needed = new Set([
     ...[...third.tokenizer.vocabulary().keys()].filter((token) => !base.tokenizer.vocabulary().has(token)),
@@ -144,32 +135,29 @@ async function writeTokenizer(
     ...Object.values(format?.roles ?? {}),
     ...(format?.ends ?? []),
   ]);
-  if (needed.size === 0) return [];
+  let { files } = model.tokenizer.assembly;
+  if (needed.size === 0) return { files, needed: [] };
 
-  let files = await readTokenizerFiles(directory);
-  const added = new Map((await addedTokensOf(model, directory)).map((token) => [token.id, token]));
+  const added = new Map(own.map((token) => [token.id, token]));
   let nextId = model.tokenizer.size;
   for (const token of thirds.filter(({ content }) => needed.has(content))) {
     const id = model.tokenizer.vocabulary().get(token.content) ?? nextId++;
     added.set(id, { ...token, id });
   }
-  const tokens = [...added.values()].sort((a, b) => (a.id ?? 0) - (b.id ?? 0));
-  const roles = { ...(await rolesIn(directory, files)), ...format?.roles };
+  const tokens = [...added.values()].sort(byTokenId);
+  const roles = { ...rolesOf(model), ...format?.roles };
   const numbered = Object.fromEntries(tokens.map(({ id, ...token }) => [id, token]));
   files = withKeys(files, SETTINGS_FILE, { ...roles, added_tokens_decoder: numbered });
   if (files.has("tokenizer.json")) files = withKeys(files, "tokenizer.json", { added_tokens: tokens });
   if (files.has(TOKEN_MAP_FILE)) files = withKeys(files, TOKEN_MAP_FILE, roles);
   if (format?.templates.size) files = withTemplates(files, format.templates);
-  await writeTokenizerFiles(files, directory);
-  return [...needed];
+  return { files, needed: [...needed] };
 }
 
 /** Each token that is not among `old` gets the third model's rows, in spare rows or in longer tables. */
 function withNewRows(model: Model, old: ReadonlyMap<string, number>, third: Model): Model {
-  const runs = [...model.tokenizer.vocabulary()].flatMap(([token, row]) => {
-    const baseRow = third.tokenizer.vocabulary().get(token);
-    return old.has(token) || baseRow === undefined ? [] : { baseRow, row, count: 1 };
-  });
+  const added = [...model.tokenizer.vocabulary()].filter(([token]) => !old.has(token));
+  const runs = rowsOfTokens(third, added);
   const tensors = new Map(model.tensors);
   for (const [name, table] of model.tensors) {
     if (runs.length > 0 && holdsTokens(model.architecture, name))

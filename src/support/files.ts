@@ -4,6 +4,7 @@ import { mkdir, readFile, rename, rm, stat, statfs, writeFile } from "node:fs/pr
 import { createRequire } from "node:module";
 import { homedir } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
+import type { z } from "zod";
 import { codeOf, InputError, messageOf } from "./errors.js";
 
 // Node ignores this signal, so that a write past a limit on file size is an error. The library for locks would
@@ -23,18 +24,27 @@ export function temporaryNameFor(path: string): string {
   return join(dirname(path), `.${basename(path)}.${randomBytes(6).toString("hex")}.partial`);
 }
 
+type Content = string | Uint8Array | AsyncIterable<Uint8Array>;
+
 /**
  * Readers see the old file or the whole new one, even if this process or the machine dies. The packages for this
  * (write-file-atomic, atomically) take a short write for a whole one, so on a full disk they put a cut file in place.
  */
-export async function writeAtomically(path: string, content: string | Uint8Array): Promise<void> {
-  await mkdir(dirname(path), { recursive: true });
-  const temporary = temporaryNameFor(path);
+export function writeAtomically(path: string, content: Content): Promise<void> {
+  return writeAllAtomically([[path, content]]);
+}
+
+/** No file is replaced until all are written, since their contents may be read from those very files. */
+export async function writeAllAtomically(files: [path: string, content: Content][]): Promise<void> {
+  const temporaries = files.map(([path]) => temporaryNameFor(path));
   try {
-    await writeFile(temporary, content, { flag: "wx", flush: true }).catch(failureAt(path));
-    await rename(temporary, path);
+    for (const [index, [path, content]] of files.entries()) {
+      await mkdir(dirname(path), { recursive: true });
+      await writeFile(temporaries[index], content, { flag: "wx", flush: true }).catch(failureAt(path));
+    }
+    for (const [index, [path]] of files.entries()) await rename(temporaries[index], path);
   } catch (error) {
-    await rm(temporary, { force: true });
+    await Promise.allSettled(temporaries.map((temporary) => rm(temporary, { force: true })));
     throw error;
   }
 }
@@ -94,6 +104,18 @@ export function parseJsonObject(content: string, path: string): Record<string, u
   }
   if (!isRecord(value)) throw new InputError(`${path} must hold a JSON object, in braces.`);
   return value;
+}
+
+/** What a file holds, by its schema. The error names the first few keys that do not fit, and their values if short. */
+export function parseWith<Value>(schema: z.ZodType<Value>, content: unknown, file: string, wayOut: string): Value {
+  const parsed = schema.safeParse(content);
+  if (parsed.success) return parsed.data;
+  const problems = parsed.error.issues.slice(0, 5).map(({ path, message }) => {
+    const value = path.reduce((own, key) => (own as Record<PropertyKey, unknown> | null)?.[key], content);
+    const text = value instanceof Object ? "wrong" : (JSON.stringify(value)?.slice(0, 80) ?? "missing");
+    return `${path.join(".") || "its content"} is ${text} (${message})`;
+  });
+  throw new InputError(`${file} cannot be used: ${problems.join("; ")}. ${wayOut}`);
 }
 
 /** Python writes NaN and Infinity, which become null. */

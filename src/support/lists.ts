@@ -30,6 +30,18 @@ export function groupBy<Item, Key>(items: Iterable<Item>, keyOf: (item: Item) =>
   return groups;
 }
 
+/** In their order, as many at a time as have a size of at most `most` together, but one at least. */
+export function inBatches<Item>(items: readonly Item[], sizeOf: (item: Item) => number, most: number): Item[][] {
+  const batches: Item[][] = [];
+  let size = Infinity;
+  for (const item of items) {
+    if (size + sizeOf(item) > most) [size] = [0, batches.push([])];
+    batches[batches.length - 1].push(item);
+    size += sizeOf(item);
+  }
+  return batches;
+}
+
 /** What `cache` holds under `key`, which is made on first use. */
 export function cached<Key, Value>(
   cache: { get(key: Key): Value | undefined; set(key: Key, value: Value): unknown },

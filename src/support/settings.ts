@@ -142,6 +142,7 @@ export const memorySize = z
   .meta({ value: "SIZE" });
 
 export function formatBytes(bytes: number): string {
+  if (bytes < 2 ** 20) return bytes < 2 ** 10 ? `${Math.ceil(bytes)} bytes` : `${Math.floor(bytes / 2 ** 10)} KB`;
   return bytes >= 2 ** 30 ? `${(bytes / 2 ** 30).toFixed(1)} GB` : `${Math.ceil(bytes / 2 ** 20)} MB`;
 }
 

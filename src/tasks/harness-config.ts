@@ -52,7 +52,7 @@ const formatKeys = {
 const schema = z.strictObject({
   ...formatKeys,
   task: z.string("must be one name; groups of tasks are not supported").optional(),
-  dataset_path: z.string("must be json, csv, parquet, a data set's folder or its name on the Hub"),
+  dataset_path: z.string("must be json, csv, parquet, a data set's folder or its name on Hugging Face"),
   dataset_name: z.coerce.string().optional(),
   dataset_kwargs: z
     .strictObject({

@@ -9,8 +9,7 @@ import { findColumn, type Row, shown } from "../data/columns.js";
 import { readTable, type Table } from "../data/table.js";
 import { formatOf, isBlank, isNamedAsTable, stemOf } from "../data/text-file.js";
 import { CARD_FILE } from "../huggingface/model-files.js";
-import type { Entry } from "../huggingface/repository.js";
-import { cardHead } from "../huggingface/repository.js";
+import { cardHead, type Entry } from "../huggingface/repository.js";
 import { listCachedFolder, openSnapshot, type Snapshot } from "../huggingface/snapshot.js";
 import { InputError } from "../support/errors.js";
 import { kindOfPath } from "../support/files.js";
@@ -35,10 +34,10 @@ type Format = Pick<
 >;
 type Field = (row: Row, place: string) => unknown;
 
-const LIKELIHOODS = new Map<string, TaskSource["likelihood"]>([
-  ["loglikelihood", "continuation"],
-  ["loglikelihood_rolling", "document"],
-]);
+const LIKELIHOODS: Record<string, TaskSource["likelihood"]> = {
+  loglikelihood: "continuation",
+  loglikelihood_rolling: "document",
+};
 
 export async function readHarnessTask(path: string, reporter: Reporter): Promise<TaskSource> {
   const config = await readHarnessConfig(path);
@@ -107,7 +106,7 @@ export async function readHarnessTask(path: string, reporter: Reporter): Promise
     items,
     targetDelimiter,
     generation: config.output_type === "generate_until" ? { stop, maxTokens } : undefined,
-    likelihood: LIKELIHOODS.get(config.output_type),
+    likelihood: LIKELIHOODS[config.output_type],
     metrics,
     shots: {
       count: config.num_fewshot,
@@ -143,12 +142,8 @@ function formatRows(path: string, file: string, table: Table, format: Format, re
     const render = compileTemplate(setting, `${path}: ${key}`, table.floats);
     return (row, place) => {
       const text = render(row, place);
-      if (
-        text.includes("None") &&
-        Object.entries(row).some(([name, cell]) => cell === null && setting.includes(name))
-      ) {
-        withNone.add(place);
-      }
+      const isPrintedNone = ([name, cell]: [string, unknown]): boolean => cell === null && setting.includes(name);
+      if (text.includes("None") && Object.entries(row).some(isPrintedNone)) withNone.add(place);
       return read(text);
     };
   };
@@ -176,18 +171,12 @@ function formatRows(path: string, file: string, table: Table, format: Format, re
       );
     }
     const target = typeof given === "boolean" && hasChoices ? Number(given) : given;
-    const example =
-      format.output_type === "multiple_choice"
-        ? choiceExample(
-            row,
-            place,
-            text,
-            choices,
-            Array.isArray(target) && target.length === 1 ? target[0] : target,
-            true,
-          )
-        : generationExample(row, place, text, hasChoices && typeof target === "number" ? choices[target] : target);
-    return { ...example, ...around };
+    if (format.output_type !== "multiple_choice") {
+      const answer = hasChoices && typeof target === "number" ? choices[target] : target;
+      return { ...generationExample(row, place, text, answer), ...around };
+    }
+    const answer = Array.isArray(target) && target.length === 1 ? target[0] : target;
+    return { ...choiceExample(row, place, text, choices, answer, true), ...around };
   });
   const [first] = withNone;
   if (first)
@@ -215,10 +204,8 @@ const cardSchema = z.object({
 });
 
 async function filesOfSplit(path: string, config: HarnessConfig, split: string, reporter: Reporter): Promise<string[]> {
-  const {
-    dataset_path: name,
-    dataset_kwargs: { data_files: given, revision = "main" },
-  } = config;
+  const name = config.dataset_path;
+  const { data_files: given, revision = "main" } = config.dataset_kwargs;
   if (FILE_FORMATS.includes(name)) {
     if (given === undefined) throw new InputError(`${path}: dataset_kwargs must have data_files.`);
     return listedFiles(path, namesOfSplit(path, given, split), reporter);
@@ -277,7 +264,9 @@ async function localDataset(path: string, name: string): Promise<Dataset | undef
   const [folder] = (await placesOf(path, name, "folder")).found;
   if (folder === undefined) {
     if (/^\w[\w.-]*(\/[\w.-]+)?$/.test(name)) return undefined;
-    throw new InputError(`${path}: dataset_path is ${shown(name)}, which is neither a folder nor a name on the Hub.`);
+    throw new InputError(
+      `${path}: dataset_path is ${shown(name)}, which is neither a folder nor a name on Hugging Face.`,
+    );
   }
   return { folder, fetch: async () => {}, list: (inner) => listCachedFolder(folder, inner) };
 }

@@ -1,14 +1,13 @@
 // harness:NAME. The user's lm-eval says what to ask and how to grade; the asking, and the intervals, are ours.
-import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
 import type { Socket } from "node:net";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 import { z } from "zod";
-import { pythonCommand } from "../backend/torch/worker.js";
 import type { Formula, Metric } from "../stats/metrics.js";
 import { InputError } from "../support/errors.js";
 import { digestOf, parsePythonJson } from "../support/files.js";
 import { mean, range } from "../support/lists.js";
+import { pythonCommand, startPython } from "../support/python-process.js";
 import { samplePositions } from "../support/random.js";
 import type { Reporter } from "../support/reporter.js";
 import type { Chat } from "../tokenizer/chat-template.js";
@@ -155,57 +154,34 @@ async function metricOf(
 
 const SCRIPT = fileURLToPath(new URL("../../assets/harness/helper.py", import.meta.url));
 const IDLE_MILLISECONDS = 600_000;
-const KEPT_LOG_CHARACTERS = 4000;
 
 type Ask = <Answer>(ask: string, ...given: unknown[]) => Promise<Answer>;
 
 class HarnessProcess {
-  private readonly python = pythonCommand();
-  private readonly child: ChildProcessWithoutNullStreams = spawn(this.python, ["-B", SCRIPT]);
-  private readonly lines = createInterface(this.child.stdout)[Symbol.asyncIterator]();
-  private readonly ended: Promise<string>;
+  private readonly python = startPython(SCRIPT);
+  private readonly lines = createInterface(this.python.child.stdout)[Symbol.asyncIterator]();
   private idle: NodeJS.Timeout | undefined;
-  private log = "";
-  isOpen = true;
 
-  constructor() {
-    const { child } = this;
-    const kill = (): void => void child.kill("SIGKILL");
-    process.once("exit", kill);
-    child.stdin.on("error", () => {});
-    child.stderr.setEncoding("utf8").on("data", (text: string) => {
-      this.log = (this.log + text).slice(-KEPT_LOG_CHARACTERS);
-    });
-    child.on("error", (error) => {
-      this.log = error.message;
-    });
-    this.ended = new Promise((resolve) =>
-      child.on("close", (code, signal) => {
-        this.isOpen = false;
-        process.off("exit", kill);
-        resolve(signal ?? (this.log.trim().split("\n").at(-1) || `exit code ${code}`));
-      }),
-    );
+  get isOpen(): boolean {
+    return this.python.child.stdin.writable;
   }
 
   async ask(question: object): Promise<{ answer?: unknown; failure?: string }> {
-    const { child } = this;
+    const { child, ended } = this.python;
     const handles = [child, ...([child.stdin, child.stdout, child.stderr] as Socket[])];
     clearTimeout(this.idle);
     for (const handle of handles) handle.ref();
     child.stdin.write(`${JSON.stringify(question)}\n`);
-    const line = await Promise.race([this.lines.next(), this.ended.then(() => undefined)]);
+    const line = await Promise.race([this.lines.next(), ended.then(() => undefined)]);
     if (!line || line.done) {
+      child.stdin.destroy();
       throw new InputError(
-        `A harness: task needs Python with lm-eval, but ${this.python} ended (${await this.ended}). Install it with ` +
+        `A harness: task needs Python with lm-eval, but ${pythonCommand()} ended (${(await ended).cause}). Install it with ` +
           `"python3 -m pip install 'lm_eval>=0.4.13'", or set CPTSCOPE_PYTHON to a Python that has it.`,
       );
     }
     for (const handle of handles) handle.unref();
-    this.idle = setTimeout(() => {
-      this.isOpen = false;
-      child.stdin.end();
-    }, IDLE_MILLISECONDS).unref();
+    this.idle = setTimeout(() => child.stdin.end(), IDLE_MILLISECONDS).unref();
     return parsePythonJson(line.value) as object;
   }
 }

@@ -2,10 +2,10 @@
 import { join } from "node:path";
 import { setImmediate as pause } from "node:timers/promises";
 import { InputError } from "../support/errors.js";
-import { isRecord, readJsonObject } from "../support/files.js";
+import { isRecord } from "../support/files.js";
 import { CLASSES, chooseClass, GENERIC_CLASS, type TokenizerClass } from "./classes.js";
 import { Encoder } from "./encoder.js";
-import type { TokenizerFiles } from "./folder.js";
+import { jsonIn, SETTINGS_FILE, type TokenizerFiles, withKeys } from "./folder.js";
 import {
   type AddedToken,
   byTokenId,
@@ -15,14 +15,14 @@ import {
   modelTokens,
   type Pipeline,
   type PrefixAndSuffix,
-  parseWith,
+  parseFile,
   pipelineSchema,
   prefixAndSuffixOf,
   type VocabularyFile,
   vocabularySchema,
 } from "./pipeline.js";
 import { parseSentencePiece, readSentencePiece } from "./sentencepiece.js";
-import { readSettings, type Settings, specialToken, tokensWithRoles } from "./settings.js";
+import { type Settings, settingsIn, specialToken, tokensWithRoles } from "./settings.js";
 
 /** What config.json says that bears on the choice of class. */
 export interface ModelHints {
@@ -45,10 +45,10 @@ export interface Assembly extends PrefixAndSuffix {
   eosId?: number;
   /** The special tokens that have a role, and those that have none, wherever they were named. */
   named: Pick<Settings, "roles" | "extras">;
-  /** Each continues "The tokenizer in FOLDER". */
+  /** They name the first folder that held these files, so twenty checkpoints repeat one notice and do not raise twenty. */
   notices: string[];
-  /** What a copy must declare to give these ids beside the text model alone, if its files do not. */
-  classToDeclare?: string;
+  /** For a copy. They declare the class, if that is needed to give these ids beside the text model alone. */
+  files: TokenizerFiles;
 }
 
 /** Everyday text, on which two pipelines of the same tokenizer should agree. */
@@ -62,12 +62,12 @@ const PROBES = [
 
 export async function assemble(directory: string, files: TokenizerFiles, hints: ModelHints): Promise<Assembly> {
   const notices: string[] = [];
-  const settings = await readSettings(directory, files);
+  const settings = settingsIn(files, directory);
   const declared = settings.tokenizer_class ?? hints.tokenizerClass;
   const decidingType = hints.wrapperType ?? hints.modelType;
   const className = chooseClass(declared, decidingType);
-  const classToDeclare = className === chooseClass(declared, hints.modelType) ? undefined : className;
-  const source = await readVocabularyFile(directory, files, settings, className);
+  const isImposed = className !== chooseClass(declared, hints.modelType);
+  const source = vocabularyIn(files, directory, settings, className);
   // Each step over a large vocabulary takes a good part of a second. Ctrl-C acts in the pauses.
   await pause();
   const hasJson = files.has("tokenizer.json");
@@ -162,8 +162,12 @@ export async function assemble(directory: string, files: TokenizerFiles, hints: 
         'If the model was trained with it, set "add_bos_token": true in tokenizer_config.json.',
     );
   }
-  const specials = { bosId, eosId, named: { roles, extras: settings.extras }, ...around };
-  return { encoder, digest, vocabulary, size, pieces, splitTokens, ...specials, notices, classToDeclare };
+  return {
+    ...{ encoder, digest, vocabulary, size, pieces, splitTokens },
+    ...{ bosId, eosId, named: { roles, extras: settings.extras }, ...around },
+    notices: notices.map((notice) => `The tokenizer in ${directory} ${notice}`),
+    files: isImposed ? withKeys(files, SETTINGS_FILE, { tokenizer_class: className }) : files,
+  };
 }
 
 function usableClass(name: string, source: VocabularyFile, notices: string[]): TokenizerClass | undefined {
@@ -207,15 +211,10 @@ function piecesIn(bytes: Buffer | undefined): number {
 }
 
 /** The three ways in which a vocabulary is saved, each read into a pipeline. */
-async function readVocabularyFile(
-  directory: string,
-  files: TokenizerFiles,
-  settings: Settings,
-  className: string,
-): Promise<VocabularyFile> {
+function vocabularyIn(files: TokenizerFiles, directory: string, settings: Settings, className: string): VocabularyFile {
   if (files.has("tokenizer.json")) {
     const path = join(directory, "tokenizer.json");
-    return { path, pipeline: parseWith(pipelineSchema, await readJsonObject(path, Infinity), path) };
+    return { path, pipeline: parseFile(pipelineSchema, jsonIn(files, "tokenizer.json", directory), path) };
   }
   const named = CLASSES.get(className);
   const mergeBytes = files.get("merges.txt");
@@ -234,7 +233,7 @@ async function readVocabularyFile(
     );
   }
   const path = join(directory, "vocab.json");
-  const vocab = parseWith(vocabularySchema, await readJsonObject(path), path);
+  const vocab = parseFile(vocabularySchema, jsonIn(files, "vocab.json", directory), path);
   const merges: Merge[] = [];
   for (const [index, line] of new TextDecoder().decode(mergeBytes).split(/\r?\n/).entries()) {
     if (line === "" || line.startsWith("#version")) continue;

@@ -1,17 +1,30 @@
 // Encodes and decodes with Hugging Face's Rust library.
 import { isUtf8 } from "node:buffer";
-import { type JsEncoding, Tokenizer as RustTokenizer } from "tokenizers";
+import { byteLevelAlphabet, type JsEncoding, Tokenizer as RustTokenizer } from "tokenizers";
 import { InputError, messageOf } from "../support/errors.js";
-import { range } from "../support/lists.js";
-import { flattenSteps, modelTokens, type Pipeline } from "./pipeline.js";
+import { inBatches, range } from "../support/lists.js";
+import { flattenSteps, isByteLevel, modelTokens, type Pipeline } from "./pipeline.js";
 
 /** An encoding takes some hundred bytes for each token, so texts go in batches, and a very long one in pieces. */
-const [BATCH_SIZE, BATCH_CHARACTERS] = [512, 2 ** 18];
+const BATCH_CHARACTERS = 2 ** 18;
+/** A shorter text counts as so many, which bounds the number in a batch. */
+const LEAST_CHARACTERS = 512;
 /** How far the text on one side of a cut may bear on the tokens on the other. */
 const REACH = 256;
 
+/** The byte that each character of the byte-level alphabet stands for: its own code, or else the next byte that has none. */
+const BYTES = ((): Map<string, number> => {
+  const alphabet = byteLevelAlphabet().sort();
+  const moved = range(256).filter((byte) => !alphabet.includes(String.fromCharCode(byte)));
+  return new Map(alphabet.map((own) => [own, moved[own.charCodeAt(0) - 256] ?? own.charCodeAt(0)]));
+})();
+
+/** Byte fallback spells a character that the vocabulary lacks in these. */
+export const BYTE_TOKEN = /^<0x[0-9A-F]{2}>$/;
+
 export class Encoder {
   private readonly rust: RustTokenizer;
+  readonly isByteLevel: boolean;
   /** With the ids that the library gave to added tokens: the next free ones, whatever the file says. */
   readonly pipeline: Pipeline;
 
@@ -34,21 +47,16 @@ export class Encoder {
     }
     const withIds = added.map((token) => ({ ...token, id: this.rust.tokenToId(token.content) ?? undefined }));
     this.pipeline = { ...pipeline, added_tokens: withIds };
+    this.isByteLevel =
+      isByteLevel(pipeline) || flattenSteps(pipeline.normalizer).some(({ type }) => type === "ByteLevel");
   }
 
   /** With `most`, a very long text is read only until it has given that many tokens. */
   async encode(texts: readonly string[], most = Infinity): Promise<number[][]> {
     const ids: number[][] = [];
-    while (ids.length < texts.length) {
-      let [end, characters] = [ids.length, 0];
-      while (
-        end < Math.min(texts.length, ids.length + BATCH_SIZE) &&
-        characters + texts[end].length <= BATCH_CHARACTERS
-      ) {
-        characters += texts[end++].length;
-      }
-      if (end === ids.length) ids.push(await this.encodeInPieces(texts[end], most));
-      else ids.push(...(await this.encodeBatch(texts.slice(ids.length, end))));
+    for (const batch of inBatches(texts, ({ length }) => Math.max(length, LEAST_CHARACTERS), BATCH_CHARACTERS)) {
+      if (batch[0].length > BATCH_CHARACTERS) ids.push(await this.encodeInPieces(batch[0], most));
+      else ids.push(...(await this.encodeBatch(batch)));
     }
     return ids;
   }
@@ -115,6 +123,24 @@ export class Encoder {
 
   tokenOf(id: number): string | undefined {
     return this.rust.idToToken(id) ?? undefined;
+  }
+
+  /** What a token of the model stands for, which may hold parts of characters. Not for added tokens. */
+  bytesOf(token: string): Buffer {
+    if (this.isByteLevel) return Buffer.from([...token].flatMap((own) => BYTES.get(own) ?? [...Buffer.from(own)]));
+    return BYTE_TOKEN.test(token) ? Buffer.of(Number(token.slice(1, -1))) : Buffer.from(token.replaceAll("▁", " "));
+  }
+
+  /** Those bytes as text, with parts of characters as `<0xE4>`. */
+  textOf(token: string): string {
+    const parts =
+      this.bytesOf(token)
+        .toString("latin1")
+        .match(/[\xc0-\xff][\x80-\xbf]*|[^\xc0-\xff]/g) ?? [];
+    return parts
+      .map((part) => Buffer.from(part, "latin1"))
+      .map((part) => (isUtf8(part) ? part.toString() : part.toString("hex").toUpperCase().replace(/../g, "<0x$&>")))
+      .join("");
   }
 
   vocabulary(): Map<string, number> {

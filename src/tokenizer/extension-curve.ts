@@ -9,7 +9,7 @@ const COUNTS = [0, 250, 500, 1000, 2000, 3000, 4000, 5000, 6000, 8000, 10_000, 1
 /** The share of the base's arithmetic that a token must save to be taken: 1% for a thousand. */
 const LEAST_SAVING_EACH = 1e-5;
 /** A smaller saving does not repay the training that new rows need. */
-export const LEAST_SAVING = 0.15;
+const LEAST_SAVING = 0.15;
 
 export interface ExtensionCosts {
   /** The base's embedding rows, spare ones included. */
@@ -44,7 +44,7 @@ export function kneeOf({ points, knee }: Curve): Curve["points"][number] {
 }
 
 /** New tokens fill a model's spare rows first. */
-export function rowsAfter(baseRows: number, baseSize: number, added: number): number {
+function rowsAfter(baseRows: number, baseSize: number, added: number): number {
   return Math.max(baseRows, baseSize + added);
 }
 

@@ -1,6 +1,5 @@
 // Gives a base's tokenizer the tokens of a new language, by going on with its own BPE on a sample of the text. The new
 // merges come after the old ones and join only what those leave, so each new token is what its own string is cut into.
-import { isUtf8 } from "node:buffer";
 import { setImmediate as pause } from "node:timers/promises";
 import { type Passage, sampleCorpus, type Text, textsInOrder } from "../data/corpus-sample.js";
 import { byteCount } from "../data/running-text.js";
@@ -11,11 +10,10 @@ import { isRecord } from "../support/files.js";
 import { mapValues, sum } from "../support/lists.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { formatBytes } from "../support/settings.js";
-import type { Assembly } from "./assemble.js";
 import { jsonIn, SETTINGS_FILE, type TokenizerFiles, withKeys, writeTokenizerFiles } from "./folder.js";
-import type { Merge, Step } from "./pipeline.js";
+import { fileOfPipeline, type Merge, type Step } from "./pipeline.js";
 import { protectionOf } from "./protection.js";
-import { byteToken, Symbols } from "./symbols.js";
+import { Symbols } from "./symbols.js";
 import type { Tokenizer } from "./tokenizer.js";
 import { BREAK, commonestPairs, type Pair } from "./train.js";
 
@@ -28,7 +26,7 @@ const [HELD_OUT_SHARE, HELD_OUT_BYTES] = [0.05, MEBI / 2];
 /** A pair rarer than this among the symbols is not worth a row. Forgetting those bounds the memory. */
 const RAREST = 2.5e-7;
 
-export interface ExtensionOptions {
+interface ExtensionOptions {
   /** By language. */
   texts: Record<string, Text>;
   /** Text to be cut as before, besides English and code. */
@@ -53,7 +51,7 @@ export interface NewToken {
   merge?: Merge;
 }
 
-export interface ExtendedLanguage {
+interface ExtendedLanguage {
   /** Passages, in the order in which they were drawn. */
   learned: string[];
   heldOut: string[];
@@ -101,7 +99,8 @@ export async function learnExtension(base: Tokenizer, options: ExtensionOptions)
     const [id, pieces] = [base.size + tokens.length, piecesOf.get(symbol) ?? []];
     const lengths = pieces.map((piece) => symbols.bytesOf(piece).length);
     for (const [index, own] of languages.entries()) own.tokens.push(own.tokens[tokens.length] - saved[index + 1]);
-    tokens.push({ id, token: spellings[symbol], text: readable(symbols.bytesOf(symbol)), pieces, lengths, merge });
+    const token = spellings[symbol];
+    tokens.push({ id, token, text: symbols.encoder.textOf(token), pieces, lengths, merge });
   };
   // A character saves at least as much as any pair that holds it, so it comes before them.
   const addCharactersSaving = (least: number): void => {
@@ -158,7 +157,7 @@ async function sampleLanguage(
   }
   const text = heldOut.join(" ").normalize();
   const marked = text.match(/\p{L}\p{M}/gu) ?? [];
-  const words = base.parts().assembly.encoder.splitIntoWords(marked.slice(0, 2).join(""));
+  const words = base.assembly.encoder.splitIntoWords(marked.slice(0, 2).join(""));
   const splitsAtMarks = marked.length > text.length / 50 && words.length > 1;
   if (splitsAtMarks) {
     reporter?.notice(
@@ -246,14 +245,6 @@ function missingCharacters(
   return [...saved].map(([symbol, own]) => ({ symbol, saved: own })).sort((a, b) => a.saved[0] - b.saved[0]);
 }
 
-function readable(bytes: Buffer): string {
-  const parts = bytes.toString("latin1").match(/[\xc0-\xff][\x80-\xbf]*|[^\xc0-\xff]/g) ?? [];
-  return parts
-    .map((part) => Buffer.from(part, "latin1"))
-    .map((part) => (isUtf8(part) ? part.toString() : Array.from(part, byteToken).join("")))
-    .join("");
-}
-
 /** Made apart from the learning, so that it holds on to none of that memory. */
 function saverOf(base: Tokenizer, tokens: NewToken[]): Extension["saveTo"] {
   return (directory, count) => writeTokenizerFiles(extendedFiles(base, tokens.slice(0, count)), directory);
@@ -261,8 +252,8 @@ function saverOf(base: Tokenizer, tokens: NewToken[]): Extension["saveTo"] {
 
 /** A base's tokenizer.json changes only in its vocabulary and merges, so that each reader of it cuts old text as it did. */
 function extendedFiles(base: Tokenizer, tokens: NewToken[]): TokenizerFiles {
-  const { assembly, files: given } = base.parts();
-  let files = given.has("tokenizer.json") ? given : withTokenizerJson(given, assembly, base);
+  const { assembly } = base;
+  let files = assembly.files.has("tokenizer.json") ? assembly.files : withTokenizerJson(base);
   // A token that is listed but has no row, as in Gemma 3's text models, must not lay claim to a new token's id.
   const { added_tokens_decoder: listed } = jsonIn(files, SETTINGS_FILE);
   if (isRecord(listed)) {
@@ -282,32 +273,28 @@ function extendedFiles(base: Tokenizer, tokens: NewToken[]): TokenizerFiles {
 }
 
 /** For a base that has none. What the other formats leave to the class or to tokenizer.model is written out. */
-function withTokenizerJson(files: TokenizerFiles, assembly: Assembly, base: Tokenizer): TokenizerFiles {
+function withTokenizerJson({ assembly, token }: Tokenizer): TokenizerFiles {
   const { pipeline } = assembly.encoder;
   const around = (ids: number[], type_id: number): Step[] =>
-    ids.map((id) => ({ SpecialToken: { id: base.token(id), type_id } }));
+    ids.map((id) => ({ SpecialToken: { id: token(id), type_id } }));
   const template = (id: string, type_id: number): Step[] => [
     ...around(assembly.before, type_id),
     { Sequence: { id, type_id } },
     ...around(assembly.after, type_id),
   ];
-  const used = [...assembly.before, ...assembly.after].map((id) => ({
-    id: base.token(id),
-    ids: [id],
-    tokens: [base.token(id)],
-  }));
+  const used = [...assembly.before, ...assembly.after].map((id) => ({ id: token(id), ids: [id], tokens: [token(id)] }));
   const post_processor = {
     type: "TemplateProcessing",
     single: template("A", 0),
     pair: [...template("A", 0), ...template("B", 1)],
     special_tokens: Object.fromEntries(used.map((token) => [token.id, token])),
   };
-  const file = { version: "1.0", truncation: null, padding: null, ...pipeline, post_processor };
+  const file = fileOfPipeline({ ...pipeline, post_processor });
   const { roles, extras } = assembly.named;
   const settings = {
     ...mapValues(roles, (token) => token?.content ?? null),
     ...(extras.length > 0 && { additional_special_tokens: extras.map(({ content }) => content) }),
     added_tokens_decoder: Object.fromEntries(pipeline.added_tokens.map(({ id, ...token }) => [id, token])),
   };
-  return new Map(withKeys(files, SETTINGS_FILE, settings)).set("tokenizer.json", Buffer.from(JSON.stringify(file)));
+  return new Map(withKeys(assembly.files, SETTINGS_FILE, settings)).set("tokenizer.json", Buffer.from(file));
 }

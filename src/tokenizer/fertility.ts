@@ -1,4 +1,5 @@
 import { sum } from "../support/lists.js";
+import { BYTE_TOKEN } from "./encoder.js";
 import type { Tokenizer } from "./tokenizer.js";
 
 export interface TokenStatistics {
@@ -36,7 +37,7 @@ function countWords(text: string): number {
 }
 
 async function isByteToken(tokenizer: Tokenizer, id: number): Promise<boolean> {
-  return /^<0x[0-9A-F]{2}>$/.test(tokenizer.token(id)) || (await tokenizer.decode([id])).includes("\uFFFD");
+  return BYTE_TOKEN.test(tokenizer.token(id)) || (await tokenizer.decode([id])).includes("\uFFFD");
 }
 
 /** A BPE model with neither byte tokens nor an unknown token loses such letters without a trace. */

@@ -39,8 +39,9 @@ export function digestOfFiles(files: TokenizerFiles): string {
   return digestOf([...files].map(([name, bytes]) => [name, createHash("sha256").update(bytes).digest("hex")]));
 }
 
-export function jsonIn(files: TokenizerFiles, name: string): Record<string, unknown> {
-  return parseJsonObject(files.get(name)?.toString() ?? "{}", name);
+/** Empty where there is no such file. `directory` is named in errors. */
+export function jsonIn(files: TokenizerFiles, name: string, directory = ""): Record<string, unknown> {
+  return parseJsonObject(files.get(name)?.toString() ?? "{}", join(directory, name));
 }
 
 /** With these keys of one JSON file set. An undefined value removes its key. */

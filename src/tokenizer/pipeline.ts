@@ -1,7 +1,7 @@
 // The contents of tokenizer.json. Every other format is converted to it, and Hugging Face's Rust library runs it.
 import { z } from "zod";
 import { InputError } from "../support/errors.js";
-import { digestOf, isCount, isRecord } from "../support/files.js";
+import { digestOf, isCount, isRecord, parseWith } from "../support/files.js";
 
 const MAX_TOKENS = 2 ** 21;
 const DIGEST_VERSION = 1;
@@ -71,12 +71,8 @@ export interface VocabularyFile {
   forClass?(): Pipeline;
 }
 
-export function parseWith<Value>(schema: z.ZodType<Value>, value: unknown, path: string): Value {
-  const result = schema.safeParse(value);
-  if (result.success) return result.data;
-  const [issue] = result.error.issues;
-  const place = issue.path.length > 0 ? ` at "${issue.path.join(".")}"` : "";
-  throw new InputError(`${path} cannot be read${place}: ${issue.message}. Copy it again, or save the tokenizer again.`);
+export function parseFile<Value>(schema: z.ZodType<Value>, content: unknown, path: string): Value {
+  return parseWith(schema, content, path, "Copy it again, or save the tokenizer again.");
 }
 
 /** The model's tokens, without added ones, in order of id. */
@@ -129,6 +125,11 @@ export function digestOfPipeline(pipeline: Pipeline): string {
   ]);
 }
 
+/** As tokenizer.json. */
+export function fileOfPipeline(pipeline: Pipeline): string {
+  return JSON.stringify({ version: "1.0", truncation: null, padding: null, ...pipeline });
+}
+
 function withDefaults(step: Step): Step {
   if (step.type === "ByteLevel") return { use_regex: true, ...step, trim_offsets: true };
   if (step.type !== "Metaspace") return step;
@@ -167,7 +168,7 @@ export function prefixAndSuffixOf(postProcessor: Step | null, size: number, path
   const place = `"post_processor" in ${path}`;
   const all: PrefixAndSuffix = { before: [], after: [] };
   for (const step of flattenSteps(postProcessor)) {
-    const processor = parseWith(processorSchema, step, place);
+    const processor = parseFile(processorSchema, step, place);
     if (processor.type === "ByteLevel") continue;
     const { before, after } =
       processor.type === "TemplateProcessing"

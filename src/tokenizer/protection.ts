@@ -7,7 +7,7 @@ import { cached, range } from "../support/lists.js";
 import type { Symbols } from "./symbols.js";
 import { BREAK } from "./train.js";
 
-export interface Protection {
+interface Protection {
   /** `rate` is the pair's share of the new text's tokens. */
   allowsPair(left: number, right: number, rate: number): boolean;
   /** Whether a character that the base lacks may become a token. */
@@ -50,7 +50,7 @@ export async function protectionOf(symbols: Symbols, passages: string[], samples
       if (LATIN_WORD.test(text)) return !/^ ?[A-Z]{2,}$/.test(text) && rate >= LEAST_ODDS * rateInEnglish(text);
       if (ENGLISH.test(text.replace(/\p{Script=Latin}/gu, ""))) return false;
       // Where no pre-tokenizer keeps words apart from digits and punctuation, this does, as SentencePiece would.
-      return symbols.isByteLevel || /^ ?(?:[\p{L}\p{M}]|\u200c|\u200d)+$/u.test(text);
+      return symbols.encoder.isByteLevel || /^ ?(?:[\p{L}\p{M}]|\u200c|\u200d)+$/u.test(text);
     },
   };
 }

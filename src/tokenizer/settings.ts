@@ -1,8 +1,9 @@
 // tokenizer_config.json and its two older companions, merged as transformers merges them.
 import { join } from "node:path";
 import { z } from "zod";
-import { isRecord, readJsonObject } from "../support/files.js";
-import { type AddedToken, addedTokenSchema, parseWith, tokenIdSchema, vocabularySchema } from "./pipeline.js";
+import { isRecord } from "../support/files.js";
+import { jsonIn, SETTINGS_FILE, type TokenizerFiles } from "./folder.js";
+import { type AddedToken, addedTokenSchema, parseFile, tokenIdSchema, vocabularySchema } from "./pipeline.js";
 
 const ROLES = ["bos", "eos", "unk", "sep", "pad", "cls", "mask"].map((role) => `${role}_token`);
 
@@ -47,29 +48,27 @@ export function specialToken(content: string): AddedToken {
   return specialTokenSchema.parse(content);
 }
 
-export async function readSettings(directory: string, present: ReadonlyMap<string, unknown>): Promise<Settings> {
-  const read = async (name: string): Promise<[Record<string, unknown>, string]> => {
-    const path = join(directory, name);
-    return [present.has(name) ? await readJsonObject(path) : {}, path];
-  };
-  const [config, configPath] = await read("tokenizer_config.json");
+/** `directory` is named in errors. */
+export function settingsIn(files: TokenizerFiles, directory: string): Settings {
+  const read = (name: string) => [jsonIn(files, name, directory), join(directory, name)] as const;
+  const [config, configPath] = read(SETTINGS_FILE);
   const listsExtras = [config.extra_special_tokens, config.additional_special_tokens].some(Array.isArray);
-  const options = { ...parseWith(optionsSchema, config, configPath), listsExtras };
+  const options = { ...parseFile(optionsSchema, config, configPath), listsExtras };
   const named = namedTokens(config, configPath);
   if (options.added_tokens_decoder) {
     const numbered = Object.entries(options.added_tokens_decoder).map(([id, token]) => ({
       ...token,
-      id: parseWith(tokenIdSchema, Number(id), configPath),
+      id: parseFile(tokenIdSchema, Number(id), configPath),
     }));
     return { ...options, ...named, numbered };
   }
 
-  const mapped = namedTokens(...(await read("special_tokens_map.json")));
+  const mapped = namedTokens(...read("special_tokens_map.json"));
   const roles = { ...named.roles, ...mapped.roles };
   const extras = [...named.extras, ...mapped.extras];
   const special = new Set([...Object.values(roles), ...named.extras].map((token) => token?.content));
-  const numbered = Object.entries(parseWith(vocabularySchema, ...(await read("added_tokens.json")))).map(
-    ([content, id]) => addedTokenSchema.parse({ content, id, special: special.has(content) }),
+  const numbered = Object.entries(parseFile(vocabularySchema, ...read("added_tokens.json"))).map(([content, id]) =>
+    addedTokenSchema.parse({ content, id, special: special.has(content) }),
   );
   return { ...options, roles, extras, numbered };
 }
@@ -78,9 +77,9 @@ function namedTokens(file: Record<string, unknown>, path: string): Pick<Settings
   const isRole = ([key, value]: [string, unknown]): boolean =>
     ROLES.includes(key) || (key.endsWith("_token") && typeof value === "string");
   const roles = Object.fromEntries(Object.entries(file).filter(isRole));
-  const { extra_special_tokens: extra, additional_special_tokens: additional } = parseWith(extrasSchema, file, path);
+  const { extra_special_tokens: extra, additional_special_tokens: additional } = parseFile(extrasSchema, file, path);
   return {
-    roles: parseWith(z.record(z.string(), specialTokenSchema.nullable()), roles, path),
+    roles: parseFile(z.record(z.string(), specialTokenSchema.nullable()), roles, path),
     extras: (extra?.length ? extra : additional) ?? [],
   };
 }

@@ -1,46 +1,30 @@
 // Text as a base's BPE cuts it, in the form that more merges are learned from: the symbols of each word, then a break.
 // A symbol is one of the base's ids, a character that the base spells in byte tokens, or the join of two symbols.
-import { byteLevelAlphabet } from "tokenizers";
 import { InputError } from "../support/errors.js";
-import { cached, range } from "../support/lists.js";
-import type { Encoder } from "./encoder.js";
-import { flattenSteps, isByteLevel, type Pipeline } from "./pipeline.js";
+import { cached, inBatches } from "../support/lists.js";
+import { BYTE_TOKEN, type Encoder } from "./encoder.js";
 import type { Tokenizer } from "./tokenizer.js";
 import { BREAK } from "./train.js";
 
 /** An encoding takes some hundred bytes for each token. */
 const BATCH_CHARACTERS = 2 ** 17;
 
-/** The byte that each character of the byte-level alphabet stands for: its own code, or else the next byte that has none. */
-const BYTES = ((): Map<string, number> => {
-  const alphabet = byteLevelAlphabet().sort();
-  const moved = range(256).filter((byte) => !alphabet.includes(String.fromCharCode(byte)));
-  return new Map(alphabet.map((own) => [own, moved[own.charCodeAt(0) - 256] ?? own.charCodeAt(0)]));
-})();
-
-export const byteToken = (byte: number): string => `<0x${byte.toString(16).toUpperCase().padStart(2, "0")}>`;
-
 /** The name of its kind, if merges cannot be added to it. */
 export function otherKindOf(base: Tokenizer): string | undefined {
-  const { pipeline } = base.parts().assembly.encoder;
+  const { pipeline, isByteLevel } = base.assembly.encoder;
   const { type, vocab, merges, byte_fallback, continuing_subword_prefix, end_of_word_suffix } = pipeline.model;
   if (Array.isArray(vocab)) return "Unigram";
   if (!merges) return String(type ?? (continuing_subword_prefix ? "WordPiece" : "WordLevel"));
   if (continuing_subword_prefix || end_of_word_suffix) return "BPE with marks on the starts or ends of words";
-  return spellsBytes(pipeline) || byte_fallback ? undefined : "BPE with neither byte-level tokens nor byte fallback";
-}
-
-function spellsBytes(pipeline: Pipeline): boolean {
-  return isByteLevel(pipeline) || flattenSteps(pipeline.normalizer).some(({ type }) => type === "ByteLevel");
+  return isByteLevel || byte_fallback ? undefined : "BPE with neither byte-level tokens nor byte fallback";
 }
 
 export class Symbols {
   readonly spellings: string[];
   readonly baseSize: number;
-  readonly isByteLevel: boolean;
+  readonly encoder: Encoder;
   /** The byte tokens of each character that the base lacks, by its symbol. */
   readonly missing = new Map<number, number[]>();
-  private readonly encoder: Encoder;
   private readonly symbolOfMissing = new Map<string, number>();
   /** By id: the byte of a byte token, or else what may join the token. */
   private readonly kinds: (number | "any" | "nothing" | "what follows")[];
@@ -54,15 +38,14 @@ export class Symbols {
           "(as in Llama 3 and Qwen) and BPE with byte fallback (Llama 2, Gemma) can. Train this base with the tokens it has.",
       );
     }
-    this.encoder = base.parts().assembly.encoder;
-    this.isByteLevel = spellsBytes(this.encoder.pipeline);
+    this.encoder = base.assembly.encoder;
     this.baseSize = base.size;
     this.spellings = new Array(base.size).fill("");
     for (const [token, id] of base.vocabulary()) this.spellings[id] = token;
     // Without a pre-tokenizer a whole text is one word. As in SentencePiece, no new token reaches back over a space.
     this.kinds = this.spellings.map((token) => {
-      if (this.isByteLevel) return "any";
-      if (/^<0x[0-9A-F]{2}>$/.test(token)) return Number(token.slice(1, -1));
+      if (this.encoder.isByteLevel) return "any";
+      if (BYTE_TOKEN.test(token)) return Number(token.slice(1, -1));
       return /^[▁ ]/.test(token) ? "what follows" : "any";
     });
     for (const id of [base.unknownId, ...this.encoder.pipeline.added_tokens.map((token) => token.id)]) {
@@ -72,20 +55,14 @@ export class Symbols {
 
   /** The text that a symbol stands for, which in a byte-level tokenizer may hold parts of characters. */
   bytesOf(symbol: number): Buffer {
-    return cached(this.knownBytes, symbol, () => {
-      const [spelling, kind] = [this.spellings[symbol], this.kinds[symbol]];
-      if (typeof kind === "number") return Buffer.of(kind);
-      if (this.isByteLevel) return Buffer.from(Array.from(spelling, (character) => BYTES.get(character) ?? 0));
-      return Buffer.from(spelling.replaceAll("▁", " "));
-    });
+    return cached(this.knownBytes, symbol, () => this.encoder.bytesOf(this.spellings[symbol]));
   }
 
   /** Yields the symbols of a few texts at a time. A token that nothing may join stands as a word of its own. */
   async *cut(texts: readonly string[]): AsyncGenerator<{ symbols: number[]; texts: number }> {
-    for (let [start, end] = [0, 0]; start < texts.length; start = end) {
-      for (let room = BATCH_CHARACTERS; room > 0 && end < texts.length; end++) room -= texts[end].length + 64;
+    for (const batch of inBatches(texts, ({ length }) => length + 64, BATCH_CHARACTERS)) {
       const symbols: number[] = [];
-      for (const { ids, words } of await this.encoder.encodeWithWords(texts.slice(start, end))) {
+      for (const { ids, words } of await this.encoder.encodeWithWords(batch)) {
         for (let at = 0; at < ids.length; at++) {
           const kind = this.kinds[ids[at]];
           if (at > 0 && (words[at] !== words[at - 1] || kind === "what follows")) symbols.push(BREAK);
@@ -99,7 +76,7 @@ export class Symbols {
         }
         symbols.push(BREAK);
       }
-      yield { symbols, texts: end - start };
+      yield { symbols, texts: batch.length };
     }
   }
 

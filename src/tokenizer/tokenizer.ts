@@ -2,6 +2,7 @@
 import { dirname, join, resolve } from "node:path";
 import { InputError } from "../support/errors.js";
 import { digestOf, isCount, isRecord, kindOfPath, readJsonIfPresent } from "../support/files.js";
+import { cached } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 import { type Assembly, assemble, type ModelHints } from "./assemble.js";
 import { IMPOSING_TYPES } from "./classes.js";
@@ -9,9 +10,7 @@ import {
   digestOfFiles,
   holdsTokenizer,
   readTokenizerFiles,
-  SETTINGS_FILE,
   type TokenizerFiles,
-  withKeys,
   writeTokenizerFiles,
 } from "./folder.js";
 
@@ -45,10 +44,11 @@ export interface Tokenizer {
   vocabulary(): ReadonlyMap<string, number>;
   /** The token as the vocabulary spells it, or `<row N>` for an id that has none. */
   token(id: number): string;
+  /** The token as it reads: " the" for `Ġthe` or `▁the`. Added tokens stay as they are spelled. */
+  text(id: number): string;
   /** Writes the files as they were read, in place of any tokenizer in `directory`. */
   saveTo(directory: string): Promise<void>;
-  /** What it was put together from, and the files that `saveTo` writes. */
-  parts(): { assembly: Assembly; files: TokenizerFiles };
+  assembly: Assembly;
 }
 
 interface TokenizerOptions {
@@ -70,7 +70,7 @@ const [MAX_SPARE_ROWS, LARGEST_ROUNDING] = [1024, 4096];
 /** In config.json, the user's word that no token was trained in the rows that the tokenizer lacks. */
 const PADDING_KEY = "spare_rows_are_padding";
 
-const assemblies = new Map<string, { assembly: Promise<Assembly>; files: TokenizerFiles; firstFolder: string }>();
+const assemblies = new Map<string, Promise<Assembly>>();
 const rowsOfItsModel = new WeakMap<Tokenizer, number>();
 
 /** Looks in the folder, then in its parent, then takes `fallback`. */
@@ -132,8 +132,8 @@ async function openTokenizer(
   const modelType = text(config.model_type);
   const wrapperType = await wrapperTypeIn(directory, modelType);
   const hints = { modelType, wrapperType, tokenizerClass: text(config.tokenizer_class) };
-  const { assembly, files, firstFolder } = await assembleOnce(directory, hints);
-  const { encoder, size, vocabulary, after, classToDeclare } = assembly;
+  const assembly = await assembleOnce(directory, await readTokenizerFiles(directory), hints);
+  const { encoder, size, vocabulary, after } = assembly;
   if (embeddingRows !== undefined && size > embeddingRows) {
     throw new InputError(
       `The tokenizer in ${directory} has ${size} tokens, but the model has only ${embeddingRows} embedding rows. ` +
@@ -154,8 +154,7 @@ async function openTokenizer(
       );
     }
   }
-  // Naming the first folder makes twenty checkpoints repeat one notice, not raise twenty.
-  for (const notice of assembly.notices) reporter?.notice(`The tokenizer in ${firstFolder} ${notice}`);
+  for (const notice of assembly.notices) reporter?.notice(notice);
 
   // Trainers rewrite these ids in config.json, so they count only where the tokenizer leaves a gap.
   const configBos = addBos || assembly.eosId === undefined ? idInConfig(config, "bos_token_id", size) : null;
@@ -203,13 +202,12 @@ async function openTokenizer(
     decode: (ids, { skipSpecial = false } = {}) => encoder.decode(ids, skipSpecial),
     vocabulary: () => vocabulary,
     token: (id) => encoder.tokenOf(id) ?? `<row ${id}>`,
+    text: (id) =>
+      encoder.pipeline.added_tokens.find((own) => own.id === id)?.content ?? encoder.textOf(tokenizer.token(id)),
     async saveTo(destination) {
-      if (resolve(destination) !== resolve(directory)) await writeTokenizerFiles(tokenizer.parts().files, destination);
+      if (resolve(destination) !== resolve(directory)) await writeTokenizerFiles(assembly.files, destination);
     },
-    parts: () => ({
-      assembly,
-      files: classToDeclare ? withKeys(files, SETTINGS_FILE, { tokenizer_class: classToDeclare }) : files,
-    }),
+    assembly,
   };
   if (embeddingRows !== undefined) rowsOfItsModel.set(tokenizer, embeddingRows);
   return tokenizer;
@@ -228,21 +226,12 @@ async function composes(encoder: Assembly["encoder"]): Promise<boolean> {
   return new Set((await encoder.encode(["caf\u00e9", "cafe\u0301"])).map(String)).size === 1;
 }
 
-async function assembleOnce(
-  directory: string,
-  hints: ModelHints,
-): Promise<{ assembly: Assembly; files: TokenizerFiles; firstFolder: string }> {
-  const files = await readTokenizerFiles(directory);
+function assembleOnce(directory: string, files: TokenizerFiles, hints: ModelHints): Promise<Assembly> {
   const key = digestOf([digestOfFiles(files), hints]);
-  const kept = assemblies.get(key) ?? { assembly: assemble(directory, files, hints), files, firstFolder: directory };
-  assemblies.set(key, kept);
+  const assembly = cached(assemblies, key, () => assemble(directory, files, hints));
+  assembly.catch(() => assemblies.delete(key));
   for (const old of [...assemblies.keys()].slice(0, -KEPT_ASSEMBLIES)) assemblies.delete(old);
-  try {
-    return { ...kept, assembly: await kept.assembly };
-  } catch (error) {
-    assemblies.delete(key);
-    throw error;
-  }
+  return assembly;
 }
 
 /** Chat models list several EOS ids; the first ends plain text. */

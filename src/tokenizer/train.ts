@@ -6,7 +6,7 @@ import { InputError } from "../support/errors.js";
 import { qwen2 } from "./classes.js";
 import { Encoder } from "./encoder.js";
 import { writeTokenizerFiles } from "./folder.js";
-import type { Merge, Pipeline } from "./pipeline.js";
+import { fileOfPipeline, type Merge, type Pipeline } from "./pipeline.js";
 import { specialToken } from "./settings.js";
 
 const EOS = qwen2.roles.eos_token;
@@ -65,10 +65,10 @@ export async function trainTokenizer(texts: string[], size: number, directory: s
     tokens.add(spellings[pair.left] + spellings[pair.right]);
   }
 
-  const json = (value: unknown): Buffer => Buffer.from(`${JSON.stringify(value)}\n`);
+  const settings = JSON.stringify({ tokenizer_class: "PreTrainedTokenizerFast", eos_token: EOS });
   const files = new Map([
-    ["tokenizer.json", json({ version: "1.0", truncation: null, padding: null, ...pipelineWith(merges) })],
-    ["tokenizer_config.json", json({ tokenizer_class: "PreTrainedTokenizerFast", eos_token: EOS })],
+    ["tokenizer.json", Buffer.from(`${fileOfPipeline(pipelineWith(merges))}\n`)],
+    ["tokenizer_config.json", Buffer.from(`${settings}\n`)],
   ]);
   await writeTokenizerFiles(files, directory);
 }

@@ -141,7 +141,7 @@ describe("refuses", () => {
     [{ trainable_token_indices: [0] }, /trainable tokens/],
     [{ modules_to_save: ["lm_head"] }, /lists lm_head in modules_to_save, but the adapter's weights lack it/],
     [{ target_parameters: ["experts.down_proj"] }, /lists experts.down_proj in target_parameters/],
-    [{ r: "three" }, /bad value for r/],
+    [{ r: "three" }, /adapter_config.json cannot be used: r is "three"/],
     [{ r: 4 }, /rank 4, but its factors have shapes \[3,/],
     [{ alpha_pattern: { "q_proj\\Z": 1 } }, /alpha_pattern that cannot be used/],
     [{ alpha_pattern: { "(.*.*.*)*x": 1 } }, /alpha_pattern that cannot be used.*timed out/],

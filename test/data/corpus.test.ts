@@ -149,7 +149,7 @@ describe("sources by name, from a Hub on loopback", () => {
     });
     const local = [`sib200:${fixture("sib200")}`, `belebele:${fixture("belebele.jsonl")}`];
     for (const [index, spec] of local.entries())
-      expect(await loadTask(inputs.tasks[index])).toEqual(await loadTask(spec));
+      expect(await loadTask(inputs.tasks[index])).toEqual({ ...(await loadTask(spec)), cheaper: expect.any(Function) });
     expect(await readAll(inputs.text.eus_Latn)).toEqual(["Kaixo.\nEgun on.", "Agur."]);
   });
 

@@ -37,7 +37,9 @@ describe("local paths", () => {
 
   test("a path that could be a Hub name gets both answers", async () => {
     await startHub();
-    await expect(resolveModelFolder("runs/step-9")).rejects.toThrow(/no such folder: runs\/step-9.*Hub has no model/);
+    await expect(resolveModelFolder("runs/step-9")).rejects.toThrow(
+      /no such folder: runs\/step-9.*Hugging Face has no model/,
+    );
   });
 });
 
@@ -135,7 +137,7 @@ describe("what is fetched", () => {
   test.each([
     [{ "config.json": "{}", "model.gguf": "" }, /lacks the weights/],
     [{ "step1/config.json": "{}" }, /lacks config.json/],
-    [{ ...sharded, "model.safetensors.index.json": index("../c.safetensors") }, /lacks the shard ..\/c.safetensors/],
+    [{ ...sharded, "model.safetensors.index.json": index("../c.safetensors") }, /does not give 0 a plain file name/],
     [{ ...model, "../../outside": "" }, /not a safe path/],
   ])("an unusable repository is refused: %#", async (files, pattern) => {
     (await startHub()).publish("lab/tiny", files);

@@ -16,6 +16,17 @@ function emptyCheckpointIn(parent) {
   return join(parent, "checkpoint-10");
 }
 
+test.each([
+  ["tokenizer.json", "bytes.json"],
+  ["tokenizer.model", "bpe.model"],
+])("the tokens of a %s read as their text", async (name, file) => {
+  const tokenizer = await loadTokenizer(folderWith({ [name]: file, "added_tokens.json": { "Ġ▁é": 400 } }));
+  const [ids] = await tokenizer.encode(["in the 𓀀"], "plain");
+  expect(ids.map(tokenizer.text).join("").trimStart()).toBe("in the <0xF0><0x93><0x80><0x80>");
+  expect(tokenizer.text(tokenizer.vocabulary().get("Ġ▁é"))).toBe("Ġ▁é");
+  expect(tokenizer.text(9999)).toBe("<row 9999>");
+});
+
 describe("finding the tokenizer", () => {
   test("the parent folder comes before the base", async () => {
     const [parent, reporter] = [folderWith(plainFiles), recordNotices()];
@@ -112,7 +123,7 @@ describe("damaged files", () => {
     [{ "tokenizer.model": Buffer.alloc(2_000_002, Buffer.from([10, 0])) }, /limit of 1000000 pieces/],
     [{ "tokenizer.model": Buffer.alloc(2 ** 24 + 1) }, /the limit is 16777216/],
     [{ "tokenizer.json": fixture("bytes.json").subarray(0, 900) }, /not valid JSON/],
-    [{ "tokenizer.json": {} }, /tokenizer.json cannot be read at "model"/],
+    [{ "tokenizer.json": {} }, /tokenizer.json cannot be used: model is missing/],
     [{ "tokenizer.json": { ...json, normalizer: { type: "Future" } } }, /not a working tokenizer/],
     [{ "tokenizer.json": { ...json, normalizer: { type: "Precompiled" } } }, /replacements is damaged/],
     [{ "tokenizer.json": { ...json, post_processor: addsId(999) } }, /adds id 999 .* only 400 tokens/],
@@ -124,7 +135,7 @@ describe("damaged files", () => {
     [{ ...mergeFiles, "config.json": { model_type: "llama" } }, /do not say how text is split/],
     [{ ...mergeFiles, "merges.txt": Buffer.from("#version: 0.2\nq qq\n") }, /Line 2 of .*merges.txt/],
     [{ ...mergeFiles, "merges.txt": Buffer.alloc(0) }, /merges.txt.* no merges/],
-    [{ ...mergeFiles, "vocab.json": { a: -1 } }, /vocab.json cannot be read/],
+    [{ ...mergeFiles, "vocab.json": { a: -1 } }, /vocab.json cannot be used.*ids from 0/],
   ])("are refused by name and cause: %#", async (files, pattern) => {
     const error = await loadTokenizer(folderWith(files)).catch((error) => error);
     expect(error).toBeInstanceOf(InputError);

@@ -1,9 +1,13 @@
 // Rewrites our own operators as ONNX's, each in the way that ONNX Runtime runs fastest.
-import type { Expansions, Graph, Value } from "../../graph/graph.js";
-import { type AttentionSettings, attentionSettingsOf } from "../../graph/graph.js";
+import {
+  type AttentionSettings,
+  attentionSettingsOf,
+  type Expansions,
+  type Graph,
+  type Value,
+} from "../../graph/graph.js";
 import { range } from "../../support/lists.js";
-import type { Dtype } from "../backend.js";
-import { evenSpans, type HostArray, listOf, rowsOfWidth, type Visibility } from "../backend.js";
+import { type Dtype, evenSpans, type HostArray, listOf, rowsOfWidth, type Visibility } from "../backend.js";
 import { eachKeyOf, keyCount, tileOf } from "../tiles.js";
 
 const TYPE_CODES = { F32: 1, INT64: 7, F16: 10, BF16: 16 };
@@ -143,7 +147,6 @@ function apartLayoutOf(visibility: Visibility): TileLayout | undefined {
       eachKeyOf(visibility, query, (place) => {
         if (column < width) places[member * width + column] = place;
         mask[member * (width + 1) + column--] = 1;
-        return true;
       });
     }
     arrays[`queries ${index}`] = listOf(own);
@@ -231,7 +234,7 @@ function attentionInTiles(graph: Graph, form: Form): Expansions {
       for (const tile of range(form.tiles)) {
         const attention = new ComposedAttention(graph, attentionSettingsOf(node), valuesOf(node.inputs, tile));
         const [own, ...ofKeysAndValues] = attention.gradients(graph.gather(gradient, rowsOf("queries", tile)));
-        const places = graph.apply("Cast", [graph.reshape(rowsOf("keys", tile), [-1, 1])], { to: 7 });
+        const places = graph.apply("Cast", [graph.reshape(rowsOf("keys", tile), [-1, 1])], { to: TYPE_CODES.INT64 });
         ofQueries.push(own);
         sums = sums.map((sum, index) =>
           graph.apply("ScatterND", [sum, places, ofKeysAndValues[index]], { reduction: "add" }),

@@ -2,7 +2,7 @@
 // the longest unused would drop each one just before its turn. Instead those that the work at hand has named stay put,
 // and the others of them stream through. Weights that it has not named go first, the longest unused first.
 
-export interface Kept {
+interface Kept {
   id: number;
   sent: Promise<void>;
   bytes: number;

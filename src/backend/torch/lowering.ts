@@ -181,7 +181,6 @@ function splitPaths(visibility: Visibility): { paths: Member[]; rest: number[] }
     let position = length;
     eachKeyOf(visibility, run[run.length - 1], (place) => {
       path.keys[--position] = place;
-      return true;
     });
     paths.push(path);
   }

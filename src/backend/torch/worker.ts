@@ -1,13 +1,13 @@
 // The Python process behind the torch backend. Messages go both ways as two lengths, a JSON header and raw bytes.
-import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
+import type { ChildProcessWithoutNullStreams } from "node:child_process";
 import { fileURLToPath } from "node:url";
 import { codeOf, InputError } from "../../support/errors.js";
+import { type PythonEnding, pythonCommand, startPython } from "../../support/python-process.js";
 import { awaitedLater } from "../backend.js";
 
 const WORKER_SCRIPT = fileURLToPath(new URL("../../../assets/torch/worker.py", import.meta.url));
 
 const LENGTHS_BYTES = 8;
-const KEPT_LOG_CHARACTERS = 4000;
 
 const GET_PYTORCH =
   "Install it with \"python3 -m pip install 'torch>=2.6'\", or set CPTSCOPE_PYTHON to a Python 3.10 or later that has it.";
@@ -31,10 +31,6 @@ export interface Reply<Header> {
   payload: Buffer;
 }
 
-export function pythonCommand(): string {
-  return process.env.CPTSCOPE_PYTHON || "python3";
-}
-
 export class Worker {
   private readonly child: ChildProcessWithoutNullStreams;
   private readonly waiting: { resolve(reply: Reply<never>): void; reject(error: Error): void }[] = [];
@@ -42,34 +38,15 @@ export class Worker {
   private received: Buffer[] = [];
   private receivedBytes = 0;
   private wantedBytes = LENGTHS_BYTES;
-  private log = "";
   private hasAnswered = false;
   private failure: Error | undefined;
 
   constructor(script = WORKER_SCRIPT) {
-    const python = pythonCommand();
-    // -B, because the package's folder may be shared or read-only.
-    this.child = spawn(python, ["-B", script]);
-    const { child } = this;
     // The worker also ends by itself once this process is gone, which covers a kill.
-    const kill = (): void => void child.kill("SIGKILL");
-    process.once("exit", kill);
-    child.stdin.on("error", () => {});
+    const { child, ended } = startPython(script);
+    this.child = child;
     child.stdout.on("data", (bytes: Buffer) => this.receive(bytes));
-    child.stderr.setEncoding("utf8").on("data", (text: string) => {
-      this.log = (this.log + text).slice(-KEPT_LOG_CHARACTERS);
-    });
-    child.on("error", (error) => {
-      const cause = codeOf(error) === "ENOENT" ? "was not found" : `cannot be run (${error.message})`;
-      this.fail(`The torch engine needs Python with PyTorch, but ${python} ${cause}. ${GET_PYTORCH}`);
-    });
-    this.ended = new Promise((resolve) => {
-      child.on("close", (code, signal) => {
-        process.off("exit", kill);
-        this.fail(this.endingText(python, signal ?? `exit code ${code}`));
-        resolve();
-      });
-    });
+    this.ended = ended.then((ending) => this.fail(this.endingText(ending)));
   }
 
   /** Does nothing once the worker has failed: the next `ask` says so. */
@@ -112,11 +89,9 @@ export class Worker {
       this.received = [all];
       if (all.length < this.wantedBytes) return;
       const header = JSON.parse(all.toString("utf8", LENGTHS_BYTES, payloadStart));
+      const payload = all.subarray(payloadStart, this.wantedBytes);
       if (header.failure) this.fail(FAILURES[header.failure](header.text));
-      else
-        this.waiting
-          .shift()
-          ?.resolve({ header: header as never, payload: all.subarray(payloadStart, this.wantedBytes) });
+      else this.waiting.shift()?.resolve({ header: header as never, payload });
       this.hasAnswered = true;
       this.received = [all.subarray(this.wantedBytes)];
       this.receivedBytes -= this.wantedBytes;
@@ -124,15 +99,17 @@ export class Worker {
     }
   }
 
-  private endingText(python: string, ending: string): string {
-    const lastLine = this.log.trim().split("\n").at(-1);
-    const cause = [ending, lastLine].filter(Boolean).join(": ");
+  private endingText({ cause, error }: PythonEnding): string {
+    const python = pythonCommand();
+    if (error) {
+      const failure = codeOf(error) === "ENOENT" ? "was not found" : `cannot be run (${cause})`;
+      return `The torch engine needs Python with PyTorch, but ${python} ${failure}. ${GET_PYTORCH}`;
+    }
     if (!this.hasAnswered)
       return `The torch engine needs PyTorch, but ${python} could not start it (${cause}). ${GET_PYTORCH}`;
-    const guess =
-      ending === "SIGKILL"
-        ? "The system does that when it runs out of memory: lower --memory."
-        : 'Run "cptscope doctor".';
+    const guess = cause.startsWith("SIGKILL")
+      ? "The system does that when it runs out of memory: lower --memory."
+      : 'Run "cptscope doctor".';
     return `The PyTorch worker ended early (${cause}). ${guess} ${NOTHING_LOST}`;
   }
 

@@ -2,8 +2,16 @@
 import type { Value } from "../../graph/graph.js";
 import { range, sum } from "../../support/lists.js";
 import { type Architecture, sizesOf } from "../architecture.js";
-import type { LocalSlot, SharedActivation, Sublayer } from "./sublayer.js";
-import { type Modules, normSlots, type Outputs, slotsInto, slotsOutOf } from "./sublayer.js";
+import {
+  type LocalSlot,
+  type Modules,
+  normSlots,
+  type Outputs,
+  type SharedActivation,
+  type Sublayer,
+  slotsInto,
+  slotsOutOf,
+} from "./sublayer.js";
 
 const QUERY_NORM = "self_attn.q_norm";
 const KEY_NORM = "self_attn.k_norm";

@@ -2,10 +2,17 @@
 
 import type { Span } from "../../backend/backend.js";
 import type { Value } from "../../graph/graph.js";
-import type { ExpertSettings } from "../architecture.js";
-import { type Architecture, sizesOf } from "../architecture.js";
-import type { LocalSlot, Sublayer } from "./sublayer.js";
-import { activationSlots, type Modules, matrixSlots, type Outputs, slotsInto, slotsOutOf } from "./sublayer.js";
+import { type Architecture, type ExpertSettings, sizesOf } from "../architecture.js";
+import {
+  activationSlots,
+  type LocalSlot,
+  type Modules,
+  matrixSlots,
+  type Outputs,
+  type Sublayer,
+  slotsInto,
+  slotsOutOf,
+} from "./sublayer.js";
 
 // The FFN in which every row passes every neuron, with a gate or without.
 

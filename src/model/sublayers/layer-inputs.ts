@@ -2,8 +2,7 @@
 // each layer its part. After its FFN, a layer gates that part and adds it to the residual stream.
 import { range } from "../../support/lists.js";
 import type { Architecture } from "../architecture.js";
-import type { SharedActivation, Sublayer } from "./sublayer.js";
-import { matrixSlots, normSlots } from "./sublayer.js";
+import { matrixSlots, normSlots, type SharedActivation, type Sublayer } from "./sublayer.js";
 
 export const SECOND_TABLE = "embed_tokens_per_layer.weight";
 const [PROJECTION, PROJECTION_NORM] = ["per_layer_model_projection", "per_layer_projection_norm"];

@@ -3,8 +3,15 @@
 import type { Value } from "../../graph/graph.js";
 import { sum } from "../../support/lists.js";
 import type { Architecture, DeltaSettings } from "../architecture.js";
-import type { Sublayer, Wiring } from "./sublayer.js";
-import { type Modules, type Outputs, plainSlot, slotsInto, slotsOutOf } from "./sublayer.js";
+import {
+  type Modules,
+  type Outputs,
+  plainSlot,
+  type Sublayer,
+  slotsInto,
+  slotsOutOf,
+  type Wiring,
+} from "./sublayer.js";
 
 const MODULE = "linear_attn";
 /** Added to the squared length of a query or a key. */
