@@ -5,8 +5,7 @@ import { OnnxBackend } from "../src/backend/onnx/backend.js";
 import { leadOf } from "../src/data/running-text.js";
 import { ownText } from "../src/measure/own-text.js";
 import { openModel } from "../src/model/model.js";
-import { repeatedStrings } from "../src/scoring/kinds/copying.js";
-import { examplePrompts } from "../src/scoring/kinds/examples.js";
+import { examplePrompts, repeatedStrings } from "../src/scoring/kinds/in-context.js";
 import { passagesToContinue, promptOf, stoppingContexts } from "../src/scoring/kinds/running-text.js";
 import { silentReporter } from "../src/support/reporter.js";
 

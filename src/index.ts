@@ -13,8 +13,7 @@ export {
 } from "./commands/evaluate.js";
 export { type ExperimentOutcome, experiment } from "./commands/experiment/index.js";
 export type { ExperimentResults } from "./commands/experiment/results.js";
-export type { Experiment } from "./commands/experiment/settings.js";
-export { readExperimentFile } from "./commands/experiment/settings.js";
+export { type Experiment, readExperimentFile } from "./commands/experiment/settings.js";
 export { type ExtendSettings, extend } from "./commands/extend/index.js";
 export type { ExtendResult } from "./commands/extend/results.js";
 export { type HealthOptions, type HealthSettings, health } from "./commands/health/index.js";
@@ -37,10 +36,8 @@ export {
   type WorkDone,
 } from "./commands/study/index.js";
 export type { CheckResult } from "./commands/study/input/check.js";
-export type { Study } from "./commands/study/input/settings.js";
-export { readStudyFile } from "./commands/study/input/settings.js";
-export type { StudyResults } from "./commands/study/results.js";
-export { readResults } from "./commands/study/results.js";
+export { readStudyFile, type Study } from "./commands/study/input/settings.js";
+export { readResults, type StudyResults } from "./commands/study/results.js";
 export type { Submission } from "./commands/study/slurm/submit.js";
 export { survey } from "./commands/survey/index.js";
 export type { SurveyResult } from "./commands/survey/results.js";
@@ -48,6 +45,5 @@ export type { SurveySettings } from "./commands/survey/settings.js";
 export { type SwapResult, type SwapSettings, swap } from "./commands/swap.js";
 export { InputError } from "./support/errors.js";
 export type { Progress, Reporter } from "./support/reporter.js";
-export type { Recipe } from "./train/recipe.js";
-export { readRecipe } from "./train/recipe.js";
+export { type Recipe, readRecipe } from "./train/recipe.js";
 export { type TrainingOptions, type TrainingResult, train } from "./train/train.js";

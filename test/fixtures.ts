@@ -4,11 +4,11 @@ import { afterAll, expect, vi } from "vitest";
 import { openBackend } from "../src/backend/open.js";
 import { TorchBackend } from "../src/backend/torch/backend.js";
 import { prepareGeneration } from "../src/measure/generation.js";
-import { measureOne } from "../src/measure/measurement.js";
+import { measureOne, resultsOf } from "../src/measure/measurement.js";
 import { prepareScoring } from "../src/measure/scoring.js";
 import { slotsOf } from "../src/model/layout.js";
 import { openWeights } from "../src/model/model.js";
-import { silentReporter } from "../src/support/reporter.js";
+import { noProgress, silentReporter } from "../src/support/reporter.js";
 import { scratchFolder } from "./scratch.js";
 
 export const FIXTURES = join(import.meta.dirname, "fixtures");
@@ -48,7 +48,7 @@ export const contextWith = (chunkRows?) => ({
   backend,
   chunkRows,
   blockRows: BLOCK_ROWS,
-  progress: silentReporter.progress("", 0),
+  progress: noProgress,
 });
 
 /** Nested arrays of numbers, each within `tolerance` of its partner. */
@@ -62,14 +62,18 @@ export function expectClose(actual, expected, tolerance) {
   );
 }
 
+export const PAPER_RETRIEVAL = { score: "margin", direction: "forward", pooling: "mean", centred: false };
+
+/** By model, from one sweep. `sizes` are the rows of a chunk and of a block. */
+export async function measureAll(measurement, models, { backend, ...sizes }) {
+  return resultsOf(await measurement.prepare(models[0]), models, { backend, progress: noProgress, ...sizes });
+}
+
 /** By model: the summed log-probability of each request's last `scored` tokens. */
 export async function score(models, requests, chunkRows?) {
-  const results = [];
   const typed = requests.map(({ ids, scored }) => ({ ids: Int32Array.from(ids), scored }));
-  await prepareScoring(typed, (sums) => [...sums]).run(models, contextWith(chunkRows), async (index, sums) => {
-    results[index] = sums;
-  });
-  return results;
+  const prepared = prepareScoring(typed, (sums) => [...sums]);
+  return resultsOf(prepared, models, contextWith(chunkRows));
 }
 
 /** LongRoPE rotates a short prefix otherwise than the whole text. From this token on, the two agree. */
@@ -97,12 +101,6 @@ export async function referenceGradients(family) {
 
 /** A prompt's greedy continuation. */
 export async function continuation(model, prompt, writing) {
-  const prepared = await prepareGeneration(
-    model,
-    "",
-    [prompt],
-    { stop: [], ...writing },
-    (_, __, written) => written[0],
-  );
+  const prepared = await prepareGeneration(model, "", [prompt], { stop: [], ...writing }, (written) => written[0]);
   return measureOne({ label: "", identity: () => [], prepare: async () => prepared }, model, { backend });
 }

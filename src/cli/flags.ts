@@ -19,7 +19,7 @@ const AMOUNTS = ["SIZE", "TIME", "N"];
 /** For a command line of these `words`. Making flags takes a while, so only the commands among them get any. */
 export function parserFor(words: readonly string[], reporter: Reporter, act: Act): Parser {
   const program = new Parser("cptscope")
-    .description("See what continued pre-training did to a language model. MODEL is a folder, or a Hub name.")
+    .description("See what continued pre-training did to a language model. MODEL is a folder, or a Hugging Face name.")
     .version(VERSION)
     .exitOverride();
   for (const command of COMMANDS) {

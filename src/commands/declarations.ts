@@ -11,6 +11,7 @@ import {
   ATTRIBUTION_BYTES,
   addBos,
   baseAndModel,
+  between,
   firstTokens,
   folder,
   health,
@@ -96,7 +97,7 @@ const take = z.string().optional().meta({ value: "SELECTOR" });
 /** Of a stored model, or a hybrid of it in memory. */
 export const subjectSettings = {
   model: baseAndModel.model,
-  base: modelSource.optional().describe("The base of a hybrid, or of an adapter."),
+  base: modelSource.optional().describe("The base that --take takes from, or that of an adapter."),
   take: take.describe("A selector: these parts come from the base, in memory. ffn:0.5 goes half way."),
   study: studyFolder,
   addBos,
@@ -125,27 +126,23 @@ export const EXTEND = {
     .strictObject({
       base: baseAndModel.base,
       text: someTexts.describe("A corpus of each new language, as LANG=FILE. A part of it is held out."),
-      newTokens: z.int().min(1).max(256_000).optional().describe("Tokens to add. Default: the knee of the curve."),
+      newTokens: between(1, 256_000).optional().describe("Tokens to add. Default: the knee of the curve."),
       protect: languageTexts
         .optional()
         .describe("Text that must be cut as before, as LANG=FILE. English and code are protected without it."),
-      steps: z
-        .int()
-        .min(0)
-        .max(100_000)
+      steps: between(0, 100_000)
         .default(16)
         .describe("Steps that train the new rows alone. With 0 they stay means of old rows."),
-      batchBytes: z
-        .int()
-        .min(1)
-        .max(2 ** 22)
+      batchBytes: between(1, 2 ** 22)
         .default(2048)
         .describe("Bytes of each new language in a step."),
       lossBytes: lossBytes.default(8192).describe("Bytes of each language's held-out text on which loss is measured."),
       separateLines,
       seed: seed.describe("Seeds the sample of the text, and the part that is held out."),
       health,
-      out: folder.describe("A new or empty folder, which becomes the model. It also gets extend.json and a page."),
+      out: folder.describe(
+        "A new or empty folder, which becomes the model, with extend.json and a page. A stopped run goes on.",
+      ),
       ...backendSettings,
     })
     .superRefine(({ text, protect = {}, precision }, context) => {
@@ -227,10 +224,7 @@ export const ATTRIBUTE = {
   schema: z.strictObject({
     ...baseAndModel,
     text: someTexts.describe("Held-out text in each language, as LANG=FILE."),
-    points: z
-      .int()
-      .min(1)
-      .max(256)
+    points: between(1, 256)
       .optional()
       .describe("Points on the path from the base to the model. Default: more, until the shares add up to within 2%."),
     lossBytes: lossBytes.default(ATTRIBUTION_BYTES).describe("Bytes of each language's text to use."),
@@ -339,7 +333,7 @@ export const SWAP = {
   name: "swap",
   description: "Write the model with parts put back from the base, or with a chat vector added.",
   examples: [
-    "swap base run/checkpoint-900 --take attention@0-14,23+embeddings --out hybrid",
+    "swap base run/checkpoint-900 --take attention@0-14,23+embeddings --out swapped",
     "swap base run/checkpoint-900 --take all:0.3+ffn@1-2:0.5 --out blend",
     "swap base run/checkpoint-900 --add base-instruct --out chat",
   ],
@@ -353,7 +347,7 @@ export const SWAP = {
           "A third model, such as the base's chat model. Its change from the base is added whole; repair --add fits the sum.",
         ),
       study: studyFolder,
-      out: folder.describe("A new or empty folder for the hybrid."),
+      out: folder.describe("A new or empty folder for the model."),
       threads: unusedThreads,
     })
     .refine(({ take, add }) => take !== undefined || add !== undefined, "Give --take SELECTOR, --add MODEL, or both."),
@@ -387,10 +381,7 @@ export const SAMPLE = {
   schema: z.strictObject({
     model: baseAndModel.model,
     tokens: tokenCount.meta({ value: "N" }).describe("Tokens to draw in all, such as 5M."),
-    length: z
-      .int()
-      .min(1)
-      .max(2 ** 16)
+    length: between(1, 2 ** 16)
       .default(REPLAY_SAMPLE_TOKENS)
       .describe("The most tokens in a sample."),
     out: folder.describe("A new or empty folder for samples.jsonl."),

@@ -81,13 +81,8 @@ function trialModel(): Weights {
   const random = new Random(0);
   const tensors = slotsOf(architecture).map(({ name: own, shape, matrix }) => {
     const centre = shape.length === 1 && !matrix ? 1 : 0;
-    return [
-      own,
-      memoryTensor(
-        Float32Array.from({ length: product(shape) }, () => centre + 0.05 * random.normal()),
-        shape,
-      ),
-    ] as const;
+    const values = Float32Array.from({ length: product(shape) }, () => centre + 0.05 * random.normal());
+    return [own, memoryTensor(values, shape)] as const;
   });
   return { name, config: TRIAL_CONFIG, architecture, tensors: new Map(tensors) };
 }
@@ -96,10 +91,8 @@ function trialModel(): Weights {
 export const doctor: (given?: DoctorSettings, options?: CallOptions) => Promise<DoctorResult> = (given = {}, options) =>
   libraryFunction(DOCTOR, tryEveryWay)(given, options);
 
-async function tryEveryWay({
-  settings,
-  caveats: reporter,
-}: Run<z.output<typeof DOCTOR.schema>>): Promise<DoctorResult> {
+async function tryEveryWay(run: Run<z.output<typeof DOCTOR.schema>>): Promise<DoctorResult> {
+  const { settings, caveats: reporter } = run;
   const engines = enginesFor(settings);
   const installed: DoctorResult["installed"] = {
     cptscope: VERSION,
@@ -157,22 +150,15 @@ async function tryWay(
   onStarted: (backend: Backend) => void,
 ): Promise<DeviceTrial> {
   const tolerance = TOLERANCES[way.precision];
-  const untried = {
-    ...way,
-    name: null,
-    freeMemory: null,
-    error: null,
-    gradientError: null,
-    tolerance,
-    flopsPerSecond: null,
-  };
+  const unmeasured = { error: null, gradientError: null, tolerance, flopsPerSecond: null };
   try {
     return await withBackend({ ...way, threads }, silentReporter, async (backend): Promise<DeviceTrial> => {
       onStarted(backend);
       const facts = backend instanceof TorchBackend ? backend.facts : null;
       const width = facts?.freeBytes ? 4096 : 1024;
       const figures = {
-        ...untried,
+        ...way,
+        tolerance,
         name: facts?.name ?? null,
         freeMemory: facts?.freeBytes || null,
         error: await errorAgainstCpu(model, backend, "forward"),
@@ -187,7 +173,7 @@ async function tryWay(
     });
   } catch (error) {
     if (!(error instanceof InputError)) throw error;
-    return { ...untried, status: "unavailable", problem: error.message };
+    return { ...way, name: null, freeMemory: null, ...unmeasured, status: "unavailable", problem: error.message };
   }
 }
 
@@ -207,7 +193,7 @@ function contentOf({ machine, installed, pythonCommand: python, trials }: Doctor
     `cptscope ${installed.cptscope}, Node ${installed.node}, ONNX Runtime ${installed.onnxRuntime}` +
       (installed.torch ? `, PyTorch ${installed.torch} on Python ${installed.python} (${python})` : ""),
     ...terminalTable(trials, columns),
-    "Errors are against onnx on the CPU in float32, as a share of the values' size. The speed is of a bare product.",
+    "Errors are against onnx on the CPU in float32, relative to the values' size. The speed is of a bare product.",
     ...trials.map(({ engine, device, problem }) => problem && `${engine} on ${device}: ${problem}`),
   ];
 }

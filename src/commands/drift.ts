@@ -6,21 +6,15 @@ import { driftNotices } from "../measure/notices.js";
 import type { DriftRecord } from "../measure/records.js";
 import { checkArchitectures } from "../model/hybrid.js";
 import { slotsOf } from "../model/layout.js";
-import {
-  openWeights,
-  pairInOrder,
-  pairTokens,
-  parameterCount,
-  type RowPairing,
-  type StoredWeights,
-  withTokenizer,
-} from "../model/model.js";
+import type { RowPairing, StoredWeights } from "../model/model.js";
+import { openWeights, pairInOrder, pairTokens, parameterCount, withTokenizer } from "../model/model.js";
 import { select } from "../model/selector.js";
 import { EXPONENT, quantity, show } from "../report/numbers.js";
 import { terminalTable } from "../report/text.js";
 import { DRIFT_WAYS, type DriftWay, groupDrift, orderVaries } from "../stats/drift-groups.js";
 import { range } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
+import { withProgress } from "../support/reporter.js";
 import { holdSameTokenizer } from "../tokenizer/folder.js";
 import { DRIFT, type Main } from "./declarations.js";
 import { libraryFunction, mainOf } from "./run.js";
@@ -54,21 +48,19 @@ export const drift = libraryFunction(DRIFT, async (run): Promise<DriftResult> =>
   const slots =
     only === undefined ? slotsOf(model.architecture) : select(model.architecture, only, await rolesIn(study, reporter));
   const pairing = await pairRows(base, model, reporter);
-  const record = await withBackend(settings, run.reporter, (backend) => {
-    const progress = reporter.progress("drift", FLOPS_PER_PARAMETER * parameterCount(model));
-    return measureDrift(base, model, slots, pairing, { backend, progress }).finally(() => progress.finish());
-  });
+  const record = await withBackend(settings, run.reporter, (backend) =>
+    withProgress(reporter, "drift", FLOPS_PER_PARAMETER * parameterCount(model), (progress) =>
+      measureDrift(base, model, slots, pairing, { backend, progress }),
+    ),
+  );
   for (const notice of driftNotices(base.name, model.name, record)) reporter.notice(notice);
 
   const byComponent = (way: DriftWay, layer?: number): ByComponent => {
-    const rows = record.matrices.filter((row) => row.layer === (layer ?? row.layer));
-    const [attention, ffn] = ["attention", "ffn"].map((component) =>
-      groupDrift(
-        rows.filter((row) => row.component === component),
-        way,
-      ),
-    );
-    return { attention, ffn };
+    const of = (wanted: string): number | null => {
+      const rows = record.matrices.filter((row) => row.component === wanted && row.layer === (layer ?? row.layer));
+      return groupDrift(rows, way);
+    };
+    return { attention: of("attention"), ffn: of("ffn") };
   };
   const ways = Object.fromEntries(DRIFT_WAYS.map((way) => [way, byComponent(way)])) as DriftResult["ways"];
   return {

@@ -1,12 +1,6 @@
 import type { z } from "zod";
-import {
-  type ChoiceItemResult,
-  type GenerationRecord,
-  type GradedRecord,
-  metricsOf,
-  type TaskRecord,
-} from "../measure/records.js";
-import { accuracyOf } from "../measure/tasks.js";
+import type { ChoiceItemResult, GenerationRecord, GradedRecord, TaskRecord } from "../measure/records.js";
+import { metricsOf } from "../measure/records.js";
 import type { Model } from "../model/model.js";
 import { scoreOf } from "../scoring/kind.js";
 import { lossSample } from "../scoring/kinds/loss.js";
@@ -15,7 +9,7 @@ import { openSuite, outcomeNotices } from "../scoring/suite.js";
 import { figure, percent } from "../scoring/wording.js";
 import { type Estimate, wilson } from "../stats/intervals.js";
 import { type Metric, metricSample, metricValue } from "../stats/metrics.js";
-import { mapValues, mean, sum } from "../support/lists.js";
+import { mapValues, sum } from "../support/lists.js";
 import type { Task } from "../tasks/task.js";
 import { EVAL, type Main } from "./declarations.js";
 import { type CallOptions, libraryFunction, mainOf } from "./run.js";
@@ -71,12 +65,8 @@ export const evaluate = libraryFunction(EVAL, async (run): Promise<EvaluateResul
   const model = await openSubject(settings, caveats);
   const { base } = model;
   const tasks = settings.task === undefined ? [] : [settings.task];
-  const opened = await openSuite(
-    { ...settings, tasks },
-    { models: base ? [model, base] : [model], base },
-    problems,
-    caveats,
-  );
+  const models = base ? [model, base] : [model];
+  const opened = await openSuite({ ...settings, tasks }, { models, base }, problems, caveats);
   if (!opened) throw problems.toError();
   const { suite } = opened;
   const [records] = await run.measuring(async (measurer) => {
@@ -98,21 +88,17 @@ export const evaluate = libraryFunction(EVAL, async (run): Promise<EvaluateResul
 }) as Evaluate;
 
 function resultOf(task: Task, record: TaskRecord, model: Model & { base?: Model }, notices: string[]): EvaluateResult {
-  const accuracy = accuracyOf(record);
-  const { low, high } = Number.isNaN(accuracy)
-    ? { low: accuracy, high: accuracy }
-    : wilson(accuracy, task.items.length);
   const metrics = metricsOf(record);
+  // A choice or a written answer is right or wrong whichever metrics its task names.
+  const plain = metricsOf({ ...record, ...(record.kind !== "graded" && { metrics: undefined }) } as TaskRecord);
+  const lead = plain.find(({ isAccuracy }) => isAccuracy);
+  const accuracy = lead ? metricValue(lead) : Number.NaN;
+  const { low, high } = lead ? wilson(accuracy, task.items.length) : { low: accuracy, high: accuracy };
   const byMetric = <Value>(read: (metric: Metric) => Value): Record<string, Value> =>
     Object.fromEntries(metrics.map((metric) => [metric.name, read(metric)]));
   const shared = {
-    ...{
-      task: task.name,
-      shots: task.shots,
-      accuracy,
-      interval: { low, high },
-      metrics: byMetric((own) => metricValue(own)),
-    },
+    ...{ task: task.name, shots: task.shots, accuracy, interval: { low, high } },
+    metrics: byMetric((own) => metricValue(own)),
     intervals: byMetric((metric) => {
       const { low, high } = scoreOf({ sample: metricSample(metric) });
       return { low, high, isAccuracy: metric.isAccuracy };
@@ -128,7 +114,7 @@ function resultOf(task: Task, record: TaskRecord, model: Model & { base?: Model 
   if (record.kind === "generation") return { ...shared, kind: record.kind, items: numbered(record.items) };
   const { spanning } = record;
   if (record.kind === "graded") return { ...shared, kind: record.kind, spanning, items: numbered(record.items) };
-  const normalizedAccuracy = mean(record.items.map((item) => Number(item.predictedNormalized === item.gold)));
+  const normalizedAccuracy = metricValue(plain[1]);
   return { ...shared, kind: record.kind, normalizedAccuracy, spanning, items: numbered(record.items) };
 }
 

@@ -1,5 +1,6 @@
 import type { z } from "zod";
 import { checkCorpus, streamCorpus } from "../data/corpus.js";
+import type { Measurement } from "../measure/measurement.js";
 import {
   type ExpertUse,
   expertUseOf,
@@ -43,27 +44,20 @@ export const neurons = libraryFunction(NEURONS, async (run): Promise<NeuronsResu
   for (const [, source] of texts) await checkCorpus(source, { reporter });
   const model = await openSubject(settings, reporter);
   const { window, tokens } = settings;
-  const measurements = texts.map(([name, source]) =>
-    firingMeasurement(
-      name,
-      windowedText(name, () => streamCorpus(source, { reporter }), { window, tokens }, reporter),
-    ),
-  );
-  await requireDistinctTexts(
-    texts.map(([name], index) => [name, measurements[index]]),
-    model,
-  );
+  const measurements = texts.map(([name, source]): [string, Measurement<FiringRecord>] => {
+    const windows = windowedText(name, () => streamCorpus(source, { reporter }), { window, tokens }, reporter);
+    return [name, firingMeasurement(name, windows)];
+  });
+  await requireDistinctTexts(measurements, model);
   const records: FiringRecord[] = [];
   await run.measuring(async (measurer) => {
-    for (const measurement of measurements) records.push(await measurer.get(measurement, model));
+    for (const [, measurement] of measurements) records.push(await measurer.get(measurement, model));
   });
-  const found = specificNeurons(records);
+  const byLanguage = <Value>(values: Value[]) => Object.fromEntries(texts.map(([name], at) => [name, values[at]]));
   return {
-    neurons: Object.fromEntries(texts.map(([name], index) => [name, inModelOrder(found[index])])),
-    tokens: Object.fromEntries(texts.map(([name], index) => [name, tokenCount(records[index])])),
-    ...(model.architecture.experts && {
-      experts: Object.fromEntries(texts.map(([name], index) => [name, expertUseOf(records[index])])),
-    }),
+    neurons: byLanguage(specificNeurons(records).map(inModelOrder)),
+    tokens: byLanguage(records.map(tokenCount)),
+    ...(model.architecture.experts && { experts: byLanguage(records.map((record) => expertUseOf(record))) }),
     notices: reporter.notices,
   };
 });
@@ -82,19 +76,14 @@ export const main: Main = mainOf(neurons, ({ neurons: found, experts, tokens }) 
     });
     return [...table, "Pass --json for the neurons themselves."];
   }
-  const favoured = (own: ExpertUse): string =>
-    topExperts(
-      leadOver(
-        own,
-        Object.values(experts).filter((other) => other !== own),
-      ),
-      NAMED_EXPERTS,
-    )
-      .map(({ layer, index }) => `${layer}.${index} (${percent(own[layer][index])})`)
-      .join(", ");
+  const favoured = (own: ExpertUse): string => {
+    const others = Object.values(experts).filter((other) => other !== own);
+    const top = topExperts(leadOver(own, others), NAMED_EXPERTS);
+    return top.map(({ layer, index }) => `${layer}.${index} (${percent(own[layer][index])})`).join(", ");
+  };
   return [
     "This model has experts, so LAPE does not apply. These are the experts that each language picks far more than the others do.",
-    ...tableWith({ "Layer.expert (share of tokens)": (name) => favoured(experts[name]) }),
+    ...tableWith({ "Layer.expert (% of tokens)": (name) => favoured(experts[name]) }),
     "Pass --json for every expert's use.",
   ];
 });

@@ -2,10 +2,10 @@
 
 import { join } from "node:path";
 import type { z } from "zod";
-import { withBackend } from "../backend/open.js";
 import { type BackendSettings, noticePrecision } from "../backend/settings.js";
 import type { Content } from "../report/text.js";
-import { Measurer } from "../store/measurer.js";
+import type { Measurer } from "../store/measurer.js";
+import { withMeasurer } from "../store/measurer.js";
 import { Store } from "../store/store.js";
 import { Problems } from "../support/errors.js";
 import { writeAtomically } from "../support/files.js";
@@ -53,23 +53,15 @@ export class Run<Settings extends RunSettings = RunSettings> {
     if (out !== undefined) this.lock = await takeOutputFolder(out, this.command, this.reporter);
   }
 
-  /** Holds a backend only while `work` runs. What it measures is stored, also if it then fails. */
-  measuring<Result>(
+  /** With the folder's store, if there is one. */
+  async measuring<Result>(
     work: (measurer: Measurer) => Promise<Result>,
     where: BackendSettings = this.settings,
   ): Promise<Result> {
     noticePrecision(where.precision, this.caveats);
-    return withBackend(where, this.reporter, async (backend) => {
-      const measurer = new Measurer(this.store, backend, this.reporter);
-      try {
-        const result = await work(measurer);
-        await measurer.flush();
-        await this.lock?.confirm();
-        return result;
-      } finally {
-        await measurer.close();
-      }
-    });
+    const result = await withMeasurer(where, this.store, this.reporter, work);
+    await this.lock?.confirm();
+    return result;
   }
 
   /** Writes `result` as JSON into the folder, if there is one. */

@@ -38,7 +38,7 @@ export const swap = libraryFunction(SWAP, async (run): Promise<SwapResult> => {
     const writeCard = await prepareCard({ command: SWAP, settings, models });
     await writeCard(folder, [
       taken.length > 0 &&
-        "MODEL, with the parts that --take names put back from BASE: whole, or by the share after a colon.",
+        "MODEL, with the parts that --take names put back from BASE: whole, or by the factor after a colon.",
       third && `${taken.length > 0 ? "To that" : "To MODEL"}, the change from BASE to ADD was added.`,
       "Nothing was trained or measured.",
     ]);

@@ -191,7 +191,7 @@ export async function softTargets(
   return { width, tokens, shares, nats };
 }
 
-function logOfSum(left: number, right: number): number {
+export function logOfSum(left: number, right: number): number {
   return Math.max(left, right) + Math.log1p(Math.exp(-Math.abs(left - right)));
 }
 

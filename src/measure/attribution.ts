@@ -10,8 +10,8 @@ import { type Model, weightsDigest } from "../model/model.js";
 import { digestOf } from "../support/files.js";
 import { range, sum } from "../support/lists.js";
 import { type LossOptions, lossMeasurement, lossRequests } from "./loss.js";
-import { defineMeasurement, type Measurement } from "./measurement.js";
-import type { AttributionRecord, LossRecord } from "./records.js";
+import { defineMeasurement, type Measurement, oneByOne, resultsOf } from "./measurement.js";
+import type { AttributionRecord } from "./records.js";
 import type { Continuation } from "./scoring.js";
 
 /** Of the change in loss. */
@@ -26,7 +26,7 @@ const POINT_COUNTS_WITH_EXPERTS = POINT_COUNTS.slice(0, 2);
 export const TOP_COUNT = 10;
 
 type Shares = Pick<AttributionRecord, "tensors" | "heads" | "neurons" | "experts" | "tokens">;
-type DocumentRequests = readonly (Continuation & { document: number })[];
+type Requests = readonly (Continuation & { document: number })[];
 
 interface AttributionOptions extends Pick<LossOptions, "window" | "separateLines"> {
   points?: number;
@@ -47,20 +47,10 @@ export function attributionMeasurement(
   const inTurn = base.architecture.experts ? POINT_COUNTS_WITH_EXPERTS : POINT_COUNTS;
   const counts = points === undefined ? inTurn : [points];
 
-  const attribute = async (
-    model: Model,
-    requests: DocumentRequests,
-    context: RunContext,
-  ): Promise<AttributionRecord> => {
+  const attribute = async (model: Model, requests: Requests, context: RunContext): Promise<AttributionRecord> => {
     const path = new Path(base, model);
-    const ends: LossRecord[] = [];
-    await (await loss.prepare(model)).run(
-      [{ ...path.at(() => 1), name: base.name }, model],
-      context,
-      async (end, record) => {
-        ends[end] = record;
-      },
-    );
+    const start = { ...path.at(() => 1), name: base.name };
+    const ends = await resultsOf(await loss.prepare(model), [start, model], context);
     const [{ bytes }] = ends;
     const [baseNats, nats] = ends.map((end) =>
       end.nats.map((own, at) => own - ((skipsFirst && end.firstNats?.[at]) || 0)),
@@ -100,9 +90,7 @@ export function attributionMeasurement(
           // A point makes each weight three times, from two that it reads.
           return { ...cost, flops, otherFlops, chunks: (2 + 6 * (counts[0] + further)) * cost.chunks };
         },
-        async run(models, context, deliver) {
-          for (const [index, own] of models.entries()) await deliver(index, await attribute(own, requests, context));
-        },
+        run: oneByOne((own, context) => attribute(own, requests, context)),
       };
     },
   });
@@ -120,7 +108,7 @@ export function addsUp(record: Omit<AttributionRecord, "tokenNames">): boolean {
 
 export async function sharesAlong(
   path: Path,
-  requests: DocumentRequests,
+  requests: Requests,
   documentCount: number,
   points: number,
   context: RunContext,
@@ -140,12 +128,8 @@ export async function sharesAlong(
     tokens: zeros(architecture.vocabularySize),
   };
   for (const { at, weight } of gaussLegendre(points)) {
-    const derivatives = await derivativesOf(
-      path.at(() => 1 - at),
-      path.change,
-      requests,
-      context,
-    );
+    const blend = path.at(() => 1 - at);
+    const derivatives = await derivativesOf(blend, path.change, requests, context);
     for (const [index, slot] of path.slots.entries()) {
       const byRequest = requireFinite(path.model, derivatives.byDocument.get(slot.name) ?? new Float64Array());
       for (const [request, derivative] of byRequest.entries()) {
@@ -169,9 +153,8 @@ function addToUnits(
   if (!along) return;
   if (byToken) for (const [token, derivative] of along.entries()) shares.tokens[token] += weight * derivative;
   for (const { kind, start, count, size } of units) {
-    const totals = (kind === "neuron" ? shares.neurons : kind === "expert" ? (shares.experts ?? []) : shares.heads)[
-      layer ?? 0
-    ];
+    const byLayer = kind === "neuron" ? shares.neurons : kind === "expert" ? (shares.experts ?? []) : shares.heads;
+    const totals = byLayer[layer ?? 0];
     const group = totals.length / count;
     for (const unit of range(totals.length)) {
       const first = start + Math.floor(unit / group) * size;

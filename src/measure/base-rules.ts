@@ -1,11 +1,11 @@
 // One set of rules for a base and the models that are compared with it. A trainer may save another BOS, or other settings
 // for generation, and that alone can move a score as far as training did.
 
-import type { Model } from "../model/model.js";
-import { sharedToken } from "../model/model.js";
+import { type Model, sharedToken } from "../model/model.js";
 import type { EncodingMode, Tokenizer } from "../tokenizer/tokenizer.js";
-import { endTokensOf, type GeneratingModel, steeringOf } from "./decoding.js";
+import { endTokensOf, type GeneratingModel, steeringOf, withGeneration } from "./decoding.js";
 import type { Measurement } from "./measurement.js";
+import { onChanged } from "./measurement.js";
 
 /** What a measurement leaves to the model's files. */
 interface Reliance {
@@ -25,7 +25,7 @@ async function marksOf(tokenizer: Tokenizer, mode: EncodingMode): Promise<number
 }
 
 /** The model's ids for those of the base's that it has. */
-function sharedTokens(base: Model, model: Model, ids: unknown[] = []): number[] {
+export function sharedTokens(base: Model, model: Model, ids: unknown[]): number[] {
   return ids.flatMap((id) => (typeof id === "number" ? (sharedToken(base, model, id) ?? []) : []));
 }
 
@@ -64,8 +64,7 @@ function writingLike(base: Model, model: Model, turnEnd: string | undefined): Ge
   ]);
   const turnEndId = model.tokenizer.vocabulary().get(turnEnd ?? "");
   return {
-    ...model,
-    generation: { text: "", settings: { ...Object.fromEntries(steering), eos_token_id: ends.slice(1) } },
+    ...withGeneration(model, { ...Object.fromEntries(steering), eos_token_id: ends.slice(1) }),
     turnEnd: turnEndId !== undefined && ends.includes(turnEndId) ? undefined : turnEnd,
   };
 }
@@ -90,15 +89,7 @@ export function underBaseRules<Result>(
     },
     async prepare(first) {
       const { tokenizer } = await encodingLike(base, first, reliance);
-      const { cost, run } = await measurement.prepare(ruled(first, tokenizer));
-      return {
-        cost,
-        run: (models, ...rest) =>
-          run(
-            models.map((model) => ruled(model, tokenizer)),
-            ...rest,
-          ),
-      };
+      return onChanged(await measurement.prepare(ruled(first, tokenizer)), (model) => ruled(model, tokenizer));
     },
   };
 }

@@ -11,6 +11,10 @@ import { GENERATION_FILE, type Model } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { cached, listText } from "../support/lists.js";
 import type { Random } from "../support/random.js";
+import { silentReporter } from "../support/reporter.js";
+import type { Chat } from "../tokenizer/chat-template.js";
+import { openChat } from "../tokenizer/chat-template.js";
+import { DEFAULT_TEMPLATE, readTokenizerFiles, templatesIn } from "../tokenizer/folder.js";
 
 /** `turnEnd` closes an answer in the chat template of the prompts, and is not one of this model's end tokens. */
 export type GeneratingModel = Model & { turnEnd?: string };
@@ -80,6 +84,37 @@ export function steeringOf({ name, generation }: Model): Steering {
 /** A model may name several, such as the end of a turn. */
 export function endTokensOf({ tokenizer, config, generation }: Model): unknown[] {
   return [tokenizer.eosId, generation?.settings.eos_token_id ?? config.eos_token_id].flat();
+}
+
+/** transformers ends a text at these alone, whatever the tokenizer names. */
+export function declaredEndsOf({ generation, config }: Model): unknown[] {
+  return [(generation?.settings ?? config).eos_token_id ?? []].flat();
+}
+
+/** The model as if these were all of its generation_config.json. */
+export function withGeneration(model: Model, settings: Record<string, unknown>): Model {
+  return { ...model, generation: { text: "", settings } };
+}
+
+/** Its chat templates, by the names of their files. */
+export async function templatesOf({ tokenizer }: Model): Promise<ReturnType<typeof templatesIn>> {
+  return templatesIn(await readTokenizerFiles(tokenizer.directory));
+}
+
+/** Undefined for a model without a chat template. */
+export async function chatOf(model: Model): Promise<Chat | undefined> {
+  const hasOne = (await templatesOf(model)).has(DEFAULT_TEMPLATE);
+  return hasOne ? openChat([model.tokenizer.directory], silentReporter) : undefined;
+}
+
+/** The token that closes an answer in its chat template, if it has both. */
+export async function turnEndOf(model: Model): Promise<number | undefined> {
+  return model.tokenizer.vocabulary().get((await chatOf(model))?.turnEnd ?? "");
+}
+
+/** Many a base has a chat template too, but does not stop where its turns end. */
+export async function isChatModel(model: Model): Promise<boolean> {
+  return endTokensOf(model).includes((await turnEndOf(model)) ?? -1);
 }
 
 function stopsOf({ turnEnd }: GeneratingModel, stop: readonly string[]): string[] {

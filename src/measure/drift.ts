@@ -22,6 +22,7 @@ import {
 import { expertMatrices, expertSettingsOf } from "../model/sublayers/ffn.js";
 import { product, range, sum } from "../support/lists.js";
 import type { Measurement } from "./measurement.js";
+import { oneByOne } from "./measurement.js";
 import { unitsByLayer } from "./neurons.js";
 import type { DriftRecord, MatrixDrift, Neuron } from "./records.js";
 
@@ -41,16 +42,7 @@ function weightMeasurement<Result>(
     const flops = FLOPS_PER_PARAMETER * sum(models.map(parameters));
     return { flops, chunks: 1, bytes: PROCESS_BYTES, leastBytes: 0 };
   };
-  return {
-    label,
-    identity,
-    prepare: async () => ({
-      cost,
-      async run(models, context, deliver) {
-        for (const [index, model] of models.entries()) await deliver(index, await measure(model, context));
-      },
-    }),
-  };
+  return { label, identity, prepare: async () => ({ cost, run: oneByOne(measure) }) };
 }
 
 export function driftMeasurement(base: Model): Measurement<DriftRecord> {
@@ -132,14 +124,8 @@ export async function measureDrift(
     const drift = { meanAbs: sums.meanAbs, relative: sums.relative ?? 0 };
     if (name === embeddingsName(architecture)) Object.assign(embeddings, drift);
     if (layer !== null && matrix && slot.shape.length === 2 && (component === "attention" || component === "ffn")) {
-      matrices.push({
-        ...drift,
-        layer,
-        component,
-        matrix,
-        parameters: sums.count,
-        baseNorm: Math.sqrt(sums.baseSquares),
-      });
+      const baseNorm = Math.sqrt(sums.baseSquares);
+      matrices.push({ ...drift, layer, component, matrix, parameters: sums.count, baseNorm });
     }
   }
   const matrixParameters = sum(matrices.map((row) => row.parameters));

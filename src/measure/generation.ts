@@ -32,20 +32,11 @@ import type { Model, Weights } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { cached, groupBy, product, sum } from "../support/lists.js";
 import { randomFor } from "../support/random.js";
-import { type Progress, silentReporter } from "../support/reporter.js";
-import { gradeTexts } from "../tasks/grading.js";
+import type { Progress } from "../support/reporter.js";
+import { noProgress } from "../support/reporter.js";
 import type { GenerationTask } from "../tasks/task.js";
-import {
-  type Draft,
-  decodingOf,
-  endTokensOf,
-  type GeneratingModel,
-  nextTokens,
-  Stops,
-  steeringOf,
-} from "./decoding.js";
-import { defineMeasurement, type Measurement, type Prepared } from "./measurement.js";
-import type { GenerationRecord } from "./records.js";
+import { type Draft, endTokensOf, type GeneratingModel, nextTokens, Stops, steeringOf } from "./decoding.js";
+import type { Prepared } from "./measurement.js";
 import { startToken } from "./scoring.js";
 
 /** A text ends after `maxTokens`, at an end token, or before the first of the `stop` strings. */
@@ -61,7 +52,7 @@ interface Writing extends Pick<GenerationTask, "stop" | "maxTokens">, Pick<Draft
   progress?: Progress;
 }
 
-export interface Generated {
+interface Generated {
   /** Without special tokens. */
   text: string;
   /** Without the end token. */
@@ -75,13 +66,13 @@ const LIKELY_TOKENS = 64;
 /** On a device: the most rows in a block, since more would take room from keys and values, and the share that those get. */
 const [DEVICE_BLOCK_ROWS, DEVICE_CHUNK_SHARE] = [4096, 0.8];
 
-/** `finish` turns the texts of one model into its result. */
+/** `finish` turns what one model wrote into its result. */
 export async function prepareGeneration<Result>(
   model: Model,
   name: string,
   contexts: string[],
   writing: Omit<Writing, "sampling">,
-  finish: (texts: string[], isPromptCut: boolean[], written: Generated[]) => Result,
+  finish: (written: Generated[], isPromptCut: boolean[]) => Result,
 ): Promise<Prepared<Result>> {
   const { architecture } = model;
   const { maxTokens } = writing;
@@ -104,13 +95,7 @@ export async function prepareGeneration<Result>(
     );
   }
   const prompts = new PromptTree(encoded.map((ids) => (ids.length > 0 ? ids.slice(-room) : [startToken(model)])));
-  return prepareWriting(model, prompts, writing, (written) =>
-    finish(
-      written.map(({ text }) => text),
-      truncated,
-      written,
-    ),
-  );
+  return prepareWriting(model, prompts, writing, (written) => finish(written, truncated));
 }
 
 /** The prompts must leave room for `maxTokens`. */
@@ -195,27 +180,6 @@ function memoryFor(
   return { budget, room, mostHeld, needsFor };
 }
 
-export function generationMeasurement(task: GenerationTask): Measurement<GenerationRecord> {
-  return defineMeasurement({
-    label: task.name,
-    identity: async (model) => ["generation", task.digest, endTokensOf(model), ...(await decodingOf(model, task.stop))],
-    prepare(first) {
-      const contexts = task.items.map((item) => item.context);
-      return prepareGeneration(first, task.name, contexts, task, (texts, truncated): GenerationRecord => {
-        const written = texts.map((generated, index) => ({ generated, answers: task.items[index].answers }));
-        const metrics = gradeTexts(task.metrics, written);
-        const matches = metrics.find(({ isAccuracy }) => isAccuracy) ?? gradeTexts(undefined, written)[0];
-        return {
-          kind: "generation",
-          items: texts.map((generated, index) => ({ generated, correct: matches.counts[index][0] === 1 })),
-          truncated: truncated.filter(Boolean).length,
-          ...(task.metrics && { metrics }),
-        };
-      });
-    },
-  });
-}
-
 /** The sweep goes depth first, so when it reaches a model's output the state is exactly that model's. */
 function generating(
   models: readonly Model[],
@@ -225,7 +189,7 @@ function generating(
   given: RunContext,
   onWritten: (model: number, written: Generated[]) => Promise<void>,
 ): ChunkObserver {
-  const context = { ...given, progress: silentReporter.progress("", 0) };
+  const context = { ...given, progress: noProgress };
   const { backend } = context;
   const { stop, maxTokens, leastTokens, sampling, progress } = writing;
   const tree = new GrowingTree(text, text.sequences.length, plan, rotations, context);

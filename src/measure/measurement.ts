@@ -8,7 +8,7 @@ import type { Model } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { digestOf } from "../support/files.js";
 import { cached } from "../support/lists.js";
-import { type Reporter, silentReporter } from "../support/reporter.js";
+import { type Reporter, silentReporter, withProgress } from "../support/reporter.js";
 import { formatBytes } from "../support/settings.js";
 
 /** Takes each model's result as soon as it is finished. `model` is an index. */
@@ -46,6 +46,33 @@ export function defineMeasurement<Result>(measurement: Measurement<Result>): Mea
   return { ...measurement, prepare: oncePerKind(measurement.prepare) };
 }
 
+/** The `run` of a measurement whose models share no sweep. */
+export function oneByOne<Result>(
+  measure: (model: Model, context: RunContext) => Promise<Result>,
+): Prepared<Result>["run"] {
+  return async (models, context, deliver) => {
+    for (const [index, model] of models.entries()) await deliver(index, await measure(model, context));
+  };
+}
+
+/** The same work on models that are first changed so. */
+export function onChanged<Result>({ cost, run }: Prepared<Result>, change: (model: Model) => Model): Prepared<Result> {
+  return { cost, run: (models, ...rest) => run(models.map(change), ...rest) };
+}
+
+/** By model. */
+export async function resultsOf<Result>(
+  { run }: Prepared<Result>,
+  models: readonly Model[],
+  context: RunContext,
+): Promise<Result[]> {
+  const results: Result[] = [];
+  await run(models, context, async (model, result) => {
+    results[model] = result;
+  });
+  return results;
+}
+
 export function requireMemory(label: string, { leastBytes }: Cost, { budget }: Backend): void {
   if (leastBytes <= workBytes(budget)) return;
   throw new InputError(
@@ -63,46 +90,18 @@ export async function checkScoringMemory(
   requireMemory(label, (await prepare(model)).cost([model], backend.budget), backend);
 }
 
-/** The models must have one tokenizer and architecture. A backend other than the CPU in float32 is checked first. */
-export async function runMeasurement<Result>(
-  measurement: Measurement<Result>,
-  models: readonly Model[],
-  context: RunContext,
-  deliver: Deliver<Result>,
-  known?: KnownScores,
-): Promise<void> {
-  await requireAgreement(models[0], context.backend, "forward");
-  await (await measurement.prepare(models[0])).run(models, context, deliver, known);
-}
-
-interface MeasureOptions extends Pick<RunContext, "backend" | "chunkRows" | "blockRows"> {
-  reporter?: Reporter;
-}
-
-/** The models must have one tokenizer and architecture. */
-export async function measureAll<Result>(
-  measurement: Measurement<Result>,
-  models: readonly Model[],
-  { backend, reporter = silentReporter, ...sizes }: MeasureOptions,
-): Promise<Result[]> {
-  const cost = (await measurement.prepare(models[0])).cost(models, backend.budget);
-  requireMemory(measurement.label, cost, backend);
-  const progress = reporter.progress(measurement.label, cost.flops);
-  const results: Result[] = [];
-  try {
-    await runMeasurement(measurement, models, { backend, progress, ...sizes }, async (model, result) => {
-      results[model] = result;
-    });
-  } finally {
-    progress.finish();
-  }
-  return results;
-}
-
+/** Without the store. A backend other than the CPU in float32 is checked first. */
 export async function measureOne<Result>(
-  measurement: Measurement<Result>,
+  { label, prepare }: Omit<Measurement<Result>, "identity">,
   model: Model,
-  options: MeasureOptions,
+  { reporter = silentReporter, ...context }: Omit<RunContext, "progress"> & { reporter?: Reporter },
 ): Promise<Result> {
-  return (await measureAll(measurement, [model], options))[0];
+  const { backend } = context;
+  const prepared = await prepare(model);
+  const cost = prepared.cost([model], backend.budget);
+  requireMemory(label, cost, backend);
+  await requireAgreement(model, backend, "forward");
+  return withProgress(reporter, label, cost.flops, async (progress) => {
+    return (await resultsOf(prepared, [model], { ...context, progress }))[0];
+  });
 }

@@ -17,7 +17,7 @@ import {
 } from "../data/corpus-sample.js";
 import { byteCount, PassageCutter } from "../data/running-text.js";
 import { InputError } from "../support/errors.js";
-import { digestOf, readJsonIfPresent } from "../support/files.js";
+import { digestOf, readJsonAs } from "../support/files.js";
 import { sum } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 
@@ -30,7 +30,7 @@ const FEWEST_SHARED_LINES = 3;
 /** Of a text's bytes: how many must be trained on for those to be left out, and for all of it to count as training text. */
 const [SEEN_SHARE, TRAINED_SHARE] = [0.01, 0.1];
 
-export interface PassageOptions extends Omit<SampleOptions, "passageBytes"> {
+interface PassageOptions extends Omit<SampleOptions, "passageBytes"> {
   /** The size of the text that an interval will rest on, given the corpus's. Default: the sample's. */
   sizedFor?: (corpusBytes: number) => number;
 }
@@ -119,10 +119,9 @@ export async function textRecordFor(checkpoint: string): Promise<[run: string, T
     if (!/^checkpoint-\d+$/.test(basename(folder))) continue;
     const run = dirname(folder);
     // Other programs write files of these names too.
-    const read = (file: string): Promise<unknown> => readJsonIfPresent(join(run, file)).catch(() => null);
-    const record = textRecord.safeParse(await read(TEXT_RECORD)).data;
+    const record = await readJsonAs(textRecord, join(run, TEXT_RECORD));
     if (record) return [run, record];
-    const first = firstRunRecord.safeParse(await read(RUN_RECORD)).data;
+    const first = await readJsonAs(firstRunRecord, join(run, RUN_RECORD));
     const lone = first && { language: first.text[0].language, digest: first.content["the training text"] };
     if (lone) return [run, { formatVersion: 1, runs: [{ samples: [], heldOut: [], lone }] }];
   }

@@ -99,10 +99,7 @@ export function routingMeasurement(
   neurons: readonly Neuron[],
   gateSources: readonly Model[],
 ): Measurement<number[][]> {
-  const settings = async (): Promise<unknown[]> => [
-    neurons,
-    await Promise.all(gateSources.map((own) => weightsDigest(own))),
-  ];
+  const settings = async () => [neurons, await Promise.all(gateSources.map((own) => weightsDigest(own)))];
   return windowsMeasurement({ name: "routing", settings }, windowsOf, async (prompts, models, context, deliver) => {
     const windows = prompts.sequences;
     const grouping = { count: windows.length, groupOf: (window: number): number => window };
@@ -116,10 +113,8 @@ export function routingMeasurement(
         });
         return sum(sums) / (neurons.length * windows[window].length);
       };
-      await deliver(
-        member,
-        gateSources.map((_, source) => windows.map((_, window) => meanOf(source, window))),
-      );
+      const means = gateSources.map((_, source) => windows.map((_, window) => meanOf(source, window)));
+      await deliver(member, means);
     }
   });
 }

@@ -70,23 +70,14 @@ export type TaskRecord = ChoiceRecord | GenerationRecord | GradedRecord;
 /** The first is the task's score. */
 export function metricsOf(record: TaskRecord): Metric[] {
   if (record.kind === "graded" || record.metrics) return record.metrics ?? [];
-  if (record.kind === "generation")
-    return [
-      accuracyMetric(
-        "exact_match",
-        record.items.map(({ correct }) => correct),
-      ),
-    ];
-  return [
-    accuracyMetric(
-      "acc",
-      record.items.map(({ predicted, gold }) => predicted === gold),
-    ),
-    accuracyMetric(
-      "acc_norm",
-      record.items.map(({ predictedNormalized, gold }) => predictedNormalized === gold),
-    ),
-  ];
+  const hits =
+    record.kind === "generation"
+      ? { exact_match: record.items.map(({ correct }) => correct) }
+      : {
+          acc: record.items.map(({ predicted, gold }) => predicted === gold),
+          acc_norm: record.items.map(({ predictedNormalized, gold }) => predictedNormalized === gold),
+        };
+  return Object.entries(hits).map(([name, own]) => accuracyMetric(name, own));
 }
 
 /** One entry for each document. Documents are the same for every tokenizer, so records pair up by position. */

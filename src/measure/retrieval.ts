@@ -44,13 +44,6 @@ interface RetrievalSettings {
   centred: boolean;
 }
 
-export const PAPER_RETRIEVAL: RetrievalSettings = {
-  score: "margin",
-  direction: "forward",
-  pooling: "mean",
-  centred: false,
-};
-
 const VIEWS: Record<RetrievalView, Partial<RetrievalSettings>> = {
   cosine: { score: "cosine" },
   centred: { centred: true },
@@ -109,7 +102,7 @@ type ViewsOf = (model: Model) => readonly RetrievalView[];
  */
 export function retrievalMeasurement(
   parallel: Parallel,
-  settings: RetrievalSettings = PAPER_RETRIEVAL,
+  settings: RetrievalSettings,
   viewsOf: ViewsOf = () => [],
   base?: Model,
 ): Measurement<RetrievalRecord> {
@@ -138,24 +131,13 @@ export function retrievalMeasurement(
         },
         async run(models, context, deliver) {
           const spool = new Spool(spoolBytes(models, context.backend.budget), context.scratchFolder);
-          const scorer = new LayerScorer(models, { settings, viewsOf, spool, context, deliver });
-          await forward(models, prompts, context, (chunk) => scorer.observe(chunk), needsOf(models)).finally(() =>
-            spool.close(),
-          );
+          const observe = layerScorer(models, settings, viewsOf, spool, context, deliver);
+          await forward(models, prompts, context, observe, needsOf(models)).finally(() => spool.close());
         },
       };
     },
   });
   return underBaseRules(measurement, base, { mode: "sentence" });
-}
-
-interface Scoring {
-  settings: RetrievalSettings;
-  viewsOf: ViewsOf;
-  /** Holds the vectors of earlier chunks, where the text needs several. */
-  spool: Spool;
-  context: RunContext;
-  deliver: Deliver<RetrievalRecord>;
 }
 
 /** What one layer of one model gave. */
@@ -166,98 +148,90 @@ interface LayerScores {
   largestFeatureShare: number;
 }
 
-class LayerScorer {
+/** `spool` holds the vectors of earlier chunks, where the text needs several. */
+function layerScorer(
+  models: readonly Model[],
+  settings: RetrievalSettings,
+  viewsOf: ViewsOf,
+  spool: Spool,
+  { backend, blockRows }: RunContext,
+  deliver: Deliver<RetrievalRecord>,
+): (chunk: Chunk) => ChunkObserver {
+  const [{ architecture }] = models;
   /** The sentences so far, in the order of their vectors. */
-  private readonly order: number[] = [];
+  const order: number[] = [];
   /** By model and layer. Nothing waits for these until a model has passed its last layer. */
-  private readonly scores: Promise<LayerScores>[][];
-  private readonly sinkShares: Float64Array[];
-  private readonly arriving: Promise<void>[] = [];
+  const scores = models.map((): Promise<LayerScores>[] => []);
+  const sinks = models.map(() => new Float64Array(architecture.layers.length));
+  const arriving: Promise<void>[] = [];
 
-  constructor(
-    private readonly models: readonly Model[],
-    private readonly scoring: Scoring,
-  ) {
-    this.scores = models.map(() => []);
-    this.sinkShares = models.map(({ architecture }) => new Float64Array(architecture.layers.length));
-  }
+  const recordOf = async (member: number): Promise<RetrievalRecord> => {
+    const layers = await Promise.all(scores[member].splice(0));
+    const where = (holds: (own: LayerScores, layer: number) => boolean): number[] =>
+      layers.flatMap((own, layer) => (holds(own, layer) ? layer : []));
+    return {
+      hits: layers.map(({ hits }) => hits),
+      views: Object.fromEntries(
+        viewsOf(models[member]).map((view) => [view, layers.map((own) => own.views.get(view))]),
+      ),
+      unstableLayers: where(({ unstable }) => unstable),
+      sinkLayers: where((_, layer) => sinks[member][layer] > DOMINANT_SINK_SHARE * order.length),
+      outlierLayers: where(({ largestFeatureShare }) => largestFeatureShare > DOMINANT_FEATURE_SHARE),
+    };
+  };
 
-  observe({ text, isLast }: Chunk): ChunkObserver {
-    const { settings, viewsOf, spool, context, deliver } = this.scoring;
-    const { backend } = context;
-    const { architecture } = this.models[0];
-    const pooler = new Pooler(text, backend, context.blockRows ?? blockRowsFor(architecture, backend.budget));
-    const earlier = isLast ? this.order.length : 0;
-    for (const index of pooler.order) this.order.push(index);
+  return ({ text, isLast }) => {
+    const pooler = new Pooler(text, backend, blockRows ?? blockRowsFor(architecture, backend.budget));
+    const earlier = isLast ? order.length : 0;
+    for (const index of pooler.order) order.push(index);
     const own = { start: earlier, end: earlier + pooler.order.length };
-    const sentences = isLast ? this.uploadPairs() : undefined;
+    const sentences = isLast ? uploadPairs(order, backend) : undefined;
 
     const onLayer = async (members: number[], layer: number, hidden: DeviceBuffer): Promise<void> => {
-      const views = [...new Set(members.flatMap((member) => viewsOf(this.models[member])))];
+      const views = [...new Set(members.flatMap((member) => viewsOf(models[member])))];
       const vectors = new Map(
         poolingsOf(settings, views).map((pooling) => [pooling, backend.zeros([own.end, architecture.hiddenSize])]),
       );
       const sinkShares = backend.zeros([1]);
-      await pooler.pool(
-        hidden,
-        new Map([...vectors].map(([pooling, all]) => [pooling, backend.view(all, own)])),
-        sinkShares,
-      );
+      const places = new Map([...vectors].map(([pooling, all]) => [pooling, backend.view(all, own)]));
+      await pooler.pool(hidden, places, sinkShares);
       const added = collect(backend, { sinkShares }).then((read) => {
-        for (const member of members)
-          this.sinkShares[member][layer] += requireFinite(this.models[member], read.sinkShares)[0];
+        for (const member of members) sinks[member][layer] += requireFinite(models[member], read.sinkShares)[0];
       });
-      this.arriving.push(awaitedLater(added));
+      arriving.push(awaitedLater(added));
       for (const [pooling, all] of vectors) {
         const key = `${members[0]} ${layer} ${pooling}`;
         if (isLast) await fillFrom(await spool.take(key), all, architecture.hiddenSize, backend);
         else await spool.add(key, await backend.read(all));
       }
       if (sentences) {
-        const { scores } = await scoreViews(settings, views, vectors, sentences, backend);
-        for (const member of members) this.scores[member][layer] = scores;
+        const started = await scoreViews(settings, views, vectors, sentences, backend);
+        for (const member of members) scores[member][layer] = started.scores;
       }
       backend.free(...vectors.values());
     };
     return {
       onLayer,
-      onOutput: async (members, normed) => {
+      async onOutput(members, normed) {
         await onLayer(members, architecture.layers.length - 1, normed);
-        await Promise.all(this.arriving.splice(0));
-        for (const member of isLast ? members : []) await deliver(member, await this.recordOf(member));
+        await Promise.all(arriving.splice(0));
+        for (const member of isLast ? members : []) await deliver(member, await recordOf(member));
       },
       finish() {
         pooler.free();
         if (sentences) backend.free(sentences.firstRows, sentences.secondRows);
       },
     };
-  }
+  };
+}
 
-  private uploadPairs(): Omit<Sentences, "vectors"> {
-    const rows = new Int32Array(this.order.length);
-    for (const [row, sentence] of this.order.entries()) rows[sentence] = row;
-    const pairs = rows.length / 2;
-    const [firstRows, secondRows] = [0, pairs].map((first) =>
-      this.scoring.context.backend.upload(listOf(rows.subarray(first, first + pairs))),
-    );
-    return { firstRows, secondRows, pairs };
-  }
-
-  private async recordOf(member: number): Promise<RetrievalRecord> {
-    const layers = await Promise.all(this.scores[member].splice(0));
-    const where = (holds: (scores: LayerScores, layer: number) => boolean): number[] =>
-      layers.flatMap((scores, layer) => (holds(scores, layer) ? layer : []));
-    const views = this.scoring
-      .viewsOf(this.models[member])
-      .map((view) => [view, layers.map((own) => own.views.get(view))]);
-    return {
-      hits: layers.map(({ hits }) => hits),
-      views: Object.fromEntries(views),
-      unstableLayers: where(({ unstable }) => unstable),
-      sinkLayers: where((_, layer) => this.sinkShares[member][layer] > DOMINANT_SINK_SHARE * this.order.length),
-      outlierLayers: where(({ largestFeatureShare }) => largestFeatureShare > DOMINANT_FEATURE_SHARE),
-    };
-  }
+function uploadPairs(order: number[], backend: Backend): Omit<Sentences, "vectors"> {
+  const [rows, pairs] = [new Int32Array(order.length), order.length / 2];
+  for (const [row, sentence] of order.entries()) rows[sentence] = row;
+  const [firstRows, secondRows] = [0, pairs].map((first) =>
+    backend.upload(listOf(rows.subarray(first, first + pairs))),
+  );
+  return { firstRows, secondRows, pairs };
 }
 
 /** Writes these arrays' rows one after another, from the buffer's first. */

@@ -1,6 +1,6 @@
 // The arithmetic of retrieval, on the device: pooling each sentence's tokens, and matching the sentences.
 import type { Backend, Buffers, DeviceBuffer, Span } from "../backend/backend.js";
-import { awaitedLater, collect, type Inputs, spansOf } from "../backend/backend.js";
+import { awaitedLater, collect, spansOf } from "../backend/backend.js";
 import { type PackedText, sequenceRows } from "../engine/prompt-tree.js";
 import type { Graph, Program, Value } from "../graph/graph.js";
 import { range } from "../support/lists.js";
@@ -56,11 +56,8 @@ export class Pooler {
     const program: Program = { key: `pool ${poolings}`, build: (graph) => buildPooling(graph, poolings) };
     for (const { places, inputs } of this.batches) {
       const into = [...vectors].map(([pooling, all]) => [`pooled ${pooling}`, this.backend.view(all, places)]);
-      await this.backend.run(
-        program,
-        { ...inputs, hidden, sinkShares },
-        { ...Object.fromEntries(into), "new sinkShares": sinkShares },
-      );
+      const sums = { ...Object.fromEntries(into), "new sinkShares": sinkShares };
+      await this.backend.run(program, { ...inputs, hidden, sinkShares }, sums);
     }
   }
 
@@ -70,22 +67,12 @@ export class Pooler {
 
   /** Padding repeats a sequence's first row, with no weight. */
   private upload(batch: Int32Array[], longest: number): Buffers {
-    const table = <Values extends Float32Array | Int32Array>(
-      values: Values,
-      at: (rows: Int32Array, position: number) => number,
-    ): Values => {
-      for (let index = 0; index < values.length; index++)
-        values[index] = at(batch[Math.floor(index / longest)], index % longest);
-      return values;
-    };
-    const size = batch.length * longest;
+    const cells = range(batch.length * longest).map((at) => [batch[Math.floor(at / longest)], at % longest] as const);
     const weights = POOLINGS.map((pooling) => {
-      const values = table(new Float32Array(size), ({ length }, position) =>
-        position < length ? WEIGHTS[pooling](position, length) : 0,
-      );
+      const values = Float32Array.from(cells, ([{ length }, at]) => (at < length ? WEIGHTS[pooling](at, length) : 0));
       return [`weights ${pooling}`, this.backend.upload({ values, shape: [batch.length, 1, longest] })];
     });
-    const rows = table(new Int32Array(size), (own, position) => own[position] ?? own[0]);
+    const rows = Int32Array.from(cells, ([own, at]) => own[at] ?? own[0]);
     const middles = Int32Array.from(batch, ({ length }) => (length - 1) >> 1);
     return {
       ...Object.fromEntries(weights),
@@ -118,10 +105,8 @@ function buildPooling(graph: Graph, poolings: Pooling[]): void {
   const masses = graph.multiply(shares[0], norms);
   const total = graph.add(graph.reduce("ReduceSum", masses, 2), graph.scalar(1e-30));
   const own = graph.divide(graph.reduce("ReduceSum", graph.multiply(masses, isSink), 2), total);
-  graph.output(
-    "new sinkShares",
-    graph.add(graph.input("sinkShares"), graph.reduce("ReduceSum", graph.reshape(own, [-1]), 0)),
-  );
+  const added = graph.reduce("ReduceSum", graph.reshape(own, [-1]), 0);
+  graph.output("new sinkShares", graph.add(graph.input("sinkShares"), added));
 }
 
 // Given a vector for each sentence of two languages, which sentences find their translation? The matrix of cosines
@@ -175,10 +160,8 @@ function unitsProgram(centred: boolean): Program {
       return graph.reduce("ReduceSumSquare", apart, 0);
     });
     const variance = graph.add(variances[0], variances[1]);
-    graph.output(
-      "featureShare",
-      graph.divide(graph.reduce("ReduceMax", variance, 1), graph.reduce("ReduceSum", variance, 1)),
-    );
+    const largest = graph.reduce("ReduceMax", variance, 1);
+    graph.output("featureShare", graph.divide(largest, graph.reduce("ReduceSum", variance, 1)));
   };
   return { key: `unit vectors ${centred}`, build };
 }
@@ -195,10 +178,8 @@ function nearest(graph: Graph, cosines: Value, count: number): Value {
 /** [rows, COLUMNS]. `own` and `others` are the rows' and the columns' nearest. Ties go to the first. */
 function winners(graph: Graph, cosines: Value, own: Value, others: Value, count: number): Value {
   const [rowMeans, columnMeans] = [own, others].map((values) => graph.reduce("ReduceMean", values, 1));
-  const typical = graph.add(
-    graph.scale(graph.add(rowMeans, graph.reshape(columnMeans, [1, -1])), 0.5),
-    graph.scalar(1e-6),
-  );
+  const means = graph.scale(graph.add(rowMeans, graph.reshape(columnMeans, [1, -1])), 0.5);
+  const typical = graph.add(means, graph.scalar(1e-6));
   const bests = [cosines, graph.divide(cosines, typical)].map((scores) =>
     graph.toFloat(graph.apply("ArgMax", [scores], { axis: 1 })),
   );
@@ -240,8 +221,7 @@ async function matchInStrips(units: DeviceBuffer[], pairs: number, backend: Back
     for (const side of [0, 1]) {
       for (const strip of spansOf(pairs, Math.ceil(STRIP_ENTRIES / pairs))) {
         const [first, own, result] = [units, near, results].map((both) => backend.view(both[side], strip));
-        const inputs: Inputs = { first, second: units[1 - side], own, others: near[1 - side] };
-        await backend.run(program, inputs, { result });
+        await backend.run(program, { first, second: units[1 - side], own, others: near[1 - side] }, { result });
       }
     }
   }

@@ -3,8 +3,7 @@
 import { createHash } from "node:crypto";
 import { sweepCost } from "../engine/cost.js";
 import { PromptTree } from "../engine/prompt-tree.js";
-import type { Model } from "../model/model.js";
-import { sharedToken } from "../model/model.js";
+import { type Model, sharedToken } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { range } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";

@@ -22,7 +22,7 @@ import { TASK_KINDS } from "../tasks/task-names.js";
 import { oneLine } from "./sections.js";
 import { type Content, inert, renderMarkdown, terminalTable } from "./text.js";
 
-export interface CardFacts {
+interface CardFacts {
   command: { name: string; schema: z.ZodObject };
   /** As the schema gave them. */
   settings: Record<string, unknown>;
@@ -35,7 +35,7 @@ export interface CardFacts {
   isAdapter?: boolean;
 }
 
-export interface CardWriter {
+interface CardWriter {
   /** `content` says what was done, and holds any tables. A README.md that is there stays. */
   (folder: string, content: Content): Promise<void>;
   /** A copy with the card's placeholders, for other files that go into the model's folder. */
@@ -51,9 +51,8 @@ const OF_THE_MACHINE = [
 /** Reads all that a card needs of its sources, which may then move. */
 export async function prepareCard(facts: CardFacts): Promise<CardWriter> {
   const { command, models, texts = [], isAdapter } = facts;
-  const given = Object.entries(models).flatMap(([key, model]) => (model ? { key, model } : []));
   const sources: Source[] = [];
-  for (const { key, model } of given) sources.push(await sourceOf(key, model));
+  for (const [key, model] of Object.entries(models)) if (model) sources.push(await sourceOf(key, model));
   const { settings, placeholders } = await publicSettings(facts, sources);
   const line = oneLine(commandOf(["cptscope", command.name, ...commandWords(command.schema, settings)]));
   const fence = "`".repeat(Math.max(2, ...(line.match(/`+/g) ?? []).map(({ length }) => length)) + 1);
@@ -79,23 +78,18 @@ export async function prepareCard(facts: CardFacts): Promise<CardWriter> {
   };
 
   const rows = [
-    ...sources.map(({ key, hub, ancestors, licence, digest }) => ({
-      name: key.toUpperCase(),
-      origin: hub
-        ? `${hub.name}, at ${hub.revision.slice(0, 7)}`
-        : `A local model${ancestors.length > 0 ? `, from ${ancestors.join(", ")}` : ""}`,
-      licence: licenceText(licence) ?? "Not stated",
-      digest,
-    })),
-    ...[...texts].map(([source, digest]) => {
-      return { name: placeholders.get(source) ?? "FILE", origin: "Text", licence: null, digest };
+    ...sources.map(({ key, hub, ancestors, licence, digest }) => {
+      const local = `A local model${ancestors.length > 0 ? `, from ${ancestors.join(", ")}` : ""}`;
+      const origin = hub ? `${hub.name}, at ${hub.revision.slice(0, 7)}` : local;
+      return [key.toUpperCase(), origin, licenceText(licence) ?? "Not stated", digest];
     }),
+    ...[...texts].map(([source, digest]) => [placeholders.get(source) ?? "FILE", "Text", null, digest]),
   ];
   const table = terminalTable(rows, {
-    Source: (row) => row.name,
-    Origin: (row) => row.origin,
-    Licence: (row) => row.licence,
-    Digest: (row) => row.digest,
+    Source: (row) => row[0],
+    Origin: (row) => row[1],
+    Licence: (row) => row[2],
+    Digest: (row) => row[3],
   });
   const aboutSources = [
     ...table,

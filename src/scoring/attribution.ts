@@ -5,6 +5,7 @@ import { languageName } from "../data/languages.js";
 import { addsUp, RESIDUAL_LIMIT, residualOf, TOP_COUNT } from "../measure/attribution.js";
 import type { AttributionRecord } from "../measure/records.js";
 import type { Component } from "../model/sublayers/sublayer.js";
+import type { Estimate } from "../stats/intervals.js";
 import { estimate, intervalOf, ratioInterval, ratioSample, type Sample, sideOfZero } from "../stats/intervals.js";
 import { groupBy, listText, range, sum } from "../support/lists.js";
 import { estimateText, figure, percent } from "./wording.js";
@@ -75,9 +76,18 @@ function changeSample({ baseNats, nats, bytes }: AttributionRecord): Sample {
 export function summarize(record: AttributionRecord): LanguageAttribution {
   const scale = scaleOf(record);
   const change = changeSample(record);
-  const grouped = (tensors: Tensors, keyOf: (tensor: Tensors[number]) => unknown): [Tensors[number], Sample][] =>
-    [...groupBy(tensors, (tensor) => String(keyOf(tensor))).values()].map((own) => [own[0], shareSample(record, own)]);
+  /** Of the tensors that are alike in these keys. */
+  const grouped = <Key extends keyof Tensors[number]>(tensors: Tensors, ...keys: Key[]) =>
+    [...groupBy(tensors, (tensor) => String(keys.map((key) => tensor[key]))).values()].map((own) => ({
+      ...(Object.fromEntries(keys.map((key) => [key, own[0][key]])) as { [Own in Key]: Tensors[number][Own] & {} }),
+      ...intervalOf(shareSample(record, own)),
+    }));
+  const fractionOf = (wanted: Component): Estimate | null => {
+    const own = record.tensors.filter((tensor) => tensor.component === wanted);
+    return ratioInterval(shareSample(record, own), change);
+  };
   const inLayers = record.tensors.filter(({ layer }) => layer !== null);
+  const ofMatrices = inLayers.filter(({ matrix }) => matrix);
   const direction = change.value < 0 ? -1 : 1;
   const topOf = (shares: number[]): { index: number; share: number }[] =>
     range(shares.length)
@@ -100,26 +110,10 @@ export function summarize(record: AttributionRecord): LanguageAttribution {
     documents: record.bytes.length,
     bytes: sum(record.bytes),
     tensors: Object.fromEntries(record.tensors.map(({ name, shares }) => [name, scale * sum(shares)])),
-    components: grouped(record.tensors, (tensor) => tensor.component).map(([first, sample]) => ({
-      component: first.component,
-      ...intervalOf(sample),
-      fraction: ratioInterval(sample, change),
-    })),
-    layers: grouped(inLayers, ({ layer }) => layer).map(([, sample]) => intervalOf(sample)),
-    sublayers: grouped(inLayers, (tensor) => [tensor.layer, tensor.component]).map(([first, sample]) => ({
-      layer: first.layer ?? 0,
-      component: first.component,
-      ...intervalOf(sample),
-    })),
-    matrices: grouped(
-      inLayers.filter(({ matrix }) => matrix),
-      (tensor) => [tensor.layer, tensor.component, tensor.matrix],
-    ).map(([first, sample]) => ({
-      layer: first.layer ?? 0,
-      component: first.component,
-      matrix: first.matrix ?? "",
-      ...intervalOf(sample),
-    })),
+    components: grouped(record.tensors, "component").map((own) => ({ ...own, fraction: fractionOf(own.component) })),
+    layers: grouped(inLayers, "layer").map(({ layer: _, ...interval }) => interval),
+    sublayers: grouped(inLayers, "layer", "component"),
+    matrices: grouped(ofMatrices, "layer", "component", "matrix"),
     top: {
       heads: topUnits(record.heads),
       neurons: topUnits(record.neurons),

@@ -15,8 +15,7 @@ import {
   sideOfZero,
 } from "../stats/intervals.js";
 import { groupBy, mean } from "../support/lists.js";
-import type { Measured } from "./kind.js";
-import { scoreOf, scoreSchema } from "./kind.js";
+import { type Measured, scoreOf, scoreSchema } from "./kind.js";
 import type { OutcomeRecords, Scorer } from "./outcomes.js";
 
 export const swapScoreSchema = scoreSchema.extend({

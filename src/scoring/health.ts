@@ -3,26 +3,25 @@
 
 import { z } from "zod";
 import { NotFiniteError } from "../engine/head.js";
+import { sharedTokens } from "../measure/base-rules.js";
+import { declaredEndsOf, templatesOf, turnEndOf } from "../measure/decoding.js";
 import { driftMeasurement } from "../measure/drift.js";
-import type { Measurement } from "../measure/measurement.js";
-import { checkScoringMemory } from "../measure/measurement.js";
+import { checkScoringMemory, type Measurement } from "../measure/measurement.js";
 import { ownText } from "../measure/own-text.js";
-import type { LossRecord } from "../measure/records.js";
+import type { DriftRecord, LossRecord } from "../measure/records.js";
 import { arithmeticDifferences } from "../model/hybrid.js";
 import { holdsTokens, storedName } from "../model/layout.js";
-import { isTied, type Model, sharedToken } from "../model/model.js";
+import { isTied, type Model } from "../model/model.js";
 import { leastBy, quantile } from "../stats/descriptive.js";
 import { clampEstimate, type Estimate, estimate } from "../stats/intervals.js";
 import type { Measurer } from "../store/measurer.js";
+import { messageOf } from "../support/errors.js";
 import { listText, sum } from "../support/lists.js";
-import { type Reporter, silentReporter } from "../support/reporter.js";
-import { openChat } from "../tokenizer/chat-template.js";
-import { readTokenizerFiles, templatesIn } from "../tokenizer/folder.js";
+import type { Reporter } from "../support/reporter.js";
 import { changeBetween, type Reference, referencesOf } from "./comparison.js";
-import { type Limits, outcomeSchema, type SuiteData } from "./kind.js";
-import { answerSchema, chatPlan, declaredEndsOf, sideBySide } from "./kinds/chat.js";
+import { type Limits, NO_LANGUAGE, outcomeSchema, type SuiteData } from "./kind.js";
+import { answerSchema, chatPlan, sideBySide } from "./kinds/chat.js";
 import { lossSample } from "./kinds/loss.js";
-import { OWN_TEXT } from "./kinds/running-text.js";
 import { type OutcomeRecords, scorersOf, traitsOf } from "./outcomes.js";
 import { Suite } from "./suite.js";
 import { figure, scoreText } from "./wording.js";
@@ -97,19 +96,13 @@ export async function checkHealth(
   { passages = new Map(), settings, chat, prompts = [] }: HealthOptions = {},
 ): Promise<{ health: Health; records: (OutcomeRecords | undefined)[] }> {
   const { asked, ...asking } = await chatPlan(models, chat, prompts);
-  const chatSuite = new Suite({ ...asking, settings: {}, passages: new Map(), pairs: new Map(), tasks: [] });
+  const chatSuite = new Suite(asking);
   const chatting = asked.length > 0 ? [chat ?? base, ...asked] : [];
   for (const model of chatting) await checkScoringMemory(chatSuite.all[0], model, measurer.backend);
   const answersOf = async (model: Model): Promise<OutcomeRecords["chat"]> =>
     chatting.includes(model) ? (await chatSuite.score([model], measurer, `Asking ${model.name}`))[0].chat : {};
-  const data = {
-    base,
-    passages,
-    pairs: new Map(),
-    tasks: [],
-    ownText: await ownText(base, measurer.backend, reporter),
-  };
-  const suite = new Suite({ ...data, settings: { ...settings, checks: ["copying", "examples"] } });
+  const own = await ownText(base, measurer.backend, reporter);
+  const suite = new Suite({ base, passages, ownText: own, settings: { ...settings, checks: ["copying", "examples"] } });
   const recordsOf = async (model: Model, label: string, answering = model): Promise<OutcomeRecords> => ({
     ...(await suite.score([model], measurer, label))[0],
     chat: await answersOf(answering),
@@ -118,37 +111,44 @@ export async function checkHealth(
   const scorers = scorersOf({ base: before, tasks: [] });
   const [results, records]: [ModelHealth[], (OutcomeRecords | undefined)[]] = [[], [before]];
   for (const model of models) {
-    const faults = await faultsInFiles(base, model, measurer);
-    const isRunnable = faults.every(({ stopsRuns }) => !stopsRuns);
-    const scoring = isRunnable ? recordsOf(model, `Checking ${model.name}`) : undefined;
-    const after = await scoring?.catch((error: unknown) => {
+    const faults = await faultsInEndTokens(base, model);
+    let after: OutcomeRecords | undefined;
+    try {
+      faults.push(...faultsInTensors(base, model, await measurer.get(driftMeasurement(base), model)));
+      after = await recordsOf(model, `Checking ${model.name}`);
+    } catch (error) {
       if (!(error instanceof NotFiniteError)) throw error;
       faults.push({ status: "broken", text: error.message });
-      return undefined;
-    });
+    }
     const references = after ? referencesOf(scorers, before, after) : [];
     faults.push(...(await faultsInSettings(base, model, suite, references, measurer)));
-    const against = ({ outcome }: Reference): string => (chat && outcome.kind === "chat" ? "chat model" : "base");
-    const checks = {
-      files: filesCheck(faults),
-      ...Object.fromEntries(
-        references.map((reference) => [reference.outcome.id, judged(reference, against(reference))]),
-      ),
-    };
+    const checks: ModelHealth["checks"] = { files: filesCheck(faults) };
+    for (const each of references)
+      checks[each.outcome.id] = judged(each, chat && each.outcome.kind === "chat" ? "chat model" : "base");
     const ok = Object.values(checks).every(({ status }) => status !== "broken");
     results.push({ name: model.name, ok, checks, answers: sideBySide(before.chat, after?.chat) });
     records.push(after);
   }
-  return {
-    health: healthOf(
-      results,
-      scorers.map(({ outcome }) => outcome),
-    ),
-    records,
-  };
+  const outcomes = scorers.map(({ outcome }) => outcome);
+  return { health: healthOf(results, outcomes), records };
 }
 
-export function healthOf(models: ModelHealth[], outcomes: Health["outcomes"]): Health {
+/** For a command whose model is whole by now, so that a check which cannot run must not cost it. */
+export async function healthOfWritten(
+  check: () => Promise<{ health: Health }>,
+  reporter: Reporter,
+): Promise<Health | undefined> {
+  try {
+    return (await check()).health;
+  } catch (error) {
+    reporter.notice(`The model is whole, but its health could not be checked: ${messageOf(error)}`);
+    return undefined;
+  }
+}
+
+/** `given` may join the outcomes of several calls, of which only some asked the chat prompts. */
+export function healthOf(models: ModelHealth[], given: Health["outcomes"]): Health {
+  const outcomes = [...new Map(given.map((outcome) => [outcome.id, outcome])).values()];
   const sound = models.filter(({ ok }) => ok);
   const improved = outcomes.filter(
     (own) => traitsOf(own).language && sound.some(({ checks }) => checks[own.id].high < checks[own.id].base),
@@ -184,13 +184,9 @@ export function judged({ outcome, base, cpt, direction }: Reference, against = "
   return { status, base: start, ...interval, harm, isJudged, text: `${scores} ${reading}`.trimEnd() };
 }
 
-interface Fault {
-  status: Check["status"];
-  text: string;
-  stopsRuns?: boolean;
-}
+type Fault = Pick<Check, "status" | "text">;
 
-function filesCheck(faults: Fault[]): Check {
+export function filesCheck(faults: Fault[]): Check {
   const status = STATUSES.findLast((own) => faults.some((fault) => fault.status === own)) ?? "fine";
   const count = faults.filter((fault) => fault.status !== "fine").length;
   const text =
@@ -198,29 +194,20 @@ function filesCheck(faults: Fault[]): Check {
   return { status, base: 0, value: count, low: count, high: count, harm: count, isJudged: true, text };
 }
 
-async function faultsInFiles(base: Model, model: Model, measurer: Measurer): Promise<Fault[]> {
-  const faults = await faultsInEndTokens(base, model);
-  const drift = await measurer.get(driftMeasurement(base), model).catch((error: unknown) => {
-    if (!(error instanceof NotFiniteError)) throw error;
-    faults.push({ status: "broken", text: error.message, stopsRuns: true });
-  });
+function faultsInTensors(base: Model, model: Model, { tensors }: DriftRecord): Fault[] {
   // A bias may start near zero, and so move by many times its norm.
   // Rows are compared token by token, so tokens at other ids are a fault of the tokenizer, which is named below.
   const { architecture } = base;
   const tables = [...base.tensors.keys()].filter((name) => holdsTokens(architecture, name));
   const skipped = movedTokenCount(base, model) > 0 ? tables.map((name) => storedName(architecture, name)) : [];
-  const moved = Object.entries(drift?.tensors ?? {}).filter(
-    ([name]) => !name.endsWith("bias") && !skipped.includes(name),
-  );
-  const median = quantile(
-    moved.map(([, own]) => own.relative ?? 0),
-    0.5,
-  );
-  const far = moved
+  const moved = Object.entries(tensors)
+    .filter(([name]) => !name.endsWith("bias") && !skipped.includes(name))
     .map(([name, { relative }]) => ({ name, relative: relative ?? 0 }))
-    .filter(({ relative }) => relative > Math.max(OUT_OF_LINE.relative, OUT_OF_LINE.times * median))
     .sort((a, b) => b.relative - a.relative);
-  if (far.length === 0) return faults;
+  const distances = moved.map(({ relative }) => relative);
+  const median = quantile(distances, 0.5);
+  const far = moved.filter(({ relative }) => relative > Math.max(OUT_OF_LINE.relative, OUT_OF_LINE.times * median));
+  if (far.length === 0) return [];
   const names = [
     ...far.slice(0, NAMED_TENSORS).map(({ name }) => name),
     ...(far.length > NAMED_TENSORS ? [`${far.length - NAMED_TENSORS} more`] : []),
@@ -229,7 +216,7 @@ async function faultsInFiles(base: Model, model: Model, measurer: Measurer): Pro
   const text =
     `${listText(names)} moved by up to ${figure(far[0].relative)} times the base's norm, and the median tensor by ${figure(median)}. ` +
     (isReset ? "That is a reset: check how the model was loaded and saved." : "Check that tensor's learning rate.");
-  return [...faults, { status: isReset ? "broken" : "worse", text }];
+  return [{ status: isReset ? "broken" : "worse", text }];
 }
 
 function movedTokenCount({ tokenizer: given }: Model, { tokenizer: own }: Model): number {
@@ -238,33 +225,24 @@ function movedTokenCount({ tokenizer: given }: Model, { tokenizer: own }: Model)
 
 async function faultsInEndTokens(base: Model, model: Model): Promise<Fault[]> {
   const faults: Fault[] = [];
-  const [given, own] = await Promise.all(
-    [base, model].map(async ({ tokenizer }) => templatesIn(await readTokenizerFiles(tokenizer.directory))),
-  );
-  if (given.size > 0 && own.size === 0) {
+  const [given, own] = await Promise.all([base, model].map(templatesOf));
+  if (given.size > 0 && own.size === 0)
     faults.push({
       status: "worse",
       text: "The base's chat template is missing. Copy it into the checkpoint's folder.",
     });
-  } else if (String([...given]) !== String([...own])) {
+  else if (String([...given]) !== String([...own]))
     faults.push({ status: "fine", text: "Its chat template is not the base's." });
-  }
-  const turnEnd =
-    own.size > 0 && (await openChat([model.tokenizer.directory], silentReporter).catch(() => undefined))?.turnEnd;
-  const turnEndId = turnEnd ? model.tokenizer.vocabulary().get(turnEnd) : undefined;
-  const expected = declaredEndsOf(base).flatMap((id) =>
-    typeof id === "number" ? (sharedToken(base, model, id) ?? []) : [],
-  );
+  const turnEndId = await turnEndOf(model).catch(() => undefined);
+  const expected = sharedTokens(base, model, declaredEndsOf(base));
   const isChat = turnEndId !== undefined && (given.size === 0 || expected.includes(turnEndId));
   const wanted = isChat ? [turnEndId] : expected;
   const hasLost = !isChat && declaredEndsOf(base).length > 0 && declaredEndsOf(model).length === 0;
   if (hasLost || (wanted.length > 0 && !wanted.some((id) => declaredEndsOf(model).includes(id)))) {
     const file = model.generation ? "generation_config.json" : "config.json";
     const token = wanted.length > 0 ? `${model.tokenizer.token(wanted[0])} (${wanted[0]})` : "the base's end token";
-    faults.push({
-      status: "broken",
-      text: `${file} does not name ${token} as an end token, so generation will not stop. Set its "eos_token_id".`,
-    });
+    const text = `${file} does not name ${token} as an end token, so generation will not stop. Set its "eos_token_id".`;
+    faults.push({ status: "broken", text });
   }
   return faults;
 }
@@ -289,7 +267,10 @@ async function faultsInSettings(
   const fits = architecture.vocabularySize === model.architecture.vocabularySize && isTied(base) === isTied(model);
   if (!forgetting || !fits) return [{ status: "worse", text: `${text} Check that training meant this.` }];
   const restored = { ...model, architecture, config, tokenizer };
-  const record = await measurer.get(suite.measurements.forgetting.get(OWN_TEXT) as Measurement<LossRecord>, restored);
+  const record = await measurer.get(
+    suite.measurements.forgetting.get(NO_LANGUAGE) as Measurement<LossRecord>,
+    restored,
+  );
   const check = judged({ ...forgetting, base: { sample: lossSample(record) } });
   if (check.low <= check.base || check.harm < WRONG_SETTING)
     return [{ status: "fine", text: `${text} Its weights do little or no better with the base's.` }];

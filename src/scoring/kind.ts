@@ -1,11 +1,20 @@
 // What a kind of outcome is given, and what it must say of itself. Each file of kinds/ is one, and outcomes.ts lists them.
 import { z } from "zod";
+import { languageName } from "../data/languages.js";
 import type { Parallel } from "../data/parallel.js";
 import type { Measurement } from "../measure/measurement.js";
 import type { ByModel } from "../measure/notices.js";
 import type { RetrievalView } from "../measure/records.js";
 import type { Model } from "../model/model.js";
-import { clampEstimate, estimate, intervalOf, type Sample, wilson } from "../stats/intervals.js";
+import {
+  accuracySample,
+  clampEstimate,
+  estimate,
+  intervalOf,
+  meanSample,
+  type Sample,
+  wilson,
+} from "../stats/intervals.js";
 import type { Task } from "../tasks/task.js";
 import type { Chat } from "../tokenizer/chat-template.js";
 import type { SuiteSettings } from "./settings.js";
@@ -142,4 +151,39 @@ export interface OutcomeKind<Result> {
   notices?(name: string, records: ByModel<Result>): string[];
   /** The form in which a record is held in memory. */
   packed?(record: Result): Result;
+}
+
+/** The name of a check's measurement on the base's own text, or on none. No language can have it. */
+export const NO_LANGUAGE = "";
+
+export function checkOutcome(kind: string, language: string, n: number, chance: number | null = null): Outcome {
+  const title = kind[0].toUpperCase() + kind.slice(1);
+  const [id, label] = language ? [`${kind}:${language}`, `${title} (${languageName(language)})`] : [kind, title];
+  return { id, kind, label, n, chance, majority: null };
+}
+
+interface CheckRules<Result> extends Pick<OutcomeKind<Result>, "measurements"> {
+  /** The score of each item that counts. */
+  items(record: Result, base: Result): number[];
+  limits: Limits;
+  chance?: number;
+  /** Without these, it is the share of some texts on which something goes wrong, also in each language that is given. */
+  traits?: Partial<Traits>;
+}
+
+/** A check of health whose score is a mean over its items. */
+export function checkKind<Result>(kind: string, rules: CheckRules<Result>): OutcomeKind<Result> {
+  const { measurements, items, limits, chance, traits } = rules;
+  const sampleOf = traits?.unit ? meanSample : accuracySample;
+  return {
+    kinds: [kind],
+    checkIds: (languages) => [kind, ...(traits ? [] : languages).map((name) => `${kind}:${name}`)],
+    measurements,
+    scorer(name, base, { part = Array.from }) {
+      const scores = (record: Result): number[] => part(items(record, base[name]));
+      const outcome = checkOutcome(kind, name, scores(base[name]).length, chance);
+      return outcome.n > 1 ? { outcome, measure: (record) => ({ sample: sampleOf(scores(record)) }) } : null;
+    },
+    traits: ({ label }) => ({ name: label.toLowerCase(), unit: null, direction: -1, item: "text", limits, ...traits }),
+  };
 }

@@ -1,9 +1,10 @@
+// The kinds of outcome, and what the commands and the pages may ask of any outcome.
+
 import { InputError } from "../support/errors.js";
 import { entryOf, groupBy } from "../support/lists.js";
 import type { Measured, Outcome, OutcomeKind, Reading, Score, Traits } from "./kind.js";
 import { chat } from "./kinds/chat.js";
-import { copying } from "./kinds/copying.js";
-import { examples } from "./kinds/examples.js";
+import { copying, examples } from "./kinds/in-context.js";
 import { loss } from "./kinds/loss.js";
 import { retrieval } from "./kinds/retrieval.js";
 import { forgetting, language, loops, stopping } from "./kinds/running-text.js";

@@ -7,6 +7,8 @@ import { DIRECTIONS, POOLINGS, SCORES } from "../measure/sentence-vectors.js";
 import { namedValues } from "../support/settings.js";
 import { locateTask, TASK_FORMS } from "../tasks/task-names.js";
 
+/** A whole number. */
+export const between = (least: number, most: number): z.ZodInt => z.int().min(least).max(most);
 export const name = z.string().min(1);
 export const names = z.union([name.transform((one) => [one]), z.array(name).max(10_000)]);
 
@@ -19,7 +21,7 @@ export const dataSources = names.meta({ value: "FILE...", locate: locateData });
 export const baseAndModel = { base: name.meta({ argument: "<BASE>" }), model: name.meta({ argument: "<MODEL>" }) };
 export const studyFolder = folder.optional().describe("The finished study that @hub and @interface come from.");
 export const formatVersion = z.literal(1).optional().describe("The version of this file format.");
-export const seed = z.int().min(0).max(1_000_000).default(0);
+export const seed = between(0, 1_000_000).default(0);
 
 export const taskSettings = {
   shots: z.int().min(0).optional().describe("Examples before each item. Default: the task's own number."),
@@ -50,7 +52,7 @@ export const someTexts = languageTexts.refine(
 
 export const windowSettings = {
   window: z.int().min(1).optional().describe("Tokens in a window of text. Default: 2048, or the model's positions."),
-  tokens: z.int().min(1).max(1e8).optional().describe("Tokens of each language for the neurons. Default: 100000."),
+  tokens: between(1, 1e8).optional().describe("Tokens of each language for the neurons. Default: 100000."),
 };
 
 export const LOSS_BYTES = 32_768;
@@ -59,10 +61,7 @@ export const LOSS_BYTES = 32_768;
 export const ATTRIBUTION_BYTES = 8192;
 
 /** For the commands that need some text. */
-export const lossBytes = z
-  .int()
-  .min(4)
-  .max(2 ** 28);
+export const lossBytes = between(4, 2 ** 28);
 
 export const separateLines = z
   .boolean()

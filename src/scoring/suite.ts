@@ -10,7 +10,7 @@ import { sampleLines, scoredPassages } from "../measure/passages.js";
 import type { Model, StoredModel } from "../model/model.js";
 import type { Measurer, Work } from "../store/measurer.js";
 import type { Problems } from "../support/errors.js";
-import { dealOut, groupBy } from "../support/lists.js";
+import { dealOut } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 import type { SuiteData } from "./kind.js";
 import { loadTasks } from "./kinds/task.js";
@@ -28,10 +28,12 @@ export class Suite {
   /** By kind, and then by the kind's own names. */
   readonly measurements: { [Kind in keyof OutcomeRecords]: Map<string, Measurement<RecordOf<Kind>>> };
 
-  constructor(readonly data: SuiteData) {
-    this.measurements = Object.fromEntries(
-      KINDS.map(([key, kind]) => [key, new Map(kind.measurements(data))]),
-    ) as never;
+  readonly data: SuiteData;
+
+  constructor(given: Partial<SuiteData>) {
+    this.data = { settings: {}, passages: new Map(), pairs: new Map(), tasks: [], ...given };
+    const byKind = KINDS.map(([key, kind]) => [key, new Map(kind.measurements(this.data))]);
+    this.measurements = Object.fromEntries(byKind);
   }
 
   get all(): Measurement<unknown>[] {
@@ -70,10 +72,8 @@ export class Suite {
   /** By model. */
   async score(models: readonly Model[], measurer: Measurer, label = "Scoring"): Promise<OutcomeRecords[]> {
     const works = models.map((model) => this.plan(model));
-    await measurer.complete(
-      label,
-      works.flatMap(({ requests }) => requests),
-    );
+    const requests = works.flatMap((work) => work.requests);
+    await measurer.complete(label, requests);
     const records: OutcomeRecords[] = [];
     for (const { gather } of works) records.push(await gather(measurer));
     return records;
@@ -83,14 +83,12 @@ export class Suite {
 /** They come from the records, so a result from the store says the same. */
 export function outcomeNotices(records: ByModel<OutcomeRecords>): string[] {
   return KINDS.flatMap(([key, kind]) => {
-    const all = records.flatMap(([model, own]) => Object.entries<unknown>(own[key]).map((entry) => ({ model, entry })));
-    return [...groupBy(all, ({ entry }) => entry[0])].flatMap(
-      ([name, own]) =>
-        kind.notices?.(
-          name,
-          own.map(({ model, entry }) => [model, entry[1]]),
-        ) ?? [],
-    );
+    const names = new Set(records.flatMap(([, own]) => Object.keys(own[key])));
+    return [...names].flatMap((name) => {
+      const having = records.filter(([, own]) => Object.hasOwn(own[key], name));
+      const named: ByModel<unknown> = having.map(([model, own]) => [model, own[key][name]]);
+      return kind.notices?.(name, named) ?? [];
+    });
   });
 }
 
@@ -101,7 +99,7 @@ export interface Language {
   sample: string[];
   /** In the order in which they were drawn. */
   drawn: Passage[];
-  /** The pivot's sentences, then its own. */
+  /** The source language's sentences, then its own. */
   parallel?: Parallel;
   /** Whether neither side of those seems to be in this language. */
   pairsLackIt?: boolean;
@@ -118,7 +116,7 @@ interface SuiteOptions extends Pick<SuiteData, "base" | "views" | "allowsUnknown
   targets?(languages: string[], parallels: Parallel[]): string[];
 }
 
-export interface OpenSuite {
+interface OpenSuite {
   suite: Suite;
   languages: Language[];
   /** Sentence pairs that no language took. They are scored under the name of their second side. */

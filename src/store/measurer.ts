@@ -7,21 +7,24 @@
 // is known.
 import { dirname } from "node:path";
 import { awaitedLater, type Backend } from "../backend/backend.js";
-import type { Precision } from "../backend/settings.js";
+import { withBackend } from "../backend/open.js";
+import type { BackendSettings, Precision } from "../backend/settings.js";
 import type { Tensor } from "../checkpoint/tensor.js";
+import { requireAgreement } from "../engine/agreement.js";
 import type { RunContext } from "../engine/forward.js";
-import {
-  checkScoringMemory,
-  type Deliver,
-  type Measurement,
-  runMeasurement,
-  sweepKey,
-} from "../measure/measurement.js";
+import { checkScoringMemory, type Deliver, type Measurement, sweepKey } from "../measure/measurement.js";
 import { type Model, weightsDigest } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { digestOf } from "../support/files.js";
 import { cached, groupBy, product, sum } from "../support/lists.js";
-import { type Progress, type Reporter, silentReporter } from "../support/reporter.js";
+import {
+  cappedProgress,
+  noProgress,
+  type Progress,
+  type Reporter,
+  silentReporter,
+  withProgress,
+} from "../support/reporter.js";
 import type { Store } from "./store.js";
 
 /** Raise this when a change to the code changes what a measure gives for the same input. */
@@ -42,11 +45,6 @@ export interface Work<Result> {
   gather(measurer: Measurer): Promise<Result>;
 }
 
-/** Completes a small job, which stands for so many `units` of a progress bar. */
-export type Complete = (requests: WorkRequest[], units: number) => Promise<Measurer>;
-
-type StartProgress = Reporter["progress"];
-
 /** One request for each measurement and subject, so that all its models share a sweep. */
 export function merged(requests: readonly WorkRequest[]): WorkRequest[] {
   return [...groupBy(requests, ({ measurement }) => measurement).values()].flatMap((same) =>
@@ -66,6 +64,8 @@ export class Measurer {
   /** By `nameOf`: what this run has measured. A result stands here until it is in the store. */
   private readonly measured = new Map<string, unknown>();
   private readonly writes: Promise<void>[] = [];
+  /** That of `track`. */
+  private bar = noProgress;
 
   /** `precision` is that of the results, where the backend is there only to read them. */
   constructor(
@@ -85,36 +85,33 @@ export class Measurer {
   }
 
   /** Afterwards `read` gives every result, though some may not be stored until `flush`. Says if any was lacking. */
-  async complete(label: string, requests: readonly WorkRequest[], startProgress?: StartProgress): Promise<boolean> {
+  async complete(label: string, requests: readonly WorkRequest[], bar?: Reporter["progress"]): Promise<boolean> {
     const { backend, digests, store } = this;
-    const hashing = startProgress ? silentReporter : this.reporter;
+    const hashing = bar ? silentReporter : this.reporter;
     if (store) digests.start(requests.flatMap(({ models }) => models));
     const hadKeys = digests.isIdle;
-    const jobs = [];
+    const jobs: (WorkRequest & { flops: number })[] = [];
     for (const job of await this.missing(requests, hashing)) {
-      const { flops } = (await job.measurement.prepare(job.models[0])).cost(
-        digests.sharing(job.models),
-        backend.budget,
-      );
-      jobs.push({ ...job, flops });
+      const { cost } = await job.measurement.prepare(job.models[0]);
+      jobs.push({ ...job, flops: cost(digests.sharing(job.models), backend.budget).flops });
     }
     if (jobs.length === 0) return false;
-    const total = sum(jobs.map(({ flops }) => flops));
-    const whole = startProgress?.(label, total) ?? this.reporter.progress(label, total);
-    try {
-      for (const { flops, ...job } of jobs) {
-        const title = `${job.subject}: ${job.measurement.label}`;
-        const progress = shareOf(whole, flops, title);
-        const context = { backend, progress, scratchFolder: store && dirname(store.directory) };
-        // Once the keys are known, they may show that equal weights were measured already.
-        for (const own of !hadKeys && digests.isIdle ? await this.missing([job], hashing) : [job]) {
-          await this.measure(own, title, context);
+    await withProgress(
+      bar ? { progress: bar } : this.reporter,
+      label,
+      sum(jobs.map(({ flops }) => flops)),
+      async (whole) => {
+        for (const { flops, ...job } of jobs) {
+          const title = `${job.subject}: ${job.measurement.label}`;
+          const progress = jobProgress(whole, flops, title);
+          const context = { backend, progress, scratchFolder: store && dirname(store.directory) };
+          // Once the keys are known, they may show that equal weights were measured already.
+          for (const own of !hadKeys && digests.isIdle ? await this.missing([job], hashing) : [job])
+            await this.measure(own, title, context);
+          progress.finish();
         }
-        progress.finish();
-      }
-    } finally {
-      whole.finish();
-    }
+      },
+    );
     return true;
   }
 
@@ -125,33 +122,33 @@ export class Measurer {
     return this.read(measurement, model);
   }
 
-  /** Many small jobs under one progress bar. `work` completes about `units` in all. */
-  async track<Result>(label: string, units: number, work: (complete: Complete) => Promise<Result>): Promise<Result> {
-    const whole = this.reporter.progress(label, units);
-    const complete: Complete = async (requests, own) => {
-      let left = own;
-      const advance = (share: number): void => {
-        const step = Math.min(left, share * own);
-        left -= step;
-        whole.advance(step);
-      };
-      // With its keys known, a job looks into the store first, and is stored as soon as it is done.
-      if (this.store) await Promise.all(requests.flatMap(({ models }) => models.map((one) => this.digests.of(one))));
-      await this.complete(label, requests, (_, total) => ({ advance: (done) => advance(done / total), finish() {} }));
-      advance(1);
-      return this;
-    };
-    return work(complete).finally(() => whole.finish());
+  /** Many small jobs under one progress bar. `work` asks for `results` of about `units` in all. */
+  track<Result>(label: string, units: number, work: () => Promise<Result>): Promise<Result> {
+    return withProgress(this.reporter, label, units, (bar) => {
+      this.bar = bar;
+      return work();
+    });
+  }
+
+  /** A small job, which stands for so many `units` of the bar of `track`. By measurement. */
+  async results<Result>(measurements: readonly Measurement<Result>[], model: Model, units = 1): Promise<Result[]> {
+    // With its keys known, a job looks into the store first, and is stored as soon as it is done.
+    if (this.store) await this.digests.of(model);
+    const own = cappedProgress(this.bar, units);
+    const requests = measurements.map((measurement) => ({ subject: model.name, measurement, models: [model] }));
+    await this.complete("", requests, (_, all) => ({
+      advance: (done) => own.advance((units * done) / all),
+      finish() {},
+    }));
+    own.finish();
+    return Promise.all(measurements.map((measurement) => this.read(measurement, model)));
   }
 
   /** Waits until every result so far is in the store. */
-  async flush(): Promise<void> {
-    const progress = this.reporter.progress("Hashing weights", this.writes.length);
-    try {
+  flush(): Promise<void> {
+    return withProgress(this.reporter, "Hashing weights", this.writes.length, async (progress) => {
       for (const write of this.writes.splice(0)) progress.advance(await write.then(() => 1));
-    } finally {
-      progress.finish();
-    }
+    });
   }
 
   /** Stores what is measured, also after a failure, and ends the hashing. */
@@ -200,7 +197,9 @@ export class Measurer {
         await this.keep(measurement, model, title, result);
       };
       const known = this.keepsScores || own[0].known.size > 0 ? own.map((subject) => subject.known) : undefined;
-      await runMeasurement(measurement, this.digests.sharing(own.map(({ model }) => model)), context, deliver, known);
+      const shared = this.digests.sharing(own.map(({ model }) => model));
+      await requireAgreement(shared[0], this.backend, "forward");
+      await (await measurement.prepare(shared[0])).run(shared, context, deliver, known);
     }
   }
 
@@ -242,42 +241,63 @@ export class Measurer {
   /** Each job's models can share one sweep. */
   private async missing(requests: readonly WorkRequest[], reporter = this.reporter): Promise<WorkRequest[]> {
     if (this.digests.isIdle) await this.flush();
-    const progress = reporter.progress("Hashing weights", sum(requests.map(({ models }) => models.length)));
     const planned = new Set<string>();
     const jobs: WorkRequest[] = [];
-    try {
-      for (const request of requests) {
-        const lacking: Model[] = [];
-        for (const model of request.models) {
-          const name = this.nameOf(request.measurement, model);
-          const isSought = !this.measured.has(name) && (await this.mayBeStored(model));
-          const key = isSought ? await this.keyOf(request.measurement, model) : name;
-          progress.advance(1, request.subject);
-          const known = [planned, this.measured, this.computedKeys, this.reusedKeys];
-          if (known.some((own) => own.has(key) || own.has(name))) continue;
-          planned.add(key).add(name);
-          if (isSought && (await this.store?.read(key)) !== undefined) this.reusedKeys.add(key);
-          else lacking.push(model);
+    await withProgress(
+      reporter,
+      "Hashing weights",
+      sum(requests.map(({ models }) => models.length)),
+      async (progress) => {
+        for (const request of requests) {
+          const lacking: Model[] = [];
+          for (const model of request.models) {
+            const name = this.nameOf(request.measurement, model);
+            const isSought = !this.measured.has(name) && (await this.mayBeStored(model));
+            const key = isSought ? await this.keyOf(request.measurement, model) : name;
+            progress.advance(1, request.subject);
+            const known = [planned, this.measured, this.computedKeys, this.reusedKeys];
+            if (known.some((own) => own.has(key) || own.has(name))) continue;
+            planned.add(key).add(name);
+            if (isSought && (await this.store?.read(key)) !== undefined) this.reusedKeys.add(key);
+            else lacking.push(model);
+          }
+          for (const models of groupBy(lacking, sweepKey).values()) jobs.push({ ...request, models });
         }
-        for (const models of groupBy(lacking, sweepKey).values()) jobs.push({ ...request, models });
-      }
-    } finally {
-      progress.finish();
-    }
+      },
+    );
     return jobs;
   }
 }
 
+/** Holds a backend only while `work` runs. What it measures is stored, also if it then fails. */
+export function withMeasurer<Result>(
+  where: BackendSettings,
+  store: Store | undefined,
+  reporter: Reporter,
+  work: (measurer: Measurer) => Promise<Result>,
+): Promise<Result> {
+  return withBackend(where, reporter, async (backend) => {
+    const measurer = new Measurer(store, backend, reporter);
+    try {
+      const result = await work(measurer);
+      await measurer.flush();
+      return result;
+    } finally {
+      await measurer.close();
+    }
+  });
+}
+
 /** Moves `whole` by exactly `units` in the end. Work that goes past that estimate shows in the detail alone. */
-function shareOf(whole: Progress, units: number, title: string): Progress {
+function jobProgress(whole: Progress, units: number, title: string): Progress {
+  const capped = cappedProgress(whole, units);
   let done = 0;
   let latest: string | undefined;
-  const advance = (wanted: number, detail = latest): void => {
-    const step = Math.min(Math.max(0, units - done), wanted);
-    done += wanted;
+  const advance = (more: number, detail = latest): void => {
+    done += more;
     latest = detail;
     const overrun = units > 0 && done >= NOTABLE_OVERRUN * units && `${(done / units).toFixed(1)} times its estimate`;
-    whole.advance(step, [title, detail, overrun].filter(Boolean).join(", "));
+    capped.advance(more, [title, detail, overrun].filter(Boolean).join(", "));
   };
   return { advance, finish: () => advance(Math.max(0, units - done)) };
 }
@@ -336,16 +356,13 @@ class ModelDigests {
 
   /** Equal for the very same object. */
   numbersOf(objects: readonly object[]): number[] {
-    return objects.map((object) => this.numbers.get(object) ?? this.numbers.set(object, this.numbers.size).size - 1);
+    return objects.map((object) => cached(this.numbers, object, () => this.numbers.size));
   }
 
   /** Tensors that are known to be equal become one object, so that variants share the work of what training left alone. */
   sharing(models: readonly Model[]): Model[] {
     const first = new Map<string | Tensor, Tensor>();
-    const shared = (tensor: Tensor): Tensor => {
-      const key = this.ofTensors.get(tensor) ?? tensor;
-      return first.get(key) ?? (first.set(key, tensor) && tensor);
-    };
+    const shared = (tensor: Tensor): Tensor => cached(first, this.ofTensors.get(tensor) ?? tensor, () => tensor);
     return models.map((model) => ({
       ...model,
       tensors: new Map([...model.tensors].map(([name, own]) => [name, shared(own)])),

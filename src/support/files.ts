@@ -1,10 +1,11 @@
 // Files and the JSON in them: reading, writing atomically, and digests.
 import { createHash, randomBytes } from "node:crypto";
-import { mkdir, readFile, rename, rm, stat, statfs, writeFile } from "node:fs/promises";
+import { mkdir, mkdtemp, readFile, rename, rm, stat, statfs, writeFile } from "node:fs/promises";
 import { createRequire } from "node:module";
-import { homedir } from "node:os";
+import { homedir, tmpdir } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
 import type { z } from "zod";
+import { deserialize } from "node:v8";
 import { codeOf, InputError, messageOf } from "./errors.js";
 
 // Node ignores this signal, so that a write past a limit on file size is an error. The library for locks would
@@ -49,6 +50,12 @@ export async function writeAllAtomically(files: [path: string, content: Content]
   }
 }
 
+/** `work` gets an empty folder, which goes when that ends. */
+export async function withScratchFolder<Result>(work: (folder: string) => Promise<Result>): Promise<Result> {
+  const folder = await mkdtemp(join(tmpdir(), "cptscope-"));
+  return work(folder).finally(() => rm(folder, { recursive: true, force: true }));
+}
+
 /** Indented, for the files that people read. */
 export function jsonText(value: unknown): string {
   return `${JSON.stringify(value, null, 2)}\n`;
@@ -91,6 +98,11 @@ export async function readJsonObject(path: string, maxBytes = 64 * 2 ** 20): Pro
 /** Empty where there is no such file. */
 export async function readJsonIfPresent(path: string): Promise<Record<string, unknown>> {
   return (await kindOfPath(path)) === "file" ? readJsonObject(path) : {};
+}
+
+/** For a file that is of use only as we wrote it. Undefined where it is missing, damaged or of another shape. */
+export async function readJsonAs<Value>(schema: z.ZodType<Value>, path: string): Promise<Value | undefined> {
+  return schema.safeParse(await readJsonObject(path).catch(() => undefined)).data;
 }
 
 export function parseJsonObject(content: string, path: string): Record<string, unknown> {
@@ -140,6 +152,13 @@ export function isCount(value: unknown): value is number {
 /** Where we keep what can be computed again: digests of weights, tokenized corpora. */
 export function cacheFolder(): string {
   return process.env.CPTSCOPE_CACHE || join(process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "cptscope");
+}
+
+/** A file of the cache that `v8.serialize` made. Undefined where it is missing or cut short. */
+export function readSerialized<Value>(path: string): Promise<Value | undefined> {
+  return readFile(path)
+    .then(deserialize)
+    .catch(() => undefined);
 }
 
 /** SHA-256 of a value's JSON. Object keys count in the order they were written. */

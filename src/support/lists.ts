@@ -56,6 +56,12 @@ export function cached<Key, Value>(
   return value;
 }
 
+/** At most `most` of them, from all through the list. */
+export function evenlySpaced<Item>(items: readonly Item[], most: number): Item[] {
+  const count = Math.min(most, items.length);
+  return range(count).map((place) => items[Math.floor((place * items.length) / count)]);
+}
+
 /** `[0, 1, 2, 5]` as `0-2,5`, the form that selectors take. */
 export function formatRanges(values: readonly number[]): string {
   const runs: [number, number][] = [];

@@ -3,9 +3,10 @@ import { rmSync } from "node:fs";
 import { mkdir, mkdtemp, readdir, readlink, rename, rm, rmdir } from "node:fs/promises";
 import { basename, dirname, join, resolve } from "node:path";
 import { codeOf, InputError } from "./errors.js";
-import { kindOfPath, readJsonObject, temporaryNameFor, writeAtomically } from "./files.js";
+import { freeDiskBytes, kindOfPath, readJsonObject, temporaryNameFor, writeAtomically } from "./files.js";
 import { type Lock, lockFolder, takeLock } from "./lock.js";
 import type { Reporter } from "./reporter.js";
+import { formatBytes } from "./settings.js";
 
 const MARKER = ".cptscope.json";
 
@@ -89,4 +90,13 @@ export async function publishFolder(directory: string, fill: (temporary: string)
     discard();
     await lock.release();
   }
+}
+
+/** Before the long work, for a model that will be written there. */
+export async function requireDiskSpace(directory: string, bytes: number): Promise<void> {
+  const free = await freeDiskBytes(directory);
+  if (free >= bytes) return;
+  throw new InputError(
+    `${directory} has ${formatBytes(free)} free, but the model needs ${formatBytes(bytes)}. Free some space, or choose another --out.`,
+  );
 }

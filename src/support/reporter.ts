@@ -11,10 +11,8 @@ export interface Progress {
   finish(): void;
 }
 
-export const silentReporter: Reporter = {
-  notice: () => {},
-  progress: () => ({ advance: () => {}, finish: () => {} }),
-};
+export const noProgress: Progress = { advance: () => {}, finish: () => {} };
+export const silentReporter: Reporter = { notice: () => {}, progress: () => noProgress };
 
 /** Passes each distinct notice on once, and keeps them for the results. */
 export function recordNotices(reporter: Reporter = silentReporter): Reporter & { notices: string[] } {
@@ -28,4 +26,26 @@ export function recordNotices(reporter: Reporter = silentReporter): Reporter & {
     },
     progress: (label, total) => reporter.progress(label, total),
   };
+}
+
+/** The bar ends with `work`, however that ends. */
+export async function withProgress<Result>(
+  reporter: Pick<Reporter, "progress">,
+  label: string,
+  total: number,
+  work: (progress: Progress) => Promise<Result>,
+): Promise<Result> {
+  const progress = reporter.progress(label, total);
+  return work(progress).finally(() => progress.finish());
+}
+
+/** For work whose size is an estimate. It moves `whole` by at most `units`, and by just that once it is finished. */
+export function cappedProgress(whole: Progress, units: number): Progress {
+  let left = units;
+  const advance = (wanted: number, detail?: string): void => {
+    const step = Math.min(left, wanted);
+    left -= step;
+    whole.advance(step, detail);
+  };
+  return { advance, finish: () => advance(left) };
 }

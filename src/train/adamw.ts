@@ -151,7 +151,6 @@ export class AdamW {
   async restore(state: ReadonlyMap<string, Tensor>, stepsTaken: number): Promise<void> {
     const refuse = (cause: string): InputError =>
       new InputError(`Cannot resume: ${cause}. Resume with the model and --only of the first run, or start a new one.`);
-    if (!Number.isInteger(stepsTaken) || stepsTaken < 0) throw refuse(`${stepsTaken} is not a number of steps`);
     const moments = this.moments();
     const keys = new Set(moments.map(({ key }) => key));
     for (const [key, { file }] of state) if (!keys.has(key)) throw refuse(`${file} holds ${key}, which is not trained`);

@@ -10,7 +10,6 @@ import { languageName } from "../data/languages.js";
 import { samplesToRecord, TEXT_RECORD, type TextRecord, textRecordFor } from "../measure/passages.js";
 import { writeModel } from "../model/export.js";
 import { holdsTokens } from "../model/layout.js";
-import type { StoredModel } from "../model/model.js";
 import { type Model, openModel, tensorOf, weightsDigest } from "../model/model.js";
 import { prepareCard } from "../report/card.js";
 import { COUNT, DECIMAL, quantity, show } from "../report/numbers.js";
@@ -18,7 +17,15 @@ import type { Columns } from "../report/sections.js";
 import { terminalTable } from "../report/text.js";
 import { percent } from "../scoring/wording.js";
 import { InputError } from "../support/errors.js";
-import { digestOf, freeDiskBytes, jsonText, kindOfPath, readJsonObject, writeAtomically } from "../support/files.js";
+import {
+  digestOf,
+  freeDiskBytes,
+  jsonText,
+  kindOfPath,
+  readJsonAs,
+  readJsonObject,
+  writeAtomically,
+} from "../support/files.js";
 import { listText, sum } from "../support/lists.js";
 import { publishFolder } from "../support/output-folder.js";
 import type { Reporter } from "../support/reporter.js";
@@ -82,7 +89,7 @@ export async function saveCheckpoint(
 export type RunCard = (folder: string, log: RunLog) => Promise<void>;
 
 export async function cardOfRun(plan: RunPlan): Promise<RunCard> {
-  const { settings, start, languages, steps, window } = plan;
+  const { settings, languages, steps, window } = plan;
   const write = await prepareCard({
     command: { name: "train", schema: recipeSchema },
     settings: {
@@ -90,7 +97,7 @@ export async function cardOfRun(plan: RunPlan): Promise<RunCard> {
       text: Object.fromEntries(await sourcesByLanguage(settings.text)),
       heldOut: Object.fromEntries(await sourcesByLanguage(settings.heldOut)),
     },
-    models: { base: "checkpoint" in start ? (start as StoredModel) : undefined },
+    models: { base: plan.base },
     texts: new Map(languages.flatMap(({ corpora }) => corpora.map(({ source, digest }) => [source, digest]))),
     languages: languages.map(({ name }) => name),
     isAdapter: !!plan.adapterBase,
@@ -126,11 +133,10 @@ export async function openForResuming(
 ): Promise<{ model: Model; resumption: Resumption }> {
   const folder = join(directory, RESUME);
   const path = join(folder, STATE_FILE);
-  const isThere = (await kindOfPath(path)) === "file";
-  const { data: state } = stateSchema.safeParse(isThere ? await readJsonObject(path) : undefined);
+  const state = await readJsonAs(stateSchema, path);
   if (!state) {
     throw new InputError(
-      `${path} is ${isThere ? "damaged or from another version of cptscope" : "missing"}, so the run cannot resume. ` +
+      `${path} is missing, damaged or from another version of cptscope, so the run cannot resume. ` +
         `Start again in a new --out, or train on with --base ${directory}.`,
     );
   }
@@ -156,11 +162,10 @@ export function diskNeeds(plan: RunPlan, stepsTaken: number): { needed: number; 
   const learnedBytes = (name: string): number => learnedParameters(plan, [name]) * BYTES_PER_ELEMENT.F32;
   const copies = plan.adapterBase?.roots.length ?? 1;
   const saved = [...plan.learner.tensors].filter(([name]) => !plan.adapterBase || trained.has(name));
-  const sizes = saved.map(([name, tensor]) => ({
-    weights: trained.has(name) ? copies * learnedBytes(name) : byteLengthOf(tensor),
-    moments: trained.has(name) ? 2 * learnedBytes(name) : 0,
-  }));
-  const [weights, moments] = [sum(sizes.map((size) => size.weights)), sum(sizes.map((size) => size.moments))];
+  const weights = sum(
+    saved.map(([name, tensor]) => (trained.has(name) ? copies * learnedBytes(name) : byteLengthOf(tensor))),
+  );
+  const moments = 2 * sum(plan.learned.map(learnedBytes));
   const remaining = Math.ceil((plan.steps - stepsTaken) / plan.saveEvery);
   // During a save, torchrun's workers hand over one more copy of the trained weights.
   const least = weights + moments + (plan.settings.executor === "torchrun" ? moments / 2 : 0);
@@ -205,14 +210,7 @@ export async function identityOf(plan: RunPlan): Promise<RunIdentity> {
   const total = steps * batch;
   return {
     settings: {
-      steps,
-      batch,
-      window,
-      ...optimizer,
-      seed,
-      saveEvery,
-      heldOutBytes,
-      executor,
+      ...{ steps, batch, window, ...optimizer, seed, saveEvery, heldOutBytes, executor },
       ...(!plan.settings.separateLines && { separateLines: "off" }),
       // Under torchrun it goes with the device, which may change.
       ...(precision !== "float32" && executor === "local" && { precision }),
@@ -257,15 +255,9 @@ export async function readRunRecord(folder: string, identity: RunIdentity): Prom
     throw new InputError(`${path} is damaged, or from another version of cptscope. Use that one, or a new --out.`);
   }
   // A run in float32 names no precision, and one without LoRA no rank.
-  const [before, now] = [record, identity].map(({ settings }): RunIdentity["settings"] => ({
-    precision: "float32",
-    lora: "unset",
-    loraAlpha: "unset",
-    selfReplay: "unset",
-    replayTokens: "unset",
-    separateLines: "on",
-    ...settings,
-  }));
+  const unset = { lora: "unset", loraAlpha: "unset", selfReplay: "unset", replayTokens: "unset" };
+  const unsaid: RunIdentity["settings"] = { precision: "float32", separateLines: "on", ...unset };
+  const [before, now] = [record, identity].map(({ settings }) => ({ ...unsaid, ...settings }));
   const changes = [
     ...Object.entries(now).flatMap(([key, value]) =>
       before[key] === value ? [] : `${key} was ${before[key]} and is now ${value}`,

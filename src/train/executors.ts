@@ -5,20 +5,17 @@ import { join, resolve } from "node:path";
 import type { Backend } from "../backend/backend.js";
 import { readSafetensors, writeSafetensors } from "../checkpoint/safetensors.js";
 import { reshapedTensor } from "../checkpoint/tensor.js";
-import type { Cluster } from "../cluster/torchrun.js";
-import { launchWorkers } from "../cluster/torchrun.js";
+import { type Cluster, launchWorkers } from "../cluster/torchrun.js";
 import type { OwnSample } from "../measure/own-text.js";
 import { writeModel } from "../model/export.js";
 import { decayingNames, headName, storedName } from "../model/layout.js";
-import type { Model } from "../model/model.js";
-import { tensorOf } from "../model/model.js";
+import { type Model, tensorOf } from "../model/model.js";
 import { temporaryNameFor } from "../support/files.js";
 import { mapValues } from "../support/lists.js";
 import type { Reporter } from "../support/reporter.js";
 import type { RunPlan } from "./plan.js";
 import { REPLAY_WEIGHT } from "./self-replay.js";
-import type { StepResult, TrainingPlan } from "./trainer.js";
-import { Trainer } from "./trainer.js";
+import { type StepResult, Trainer, type TrainingPlan } from "./trainer.js";
 
 export interface Executor {
   /** Updates nothing unless all results are finite. */
@@ -63,7 +60,7 @@ export async function startLocalExecutor(
   resumption: Resumption | undefined,
   { backend, reporter }: { backend: Backend; reporter: Reporter },
 ): Promise<Executor> {
-  const { batch, beta1, beta2, epsilon, weightDecay, clip, memory = null, deviceMemory = null } = settings;
+  const { memory = null, deviceMemory = null } = settings;
   const earlier = resumption?.state as LocalState | undefined;
   const own = { memory, deviceMemory, backend: `${backend.engine} ${backend.device.split(":")[0]}` };
   const changes = [
@@ -73,14 +70,9 @@ export async function startLocalExecutor(
   ].filter(Boolean);
   for (const what of changes)
     reporter.notice(`${what} has changed since the last checkpoint, so rounding may differ from an unbroken run's.`);
-  const options = { window, batch, tokenRows, beta1, beta2, epsilon, weightDecay, clip, replayWeight: REPLAY_WEIGHT };
-  const trainer = await Trainer.create(
-    model,
-    learned,
-    options,
-    backend,
-    changes.length === 0 ? earlier?.plan : undefined,
-  );
+  const options = { ...settings, window, tokenRows, replayWeight: REPLAY_WEIGHT };
+  const plan = changes.length === 0 ? earlier?.plan : undefined;
+  const trainer = await Trainer.create(model, learned, options, backend, plan);
   if (resumption)
     await trainer.optimizer.restore(await readSafetensors(join(resumption.folder, OPTIMIZER_FILE)), resumption.step);
   return {
@@ -98,12 +90,7 @@ export async function startLocalExecutor(
 // PyTorch's FSDP behind the training loop. Weights pass to and from the workers as files in the run's folder.
 
 /** JSON has no NaN or infinity, so those come as null. */
-interface StepReply {
-  loss: number | null;
-  gradientNorm: number | null;
-  replayNats: number | null;
-  peakMemory: number;
-}
+type StepReply = Record<keyof StepResult, number | null> & { peakMemory: number };
 
 export async function startTorchrunExecutor(
   { settings, learned }: RunPlan,

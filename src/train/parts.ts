@@ -37,44 +37,34 @@ export async function planParts(
   settings: Settings,
   reporter: Reporter,
 ): Promise<Parts> {
-  const slots = await selectedSlots(start, settings, reporter);
-  return stored && settings.lora
-    ? planLora(stored, slots, settings.lora, settings, reporter)
-    : planDirect(start, slots, reporter);
+  const { only, study, lora } = settings;
+  const roles = only !== undefined && study ? await readLayerRoles(study, reporter) : undefined;
+  const selector = only ?? (lora ? "attention+ffn" : "all");
+  const slots = select(start.architecture, selector, roles).filter(({ isFixed }) => !isFixed);
+  if (slots.length === 0) throw new InputError("--only names no tensors to train. Leave it out to train them all.");
+  return stored && lora ? planLora(stored, slots, { ...settings, lora }, reporter) : planDirect(start, slots, reporter);
 }
 
 /** How many values the optimizer moves in these tensors. */
 export function learnedParameters({ learner, learned, tokenRows }: Parts, names = learned): number {
-  const shapes = names.map((name) => {
+  const sizes = names.map((name) => {
     const { shape } = tensorOf(learner, name);
-    return tokenRows && holdsTokens(learner.architecture, name)
-      ? shape.with(0, tokenRows.end - tokenRows.start)
-      : shape;
+    const isCut = tokenRows && holdsTokens(learner.architecture, name);
+    return product(isCut ? shape.with(0, tokenRows.end - tokenRows.start) : shape);
   });
-  return sum(shapes.map((shape) => product(shape)));
-}
-
-async function selectedSlots(model: Model, { only, study, lora }: Settings, reporter: Reporter): Promise<Slot[]> {
-  const roles = only !== undefined && study ? await readLayerRoles(study, reporter) : undefined;
-  const selector = only ?? (lora ? "attention+ffn" : "all");
-  const slots = select(model.architecture, selector, roles).filter(({ isFixed }) => !isFixed);
-  if (slots.length === 0) throw new InputError("--only names no tensors to train. Leave it out to train them all.");
-  return slots;
+  return sum(sizes);
 }
 
 async function planLora(
   base: StoredModel,
   slots: Slot[],
-  rank: number,
-  settings: Settings,
+  settings: Settings & { lora: number },
   reporter: Reporter,
 ): Promise<Parts> {
-  const { loraAlpha = 2 * rank, seed } = settings;
+  const { lora: rank, loraAlpha = 2 * rank, seed } = settings;
   const isTable = ({ name }: Slot): boolean => holdsTokens(base.architecture, name);
-  const matrices = adaptableMatrices(
-    slots.filter((slot) => !isTable(slot)),
-    reporter,
-  );
+  const others = slots.filter((slot) => !isTable(slot));
+  const matrices = adaptableMatrices(others, reporter);
   const { tables = [], rows } = (await rowsBesideLora(base, slots.filter(isTable), settings, reporter)) ?? {};
   if (base.checkpoint.adapter) {
     reporter.notice(`${base.name} is an adapter. In PEFT, merge it into its base before loading the new one.`);
@@ -134,7 +124,7 @@ async function rowsBesideLora(
 }
 
 async function beganWithoutRows(out: string): Promise<boolean> {
-  const [saved] = await listCheckpoints(out).catch(() => []);
+  const [saved] = await listCheckpoints(out);
   const config = saved ? await readJsonIfPresent(join(saved.directory, ADAPTER_CONFIG)) : {};
   return "r" in config && !config.trainable_token_indices;
 }

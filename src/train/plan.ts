@@ -6,6 +6,7 @@ import { lossMeasurement } from "../measure/loss.js";
 import type { Measurement } from "../measure/measurement.js";
 import type { LossRecord } from "../measure/records.js";
 import { DEFAULT_WINDOW } from "../measure/windows.js";
+import type { StoredModel } from "../model/model.js";
 import { type Model, openModel } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { sum } from "../support/lists.js";
@@ -24,6 +25,8 @@ const DEFAULT_CHECKPOINTS = 10;
 const MAX_STEP_TOKENS = 2 ** 26;
 
 export interface RunPlan extends Parts, TextPlan {
+  /** `start`, unless the run is from scratch. */
+  base?: StoredModel;
   steps: number;
   saveEvery: number;
   heldOut: Map<string, string[]>;
@@ -43,16 +46,16 @@ export async function planRun(given: Settings, reporter: Reporter): Promise<RunP
   for (const source of [...heldOutSources.values()].flat())
     await checkCorpus(source, { reporter, purpose: purpose ?? "scoring" });
 
-  const { base, config = "", tokenizer, seed } = settings;
-  const stored = base ? await openModel(base, { reporter }) : undefined;
-  const start = stored ?? (await initialModel({ config, tokenizer, seed }, reporter));
+  const { config = "", tokenizer, seed } = settings;
+  const base = settings.base ? await openModel(settings.base, { reporter }) : undefined;
+  const start = base ?? (await initialModel({ config, tokenizer, seed }, reporter));
   const { eosId, directory } = start.tokenizer;
   if (eosId === null) {
     throw new InputError(
       `The tokenizer in ${directory} has no EOS to put between documents. Name an "eos_token" in tokenizer_config.json.`,
     );
   }
-  const parts = await planParts(start, stored, settings, reporter);
+  const parts = await planParts(start, base, settings, reporter);
   const window = windowOf(start, settings, reporter);
   const { steps, mixture } = lengthOf(settings, [...sources.keys()], window, reporter);
   const saveEvery = Math.min(steps, settings.saveEvery ?? Math.ceil(steps / DEFAULT_CHECKPOINTS));
@@ -64,16 +67,13 @@ export async function planRun(given: Settings, reporter: Reporter): Promise<RunP
   for (const [name, list] of sources) {
     const corpora: Corpus[] = [];
     for (const source of list) {
-      corpora.push({
-        source,
-        digest: await corpusDigest(source, { reporter, purpose }),
-        excluded: excluded.get(name) ?? new Set(),
-        ...reading,
-      });
+      const digest = await corpusDigest(source, { reporter, purpose });
+      corpora.push({ source, digest, excluded: excluded.get(name) ?? new Set(), ...reading });
     }
     languages.push({ name, corpora });
   }
-  return { settings, start, ...parts, eosId, window, steps, saveEvery, languages, mixture, heldOut: passages, replay };
+  const text = { eosId, window, languages, mixture, heldOut: passages, replay };
+  return { settings, base, start, ...parts, steps, saveEvery, ...text };
 }
 
 /** Runs of the first format took each line as a document, and one run cannot be trained in two ways. */
@@ -121,7 +121,7 @@ function lengthOf(
 ): { steps: number; mixture: Mixture } {
   const given = settings.phases ?? (settings.mix && [settings.mix]);
   const phases = given ?? [Object.fromEntries(languages.map((language) => [language, 1]))];
-  if (!given && languages.length > 1) reporter.notice(`${languages.join(", ")} get equal shares. --mix sets others.`);
+  if (!given && languages.length > 1) reporter.notice(`${languages.join(", ")} get equal amounts. --mix sets others.`);
   const stepTokens = settings.batch * window;
   const mixedTokens = sum(phases.flatMap((phase) => Object.values(phase)));
   if (!settings.steps && !settings.tokens && mixedTokens < stepTokens) {

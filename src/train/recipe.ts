@@ -6,6 +6,7 @@ import { backendSettings } from "../backend/settings.js";
 import { TRAINING_DEFAULTS } from "../checkpoint/training-run.js";
 import { DATA_BY_NAME, locate, readSettingsFile } from "../data/sources.js";
 import {
+  between,
   folder,
   formatVersion,
   health,
@@ -19,7 +20,7 @@ import { InputError } from "../support/errors.js";
 import { kindOfPath } from "../support/files.js";
 import { readNamedValues } from "../support/settings.js";
 
-export const LANGUAGE_NAME = /^\p{L}[\p{L}\p{N}_-]{0,63}$/u;
+const LANGUAGE_NAME = /^\p{L}[\p{L}\p{N}_-]{0,63}$/u;
 
 const MAX_LANGUAGES = 256;
 const MAX_SOURCES = 4096;
@@ -76,14 +77,14 @@ const share = z.number().min(0).max(1);
 export const recipeSchema = z
   .strictObject({
     formatVersion,
-    base: modelSource.optional().describe("The model to continue from: a folder, or a Hub name."),
+    base: modelSource.optional().describe("The model to continue from: a folder, or a Hugging Face name."),
     config: modelSource
       .optional()
       .meta({ value: "FILE|MODEL" })
-      .describe("To train from scratch: a config.json, or a folder or Hub model that has one."),
+      .describe("To train from scratch: a config.json, or a folder or Hugging Face model that has one."),
     tokenizer: modelSource
       .optional()
-      .describe("From scratch: a tokenizer's folder or Hub model. Default: that of config."),
+      .describe("From scratch: a tokenizer's folder or Hugging Face model. Default: that of config."),
     text: texts.describe("Training corpora: FILE or LANG=FILE, or files by language."),
     separateLines,
     mix: mix
@@ -100,10 +101,10 @@ export const recipeSchema = z
     selfReplay: z
       .number()
       .min(0)
-      .max(0.9, "give a share from 0 to 0.9, such as 0.2.")
+      .max(0.9, "give a fraction from 0 to 0.9, such as 0.2.")
       .optional()
       .meta({ value: "SHARE" })
-      .describe("Add the base's own text to each step, as this share of its tokens, against forgetting. Try 0.2."),
+      .describe("Add the base's own text to each step, as this fraction of its tokens, against forgetting. Try 0.2."),
     replayTokens: tokenCount
       .optional()
       .meta({ value: "N" })
@@ -111,10 +112,7 @@ export const recipeSchema = z
         "Distinct tokens to sample for self-replay. Default: all that a short run takes, and fewer in a long one.",
       ),
     heldOut: texts.optional().describe("Held-out text by language. Default: a slice kept out of the training text."),
-    heldOutBytes: z
-      .int()
-      .min(0)
-      .max(2 ** 24)
+    heldOutBytes: between(0, 2 ** 24)
       .default(16_384)
       .describe("Bytes of held-out text scored in each language at each checkpoint; 0 for none."),
     only: selector.optional().describe("A selector, such as attention@interface: train just these tensors."),
@@ -130,19 +128,16 @@ export const recipeSchema = z
       .optional()
       .describe("LoRA's update is scaled by this over the rank. Default: twice the rank."),
     study: studyFolder,
-    steps: z.int().min(1).max(MAX_STEPS).optional().describe("Optimizer steps."),
+    steps: between(1, MAX_STEPS).optional().describe("Optimizer steps."),
     tokens: tokenCount.optional().meta({ value: "N" }).describe("A token budget such as 1.5B, in place of steps."),
-    batch: z.int().min(1).max(65_536).default(8).describe("Windows in each step, over all processes."),
-    window: z
-      .int()
-      .min(2)
-      .max(2 ** 20)
+    batch: between(1, 65_536).default(8).describe("Windows in each step, over all processes."),
+    window: between(2, 2 ** 20)
       .optional()
       .describe("Tokens in a window. Default: 2048, or the model's positions if they are fewer."),
     lr: z.number().positive().default(1e-4).describe("The peak learning rate."),
     warmup: share
       .default(TRAINING_DEFAULTS.warmup)
-      .describe("The share of the steps over which the rate rises, before its cosine decay."),
+      .describe("The fraction of the steps over which the rate rises, before its cosine decay."),
     beta1: share.lt(1).default(TRAINING_DEFAULTS.beta1).describe("AdamW's decay of the mean gradient."),
     beta2: share.lt(1).default(TRAINING_DEFAULTS.beta2).describe("AdamW's decay of the mean squared gradient."),
     epsilon: z.number().positive().default(TRAINING_DEFAULTS.epsilon).describe("AdamW's epsilon."),
@@ -152,10 +147,7 @@ export const recipeSchema = z
       .default(TRAINING_DEFAULTS.weightDecay)
       .describe("AdamW's weight decay. Norms and biases get none."),
     clip: z.number().positive().default(TRAINING_DEFAULTS.clip).describe("Gradients are scaled down to this norm."),
-    seed: z
-      .int()
-      .min(0)
-      .max(2 ** 32 - 1)
+    seed: between(0, 2 ** 32 - 1)
       .default(TRAINING_DEFAULTS.seed)
       .describe("Seeds the order of the text, weights made from scratch, and LoRA's factors."),
     saveEvery: z.int().min(1).optional().describe("Steps between checkpoints. Default: a tenth of the steps."),
@@ -165,9 +157,9 @@ export const recipeSchema = z
       .enum(["local", "torchrun"])
       .default(TRAINING_DEFAULTS.executor)
       .describe("The built-in trainer, or PyTorch's FSDP."),
-    processes: z.int().min(1).max(1024).optional().describe("torchrun: processes on each node. Default: one per GPU."),
+    processes: between(1, 1024).optional().describe("torchrun: processes on each node. Default: one per GPU."),
     microBatch: z.int().min(1).optional().describe("torchrun: windows that a process takes at once. Default: 1."),
-    nodes: z.int().min(1).max(4096).optional().describe("torchrun: machines. Default: those of srun, or 1."),
+    nodes: between(1, 4096).optional().describe("torchrun: machines. Default: those of srun, or 1."),
     nodeRank: z.int().min(0).optional().describe("torchrun: this machine's number, from 0. Default: from srun."),
     rendezvous: z
       .string()
@@ -206,18 +198,11 @@ export type Recipe = z.input<typeof recipeSchema>;
 /** A recipe that has been checked, with its defaults filled in. */
 export type Settings = z.output<typeof recipeSchema>;
 
-export interface Schedule {
-  steps: number;
-  lr: number;
-  /** The share of the steps. */
-  warmup: number;
-}
-
 /**
  * The rate of `step`, from 1. After the warm-up it is that of transformers' cosine schedule. The warm-up runs one step
  * ahead of theirs, whose first step has a rate of zero and would leave a checkpoint equal to the base.
  */
-export function learningRateAt(step: number, { steps, lr, warmup }: Schedule): number {
+export function learningRateAt(step: number, { steps, lr, warmup }: Record<"steps" | "lr" | "warmup", number>): number {
   // 0.07 × 100 is a little over 7 in floating point.
   const warmupSteps = Math.ceil(steps * warmup - 1e-9);
   if (step <= warmupSteps) return (lr * step) / warmupSteps;
@@ -236,7 +221,7 @@ type Texts = string | string[] | Record<string, string | string[]>;
 const UNNAMED = "text";
 
 /** Splits `LANG=FILE`, unless a file under `folder` has that very name. */
-export async function splitLanguage(entry: string, folder = "."): Promise<{ language?: string; source: string }> {
+async function splitLanguage(entry: string, folder = "."): Promise<{ language?: string; source: string }> {
   const [language] = entry.split("=");
   const source = entry.slice(language.length + 1);
   const isLabelled = source !== "" && LANGUAGE_NAME.test(language);
@@ -255,7 +240,7 @@ export async function sourcesByLanguage(texts: Texts = []): Promise<Map<string, 
   for (const { language = UNNAMED, source } of entries) {
     const earlier = sources.get(language) ?? [];
     if (earlier.includes(source))
-      throw new InputError(`${source} is given twice. Give it once; "mix" sets the shares.`);
+      throw new InputError(`${source} is given twice. Give it once; "mix" sets the amounts.`);
     sources.set(language, [...earlier, source]);
   }
   return new Map([...sources].sort(([a], [b]) => (a < b ? -1 : 1)));

@@ -25,16 +25,20 @@ export function initialFolder(out: string): string {
   return join(out, "initial", "model");
 }
 
+async function namesIn(folder: string): Promise<string[]> {
+  return (await kindOfPath(folder)) === "folder" ? readdir(folder) : [];
+}
+
 /** In order of step. */
 export async function listCheckpoints(out: string): Promise<SavedCheckpoint[]> {
-  const steps = (await readdir(out)).flatMap((name) => /^checkpoint-([1-9]\d*)$/.exec(name)?.[1] ?? []).map(Number);
+  const steps = (await namesIn(out)).flatMap((name) => /^checkpoint-([1-9]\d*)$/.exec(name)?.[1] ?? []).map(Number);
   return steps.sort((a, b) => a - b).map((step) => checkpointAt(out, step));
 }
 
 /** Removes what a killed run was still writing. The caller holds the folder's lock. */
 export async function removeLeftovers(out: string): Promise<void> {
   for (const folder of [out, join(out, "initial")]) {
-    for (const name of (await kindOfPath(folder)) === "folder" ? await readdir(folder) : []) {
+    for (const name of await namesIn(folder)) {
       if (/^\.\w.*\.[0-9a-f]{12}\.partial$/.test(name)) await rm(join(folder, name), { recursive: true, force: true });
     }
   }
@@ -54,7 +58,7 @@ export async function holdsFirstFormat(folder: string): Promise<boolean> {
 
 /** Whether an experiment's folder has such a run among its arms. */
 export async function holdsFirstFormatArm(experiment: string): Promise<boolean> {
-  for (const arm of await readdir(join(experiment, "arms")).catch(() => [])) {
+  for (const arm of await namesIn(join(experiment, "arms"))) {
     if (await holdsFirstFormat(join(experiment, "arms", arm))) return true;
   }
   return false;

@@ -2,20 +2,13 @@
 // The samples are drawn before the first step and stored with their soft targets, so training holds no second model.
 
 import type { Backend } from "../backend/backend.js";
-import {
-  isChatModel,
-  type OwnSample,
-  type OwnSampler,
-  ownSampler,
-  readRound,
-  roundSize,
-  TARGET_WIDTH,
-} from "../measure/own-text.js";
+import { isChatModel } from "../measure/decoding.js";
+import { type OwnSample, type OwnSampler, ownSampler, TARGET_WIDTH } from "../measure/own-text.js";
 import type { Model } from "../model/model.js";
 import { COUNT, show } from "../report/numbers.js";
 import { percent } from "../scoring/wording.js";
 import { InputError } from "../support/errors.js";
-import { cacheFolder } from "../support/files.js";
+import { cacheFolder, readSerialized } from "../support/files.js";
 import { randomFor } from "../support/random.js";
 import type { Reporter } from "../support/reporter.js";
 import { formatBytes } from "../support/settings.js";
@@ -93,21 +86,19 @@ export async function* replaySamples(
   reporter: Reporter,
 ): AsyncGenerator<{ sample: OwnSample; path: string; place: number }> {
   const progress = reporter.progress(`Sampling the base's ${sampler.answers ? "answers" : "own text"}`, tokens);
-  let [done, shown] = [0, 0];
-  const reach = (now: number): void => {
-    const further = Math.max(0, Math.min(now, tokens) - shown);
-    shown += further;
-    progress.advance(further);
-  };
+  let [first, done, shown] = [0, 0, 0];
   try {
-    for (let first = 0; done < tokens; first += roundSize(backend)) {
+    while (done < tokens) {
       // A round counts a short sample as a whole one, so it may run ahead, and the next then catches up.
       let hoped = done;
       const advance = (units: number): void => {
         hoped += units;
-        reach(hoped);
+        const further = Math.max(0, Math.min(hoped, tokens) - shown);
+        shown += further;
+        progress.advance(further);
       };
-      const { samples, path } = await sampler.round(backend, first, roundSize(backend), { advance, finish() {} });
+      const { samples, path } = await sampler.round(backend, first, Infinity, { advance, finish() {} });
+      first += samples.length;
       for (const [place, sample] of samples.entries()) {
         if (done >= tokens) return;
         done += sample.scored;
@@ -156,7 +147,7 @@ export async function openReplayStream(
     const taken: OwnSample[] = [];
     for (let index = countAfter(step - 1), end = countAfter(step); index < end; index++) {
       const { path, place } = ring[index % ring.length];
-      if (held?.path !== path) held = { path, samples: await readRound(path) };
+      if (held?.path !== path) held = { path, samples: await readSerialized(path) };
       if (!held.samples) {
         throw new InputError(
           `The samples for self-replay have gone from ${cacheFolder()}. Run the same command again: it draws them ` +

@@ -10,10 +10,11 @@ import { READ_BYTES, sampleCorpus } from "../data/corpus-sample.js";
 import { type Block, blocksOf, byteCount, runningLines } from "../data/running-text.js";
 import { PASSAGE_BYTES } from "../measure/passages.js";
 import { InputError } from "../support/errors.js";
-import { cacheFolder, digestOf, readJsonObject, writeAtomically } from "../support/files.js";
+import { cacheFolder, digestOf, readJsonAs, writeAtomically } from "../support/files.js";
 import { sum } from "../support/lists.js";
 import { randomFor } from "../support/random.js";
-import type { Reporter } from "../support/reporter.js";
+import type { Progress, Reporter } from "../support/reporter.js";
+import { cappedProgress, withProgress } from "../support/reporter.js";
 import type { Tokenizer } from "../tokenizer/tokenizer.js";
 import type { Reading } from "./held-out.js";
 
@@ -113,24 +114,22 @@ async function tokenize(
   }
 
   if (!isEnough()) {
-    let unreported = Math.max(1, MARGIN * wanted - tokens());
-    const progress = reporter.progress(`Tokenizing ${source}`, unreported);
-    const onTokens = (count: number): void => {
-      progress.advance(Math.min(count, unreported));
-      unreported -= Math.min(count, unreported);
-    };
+    const units = Math.max(1, MARGIN * wanted - tokens());
     const blocks = drawnBlocks(corpus, subsample, sum(segments.map((segment) => segment.blocks)), context);
-    try {
-      for await (const { ids, ...segment } of segmentsOf(blocks, isFirstFormat, context, onTokens)) {
+    await withProgress(reporter, `Tokenizing ${source}`, units, async (progress) => {
+      for await (const { ids, ...segment } of segmentsOf(
+        blocks,
+        isFirstFormat,
+        context,
+        cappedProgress(progress, units),
+      )) {
         const path = join(folder, String(segments.length));
         await writeAtomically(`${path}.tokens`, new Uint8Array(ids.buffer, 0, ids.byteLength));
         await writeAtomically(`${path}.json`, JSON.stringify(segment));
         segments.push(segment);
         if (isEnough()) break;
       }
-    } finally {
-      progress.finish();
-    }
+    });
     if ((await corpusDigest(source, corpus)) !== digest) {
       await rm(folder, { recursive: true, force: true });
       throw new InputError(`${source} changed while it was read. Run again once nothing is writing to it.`);
@@ -148,12 +147,11 @@ async function tokenize(
 
 /** A segment that is missing or cut short is just made again. */
 async function readSegment(path: string): Promise<Segment | undefined> {
-  try {
-    const segment = segmentSchema.parse(await readJsonObject(`${path}.json`));
-    return (await stat(`${path}.tokens`)).size === sum(segment.spans) * TOKEN_BYTES ? segment : undefined;
-  } catch {
-    return undefined;
-  }
+  const [segment, stats] = [
+    await readJsonAs(segmentSchema, `${path}.json`),
+    await stat(`${path}.tokens`).catch(() => null),
+  ];
+  return segment && stats?.size === sum(segment.spans) * TOKEN_BYTES ? segment : undefined;
 }
 
 /** But for the first `skipped`, which are tokenized already. */
@@ -198,7 +196,7 @@ async function* segmentsOf(
   batches: AsyncIterable<Block[]>,
   keepsMarks: boolean,
   { tokenizer, sizes }: TokenizingContext,
-  onTokens: (count: number) => void,
+  progress: Progress,
 ): AsyncGenerator<Segment & { ids: Int32Array }> {
   const empty = (): Segment => ({ blocks: 0, spans: [], isLast: false });
   let segment = empty();
@@ -225,7 +223,7 @@ async function* segmentsOf(
       if ((spans.at(-1) ?? sizes.span) >= sizes.span) spans.push(0);
       spans[spans.length - 1] += block.length;
     }
-    onTokens(sum(encoded.map(({ length }) => length)));
+    progress.advance(sum(encoded.map(({ length }) => length)));
   }
   yield { ...segment, isLast: true, ids: ids.subarray(0, filled) };
 }

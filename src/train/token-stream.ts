@@ -102,7 +102,7 @@ export function planMixture(phases: Record<string, number>[], languages: string[
       if (tokens > 0 && share === 0) {
         throw new InputError(
           `The run has ${windows} windows, too few for "${languages[language]}" to get one. ` +
-            "Raise its share, the steps or the batch.",
+            "Raise its count, the steps or the batch.",
         );
       }
       return share;

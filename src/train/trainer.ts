@@ -9,10 +9,10 @@ import { blockRowsFor, mostInALayer, sharedWidth } from "../engine/cost.js";
 import { GradientSums } from "../engine/gradient-sinks.js";
 import { paddingRowOf } from "../families/families.js";
 import { countParameters, decayingNames, holdsTokens, slotsOf } from "../model/layout.js";
-import { heldName, holding, type Model } from "../model/model.js";
+import { holding, type Model } from "../model/model.js";
 import { InputError } from "../support/errors.js";
-import { range, sum } from "../support/lists.js";
-import { silentReporter } from "../support/reporter.js";
+import { inBatches, range, sum } from "../support/lists.js";
+import { noProgress } from "../support/reporter.js";
 import { formatBytes, parseUserSettings } from "../support/settings.js";
 import { AdamW, type OptimizerSettings } from "./adamw.js";
 
@@ -36,7 +36,7 @@ export interface StepResult {
 }
 
 /** A text that a step takes beside its windows, and no longer than one. */
-export type Replayed = Omit<Document, "weight">;
+type Replayed = Omit<Document, "weight">;
 
 export class Trainer {
   /** The live model: trained tensors are views of the float32 values on the backend, frozen ones are those it was given. */
@@ -58,7 +58,7 @@ export class Trainer {
     };
   }
 
-  /** `trained` holds tensor names; a tied head stands for the embeddings. */
+  /** `trained` holds the names of tensors that the model has. */
   static async create(
     model: Model,
     trained: readonly string[],
@@ -66,7 +66,7 @@ export class Trainer {
     backend: Backend,
     plan?: TrainingPlan,
   ): Promise<Trainer> {
-    const workload = { model, trained: trainedNames(model, trained), settings };
+    const workload = { model, trained: new Set(trained), settings };
     const settled = settlePlan(workload, backend.budget, plan);
     await requireAgreement(model, backend, "backward");
     const tensors = new Map([...model.tensors].filter(([name]) => workload.trained.has(name)));
@@ -87,17 +87,17 @@ export class Trainer {
     onWindows?: (count: number) => void,
     replayed: readonly Replayed[] = [],
   ): Promise<StepResult> {
-    this.checkStep(windows);
+    this.requireKnownTokens(windows);
     const { trained, settings } = this.workload;
     const frozenToken = paddingRowOf(this.workload.model.config);
     const sink = new GradientSums({ names: trained, sums: this.optimizer.clearGradients(), frozenToken }, this.backend);
-    const context = { backend: this.backend, progress: silentReporter.progress("", 0) };
     const weight = 1 / (settings.batch * (settings.window - 1));
     const natsOf = async (texts: readonly Replayed[], factor = 1): Promise<number> => {
       const documents = texts.map((text) => ({ ...text, weight: factor * weight }));
       // One block, so that the plan alone decides the order of sums.
       const blockRows = sum(texts.map(({ ids }) => ids.length));
-      return sum(await backward(this.model, documents, { ...context, blockRows }, sink, this.options));
+      const context = { backend: this.backend, progress: noProgress, blockRows };
+      return sum(await backward(this.model, documents, context, sink, this.options));
     };
     let [loss, replayNats] = [0, 0];
     for (let first = 0; first < windows.length; first += this.plan.microBatch) {
@@ -105,7 +105,8 @@ export class Trainer {
       loss += weight * (await natsOf(texts));
       onWindows?.(texts.length);
     }
-    for (const texts of inTurns(replayed, this.plan.microBatch * (settings.window - 1)))
+    // So many rows take no more memory than a micro-batch of windows.
+    for (const texts of inBatches(replayed, ({ ids }) => ids.length - 1, this.plan.microBatch * (settings.window - 1)))
       replayNats += await natsOf(texts, settings.replayWeight);
     const gradientNorm = await this.optimizer.gradientNorm();
     if ([loss, replayNats, gradientNorm].every(Number.isFinite))
@@ -113,12 +114,8 @@ export class Trainer {
     return { loss, gradientNorm, replayNats };
   }
 
-  private checkStep(windows: readonly Int32Array[]): void {
-    const { window, batch } = this.workload.settings;
+  private requireKnownTokens(windows: readonly Int32Array[]): void {
     const { vocabularySize } = this.model.architecture;
-    if (windows.length !== batch || windows.some((ids) => ids.length !== window)) {
-      throw new RangeError(`A step takes ${batch} windows of ${window} tokens.`);
-    }
     for (const ids of windows) {
       const stray = ids.find((id) => id < 0 || id >= vocabularySize);
       if (stray === undefined) continue;
@@ -128,31 +125,6 @@ export class Trainer {
       );
     }
   }
-}
-
-/** Runs of texts with up to `mostRows` rows, which take no more memory than a micro-batch of windows. */
-function inTurns(texts: readonly Replayed[], mostRows: number): Replayed[][] {
-  const turns: Replayed[][] = [];
-  let rows = Infinity;
-  for (const text of texts) {
-    if (rows + text.ids.length - 1 > mostRows) {
-      turns.push([]);
-      rows = 0;
-    }
-    turns[turns.length - 1].push(text);
-    rows += text.ids.length - 1;
-  }
-  return turns;
-}
-
-function trainedNames(model: Model, names: readonly string[]): Set<string> {
-  const trained = new Set(names.map((name) => heldName(model, name)));
-  if (trained.size === 0) throw new InputError("There is nothing to train. Name a part of the model with --only.");
-  const unknown = [...trained].find((name) => !model.tensors.has(name));
-  if (unknown !== undefined) {
-    throw new InputError(`${model.name} has no tensor ${unknown} to train. Name parts of it with --only.`);
-  }
-  return trained;
 }
 
 // Cuts a step's work so that it fits the memory at hand. A plan changes the order of sums, and nothing else.

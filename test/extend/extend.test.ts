@@ -2,10 +2,13 @@
 import { cpSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { readSafetensors, writeSafetensors } from "../../src/checkpoint/safetensors.js";
+import { memoryTensor } from "../../src/checkpoint/tensor.js";
 import { resultSchema } from "../../src/commands/extend/results.js";
 import { extend, health, repair, study, swap, train } from "../../src/index.js";
 import { holdsTokens } from "../../src/model/layout.js";
 import { openModel } from "../../src/model/model.js";
+import { digestOf } from "../../src/support/files.js";
 import { range } from "../../src/support/lists.js";
 import { valuesOf } from "../checkpoint/layouts.js";
 import { fileOf } from "../data/samples.js";
@@ -150,6 +153,26 @@ test("old weights, a chat model's files and the cut of protected text stay, and 
   expect([filesUnder(chat), filesUnder(out)]).toEqual([given, written]);
 }, 60_000);
 
+test("a stopped run goes on with its trained rows and its scores, to the same model", async () => {
+  const watching = (labels, stopAt?) => ({
+    notice() {},
+    progress(label) {
+      if (label === stopAt) throw new Error("stopped");
+      labels.push(label);
+      return { advance() {}, finish() {} };
+    },
+  });
+  const [settings, before, after] = [tiny({ base: spareBase }), [], []];
+  await expect(extend(settings, { reporter: watching(before, "Writing the model") })).rejects.toThrow("stopped");
+  const { training } = await extend(settings, { reporter: watching(after) });
+  const ofRows = (labels) => labels.filter((label) => label.endsWith(" rows"));
+  expect([ofRows(before).length, ofRows(after)]).toEqual([4, []]);
+  const unbroken = await extend(tiny({ base: spareBase }));
+  expect(training).toEqual(unbroken.training);
+  expect(filesUnder(settings.out)["model.safetensors"]).toBe(filesUnder(unbroken.modelPath)["model.safetensors"]);
+  expect(readdirSync(join(process.env.CPTSCOPE_CACHE, "extend"))).not.toContain(digestOf(settings.out));
+});
+
 test("bad input is refused, and leaves nothing", async () => {
   const parent = scratchFolder();
   const refused = (changes, message) =>
@@ -162,5 +185,13 @@ test("bad input is refused, and leaves nothing", async () => {
     { base: await editedModel(spareBase, () => {}, { config: { pad_token_id: 361 } }) },
     /pad_token_id of 361/,
   );
+  const biased = await editedModel(BASE, () => {});
+  const weights = join(biased, "model.safetensors");
+  const bias = memoryTensor(new Float32Array(360), [360]);
+  await writeSafetensors(
+    weights,
+    new Map(await readSafetensors(join(BASE, "model.safetensors"))).set("lm_head.bias", bias),
+  );
+  await refused({ base: biased }, /holds the tensor lm_head\.bias/);
   expect(readdirSync(parent)).toEqual([]);
 });

@@ -82,8 +82,7 @@ test.each(["qwen2", "gpt-neox", "gemma4"])("%s: a step follows the whole tables'
 test("new tokens get their rate in the new language, and stay unlikely in text that is cut as before", async () => {
   const { base, tokenizer, start, fresh, trained } = await prepared(BASE);
   const [english, irish] = [TEXT.eng, TEXT.gle].map(linesOf);
-  const probability = (rows, texts) =>
-    probabilityOf(withRows(base, tokenizer, rows), texts, fresh, backend, silentReporter);
+  const probability = (rows, texts) => probabilityOf(withRows(base, tokenizer, rows), texts, fresh, backend);
   const ids = [tokenizer.bosId, ...(await tokenizer.encode(["The cat"], "plain"))[0]];
   const requests = ids.flatMap((_, end) =>
     range(ADDED).map((token) => ({ ids: [...ids.slice(0, end + 1), fresh.start + token], scored: 1 })),

@@ -79,6 +79,15 @@ test("files that are cut short are a result, in their place, and the exit code f
   expect([broken.code, broken.stdout]).toEqual([1, expect.stringMatching(/^checkpoint-12 is broken \(.*forgetting/)]);
 }, 60_000);
 
+test("models without steps keep their order, also where one's name begins with another's", async () => {
+  const folder = scratchFolder();
+  const models = ["m10", "m2", "m1"].map((name) => join(folder, name));
+  for (const model of models) cpSync(BASE, model, { recursive: true });
+  truncateSync(join(models[0], "model.safetensors"), 2000);
+  const result = await check({ models });
+  expect([result.ok, ...result.models.map(({ name }) => name)]).toEqual([true, "m10", "m2", "m1"]);
+});
+
 test("steps up to a base from the run are left out, and a model that is not broken can pass a limit", async () => {
   const base = join(RUN, "checkpoint-8");
   const result = await check({ base, models: RUN, text: { eng: TEXT.eng }, lossBytes: 512, max: { forgetting: 0 } });

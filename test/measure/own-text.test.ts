@@ -1,14 +1,14 @@
 // Sampling, the base's own text, and greedy continuations.
-import { cpSync, readdirSync, writeFileSync } from "node:fs";
+import { cpSync, readdirSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeEach, expect, test, vi } from "vitest";
 import { rowsOfWidth } from "../../src/backend/backend.js";
 import { memoryTensor } from "../../src/checkpoint/tensor.js";
 import { PromptTree } from "../../src/engine/prompt-tree.js";
-import { nextTokens } from "../../src/measure/decoding.js";
+import { isChatModel, nextTokens } from "../../src/measure/decoding.js";
 import { prepareWriting } from "../../src/measure/generation.js";
 import { measureOne } from "../../src/measure/measurement.js";
-import { isChatModel, ownSamples, ownText, softTargetsOf } from "../../src/measure/own-text.js";
+import { ownSamples, ownText, softTargetsOf } from "../../src/measure/own-text.js";
 import { startToken } from "../../src/measure/scoring.js";
 import { embeddingsName, headName } from "../../src/model/layout.js";
 import { openModel } from "../../src/model/model.js";
@@ -124,7 +124,7 @@ test("own text is cached by the base, more samples extend fewer, and a damaged f
   runs.mockRestore();
 
   const folder = join(process.env.CPTSCOPE_CACHE, "own-text-v1");
-  writeFileSync(join(folder, readdirSync(folder)[0]), '{"texts": [1');
+  truncateSync(join(folder, readdirSync(folder)[0], "0-40"), 100);
   expect(await own(40)).toEqual(many);
   expect(await own(3, base, 1)).not.toEqual(few);
   expect(await own(40, await openModel(FINAL))).not.toEqual(many);

@@ -5,12 +5,12 @@ import { describe, expect, test } from "vitest";
 import { streamCorpus } from "../../src/data/corpus.js";
 import { readParallel } from "../../src/data/parallel.js";
 import { drift, evaluate, neurons, retrieve } from "../../src/index.js";
-import { generationMeasurement } from "../../src/measure/generation.js";
 import { bitsPerByte, lossMeasurement } from "../../src/measure/loss.js";
-import { measureAll, measureOne } from "../../src/measure/measurement.js";
+import { measureOne } from "../../src/measure/measurement.js";
 import { unitsByLayer } from "../../src/measure/neurons.js";
 import { topTokensMeasurement } from "../../src/measure/probes.js";
-import { PAPER_RETRIEVAL, RETRIEVAL_VIEWS, retrievalMeasurement } from "../../src/measure/retrieval.js";
+import { RETRIEVAL_VIEWS, retrievalMeasurement } from "../../src/measure/retrieval.js";
+import { taskMeasurement } from "../../src/measure/tasks.js";
 import { windowedText } from "../../src/measure/windows.js";
 import { silenced } from "../../src/model/gates.js";
 import { hybridOf } from "../../src/model/hybrid.js";
@@ -19,7 +19,20 @@ import { select } from "../../src/model/selector.js";
 import { mean, sum } from "../../src/support/lists.js";
 import { silentReporter } from "../../src/support/reporter.js";
 import { loadTask } from "../../src/tasks/load.js";
-import { BASE, backend, data, expectClose, FINAL, PARALLEL, RUN, reference, TEXT, where } from "../fixtures.js";
+import {
+  BASE,
+  backend,
+  data,
+  expectClose,
+  FINAL,
+  measureAll,
+  PAPER_RETRIEVAL,
+  PARALLEL,
+  RUN,
+  reference,
+  TEXT,
+  where,
+} from "../fixtures.js";
 
 const base = await openModel(BASE);
 const model = await openModel(FINAL);
@@ -54,7 +67,10 @@ describe("retrieval", () => {
     const hybrids = Object.keys(reference.hybrids).map((take) =>
       hybridOf(base, model, select(model.architecture, take)),
     );
-    const records = await measureAll(retrievalMeasurement(parallel), hybrids, { backend, chunkRows: 900 });
+    const records = await measureAll(retrievalMeasurement(parallel, PAPER_RETRIEVAL), hybrids, {
+      backend,
+      chunkRows: 900,
+    });
     expect(records.map(({ hits }) => hits)).toEqual(Object.values(reference.hybrids).map((own) => own.retrieval.hits));
   });
 
@@ -102,7 +118,7 @@ describe("tasks", () => {
     const task = { ...(await loadTask(`irishqa:${data("irishqa")}`, { shots })), maxTokens: maxGenToks };
     const early = await openModel(join(RUN, "checkpoint-4"));
     const late = hybridOf(base, model, select(model.architecture, "layers@4"));
-    const records = await measureAll(generationMeasurement(task), [late, early, model], { backend, chunkRows });
+    const records = await measureAll(taskMeasurement(task), [late, early, model], { backend, chunkRows });
     const texts = records.map(({ items }) => items.map((item) => item.generated));
     expect(texts.slice(1)).toEqual([results["checkpoint-4"].generations, results["checkpoint-12"].generations]);
   });

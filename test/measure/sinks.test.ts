@@ -5,9 +5,9 @@ import { expect, test } from "vitest";
 import { readParallel } from "../../src/data/parallel.js";
 import { drift, retrieve, study } from "../../src/index.js";
 import { measureOne } from "../../src/measure/measurement.js";
-import { PAPER_RETRIEVAL, retrievalMeasurement } from "../../src/measure/retrieval.js";
+import { retrievalMeasurement } from "../../src/measure/retrieval.js";
 import { openModel } from "../../src/model/model.js";
-import { BASE, backend, expectClose, FIXTURES, readJson, where } from "../fixtures.js";
+import { BASE, backend, expectClose, FIXTURES, PAPER_RETRIEVAL, readJson, where } from "../fixtures.js";
 import { editedModel, tinyStudy } from "../study/studies.js";
 
 const model = join(FIXTURES, "sink/model");

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { experiment, repair, study, survey } from "../../src/index.js";
 import { openModel } from "../../src/model/model.js";
-import { repeatedStrings } from "../../src/scoring/kinds/copying.js";
+import { repeatedStrings } from "../../src/scoring/kinds/in-context.js";
 import { mean } from "../../src/support/lists.js";
 import { settingsWith } from "../experiment/experiments.js";
 import { BASE, expectClose, FINAL, score, TEXT } from "../fixtures.js";

@@ -34,8 +34,8 @@ test("each check's items score as they do in transformers", async () => {
   const suite = new Suite({ ...data, settings: { checks: ["copying", "examples"] } });
   const [records] = await suite.score([await openModel(FINAL)], measurer, "");
   expectClose(records.forgetting[""].nats, expected.nats, 1e-2);
-  expectClose(records.copying.copying, expected.copying, 1e-4);
-  expect(records.examples.examples).toEqual(expected.examples);
+  expectClose(records.copying[""], expected.copying, 1e-4);
+  expect(records.examples[""]).toEqual(expected.examples);
   expectClose(records.stopping[""].map(Math.log), expected.stopping.map(Math.log), 1e-3);
   expect(records.loops[""].map(({ text }) => text)).toEqual(expected.written);
   expect(records.loops[""].map((own) => own.loops)).toEqual(expected.loops);

@@ -3,12 +3,12 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { readParallel } from "../../src/data/parallel.js";
-import { measureAll, measureOne } from "../../src/measure/measurement.js";
-import { PAPER_RETRIEVAL, retrievalMeasurement } from "../../src/measure/retrieval.js";
+import { measureOne } from "../../src/measure/measurement.js";
+import { retrievalMeasurement } from "../../src/measure/retrieval.js";
 import { taskMeasurement } from "../../src/measure/tasks.js";
 import { openModel } from "../../src/model/model.js";
 import { loadTask } from "../../src/tasks/load.js";
-import { backend, data, PARALLEL, readJson } from "../fixtures.js";
+import { backend, data, measureAll, PAPER_RETRIEVAL, PARALLEL, readJson } from "../fixtures.js";
 import { chatModel, TASKS } from "./scores.js";
 
 const { contexts, maxTokens, cases } = readJson(TASKS, "decoding.json");

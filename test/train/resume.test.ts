@@ -89,7 +89,7 @@ test("a corpus may move between two halves of a run, but not change", async () =
 test("optimizer state of another version is refused", async () => {
   const recipe = await stoppedAfterStep3();
   writeFileSync(join(recipe.out, "checkpoint-2", "resume", "state.json"), '{"formatVersion":2,"executor":{}}');
-  await expect(train(recipe)).rejects.toThrow(/state\.json is damaged or from another version/);
+  await expect(train(recipe)).rejects.toThrow(/state\.json is missing, damaged or from another version/);
 });
 
 test("a folder with other files is left alone", async () => {

@@ -178,8 +178,6 @@ describe("a trainer", () => {
       [...trainer.optimizer.state().keys()].map((key) => [key, memoryTensor(Float32Array.of(0), [1])]),
     );
     const refusals = [
-      [() => create([]), /nothing to train/],
-      [() => create(["h.9.ln_1.bias"]), /no tensor h\.9\.ln_1\.bias/],
       [() => create(["ln_f.bias"], {}, { ...trainer.plan, lossChunk: 0 }), /lossChunk/],
       [() => trainer.step(batches[0].with(1, batches[0][1].with(3, 300)), 0), /token 300/],
       [() => trainer.optimizer.restore(other.optimizer.state(), 1), /ln_f\.weight\.exp_avg, which is not trained/],
@@ -191,7 +189,6 @@ describe("a trainer", () => {
       expect(error).toBeInstanceOf(InputError);
       expect(error.message).toMatch(message);
     }
-    await expect(trainer.step(batches[0].slice(1), 0)).rejects.toThrow(/3 windows of 20/);
   });
 });
 

@@ -1,9 +1,10 @@
 // `extend`: learns a language's tokens, gives them rows, trains those, and measures what changed. All of it happens in a
-// folder that becomes `out` only at the end, so that a model appears whole, with its results, or not at all.
+// folder that becomes `out` only at the end, so that a model appears whole, with its results, or not at all. Until then
+// the trained rows and the scores also lie in the cache, from where a stopped run goes on.
 
+import { mkdir, rm } from "node:fs/promises";
 import { basename, join, resolve } from "node:path";
 import type { z } from "zod";
-import { withBackend } from "../../backend/open.js";
 import { noticePrecision } from "../../backend/settings.js";
 import { byteLengthOf } from "../../checkpoint/tensor.js";
 import { checkCorpus } from "../../data/corpus.js";
@@ -16,17 +17,18 @@ import { exportModel } from "../../model/export.js";
 import { type Model, openModel, parameterCount, type StoredModel } from "../../model/model.js";
 import { prepareCard } from "../../report/card.js";
 import { changeBetween } from "../../scoring/comparison.js";
-import { checkHealth, type Health } from "../../scoring/health.js";
+import { checkHealth, healthOfWritten } from "../../scoring/health.js";
 import { scoreOf } from "../../scoring/kind.js";
 import { lossSample } from "../../scoring/kinds/loss.js";
 import { ENGLISH, Suite } from "../../scoring/suite.js";
 import type { Sample } from "../../stats/intervals.js";
-import { Measurer } from "../../store/measurer.js";
-import { InputError, messageOf } from "../../support/errors.js";
-import { freeDiskBytes, jsonText, VERSION, writeAtomically } from "../../support/files.js";
-import { mapValues, mean, range, sum } from "../../support/lists.js";
-import { claimOutputFolder, publishFolder } from "../../support/output-folder.js";
-import { formatBytes } from "../../support/settings.js";
+import type { Measurer } from "../../store/measurer.js";
+import { withMeasurer } from "../../store/measurer.js";
+import { Store } from "../../store/store.js";
+import { InputError } from "../../support/errors.js";
+import { cacheFolder, digestOf, jsonText, VERSION, writeAtomically } from "../../support/files.js";
+import { evenlySpaced, mapValues, mean, sum } from "../../support/lists.js";
+import { claimOutputFolder, publishFolder, requireDiskSpace } from "../../support/output-folder.js";
 import { type Extension, learnExtension, MOST_NEW_TOKENS } from "../../tokenizer/extension.js";
 import { type Curve, curveOf } from "../../tokenizer/extension-curve.js";
 import { loadTokenizer } from "../../tokenizer/tokenizer.js";
@@ -66,20 +68,19 @@ export const extend = libraryFunction(EXTEND, async (run): Promise<ExtendResult>
   if (!base || problems.any) throw problems.toError();
   noticePrecision(settings.precision, caveats);
 
-  const writeCard = await prepareCard({
-    command: EXTEND,
-    settings,
-    models: { base },
-    languages: Object.keys(settings.text),
-  });
+  const languages = Object.keys(settings.text);
+  const writeCard = await prepareCard({ command: EXTEND, settings, models: { base }, languages });
+  const work = join(cacheFolder(), "extend", digestOf(resolve(settings.out)));
   let result: ExtendResult | undefined;
   await publishFolder(settings.out, async (folder) => {
     await claimOutputFolder(folder, EXTEND.name);
-    await requireDiskSpace(base, folder, settings.out);
-    // Nothing is stored: the folder is for others to load, and no later run may write there.
-    const measured = await withBackend(settings, run.reporter, (backend) =>
-      extendInto(folder, base, run, new Measurer(undefined, backend, run.reporter)),
+    await requireDiskSpace(settings.out, sum([...base.tensors.values()].map(byteLengthOf)));
+    // A cache that cannot be written only costs time.
+    const store = await mkdir(work, { recursive: true }).then(
+      () => new Store(join(work, "store"), run.reporter),
+      () => undefined,
     );
+    const measured = await withMeasurer(settings, store, run.reporter, (own) => extendInto(folder, base, run, own));
     const paths = { modelPath: settings.out, reportPath: join(settings.out, "report.html") };
     result = {
       ...{ formatVersion: EXTEND_FORMAT_VERSION, version: VERSION, findings: findingsOf(measured) },
@@ -90,6 +91,7 @@ export const extend = libraryFunction(EXTEND, async (run): Promise<ExtendResult>
     await writeExtendPage(stored, folder);
     await writeCard(folder, cardContent(result));
   });
+  await rm(work, { recursive: true, force: true }).catch(() => {});
   return result as ExtendResult;
 });
 
@@ -100,14 +102,8 @@ async function extendInto(folder: string, base: StoredModel, run: ExtendRun, mea
   const { text, protect, newTokens, seed, separateLines, lossBytes } = settings;
   const { backend } = measurer;
   const most = Math.max(newTokens ?? 0, MOST_NEW_TOKENS);
-  const extension = await learnExtension(base.tokenizer, {
-    texts: text,
-    protect,
-    most,
-    seed,
-    separateLines,
-    reporter: caveats,
-  });
+  const learning = { texts: text, protect, most, seed, separateLines, reporter: caveats };
+  const extension = await learnExtension(base.tokenizer, learning);
   const asked = newTokens && Math.min(newTokens, extension.tokens.length);
   const curve = curveOf(extension, extensionCostsOf(base, backend.budget), asked);
   const tokens = extension.tokens.slice(0, countOf(extension, curve, run));
@@ -122,7 +118,7 @@ async function extendInto(folder: string, base: StoredModel, run: ExtendRun, mea
   }
   const guarded = await protectedTexts(run);
   const suiteOf = (passages: Map<string, string[]>): Suite =>
-    new Suite({ base, passages, pairs: new Map(), tasks: [], settings: { separateLines } });
+    new Suite({ base, passages, settings: { separateLines } });
   const [ofNew, ofProtected] = [suiteOf(heldOut), suiteOf(new Map(guarded.map((own) => [own.language, own.scored])))];
   for (const suite of [ofNew, ofProtected]) await suite.check([base], backend, problems);
   if (problems.any) throw problems.toError();
@@ -147,7 +143,8 @@ async function extendInto(folder: string, base: StoredModel, run: ExtendRun, mea
     const kept = await cutAsBefore([...own, ...guarded.flatMap((each) => each.kept)]);
     const passages = Math.max(COUNTED_PASSAGES, tokens.length / 4);
     const counted = Object.values(extension.languages).map(({ learned }) => learned.slice(0, passages));
-    const plan = { batches: batchesOf(extension, settings), counted, kept, seed, separateLines };
+    const batches = batchesOf(extension, settings);
+    const plan = { batches, counted, kept, seed, separateLines, folder: measurer.store?.directory };
     const { steps, ...stages } = await trainRows(base, tokenizer, start, plan, backend, run.reporter);
     const meanOf = (losses: Record<string, Sample>): number => mean(Object.values(losses).map(({ value }) => value));
     training = { steps, losses: { mean: meanOf(untrained), calibrated: 0, trained: 0 }, used: "mean" };
@@ -166,39 +163,32 @@ async function extendInto(folder: string, base: StoredModel, run: ExtendRun, mea
     ...(await lossesOf(ofProtected, base, "Scoring the base on protected text")),
   };
   after = { ...after, ...(await lossesOf(ofProtected, model, "Scoring protected text")) };
-  const lossIn = (language: string): ExtendResult["languages"][string]["loss"] => ({
-    before: scoreOf({ sample: before[language] }),
-    untrained: untrained[language] ? scoreOf({ sample: untrained[language] }) : null,
-    after: scoreOf({ sample: after[language] }),
-    change: changeBetween(after[language], before[language]),
-  });
   const languages: ExtendResult["languages"] = {};
+  const add = (language: string, texts: string[], own: Omit<(typeof languages)[string], "loss" | "bytes">): void => {
+    const loss = {
+      before: scoreOf({ sample: before[language] }),
+      untrained: untrained[language] ? scoreOf({ sample: untrained[language] }) : null,
+      after: scoreOf({ sample: after[language] }),
+      change: changeBetween(after[language], before[language]),
+    };
+    languages[language] = { ...own, bytes: byteCount(texts), loss };
+  };
   for (const [language, own] of Object.entries(extension.languages)) {
-    const counts = {
-      bytes: byteCount(own.heldOut),
-      tokensBefore: own.tokens[0],
-      tokensAfter: own.tokens[tokens.length],
-    };
-    languages[language] = {
-      role: "new",
-      source: text[language],
-      ...counts,
-      loss: lossIn(language),
-      newTokenProbability: null,
-    };
+    const [source, tokensBefore, tokensAfter] = [text[language], own.tokens[0], own.tokens[tokens.length]];
+    add(language, own.heldOut, { role: "new", source, tokensBefore, tokensAfter, newTokenProbability: null });
   }
   for (const { language, source, scored } of guarded) {
     const [tokensBefore, tokensAfter] = await Promise.all(
       [base, model].map(async (own) => (await own.tokenizer.encode(scored, "plain")).flat().length),
     );
-    const newTokenProbability = await probabilityOf(model, scored, fresh, backend, run.reporter);
-    const counts = { bytes: byteCount(scored), tokensBefore, tokensAfter };
-    languages[language] = { role: "protected", source, ...counts, loss: lossIn(language), newTokenProbability };
+    const newTokenProbability = await probabilityOf(model, scored, fresh, backend);
+    add(language, scored, { role: "protected", source, tokensBefore, tokensAfter, newTokenProbability });
   }
-  const health = settings.health === false ? undefined : await healthOf(base, model, measurer, run);
-  const shown = range(Math.min(SHOWN_TOKENS, tokens.length)).map((place, _, { length }) =>
-    Math.floor((place * tokens.length) / length),
-  );
+  const health =
+    settings.health === false
+      ? undefined
+      : await healthOfWritten(() => checkHealth(base, [model], measurer, caveats), caveats);
+  const shown = evenlySpaced(tokens, SHOWN_TOKENS);
   return {
     ok: health?.ok ?? true,
     base: base.name,
@@ -208,11 +198,7 @@ async function extendInto(folder: string, base: StoredModel, run: ExtendRun, mea
     parameters: { before: parameterCount(base), after: parameterCount(model) },
     languages,
     curve,
-    examples: shown.map((index) => ({
-      id: tokens[index].id,
-      text: tokens[index].text,
-      pieces: tokens[index].pieces.length,
-    })),
+    examples: shown.map((token) => ({ id: token.id, text: token.text, pieces: token.pieces.length })),
     training,
     ...(health && { health }),
   };
@@ -249,14 +235,6 @@ function refuseRowsInUse({ name, config, generation }: Model, fresh: { start: nu
         "token that it has in its config.json and generation_config.json.",
     );
   }
-}
-
-async function requireDiskSpace(base: Model, folder: string, out: string): Promise<void> {
-  const [needed, free] = [sum([...base.tensors.values()].map(byteLengthOf)), await freeDiskBytes(folder)];
-  if (free >= needed) return;
-  throw new InputError(
-    `${out} has ${formatBytes(free)} free, but the model needs ${formatBytes(needed)}. Free some space, or choose another --out.`,
-  );
 }
 
 interface ProtectedText {
@@ -298,20 +276,4 @@ function batchesOf({ languages }: Extension, { steps, batchBytes }: ExtendRun["s
     batches.push(batch);
   }
   return batches;
-}
-
-/** The model is whole by now, and a check that cannot run must not cost it. */
-async function healthOf(
-  base: Model,
-  model: Model,
-  measurer: Measurer,
-  { caveats }: ExtendRun,
-): Promise<Health | undefined> {
-  try {
-    return (await checkHealth(base, [model], measurer, caveats)).health;
-  } catch (error) {
-    if (!(error instanceof InputError)) throw error;
-    caveats.notice(`The model is whole, but its health could not be checked: ${messageOf(error)}`);
-    return undefined;
-  }
 }

@@ -7,6 +7,9 @@
 // Text that is cut as before holds no new token, so its states stay the base's whatever the rows become. Only the
 // probability p of new tokens can change there, and the KL from the base is −log(1 − p). So those states are found once,
 // and a step pays only the new rows' logits to keep p small.
+
+import { join } from "node:path";
+import { serialize } from "node:v8";
 import {
   type Backend,
   collect,
@@ -21,8 +24,9 @@ import {
 } from "../../backend/backend.js";
 import { memoryTensor, residentTensor, type Tensor } from "../../checkpoint/tensor.js";
 import { requireAgreement } from "../../engine/agreement.js";
-import { backward, type Document } from "../../engine/backward.js";
+import { backward } from "../../engine/backward.js";
 import { blockRowsFor, PROCESS_BYTES } from "../../engine/cost.js";
+import type { RunContext } from "../../engine/forward.js";
 import { type GradientPiece, GradientSums } from "../../engine/gradient-sinks.js";
 import { requireFinite } from "../../engine/head.js";
 import { graphKeyOf } from "../../engine/stages.js";
@@ -32,12 +36,14 @@ import type { Graph, Program, Value } from "../../graph/graph.js";
 import { lossRequests } from "../../measure/loss.js";
 import type { Architecture } from "../../model/architecture.js";
 import { headName } from "../../model/layout.js";
-import { heldName, type Model } from "../../model/model.js";
+import { heldName, type Model, modelDigest } from "../../model/model.js";
 import { Modules } from "../../model/sublayers/sublayer.js";
 import { InputError } from "../../support/errors.js";
-import { addInto, product, range, sum } from "../../support/lists.js";
+import { digestOf, readSerialized, VERSION, writeAtomically } from "../../support/files.js";
+import { addInto, inBatches, product, range, sum } from "../../support/lists.js";
 import { randomFor } from "../../support/random.js";
-import { type Reporter, silentReporter } from "../../support/reporter.js";
+import type { Reporter } from "../../support/reporter.js";
+import { noProgress, withProgress } from "../../support/reporter.js";
 import { formatBytes } from "../../support/settings.js";
 import type { Tokenizer } from "../../tokenizer/tokenizer.js";
 import { learningRateAt } from "../../train/recipe.js";
@@ -54,7 +60,9 @@ const [CALIBRATING_STEPS, ROUNDS, MOST_SHIFT] = [3, 3, 6];
 /** More would fit the states at hand, and no others. */
 const SOLVER_ROUNDS = 8;
 
-export interface RowTraining {
+interface RowTraining {
+  /** Where the result is kept, for a run that is stopped later on. */
+  folder?: string;
   /** The passages of each step. */
   batches: string[][];
   /** By language: text in which the new tokens are counted. */
@@ -65,10 +73,9 @@ export interface RowTraining {
   separateLines?: boolean;
 }
 
-interface TrainedRows {
-  /** Both in the type of the rows that they start from. */
-  calibrated: Rows;
-  trained: Rows;
+interface TrainedRows<Values> {
+  calibrated: Values;
+  trained: Values;
   /** Each step's tokens, and their mean loss in nats. */
   steps: { tokens: number; loss: number }[];
 }
@@ -91,88 +98,94 @@ export function requireRowMemory(base: Model, count: number, { budget }: Backend
   );
 }
 
+/** The rows have the type of those that they start from. */
 export async function trainRows(
   base: Model,
   tokenizer: Tokenizer,
   start: Rows,
-  { batches, counted, kept, seed, separateLines }: RowTraining,
+  { folder, ...plan }: RowTraining,
   backend: Backend,
   reporter: Reporter,
-): Promise<TrainedRows> {
+): Promise<TrainedRows<Rows>> {
+  const file =
+    folder && join(folder, digestOf([VERSION, await modelDigest(base), tokenizer.digest, backend.precision, plan]));
+  let found = file ? await readSerialized<TrainedRows<Map<string, Float32Array>>>(file) : undefined;
+  if (!found) {
+    found = await withProgress(reporter, "Training the new rows", CALIBRATING_STEPS + plan.batches.length, (progress) =>
+      trainedValues(base, tokenizer, start, plan, { backend, progress }),
+    );
+    if (file) await writeAtomically(file, serialize(found));
+  }
+  const rowsOf = (values: Map<string, Float32Array>): Rows =>
+    new Map(
+      [...start].map(([name, { shape, dtype }]) => [
+        name,
+        memoryTensor(values.get(name) as Float32Array, shape, dtype),
+      ]),
+    );
+  return { steps: found.steps, calibrated: rowsOf(found.calibrated), trained: rowsOf(found.trained) };
+}
+
+async function trainedValues(
+  base: Model,
+  tokenizer: Tokenizer,
+  start: Rows,
+  { batches, counted, kept, seed, separateLines }: RowTraining,
+  { backend, progress }: RunContext,
+): Promise<TrainedRows<Map<string, Float32Array>>> {
   const { architecture } = base;
   const fresh = { start: base.tokenizer.size, end: tokenizer.size };
   const head = heldName(base, headName(architecture));
-  const context = { backend, progress: silentReporter.progress("", 0) };
   const first = withRows(base, tokenizer, start);
   await requireAgreement(first, backend, "backward");
-  const progress = reporter.progress("Training the new rows", CALIBRATING_STEPS + batches.length);
-  try {
-    const ofKept = await statesOf(first, kept, fresh, context);
-    const ofNew = await statesOf(first, batches.slice(-CALIBRATING_STEPS).flat(), fresh, context);
-    const rates = await ratesOf(tokenizer, counted, fresh);
-    const calibrated = new Map(start).set(
-      head,
-      await calibrate(start.get(head) as Tensor, rates, ofNew, ofKept, architecture, backend),
-    );
-    progress.advance(CALIBRATING_STEPS);
+  const ofKept = await statesOf(first, kept, fresh, backend);
+  const ofNew = await statesOf(first, batches.slice(-CALIBRATING_STEPS).flat(), fresh, backend);
+  const rates = await ratesOf(tokenizer, counted, fresh);
+  const shared = weightedSum(ofNew.normed, Array(ofNew.normed.length).fill(1));
+  const length = Math.sqrt(dot(shared, shared));
 
-    const shared = weightedSum(
-      ofNew.normed,
-      ofNew.normed.map(() => 1),
-    );
-    const length = Math.sqrt(dot(shared, shared));
-    const tables = new Map<string, Table>();
-    for (const [name, rows] of calibrated) {
-      const [values, gradient, velocity] = range(3).map(() => backend.zeros(rows.shape));
-      await copyInto(backend, rows, values);
-      const all = await valuesOf(rows);
-      const fixed = shared.map((value) => (name === head ? value / length : 0));
-      tables.set(name, { values, gradient, velocity, fixed, norm: Math.sqrt(dot(all, all)) });
-    }
-    const live = new Map(
-      [...start].map(([name, { shape }]) => [name, residentTensor(backend, (tables.get(name) as Table).values, shape)]),
-    );
-    const model = withRows(base, tokenizer, live);
-    const sink = sinkOfRows(tables, fresh, backend);
-    const random = randomFor("kept states", seed);
-    const steps: TrainedRows["steps"] = [];
-    for (const passages of batches) {
-      for (const { gradient } of tables.values()) backend.clear(gradient);
-      const requests = await lossRequests(passages, model, { window: windowOf(architecture), separateLines });
-      const tokens = sum(requests.map(({ scored }) => scored));
-      const documents = requests.map(({ ids, scored }) => ({ ids, scored, weight: 1 / tokens }));
-      let loss = 0;
-      for (const some of groupsOf(documents, blockRowsFor(architecture, backend.budget)))
-        loss += sum(await backward(model, some, context, sink)) / tokens;
-      requireFinite(base, Float64Array.of(loss));
-      steps.push({ tokens, loss });
-
-      const drawn = random.sample(ofKept.normed.length, Math.min(KEPT_STATES, ofKept.normed.length));
-      const { values, gradient } = tables.get(head) as Table;
-      for (const states of inputsOf(ofKept, drawn)) {
-        const inputs = {
-          ...states,
-          head: values,
-          "sum of head": gradient,
-          weight: scalarOf(KEPT_WEIGHT / drawn.length),
-        };
-        await backend.run(keepingProgram(architecture), inputs, { "gradient of head": gradient });
-      }
-      const rate = learningRateAt(steps.length, { steps: batches.length, lr: RATE, warmup: 0 });
-      for (const { norm, fixed, ...buffers } of tables.values()) {
-        const inputs = { ...buffers, fixed: rowsOfWidth(fixed, fixed.length), size: scalarOf(rate * norm) };
-        await backend.run(STEP, inputs, { "new values": buffers.values, "new velocity": buffers.velocity });
-      }
-      progress.advance(1, `step ${steps.length}/${batches.length}, loss ${loss.toFixed(3)}`);
-    }
-    const trained = new Map<string, Tensor>();
-    for (const [name, { shape, dtype }] of start)
-      trained.set(name, memoryTensor(await valuesOf(live.get(name) as Tensor), shape, dtype));
-    for (const { values, gradient, velocity } of tables.values()) backend.free(values, gradient, velocity);
-    return { calibrated, trained, steps };
-  } finally {
-    progress.finish();
+  const found: TrainedRows<Map<string, Float32Array>> = { calibrated: new Map(), trained: new Map(), steps: [] };
+  const [tables, live] = [new Map<string, Table>(), new Map<string, Tensor>()];
+  for (const [name, given] of start) {
+    const rows = name === head ? await calibrate(given, rates, ofNew, ofKept, architecture, backend) : given;
+    const [values, gradient, velocity] = range(3).map(() => backend.zeros(rows.shape));
+    await copyInto(backend, rows, values);
+    const all = await valuesOf(rows);
+    const fixed = shared.map((value) => (name === head ? value / length : 0));
+    tables.set(name, { values, gradient, velocity, fixed, norm: Math.sqrt(dot(all, all)) });
+    live.set(name, residentTensor(backend, values, rows.shape));
+    found.calibrated.set(name, all);
   }
+  progress.advance(CALIBRATING_STEPS);
+
+  const [model, sink] = [withRows(base, tokenizer, live), sinkOfRows(tables, fresh, backend)];
+  const random = randomFor("kept states", seed);
+  for (const passages of batches) {
+    for (const { gradient } of tables.values()) backend.clear(gradient);
+    const requests = await lossRequests(passages, model, { window: windowOf(architecture), separateLines });
+    const tokens = sum(requests.map(({ scored }) => scored));
+    const documents = requests.map(({ ids, scored }) => ({ ids, scored, weight: 1 / tokens }));
+    let loss = 0;
+    for (const some of inBatches(documents, ({ ids }) => ids.length, blockRowsFor(architecture, backend.budget)))
+      loss += sum(await backward(model, some, { backend, progress: noProgress }, sink)) / tokens;
+    requireFinite(base, Float64Array.of(loss));
+    const step = found.steps.push({ tokens, loss });
+
+    const drawn = random.sample(ofKept.normed.length, Math.min(KEPT_STATES, ofKept.normed.length));
+    const { values, gradient } = tables.get(head) as Table;
+    const ofHead = { head: values, "sum of head": gradient, weight: scalarOf(KEPT_WEIGHT / drawn.length) };
+    for (const states of inputsOf(ofKept, drawn))
+      await backend.run(keepingProgram(architecture), { ...states, ...ofHead }, { "gradient of head": gradient });
+    const rate = learningRateAt(step, { steps: batches.length, lr: RATE, warmup: 0 });
+    for (const { norm, fixed, ...buffers } of tables.values()) {
+      const inputs = { ...buffers, fixed: rowsOfWidth(fixed, fixed.length), size: scalarOf(rate * norm) };
+      await backend.run(STEP, inputs, { "new values": buffers.values, "new velocity": buffers.velocity });
+    }
+    progress.advance(1, `step ${step}/${batches.length}, loss ${loss.toFixed(3)}`);
+  }
+  for (const [name, rows] of live) found.trained.set(name, await valuesOf(rows));
+  for (const { values, gradient, velocity } of tables.values()) backend.free(values, gradient, velocity);
+  return found;
 }
 
 /** The new rows of one tensor, in training. Tensors differ in scale, so each takes steps of its own size. */
@@ -189,10 +202,8 @@ const STEP: Program = {
   key: "step of new rows",
   build(graph) {
     const [given, fixed] = [graph.input("gradient"), graph.input("fixed")];
-    const gradient = graph.subtract(
-      given,
-      graph.multiply(graph.reduce("ReduceSum", graph.multiply(given, fixed), 1), fixed),
-    );
+    const along = graph.reduce("ReduceSum", graph.multiply(given, fixed), 1);
+    const gradient = graph.subtract(given, graph.multiply(along, fixed));
     const squares = graph.reduce("ReduceSum", graph.reduce("ReduceSumSquare", gradient, -1), 0);
     const unit = graph.divide(gradient, graph.apply("Sqrt", [graph.add(squares, graph.scalar(1e-24))]));
     const velocity = graph.add(graph.scale(graph.input("velocity"), MOMENTUM), graph.scale(unit, 1 - MOMENTUM));
@@ -226,13 +237,8 @@ function* inputsOf({ normed, oldTotals }: States, positions: number[]): Generato
     const [own, width] = [positions.slice(start, end), normed[0].length];
     const input = new Float32Array(own.length * width);
     for (const [place, position] of own.entries()) input.set(normed[position], place * width);
-    yield {
-      input: rowsOfWidth(input, width),
-      oldTotals: rowsOfWidth(
-        Float32Array.from(own, (at) => oldTotals[at]),
-        1,
-      ),
-    };
+    const totals = Float32Array.from(own, (at) => oldTotals[at]);
+    yield { input: rowsOfWidth(input, width), oldTotals: rowsOfWidth(totals, 1) };
   }
 }
 
@@ -335,16 +341,4 @@ async function valuesOf(tensor: Tensor): Promise<Float32Array> {
   const values = new Float32Array(product(tensor.shape));
   await tensor.read(values);
   return values;
-}
-
-/** In their order, as many at a time as have at most `mostRows` together, but one at least. */
-function groupsOf(documents: Document[], mostRows: number): Document[][] {
-  const groups: Document[][] = [];
-  let room = 0;
-  for (const document of documents) {
-    if (document.ids.length > room) [room] = [mostRows, groups.push([])];
-    groups[groups.length - 1].push(document);
-    room -= document.ids.length;
-  }
-  return groups;
 }

@@ -2,14 +2,14 @@
 import type { Backend, Span } from "../../backend/backend.js";
 import { memoryTensor, rowsOfTensor, splicedTensor, type Tensor } from "../../checkpoint/tensor.js";
 import { forward, type RunContext } from "../../engine/forward.js";
-import { type Normed, requireFinite, runHead } from "../../engine/head.js";
+import { logOfSum, type Normed, requireFinite, runHead } from "../../engine/head.js";
 import { PromptTree, sequenceRows } from "../../engine/prompt-tree.js";
 import { startToken } from "../../measure/scoring.js";
 import { type Architecture, architectureOf, longTextLimit } from "../../model/architecture.js";
 import { headName, holdsTokens } from "../../model/layout.js";
 import { FIRST_NEW_TOKEN, headOf, holding, type Model, tensorOf } from "../../model/model.js";
 import { mean, sum } from "../../support/lists.js";
-import { type Reporter, silentReporter } from "../../support/reporter.js";
+import { noProgress } from "../../support/reporter.js";
 import type { NewToken } from "../../tokenizer/extension.js";
 import type { Tokenizer } from "../../tokenizer/tokenizer.js";
 
@@ -83,10 +83,7 @@ async function logTotals(model: Model, normed: Normed, spans: Span[], context: R
       key: "log totals",
       build: (graph, logits) => graph.output("totals", graph.apply("LogSumExp", [logits])),
       take(_, { start }, result) {
-        for (const [place, added] of result.totals.entries()) {
-          const before = totals[start + place];
-          totals[start + place] = Math.max(before, added) + Math.log1p(Math.exp(-Math.abs(before - added)));
-        }
+        for (const [at, added] of result.totals.entries()) totals[start + at] = logOfSum(totals[start + at], added);
       },
     });
   }
@@ -94,12 +91,8 @@ async function logTotals(model: Model, normed: Normed, spans: Span[], context: R
 }
 
 /** Without BOS, a model is asked both after a start token and with none, so every other text has one. */
-export async function statesOf(
-  model: Model,
-  texts: readonly string[],
-  fresh: Span,
-  context: RunContext,
-): Promise<States> {
+export async function statesOf(model: Model, texts: string[], fresh: Span, backend: Backend): Promise<States> {
+  const context = { backend, progress: noProgress };
   const { tokenizer, architecture } = model;
   const { hiddenSize } = architecture;
   const sequences = (await tokenizer.encode(texts, "prompt")).map((ids, index) =>
@@ -110,15 +103,13 @@ export async function statesOf(
     async onOutput(_, buffer) {
       const totalsOver = (...spans: Span[]): Promise<Float64Array> =>
         logTotals(model, { buffer, rows: text.tokens.length }, spans, context);
-      const totals = {
-        old: await totalsOver({ start: 0, end: fresh.start }, { start: fresh.end, end: architecture.vocabularySize }),
-        new: await totalsOver(fresh),
-      };
-      const normed = await context.backend.read(buffer);
+      const rest = { start: fresh.end, end: architecture.vocabularySize };
+      const [oldTotals, newTotals] = [await totalsOver({ start: 0, end: fresh.start }, rest), await totalsOver(fresh)];
+      const normed = await backend.read(buffer);
       for (const row of text.sequences.flatMap(({ lastRow }) => [...sequenceRows(text, lastRow)])) {
         states.normed.push(normed.subarray(row * hiddenSize, (row + 1) * hiddenSize));
-        states.oldTotals.push(totals.old[row]);
-        states.newTotals.push(totals.new[row]);
+        states.oldTotals.push(oldTotals[row]);
+        states.newTotals.push(newTotals[row]);
       }
     },
   }));
@@ -126,15 +117,7 @@ export async function statesOf(
 }
 
 /** The probability that the next token is one of `fresh`, as a mean over the positions of `texts`. */
-export async function probabilityOf(
-  model: Model,
-  texts: readonly string[],
-  fresh: Span,
-  backend: Backend,
-  reporter: Reporter,
-): Promise<number> {
-  const progress = reporter.progress("Finding the new tokens' probability", 1);
-  const context = { backend, progress: silentReporter.progress("", 0) };
-  const { oldTotals, newTotals } = await statesOf(model, texts, fresh, context).finally(() => progress.finish());
+export async function probabilityOf(model: Model, texts: string[], fresh: Span, backend: Backend): Promise<number> {
+  const { oldTotals, newTotals } = await statesOf(model, texts, fresh, backend);
   return mean(oldTotals.map((old, row) => 1 / (1 + Math.exp(old - newTotals[row]))));
 }

@@ -1,7 +1,7 @@
 // The models among which a repair chooses. Each is named by a selector, and is exactly what `swap --take` makes of that,
 // with the same `--add`. So with a chat model, the blends run from its sum with the checkpoint's change back to itself.
 import type { Tensor } from "../../checkpoint/tensor.js";
-import { isChatModel } from "../../measure/own-text.js";
+import { isChatModel } from "../../measure/decoding.js";
 import { hybridOf, openPair, Path, withEndRow } from "../../model/hybrid.js";
 import type { Slot } from "../../model/layout.js";
 import { type Model, openModel, type StoredModel } from "../../model/model.js";
@@ -11,13 +11,10 @@ import { InputError } from "../../support/errors.js";
 import type { Reporter } from "../../support/reporter.js";
 import type { CheckedSettings } from "./settings.js";
 
-export interface BaseAndModel {
+/** `base` and `model` are the two ends, which every blend is held against. */
+export interface Blends {
   base: Model;
   model: Model;
-}
-
-/** `base` and `model` are the two ends, which every blend is held against. */
-export interface Blends extends BaseAndModel {
   sources: { base: StoredModel; model: StoredModel; add?: StoredModel };
   add: AddChange;
 }
@@ -34,12 +31,8 @@ export async function openBlends(settings: CheckedSettings, scratch: string, rep
     );
   }
   const add = await changeOfThirdModel(model, base, chat, scratch, reporter);
-  return {
-    base: chat,
-    model: { ...add(model), name: `${model.name} + ${chat.name}` },
-    sources: { base, model, add: chat },
-    add,
-  };
+  const whole = { ...add(model), name: `${model.name} + ${chat.name}` };
+  return { base: chat, model: whole, sources: { base, model, add: chat }, add };
 }
 
 export function blendOf({ sources, model, add }: Blends, take: string): Model {
@@ -78,18 +71,17 @@ export class BlendSpace {
     return [take, endRow === undefined ? "" : `${END_TOKEN}:${rounded(endRow)}`].filter(Boolean).join("+");
   }
 
+  /** Rounded, as it would be written. */
+  written(shares: Shares): Model {
+    return blendOf(this.blends, this.takeOf(shares));
+  }
+
   /** Unrounded, in its shares and in its weights. */
   at({ tensors, endRow }: Shares): Model {
     const { sources, add } = this.blends;
     const shares = new Map(this.slots.map(({ name }, index) => [name, tensors[index]]));
-    return add(
-      withEndRow(
-        this.path.at((name) => shares.get(name) ?? 0),
-        sources.base,
-        sources.model,
-        endRow,
-      ),
-    );
+    const blend = this.path.at((name) => shares.get(name) ?? 0);
+    return add(withEndRow(blend, sources.base, sources.model, endRow));
   }
 }
 

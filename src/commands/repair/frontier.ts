@@ -5,12 +5,11 @@
 import { hasClearEffect, shareOf, trainingEffect } from "../../scoring/comparison.js";
 import { leastBy } from "../../stats/descriptive.js";
 import { combine, difference, type Estimate, intervalOf, type Sample } from "../../stats/intervals.js";
-import type { Complete, Measurer } from "../../store/measurer.js";
 import { mean } from "../../support/lists.js";
-import { type BlendSpace, blendOf, rounded, type Shares } from "./blends.js";
-import { EndRow, Fitter } from "./fit.js";
-import { type LanguageReference, type Losses, leansAbove } from "./scores.js";
-import type { CheckedSettings } from "./settings.js";
+import { blendOf, rounded, type Shares } from "./blends.js";
+import type { Search } from "./fit.js";
+import { endRowSetterOf, fitterOf } from "./fit.js";
+import { type LanguageReference, leansAbove, lossesOf } from "./scores.js";
 
 /** The first fit starts from the uniform blend that usually does best. */
 const FIRST_FIT = { share: 0.3, weight: 0.7, rate: 0.15 };
@@ -39,49 +38,37 @@ export interface FrontierPoint {
 
 const UNCHANGED = { take: "", gainKept: 1, forgettingUndone: 0, keepsEnough: true };
 
-export interface Search {
-  space: BlendSpace;
-  /** On the text for choosing. */
-  losses: Losses;
-  measurer: Measurer;
-  settings: Pick<CheckedSettings, "retain" | "steps" | "batchBytes" | "seed">;
-}
-
 export function stepsInAll(steps: number): number {
   return steps + Math.ceil(SECOND_FIT.stepShare * steps);
 }
 
 /** Each curve from the checkpoint on. */
 export async function traceFrontier(search: Search): Promise<FrontierPoint[]> {
-  const { space, losses, measurer, settings } = search;
-  const { steps } = settings;
+  const { space, measurer } = search;
+  const { steps } = search.settings;
   const all = (share: number): Shares => ({ tensors: space.slots.map(() => share) });
-  const { fits, settled } = await measurer.track("Fitting the blend", stepsInAll(steps) + 3, async (complete) => {
-    const fitter = await Fitter.open(space, losses.references, settings, complete);
-    const endRow = await EndRow.open(space, losses.references, complete);
-    const settled = async (shares: Shares, own = complete): Promise<Shares> => endRow?.settle(shares, own) ?? shares;
-    const first = await settled(
-      await fitter.fit({ ...FIRST_FIT, start: await settled(all(FIRST_FIT.share)), steps }, complete),
-    );
-    const { keepsEnough } = await pointOf(search, "fitted", space.takeOf(first), complete);
+  const { fits, settled } = await measurer.track("Fitting the blend", stepsInAll(steps) + 3, async () => {
+    const [fitted, settled] = [await fitterOf(search), await endRowSetterOf(search)];
+    const first = await settled(await fitted({ ...FIRST_FIT, start: await settled(all(FIRST_FIT.share)), steps }));
+    const { keepsEnough } = await pointOf(search, "fitted", space.takeOf(first));
     const weight = FIRST_FIT.weight * SECOND_FIT.factor ** (keepsEnough ? 1 : -1);
     const plan = { start: first, weight, steps: stepsInAll(steps) - steps, rate: SECOND_FIT.rate };
-    const second = await settled(await fitter.fit(plan, complete));
+    const second = await settled(await fitted(plan));
     return { fits: keepsEnough ? [first, second] : [second, first], settled };
   });
 
   const corners = [{ ...all(0), endRow: fits[0].endRow }, ...fits, { ...all(1), endRow: fits[1].endRow && 1 }];
-  const fittedAt = async (place: number, complete: Complete): Promise<string> => {
+  const fittedAt = async (place: number): Promise<string> => {
     const stretch = Math.min(2, Math.floor(3 * place));
     const [from, to, along] = [corners[stretch], corners[stretch + 1], 3 * place - stretch];
     if (along === 0) return space.takeOf(from);
     const between = (start: number, end = start): number => start + along * (end - start);
     const tensors = from.tensors.map((share, index) => between(share, to.tensors[index]));
-    return space.takeOf(await settled({ tensors, endRow: from.endRow && between(from.endRow, to.endRow) }, complete));
+    return space.takeOf(await settled({ tensors, endRow: from.endRow && between(from.endRow, to.endRow) }));
   };
-  return measurer.track("Tracing the frontier", 2 * (2 + CLOSER_LOOKS), async (complete) => [
-    ...(await traceCurve(search, "uniform", async (place) => `all:${rounded(place)}`, complete)),
-    ...(await traceCurve(search, "fitted", (place) => fittedAt(place, complete), complete)),
+  return measurer.track("Tracing the frontier", 2 * (2 + CLOSER_LOOKS), async () => [
+    ...(await traceCurve(search, "uniform", async (place) => `all:${rounded(place)}`)),
+    ...(await traceCurve(search, "fitted", fittedAt)),
   ]);
 }
 
@@ -89,11 +76,10 @@ async function traceCurve(
   search: Search,
   kind: FrontierPoint["kind"],
   takeAt: (place: number) => Promise<string>,
-  complete: Complete,
 ): Promise<FrontierPoint[]> {
   const points = new Map<number, ScoredPoint>([[0, { kind, ...UNCHANGED, spare: 1 - search.settings.retain }]]);
   const add = async (place: number): Promise<ScoredPoint> => {
-    const point = await pointOf(search, kind, await takeAt(place), complete);
+    const point = await pointOf(search, kind, await takeAt(place));
     points.set(place, point);
     return point;
   };
@@ -113,29 +99,17 @@ async function traceCurve(
 /** `spare` is that of the kept language which has least. */
 type ScoredPoint = FrontierPoint & { spare: number };
 
-async function pointOf(
-  search: Search,
-  kind: FrontierPoint["kind"],
-  take: string,
-  complete: Complete,
-): Promise<ScoredPoint> {
-  const { losses, space, settings } = search;
-  const { references } = losses;
-  const blend = await losses.of(blendOf(space.blends, take), complete);
+async function pointOf(search: Search, kind: FrontierPoint["kind"], take: string): Promise<ScoredPoint> {
+  const { references, space, settings, measurer } = search;
+  const blend = await lossesOf(blendOf(space.blends, take), references, measurer);
   const kept = references.filter((own) => own.language.role === "keep" && hasClearEffect(own));
   const spare = Math.min(
     ...kept.map((own) => spareGain(own, blend[references.indexOf(own)], settings.retain, kept.length)),
   );
   const harmsOthers = references.some((own, index) => !kept.includes(own) && leansAbove(overWorse(own, blend[index])));
   const { gainKept, forgettingUndone } = overall(references, blend, references.map(hasClearEffect));
-  return {
-    kind,
-    take,
-    gainKept: gainKept ?? 0,
-    forgettingUndone: forgettingUndone ?? 0,
-    keepsEnough: spare >= 0 && !harmsOthers,
-    spare,
-  };
+  const keepsEnough = spare >= 0 && !harmsOthers;
+  return { kind, take, gainKept: gainKept ?? 0, forgettingUndone: forgettingUndone ?? 0, keepsEnough, spare };
 }
 
 /**

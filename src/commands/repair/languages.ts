@@ -6,9 +6,10 @@ import type { Backend } from "../../backend/backend.js";
 import { textsInOrder } from "../../data/corpus-sample.js";
 import { byteCount } from "../../data/running-text.js";
 import type { UnweightedDocument } from "../../engine/derivatives.js";
+import { isChatModel } from "../../measure/decoding.js";
 import { lossMeasurement, lossRequests, scoredBytes } from "../../measure/loss.js";
 import { defineMeasurement, type Measurement } from "../../measure/measurement.js";
-import { isChatModel, type OwnSample, ownSamples, ownText } from "../../measure/own-text.js";
+import { type OwnSample, ownSamples, ownText, textsOf } from "../../measure/own-text.js";
 import { type ScoredTextOptions, scoredPassages } from "../../measure/passages.js";
 import type { LossRecord } from "../../measure/records.js";
 import { type Continuation, prepareScoring } from "../../measure/scoring.js";
@@ -18,7 +19,7 @@ import { digestOf } from "../../support/files.js";
 import { range, sum } from "../../support/lists.js";
 import { Random } from "../../support/random.js";
 import type { Reporter } from "../../support/reporter.js";
-import type { BaseAndModel } from "./blends.js";
+import type { Blends } from "./blends.js";
 import { type CheckedSettings, OWN_ANSWERS, OWN_TEXT } from "./settings.js";
 
 /** The parts are drawn from at least this much of a corpus. */
@@ -128,7 +129,7 @@ export function withMoreHeldOut(text: NamedText, { steps, batchBytes }: CheckedS
   return { ...text, fit, heldOut };
 }
 
-export function languageOf(text: NamedText, { base, model }: BaseAndModel, separateLines?: boolean): RepairLanguage {
+export function languageOf(text: NamedText, { base, model }: Blends, separateLines?: boolean): RepairLanguage {
   const { name, role, source, fit, choice, heldOut } = text;
   const options = { base, separateLines, label: `loss (${name})`, allowsUnknown: name === OWN_TEXT };
   let next = 0;
@@ -139,11 +140,8 @@ export function languageOf(text: NamedText, { base, model }: BaseAndModel, separ
     async nextBatch(bytes) {
       const batch: string[] = [];
       // Forgetting is the smaller change, and so the harder to see through the noise of a batch.
-      for (
-        let room = bytes * (role === "keep" ? 1 : 2);
-        room > 0 && batch.length < fit.length;
-        room -= byteCount(batch.slice(-1))
-      )
+      const wanted = bytes * (role === "keep" ? 1 : 2);
+      for (let taken = 0; taken < wanted && batch.length < fit.length; taken += byteCount(batch.slice(-1)))
         batch.push(fit[next++ % fit.length]);
       return { documents: await lossRequests(batch, model, options), bytes: sum(scoredBytes(batch, options)) };
     },
@@ -155,7 +153,7 @@ export function languageOf(text: NamedText, { base, model }: BaseAndModel, separ
  * drew. The figures for own text come from the samples that the health check scores, or without that from a few of them.
  */
 export async function ownLanguageOf(
-  pair: BaseAndModel,
+  pair: Blends,
   { steps, batchBytes, lossBytes, seed, health }: CheckedSettings,
   backend: Backend,
   reporter: Reporter,
@@ -173,7 +171,6 @@ export async function ownLanguageOf(
   // The prompts come round again in a long fit.
   const scored = new Set([...choice, ...heldOut].map(({ prompt }) => prompt));
   const fit = drawn.filter(({ prompt }) => !answers || !scored.has(prompt));
-  const textsOf = (some: OwnSample[]): string[] => some.flatMap(({ text }) => (text.trim() ? text : []));
   const checked = answers
     ? textsOf(heldOut)
     : await ownText(base, backend, reporter, health === false ? { samples: 2 * partSize } : {});

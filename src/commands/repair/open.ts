@@ -5,18 +5,17 @@ import type { Backend } from "../../backend/backend.js";
 import { byteLengthOf } from "../../checkpoint/tensor.js";
 import { derivativesCost } from "../../engine/derivatives.js";
 import { lossRequests } from "../../measure/loss.js";
-import { checkScoringMemory, requireMemory, sweepKey } from "../../measure/measurement.js";
+import { requireMemory, sweepKey } from "../../measure/measurement.js";
 import { weightsDigest } from "../../model/model.js";
-import { openSuite, type Suite } from "../../scoring/suite.js";
+import { openSuite, Suite } from "../../scoring/suite.js";
 import { Problems } from "../../support/errors.js";
-import { digestOf, freeDiskBytes, readJsonIfPresent } from "../../support/files.js";
+import { digestOf, readJsonIfPresent } from "../../support/files.js";
 import { sum } from "../../support/lists.js";
-import { checkOutputFolder } from "../../support/output-folder.js";
+import { checkOutputFolder, requireDiskSpace } from "../../support/output-folder.js";
 import type { Reporter } from "../../support/reporter.js";
-import { formatBytes } from "../../support/settings.js";
 import { type Blends, blendOf, openBlends } from "./blends.js";
-import { languageOf, type NamedText, readTexts, type Withheld } from "./languages.js";
-import { holdsModel, MODEL_FOLDER, openWrittenModel } from "./model-folder.js";
+import { type NamedText, readTexts, type Withheld } from "./languages.js";
+import { holdsModel, MODEL_FOLDER, openWrittenModel } from "./output.js";
 import { type Choice, RESULTS_FILE, type RepairResult } from "./results.js";
 import { type Inspect, inspectorOf } from "./scores.js";
 import type { CheckedSettings } from "./settings.js";
@@ -42,7 +41,7 @@ export async function openRepair(
   reporter: Reporter,
   { scratch = "", ...withheld }: Withheld & { scratch?: string } = {},
 ): Promise<OpenRepair> {
-  const { out } = settings;
+  const { out, separateLines } = settings;
   const problems = new Problems("repair");
   await problems.attempt(() => checkOutputFolder(out, "repair"));
   const texts = await problems.attempt(() => readTexts(settings, reporter, withheld));
@@ -53,44 +52,25 @@ export async function openRepair(
     ...(checks?.data.tasks ?? []).map(({ name, items }) => [name, items.length] as const),
     ...[...(checks?.data.pairs.values() ?? [])].map((own) => ["The parallel text", own.sentences[0].length] as const),
   ];
-  for (const [name, count] of counts.filter(([, own]) => own < FEWEST_ITEMS)) {
-    problems.add(
-      `${name} has ${count} items. A repair needs ${FEWEST_ITEMS} to choose and report on separate ones. Give it more.`,
-    );
-  }
+  for (const [name, count] of counts.filter(([, own]) => own < FEWEST_ITEMS))
+    problems.add(`${name} has ${count} items. A repair needs ${FEWEST_ITEMS} to choose and report on separate ones.`);
   if (!texts || !pair || !checks) throw problems.toError();
   const { base, model } = pair;
   await checks.check([base, model], backend, problems);
-  for (const { loss } of texts.map((text) => languageOf(text, pair, settings.separateLines))) {
-    for (const own of [base, model]) await problems.attempt(() => checkScoringMemory(loss.choice, own, backend));
-  }
+  const passages = new Map(texts.map(({ name, choice }) => [name, choice]));
+  await new Suite({ base, passages, settings: { separateLines } }).check([base, model], backend, problems);
   await problems.attempt(async () => {
-    const sample = await lossRequests(
-      texts.flatMap(({ choice }) => choice),
-      model,
-      { base, separateLines: settings.separateLines },
-    );
+    const sample = await lossRequests([...passages.values()].flat(), model, { base, separateLines });
     requireMemory("a blend's slopes", derivativesCost(model.architecture, sample, backend.budget), backend);
   });
 
   const folder = join(out, MODEL_FOLDER);
-  const hasModel = await holdsModel(folder);
-  const repair = {
-    ...pair,
-    settings,
-    texts,
-    checks,
-    inspect: inspectorOf(checks, pair, settings, reporter),
-    hasModel,
-  };
-  if (hasModel)
-    await problems.attempt(async () => openWrittenModel(folder, (await identityOf(repair)).identity, model, reporter));
-  const [needed, room] = [bytesOfBlend(pair), await freeDiskBytes(out)];
-  if (!hasModel && needed > room) {
-    problems.add(
-      `The model needs ${formatBytes(needed)} in ${out}, but that disk has ${formatBytes(room)} free. Make room.`,
-    );
-  }
+  const [inspect, hasModel] = [inspectorOf(checks, pair, settings, reporter), await holdsModel(folder)];
+  const repair = { ...pair, settings, texts, checks, inspect, hasModel };
+  await problems.attempt(async () => {
+    if (hasModel) await openWrittenModel(folder, (await identityOf(repair)).identity, model, reporter);
+    else await requireDiskSpace(out, bytesOfBlend(pair));
+  });
   if (problems.any) throw problems.toError();
   return repair;
 }
@@ -104,11 +84,8 @@ export function bytesOfBlend(pair: Blends): number {
  * The identity is equal for repairs that trace the same frontier. Before the base's own text had a part, it covered less. A
  * folder that holds such a repair of these very settings keeps it, and its blend is `earlier`.
  */
-export async function identityOf({
-  sources,
-  texts,
-  settings,
-}: OpenRepair): Promise<{ identity: string; earlier?: Choice }> {
+export async function identityOf(repair: OpenRepair): Promise<{ identity: string; earlier?: Choice }> {
+  const { sources, texts, settings } = repair;
   const { retain, steps, batchBytes, lossBytes, seed, precision = "float32" } = settings;
   const models = Object.values(sources).map(async (own) => [await weightsDigest(own), sweepKey(own)]);
   const named = digestOf([

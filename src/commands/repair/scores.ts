@@ -1,72 +1,51 @@
 // A blend held against the base and the checkpoint: in each language, and on the checks beyond loss, which can hide a
 // collapse of learning from examples. One part of the text and the items helps to choose, and the other gives the figures.
 import type { Measurement } from "../../measure/measurement.js";
+import type { LossRecord } from "../../measure/records.js";
 import type { Model } from "../../model/model.js";
 import { against, type InRole, referencesOf, type SwapScore } from "../../scoring/comparison.js";
 import { checkHealth, type Health, judged } from "../../scoring/health.js";
 import { type Measured, type Outcome, scoreOf } from "../../scoring/kind.js";
 import { lossSample } from "../../scoring/kinds/loss.js";
-import {
-  allGuess,
-  directionOf,
-  inReadingOrder,
-  type OutcomeRecords,
-  type Scorer,
-  scorersOf,
-} from "../../scoring/outcomes.js";
+import { allGuess, directionOf, inReadingOrder, type OutcomeRecords, scorersOf } from "../../scoring/outcomes.js";
 import { outcomeNotices, type Suite } from "../../scoring/suite.js";
 import type { Estimate, Sample } from "../../stats/intervals.js";
-import type { Complete, Measurer } from "../../store/measurer.js";
+import type { Measurer } from "../../store/measurer.js";
 import { Random } from "../../support/random.js";
 import type { Reporter } from "../../support/reporter.js";
-import { type BaseAndModel, type Blends, blendOf } from "./blends.js";
+import { type Blends, blendOf } from "./blends.js";
 import type { NamedText, Part, RepairLanguage } from "./languages.js";
 import type { CheckedSettings } from "./settings.js";
 
 /** The base and the checkpoint in one language, on one part of its text. */
 export interface LanguageReference extends InRole {
   language: RepairLanguage;
+  loss: Measurement<LossRecord>;
 }
 
-/** By model, and then by measurement. */
-export async function resultsOf<Result>(
-  measurements: readonly Measurement<Result>[],
-  models: readonly Model[],
-  complete: Complete,
-  units = models.length,
-): Promise<Result[][]> {
-  const requests = models.flatMap((model) =>
-    measurements.map((measurement) => ({ subject: model.name, measurement, models: [model] })),
-  );
-  const measurer = await complete(requests, units);
-  return Promise.all(models.map((model) => Promise.all(measurements.map((own) => measurer.read(own, model)))));
-}
-
-/** The losses on one part of every language's text. */
-export interface Losses {
-  references: LanguageReference[];
-  /** By language. It completes one unit. */
-  of(blend: Model, complete: Complete): Promise<Sample[]>;
-}
-
-/** It completes two units. */
-export async function lossesOn(
+/** It measures two units. */
+export async function referencesOn(
   part: Part,
   languages: readonly RepairLanguage[],
-  { base, model }: BaseAndModel,
-  complete: Complete,
-): Promise<Losses> {
-  const measurements = languages.map(({ loss }) => loss[part]);
-  const of: Losses["of"] = async (own, completing) =>
-    (await resultsOf(measurements, [own], completing))[0].map(lossSample);
-  const [before, after] = [await of(base, complete), await of(model, complete)];
-  const references = languages.map(
-    (language, index): LanguageReference => ({
-      ...{ language, role: language.role === "keep" ? "kept" : "restored", direction: -1 },
-      ...{ base: { sample: before[index] }, cpt: { sample: after[index] } },
-    }),
-  );
-  return { references, of };
+  { base, model }: Blends,
+  measurer: Measurer,
+): Promise<LanguageReference[]> {
+  const each = languages.map((language) => ({ language, loss: language.loss[part] }));
+  const [before, after] = [await lossesOf(base, each, measurer), await lossesOf(model, each, measurer)];
+  return each.map((own, index) => ({
+    ...{ ...own, role: own.language.role === "keep" ? "kept" : "restored", direction: -1 },
+    ...{ base: { sample: before[index] }, cpt: { sample: after[index] } },
+  }));
+}
+
+/** By language. It measures one unit. */
+export async function lossesOf(
+  model: Model,
+  references: readonly Pick<LanguageReference, "loss">[],
+  measurer: Measurer,
+): Promise<Sample[]> {
+  const losses = references.map(({ loss }) => loss);
+  return (await measurer.results(losses, model)).map(lossSample);
 }
 
 export interface BlendCheck extends Outcome {
@@ -79,7 +58,7 @@ export interface BlendCheck extends Outcome {
 }
 
 /** A blend beyond its losses, on one part of the items. */
-export interface Inspection {
+interface Inspection {
   /** The user's tasks, pairs and checks. */
   checks: BlendCheck[];
   /** Of the checkpoint and then the blend, on all items. Null where it is not checked. */
@@ -89,21 +68,11 @@ export interface Inspection {
   notices: string[];
 }
 
-export type Inspect = (
-  take: string,
-  part: Part,
-  texts: readonly NamedText[],
-  measurer: Measurer,
-) => Promise<Inspection>;
+export type Inspect = ReturnType<typeof inspectorOf>;
 
-export function inspectorOf(
-  suite: Suite,
-  blends: Blends,
-  settings: Pick<CheckedSettings, "seed" | "margin" | "health" | "separateLines">,
-  reporter: Reporter,
-): Inspect {
+export function inspectorOf(suite: Suite, blends: Blends, settings: CheckedSettings, reporter: Reporter) {
   const { seed, margin, separateLines } = settings;
-  return async (take, part, texts, measurer) => {
+  return async (take: string, part: Part, texts: readonly NamedText[], measurer: Measurer): Promise<Inspection> => {
     const models = [blends.model, blendOf(blends, take)];
     const reading = { tasks: suite.data.tasks, part: <Item>(items: readonly Item[]) => partOf(items, part, seed) };
     const [base, cpt, blend] = await suite.score([blends.base, ...models], measurer, "Checking the blend");
@@ -120,9 +89,11 @@ export function inspectorOf(
     const [before, trained, mended] = records;
     // The losses are those of the held-out text, which must have no part in the choice.
     const scorers = scorersOf({ base: { ...(before as OutcomeRecords), loss: {}, forgetting: {} }, ...reading });
-    const isWorseThan = (end: OutcomeRecords | undefined, scorer: Scorer): boolean =>
-      !!end && !!mended && referencesOf([scorer], end, mended).some((own) => judged(own).status !== "fine");
-    const ailing = scorers.filter((scorer) => isWorseThan(before, scorer) && isWorseThan(trained, scorer));
+    const ailing = scorers.filter((scorer) =>
+      [before, trained].every(
+        (end) => end && mended && referencesOf([scorer], end, mended).some((own) => judged(own).status !== "fine"),
+      ),
+    );
     return { ...inspection, health, ailments: ailing.map(({ outcome }) => outcome.label) };
   };
 }

@@ -5,6 +5,7 @@ import { backendSettings } from "../../backend/settings.js";
 import {
   addBos,
   baseAndModel,
+  between,
   folder,
   health,
   languageTexts,
@@ -29,12 +30,14 @@ export const repairSchema = z
     add: modelSource
       .optional()
       .describe("The base's chat model. The result is then a chat model, fitted to its answers."),
-    retain: z.number().gt(0).max(1).default(0.98).describe("The share of each kept language's gain that must remain."),
-    steps: z.int().min(1).max(1000).default(20).describe("Steps of the fit."),
-    batchBytes: z
-      .int()
-      .min(1)
-      .max(2 ** 18)
+    retain: z
+      .number()
+      .gt(0)
+      .max(1)
+      .default(0.98)
+      .describe("The fraction of each kept language's gain that must remain."),
+    steps: between(1, 1000).default(20).describe("Steps of the fit."),
+    batchBytes: between(1, 2 ** 18)
       .default(512)
       .describe("Bytes of each kept language in a step. A restored one gets twice as many."),
     lossBytes: lossBytes
@@ -54,15 +57,11 @@ export const repairSchema = z
     ...backendSettings,
   })
   .superRefine(({ keep, restore }, context) => {
-    for (const language of Object.keys(keep).filter((own) => Object.hasOwn(restore, own))) {
-      context.addIssue({ code: "custom", message: `${language} is in both --keep and --restore. Leave it in one.` });
-    }
-    for (const name of [OWN_TEXT, OWN_ANSWERS].filter((own) => Object.hasOwn({ ...keep, ...restore }, own))) {
-      context.addIssue({
-        code: "custom",
-        message: `The results use "${name}" themselves. Give the language another name.`,
-      });
-    }
+    const refuse = (message: string): void => context.addIssue({ code: "custom", message });
+    for (const language of Object.keys(keep).filter((own) => Object.hasOwn(restore, own)))
+      refuse(`${language} is in both --keep and --restore. Leave it in one.`);
+    for (const name of [OWN_TEXT, OWN_ANSWERS].filter((own) => Object.hasOwn({ ...keep, ...restore }, own)))
+      refuse(`The results use "${name}" themselves. Give the language another name.`);
   });
 
 export type RepairSettings = z.input<typeof repairSchema>;

@@ -4,17 +4,17 @@
 import { readFile } from "node:fs/promises";
 import { z } from "zod";
 import { PromptTree } from "../../engine/prompt-tree.js";
+import { chatOf, declaredEndsOf, withGeneration } from "../../measure/decoding.js";
 import { prepareWriting } from "../../measure/generation.js";
 import type { Measurement, Prepared } from "../../measure/measurement.js";
+import { oneByOne, resultsOf } from "../../measure/measurement.js";
 import { longTextLimit } from "../../model/architecture.js";
 import type { Model } from "../../model/model.js";
 import { accuracySample } from "../../stats/intervals.js";
 import { InputError } from "../../support/errors.js";
 import { digestOf } from "../../support/files.js";
 import { mean } from "../../support/lists.js";
-import { silentReporter } from "../../support/reporter.js";
-import { type Chat, openChat } from "../../tokenizer/chat-template.js";
-import { DEFAULT_TEMPLATE, readTokenizerFiles, templatesIn } from "../../tokenizer/folder.js";
+import type { Chat } from "../../tokenizer/chat-template.js";
 import type { Limits, OutcomeKind, SuiteData } from "../kind.js";
 import { HELD_BYTES, isLoop, LANGUAGE_RULE, languageJudge } from "./running-text.js";
 
@@ -22,6 +22,7 @@ const BUILT_IN = new URL("../../../assets/health/prompts.json", import.meta.url)
 const ANSWER_TOKENS = 64;
 /** A model that ends fewer of its answers to the built-in prompts cannot chat. */
 const ENDED_SHARE = 0.5;
+
 interface Prompt {
   prompt: string;
   /** A regular expression that a right answer matches. Only the built-in prompts have one, and they are in English. */
@@ -136,11 +137,11 @@ export async function chatPlan(
   reference: Model | undefined,
   prompts: readonly string[],
 ): Promise<Pick<SuiteData, "chat"> & { asked: readonly Model[] }> {
-  const given = reference && (await templateOf(reference));
+  const given = reference && (await chatOf(reference));
   if (reference && !given) {
     throw new InputError(`${reference.name} has no chat template. Give --chat a model that was tuned to chat.`);
   }
-  const own = await Promise.all(models.map(templateOf));
+  const own = await Promise.all(models.map(chatOf));
   const template = given ?? own.find(Boolean);
   if (template) return { chat: { template, prompts }, asked: models.filter((_, at) => given ?? own[at]) };
   if (prompts.length === 0) return { asked: [] };
@@ -150,28 +151,17 @@ export async function chatPlan(
   );
 }
 
-async function templateOf({ tokenizer: { directory } }: Model): Promise<Chat | undefined> {
-  const hasOne = templatesIn(await readTokenizerFiles(directory)).has(DEFAULT_TEMPLATE);
-  return hasOne ? openChat([directory], silentReporter) : undefined;
-}
-
-/** transformers ends a text at these alone, whatever the tokenizer names. */
-export function declaredEndsOf({ generation, config }: Model): unknown[] {
-  return [(generation?.settings ?? config).eos_token_id ?? []].flat();
-}
-
 /** The likeliest tokens, with no penalty that could hide a loop, and no end token but the declared ones. */
 function answersMeasurement(fallback: Chat, added: readonly string[]): Measurement<Answer[]> {
   const askedOf = async (model: Model): Promise<{ prompts: Prompt[]; contexts: string[] }> => {
     const prompts: Prompt[] = JSON.parse(await readFile(BUILT_IN, "utf8")).prompts;
     prompts.push(...added.map((prompt) => ({ prompt })));
-    const template = (await templateOf(model)) ?? fallback;
+    const template = (await chatOf(model)) ?? fallback;
     return { prompts, contexts: prompts.map(({ prompt }) => template([{ role: "user", content: prompt }])) };
   };
   const plain = (model: Model): Model => ({
-    ...model,
+    ...withGeneration(model, { eos_token_id: declaredEndsOf(model) }),
     tokenizer: { ...model.tokenizer, eosId: null },
-    generation: { text: "", settings: { eos_token_id: declaredEndsOf(model) } },
   });
   const prepare = async (model: Model): Promise<Prepared<Answer[]>> => {
     const { prompts, contexts } = await askedOf(model);
@@ -212,10 +202,7 @@ function answersMeasurement(fallback: Chat, added: readonly string[]): Measureme
     prepare: async (first) => ({
       cost: (await prepare(first)).cost,
       // Models of one tokenizer may differ in their templates, so they share no sweep.
-      async run(models, context, deliver) {
-        for (const [at, model] of models.entries())
-          await (await prepare(model)).run([plain(model)], context, (_, answers) => deliver(at, answers));
-      },
+      run: oneByOne(async (model, context) => (await resultsOf(await prepare(model), [plain(model)], context))[0]),
     }),
   };
 }

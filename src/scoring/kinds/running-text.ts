@@ -1,24 +1,21 @@
 // What a model does with text that goes on: whether it still predicts the base's own, stops in the middle of a passage,
 // repeats itself, or leaves the language. All but the first are checked in each language whose text is given, too.
 
-import { languageName } from "../../data/languages.js";
 import { firstBytes, sentenceEndsIn } from "../../data/running-text.js";
 import { underBaseRules } from "../../measure/base-rules.js";
-import { endTokensOf } from "../../measure/decoding.js";
+import { endTokensOf, withGeneration } from "../../measure/decoding.js";
 import { prepareGeneration } from "../../measure/generation.js";
 import { lossMeasurement } from "../../measure/loss.js";
-import { defineMeasurement, type Measurement } from "../../measure/measurement.js";
+import { defineMeasurement, type Measurement, onChanged } from "../../measure/measurement.js";
 import type { LossRecord } from "../../measure/records.js";
 import { prepareScoring, startToken } from "../../measure/scoring.js";
 import type { Model } from "../../model/model.js";
-import { accuracySample } from "../../stats/intervals.js";
 import { digestOf } from "../../support/files.js";
-import { cached, range, sum } from "../../support/lists.js";
-import type { Limits, Outcome, OutcomeKind, SuiteData } from "../kind.js";
+import { cached, evenlySpaced, range, sum } from "../../support/lists.js";
+import type { OutcomeKind, SuiteData } from "../kind.js";
+import { checkKind, checkOutcome, NO_LANGUAGE } from "../kind.js";
 import { lossSample } from "./loss.js";
 
-/** The name under which the base's own text is measured. No language can have it. */
-export const OWN_TEXT = "";
 const [PASSAGES, PROMPT_BYTES, WRITTEN_TOKENS] = [32, 80, 40];
 /** Of weights, while a check writes. Its texts are short, so holding more would buy seconds with much memory. */
 export const HELD_BYTES = 2.5e8;
@@ -37,9 +34,11 @@ export const forgetting: OutcomeKind<LossRecord> = {
   kinds: ["forgetting"],
   checkIds: () => ["forgetting"],
   measurements: ({ ownText, base }) =>
-    ownText ? [[OWN_TEXT, lossMeasurement(ownText, { base, allowsUnknown: true, label: "the base's own text" })]] : [],
+    ownText
+      ? [[NO_LANGUAGE, lossMeasurement(ownText, { base, allowsUnknown: true, label: "the base's own text" })]]
+      : [],
   scorer: (name, base) => ({
-    outcome: outcomeOf("forgetting", name, base[name].nats.length),
+    outcome: checkOutcome("forgetting", name, base[name].nats.length),
     measure: (record) => ({ sample: lossSample(record) }),
   }),
   traits: () => ({
@@ -57,9 +56,9 @@ export const forgetting: OutcomeKind<LossRecord> = {
 export const STOPPING_LIMITS = { worse: 0.05, broken: 0.2, baseFailsAt: 0.3 };
 
 /** A record is each passage's chance of an end token. */
-export const stopping = shareKind<number[]>("stopping", {
+export const stopping = checkKind<number[]>("stopping", {
   measurements: (data) => textsOf(data).map(([name, passages]) => [name, stoppingMeasurement(passages, data.base)]),
-  shares: (chances) => chances,
+  items: (chances) => chances,
   limits: {
     ...{ ...STOPPING_LIMITS, isTaught: true },
     advice:
@@ -76,18 +75,18 @@ export interface Written {
   leavesLanguage: boolean;
 }
 
-export const loops = shareKind<Written[]>("loops", {
+export const loops = checkKind<Written[]>("loops", {
   measurements: continuationsOf,
-  shares: (written) => written.map((own) => Number(own.loops)),
+  items: (written) => written.map((own) => Number(own.loops)),
   limits: {
     ...{ worse: 0.15, broken: 0.5, baseFailsAt: 0.5 },
     advice: "It repeats itself: repair it, take an earlier checkpoint, or train with --self-replay 0.2.",
   },
 });
 
-export const language = shareKind<Written[]>("language", {
+export const language = checkKind<Written[]>("language", {
   measurements: continuationsOf,
-  shares: (written) => written.map((own) => Number(own.leavesLanguage)),
+  items: (written) => written.map((own) => Number(own.leavesLanguage)),
   limits: {
     ...{ worse: 0.1, broken: 0.2, baseFailsAt: 0.5 },
     advice:
@@ -95,32 +94,8 @@ export const language = shareKind<Written[]>("language", {
   },
 });
 
-function outcomeOf(kind: string, name: string, n: number): Outcome {
-  const title = kind[0].toUpperCase() + kind.slice(1);
-  const [id, label] = name === OWN_TEXT ? [kind, title] : [`${kind}:${name}`, `${title} (${languageName(name)})`];
-  return { id, kind, label, n, chance: null, majority: null };
-}
-
-/** An outcome that is the share of its items on which something goes wrong. */
-export function shareKind<Result>(
-  kind: string,
-  own: Pick<OutcomeKind<Result>, "measurements"> & { shares(record: Result): number[]; limits: Limits },
-): OutcomeKind<Result> {
-  return {
-    kinds: [kind],
-    checkIds: (languages) => [kind, ...languages.map((name) => `${kind}:${name}`)],
-    measurements: own.measurements,
-    scorer(name, base, { part = Array.from }) {
-      const { length } = part(own.shares(base[name]));
-      const measure = (record: Result) => ({ sample: accuracySample(part(own.shares(record))) });
-      return length > 1 ? { outcome: outcomeOf(kind, name, length), measure } : null;
-    },
-    traits: ({ label }) => ({ name: label.toLowerCase(), unit: null, direction: -1, item: "text", limits: own.limits }),
-  };
-}
-
 function textsOf({ ownText, passages }: SuiteData): [string, readonly string[]][] {
-  return ownText ? [[OWN_TEXT, ownText], ...passages] : [];
+  return ownText ? [[NO_LANGUAGE, ownText], ...passages] : [];
 }
 
 /** Each passage up to the end of its first sentence that more text follows. */
@@ -129,13 +104,7 @@ export function stoppingContexts(passages: readonly string[]): string[] {
     const end = sentenceEndsIn(text).find((at) => Math.min(at, text.length - at) >= CONTEXT_CHARACTERS);
     return end ? text.slice(0, end) : [];
   });
-  return spaced(contexts);
-}
-
-/** From all through a list. */
-function spaced(texts: readonly string[]): string[] {
-  const count = Math.min(PASSAGES, texts.length);
-  return range(count).map((place) => texts[Math.floor((place * texts.length) / count)]);
+  return evenlySpaced(contexts, PASSAGES);
 }
 
 /** With `only`, the other end tokens do not count. */
@@ -185,22 +154,13 @@ function continuationMeasurement(passages: readonly string[], base: Model | unde
       const chosen = passagesToContinue(passages);
       const prompts = chosen.map(promptOf);
       const maxTokens = Math.min(WRITTEN_TOKENS, first.architecture.maxPositions >> 1);
-      const plain = (model: Model): Model => ({
-        ...model,
-        generation: { text: "", settings: { min_new_tokens: maxTokens } },
-      });
-      const { cost, run } = await prepareGeneration(
-        plain(first),
-        "continuations",
-        prompts,
-        { stop: [], maxTokens, heldBytes: HELD_BYTES },
-        (texts) =>
-          texts.map((text, at) => ({
-            ...{ prompt: prompts[at], text, loops: isLoop(text) },
-            leavesLanguage: leaves(chosen[at], text),
-          })),
-      );
-      return { cost, run: (models, ...rest) => run(models.map(plain), ...rest) };
+      const plain = (model: Model): Model => withGeneration(model, { min_new_tokens: maxTokens });
+      const writing = { stop: [], maxTokens, heldBytes: HELD_BYTES };
+      const judged = ({ text }: { text: string }, at: number): Written => {
+        return { prompt: prompts[at], text, loops: isLoop(text), leavesLanguage: leaves(chosen[at], text) };
+      };
+      const prepared = prepareGeneration(plain(first), "continuations", prompts, writing, (all) => all.map(judged));
+      return onChanged(await prepared, plain);
     },
   });
   return underBaseRules(measurement, base, { mode: "prompt" });
@@ -211,7 +171,7 @@ export function passagesToContinue(passages: readonly string[]): string[] {
   const prose = passages.filter(
     (text) => text.length > PROMPT_BYTES && /^[\p{L}\p{M}\s\p{P}]*$/u.test(promptOf(text).replace(/\d/g, "")),
   );
-  return spaced(prose.length > 1 ? prose : passages);
+  return evenlySpaced(prose.length > 1 ? prose : passages, PASSAGES);
 }
 
 /** It ends with a whole word, where the script has spaces. */

@@ -92,10 +92,6 @@ function commonestShare(labels: number[]): number {
 
 const TITLES = new Map(Object.entries({ sib200: "SIB-200", belebele: "Belebele", irishqa: "IrishQA" }));
 
-function foldersOf(models: readonly Model[]): string[] {
-  return models.map(({ tokenizer }) => tokenizer.directory);
-}
-
 /** All models get the same prompts, in the chat template of the first of `models` that has one. */
 export async function loadTasks(
   { tasks: entries = [], shots, limit, fixedShots, chatTemplate, seed, checks = [] }: SuiteSettings,
@@ -104,18 +100,10 @@ export async function loadTasks(
   reporter: Reporter,
 ): Promise<NamedTask[]> {
   const loaded: NamedTask[] = [];
+  const templateFolders = models.map(({ tokenizer }) => tokenizer.directory);
   for (const entry of entries) {
     const { task: spec, name, ...own } = typeof entry === "string" ? { task: entry, name: undefined } : entry;
-    const options = {
-      shots,
-      limit,
-      fixedShots,
-      chatTemplate,
-      ...own,
-      seed,
-      templateFolders: foldersOf(models),
-      reporter,
-    };
+    const options = { shots, limit, fixedShots, chatTemplate, ...own, seed, templateFolders, reporter };
     // Without models there is already a problem to report, and no template.
     const task = await problems.attempt(() =>
       loadTask(spec, { ...options, chatTemplate: options.chatTemplate && models.length > 0 }),
