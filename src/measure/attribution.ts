@@ -166,7 +166,7 @@ function addToUnits(
 function namesOfTop({ tokenizer }: Model, tokens: readonly number[]): AttributionRecord["tokenNames"] {
   const ranked = range(tokens.length).sort((a, b) => tokens[b] - tokens[a]);
   return Object.fromEntries(
-    [...ranked.slice(0, TOP_COUNT), ...ranked.slice(-TOP_COUNT)].map((id) => [id, tokenizer.token(id)]),
+    [...ranked.slice(0, TOP_COUNT), ...ranked.slice(-TOP_COUNT)].map((id) => [id, tokenizer.text(id)]),
   );
 }
 

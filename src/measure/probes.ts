@@ -14,7 +14,7 @@ import { requireFinite } from "../engine/head.js";
 import { type PromptTree, sequenceRows } from "../engine/prompt-tree.js";
 import { readGates } from "../model/gates.js";
 import { type Model, weightsDigest } from "../model/model.js";
-import { addInto, cached, range, sum } from "../support/lists.js";
+import { addInto, cached, sum } from "../support/lists.js";
 import type { Measurement } from "./measurement.js";
 import { unitsByLayer } from "./neurons.js";
 import type { Neuron, NeuronTokens } from "./records.js";
@@ -133,27 +133,17 @@ export function topTokensMeasurement(windowsOf: WindowsOf, neurons: readonly Neu
     const grouping: Grouping = { count: tokens.length, groupOf: (_window, token) => placeOf.get(token) };
     for (const [member, model] of models.entries()) {
       const [sums] = await probe([model], prompts, neurons, { gateSources: [model], grouping }, context);
-      const found = neurons.map(async (neuron) => {
+      const found = neurons.map((neuron) => {
         const [units, all] = [byLayer.get(neuron[0]) ?? [], sums.get(neuron[0]) ?? []];
         const column = units.indexOf(neuron[1]);
-        const own = tokens.map(([, count], place) => all[place * units.length + column] / count);
-        const best = range(tokens.length).sort((a, b) => own[b] - own[a]);
-        const described = best.slice(0, TOKENS_PER_NEURON).map(async (place) => ({
-          token: await readable(model, tokens[place][0]),
-          activation: own[place],
+        const own = tokens.map(([id, count], place) => ({
+          id,
+          activation: all[place * units.length + column] / count,
         }));
-        return { neuron, tokens: await Promise.all(described) };
+        const best = own.sort((a, b) => b.activation - a.activation).slice(0, TOKENS_PER_NEURON);
+        return { neuron, tokens: best.map(({ id, activation }) => ({ token: model.tokenizer.text(id), activation })) };
       });
-      await deliver(member, await Promise.all(found));
+      await deliver(member, found);
     }
   });
-}
-
-/** A special token, or a part of a character, is shown as the vocabulary spells it. */
-async function readable({ tokenizer }: Model, id: number): Promise<string> {
-  const text = await tokenizer.decode([id]);
-  const token = tokenizer.token(id);
-  if (text === "" || text.includes("\uFFFD")) return token;
-  // SentencePiece's decoder takes the space off the start of a text.
-  return token.startsWith("▁") && !text.startsWith(" ") ? ` ${text}` : text;
 }

@@ -4,8 +4,8 @@ import { mkdir, mkdtemp, readFile, rename, rm, stat, statfs, writeFile } from "n
 import { createRequire } from "node:module";
 import { homedir, tmpdir } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
-import type { z } from "zod";
 import { deserialize } from "node:v8";
+import type { z } from "zod";
 import { codeOf, InputError, messageOf } from "./errors.js";
 
 // Node ignores this signal, so that a write past a limit on file size is an error. The library for locks would

@@ -7,7 +7,7 @@ import { z } from "zod";
 import type { Backend } from "../backend/backend.js";
 import { enginesFor, withBackend } from "../backend/open.js";
 import { noticePrecision } from "../backend/settings.js";
-import { CHUNK_ELEMENTS } from "../checkpoint/tensor.js";
+import { chunksOfTensor } from "../checkpoint/tensor.js";
 import { type Cluster, findCluster, launchWorkers } from "../cluster/torchrun.js";
 import { NotFiniteError } from "../engine/head.js";
 import { bitsPerByte } from "../measure/loss.js";
@@ -18,7 +18,7 @@ import { checkHealth, type Health, healthOfWritten, healthSchema } from "../scor
 import { withMeasurer } from "../store/measurer.js";
 import { codeOf, InputError, messageOf } from "../support/errors.js";
 import { cacheFolder, jsonText, readJsonAs, VERSION, writeAtomically } from "../support/files.js";
-import { allFinite, product, sum } from "../support/lists.js";
+import { allFinite, sum } from "../support/lists.js";
 import type { Lock } from "../support/lock.js";
 import { checkOutputFolder, takeOutputFolder } from "../support/output-folder.js";
 import type { Progress } from "../support/reporter.js";
@@ -306,15 +306,9 @@ async function scoreHeldOut(
 
 /** A finite gradient can still overflow a weight, and the loss would show it only after the checkpoint is saved. */
 async function checkWeights(plan: RunPlan, model: Model, step: number): Promise<void> {
-  const buffer = new Float32Array(CHUNK_ELEMENTS);
   for (const name of plan.learned) {
-    const tensor = tensorOf(model, name);
-    const elements = product(tensor.shape);
-    for (let first = 0; first < elements; first += CHUNK_ELEMENTS) {
-      const values = buffer.subarray(0, Math.min(CHUNK_ELEMENTS, elements - first));
-      await tensor.read(values, first);
+    for await (const [values] of chunksOfTensor(tensorOf(model, name)))
       if (!allFinite(values)) throw await divergence(plan, `After step ${step}, ${name} is not finite`);
-    }
   }
 }
 
