@@ -1,6 +1,8 @@
 // Runs in which the listed claims are false, or only just. Everything else about them is as in a good run.
 import { expect, it } from "vitest";
-import { analyse } from "../../src/commands/study/analyse.js";
+import { ANALYSES } from "../../src/commands/study/analyse.js";
+import { evidenceOf, verdictsBy } from "../../src/commands/study/analysis.js";
+import { scorersOf } from "../../src/scoring/outcomes.js";
 import { range } from "../../src/support/lists.js";
 import { Random } from "../../src/support/random.js";
 import { syntheticRecords } from "./synthetic.js";
@@ -47,11 +49,14 @@ const NULLS = {
 
 /** By claim: in how many of 200 seeded runs it was supported. */
 function timesSupported({ claims, options }) {
-  const supported = range(200).flatMap((seed) =>
-    analyse(syntheticRecords({ ...SMALL, seed, split: REAL_HUB, ...options(new Random(seed + 1000)) }))
-      .verdicts.filter(({ verdict }) => verdict === "supported")
-      .map(({ claim }) => claim),
-  );
+  const all = Object.assign({}, ...ANALYSES.map(({ judges }) => judges));
+  const judges = Object.fromEntries(claims.map((claim) => [claim, all[claim]]));
+  const supported = range(200).flatMap((seed) => {
+    const study = syntheticRecords({ ...SMALL, seed, split: REAL_HUB, ...options(new Random(seed + 1000)) });
+    const verdicts = verdictsBy(judges, evidenceOf(study, scorersOf(study), study.checkpoints[0]));
+    expect(verdicts).toHaveLength(claims.length);
+    return verdicts.filter(({ verdict }) => verdict === "supported").map(({ claim }) => claim);
+  });
   return Object.fromEntries(claims.map((claim) => [claim, supported.filter((each) => each === claim).length]));
 }
 

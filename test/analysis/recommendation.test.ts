@@ -41,7 +41,7 @@ it("says why it passes over the swap that the ranking puts first", () => {
   expect(smaller.frozen).toBe("layers@2-3");
   const { total, attention } = smaller.study.parameters;
   const left = Number((100 * (1 - (4 * attention) / total)).toFixed(1));
-  expect(smaller.explanation).toContain("The largest swap that did no harm is “Hub swap”");
+  expect(smaller.explanation).toContain("The largest swap that passed is “Hub swap”");
   expect(smaller.explanation).toContain(
     `starts with “Attention swap”, but that would leave ${left}% of the parameters`,
   );

@@ -6,7 +6,7 @@ import { lengthWarning } from "../../src/commands/study/input/check.js";
 import { secondsIn, studySchema } from "../../src/commands/study/input/settings.js";
 import { check, study } from "../../src/index.js";
 import { scratchFolder } from "../scratch.js";
-import { tinyStudy } from "./studies.js";
+import { FEW, tinyStudy } from "./studies.js";
 
 describe("choosing sizes", () => {
   const given = () => studySchema.parse({ base: "a", checkpoints: "b", parallel: ["c", "d"], out: scratchFolder() });
@@ -45,7 +45,7 @@ describe("choosing sizes", () => {
 });
 
 test("a budgeted study shows the base and the final checkpoint first, and ends as any other", async () => {
-  const settings = tinyStudy({ budget: "100h" });
+  const settings = tinyStudy({ ...FEW, skip: [4], budget: "100h" });
   const pages = [];
   const onEarlyReport = (path) => {
     pages.push(readFileSync(path, "utf8"));
@@ -56,7 +56,7 @@ test("a budgeted study shows the base and the final checkpoint first, and ends a
   expect(pages[0]).toContain("The verdicts wait for the swaps");
   expect(readFileSync(reportPath, "utf8")).not.toContain("Still being measured");
   expect(results.notices).toContain("The whole study fits the budget of 100h.");
-  const plain = (await study(tinyStudy())).results;
+  const plain = (await study(tinyStudy({ ...FEW, skip: [4] }))).results;
   expect(results.verdicts.map(({ verdict }) => verdict)).toEqual(plain.verdicts.map(({ verdict }) => verdict));
 
   expect((await study(settings)).computed).toBe(0);

@@ -9,9 +9,9 @@ import { withLongOnesCut } from "../../src/measure/passages.js";
 import { BASE, FINAL, readJson, TEXT } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
 import { textLike } from "../train/runs.js";
-import { editedModel, tinyStudy } from "./studies.js";
+import { editedModel, FEW, tinyStudy } from "./studies.js";
 
-const small = (changes) => tinyStudy({ checkpoints: [FINAL], tasks: [], draws: 1, ...changes });
+const small = (changes) => tinyStudy({ checkpoints: [FINAL], tasks: [], ...FEW, ...changes });
 
 function copyOfFinal() {
   const folder = join(scratchFolder(), "model");

@@ -8,7 +8,7 @@ import { openModel, weightsDigest } from "../../src/model/model.js";
 import { editJson, randomTensor, valuesOf, writeFile } from "../checkpoint/layouts.js";
 import { BASE, data, expectClose, FAMILIES, FINAL, PARALLEL, readJson, reference } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
-import { editedModel, extendedModel, reorderedModel, runWith, tinyStudy } from "./studies.js";
+import { editedModel, extendedModel, FEW, reorderedModel, runWith, tinyStudy } from "./studies.js";
 
 const base = await openModel(BASE);
 const { hiddenSize, vocabularySize } = base.architecture;
@@ -53,11 +53,11 @@ describe("a vocabulary that was extended in training", async () => {
   const extended = await extendedModel(FINAL, ["ceart", "Dearbh"]);
 
   test("each model runs with its own tokenizer, and hybrids with the checkpoint's", async () => {
-    const settings = tinyStudy({ checkpoints: [extended], controls: "full" });
+    const settings = tinyStudy({ ...FEW, checkpoints: [extended], controls: "full" });
     const { tokensPerWord, base: before } = (await check(settings)).languages[1];
     expect(tokensPerWord).toBeLessThan(before.tokensPerWord);
     const { results } = await study(settings);
-    const plain = (await study(tinyStudy({ checkpoints: [FINAL], controls: "full" }))).results;
+    const plain = (await study(tinyStudy({ ...FEW, checkpoints: [FINAL], splitHalf: true }))).results;
     expect(results.base.scores).toEqual(plain.base.scores);
     expect(results.checkpoints[0].scores["loss:gle"]).not.toEqual(plain.checkpoints[0].scores["loss:gle"]);
     expect(results.checkpoints[0].swaps.map((own) => own.variant)).not.toContain("embeddings");
@@ -151,7 +151,7 @@ test("a run of adapters is studied as the models that they merge into, with a wa
   const tensors = new Map(Object.entries(factors).map(([name, tensor]) => [`${module}.${name}.weight`, tensor]));
   await writeSafetensors(join(folder, "adapter_model.safetensors"), tensors);
 
-  const { results } = await study(tinyStudy({ checkpoints: [run] }));
+  const { results } = await study(tinyStudy({ ...FEW, checkpoints: [run], tasks: [] }));
   const moved = results.checkpoints[0].drift.matrices.filter(({ meanAbs }) => meanAbs > 0);
   expect(moved.map(({ layer, matrix }) => [layer, matrix])).toEqual([[2, "q_proj"]]);
   expect(results.verdicts.find(({ claim }) => claim === "attention-drifts-more").verdict).toBe("inconclusive");
@@ -288,7 +288,7 @@ test.each([
 
 test("centred retrieval keeps the study's other settings", async () => {
   const way = { pooling: "last-token", score: "cosine" };
-  const { results } = await study(tinyStudy({ checkpoints: [FINAL], tasks: [], draws: 1, pairs: undefined, ...way }));
+  const { results } = await study(tinyStudy({ ...FEW, checkpoints: [FINAL], tasks: [], pairs: undefined, ...way }));
   const { layers } = await retrieve({ model: FINAL, parallel: PARALLEL, centred: true, ...way });
   expect(results.checkpoints[0].retrieval.views.centred).toEqual(layers.map(({ accuracy }) => accuracy));
 });

@@ -15,13 +15,14 @@ import { measureShard, study } from "../../src/index.js";
 import { recordNotices } from "../../src/support/reporter.js";
 import { FINAL, RUN, TEXT } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
-import { portable, runWith, storedFiles, tinyStudy } from "./studies.js";
+import { FEW, portable, runWith, storedFiles, tinyStudy } from "./studies.js";
 
-const settings = tinyStudy();
+const smallStudy = (changes = {}) => tinyStudy({ ...FEW, pairs: 16, ...changes });
+const settings = smallStudy();
 const clean = await study(settings);
 
 function finishedCopy(changes = {}) {
-  const copy = tinyStudy(changes);
+  const copy = smallStudy(changes);
   cpSync(settings.out, copy.out, { recursive: true });
   return copy;
 }
@@ -33,7 +34,7 @@ test("a second run computes nothing, also in a moved folder and with other threa
 });
 
 test("adding a checkpoint computes only that checkpoint", async () => {
-  const growing = tinyStudy({ checkpoints: [runWith([4, 12])] });
+  const growing = smallStudy({ checkpoints: [runWith([4, 12])] });
   const before = await study(growing);
   const known = new Set(storedFiles(growing.out));
   runWith([8], growing.checkpoints[0]);
@@ -46,7 +47,7 @@ test("adding a checkpoint computes only that checkpoint", async () => {
 });
 
 test("a new final checkpoint reuses what the earlier ones scored", async () => {
-  const growing = tinyStudy({ checkpoints: [runWith([4, 8])] });
+  const growing = smallStudy({ checkpoints: [runWith([4, 8])] });
   await study(growing);
   runWith([12], growing.checkpoints[0]);
   const after = await study(growing);
@@ -106,7 +107,7 @@ test("damaged results are noticed and measured again", async () => {
 });
 
 test("shards together leave nothing to compute", async () => {
-  const sharded = tinyStudy();
+  const sharded = smallStudy();
   const done = [];
   for (const shard of ["0/3", "3/3", "1/3", "2/3"]) done.push((await measureShard({ ...sharded, shard })).computed);
   expect(done[0]).toBe(3);
@@ -118,14 +119,14 @@ test("shards together leave nothing to compute", async () => {
 });
 
 test("two runs on one folder both end with the right results", async () => {
-  const shared = tinyStudy();
+  const shared = smallStudy();
   for (const outcome of await Promise.all([study(shared), study(shared)]))
     expect(portable(outcome)).toEqual(portable(clean));
 });
 
 test("a folder that holds other files is left alone", async () => {
   const out = runWith([4]);
-  await expect(study(tinyStudy({ out }))).rejects.toThrow(/holds files that "cptscope study" did not make/);
+  await expect(study(smallStudy({ out }))).rejects.toThrow(/holds files that "cptscope study" did not make/);
   expect(readdirSync(out)).toEqual(["checkpoint-4"]);
 });
 

@@ -8,6 +8,9 @@ import { valuesOf } from "../checkpoint/layouts.js";
 import { BASE, data, FAMILIES, FIXTURES, PARALLEL, RUN, readJson, referenceGradients, TEXT } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
 
+/** For the tests that ask nothing of the scores' precision. */
+export const FEW = { pairs: 6, tokens: 64, lossBytes: 120, draws: 1 };
+
 export function tinyStudy(changes = {}) {
   const small = { pairs: 16, window: 32, tokens: 1024, lossBytes: 300, attributionBytes: 0, draws: 2, threads: 1 };
   const tasks = [{ task: `sib200:${data("sib200")}`, shots: 1, limit: 4 }];

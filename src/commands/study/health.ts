@@ -143,12 +143,15 @@ function overview({ health }: Results): SectionItem[] {
   return [
     health.ok ? paragraph(summary) : caution(summary),
     ...(faults.length > 0 ? [bulletList("caution", faults)] : []),
-    ...healthTable({ ...health, models: health.models.slice(-1) }),
   ];
 }
 
 function sections({ health }: Results): Section[] {
-  if (!health || health.models.length < 2) return [];
-  const tables = healthTable(health).map((table) => ({ ...table, name: "health-by-step", title: "Every checkpoint" }));
-  return [{ id: "health", title: "Health", content: [paragraph(BEST_RULE), ...tables] }];
+  if (!health) return [];
+  const content: SectionItem[] = healthTable({ ...health, models: health.models.slice(-1) });
+  if (health.models.length > 1) {
+    const tables = healthTable(health).map((own) => ({ ...own, name: "health-by-step", title: "Every checkpoint" }));
+    content.push(paragraph(BEST_RULE), ...tables);
+  }
+  return [{ id: "health", title: "Health", content }];
 }

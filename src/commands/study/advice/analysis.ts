@@ -193,7 +193,7 @@ function groundsOf({ study, gained, meaningful }: Evidence, swap: MeasuredSwap, 
     namesOf(scores.filter(({ outcome, score }) => benefitOf(outcome, score.change) === benefit)),
   );
   return (
-    `The largest swap that did no harm is ${quoted(swap)}: putting back the base's ${swap.take} kept ` +
+    `The largest swap that passed is ${quoted(swap)}: putting back the base's ${swap.take} kept ` +
     `${namesOf(gained.filter(isPreserved))} within ${marginText}${open && `; harm to ${open} is not ruled out`}.` +
     `${worsened && ` It worsened ${worsened}.`}${improved && ` It improved ${improved}.`}`
   );
