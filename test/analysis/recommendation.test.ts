@@ -52,7 +52,8 @@ it("says why it passes over the swap that the ranking puts first", () => {
   expect(harmful.explanation).toContain(
     "starts with “Attention swap”, but that did not clearly stay within the margin",
   );
-  expect(recommend({ controls: "basic" }).explanation).not.toContain("The ranking");
+  const agreeing = recommend({ controls: "basic", lost: ({ kind }) => Number(kind !== "hub") });
+  expect([agreeing.frozen, agreeing.explanation.includes("The ranking")]).toEqual(["layers@2-3", false]);
 });
 
 it("advises self-replay in the next step only where its train command has it", () => {

@@ -54,7 +54,6 @@ describe("a full study", () => {
       "Training improved Irish loss, topics, questions and retrieval, and worsened English loss.",
     );
     for (const text of findings) expect(report.textOf("body").split(text)).toHaveLength(2);
-    expect(report.textOf("#advice")).toContain(recommendation.transformersCode.trimEnd());
   });
 
   it("gives every score in one long table", () => {
@@ -243,6 +242,11 @@ it("keeps hostile text as text in every file, under safe and distinct names", as
   );
   expect(cells.filter((cell) => /^[=+\-@]/.test(cell) && Number.isNaN(Number(cell)))).toEqual([]);
   expect(read("tables/models.tex").replaceAll("\\allowbreak{}", "")).toContain("\\textbackslash{}input\\{x\\}\\%\\_");
+});
+
+it("gives the Python that freezes what the advice names", async () => {
+  const { results, textOf } = await written(smallResults({ ...BASIC, noise: 0.005, sentences: 600, documents: 60 }));
+  expect(textOf("#advice")).toContain(results.recommendation.transformersCode.trimEnd());
 });
 
 it("refuses a file where it needs a folder", async () => {

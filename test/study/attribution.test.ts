@@ -14,7 +14,7 @@ import { Random } from "../../src/support/random.js";
 import { run } from "../cli/command.js";
 import { BASE, backend, FINAL, readJson, TEXT } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
-import { editedModel, extendedModel, tinyStudy } from "./studies.js";
+import { editedModel, extendedModel, FEW, tinyStudy } from "./studies.js";
 
 const SMALL = { base: BASE, model: FINAL, text: { gle: TEXT.gle }, lossBytes: 600, threads: 1 };
 
@@ -93,7 +93,7 @@ test("a study holds the same shares, and shows them", async () => {
   const settings = tinyStudy({
     checkpoints: [FINAL],
     tasks: [],
-    draws: 1,
+    ...FEW,
     lossBytes: 600,
     attributionBytes: undefined,
   });
@@ -114,12 +114,10 @@ test("a study holds the same shares, and shows them", async () => {
   expect((await study(settings)).computed).toBe(0);
 
   const fewer = await study({ ...settings, attributionBytes: 300 });
-  const { documents, base, components } = fewer.results.attribution.languages.gle;
+  const { documents, base } = fewer.results.attribution.languages.gle;
   const page = readFileSync(fewer.reportPath, "utf8");
   expect(page).toContain(`only some of the scored passages: ${documents} of ${alone.documents} in Irish`);
   expect(page).not.toContain(`from ${figure(base)} to`);
-  const { fraction } = components.find(({ component }) => component === "attention");
-  expect(page).toContain(`Attention has ${percent(fraction.value)} of the gain`);
 });
 
 test("progress tells of the points that attribution adds, and ends at its total", async () => {
@@ -149,7 +147,7 @@ test("progress tells of the points that attribution adds, and ends at its total"
 });
 
 /** Four layers, of which 2 and 3 are the hub. Neurons 0 and 1 of layer 0 are the language's. */
-function verdictsOf({ shareOf, neuronBoost = 0, missing = 0, seed = 0 }) {
+function plantedAttribution({ shareOf, neuronBoost = 0, missing = 0, seed = 0 }) {
   const random = new Random(seed);
   const bytes = range(30).map(() => 100);
   const tensors = range(4).flatMap((layer) =>
@@ -188,13 +186,19 @@ function verdictsOf({ shareOf, neuronBoost = 0, missing = 0, seed = 0 }) {
       },
     },
   };
-  return attributionAnalysis
-    .conclude({ study, checkpoint: {}, isTrained: true })
-    .attribution.verdicts.map(({ verdict }) => verdict);
+  return attributionAnalysis.conclude({ study, checkpoint: {}, isTrained: true }).attribution;
 }
 
+const verdictsOf = (planted) => plantedAttribution(planted).verdicts.map(({ verdict }) => verdict);
+const asInPaper = (layer, component) => (layer < 2 ? 4 : 1) * (component === "attention" ? 3 : 1);
+
+test("a verdict gives a component's part of the gain as the table does, also where the shares miss a little", () => {
+  const { languages, verdicts } = plantedAttribution({ shareOf: asInPaper, missing: 0.6 });
+  const { fraction } = languages.gle.components.find(({ component }) => component === "attention");
+  expect(verdicts[1].explanation).toContain(`Attention has ${percent(fraction.value)} of the gain`);
+});
+
 test("the paper's claims go either way with the shares, and stay open without a gain or a sum", () => {
-  const asInPaper = (layer, component) => (layer < 2 ? 4 : 1) * (component === "attention" ? 3 : 1);
   const all = (verdict) => [verdict, verdict, verdict];
   expect(verdictsOf({ shareOf: asInPaper, neuronBoost: 9 })).toEqual(all("supported"));
   expect(verdictsOf({ shareOf: (...place) => 13 - asInPaper(...place), neuronBoost: -9 })).toEqual(all("contradicted"));

@@ -74,7 +74,9 @@ test("other special tokens alone change neither the loss nor the neurons", async
   edit("tokenizer.json", (file) => ({ ...file, post_processor: null }));
   edit("tokenizer_config.json", (file) => ({ ...file, bos_token: "</s>", eos_token: "<s>" }));
   const [same, other] = await Promise.all(
-    [FINAL, folder].map(async (model) => (await study(small({ checkpoints: [model], addBos: false }))).results),
+    [FINAL, folder].map(
+      async (model) => (await study(small({ checkpoints: [model], addBos: false, tokens: 1024 }))).results,
+    ),
   );
   expect(other.checkpoints[0].scores).toEqual(same.checkpoints[0].scores);
   expect(other.checkpoints[0].neurons).toEqual(same.checkpoints[0].neurons);

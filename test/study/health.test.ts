@@ -14,9 +14,9 @@ import { settingsWith } from "../experiment/experiments.js";
 import { BASE, FINAL } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
 import { tinyRecipe } from "../train/runs.js";
-import { editedModel, tinyStudy } from "./studies.js";
+import { editedModel, FEW, tinyStudy } from "./studies.js";
 
-const checked = (changes) => tinyStudy({ health: undefined, tasks: [], pairs: 4, tokens: 64, draws: 1, ...changes });
+const checked = (changes) => tinyStudy({ health: undefined, tasks: [], ...FEW, ...changes });
 
 /** A checkpoint whose attention outputs are the base's, changed by `edit`. */
 function stepOf(run, step, edit) {

@@ -6,7 +6,7 @@ import { mean, sum } from "../../src/support/lists.js";
 import { Random } from "../../src/support/random.js";
 import { BASE, data, expectClose, FINAL, PARALLEL, readJson, reference } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
-import { editedModel, tinyStudy } from "./studies.js";
+import { editedModel, FEW, tinyStudy } from "./studies.js";
 
 const STEPS = [4, 8, 12];
 const byStep = (table) => STEPS.map((step) => table[`checkpoint-${step}`]);
@@ -132,7 +132,7 @@ describe("planted cases", () => {
       const file = join(scratchFolder(), "gle.txt");
       writeFileSync(file, others.map((line) => `${line} agus`).join("\n"));
       return (
-        await study(tinyStudy({ checkpoints: [FINAL], parallel: [PARALLEL[0], file], pairs: undefined, tasks: [] }))
+        await study(tinyStudy({ ...FEW, checkpoints: [FINAL], parallel: [PARALLEL[0], file], pairs: undefined, tasks: [] }))
       ).results;
     };
     expect((await studyOf(lines)).checkpoints[0].scores.retrieval.value).toBeGreaterThan(0.9);
@@ -162,7 +162,7 @@ test("without text or tasks, the parallel sentences serve for neurons and loss",
 
 test("another seed draws other swaps and other items", async () => {
   const drawn = async (seed) => {
-    const { results } = await study(tinyStudy({ checkpoints: [FINAL], seed, draws: 3, pairs: undefined }));
+    const { results } = await study(tinyStudy({ ...FEW, checkpoints: [FINAL], seed, draws: 3, pairs: undefined }));
     const { draws } = results.checkpoints[0].swaps.find((swap) => swap.variant === "random");
     return { takes: draws.map(({ take }) => take), items: results.tasks[0].items.map(({ text }) => text) };
   };
