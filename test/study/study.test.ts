@@ -132,7 +132,9 @@ describe("planted cases", () => {
       const file = join(scratchFolder(), "gle.txt");
       writeFileSync(file, others.map((line) => `${line} agus`).join("\n"));
       return (
-        await study(tinyStudy({ ...FEW, checkpoints: [FINAL], parallel: [PARALLEL[0], file], pairs: undefined, tasks: [] }))
+        await study(
+          tinyStudy({ ...FEW, checkpoints: [FINAL], parallel: [PARALLEL[0], file], pairs: undefined, tasks: [] }),
+        )
       ).results;
     };
     expect((await studyOf(lines)).checkpoints[0].scores.retrieval.value).toBeGreaterThan(0.9);
