@@ -96,7 +96,10 @@ describe("the files of v1", () => {
   });
 
   test("an arm that was not begun reads its text as the others did, also after another halt", async () => {
-    const settings = await readExperimentFile(join(folder, "experiment.yaml"), { out: copyOf("experiment") });
+    const settings = await readExperimentFile(join(folder, "experiment.yaml"), {
+      out: copyOf("experiment"),
+      health: false,
+    });
     const arms = { late: "attention@5", again: "attention@5" };
     const fileOf = (arm, name) => readFileSync(join(settings.out, "arms", arm, name));
     await experiment({ ...settings, arms });

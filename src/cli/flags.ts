@@ -12,15 +12,18 @@ type JsonSchema = z.core.JSONSchema.JSONSchema;
 type Settings = Record<string, unknown>;
 
 /** `read` gives the settings from the arguments, the flags and any file. */
-type Act = (command: Command, read: () => Promise<object>, isJson: boolean) => Promise<void>;
+export type Act = (command: Command, read: () => Promise<object>, isJson: boolean) => Promise<void>;
+
+export type Streams = Record<"stdout" | "stderr", NodeJS.WriteStream>;
 
 const AMOUNTS = ["SIZE", "TIME", "N"];
 
 /** For a command line of these `words`. Making flags takes a while, so only the commands among them get any. */
-export function parserFor(words: readonly string[], reporter: Reporter, act: Act): Parser {
+export function parserFor(words: readonly string[], reporter: Reporter, act: Act, streams: Streams = process): Parser {
   const program = new Parser("cptscope")
     .description("See what continued pre-training did to a language model. MODEL is a folder, or a Hugging Face name.")
     .version(VERSION)
+    .configureOutput({ writeOut: (text) => streams.stdout.write(text), writeErr: (text) => streams.stderr.write(text) })
     .exitOverride();
   for (const command of COMMANDS) {
     const { name, description = "", examples, schema, readFile } = command;

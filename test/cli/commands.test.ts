@@ -2,10 +2,9 @@
 import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { parserFor } from "../../src/cli/flags.js";
 import { BASE, data, FAMILIES, FINAL, PARALLEL, RUN, readJson, reference, TEXT } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
-import { run } from "./command.js";
+import { run, start } from "./command.js";
 
 const ONE_THREAD = ["--threads", 1];
 const TEXTS = ["--text", `eng=${TEXT.eng}`, "--text", `gle=${TEXT.gle}`];
@@ -20,7 +19,7 @@ const STUDY = [
   1,
   "--loss-bytes",
   100,
-  "--no-health",
+  ...["--attribution-bytes", 0, "--tokens", 256, "--no-health"],
   ...ONE_THREAD,
 ];
 const number = expect.any(Number);
@@ -143,12 +142,16 @@ test.each([
 test("every command's help has an example", async () => {
   const commands = [...(await text("--help")).matchAll(/^ {2}(\w+) \[options\]/gm)].map(([, name]) => name);
   expect(commands).toHaveLength(19);
-  // In this process, since starting one for each command takes long.
-  let help = "";
-  for (const command of parserFor(commands).commands) {
-    command.configureOutput({ writeOut: (written) => (help += written) }).outputHelp();
-  }
-  for (const name of commands) expect(help).toMatch(new RegExp(`Examples?:\\n  cptscope ${name}`));
+  for (const name of commands)
+    expect(await text(name, "--help")).toMatch(new RegExp(`Examples?:\\n  cptscope ${name}`));
+});
+
+test("the program gives its command's output and exit code", async () => {
+  for (const args of [
+    ["drift", BASE, FINAL],
+    ["study", "--bsae", BASE],
+  ])
+    expect(await start(args).ended).toEqual({ ...(await run(args)), signal: null });
 });
 
 test("check takes a study file that names no out", async () => {

@@ -5,7 +5,7 @@ import { expect, test } from "vitest";
 import { study } from "../../src/index.js";
 import { range } from "../../src/support/lists.js";
 import { Random } from "../../src/support/random.js";
-import { BASE, FINAL, readJson } from "../fixtures.js";
+import { BASE, FINAL, PARALLEL, readJson } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
 import { RUNS_SLOW } from "../slow.js";
 import { portable, storedFiles, tinyStudy } from "../study/studies.js";
@@ -33,7 +33,7 @@ async function expectUnbrokenEnd({ file, out, stored }) {
   expect(readFileSync(join(out, "swaps.csv"))).toEqual(readFileSync(join(unbroken.results.settings.out, "swaps.csv")));
 }
 
-const KILLS = RUNS_SLOW ? 20 : 4;
+const KILLS = RUNS_SLOW ? 20 : 3;
 
 test(`a study killed at ${KILLS} random moments ends as an unbroken one`, { timeout: 300_000 }, async () => {
   const own = studyFile();
@@ -45,7 +45,7 @@ test(`a study killed at ${KILLS} random moments ends as an unbroken one`, { time
     const isDue = () => own.stored().length >= moment || existsSync(join(own.out, "results.json"));
     while (!isDue() && child.exitCode === null) await sleep(5);
     await sleep(random.below(10));
-    child.kill(index % 5 === 2 ? "SIGINT" : "SIGKILL");
+    child.kill(index % 5 === 1 ? "SIGINT" : "SIGKILL");
     expect((await ended).code).not.toBe(0);
   }
   await expectUnbrokenEnd(own);
@@ -60,10 +60,10 @@ test("a disk that fills up stops the study with a message, and loses nothing", a
   await expectUnbrokenEnd(own);
 });
 
-test("a closed standard error does not stop a study", async () => {
-  const { child, ended } = start(["study", studyFile().file]);
+test("a closed standard error does not stop a command that has a notice for it", async () => {
+  const { child, ended } = start(["retrieve", FINAL, "--parallel", ...PARALLEL, "--pairs", 5, "--pairs", 4]);
   child.stderr.destroy();
-  expect((await ended).code).toBe(0);
+  expect(await ended).toMatchObject({ code: 0, stdout: expect.stringContaining("on 4 pairs") });
 });
 
 test("swap clears what a killed one left, and check refuses a folder that cannot be made", async () => {

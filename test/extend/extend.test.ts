@@ -162,12 +162,13 @@ test("a stopped run goes on with its trained rows and its scores, to the same mo
       return { advance() {}, finish() {} };
     },
   });
-  const [settings, before, after] = [tiny({ base: spareBase }), [], []];
+  const small = () => tiny({ base: spareBase, steps: 1, batchBytes: 200, lossBytes: 200, protect: { eng: TEXT.eng } });
+  const [settings, before, after] = [small(), [], []];
   await expect(extend(settings, { reporter: watching(before, "Writing the model") })).rejects.toThrow("stopped");
   const { training } = await extend(settings, { reporter: watching(after) });
   const ofRows = (labels) => labels.filter((label) => label.endsWith(" rows"));
   expect([ofRows(before).length, ofRows(after)]).toEqual([4, []]);
-  const unbroken = await extend(tiny({ base: spareBase }));
+  const unbroken = await extend(small());
   expect(training).toEqual(unbroken.training);
   expect(filesUnder(settings.out)["model.safetensors"]).toBe(filesUnder(unbroken.modelPath)["model.safetensors"]);
   expect(readdirSync(join(process.env.CPTSCOPE_CACHE, "extend"))).not.toContain(digestOf(settings.out));

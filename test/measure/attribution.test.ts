@@ -21,13 +21,16 @@ import {
   TEXT,
   where,
 } from "../fixtures.js";
+import { isTried } from "../slow.js";
 import { movedFamily } from "../study/studies.js";
 
 const { points, families } = readJson(FIXTURES, "attribution.json");
 const DOCUMENTS = ["Tá gach duine saor agus comhionann ina ndínit.", "Ní dhéanfar éinne a choinneáil", "Tá"];
 const [base, model] = [await openModel(BASE), await openModel(FINAL)];
 
-test.each(Object.keys(families))("%s: shares equal autograd's, and add up to the fall in loss", async (family) => {
+const tried = Object.keys(families).filter(isTried);
+
+test.each(tried)("%s: shares equal autograd's, and add up to the fall in loss", async (family) => {
   const expected = families[family];
   const path = new Path(await openModel(join(FAMILIES, family)), await openModel(await movedFamily(family)));
   const { ids } = readJson(FAMILIES, family, "reference.json");

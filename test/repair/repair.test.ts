@@ -98,8 +98,10 @@ test("a repair that is stopped goes on where it was, to the same blend", async (
   rmSync(join(again.out, "model"), { recursive: true });
   const byAge = storedFiles(settings.out).sort((a, b) => statSync(a).mtimeMs - statSync(b).mtimeMs);
   const copies = byAge.map((file) => file.replace(settings.out, again.out));
-  for (const file of copies.slice(9)) rmSync(file);
-  const stamps = () => copies.slice(0, 9).map((file) => statSync(file).ino);
+  // In the middle of the second fit.
+  const kept = byAge.findLastIndex((file) => readJson(file).label.endsWith("slopes")) - 1;
+  for (const file of copies.slice(kept)) rmSync(file);
+  const stamps = () => copies.slice(0, kept).map((file) => statSync(file).ino);
   const before = stamps();
   const labels = new Set();
   const reporter = { ...silentReporter, progress: (label) => ({ advance: () => labels.add(label), finish() {} }) };

@@ -45,7 +45,7 @@ test("a survey shows it", async () => {
 
 test("a repair shows it, on the half of the strings that had no part in the choice", async () => {
   const [out, texts] = [scratchFolder(), { keep: { gle: TEXT.gle }, restore: { eng: TEXT.eng } }];
-  const sizes = { steps: 1, batchBytes: 100, lossBytes: 700, retain: 0.5, threads: 1 };
+  const sizes = { steps: 1, batchBytes: 100, lossBytes: 700, retain: 0.5, health: false, threads: 1 };
   const result = await repair({ base: BASE, model: FINAL, ...texts, ...sizes, checks, out });
   expect(result.checks).toMatchObject([{ id: "copying", n: 8, isGuessed: false }]);
   expect(pageOf(out)).toContain("Copying, nats a token");

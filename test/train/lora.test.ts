@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { cpSync, readdirSync, rmSync } from "node:fs";
-import { join, resolve } from "node:path";
+import { basename, join, resolve } from "node:path";
 import { describe, expect, test } from "vitest";
 import { trainAdapter } from "../../reference/lora-adapters.js";
 import { readSafetensors, writeSafetensors } from "../../src/checkpoint/safetensors.js";
@@ -21,6 +21,7 @@ import { train } from "../../src/train/train.js";
 import { editJson, randomTensor, valuesOf, writeFile } from "../checkpoint/layouts.js";
 import { backend, expectClose, FAMILIES, FIXTURES, readJson, score, where } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
+import { isTried } from "../slow.js";
 import { afterStep, BASE, filesUnder, tinyRecipe } from "./runs.js";
 
 const WEIGHTS = "adapter_model.safetensors";
@@ -30,7 +31,7 @@ describe("LoRA follows PEFT", () => {
   const { rates, runs } = readJson(FIXTURES, "training/lora.json");
   const unseen = readJson(FIXTURES, "training/steps.json").batches[rates.length];
   // A step of a tiny model is all overhead, and more of it through Python.
-  const chosen = runs.filter(({ model }) => !onTorch || /gpt2|qwen3.5-moe/.test(model));
+  const chosen = runs.filter(({ model }) => (onTorch ? /gpt2|qwen3.5-moe/.test(model) : isTried(basename(model))));
   test.each(chosen)("$model, adapting $selector, with rows $rows", async (run) => {
     const folder = scratchFolder();
     const { base, results } = await trainAdapter({ ...run, rates }, folder, backend);

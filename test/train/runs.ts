@@ -44,7 +44,7 @@ export function afterStep(step, act) {
 
 /** Trains in a process of its own. `killAt` is a step, or the name of a checkpoint to die in the middle of. */
 export async function trainInChild(recipe, { killAt = null, fileBlocks = "unlimited", env = {} } = {}) {
-  const node = [process.execPath, "--import", "tsx", "test/train/child.ts", JSON.stringify({ recipe, killAt })];
+  const node = [process.execPath, "test/train/child.js", JSON.stringify({ recipe, killAt })];
   const child = spawn("sh", ["-c", `ulimit -f ${fileBlocks} && exec "$@"`, "sh", ...node], {
     env: { ...process.env, ...env },
   });

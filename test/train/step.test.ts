@@ -15,7 +15,7 @@ import { silentReporter } from "../../src/support/reporter.js";
 import { adaptableMatrices, withFactors } from "../../src/train/lora.js";
 import { plannedBytes, settlePlan, Trainer } from "../../src/train/trainer.js";
 import { backend, referenceGradients, where } from "../fixtures.js";
-import { RUNS_SLOW } from "../slow.js";
+import { isTried, RUNS_SLOW } from "../slow.js";
 
 const FAMILIES = join(import.meta.dirname, "../fixtures/families");
 const families = readdirSync(FAMILIES).filter((name) => !name.endsWith(".json"));
@@ -88,14 +88,17 @@ describe("steps follow PyTorch's", () => {
   // A step of a tiny model is all overhead, and more of it through Python.
   const most = RUNS_SLOW && where.engine !== "torch" ? 50 : 12;
   const runs = steps.runs.map((run) => [run.family, run.selector ?? "all", JSON.stringify(run.config), run]);
-  test.each(runs)("%s, training %s, with %s", async (family, _part, _config, { selector, config, losses, norms }) => {
-    const model = await open(family);
-    const trainer = await trainerOf({ ...model, config: { ...model.config, ...config } }, selector);
-    for (const [step, { loss, gradientNorm }] of (await train(trainer, 0, Math.min(most, losses.length))).entries()) {
-      expect(Math.abs(loss - losses[step]), `loss ${step}`).toBeLessThan(1e-4);
-      expect(Math.abs(gradientNorm / norms[step] - 1), `norm ${step}`).toBeLessThan(1e-3);
-    }
-  });
+  test.each(runs.filter(([family]) => isTried(family)))(
+    "%s, training %s, with %s",
+    async (family, _part, _config, { selector, config, losses, norms }) => {
+      const model = await open(family);
+      const trainer = await trainerOf({ ...model, config: { ...model.config, ...config } }, selector);
+      for (const [step, { loss, gradientNorm }] of (await train(trainer, 0, Math.min(most, losses.length))).entries()) {
+        expect(Math.abs(loss - losses[step]), `loss ${step}`).toBeLessThan(1e-4);
+        expect(Math.abs(gradientNorm / norms[step] - 1), `norm ${step}`).toBeLessThan(1e-3);
+      }
+    },
+  );
 
   // Some runs magnify rounding, which differs by chip, so their late steps are each taken from PyTorch's own weights.
   test.each(runs.filter(([, , , run]) => run.singles))("late in %s, training %s", async (family, part, _, run) => {
