@@ -9,7 +9,7 @@ import { blockRowsFor, mostInALayer, sharedWidth } from "../engine/cost.js";
 import { GradientSums } from "../engine/gradient-sinks.js";
 import { paddingRowOf } from "../families/families.js";
 import { countParameters, decayingNames, holdsTokens, slotsOf } from "../model/layout.js";
-import { holding, type Model } from "../model/model.js";
+import { heldName, holding, type Model } from "../model/model.js";
 import { InputError } from "../support/errors.js";
 import { inBatches, range, sum } from "../support/lists.js";
 import { noProgress } from "../support/reporter.js";
@@ -58,7 +58,7 @@ export class Trainer {
     };
   }
 
-  /** `trained` holds the names of tensors that the model has. */
+  /** `trained` holds tensor names; a tied head stands for the embeddings. */
   static async create(
     model: Model,
     trained: readonly string[],
@@ -66,7 +66,7 @@ export class Trainer {
     backend: Backend,
     plan?: TrainingPlan,
   ): Promise<Trainer> {
-    const workload = { model, trained: new Set(trained), settings };
+    const workload = { model, trained: new Set(trained.map((name) => heldName(model, name))), settings };
     const settled = settlePlan(workload, backend.budget, plan);
     await requireAgreement(model, backend, "backward");
     const tensors = new Map([...model.tensors].filter(([name]) => workload.trained.has(name)));

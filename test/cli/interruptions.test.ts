@@ -11,10 +11,11 @@ import { RUNS_SLOW } from "../slow.js";
 import { portable, storedFiles, tinyStudy } from "../study/studies.js";
 import { run, start } from "./command.js";
 
-const unbroken = await study(tinyStudy({ controls: "full" }));
+const SIZE = RUNS_SLOW ? { controls: "full" } : { checkpoints: [FINAL], draws: 1 };
+const unbroken = await study(tinyStudy(SIZE));
 
 function studyFile() {
-  const settings = tinyStudy({ controls: "full" });
+  const settings = tinyStudy(SIZE);
   const file = join(scratchFolder(), "study.yaml");
   writeFileSync(file, JSON.stringify(settings));
   const stored = () => (existsSync(join(settings.out, "store")) ? storedFiles(settings.out) : []);
