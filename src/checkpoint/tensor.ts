@@ -53,7 +53,7 @@ export function checkReadRange(shape: readonly number[], firstElement: number, c
 }
 
 /** One that is known by its content, as a stored one is. */
-function tensorFrom({
+export function tensorFrom({
   read,
   ...rest
 }: Omit<Loadable, "read"> & { read(target: Float32Array, first: number): Promise<void> }): Tensor {

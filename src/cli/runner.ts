@@ -8,8 +8,7 @@ import { type Content, renderText } from "../report/text.js";
 import { codeOf, InputError, messageOf } from "../support/errors.js";
 import type { Progress, Reporter } from "../support/reporter.js";
 import { formatDuration } from "../support/settings.js";
-import type { Act, Streams } from "./flags.js";
-import { parserFor } from "./flags.js";
+import { type Act, parserFor, type Streams } from "./flags.js";
 
 /** Work that ends sooner than this is not shown at all. */
 const QUIET_SECONDS = 1;

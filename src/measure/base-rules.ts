@@ -4,8 +4,7 @@
 import { type Model, sharedToken } from "../model/model.js";
 import type { EncodingMode, Tokenizer } from "../tokenizer/tokenizer.js";
 import { endTokensOf, type GeneratingModel, steeringOf, withGeneration } from "./decoding.js";
-import type { Measurement } from "./measurement.js";
-import { onChanged } from "./measurement.js";
+import { type Measurement, onChanged } from "./measurement.js";
 
 /** What a measurement leaves to the model's files. */
 interface Reliance {

@@ -12,8 +12,7 @@ import { InputError } from "../support/errors.js";
 import { cached, listText } from "../support/lists.js";
 import type { Random } from "../support/random.js";
 import { silentReporter } from "../support/reporter.js";
-import type { Chat } from "../tokenizer/chat-template.js";
-import { openChat } from "../tokenizer/chat-template.js";
+import { type Chat, openChat } from "../tokenizer/chat-template.js";
 import { DEFAULT_TEMPLATE, readTokenizerFiles, templatesIn } from "../tokenizer/folder.js";
 
 /** `turnEnd` closes an answer in the chat template of the prompts, and is not one of this model's end tokens. */

@@ -21,8 +21,7 @@ import {
 } from "../model/model.js";
 import { expertMatrices, expertSettingsOf } from "../model/sublayers/ffn.js";
 import { product, range, sum } from "../support/lists.js";
-import type { Measurement } from "./measurement.js";
-import { oneByOne } from "./measurement.js";
+import { type Measurement, oneByOne } from "./measurement.js";
 import { unitsByLayer } from "./neurons.js";
 import type { DriftRecord, MatrixDrift, Neuron } from "./records.js";
 

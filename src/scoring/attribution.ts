@@ -5,8 +5,15 @@ import { languageName } from "../data/languages.js";
 import { addsUp, RESIDUAL_LIMIT, residualOf, TOP_COUNT } from "../measure/attribution.js";
 import type { AttributionRecord } from "../measure/records.js";
 import type { Component } from "../model/sublayers/sublayer.js";
-import type { Estimate } from "../stats/intervals.js";
-import { estimate, intervalOf, ratioInterval, ratioSample, type Sample, sideOfZero } from "../stats/intervals.js";
+import {
+  type Estimate,
+  estimate,
+  intervalOf,
+  ratioInterval,
+  ratioSample,
+  type Sample,
+  sideOfZero,
+} from "../stats/intervals.js";
 import { groupBy, listText, range, sum } from "../support/lists.js";
 import { estimateText, figure, percent } from "./wording.js";
 

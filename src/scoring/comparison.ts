@@ -3,15 +3,16 @@
 
 import { z } from "zod";
 import { relativeChange } from "../stats/descriptive.js";
-import type { Estimate, Sample } from "../stats/intervals.js";
 import {
   clampEstimate,
   combine,
   difference,
+  type Estimate,
   estimate,
   intervalOf,
   meanOfDraws,
   ratioInterval,
+  type Sample,
   sideOfZero,
 } from "../stats/intervals.js";
 import { groupBy, mean } from "../support/lists.js";

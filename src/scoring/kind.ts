@@ -156,9 +156,14 @@ export interface OutcomeKind<Result> {
 /** The name of a check's measurement on the base's own text, or on none. No language can have it. */
 export const NO_LANGUAGE = "";
 
+/** The checks of a model's answers have the ids that end in `:chat`, which a user's name for some text must not take. */
+function checkId(kind: string, language: string): string {
+  return `${kind}:${language === "chat" ? "chat-text" : language}`;
+}
+
 export function checkOutcome(kind: string, language: string, n: number, chance: number | null = null): Outcome {
   const title = kind[0].toUpperCase() + kind.slice(1);
-  const [id, label] = language ? [`${kind}:${language}`, `${title} (${languageName(language)})`] : [kind, title];
+  const [id, label] = language ? [checkId(kind, language), `${title} (${languageName(language)})`] : [kind, title];
   return { id, kind, label, n, chance, majority: null };
 }
 
@@ -177,7 +182,7 @@ export function checkKind<Result>(kind: string, rules: CheckRules<Result>): Outc
   const sampleOf = traits?.unit ? meanSample : accuracySample;
   return {
     kinds: [kind],
-    checkIds: (languages) => [kind, ...(traits ? [] : languages).map((name) => `${kind}:${name}`)],
+    checkIds: (languages) => [kind, ...(traits ? [] : languages).map((name) => checkId(kind, name))],
     measurements,
     scorer(name, base, { part = Array.from }) {
       const scores = (record: Result): number[] => part(items(record, base[name]));

@@ -86,7 +86,7 @@ export async function saveCheckpoint(
 }
 
 /** Writes the model card of the checkpoint that a log ends at. */
-export type RunCard = (folder: string, log: RunLog) => Promise<void>;
+type RunCard = (folder: string, log: RunLog) => Promise<void>;
 
 export async function cardOfRun(plan: RunPlan): Promise<RunCard> {
   const { settings, languages, steps, window } = plan;

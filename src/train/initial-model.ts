@@ -1,6 +1,7 @@
 // Random weights, distributed as transformers initialises them. They are drawn when read, so none is held in memory.
 import { dirname, join } from "node:path";
-import { checkReadRange, digestOfTensor, type Tensor } from "../checkpoint/tensor.js";
+import type { Tensor } from "../checkpoint/tensor.js";
+import { tensorFrom } from "../checkpoint/tensor.js";
 import { familyOf, paddingRowOf, textConfigOf } from "../families/families.js";
 import { resolveModelFolder } from "../huggingface/models.js";
 import { type Architecture, architectureOf } from "../model/architecture.js";
@@ -11,17 +12,15 @@ import { kindOfPath, readJsonObject } from "../support/files.js";
 import { randomFor } from "../support/random.js";
 import type { Reporter } from "../support/reporter.js";
 import { loadTokenizer } from "../tokenizer/tokenizer.js";
+import type { Settings } from "./recipe.js";
 
 /** Each run of this many values has a generator of its own. */
 const SEEDED_ELEMENTS = 2 ** 16;
 
-interface Scratch {
-  config: string;
-  tokenizer?: string;
-  seed: number;
-}
-
-export async function initialModel(scratch: Scratch, reporter: Reporter): Promise<Model> {
+export async function initialModel(
+  scratch: Pick<Settings, "tokenizer" | "seed"> & { config: string },
+  reporter: Reporter,
+): Promise<Model> {
   const folderOf = async (source: string): Promise<string> =>
     (await kindOfPath(source)) === "file" ? dirname(source) : resolveModelFolder(source, { reporter, weights: false });
   const isFile = scratch.config.endsWith(".json") || (await kindOfPath(scratch.config)) === "file";
@@ -53,12 +52,11 @@ function initialTensor(
   const startsSmall = matrix !== null && matrix === familyOf(config)?.startsSmall;
   const scale = startsSmall ? deviation / Math.sqrt(2 * architecture.layers.length) : deviation;
   const zeroRow = component === "embeddings" && holdsTokens(architecture, name) ? paddingRowOf(config) : undefined;
-  const tensor: Tensor = {
+  return tensorFrom({
     shape,
     dtype: "F32",
     file: "the initial weights",
-    async read(target: Float32Array, first = 0): Promise<void> {
-      checkReadRange(shape, first, target.length);
+    async read(target, first) {
       if (shape.length === 1) {
         const valueAt = (at: number): number =>
           initial?.(randomFor("weights", seed, name, first + at).uniform()) ?? constant;
@@ -73,7 +71,5 @@ function initialTensor(
         }
       }
     },
-    digest: (): Promise<string> => digestOfTensor(tensor),
-  };
-  return tensor;
+  });
 }

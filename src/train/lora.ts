@@ -4,7 +4,7 @@ import { realpath } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import type { Span } from "../backend/backend.js";
 import { readSafetensors, writeSafetensors } from "../checkpoint/safetensors.js";
-import { memoryTensor, rowsOfTensor, splicedTensor, type Tensor } from "../checkpoint/tensor.js";
+import { rowsOfTensor, splicedTensor, type Tensor, tensorFrom } from "../checkpoint/tensor.js";
 import { recordBaseDigest } from "../checkpoint/training-run.js";
 import { familyOf, textConfigOf } from "../families/families.js";
 import { ADAPTER_CONFIG, ADAPTER_WEIGHTS } from "../huggingface/model-files.js";
@@ -16,7 +16,7 @@ import { type Model, modelDigest, type StoredModel, tensorOf } from "../model/mo
 import { factorNames } from "../model/sublayers/sublayer.js";
 import { InputError } from "../support/errors.js";
 import { jsonText, kindOfPath, writeAtomically } from "../support/files.js";
-import { listText, product, range } from "../support/lists.js";
+import { listText, range } from "../support/lists.js";
 import { randomFor } from "../support/random.js";
 import type { Reporter } from "../support/reporter.js";
 
@@ -79,18 +79,12 @@ export function withFactors(base: Model, lora: LoraSettings, seed: number): Mode
 
 /** Drawn when it is read, so that a plan holds no memory. Zero without a `purpose` to seed it. */
 function initialFactor(shape: number[], purpose: (string | number)[] | null): Tensor {
-  const made = (): Tensor => {
+  const read = async (target: Float32Array, first: number): Promise<void> => {
     const random = purpose && randomFor("weights", ...purpose);
-    const zeros = new Float32Array(product(shape));
-    return memoryTensor(random ? zeros.map(() => (2 * random.uniform() - 1) / Math.sqrt(shape[1])) : zeros, shape);
+    for (let at = 0; at < first; at++) random?.uniform();
+    target.set(target.map(() => (random ? (2 * random.uniform() - 1) / Math.sqrt(shape[1]) : 0)));
   };
-  return {
-    shape,
-    dtype: "F32",
-    file: "the initial factors",
-    read: (target, first) => made().read(target, first),
-    digest: () => made().digest(),
-  };
+  return tensorFrom({ shape, dtype: "F32", file: "the initial factors", read });
 }
 
 export async function adapterBaseOf(base: StoredModel): Promise<AdapterBase> {

@@ -13,8 +13,7 @@ import { InputError } from "../support/errors.js";
 import { cacheFolder, digestOf, readJsonAs, writeAtomically } from "../support/files.js";
 import { sum } from "../support/lists.js";
 import { randomFor } from "../support/random.js";
-import type { Progress, Reporter } from "../support/reporter.js";
-import { cappedProgress, withProgress } from "../support/reporter.js";
+import { cappedProgress, type Progress, type Reporter, withProgress } from "../support/reporter.js";
 import type { Tokenizer } from "../tokenizer/tokenizer.js";
 import type { Reading } from "./held-out.js";
 

@@ -12,8 +12,7 @@ import { type Cluster, findCluster, launchWorkers } from "../cluster/torchrun.js
 import { NotFiniteError } from "../engine/head.js";
 import { bitsPerByte } from "../measure/loss.js";
 import { checkScoringMemory, measureOne } from "../measure/measurement.js";
-import type { StoredModel } from "../model/model.js";
-import { type Model, openModel, parameterCount, tensorOf } from "../model/model.js";
+import { type Model, openModel, parameterCount, type StoredModel, tensorOf } from "../model/model.js";
 import { checkHealth, type Health, healthOfWritten, healthSchema } from "../scoring/health.js";
 import { withMeasurer } from "../store/measurer.js";
 import { codeOf, InputError, messageOf } from "../support/errors.js";
@@ -21,8 +20,7 @@ import { cacheFolder, jsonText, readJsonAs, VERSION, writeAtomically } from "../
 import { allFinite, sum } from "../support/lists.js";
 import type { Lock } from "../support/lock.js";
 import { checkOutputFolder, takeOutputFolder } from "../support/output-folder.js";
-import type { Progress } from "../support/reporter.js";
-import { type Reporter, recordNotices, withProgress } from "../support/reporter.js";
+import { type Progress, type Reporter, recordNotices, withProgress } from "../support/reporter.js";
 import { parseUserSettings } from "../support/settings.js";
 import {
   anotherRun,

@@ -162,7 +162,9 @@ test("a stopped run goes on with its trained rows and its scores, to the same mo
       return { advance() {}, finish() {} };
     },
   });
-  const small = () => tiny({ base: spareBase, steps: 1, batchBytes: 200, lossBytes: 200, protect: { eng: TEXT.eng } });
+  // A language may have the name of one of Object's members.
+  const protect = { constructor: TEXT.eng };
+  const small = () => tiny({ base: spareBase, steps: 1, batchBytes: 200, lossBytes: 200, protect });
   const [settings, before, after] = [small(), [], []];
   await expect(extend(settings, { reporter: watching(before, "Writing the model") })).rejects.toThrow("stopped");
   const { training } = await extend(settings, { reporter: watching(after) });

@@ -7,6 +7,7 @@ import { bulletList, tableOf } from "../../src/report/sections.js";
 import { scalarWriter } from "../../src/report/tensorboard.js";
 import { renderMarkdown } from "../../src/report/text.js";
 import { run } from "../cli/command.js";
+import { fileOf } from "../data/samples.js";
 import { BASE, FINAL, FIXTURES, RUN, readJson, TEXT, where } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
 
@@ -96,12 +97,19 @@ test("steps up to a base from the run are left out, and a model that is not brok
   expect(result.models[0].checks["loss:eng"].value).toBeGreaterThan(0);
 }, 60_000);
 
-test("the user's prompts are asked, and their answers shown", async () => {
+test("a text that is too short to fail a check is named", async () => {
+  const { notices } = await check({ models: FINAL, text: { gle: fileOf("short.txt", "Tá\n") } });
+  expect(notices.join()).toContain("gle gives only 1 passage");
+});
+
+test("the user's prompts are asked and their answers shown, also beside a text that is named chat", async () => {
   const [chat, prompts] = [join(scratchFolder(), "chat"), join(scratchFolder(), "prompts.txt")];
   cpSync(BASE, chat, { recursive: true });
   writeFileSync(join(chat, "chat_template.jinja"), "{% for m in messages %}{{ m.content }}\n{% endfor %}");
   writeFileSync(prompts, "\uFEFFCad é <b>sin</b>?\r\n\r\nWho are you?\r\n");
-  const { models } = await check({ models: FINAL, chat, prompts, max: { "loops:chat": "100%" } });
+  const max = { "loops:chat": "100%", "loops:chat-text": "100%" };
+  const { models } = await check({ models: FINAL, chat, prompts, text: { chat: TEXT.eng }, lossBytes: 512, max });
+  expect(Object.keys(models[0].checks)).toEqual(expect.arrayContaining(Object.keys(max)));
   expect(models[0].answers.slice(-2).map(({ prompt }) => prompt)).toEqual(["Cad é <b>sin</b>?", "Who are you?"]);
   expect(readFileSync(join(out, "report.html"), "utf8")).toContain("Cad é &#60;b&#62;sin");
 }, 60_000);

@@ -22,8 +22,7 @@ import { scoreOf } from "../../scoring/kind.js";
 import { lossSample } from "../../scoring/kinds/loss.js";
 import { ENGLISH, Suite } from "../../scoring/suite.js";
 import type { Sample } from "../../stats/intervals.js";
-import type { Measurer } from "../../store/measurer.js";
-import { withMeasurer } from "../../store/measurer.js";
+import { type Measurer, withMeasurer } from "../../store/measurer.js";
 import { Store } from "../../store/store.js";
 import { InputError } from "../../support/errors.js";
 import { cacheFolder, digestOf, jsonText, VERSION, writeAtomically } from "../../support/files.js";
@@ -167,7 +166,7 @@ async function extendInto(folder: string, base: StoredModel, run: ExtendRun, mea
   const add = (language: string, texts: string[], own: Omit<(typeof languages)[string], "loss" | "bytes">): void => {
     const loss = {
       before: scoreOf({ sample: before[language] }),
-      untrained: untrained[language] ? scoreOf({ sample: untrained[language] }) : null,
+      untrained: own.role === "new" ? scoreOf({ sample: untrained[language] }) : null,
       after: scoreOf({ sample: after[language] }),
       change: changeBetween(after[language], before[language]),
     };

@@ -9,12 +9,12 @@ import { MODEL_CONFIG } from "../../huggingface/model-files.js";
 import type { ByModel } from "../../measure/notices.js";
 import { checkArchitectures } from "../../model/hybrid.js";
 import { modelDigest, openModel, type StoredModel } from "../../model/model.js";
+import { counted } from "../../report/numbers.js";
 import { scalarWriter } from "../../report/tensorboard.js";
 import { checkHealth, filesCheck, healthOf } from "../../scoring/health.js";
 import { chatPlan } from "../../scoring/kinds/chat.js";
 import type { Written } from "../../scoring/kinds/running-text.js";
-import type { OutcomeRecords } from "../../scoring/outcomes.js";
-import { KINDS } from "../../scoring/outcomes.js";
+import { KINDS, type OutcomeRecords } from "../../scoring/outcomes.js";
 import { openSuite, outcomeNotices } from "../../scoring/suite.js";
 import { figure, percent } from "../../scoring/wording.js";
 import { codeOf, InputError, Problems } from "../../support/errors.js";
@@ -48,6 +48,8 @@ export interface HealthOptions extends CallOptions {
 const RESULT_FILE = "health.json";
 /** For each text. */
 const KEPT_CONTINUATIONS = 4;
+/** With fewer, a paired interval is so wide that nearly any change passes as fine. */
+const FEW_PASSAGES = 4;
 
 /** Says whether each model is broken, and why. A broken model is a result, and no error. */
 export function health(given: HealthSettings, options: HealthOptions = {}): Promise<HealthResult> {
@@ -130,6 +132,10 @@ function checkerOf(
       problems.add(`--max names ${check}, but no model has a chat template. Add --chat, or leave that out.`);
     if (!data || problems.any) throw problems.toError();
     const { passages } = data.suite.data;
+    for (const [name, { length }] of [...passages].filter(([, own]) => own.length < FEW_PASSAGES)) {
+      const amount = `${counted(length, "passage")}, so its checks may miss a fault`;
+      caveats.notice(`The text of ${name} gives only ${amount}. Give more text, or raise --loss-bytes.`);
+    }
     const references = [base, chat ?? base].map(async (own) => [await modelDigest(own), own.tokenizer.digest]);
     const inputs = [[...passages], prompts, window, separateLines, addBos, precision];
     const digest = digestOf([await Promise.all(references), ...inputs]);

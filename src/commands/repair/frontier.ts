@@ -7,8 +7,7 @@ import { leastBy } from "../../stats/descriptive.js";
 import { combine, difference, type Estimate, intervalOf, type Sample } from "../../stats/intervals.js";
 import { mean } from "../../support/lists.js";
 import { blendOf, rounded, type Shares } from "./blends.js";
-import type { Search } from "./fit.js";
-import { endRowSetterOf, fitterOf } from "./fit.js";
+import { endRowSetterOf, fitterOf, type Search } from "./fit.js";
 import { type LanguageReference, leansAbove, lossesOf } from "./scores.js";
 
 /** The first fit starts from the uniform blend that usually does best. */

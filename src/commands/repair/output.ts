@@ -18,14 +18,19 @@ import {
   writeAtomically,
 } from "../../support/files.js";
 import { publishFolder } from "../../support/output-folder.js";
-import type { Reporter } from "../../support/reporter.js";
-import { withProgress } from "../../support/reporter.js";
+import { type Reporter, withProgress } from "../../support/reporter.js";
 import { holdSameTokenizer } from "../../tokenizer/folder.js";
 import { REPAIR } from "../declarations.js";
 import { blendOf } from "./blends.js";
 import type { OpenRepair } from "./open.js";
-import type { RepairResult } from "./results.js";
-import { BLEND_FILES, healthTables, lossTable, REPAIR_FORMAT_VERSION, RESULTS_FILE } from "./results.js";
+import {
+  BLEND_FILES,
+  healthTables,
+  lossTable,
+  REPAIR_FORMAT_VERSION,
+  RESULTS_FILE,
+  type RepairResult,
+} from "./results.js";
 
 export const MODEL_FOLDER = "model";
 /** `{formatVersion, identity, take}`. Early models lack it, and are known by their content alone. */

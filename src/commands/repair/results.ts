@@ -101,7 +101,7 @@ type Judged = Choice &
 const MORE_TEXT = "Give more text and raise --loss-bytes, which narrows the noise";
 
 /** In the middle of a sentence. */
-export function textName(code: string): string {
+function textName(code: string): string {
   return code === OWN_TEXT
     ? "the base's own text"
     : code === OWN_ANSWERS

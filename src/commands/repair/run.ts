@@ -3,8 +3,7 @@
 
 import { driftMeasurement } from "../../measure/drift.js";
 import { driftNotices } from "../../measure/notices.js";
-import type { Slot } from "../../model/layout.js";
-import { slotsOf, storedName } from "../../model/layout.js";
+import { type Slot, slotsOf, storedName } from "../../model/layout.js";
 import { mergekitObstacle, recipeOfHybrid } from "../../model/mergekit.js";
 import { END_TOKEN, selectShares } from "../../model/selector.js";
 import { hasClearEffect, shareOf, trainingEffect } from "../../scoring/comparison.js";
@@ -14,8 +13,7 @@ import { intervalOf, type Sample } from "../../stats/intervals.js";
 import type { Measurer } from "../../store/measurer.js";
 import { InputError } from "../../support/errors.js";
 import type { Reporter } from "../../support/reporter.js";
-import type { Blends } from "./blends.js";
-import { BlendSpace, blendOf } from "./blends.js";
+import { BlendSpace, type Blends, blendOf } from "./blends.js";
 import { bestOf, type FrontierPoint, overall, overWorse, stepsInAll, traceFrontier } from "./frontier.js";
 import { languageOf, type NamedText, ownLanguageOf, type RepairLanguage, withMoreHeldOut } from "./languages.js";
 import { identityOf, type OpenRepair } from "./open.js";

@@ -12,8 +12,7 @@ import { prepareScoring, startToken } from "../../measure/scoring.js";
 import type { Model } from "../../model/model.js";
 import { digestOf } from "../../support/files.js";
 import { cached, evenlySpaced, range, sum } from "../../support/lists.js";
-import type { OutcomeKind, SuiteData } from "../kind.js";
-import { checkKind, checkOutcome, NO_LANGUAGE } from "../kind.js";
+import { checkKind, checkOutcome, NO_LANGUAGE, type OutcomeKind, type SuiteData } from "../kind.js";
 import { lossSample } from "./loss.js";
 
 const [PASSAGES, PROMPT_BYTES, WRITTEN_TOKENS] = [32, 80, 40];
