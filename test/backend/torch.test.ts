@@ -9,7 +9,7 @@ import { enginesFor, withBackend } from "../../src/backend/open.js";
 import { Worker } from "../../src/backend/torch/worker.js";
 import { studySchema } from "../../src/commands/study/input/settings.js";
 import { StudyRun } from "../../src/commands/study/run.js";
-import { doctor, drift, evaluate, readRecipe, study, train } from "../../src/index.js";
+import { doctor, drift, evaluate, readRecipe, retrieve, study, train } from "../../src/index.js";
 import { lossMeasurement } from "../../src/measure/loss.js";
 import { measureOne } from "../../src/measure/measurement.js";
 import { taskMeasurement } from "../../src/measure/tasks.js";
@@ -19,6 +19,7 @@ import { select } from "../../src/model/selector.js";
 import { product, sum } from "../../src/support/lists.js";
 import { silentReporter } from "../../src/support/reporter.js";
 import { loadTask } from "../../src/tasks/load.js";
+import { expectRefusal } from "../checkpoint/layouts.js";
 import { run, start } from "../cli/command.js";
 import { BASE, data, expectClose, FINAL, FIXTURES, measureAll, PARALLEL, readJson } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
@@ -77,18 +78,20 @@ test.each([
 ])(
   "a Python that %s gives the cause and the way out, and the default engine needs none",
   async (_, python, message) => {
-    const env = { CPTSCOPE_PYTHON: python() };
-    for (const flag of ["--engine=torch", "--device=cuda"]) {
-      expect(await run([...RETRIEVE, flag], { env })).toMatchObject({
-        code: 2,
-        stderr: expect.stringMatching(message),
-      });
-    }
-    expect((await run(RETRIEVE, { env })).code).toBe(0);
-    const { code, stdout } = await run(["doctor", "--device", "cpu", "--threads", 1, "--json"], { env });
-    expect([code, JSON.parse(stdout).trials.map(({ status }) => status)]).toEqual([0, ["ok", "unavailable"]]);
+    vi.stubEnv("CPTSCOPE_PYTHON", python());
+    const settings = { model: FINAL, parallel: PARALLEL, pairs: 4, threads: 1 };
+    for (const choice of [{ engine: "torch" }, { device: "cuda" }])
+      await expectRefusal(retrieve({ ...settings, ...choice }), message);
+    expect((await retrieve(settings)).accuracy).toBeGreaterThan(0);
+    vi.unstubAllEnvs();
   },
 );
+
+test("without Python, the doctor passes the default engine", async () => {
+  const env = { CPTSCOPE_PYTHON: join(scratchFolder(), "none") };
+  const { code, stdout } = await run(["doctor", "--device", "cpu", "--threads", 1, "--json"], { env });
+  expect([code, JSON.parse(stdout).trials.map(({ status }) => status)]).toEqual([0, ["ok", "unavailable"]]);
+});
 
 test("a backend whose layer differs from the CPU's stops the run before anything is stored", async () => {
   const honest = OnnxBackend.prototype.run;

@@ -14,6 +14,7 @@ import { product, range, sum } from "../../src/support/lists.js";
 import { Random } from "../../src/support/random.js";
 import { valuesOf } from "../checkpoint/layouts.js";
 import { backend, contextWith, expectClose, FAMILIES, readJson, referenceGradients, score } from "../fixtures.js";
+import { RUNS_SLOW } from "../slow.js";
 
 const families = readdirSync(FAMILIES).filter((name) => existsSync(join(FAMILIES, name, "reference.json")));
 
@@ -60,7 +61,7 @@ test.each(families)("%s: streamed pieces add up to PyTorch's gradients", async (
   }
 });
 
-test.each(["gemma2", "gpt-neox", "gpt2", "gemma4", "qwen3.5-moe"])(
+test.each(["gemma2", "gpt2", "qwen3.5-moe", ...(RUNS_SLOW ? ["gpt-neox", "gemma4"] : [])])(
   "%s: documents of any lengths give the sum of their own gradients",
   async (family) => {
     const model = await openModel(join(FAMILIES, family));
@@ -154,31 +155,37 @@ test("holds the weights of no more than two stages at a time", async () => {
   expect([most, held.size]).toEqual([layerSlots(model.architecture, 0).length, 0]);
 });
 
-test.each(families)("%s: a unit's axes name weights that act through that unit alone", async (family) => {
-  const model = await openModel(join(FAMILIES, family));
-  // With a head's or a neuron's way out set to zero, nothing that leads into it gets a gradient.
-  // Where the second layer's mixer or FFN is not of the family's own kind, the first one's is.
-  const layer = model.architecture.delta || model.architecture.experts ? 0 : 1;
-  for (const kind of ["head", model.architecture.experts ? "expert" : "neuron"]) {
-    const slots = layerSlots(model.architecture, layer).filter(({ units }) => units.some((own) => own.kind === kind));
-    const isIn = ({ shape, units }, element) =>
-      units.some(({ kind: own, axis, start, size }) => {
-        const index = Math.floor(element / product(shape.slice(axis + 1))) % shape[axis];
-        return own === kind && Math.floor((index - start) / size) === 1;
-      });
-    const out = slots.at(-1);
-    const values = (await valuesOf(model.tensors.get(out.name))).map((value, at) => (isIn(out, at) ? 0 : value));
-    const tensors = new Map(model.tensors).set(out.name, memoryTensor(values, out.shape));
-    const { gradients } = await gradientsOf({ ...model, tensors }, documentsOf([20]));
-    // A norm over all heads carries a gradient from each to the others.
-    if (kind === "head" && model.architecture.family.queryKeyNorm === "all-heads") continue;
-    for (const slot of slots.slice(0, -1)) {
-      const own = gradients.get(slot.name).filter((_, at) => isIn(slot, at));
-      expect([own.length > 0, own.every((value) => value === 0)], slot.name).toEqual([true, true]);
-      expect(gradients.get(slot.name).some((value) => value !== 0)).toBe(true);
+/** One for each way of laying out heads and neurons. */
+const LAYOUTS = ["qwen2", "phi3", "gpt-neox", "gpt2", "gemma4", "qwen3.5-moe"];
+
+test.each(RUNS_SLOW ? families : LAYOUTS)(
+  "%s: a unit's axes name weights that act through that unit alone",
+  async (family) => {
+    const model = await openModel(join(FAMILIES, family));
+    // With a head's or a neuron's way out set to zero, nothing that leads into it gets a gradient.
+    // Where the second layer's mixer or FFN is not of the family's own kind, the first one's is.
+    const layer = model.architecture.delta || model.architecture.experts ? 0 : 1;
+    for (const kind of ["head", model.architecture.experts ? "expert" : "neuron"]) {
+      const slots = layerSlots(model.architecture, layer).filter(({ units }) => units.some((own) => own.kind === kind));
+      const isIn = ({ shape, units }, element) =>
+        units.some(({ kind: own, axis, start, size }) => {
+          const index = Math.floor(element / product(shape.slice(axis + 1))) % shape[axis];
+          return own === kind && Math.floor((index - start) / size) === 1;
+        });
+      const out = slots.at(-1);
+      const values = (await valuesOf(model.tensors.get(out.name))).map((value, at) => (isIn(out, at) ? 0 : value));
+      const tensors = new Map(model.tensors).set(out.name, memoryTensor(values, out.shape));
+      const { gradients } = await gradientsOf({ ...model, tensors }, documentsOf([20]));
+      // A norm over all heads carries a gradient from each to the others.
+      if (kind === "head" && model.architecture.family.queryKeyNorm === "all-heads") continue;
+      for (const slot of slots.slice(0, -1)) {
+        const own = gradients.get(slot.name).filter((_, at) => isIn(slot, at));
+        expect([own.length > 0, own.every((value) => value === 0)], slot.name).toEqual([true, true]);
+        expect(gradients.get(slot.name).some((value) => value !== 0)).toBe(true);
+      }
     }
-  }
-});
+  },
+);
 
 test("soft targets weigh as their tokens would one by one, beside plain documents and in either sink", async () => {
   const model = await openModel(join(FAMILIES, "gemma2"));

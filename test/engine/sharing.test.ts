@@ -9,6 +9,7 @@ import { select } from "../../src/model/selector.js";
 import { range } from "../../src/support/lists.js";
 import { Random } from "../../src/support/random.js";
 import { BASE, BLOCK_ROWS, expectClose, FAMILIES, FINAL, score } from "../fixtures.js";
+import { RUNS_SLOW } from "../slow.js";
 
 const base = await openModel(BASE);
 const model = await openModel(FINAL);
@@ -48,7 +49,7 @@ test("a packed tree gives back every sequence, with each prefix stored once", ()
   );
 });
 
-test.each(["llama", "mistral", "gemma3", "gpt-neox", "gpt2", "gemma4", "qwen3.5-moe"])(
+test.each(["gpt2", "gemma4", "qwen3.5-moe", ...(RUNS_SLOW ? ["llama", "mistral", "gemma3", "gpt-neox"] : [])])(
   "%s: sharing prompts, across blocks and in any chunks, changes no score",
   async (name) => {
     const own = await openModel(join(FAMILIES, name));

@@ -12,7 +12,7 @@ import { RUNS_SLOW } from "../slow.js";
 import { editedModel, movedFamily, tinyStudy } from "../study/studies.js";
 import { afterStep, textLike, tinyRecipe } from "../train/runs.js";
 
-describe.each(["apertus", "gemma4", "qwen3.5-moe"])("%s", (family) => {
+describe.each(["qwen3.5-moe", ...(RUNS_SLOW ? ["apertus", "gemma4"] : [])])("%s", (family) => {
   const learn = async (start, text) => {
     const { out } = await train(
       tinyRecipe({ base: start, text, steps: 16, saveEvery: 16, window: 48, lr: 0.03, heldOutBytes: 0 }),
@@ -20,7 +20,7 @@ describe.each(["apertus", "gemma4", "qwen3.5-moe"])("%s", (family) => {
     return join(out, "checkpoint-16");
   };
 
-  test("learns, and is studied and repaired", async () => {
+  test(`learns, and is studied${RUNS_SLOW ? " and repaired" : ""}`, async () => {
     const base = await learn(join(FAMILIES, family), { eng: textLike(TEXT.eng) });
     const model = await learn(base, { gle: textLike(TEXT.gle) });
     const sizes = { pairs: 8, tokens: 128, lossBytes: 200, attributionBytes: 100, draws: 1, tasks: [] };
@@ -31,6 +31,7 @@ describe.each(["apertus", "gemma4", "qwen3.5-moe"])("%s", (family) => {
     expect(Math.abs(residual)).toBeLessThan((family.endsWith("moe") ? 0.07 : 0.02) * change.value);
     expect(Object.keys(results.experts?.languages ?? {})).toEqual(family.endsWith("moe") ? ["eng", "gle"] : []);
 
+    if (!RUNS_SLOW) return;
     const text = { keep: { gle: TEXT.gle }, restore: { eng: TEXT.eng }, batchBytes: 100, lossBytes: 1200 };
     const repaired = await repair({ base, model, ...text, retain: 0.6, steps: 1, threads: 1, out: scratchFolder() });
     expect(repaired.forgettingUndone).toBeGreaterThan(0);

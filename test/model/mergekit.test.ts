@@ -9,6 +9,7 @@ import { silentReporter } from "../../src/support/reporter.js";
 import { writeFile } from "../checkpoint/layouts.js";
 import { BASE, FINAL, FIXTURES, readJson } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
+import { RUNS_SLOW } from "../slow.js";
 import { reorderedModel } from "../study/studies.js";
 
 /** By pair and recipe: the recipe's digest, and the fingerprint of mergekit's model, or null where it made none that opens. */
@@ -16,7 +17,8 @@ const merges = readJson(FIXTURES, "merges.json");
 
 test("a pair gets a recipe just where mergekit made our model of it, for a repair and for a study", async () => {
   const kinds = new Set();
-  for (const name of PAIRS) {
+  // These have every form of pair, and both verdicts.
+  for (const name of PAIRS.filter((own) => RUNS_SLOW || /^(llama|phi3) |headed|wrapped/.test(own))) {
     const pair = await writePair(name, scratchFolder());
     let agrees = true;
     for (const [index, { recipe, blend }] of mergesOf(pair).entries()) {
@@ -31,7 +33,8 @@ test("a pair gets a recipe just where mergekit made our model of it, for a repai
     expect.soft(!!oddity, name).toBe(/wrapped|parted|renamed/.test(name));
     if (isAllowed) kinds.add(kind);
   }
-  expect(kinds).toEqual(new Set(AGREEING_KINDS));
+  if (RUNS_SLOW) expect(kinds).toEqual(new Set(AGREEING_KINDS));
+  else expect(kinds).toContain("llama, tied, LoRA");
 });
 
 function finalWith(change) {
