@@ -44,18 +44,13 @@ interface Context {
   reporter: Reporter;
   /** What our own adapters record of their base. Without it they are taken as any other. */
   digestOf?(base: Checkpoint): Promise<string>;
+  /** How many adapters lie on top of it. */
+  depth: number;
 }
 
 /** Opens a folder or Hub name, reading little but headers. */
-export async function openCheckpoint(
-  source: string,
-  { reporter = silentReporter, ...options }: Partial<Context> = {},
-): Promise<Checkpoint> {
-  return openStacked(source, { ...options, reporter }, 0);
-}
-
-async function openStacked(source: string, context: Context, depth: number): Promise<Checkpoint> {
-  const { base: givenBase, reporter } = context;
+export async function openCheckpoint(source: string, options: Partial<Context> = {}): Promise<Checkpoint> {
+  const { base: givenBase, reporter = silentReporter, depth = 0 } = options;
   const given = await resolveModelFolder(source, { reporter });
   const { directory, whole, adapter } = await readWeightFolder(given, reporter);
   const place = { name: displayName(source, given), source, directory };
@@ -69,7 +64,7 @@ async function openStacked(source: string, context: Context, depth: number): Pro
     );
   }
   const weights = canonicalWeights(adapter.entries, directory, reporter);
-  const base = await checkedBaseOf(settings, directory, context, depth + 1);
+  const base = await checkedBaseOf(settings, directory, { ...options, reporter, depth: depth + 1 });
   const config = await configOfTraining(directory, base, reporter);
   const { changed, ...merged } = applyAdapter(
     { ...base, config },
@@ -117,17 +112,12 @@ function wholeModel(
   return { config, configFile, tensors: withFamilyNames(tensors, config) };
 }
 
-async function checkedBaseOf(
-  settings: AdapterConfig,
-  directory: string,
-  context: Context,
-  depth: number,
-): Promise<Checkpoint> {
+async function checkedBaseOf(settings: AdapterConfig, directory: string, context: Context): Promise<Checkpoint> {
   const { base: given, digestOf } = context;
   const recorded = await recordedBaseDigest(directory);
-  if (!recorded || !digestOf) return baseOf(settings, directory, context, depth);
+  if (!recorded || !digestOf) return baseOf(settings, directory, context);
   if (given && (await digestOf(given)) === recorded.digest) return given;
-  const named = await baseOf(settings, directory, { ...context, base: undefined }, depth).catch((error) => {
+  const named = await baseOf(settings, directory, { ...context, base: undefined }).catch((error) => {
     if (given && error instanceof InputError) return given;
     throw error;
   });
@@ -147,13 +137,8 @@ async function checkedBaseOf(
 }
 
 /** A second stage is trained on the first one's merged model. So a recorded base that is on disk counts above a given one. */
-async function baseOf(
-  settings: AdapterConfig,
-  directory: string,
-  context: Context,
-  depth: number,
-): Promise<Checkpoint> {
-  const { base: given, reporter, digestOf } = context;
+async function baseOf(settings: AdapterConfig, directory: string, context: Context): Promise<Checkpoint> {
+  const { base: given, reporter, digestOf, depth } = context;
   const recorded = settings.base_model_name_or_path;
   if (!recorded) {
     if (given) return given;
@@ -165,7 +150,7 @@ async function baseOf(
     if ((await kindOfPath(place)) === "folder") folder ??= place;
   }
   if (!given) {
-    return openStacked(folder ?? name, context, depth).catch((error) => {
+    return openCheckpoint(folder ?? name, context).catch((error) => {
       if (!(error instanceof InputError) || depth > 1) throw error;
       throw new InputError(
         `${settings.file} names ${recorded} as its base, which cannot be opened; name another with --base. ${error.message}`,
@@ -173,8 +158,7 @@ async function baseOf(
     });
   }
   const onDisk = folder ?? (await cachedModelFolder(name).catch(() => undefined));
-  const own =
-    onDisk && (await openStacked(onDisk, { reporter: silentReporter, digestOf }, depth).catch(() => undefined));
+  const own = onDisk && (await openCheckpoint(onDisk, { digestOf, depth }).catch(() => undefined));
   if (own && !(await haveSameWeights(own, given))) {
     reporter.notice(
       `An adapter is merged into its own base, ${recorded}, whose weights are not those of ${given.source}.`,

@@ -1,7 +1,7 @@
 // Reads and writes safetensors: a 64-bit length, that many bytes of JSON, then the tensors' bytes with no gaps.
 import { open, readdir, rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { BYTES_PER_ELEMENT } from "../backend/backend.js";
+import { BYTES_PER_ELEMENT, type Span } from "../backend/backend.js";
 import { InputError } from "../support/errors.js";
 import { isRecord, jsonText, writeAllAtomically, writeAtomically } from "../support/files.js";
 import { inBatches, product, sum } from "../support/lists.js";
@@ -13,14 +13,6 @@ import { byteLengthOf, chunksOfTensor, type Tensor } from "./tensor.js";
 
 const LENGTH_BYTES = 8;
 const MAX_HEADER_BYTES = 16 * 2 ** 20;
-
-interface HeaderEntry {
-  name: string;
-  dtype: string;
-  shape: number[];
-  start: number;
-  end: number;
-}
 
 /** The tensors of one file, under the names it stores. Reads the header only. */
 export async function readSafetensors(file: string): Promise<Map<string, Tensor>> {
@@ -57,7 +49,7 @@ export async function readSafetensorsEntries(file: StoredFile): Promise<StoredEn
   );
 }
 
-function parseHeader(file: StoredFile, bytes: Buffer): HeaderEntry[] {
+function parseHeader(file: StoredFile, bytes: Buffer): (Span & { name: string; dtype: string; shape: number[] })[] {
   let header: unknown;
   try {
     header = JSON.parse(bytes.toString("utf8"));

@@ -124,7 +124,7 @@ export async function shardsToRead(source: string, options: CorpusOptions): Prom
 async function shardsOf(source: string, options: CorpusOptions): Promise<Shard[]> {
   const named = await namedSource(source, SCHEMES);
   if (named?.scheme === "udhr") return [];
-  if (named) return (named.scheme === "wikipedia" ? wikipediaShards : moscarShards)(named.name, options);
+  if (named) return (named.scheme === "wikipedia" ? wikipediaShards : moscarShards)(named.name, options.reporter);
   const paths = await localFiles((await chosenColumns(source)).path, options.reporter, options.purpose);
   // Reading a file says what is wrong with it.
   const sizes = await Promise.all(paths.map((path) => stat(path).catch(() => ({ size: 0 }))));

@@ -250,7 +250,7 @@ async function readSide(source: string, reporter?: Reporter): Promise<Side> {
     if (split !== "dev" && split !== "devtest") {
       throw new InputError(`${source}: FLORES+ has the splits dev and devtest. Write flores:${name}:devtest.`);
     }
-    return { ...(await readSide(await fetchFloresPlus(name, split, { reporter }), reporter)), source, name, split };
+    return { ...(await readSide(await fetchFloresPlus(name, split, reporter), reporter)), source, name, split };
   }
   const {
     path,

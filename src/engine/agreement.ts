@@ -9,7 +9,7 @@ import { InputError } from "../support/errors.js";
 import { digestOf } from "../support/files.js";
 import { allFinite, range } from "../support/lists.js";
 import { Random } from "../support/random.js";
-import { silentReporter } from "../support/reporter.js";
+import { noProgress } from "../support/reporter.js";
 import { backward } from "./backward.js";
 import { forward, type RunContext } from "./forward.js";
 import { type GradientPiece, GradientSums } from "./gradient-sinks.js";
@@ -65,12 +65,11 @@ export async function errorAgainstCpu(
   sweep: "forward" | "backward",
 ): Promise<number> {
   const valuesOf = sweep === "forward" ? updatesOf : gradientsOf;
-  const progress = silentReporter.progress("", 0);
   const cpu = new OnnxBackend({ threads: 1 });
-  const expected = await valuesOf(model, { backend: cpu, progress }).finally(() => cpu.close());
+  const expected = await valuesOf(model, { backend: cpu, progress: noProgress }).finally(() => cpu.close());
   // The measure itself will name such a model.
   if (!allFinite(expected)) return 0;
-  const found = await valuesOf(model, { backend, progress });
+  const found = await valuesOf(model, { backend, progress: noProgress });
   const normOf = (values: number[]): number => Math.sqrt(values.reduce((total, value) => total + value ** 2, 0));
   const error = normOf(found.map((value, index) => value - expected[index]));
   return error === 0 ? 0 : error / normOf(expected);
@@ -79,11 +78,8 @@ export async function errorAgainstCpu(
 /** The first layer, and more where it takes more to reach softmax attention. */
 function lowestLayers(model: Weights): Weights {
   const { layers } = model.architecture;
-  const last = Math.max(
-    0,
-    layers.findIndex(({ mixer }) => !mixer),
-  );
-  return { ...model, architecture: { ...model.architecture, layers: layers.slice(0, last + 1) } };
+  const count = layers.findIndex(({ mixer }) => !mixer) + 1 || 1;
+  return { ...model, architecture: { ...model.architecture, layers: layers.slice(0, count) } };
 }
 
 /** Once for each backend and architecture. */

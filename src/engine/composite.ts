@@ -54,20 +54,18 @@ async function runComposite(
 ): Promise<Buffers> {
   const plan = cached(plans, program.key, () => cut(program, Object.keys(composites)));
   const made: Buffers = {};
+  const drop = (names: string[]): void => {
+    backend.free(...names.map((name) => made[name]));
+    for (const name of names) delete made[name];
+  };
   for (const { program: segment, next } of plan.segments) {
     if (segment) Object.assign(made, await backend.run(segment, { ...inputs, ...made }, into));
     if (!next) break;
     const results = await composites[next.operator](next.inputs.map((name) => made[name] ?? inputs[name]));
     for (const [index, name] of next.outputs.entries()) made[name] = results[index];
-    for (const name of next.inputs.filter((own) => own.startsWith("operand "))) {
-      backend.free(made[name]);
-      delete made[name];
-    }
+    drop(next.inputs.filter((name) => name.startsWith("operand ")));
   }
-  for (const name of Object.keys(made).filter((own) => !plan.outputs.includes(own))) {
-    backend.free(made[name]);
-    delete made[name];
-  }
+  drop(Object.keys(made).filter((name) => !plan.outputs.includes(name)));
   return made;
 }
 

@@ -131,13 +131,9 @@ export async function runLayers(sweep: Sweep, blocks: Blocks, observer: Observer
   for await (const [visit, weights] of loadInTurn(backend, visits, wantedBy, blocks.spans.length)) {
     const { stage, members, from, to } = visit;
     if (!stage) {
-      const [tokens, positions] = [blocks.text.tokens, blocks.text.positions].map((all) =>
-        all.subarray(whole.start, whole.end),
-      );
-      for (const [own, tables] of groupBy(
-        lookupsOf(models[members[0]], tokens, positions),
-        (table) => table.sharedAs,
-      )) {
+      const rowsOf = (all: Int32Array): Int32Array => all.subarray(whole.start, whole.end);
+      const lookups = lookupsOf(models[members[0]], rowsOf(blocks.text.tokens), rowsOf(blocks.text.positions));
+      for (const [own, tables] of groupBy(lookups, (table) => table.sharedAs)) {
         await embed(tables, own ? blocks.shared.rowsOf(own) : copies[to], backend);
       }
       continue;
@@ -173,6 +169,7 @@ class StageRunner {
   ): Promise<number> {
     const { blocks, observer } = this;
     const { backend, models, progress } = this.sweep;
+    const model = models[members[0]];
     const { architecture } = models[0];
     const lastLayer = architecture.layers.length - 1;
     const isLate = (stage.layer ?? lastLayer) === lastLayer && stage.sublayers[0]?.role !== "prelude";
@@ -215,14 +212,7 @@ class StageRunner {
         inputs[`past ${name}`] = backend.view(all, { start: 0, end: blocks.pastCount(block) });
         if (blocks.keepsAllState) into[`state ${name}`] = backend.view(all, block);
       }
-      const { hidden: apart, ...outputs } = await runStage(program, {
-        model: models[members[0]],
-        stage,
-        blocks,
-        block,
-        inputs,
-        into,
-      });
+      const { hidden: apart, ...outputs } = await runStage(program, { model, stage, blocks, block, inputs, into });
       backend.free(...Object.values(sharedRows));
       if (apart && rows > 0) await backend.run(COPY, { values: apart }, { copy: place });
       if (apart) backend.free(apart);

@@ -9,10 +9,6 @@ import { floresCodes, hasUnusualScript, wikipediaCode } from "./language-codes.j
 import type { Entry } from "./repository.js";
 import { openSnapshot, type Snapshot } from "./snapshot.js";
 
-interface DatasetOptions {
-  reporter?: Reporter;
-}
-
 /** One file of a corpus. */
 export interface Shard {
   /** In bytes, as it is stored. */
@@ -26,15 +22,15 @@ const DATA_FILE_ENDING = /\.(jsonl|parquet|txt)(\.gz)?$/;
 const MAX_SUGGESTIONS = 8;
 
 /** One file, JSON Lines or Parquet. `split` is `dev` or `devtest`. */
-export async function fetchFloresPlus(language: string, split: string, options: DatasetOptions = {}): Promise<string> {
-  const snapshot = await openDataset("openlanguagedata/flores_plus", options);
+export async function fetchFloresPlus(language: string, split: string, reporter?: Reporter): Promise<string> {
+  const snapshot = await openDataset("openlanguagedata/flores_plus", reporter);
   const folder = pick(snapshot, await foldersIn(snapshot, ""), [split], `the split ${split}`);
   return fetchLanguageFile(snapshot, folder, language, `${language} (${split})`);
 }
 
 /** A folder with train.tsv and test.tsv. */
-export async function fetchSib200(language: string, options: DatasetOptions = {}): Promise<string> {
-  const snapshot = await openDataset("Davlan/sib200", options);
+export async function fetchSib200(language: string, reporter?: Reporter): Promise<string> {
+  const snapshot = await openDataset("Davlan/sib200", reporter);
   const folder = pick(snapshot, await foldersIn(snapshot, "data"), floresCodes(language), language);
   const files = (await snapshot.list(folder.path)).filter((file) => /\.(tsv|txt)$/.test(file.path));
   for (const name of ["train.tsv", "test.tsv"]) pick(snapshot, files, [name], `${folder.path}/${name}`);
@@ -43,15 +39,15 @@ export async function fetchSib200(language: string, options: DatasetOptions = {}
 }
 
 /** One JSON Lines file. */
-export async function fetchBelebele(language: string, options: DatasetOptions = {}): Promise<string> {
-  const snapshot = await openDataset("facebook/belebele", options);
+export async function fetchBelebele(language: string, reporter?: Reporter): Promise<string> {
+  const snapshot = await openDataset("facebook/belebele", reporter);
   const folder = pick(snapshot, await foldersIn(snapshot, ""), ["data"], "the folder data");
   return fetchLanguageFile(snapshot, folder, language, language);
 }
 
 /** Parquet shards of the newest dump. `language` is a FLORES code, or Wikipedia's own such as `ga`. */
-export async function wikipediaShards(language: string, options: DatasetOptions = {}): Promise<Shard[]> {
-  const snapshot = await openDataset("wikimedia/wikipedia", options);
+export async function wikipediaShards(language: string, reporter?: Reporter): Promise<Shard[]> {
+  const snapshot = await openDataset("wikimedia/wikipedia", reporter);
   // Folders are named DATE.CODE.
   const newestFirst = (await foldersIn(snapshot, "")).sort((a, b) => byPath(b, a));
   const code = wikipediaCode(language);
@@ -67,8 +63,8 @@ export async function wikipediaShards(language: string, options: DatasetOptions 
 }
 
 /** Shards of mOSCAR's web documents. */
-export async function moscarShards(language: string, options: DatasetOptions = {}): Promise<Shard[]> {
-  const snapshot = await openDataset("oscar-corpus/mOSCAR", options);
+export async function moscarShards(language: string, reporter?: Reporter): Promise<Shard[]> {
+  const snapshot = await openDataset("oscar-corpus/mOSCAR", reporter);
   // The languages' folders lie at the root or one level below it.
   const folders = await foldersIn(snapshot, "");
   for (const { path } of folders.filter((folder) => !/^[a-z]{3}_[A-Z][a-z]{3}/.test(folder.path))) {
@@ -78,7 +74,7 @@ export async function moscarShards(language: string, options: DatasetOptions = {
   return shardsIn(snapshot, pick(snapshot, folders, floresCodes(language), language, { wayOut }));
 }
 
-function openDataset(name: string, { reporter = silentReporter }: DatasetOptions): Promise<Snapshot> {
+function openDataset(name: string, reporter = silentReporter): Promise<Snapshot> {
   return openSnapshot({ type: "dataset", name, revision: "main" }, reporter);
 }
 

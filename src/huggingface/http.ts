@@ -113,21 +113,21 @@ interface RetryLimits {
   /** No attempt starts after this has fired. */
   deadline?: AbortSignal;
   /** Failures do not count while this grows. */
-  achieved?(): number;
+  achieved?(): Promise<number>;
   /** Hears of each pause that the server asks for. Without it, such a server counts as out of reach. */
   reporter?: Reporter;
 }
 
 /** Tries again after faults of the network or the server, pausing longer each time. */
 export async function withRetries<Result>(attempt: () => Promise<Result>, limits: RetryLimits): Promise<Result> {
-  const { attempts, deadline, achieved = () => 0, reporter } = limits;
+  const { attempts, deadline, achieved, reporter } = limits;
   const isFinal = (error: unknown): boolean => error instanceof InputError || isDiskError(error);
   let best = 0;
   return retry(attempt, {
     ...{ retries: attempts - 1, minTimeout: 100, factor: 3 },
-    shouldConsumeRetry() {
+    async shouldConsumeRetry() {
       const before = best;
-      best = Math.max(best, achieved());
+      best = Math.max(best, (await achieved?.()) ?? 0);
       return best === before;
     },
     async onFailedAttempt({ error, retriesLeft }) {

@@ -7,7 +7,7 @@ import { InputError, messageOf } from "../support/errors.js";
 import { kindOfPath, temporaryNameFor, writeAtomically } from "../support/files.js";
 import { sum } from "../support/lists.js";
 import { takeLock } from "../support/lock.js";
-import type { Reporter } from "../support/reporter.js";
+import { type Reporter, withProgress } from "../support/reporter.js";
 import {
   commitOf,
   gatedError,
@@ -92,15 +92,10 @@ function remoteSnapshot(repository: Repository, commit: string, reporter: Report
   };
 }
 
-async function downloadFiles(
-  repository: Repository,
-  commit: string,
-  files: Entry[],
-  reporter: Reporter,
-): Promise<void> {
+function downloadFiles(repository: Repository, commit: string, files: Entry[], reporter: Reporter): Promise<void> {
   const total = sum(files.map((file) => file.size));
-  const progress = reporter.progress(`Downloading ${repository.name} (${Math.ceil(total / 1e6)} MB)`, total);
-  try {
+  const label = `Downloading ${repository.name} (${Math.ceil(total / 1e6)} MB)`;
+  return withProgress(reporter, label, total, async (progress) => {
     for (const file of files) {
       let shown = 0;
       const showBytes = (count: number): void => {
@@ -113,9 +108,7 @@ async function downloadFiles(
       await linkBlob(blob, cachePath(repository, "snapshots", commit, file.path));
       showBytes(file.size);
     }
-  } finally {
-    progress.finish();
-  }
+  });
 }
 
 const HASH_PATTERN = /^([0-9a-f]{40}|[0-9a-f]{64})$/;
@@ -152,13 +145,8 @@ async function downloadBlob(
   const fetchAndCheck = async (): Promise<void> => {
     // Twice, because the bytes that an earlier run left may be the damaged ones.
     for (let round = 0; round < 2 && !(await isDone()); round++) {
-      let held = 0;
-      const count = (bytes: number): void => {
-        held = bytes;
-        onBytes(bytes);
-      };
-      const transfer = { repository, address, partial, size, onBytes: count };
-      await withRetries(() => fetchRest(transfer), { attempts: 6, reporter, achieved: () => held });
+      const transfer = { repository, address, partial, size, onBytes };
+      await withRetries(() => fetchRest(transfer), { attempts: 6, reporter, achieved: () => sizeOf(partial) });
       try {
         if ((await hashOf(partial, size, hash)) === hash) await rename(partial, blob);
         else await rm(partial);

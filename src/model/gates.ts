@@ -42,11 +42,8 @@ export async function readGates(model: Weights, layer: number, units: readonly n
 export function silenced(model: Model, unitsByLayer: ReadonlyMap<number, readonly number[]>): Model {
   const tensors = new Map(model.tensors);
   for (const [layer, units] of unitsByLayer) {
-    for (const {
-      name,
-      shape,
-      units: [{ axis }],
-    } of gateSlots(model, layer)) {
+    for (const { name, shape, units: roles } of gateSlots(model, layer)) {
+      const { axis } = roles[0];
       const stride = product(shape.slice(axis + 1));
       const unitOf = (element: number): number => Math.floor(element / stride) % shape[axis];
       tensors.set(name, withZeros(tensorOf(model, name), units, unitOf));

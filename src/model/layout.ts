@@ -10,15 +10,7 @@ import { attention } from "./sublayers/attention.js";
 import { denseFfn, EXPERT_INPUTS, EXPERT_OUTPUTS, expertMatrices, expertSettingsOf, experts } from "./sublayers/ffn.js";
 import { layerInput, lookedUp, prelude, SECOND_TABLE } from "./sublayers/layer-inputs.js";
 import { linearAttention } from "./sublayers/linear-attention.js";
-import {
-  type Component,
-  factorSlots,
-  type LocalSlot,
-  normSlots,
-  plainSlot,
-  type Sublayer,
-  type Units,
-} from "./sublayers/sublayer.js";
+import { factorSlots, type LocalSlot, normSlots, plainSlot, type Sublayer, type Units } from "./sublayers/sublayer.js";
 
 export interface Slot extends LocalSlot {
   /** Hugging Face's name without the root prefix: `layers.0.mlp.up_proj.weight`. */
@@ -50,19 +42,17 @@ export function slotsOf(architecture: Architecture): Slot[] {
     ...preludeSlots(architecture),
     ...range(architecture.layers.length).flatMap((layer) => layerSlots(architecture, layer)),
     ...finalNormSlots(architecture),
-    outerSlot(headName(architecture), [architecture.vocabularySize, architecture.hiddenSize], "head"),
+    outerSlot(plainSlot(headName(architecture), [architecture.vocabularySize, architecture.hiddenSize], "head")),
   ];
 }
 
 /** The tables in which tokens and positions are looked up. */
 export function embeddingSlots(architecture: Architecture): Slot[] {
   const { family, vocabularySize, maxPositions, hiddenSize } = architecture;
-  const slots = [outerSlot(embeddingsName(architecture), [vocabularySize, hiddenSize], "embeddings")];
-  if (family.positions) slots.push(outerSlot(`${family.positions}.weight`, [maxPositions, hiddenSize], "embeddings"));
-  if (architecture.layerInputs) {
-    slots.push(outerSlot(SECOND_TABLE, [vocabularySize, lookedUp(architecture).width], "embeddings"));
-  }
-  return slots;
+  const shapes = { [embeddingsName(architecture)]: [vocabularySize, hiddenSize] };
+  if (family.positions) shapes[`${family.positions}.weight`] = [maxPositions, hiddenSize];
+  if (architecture.layerInputs) shapes[SECOND_TABLE] = [vocabularySize, lookedUp(architecture).width];
+  return Object.entries(shapes).map(([name, shape]) => outerSlot(plainSlot(name, shape, "embeddings")));
 }
 
 /** Whether a tensor has a row for each token. */
@@ -71,14 +61,11 @@ export function holdsTokens(architecture: Architecture, name: string): boolean {
 }
 
 export function preludeSlots(architecture: Architecture): Slot[] {
-  const slots = architecture.layerInputs ? prelude.slots(architecture, 0) : [];
-  return slots.map((slot) => outerSlot(slot.localName, slot.shape, slot.component));
+  return (architecture.layerInputs ? prelude.slots(architecture, 0) : []).map(outerSlot);
 }
 
 export function finalNormSlots(architecture: Architecture): Slot[] {
-  return normSlots(architecture, architecture.family.finalNorm, architecture.hiddenSize, "final-norm").map((slot) =>
-    outerSlot(slot.localName, slot.shape, slot.component),
-  );
+  return normSlots(architecture, architecture.family.finalNorm, architecture.hiddenSize, "final-norm").map(outerSlot);
 }
 
 /** The layer's mixer, then its FFN, then any input of its own. */
@@ -132,8 +119,8 @@ export function countParameters(slots: readonly Slot[]): number {
   return sum(slots.map((slot) => product(slot.shape)));
 }
 
-function outerSlot(name: string, shape: number[], component: Component): Slot {
-  return { name, localName: name, shape, component, layer: null, matrix: null, units: [] };
+function outerSlot({ localName, shape, component }: LocalSlot): Slot {
+  return { name: localName, localName, shape, component, layer: null, matrix: null, units: [] };
 }
 
 // Between the tensors of files and those of a model's slots. A slot has one axis or two, and one of experts holds them all,

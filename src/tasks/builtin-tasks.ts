@@ -77,7 +77,7 @@ function indexOrText(answer: unknown, choices: string[], place: string): unknown
 }
 
 export async function readSib200(location: string, reporter: Reporter): Promise<TaskSource> {
-  const folder = (await isHubName(location)) ? await fetchSib200(location, { reporter }) : location;
+  const folder = (await isHubName(location)) ? await fetchSib200(location, reporter) : location;
   const path = await tableIn(
     folder,
     ["test"],
@@ -119,7 +119,7 @@ function lettered(options: string[]): string {
 }
 
 export async function readBelebele(location: string, reporter: Reporter): Promise<TaskSource> {
-  const path = (await isHubName(location)) ? await fetchBelebele(location, { reporter }) : location;
+  const path = (await isHubName(location)) ? await fetchBelebele(location, reporter) : location;
   const optionColumns = ["mc_answer1", "mc_answer2", "mc_answer3", "mc_answer4"];
   const columns = ["flores_passage", "question", ...optionColumns, "correct_answer_num"];
   const { rows } = await readTable(path, { columns, reporter });

@@ -126,13 +126,10 @@ export function grade<Answer>(definitions: Definitions<Answer>, rule: MetricRule
 
 /** Without rules, an answer is right if it matches loosely, as IrishQA asks. */
 export function gradeTexts(rules: MetricRule[] | undefined, items: GenerationResult[]): Metric[] {
-  if (!rules)
-    return [
-      accuracyMetric(
-        "exact_match",
-        items.map(({ generated, answers }) => matchesAnswer(generated, answers)),
-      ),
-    ];
+  if (!rules) {
+    const matches = items.map(({ generated, answers }) => matchesAnswer(generated, answers));
+    return [accuracyMetric("exact_match", matches)];
+  }
   return rules.map((rule) => {
     const { filters = [] } = rule;
     const kept = items.map((item) => ({ ...item, generated: filters.reduce(filtered, item.generated) }));

@@ -94,7 +94,7 @@ test("Wikipedia's newest dump comes shard by shard", async () => {
   await expect(wikipediaShards("gle_Cyrl")).rejects.toThrow(/another script/);
   for (const offline of ["0", "1"]) {
     vi.stubEnv("HF_HUB_OFFLINE", offline);
-    expect(await readAll(wikipediaShards("ga", { reporter }))).toEqual(shards);
+    expect(await readAll(wikipediaShards("ga", reporter))).toEqual(shards);
   }
   expect(reporter.notices).toEqual([]);
 });

@@ -5,7 +5,7 @@ import { availableParallelism } from "node:os";
 import type { Program } from "../../graph/graph.js";
 import { cached, mapValues, product } from "../../support/lists.js";
 import { peakResidentBytes } from "../../support/memory.js";
-import type { Reporter } from "../../support/reporter.js";
+import { type Reporter, withProgress } from "../../support/reporter.js";
 import {
   awaitedLater,
   type Backend,
@@ -113,15 +113,13 @@ export class TorchBackend implements Backend {
 
   static async start(settings: BackendSettings, reporter: Reporter, worker = new Worker()): Promise<TorchBackend> {
     const { device = "cpu", precision = "float32", threads = availableParallelism() } = settings;
-    const progress = reporter.progress(STARTING_LABEL, 1);
     try {
-      const { header } = await worker.ask<TorchFacts>({ action: "start", device, precision, threads });
+      const question = { action: "start", device, precision, threads };
+      const { header } = await withProgress(reporter, STARTING_LABEL, 1, () => worker.ask<TorchFacts>(question));
       return new TorchBackend(worker, header, settings);
     } catch (error) {
       await worker.stop();
       throw error;
-    } finally {
-      progress.finish();
     }
   }
 
@@ -246,10 +244,7 @@ export class TorchBackend implements Backend {
   /** `buffers` leaves out the weights that are kept for later. */
   async usage(): Promise<{ peakBytes: number; buffers: number }> {
     const { header } = await this.worker.ask<{ peakBytes: number; buffers: number }>({ action: "usage" });
-    return {
-      ...header,
-      buffers: header.buffers - this.kept.all.filter(({ users }) => users === 0).length,
-    };
+    return { ...header, buffers: header.buffers - this.kept.all.filter(({ users }) => users === 0).length };
   }
 
   close(): Promise<void> {
