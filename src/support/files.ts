@@ -62,7 +62,7 @@ export function jsonText(value: unknown): string {
 }
 
 /** For `catch`. Node's errors on an open file, such as a full disk, do not say which file. */
-export function failureAt(path: string): (error: unknown) => never {
+function failureAt(path: string): (error: unknown) => never {
   return (error) => {
     if (error instanceof Error && "syscall" in error && !("path" in error)) error.message += ` '${path}'`;
     throw error;
