@@ -1,15 +1,15 @@
 # Finds the hub for experiment.yaml before any training. The base is its own checkpoint, so expect no verdicts.
-# The pairs are French, since the model knows too little Basque. Its retrieval of that is 5 to 18% in every layer, and
-# best in the first, where only shared names and numbers match.
+# The pairs are French, since the model knows too little Basque to show a hub for it.
 formatVersion: 1
 name: The hub of SmolLM2-135M
 base: HuggingFaceTB/SmolLM2-135M
 checkpoints: HuggingFaceTB/SmolLM2-135M
 parallel: [data/eng_Latn.dev, data/fra_Latn.dev]
-pairs: 150
+pairs: 100
 # Only retrieval matters, so the rest is as small as it goes.
 window: 256
 tokens: 512
 lossBytes: 0
 draws: 1
+health: false
 out: study
