@@ -437,10 +437,10 @@ export const DOCTOR = {
 
 export const DEMO = {
   name: "demo",
-  description: "Download a small model, adapt it briefly to Catalan, study the run, and repair it.",
+  description: "Download a small model, adapt it briefly to Catalan, find what broke, and repair it.",
   examples: ["demo", "demo --offline"],
   schema: z.strictObject({
-    out: folder.default("cptscope-demo").describe("The folder for the checkpoints, the study and the repair."),
+    out: folder.default("cptscope-demo").describe("The folder for the checkpoints and the reports."),
     offline: z.boolean().default(false).describe("Download nothing: train a tiny base model from scratch."),
     ...backendSettings,
   }),
