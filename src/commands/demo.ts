@@ -40,10 +40,10 @@ interface Scale {
   repair: Partial<RepairSettings>;
 }
 
-/** Sized to end within a few minutes on two cores. */
+/** Sized to end within six minutes on two cores. A first step at the full rate would wreck the model, hence the warm-up. */
 const REAL: Scale = {
   folder: "smollm2-loop",
-  recipe: { steps: 10, saveEvery: 10, batch: 2, window: 128, lr: 4e-4 },
+  recipe: { steps: 16, saveEvery: 16, batch: 2, window: 128, lr: 3e-4, warmup: 0.3 },
   study: {
     pairs: 24,
     draws: 2,
