@@ -45,10 +45,10 @@ const REAL: Scale = {
   folder: "smollm2-loop",
   recipe: { steps: 16, saveEvery: 16, batch: 2, window: 128, lr: 3e-4, warmup: 0.3 },
   study: {
-    pairs: 24,
+    pairs: 20,
     draws: 2,
-    lossBytes: 1500,
-    attributionBytes: 1000,
+    lossBytes: 1200,
+    attributionBytes: 600,
     // These add up. Adding points as needed would take twice as long.
     attributionPoints: 8,
     tokens: 512,
