@@ -3,6 +3,7 @@
 import { readFile } from "node:fs/promises";
 import { OnnxBackend } from "../src/backend/onnx/backend.js";
 import { measureOne } from "../src/measure/measurement.js";
+import type { ChoiceRecord } from "../src/measure/records.js";
 import { taskMeasurement } from "../src/measure/tasks.js";
 import { type Model, openModel } from "../src/model/model.js";
 import { silentReporter } from "../src/support/reporter.js";
@@ -41,7 +42,7 @@ async function worstLikelihoodError(model: Model, { sib200 }: Reference, folder:
   if (task.kind !== "choice") throw new Error("SIB-200 is multiple choice.");
   const items = task.items.slice(0, sib200.items.length);
   if (items.some((item, index) => item.context !== sib200.prompts[index])) throw new Error("The prompts differ.");
-  const record = await measureOne(taskMeasurement({ ...task, items }), model, { backend });
+  const record = (await measureOne(taskMeasurement({ ...task, items }), model, { backend })) as ChoiceRecord;
   const errors = record.items.flatMap(({ logLikelihoods }, item) =>
     logLikelihoods.map((value, choice) => Math.abs(value - sib200.items[item].logLikelihoods[choice])),
   );

@@ -139,7 +139,7 @@ export async function metaWriting(
   const { seconds } = await timed(async () => {
     const contexts = task.items.map(({ context }) => context);
     const writing = { stop: task.stop, maxTokens: job.tokens };
-    const prepared = await prepareGeneration(model, "", contexts, writing, (_texts, _cut, written) => written);
+    const prepared = await prepareGeneration(model, "", contexts, writing, (written) => written);
     await prepared.run([model], { backend, progress: silentReporter.progress("", 0) }, async (_model, written) => {
       if (written.some(({ ids }) => ids.length < job.tokens)) throw new Error("An item ended early.");
     });
