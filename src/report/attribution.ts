@@ -9,7 +9,7 @@ import { VERSION } from "../support/files.js";
 import { sum } from "../support/lists.js";
 import { componentTable, layerTables, topTable } from "./attribution-tables.js";
 import { colourRamp, hubLine, hubNote, layerMap, type SplitLayers } from "./charts.js";
-import { SIGNED, SIGNIFICANT, show, WHOLE_PERCENT } from "./numbers.js";
+import { languageTitle, SIGNED, SIGNIFICANT, show, WHOLE_PERCENT } from "./numbers.js";
 import { writePage } from "./page.js";
 import { bulletList, type Figure, paragraph, type SectionItem, subheading } from "./sections.js";
 import { labelMargin, matrixRow, shorten } from "./styles.js";
@@ -76,21 +76,25 @@ function fillOf({ value }: Estimate, reach: number): string {
 /** All languages in one small map. Each has its own scale, but noise is not stretched to fill one. */
 export function overviewMap(all: NamedAttribution[], split?: SplitLayers): Figure {
   const languages = all.slice(0, MOST_LANGUAGES_IN_ONE_MAP);
+  const names = languages.map(([name]) => name);
   const widest = reachOf(languages.flatMap(([, own]) => own.sublayers));
   const labels = new Map<string, string>();
-  const titles: { row: string; text: string }[] = [];
+  const titles: { row: string; text: string; more: string }[] = [];
   const cells = languages.flatMap(([name, own]) => {
     const side = sideOfZero(own.change);
     const partOf = (...components: Component[]): string => {
       const shares = own.components.filter(({ component }) => components.includes(component));
       return side === 0 ? "" : ` ${show(sum(shares.map(({ value }) => value)) / own.change.value, WHOLE_PERCENT)}%`;
     };
-    const change = ["forgetting", "too small a change for this sample", "gain"][side + 1];
-    const outside = side === 0 ? "" : `, with${partOf("embeddings", "head")} in the embeddings`;
-    titles.push({ row: name, text: `${shorten(languageName(name), 16)}: ${change}${outside}` });
+    const text = `${shorten(languageName(name), 16)}: ${["forgetting", "no clear change", "gain"][side + 1]}`;
+    titles.push({
+      row: name,
+      text,
+      more: side === 0 ? "" : `,${partOf("embeddings", "final-norm", "head")} outside the layers`,
+    });
     labels.set(name, "");
     return (["attention", "ffn"] as const).flatMap((component) => {
-      const row = `${name} ${COMPONENT_NAMES[component]}`;
+      const row = `${languageTitle(name, names)} ${COMPONENT_NAMES[component]}`;
       labels.set(row, COMPONENT_NAMES[component] + partOf(component));
       const reach = side === 0 ? widest : reachOf(own.sublayers);
       const shares = own.sublayers.filter((cell) => cell.component === component);
@@ -124,7 +128,14 @@ export function overviewMap(all: NamedAttribution[], split?: SplitLayers): Figur
         note: rough.length > 0 ? "Some shares are rough: they do not add up." : split && hubNote(split),
         over: [
           hub?.over,
-          Plot.text(titles, { y: "row", text: "text", frameAnchor: "left", dx, dy: 2, fontWeight: "bold" }),
+          Plot.text(titles, {
+            y: "row",
+            text: ({ text, more }) => (1.1 * labelMargin([text + more]) < width ? text + more : text),
+            frameAnchor: "left",
+            dx,
+            dy: 2,
+            fontWeight: "bold",
+          }),
         ],
       }),
   };

@@ -18,7 +18,7 @@ const GEOMETRY = /^(d|transform|[xy][12]?|c[xy]|width|height)$/;
 
 export function drawChart(chart: Chart, width: number, title: string): Markup {
   const { document } = parseHTML("<html></html>");
-  const layout = { height: 270, marginTop: 26, marginRight: 16, marginBottom: 40, marginLeft: 54 };
+  const layout = { height: 270, marginTop: 26, marginRight: 16, marginBottom: 40, marginLeft: 58 };
   const plot = Plot.plot({ ...layout, ...chart.plot, width, document, figure: false });
   // An axis's label is centred on the frame, or starts at the figure's edge.
   for (const [axis, room] of Object.entries({ x: width - SIDE_MARGINS, y: width - 2 * PADDING })) {
@@ -112,15 +112,10 @@ export function outcomeAxisLabel({ label }: Outcome, measure: string, longest = 
 
 /** All the ticks of an axis take one form, and a short one. */
 function tickText(value: number, _: number, ticks: number[] = [value]): string {
-  const tidy = (tick: number): number => Number(tick.toPrecision(8));
-  const places = Math.max(
-    ...ticks.map((tick) =>
-      Math.max(
-        0,
-        range(13).findIndex((count) => Number(tick.toFixed(count)) === tidy(tick)),
-      ),
-    ),
-  );
+  // An axis of one value has that as its only tick.
+  const tidy = (tick: number): number => Number(tick.toPrecision(ticks.length > 1 ? 8 : 3));
+  const placesOf = (tick: number): number => range(13).findIndex((count) => Number(tick.toFixed(count)) === tidy(tick));
+  const places = Math.max(0, ...ticks.map(placesOf));
   const largest = Math.max(...ticks.map(Math.abs));
   const exponential = largest >= 1e5 || (largest < 0.01 && places > 4) || largest < 1e-9;
   const text = exponential ? tidy(value).toExponential() : value.toFixed(places);
@@ -128,7 +123,7 @@ function tickText(value: number, _: number, ticks: number[] = [value]): string {
 }
 
 /** The left and right margins of a chart together, in pixels. */
-export const SIDE_MARGINS = 70;
+export const SIDE_MARGINS = 74;
 const NARROWEST_STEP_AXIS = 262;
 export const BOTTOM_AXIS = { labelAnchor: "center", labelArrow: "none", labelOffset: 34, line: true } as const;
 
@@ -222,6 +217,7 @@ export function barChart(bars: (Pick<SeriesStyle, "label" | "colour"> & Omit<Poi
     plot: {
       height: 56 + 24 * bars.length,
       marginTop: 12,
+      marginRight: 30,
       marginLeft: labelMargin(labels),
       x: { ...valueAxis(label, { ticks: 3, zero: true }), ...BOTTOM_AXIS, labelAnchor: "right" },
       y: { type: "band", label: null, tickSize: 0, padding: 0.25, tickFormat: (row: number) => labels[row] },

@@ -3,6 +3,7 @@
 import { createHash } from "node:crypto";
 import { readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
+import { leastBy } from "../stats/descriptive.js";
 import { InputError } from "../support/errors.js";
 import { jsonText, kindOfPath, readJsonObject, writeAtomically } from "../support/files.js";
 import type { drawChart } from "./charts.js";
@@ -21,6 +22,7 @@ import {
   type Table,
   withFileNames,
 } from "./sections.js";
+import { textWidth } from "./styles.js";
 import { tableAsCsv, tableAsLatex } from "./table-files.js";
 
 /** Lists the figures and tables that the last report wrote, so that the next can remove those and no others. */
@@ -185,17 +187,13 @@ ${slider}
 function tableMarkup(table: Table, number: number, files: ExhibitFiles): Markup {
   const { name, title, caption, columns, rows, folded, half } = table;
   const classes = columns.map((_, column) => (isNumeric(table, column) ? "number" : "text"));
-  const longestIntervals = columns.map((_, column) =>
-    Math.max(...intervalsIn(table, column).map(({ length }) => length)),
-  );
+  // Each interval takes the room of its column's widest, so that the values line up.
+  const widest = columns.map((_, column) => leastBy(intervalsIn(table, column), (text) => -textWidth(text)));
   const headerOf = (label: string, column: number): Markup =>
-    html`<th scope="col" class="${longestIntervals[column] > 0 ? "ranged" : classes[column]}">${label}</th>`;
+    html`<th scope="col" class="${widest[column] ? "ranged" : classes[column]}">${label}</th>`;
   const cellOf = (cell: Cell, column: number): Markup => {
-    const [text, interval] = typeof cell === "string" ? [cell, ""] : [cell?.text ?? "–", cell?.interval?.text ?? ""];
-    // Spaces as wide as digits make a column's intervals equally long, so that its values line up.
-    const padding = "\u2007".repeat(longestIntervals[column] - interval.length);
-    const after =
-      longestIntervals[column] > 0 && html`<span class="interval" data-padding="${padding}">${interval}</span>`;
+    const [text, interval] = typeof cell === "string" ? [cell] : [cell?.text ?? "–", cell?.interval?.text];
+    const after = widest[column] && html`<span class="interval" data-widest="${widest[column]}">${interval}</span>`;
     return html`<td class="${classOf(cell, classes[column])}" data-column="${columns[column]}">${text}${after}</td>`;
   };
   const heading = html`<b>Table ${number}. ${title}.</b>`;

@@ -87,7 +87,7 @@ function latexColumn(table: Table, column: number): LatexColumn {
 /** Roughly, and rather too wide. */
 function digitsIn(text: string): number {
   return sum(
-    [...text].map((own) => (/[\p{Lu}mw%&@+−×‖<>]/u.test(own) ? 1.7 : /[ .,:()[\]ijl]/.test(own) ? 0.65 : 1.1)),
+    [...text].map((own) => (/[\p{Lu}mw%&@=+−×‖<>]/u.test(own) ? 1.7 : /[ .,:()[\]ijl]/.test(own) ? 0.65 : 1.1)),
   );
 }
 

@@ -1,6 +1,5 @@
 // Sections as text for the terminal, or as Markdown. Figures are left out, and whatever users wrote stays on its line, inert.
 
-import { textOf } from "./numbers.js";
 import {
   type Cell,
   type Columns,
@@ -9,7 +8,6 @@ import {
   linesOf,
   Markup,
   oneLine,
-  type Section,
   type SectionItem,
   type Table,
   tableOf,
@@ -75,6 +73,7 @@ export function renderMarkdown(content: Content): string {
   const blocks = (content.filter((own) => !!own) as (Block | string)[]).map((item) => {
     if (typeof item === "string") return inert(item);
     if (item instanceof Markup) {
+      if (item.source.startsWith('<div class="listing"')) return item.lines.map((line) => `    ${line}`).join("\n");
       if (!item.source.startsWith("<ul")) return item.lines.map(inert).join("\n\n");
       return item.lines.map((line) => `- ${inert(line.slice("- ".length))}`).join("\n");
     }
@@ -86,9 +85,10 @@ export function renderMarkdown(content: Content): string {
 }
 
 function markdownTable(table: Table): string {
-  const markdownOf = (cell: Cell): string => inert(cell && typeof cell === "object" ? textOf(cell) : wordsOf(cell));
+  const textOf = (cell: Cell): string =>
+    inert(`${wordsOf(cell)} ${(typeof cell === "object" && cell?.interval?.text) || ""}`);
   const rule = table.columns.map((_, index) => (isNumeric(table, index) ? "---:" : "---"));
-  const rows = [table.columns, ...table.rows].map((row) => row.map(markdownOf)).toSpliced(1, 0, rule);
+  const rows = [table.columns, ...table.rows].map((row) => row.map(textOf)).toSpliced(1, 0, rule);
   const lines = rows.map((row) => `| ${row.join(" | ")} |`).join("\n");
   return [table.title && `### ${inert(table.title)}`, lines, inert(table.caption)].filter(Boolean).join("\n\n");
 }
@@ -109,10 +109,4 @@ export function terminalTable<Row>(rows: readonly Row[], columns: Columns<Row>, 
 /** Lines that keep their indentation, so that they can be run. */
 export function verbatim(code: string): Markup {
   return new Markup("", linesOf(code));
-}
-
-/** The tables of these names, out of a page's sections. */
-export function tablesIn(sections: Section[], ...names: string[]): Table[] {
-  const tables = sections.flatMap(({ content }) => content).filter((item) => "kind" in item && item.kind === "table");
-  return names.flatMap((name) => tables.filter((table) => table.name === name));
 }

@@ -32,8 +32,8 @@ function concluded(given, { broken = undefined, accuracy = 0.2, coversSeeds = fa
 test("the arm with the most gain net of forgetting is chosen, and two that lose are no close call", () => {
   const { choice, verdict, text } = concluded({ a: [2, 0.8], b: [1, 0.6], c: [1.01, 0.6], d: [1.6, 0.1] });
   expect(choice).toBe("d");
-  expect(verdict).toMatch(/^Train as “d”: .*it gains 1\.6 in Irish, and forgets 0\.1 in English\)\.$/);
-  expect(text).toMatch(/“a” gains most in Irish, \+2 .*; “d” forgets least English, \+0\.1 /);
+  expect(verdict).toMatch(/^Train as “d”: it gains 1\.6 bits per byte in Irish and forgets 0\.1 in English, /);
+  expect(text).toMatch(/“a” gains most in Irish and “d” forgets least English/);
   expect(text).toContain("Clearly beaten on both gain and forgetting: “b” by “d”; “c” by “d”.");
   expect(text).not.toContain("close call");
 });
@@ -44,7 +44,7 @@ test.each([
   ["small, but clear over seeds", 1.94, true, undefined],
 ])("a lead that is %s", (_, gain, coversSeeds, call) => {
   const { verdict, text } = concluded({ a: [2, 0.5], same: [2, 0.5], b: [gain, 0.5] }, { coversSeeds });
-  expect(verdict).toMatch(call ? /^Train as “a”, or as “b”, which is close: / : /^Train as “a”: /);
+  expect(verdict).toMatch(call ? /^Train as “a” \(“b” is close\): / : /^Train as “a”: /);
   expect(text).toMatch(call ?? /^(?!.*close call)/s);
 });
 

@@ -1,11 +1,13 @@
 // Every command's page from the tiny models, and what a reader in Chromium could not read on one.
-import { existsSync } from "node:fs";
+import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { chromium } from "playwright-core";
-import { attribute, compare, experiment, extend, health, repair, study, survey } from "../../src/index.js";
+import { attribute, compare, experiment, extend, health, repair, report, study, survey } from "../../src/index.js";
 import { repairOf, settingsWith } from "../experiment/experiments.js";
 import { BASE, data, FAMILIES, FINAL, PARALLEL, RUN, TEXT } from "../fixtures.js";
+import { scratchFolder } from "../scratch.js";
 import { tinyStudy } from "../study/studies.js";
+import { hostileResults, smallResults } from "./studies.js";
 
 export function launchChromium() {
   const names = ["chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome", "chrome.exe"];
@@ -25,21 +27,31 @@ const arms = {
   "interface-attention": "attention@4-5",
 };
 
-/** Each writes its page into `out`. `compare` reads the study beside it. */
+function storedIn(folder, results) {
+  mkdirSync(folder, { recursive: true });
+  writeFileSync(join(folder, "results.json"), JSON.stringify(results));
+  return folder;
+}
+
+/** Each writes its page into `out`. `hostile` is a study with every control and awkward names, and `compare` reads the study beside it. */
 export const WRITERS = {
+  hostile: (out) => report(storedIn(out, hostileResults())),
   study: (out) =>
     study(
       tinyStudy({
+        checkpoints: [FINAL],
         lossBytes: 2000,
         attributionBytes: 600,
         attributionPoints: 3,
-        controls: "full",
-        health: true,
         tasks,
         out,
       }),
     ),
-  compare: (out) => compare([join(out, "../study"), join(FAMILIES, "../releases/v1/study")], { out }),
+  compare: (out) =>
+    compare(
+      [join(out, "../study"), storedIn(scratchFolder(), { ...smallResults(), settings: { separateLines: false } })],
+      { out },
+    ),
   experiment: (out) => experiment(settingsWith({ arms, pairs: 8, tasks: [translation], health: true, out })),
   repair: (out) =>
     repair({
@@ -83,7 +95,8 @@ export function unreadableTexts() {
   while (walker.nextNode()) {
     const { data: text, parentElement: holder } = walker.currentNode;
     range.selectNode(walker.currentNode);
-    const own = range.getBoundingClientRect();
+    // A range does not know that SVG text may be squeezed.
+    const own = (holder.closest("svg") ? holder : range).getBoundingClientRect();
     if (!text.trim() || own.width === 0) continue;
     const place = `${holder.closest("[id]")?.id ?? holder.localName}: ${text.slice(0, 40)}`;
     // Spaces may hang over the end of a line, and a font's box is taller than its letters.

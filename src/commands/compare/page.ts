@@ -25,9 +25,10 @@ export function writeComparisonReport({ runs, notices }: Comparison, directory: 
     chart: () => tradeOffChart(spots, { gained: "the new languages", forgotten: "the old languages" }),
   };
   const [[most], [least]] = [spots.toSorted((a, b) => b.y - a.y), spots.toSorted((a, b) => a.x - b.x)];
-  const answer = most
-    ? `${most.style.label} gained most (${figure(most.y)} bits per byte), and ${least === most ? "also" : least.style.label} forgot least (${figure(least.x)}).`
-    : "No run has the loss of a new and an old language, so only their other scores compare.";
+  const answer =
+    spots.length > 1
+      ? `${most.style.label} gained most (${figure(most.y)} bits per byte), and ${least === most ? "also" : least.style.label} forgot least (${figure(least.x)}).`
+      : `${most ? `Only ${most.style.label}` : "No run"} has the loss of a new and an old language, so the runs compare by their other scores.`;
   const absent = notMeasured("Gain against forgetting needs the loss of two languages.", "--text LANG=FILE...");
   const content = [most ? tradeOff : absent, ...scoresTable(named)];
   const masthead = {

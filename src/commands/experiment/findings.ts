@@ -86,16 +86,18 @@ export function conclusionsOf(scored: Scored): Pick<ExperimentResults, "choice" 
           : "no gain was measured, so give the recipe held-out text in the new language";
     return { choice: null, verdict: `No way to train can be chosen: ${reason}.`, findings };
   }
-  const figures = (side: Record<string, Estimate>): string =>
-    listText(Object.entries(side).map(([language, { value }]) => `${figure(value)} in ${titleOf(language, chosen)}`));
+  const figures = (side: Record<string, Estimate>, unit = ""): string =>
+    listText(
+      Object.entries(side).map(([language, { value }]) => `${figure(value)}${unit} in ${titleOf(language, chosen)}`),
+    );
   const forgets = figures(chosen.forgetting);
   const verdict =
-    `Train as ${quoted([chosen])}${next && closeCall ? `, or as ${quoted([next])}, which is close` : ""}: ` +
-    `of the ${health ? "arms that are not broken" : "arms"}, ${quoted([chosen])} has the most gain${forgets && " net of forgetting"} ` +
-    `(in bits per byte, it gains ${figures(chosen.gain)}${forgets && `, and forgets ${forgets}`}).`;
-  const isWorthwhile = netGain(chosen) > 0;
-  const doubt = `Every sound arm forgets more than it gains, and ${quoted([chosen])} comes nearest to breaking even.`;
-  return { choice: chosen.name, verdict: isWorthwhile ? verdict : doubt, findings };
+    netGain(chosen) > 0
+      ? `Train as ${quoted([chosen])}${next && closeCall ? ` (${quoted([next])} is close)` : ""}: ` +
+        `it gains ${figures(chosen.gain, UNIT)}${forgets && ` and forgets ${forgets}`}, ` +
+        `the best ${forgets ? "balance " : ""}of the arms${health ? " that are not broken" : ""}.`
+      : `Every sound arm forgets more than it gains, and ${quoted([chosen])} comes nearest to breaking even.`;
+  return { choice: chosen.name, verdict, findings };
 }
 
 /** Only where more text, or another seed, might turn the choice. */
@@ -115,15 +117,14 @@ function closeCallText(chosen: ArmResult, next: ArmResult, scored: Scored): stri
 /** For a reader who weighs gain and forgetting otherwise. `ranked` are the arms that could be chosen. */
 function tradeOffTexts(ranked: ArmResult[], scored: Scored): string[] {
   const { arms, outcomes } = scored;
+  if (Object.keys(arms[0].forgetting).length === 0) return [];
   const leaders = (["gain", "forgetting"] as const).flatMap((side) =>
     Object.keys(arms[0][side]).map((language) => {
       const [best] = ranked.toSorted((a, b) => a.scores[lossId(language)].value - b.scores[lossId(language)].value);
-      const feat = `${side === "gain" ? "gains most in" : "forgets least"} ${titleOf(language, best)}`;
-      return `${quoted([best])} ${feat}, ${estimateText(best[side][language], UNIT)}`;
+      return `${quoted([best])} ${side === "gain" ? "gains most in" : "forgets least"} ${titleOf(language, best)}`;
     }),
   );
-  const leads = `The choice weighs gain and forgetting alike. Of the arms that could be chosen, ${leaders.join("; ")}.`;
-  if (Object.keys(arms[0].forgetting).length === 0) return [];
+  const leads = `The choice goes by gain less forgetting. Of the arms that could be chosen, ${listText(leaders)}.`;
   const beats = (arm: ArmResult, other: ArmResult): boolean =>
     arm !== other && outcomes.filter(languageOf).every(({ id }) => sideOfZero(changeOf(id, arm, other, scored)) < 0);
   const beaten = arms.flatMap((arm) => {

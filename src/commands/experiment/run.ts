@@ -16,8 +16,8 @@ import type { Reporter } from "../../support/reporter.js";
 import type { RunPlan } from "../../train/plan.js";
 import type { Run } from "../run.js";
 import { type Arm, trainedArms, trainingOf } from "./arms.js";
-import type { OpenExperiment } from "./check.js";
 import { conclusionsOf } from "./findings.js";
+import type { OpenExperiment } from "./index.js";
 import { type ArmResult, EXPERIMENT_FORMAT_VERSION, type ExperimentResults, type RunResult } from "./results.js";
 import {
   bestRate,

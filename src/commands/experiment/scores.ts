@@ -19,7 +19,7 @@ import { type Measured, type Score, scoreOf } from "../../scoring/kind.js";
 import { languageOf, type OutcomeRecords, roleOf, type Scorer, scorersOf } from "../../scoring/outcomes.js";
 import { variance } from "../../stats/descriptive.js";
 import { ALPHA, clampEstimate, type Estimate, intervalOf, type Sample, sideOfZero } from "../../stats/intervals.js";
-import type { OpenExperiment } from "./check.js";
+import type { OpenExperiment } from "./index.js";
 import type { ArmPair, ArmResult, ExperimentResults, RunResult, Scores } from "./results.js";
 
 /** A model on one outcome. */

@@ -131,7 +131,7 @@ function languagesTable({ languages }: Measured): Table[] {
 }
 
 function curveTable({ curve, added }: Measured): Table[] {
-  const caption = "Tokens of the held-out text, and the arithmetic of training on it, as shares of the base's.";
+  const caption = "Tokens of the held-out text, and the arithmetic of training on it, as percentages of the base's.";
   return tableOf({ name: "curve", title: "What new tokens save", caption, half: true }, curve.points, {
     "New tokens": (point) => quantity(point.added, COUNT),
     "Tokens (%)": ({ tokenShare }) => quantity(tokenShare, PERCENT),
@@ -166,7 +166,7 @@ async function figuresOf({ curve, training }: Measured): Promise<Record<"curve" 
       style: numberedStyle(index, label),
       points: curve.points.map((point) => ({ x: point.added, y: 100 * point[key] })),
     }));
-    const { plot, legend } = stepChart(series, valueAxis("Share of the base’s (%)", { zero: true }));
+    const { plot, legend } = stepChart(series, valueAxis("Of the base’s (%)", { zero: true }));
     return {
       plot: { ...plot, x: { ...stepAxis(curve.points.map(({ added }) => added)), label: "New tokens" } },
       legend,

@@ -9,7 +9,7 @@ import {
   bulletList,
   caution,
   type Figure,
-  oneLine,
+  listing,
   paragraph,
   type Section,
   type SectionItem,
@@ -25,9 +25,10 @@ import { listText } from "../../support/lists.js";
 
 export const HEALTH_FORMAT_VERSION = 1;
 const [SHOWN_ANSWERS, SHOWN_CHARACTERS] = [4, 38];
-const HOW_TO_REPAIR =
-  "A repair needs only text in the new language: cptscope repair BASE MODEL --keep LANG=FILE --out DIR. " +
-  "For a chat model, add --add CHAT.";
+const HOW_TO_REPAIR = listing(
+  "A repair needs only text in the new language. For a chat model, add --add CHAT.",
+  "cptscope repair BASE MODEL --keep LANG=FILE --out DIR",
+);
 
 const checkedSchema = healthSchema.shape.models.element.extend({
   source: z.string(),
@@ -94,7 +95,7 @@ function overviewOf(result: HealthResult): SectionItem[] {
     (result.ok ? paragraph : caution)(verdictOf(result)),
     ...healthTable({ ...result, models: models.slice(-1) }),
     ...(faults.length > 0 ? [bulletList("findings", faults)] : []),
-    ...(failedLimits(result).length > 0 ? [paragraph(HOW_TO_REPAIR)] : []),
+    ...(failedLimits(result).length > 0 ? [HOW_TO_REPAIR] : []),
   ];
   if (models.length === 1) return opening;
   const labelOf = (id: string): string => outcomes.find((outcome) => outcome.id === id)?.label ?? "Files";
@@ -125,7 +126,7 @@ function overviewOf(result: HealthResult): SectionItem[] {
 function answersOf({ models, base, chat }: HealthResult, isBrief = false): Table[] {
   const { name, answers } = models[models.length - 1];
   const rows = isBrief ? answers.slice(-SHOWN_ANSWERS) : answers;
-  const cell = (text: string): string => (isBrief ? shorten(oneLine(text.trim()), SHOWN_CHARACTERS) : text);
+  const cell = (text: string): string => (isBrief ? shorten(text.trim(), SHOWN_CHARACTERS) : text);
   const caption = isBrief ? `${rows.length} of ${answers.length}, cut short. The page and --json have all.` : "";
   return tableOf({ name: "answers", title: "Answers", caption }, rows, {
     Prompt: ({ prompt }) => cell(prompt),

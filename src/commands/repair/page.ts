@@ -98,8 +98,18 @@ function frontierFigure({ frontier, take, kind, retain, gainKept, forgettingUndo
   const chosen = frontier.filter((point) => point.take === take && point.kind === kind).map(pointOf);
   const heldOut =
     take && gainKept !== null && forgettingUndone !== null ? [{ x: 100 * forgettingUndone, y: 100 * gainKept }] : [];
+  // A label runs towards the middle, on a patch of the figure's ground.
+  const middle = Math.max(...shown.map((point) => pointOf(point).x)) / 2;
   const label = (points: Point[], text: string, dy: number): Plot.Markish =>
-    Plot.text(points, { x: "x", y: "y", text: () => text, textAnchor: "end", dx: -4, dy });
+    points.map(({ x, y }) =>
+      Plot.text([[x, y]], {
+        text: [`${text}: ${show(y, COUNT)}% kept`],
+        textAnchor: x > middle ? "end" : "start",
+        dy,
+        fill: INK,
+        stroke: "#fff",
+      }),
+    );
   const isAbove = heldOut[0]?.y > chosen[0]?.y;
   const asked = { ...STYLES.base, label: "Gain to keep" };
   return {
@@ -108,7 +118,7 @@ function frontierFigure({ frontier, take, kind, retain, gainKept, forgettingUndo
     title: "Gain kept against forgetting undone",
     caption:
       "Up and to the right is better. The curves are scores on the text for choosing, and start on the left with nothing " +
-      "taken back. The findings are those of the chosen blend on held-out text.",
+      "taken back. The findings are those of the chosen blend on held-out text. Forgetting is a mean over the restored texts.",
     wide: true,
     chart: () => ({
       plot: {
@@ -119,7 +129,7 @@ function frontierFigure({ frontier, take, kind, retain, gainKept, forgettingUndo
           series.map((each) => seriesMarks(each)),
           Plot.dot(chosen, { x: "x", y: "y", r: 8, stroke: INK }),
           Plot.dot(heldOut, { x: "x", y: "y", r: 5, fill: INK, symbol: "diamond" }),
-          label(chosen, "Chosen", isAbove ? 16 : -16),
+          label(chosen, "When chosen", isAbove ? 16 : -16),
           label(heldOut, "On held-out text", isAbove ? -14 : 14),
         ],
       },

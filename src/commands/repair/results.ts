@@ -219,14 +219,15 @@ export function findingsOf(result: Judged): string[] {
     return `In ${name}, the blend ${role === "keep" ? "keeps" : "undoes"} ${shareText(blend)} of the ${stake}: ${losses}.`;
   });
   const [kept, undone] = [uniform.gainKept, uniform.forgettingUndone].map((share) =>
-    share === null ? "an unknown share" : percent(share),
+    share === null ? "an unknown part" : percent(share),
   );
+  const restored = Object.values(languages).filter(({ role, counts }) => role === "restore" && counts).length;
   const rival =
     kind === "uniform"
       ? `The uniform blend ${take} did better than any fitted one that passed, and is the one taken.`
       : uniform.take === ""
         ? "No uniform blend undoes any forgetting while it keeps enough."
-        : `The best uniform blend, ${uniform.take}, keeps ${kept} and undoes ${undone}.`;
+        : `The best uniform blend, ${uniform.take}, keeps ${kept} and undoes ${undone}${restored > 1 ? ` on average over the ${restored} restored texts` : ""}.`;
   const passedOver = frontier.some(({ mayHarm }) => mayHarm)
     ? [`Blends that undo more were passed over, since they may harm ${passedOverFor(frontier)}.`]
     : [];

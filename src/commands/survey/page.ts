@@ -110,7 +110,7 @@ function languageItems(result: SurveyResult, language: string, title: string): S
   ];
 }
 
-/** Labels are cut at their ends, where paths and Hub names differ. So they lose their starts, if they stay distinct. */
+/** Labels are cut at their ends, where paths and Hugging Face names differ. So they lose their starts, if they stay distinct. */
 function shortName(model: string, { models }: SurveyResult): string {
   const tail = (name: string, parts: number): string => name.split(/[\\/]/).filter(Boolean).slice(-parts).join("/");
   const isOwn = (parts: number): boolean =>

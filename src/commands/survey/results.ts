@@ -42,7 +42,7 @@ export interface LanguageScores extends TokenStatistics {
 }
 
 export interface ModelFacts {
-  /** The folder or Hub name, as it was given. */
+  /** The folder or Hugging Face name, as it was given. */
   source: string;
   family: string;
   layers: number;

@@ -1,5 +1,6 @@
 // A survey from its checked input to its results: take every measurement of every model, then set them side by side.
 
+import { speedAt } from "../../backend/speed.js";
 import { languageName } from "../../data/languages.js";
 import { byteCount } from "../../data/running-text.js";
 import { disputeText, findHubs, firstLayerText } from "../../measure/hubs.js";
@@ -19,9 +20,9 @@ import { groupBy, sum } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
 import { tokenStatistics } from "../../tokenizer/fertility.js";
 import type { Tokenizer } from "../../tokenizer/tokenizer.js";
-import type { OpenSurvey, SurveyedModel } from "./open.js";
+import type { OpenSurvey, SurveyedModel } from "./index.js";
 import type { LanguageScores, Lead, ModelFacts, SurveyScores } from "./results.js";
-import { corpusTokens, deviceSpeed, extensionCurve, trainingCostOf } from "./training-cost.js";
+import { corpusTokens, extensionCurve, trainingCostOf } from "./training-cost.js";
 
 /** Stray no-break spaces and the like, which many tokenizers replace, stay under this. */
 const TOLERATED_LOST_RATE = 0.005;
@@ -33,13 +34,18 @@ interface Recorded extends SurveyedModel {
 export async function runSurvey(survey: OpenSurvey, measurer: Measurer, caveats: Reporter): Promise<SurveyScores> {
   const { backend } = measurer;
   const { settings, languages, corpora } = survey;
+  // One speed for all models, at the widest, so that the noise of timing cannot change their order.
+  const [widest] = survey.models.map(({ model }) => model.architecture).sort((a, b) => b.hiddenSize - a.hiddenSize);
   const flopsPerSecond = settings.tflops
     ? 1e12 * settings.tflops
-    : await deviceSpeed(
-        survey.models.map(({ model }) => model),
-        backend,
-      );
-  const recorded = await recordAll(survey, measurer);
+    : await speedAt(backend, widest.hiddenSize, widest.ffnSize);
+  const works = survey.models.map(({ model, suite }) => suite.plan(model));
+  await measurer.complete(
+    "Measuring",
+    works.flatMap(({ requests }) => requests),
+  );
+  const recorded: Recorded[] = [];
+  for (const [at, own] of survey.models.entries()) recorded.push({ ...own, records: await works[at].gather(measurer) });
   for (const notice of outcomeNotices(recorded.map(({ model, records }) => [model.name, records])))
     caveats.notice(notice);
   const [facts, models]: [[string, ModelFacts][], [string, Record<string, LanguageScores>][]] = [[], []];
@@ -64,7 +70,9 @@ export async function runSurvey(survey: OpenSurvey, measurer: Measurer, caveats:
         },
       ]);
     }
-    facts.push([model.name, { source, ...sizesOf(model), training }]);
+    const { modelType: family, layers, vocabularySize, maxPositions } = model.architecture;
+    const sizes = { layers: layers.length, parameters: parameterCount(model), vocabularySize, maxPositions };
+    facts.push([model.name, { source, family, ...sizes, training }]);
     models.push([model.name, Object.fromEntries(scores)]);
   }
   const byModel = Object.fromEntries(models);
@@ -90,22 +98,6 @@ export async function runSurvey(survey: OpenSurvey, measurer: Measurer, caveats:
     tasks: otherScores(recorded),
     speed: { flopsPerSecond, device: settings.tflops ? null : backend.device },
   };
-}
-
-async function recordAll({ models }: OpenSurvey, measurer: Measurer): Promise<Recorded[]> {
-  const works = models.map(({ model, suite }) => suite.plan(model));
-  await measurer.complete(
-    "Measuring",
-    works.flatMap(({ requests }) => requests),
-  );
-  const recorded: Recorded[] = [];
-  for (const [index, own] of models.entries()) recorded.push({ ...own, records: await works[index].gather(measurer) });
-  return recorded;
-}
-
-function sizesOf(model: Model): Omit<ModelFacts, "source" | "training"> {
-  const { modelType, layers, vocabularySize, maxPositions } = model.architecture;
-  return { family: modelType, layers: layers.length, parameters: parameterCount(model), vocabularySize, maxPositions };
 }
 
 async function lossScores(

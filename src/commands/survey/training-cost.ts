@@ -1,15 +1,13 @@
 // What it takes to train all of a model on a corpus, by the engine's and the trainer's own counts. The corpus is read
 // once, and a sample from all through it is tokenized.
 
-import type { Backend, Budget } from "../../backend/backend.js";
-import { speedAt } from "../../backend/speed.js";
+import type { Budget } from "../../backend/backend.js";
 import { streamWithBlanks } from "../../data/corpus.js";
 import { type CorpusSample, sampleCorpus } from "../../data/corpus-sample.js";
 import { type Block, blocksOf, runningLines } from "../../data/running-text.js";
 import { derivativesCost } from "../../engine/derivatives.js";
 import { DEFAULT_WINDOW } from "../../measure/windows.js";
 import { isTied, type Model } from "../../model/model.js";
-import { leastBy } from "../../stats/descriptive.js";
 import { type Estimate, intervalOf, ratioSample } from "../../stats/intervals.js";
 import { sum } from "../../support/lists.js";
 import type { Reporter } from "../../support/reporter.js";
@@ -41,12 +39,6 @@ export function trainingCostOf(model: Model, budget: Budget, wanted = DEFAULT_WI
 export function extensionCostsOf(model: Model, budget: Budget): ExtensionCosts {
   const { vocabularySize: rows, hiddenSize } = model.architecture;
   return { rows, hiddenSize, isTied: isTied(model), flopsPerToken: trainingCostOf(model, budget).flopsPerToken };
-}
-
-/** One speed for all models, at the widest, so that the noise of timing cannot change their order. */
-export function deviceSpeed(models: readonly Model[], backend: Backend): Promise<number> {
-  const { architecture } = leastBy(models, (model) => -model.architecture.hiddenSize) as Model;
-  return speedAt(backend, architecture.hiddenSize, architecture.ffnSize);
 }
 
 const SAMPLE_BYTES = 2 ** 20;
