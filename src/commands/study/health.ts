@@ -3,6 +3,7 @@
 
 import { join } from "node:path";
 import { STEP_CHUNKS } from "../../engine/cost.js";
+import { templatesOf } from "../../measure/decoding.js";
 import { type Measurement, sweepKey } from "../../measure/measurement.js";
 import { prepareScoring } from "../../measure/scoring.js";
 import { type Model, modelDigest } from "../../model/model.js";
@@ -24,7 +25,6 @@ import { InputError } from "../../support/errors.js";
 import { VERSION } from "../../support/files.js";
 import { range } from "../../support/lists.js";
 import { type Reporter, silentReporter } from "../../support/reporter.js";
-import { readTokenizerFiles, templatesIn } from "../../tokenizer/folder.js";
 import { type Analysis, combined, measuring } from "./analysis.js";
 import type { CheckpointResult, Results, StudyResults } from "./results.js";
 
@@ -47,7 +47,7 @@ const [TEXTS, TOKENS, SWEEPS, WRITING_STEPS, SAMPLES] = [88, 128, 6, 40, 64];
 export function healthMeasurement(base: Model, out: string): Measurement<Health> {
   const filesOf = async (model: Model): Promise<unknown> => [
     [model.name, model.config, model.generation?.settings],
-    [...templatesIn(await readTokenizerFiles(model.tokenizer.directory))],
+    [...(await templatesOf(model))],
   ];
   return {
     label: "health",
@@ -109,11 +109,9 @@ export const healthAnalysis: Analysis = {
 
 /** From those of single checkpoints, in the order of training. */
 export function joinedHealth(each: Health[]): Health {
-  // Only some may have been asked the chat prompts.
-  const byId = new Map(each.flatMap(({ outcomes }) => outcomes.map((outcome) => [outcome.id, outcome])));
   return healthOf(
     each.flatMap(({ models }) => models),
-    [...byId.values()],
+    each.flatMap(({ outcomes }) => outcomes),
   );
 }
 
