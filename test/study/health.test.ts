@@ -55,7 +55,7 @@ test("a study of a wrecked last step gives no verdict, points to the best, and k
     /Health: checkpoint-2 is broken.*Use checkpoint-1/s,
   );
   expect(readFileSync(reportPath, "utf8")).toMatch(
-    /; checkpoint-2 is broken\..*Health: checkpoint-2 is broken.*Base against final.*no verdicts, since checkpoint-2/s,
+    /; checkpoint-2 is broken \(.*Base against final.*no verdicts, since checkpoint-2.*the best of the 2 is checkpoint-1/s,
   );
 
   rmSync(first, { recursive: true });

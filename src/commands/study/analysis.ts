@@ -212,7 +212,7 @@ export const verdictSchema = z.object({
 export type Verdict = z.infer<typeof verdictSchema>;
 export type Judgement = Omit<Verdict, "claim" | "title">;
 export type Judge = (evidence: Evidence) => Judgement;
-export type Judges = Partial<Record<Claim, Judge>>;
+type Judges = Partial<Record<Claim, Judge>>;
 
 export function verdictsBy(judges: Judges, evidence: Evidence): Verdict[] {
   if (!evidence.isTrained || isBroken(evidence.checkpoint)) return [];

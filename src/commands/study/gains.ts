@@ -3,6 +3,7 @@
 import { languageName } from "../../data/languages.js";
 import { disputeText } from "../../measure/hubs.js";
 import type { LossRecord } from "../../measure/records.js";
+import { healthSummary } from "../../report/health.js";
 import { quantity, SIGNED_DECIMAL, unitsOf } from "../../report/numbers.js";
 import { type SectionItem, tableOf } from "../../report/sections.js";
 import { COMPONENT_NAMES } from "../../scoring/attribution.js";
@@ -14,7 +15,7 @@ import { benefitOf, estimateText, figure, nameOf, percent, unitName } from "../.
 import { leastBy } from "../../stats/descriptive.js";
 import { type Estimate, sideOfZero } from "../../stats/intervals.js";
 import { entryOf, listText } from "../../support/lists.js";
-import { type Analysis, type Evidence, isBroken, movedBy } from "./analysis.js";
+import { type Analysis, type Evidence, movedBy } from "./analysis.js";
 import type { Results } from "./results.js";
 
 export const gainsAnalysis: Analysis = {
@@ -93,8 +94,7 @@ export function answerOf(results: Results): string {
     const place = most.component === "attention" ? "attention" : `the ${COMPONENT_NAMES[most.component]}`;
     clauses.push(`the largest share of the gain in ${languageName(language)} lies in ${place}`);
   }
-  if (health) clauses.push(`${final.name} is ${isBroken(results) ? "broken" : "not broken"}`);
-  return `${clauses.join("; ")}.`;
+  return clauses.join("; ") + (health ? `; ${healthSummary({ ...health, models: health.models.slice(-1) })}` : ".");
 }
 
 export function overview(results: Results): SectionItem[] {

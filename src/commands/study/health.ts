@@ -8,7 +8,7 @@ import { type Measurement, sweepKey } from "../../measure/measurement.js";
 import { prepareScoring } from "../../measure/scoring.js";
 import { type Model, modelDigest } from "../../model/model.js";
 import { healthFaults, healthSummary, healthTable } from "../../report/health.js";
-import { bulletList, caution, paragraph, type Section, type SectionItem } from "../../report/sections.js";
+import { bulletList, paragraph, type Section, type SectionItem } from "../../report/sections.js";
 import {
   BEST_RULE,
   type Check,
@@ -104,7 +104,7 @@ export const healthAnalysis: Analysis = {
     const outcomes = references.map(({ outcome }) => outcome);
     return { health: { ...health, best: bestOf(health.models, { outcomes, checkpoints }) } };
   },
-  page: async () => ({ overview, sections }),
+  page: async () => ({ sections }),
 };
 
 /** From those of single checkpoints, in the order of training. */
@@ -134,22 +134,16 @@ export function bestOf(
   return healthOf(withLosses, losses).best;
 }
 
-function overview({ health }: Results): SectionItem[] {
-  if (!health) return [];
-  const summary = `Health: ${healthSummary(health)}`;
-  const faults = healthFaults(health);
-  return [
-    health.ok ? paragraph(summary) : caution(summary),
-    ...(faults.length > 0 ? [bulletList("caution", faults)] : []),
-  ];
-}
-
 function sections({ health }: Results): Section[] {
   if (!health) return [];
-  const content: SectionItem[] = healthTable({ ...health, models: health.models.slice(-1) });
+  const faults = healthFaults(health);
+  const content: SectionItem[] = [
+    ...(faults.length > 0 ? [bulletList("caution", faults)] : []),
+    ...healthTable({ ...health, models: health.models.slice(-1) }),
+  ];
   if (health.models.length > 1) {
     const tables = healthTable(health).map((own) => ({ ...own, name: "health-by-step", title: "Every checkpoint" }));
-    content.push(paragraph(BEST_RULE), ...tables);
+    content.push(paragraph(`${healthSummary(health)} ${BEST_RULE}`), ...tables);
   }
   return [{ id: "health", title: "Health", content }];
 }

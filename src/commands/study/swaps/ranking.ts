@@ -11,7 +11,7 @@ import type { ScoredSwap } from "./analysis.js";
 import { isSweep } from "./kinds.js";
 
 /** A number where its interval has no bounds, as that of a few unlike random draws may not. */
-export type Fraction = Estimate | number;
+type Fraction = Estimate | number;
 
 export function middleOf(fraction: Fraction): number {
   return typeof fraction === "number" ? fraction : fraction.value;
