@@ -62,7 +62,7 @@ function leadOf(arm: ArmResult, other: ArmResult, scored: Scored): Estimate {
 }
 
 export function conclusionsOf(scored: Scored): Pick<ExperimentResults, "choice" | "verdict" | "findings"> {
-  const { arms, outcomes, health } = scored;
+  const { arms, outcomes } = scored;
   const gaining = arms.filter(({ gain }) => Object.values(gain).some((own) => sideOfZero(own) > 0));
   const broken = arms.filter(({ name }) => checksWith("broken", name, scored)?.length);
   const ranked = gaining.filter((arm) => !broken.includes(arm)).sort((a, b) => netGain(b) - netGain(a));
@@ -95,7 +95,7 @@ export function conclusionsOf(scored: Scored): Pick<ExperimentResults, "choice" 
     netGain(chosen) > 0
       ? `Train as ${quoted([chosen])}${next && closeCall ? ` (${quoted([next])} is close)` : ""}: ` +
         `it gains ${figures(chosen.gain, UNIT)}${forgets && ` and forgets ${forgets}`}, ` +
-        `the best ${forgets ? "balance " : ""}of the arms${health ? " that are not broken" : ""}.`
+        `the best ${forgets ? "balance " : ""}of the arms${checksWith("broken", chosen.name, scored) ? " that are not broken" : ""}.`
       : `Every sound arm forgets more than it gains, and ${quoted([chosen])} comes nearest to breaking even.`;
   return { choice: chosen.name, verdict, findings };
 }

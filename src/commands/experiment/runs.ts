@@ -17,13 +17,13 @@ import { diskNeeds, identityOf, readRunRecord, textRecordOf } from "../../train/
 import { planRun, type RunPlan, workloadOf } from "../../train/plan.js";
 import type { Settings } from "../../train/recipe.js";
 import { checkpointAt, listCheckpoints } from "../../train/run-folder.js";
-import { DivergenceError, type TrainingResult } from "../../train/train.js";
+import { DivergenceError, type TrainingResult, train } from "../../train/train.js";
 import { settlePlan } from "../../train/trainer.js";
 import { bytesOfBlend, openRepair } from "../repair/index.js";
 import type { RepairedArm, RepairRun, TrainedArm, TrainingRun } from "./arms.js";
 import type { ArmCost, Trial } from "./results.js";
 import type { ExperimentSettings } from "./settings.js";
-import { inWorker } from "./worker-process.js";
+import { inWorker, type Jobs } from "./worker-process.js";
 
 /** A run that has ended, in its model's folder. */
 export interface FinishedRun {
@@ -79,7 +79,12 @@ export async function finishTraining(
     (message) => `${message} In an experiment, remove ${out} and give lower --rates.`,
     DivergenceError,
   );
-  const training = await inWorker(title, "train", { ...plan.settings, lr }, reporter).catch(refuse);
+  const recipe = { ...plan.settings, lr, health: false };
+  // A run that has ended is only read, so it needs no process of its own.
+  const hasEnded = (await stepsTaken(plan)) >= plan.steps;
+  const training: Jobs["train"]["result"] = await (hasEnded
+    ? train(recipe, { reporter })
+    : inWorker(title, "train", recipe, reporter).catch(refuse));
   const timedSteps = plan.steps - training.resumedFrom;
   if (timedSteps > 0) {
     const cost: ArmCost = {
