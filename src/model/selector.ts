@@ -61,7 +61,7 @@ export function selectShares(architecture: Architecture, selector: string, roles
     const share = shareText === undefined ? undefined : Number(shareText || Number.NaN);
     const [most, example] = isEndToken ? [FARTHEST_END_SHARE, `${kind}:4`] : [1, "ffn@3:0.25"];
     if (secondShare !== undefined || (share === undefined ? isEndToken : !(share >= 0 && share <= most))) {
-      throw refuse(`in "${part}", the colon must come last, before a share from 0 to ${most}, as in ${example}`);
+      throw refuse(`in "${part}", the colon must come last, before a blend factor from 0 to ${most}, as in ${example}`);
     }
     const layers = where === undefined ? null : parseLayers(where, architecture.layers.length, roles, refuse);
     const inLayers = named.filter(({ layer }) => !layers || layers.has(layer ?? -1));

@@ -17,7 +17,10 @@ interface Protection {
 /** What English and code are written in, but for accented letters: ASCII, punctuation, signs and emoji. */
 const ENGLISH = /^(?:[\0-\xbf×÷\u2010-\u2bff\ufffd\p{Extended_Pictographic}\p{Emoji_Modifier}\p{RI}]|\ufe0f)*$/u;
 const LATIN_WORD = /^ ?\p{Script=Latin}+$/u;
-/** A token must be this many times as common in the new text as it is expected to be in English. */
+/**
+ * A token must be this many times as common in the new text as it is expected to be in English. It was chosen on NTREX,
+ * WikiText and Python code, which leaves FLORES as a fair test.
+ */
 const LEAST_ODDS = 300;
 /** The share of English tokens that start a word which the vocabulary lacks, and that go on with one. */
 const [RARE_STARTS, RARE_RESTS] = [0.1, 0.2];
