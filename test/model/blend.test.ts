@@ -57,7 +57,7 @@ test.each(["F32", "BF16", "F16"])(
 test.each(["ffn:", "ffn:1.5", "ffn:-0.1", "ffn:0,5", "ffn:50%", "ffn:0.5@1", "ffn:0.5:0.5", "all@1"])(
   "%s is refused",
   (take) => {
-    expect(() => selectShares(architecture, take)).toThrow(/share from 0 to 1|takes no @/);
+    expect(() => selectShares(architecture, take)).toThrow(/blend factor from 0 to 1|takes no @/);
   },
 );
 

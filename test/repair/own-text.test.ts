@@ -82,7 +82,7 @@ test.each([
   );
   expect(tensors.size).toBe((await openModel(model)).tensors.size);
   for (const take of ["end-token", "end-token:51", "head:2"])
-    await expect(swap({ base, model, take, out: newFolder() })).rejects.toThrow(/a share from 0 to/);
+    await expect(swap({ base, model, take, out: newFolder() })).rejects.toThrow(/a blend factor from 0 to/);
 });
 
 test("the verdict names what still fails, and a blend that breaks what was sound is not written", () => {
