@@ -28,6 +28,7 @@ export const outcomeSchema = z.object({
   label: z.string(),
   /** Sentences, items or passages. */
   n: z.number(),
+  /** What a model that knows nothing gets: by guessing at random, or in a translation by copying the source. */
   chance: z.number().nullable(),
   majority: z.number().nullable(),
   /** Of a task that names its own. One that is no accuracy has lm-evaluation-harness's scale. */
@@ -88,7 +89,7 @@ export interface SuiteData {
 
 /** How records become scores. It needs no model and no data, so stored records can be scored again. */
 export interface Reading {
-  tasks: readonly Pick<NamedTask, "name" | "label">[];
+  tasks: readonly Pick<NamedTask, "name" | "label" | "untranslatedScore">[];
   /** The one whose retrieval is plain `retrieval`. Default: the first. */
   targetLanguage?: string;
   /** Whether retrieval is judged on the odd sentences alone, the hub having been chosen on the even ones. */

@@ -93,9 +93,9 @@ export function guessingLevel({ chance, majority }: Pick<Outcome, "chance" | "ma
   return Math.max(chance ?? 0, majority ?? 0);
 }
 
-/** Only an accuracy can be guessed. */
+/** Only an accuracy can be guessed, and a translation, by copying. */
 export function beatsGuessing({ low }: Pick<Score, "low">, outcome: Outcome): boolean {
-  return !isAccuracy(outcome) || low > guessingLevel(outcome);
+  return (!isAccuracy(outcome) && outcome.chance === null) || low > guessingLevel(outcome);
 }
 
 /** Models that all guess still differ, by which answer each favours. Such a difference is no finding. */

@@ -41,6 +41,22 @@ export function scoreText(outcome: Outcome, value: number): string {
   return isAccuracy(outcome) ? percent(value) : `${figure(value)} ${unitName(outcome)}`;
 }
 
+/** What a model that knows nothing does. */
+export function guessingName(outcome: Outcome): string {
+  return isAccuracy(outcome) ? "guessing" : "copying the source";
+}
+
+/** The levels that such a model reaches, as sentences for a caption. */
+export function guessingLevels(outcome: Outcome): string[] {
+  const levels = {
+    [isAccuracy(outcome) ? "Chance is" : "Copying the source scores"]: outcome.chance,
+    "The majority class scores": outcome.majority,
+  };
+  return Object.entries(levels).flatMap(([words, level]) =>
+    level === null ? [] : `${words} ${scoreText(outcome, level)}.`,
+  );
+}
+
 /** The outcome's name in the middle of a sentence. */
 export function nameOf(outcome: Outcome): string {
   return traitsOf(outcome).name;

@@ -230,6 +230,7 @@ export async function readTranslation(given: string, reporter: Reporter): Promis
     items,
     targetDelimiter: " ",
     generation: { stop: ["\n"], maxTokens: 256 },
+    originals: sentences[0],
     metrics: ["chrf", "chrf++", "bleu"].map((metric) => ({ name: metric, metric, wordRule })),
     // The first pairs, so that all items share one pass over them.
     shots: { ...ownShots(items), count: TRANSLATION_SHOTS, sampler: "first_n" },

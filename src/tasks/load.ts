@@ -2,6 +2,7 @@
 import { shown } from "../data/columns.js";
 import { namedSource } from "../data/sources.js";
 import { extensionOf, isBlank, MEBI } from "../data/text-file.js";
+import { metricValue } from "../stats/metrics.js";
 import { InputError } from "../support/errors.js";
 import { digestOf } from "../support/files.js";
 import { groupBy, range } from "../support/lists.js";
@@ -10,7 +11,7 @@ import { Random, randomFor, samplePositions } from "../support/random.js";
 import { type Reporter, silentReporter } from "../support/reporter.js";
 import { type Chat, type Message, openChat } from "../tokenizer/chat-template.js";
 import { readBelebele, readChoices, readIrishQa, readSib200, readTranslation } from "./builtin-tasks.js";
-import { CONTINUATION_METRICS, DOCUMENT_METRICS, grade } from "./grading.js";
+import { CONTINUATION_METRICS, DOCUMENT_METRICS, grade, gradeTexts } from "./grading.js";
 import { readHarnessTask } from "./harness-task.js";
 import { loadInstalledTask } from "./installed-task.js";
 import type { ChoiceItem, GenerationItem, GradedTask, Item, Task, TaskBase, TaskOptions } from "./task.js";
@@ -75,14 +76,16 @@ async function readTask(spec: string, options: TaskOptions): Promise<Task> {
     );
   };
   const prompts = rows.map((row): Item => ({ row, context: promptFor(row), text: source.items[row].text }));
-  const { name, generation, likelihood, metrics } = source;
+  const { name, generation, likelihood, metrics, originals } = source;
   const digestOfAll = (items: Item[], ...settings: unknown[]): string =>
     digestOf([shots, ...settings, items.map(digestOf), ...(metrics ? [metrics] : [])]);
   if (generation || likelihood) {
     const items = prompts.map((prompt) => ({ ...prompt, answers: source.items[prompt.row].answers }));
     const shared = { name, shots, shotSets, digest: digestOfAll(items, generation ?? likelihood) };
-    if (generation) return { kind: "generation", ...shared, items, ...generation, metrics, turnEnd: chat?.turnEnd };
-    return { ...shared, ...likelihoodTask(source, items) };
+    if (!generation) return { ...shared, ...likelihoodTask(source, items) };
+    const copies = originals && items.map(({ row, answers }) => ({ generated: originals[row], answers }));
+    const untranslatedScore = copies && metricValue(gradeTexts(metrics?.slice(0, 1), copies)[0]);
+    return { kind: "generation", ...shared, items, ...generation, metrics, turnEnd: chat?.turnEnd, untranslatedScore };
   }
   const items = prompts.map((prompt): ChoiceItem => {
     const example = source.items[prompt.row];

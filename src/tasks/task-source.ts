@@ -34,6 +34,8 @@ export interface TaskSource {
   generation?: { stop: string[]; maxTokens: number };
   /** Present where the likelihood of the answer is scored: after its prompt, or as a whole document. */
   likelihood?: "continuation" | "document";
+  /** By item, in a translation: the sentence to translate, which a model that cannot will often copy. */
+  originals?: string[];
   /** The first leads. Without them, a task has its kind's usual ones. */
   metrics?: MetricRule[];
   shots: {

@@ -33,6 +33,8 @@ export interface TaskBase {
   turnEnd?: string;
   /** By item, where items share a few sets of shots: its set, from 0. */
   shotSets?: number[];
+  /** Of a translation: what its first metric gives to the sentences left as they are, for their names and numbers. */
+  untranslatedScore?: number;
 }
 
 export interface ChoiceTask extends TaskBase {

@@ -172,6 +172,26 @@ describe("as outcomes", () => {
     }
   });
 
+  test("a translation that does not beat a copy of its source judges nothing", async () => {
+    const rows = range(9).map((row) => [`Wellington had ${row}00 men`, `Bhí ${row}00 fear ag Wellington`]);
+    const table = join(scratchFolder(), "pairs.tsv");
+    writeFileSync(table, `en\tga\n${rows.map((row) => row.join("\t")).join("\n")}\n`);
+    const sizes = { lossBytes: 100, attributionBytes: 0, tokens: 256, window: 64, health: false };
+    const [out, task] = [scratchFolder(), { task: `translate:${table}`, shots: 0, limit: 2, name: "news" }];
+    const { results } = await study({
+      base: BASE,
+      checkpoints: FINAL,
+      tasks: [task],
+      text: TEXT,
+      ...sizes,
+      out,
+      ...where,
+    });
+    // By sacreBLEU, for any one of the rows.
+    expect(results.outcomes.find(({ id }) => id === "news").chance).toBeCloseTo(46.351, 2);
+    expect(readFileSync(join(out, "report.html"), "utf8")).toMatch(/chrF that copying the source gets, so no swap is/);
+  });
+
   test("the picks that a study shows are those that acc_bytes counts", async () => {
     const options = ["ééééééé a", "Tá", "ceart agus dlí"];
     const rows = range(12).map((row) => JSON.stringify({ en: `Article ${row}`, options, label: row % 3 }));

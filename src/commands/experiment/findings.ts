@@ -6,7 +6,7 @@ import type { Check } from "../../scoring/health.js";
 import type { Outcome } from "../../scoring/kind.js";
 import { lossId } from "../../scoring/kinds/loss.js";
 import { allGuess, directionOf, guessingLevel, languageOf } from "../../scoring/outcomes.js";
-import { benefitOf, changeText, estimateText, figure, nameOf, percent } from "../../scoring/wording.js";
+import { benefitOf, changeText, estimateText, figure, guessingName, nameOf, scoreText } from "../../scoring/wording.js";
 import { type Estimate, sideOfZero } from "../../stats/intervals.js";
 import { listText, mean, sum } from "../../support/lists.js";
 import type { ArmResult, ExperimentResults } from "./results.js";
@@ -138,7 +138,7 @@ function tradeOffTexts(ranked: ArmResult[], scored: Scored): string[] {
 function taskText(outcome: Outcome, [chosen, ...others]: ArmResult[], scored: Scored): string | undefined {
   const { id } = outcome;
   if (isGuessed(outcome, scored)) {
-    return `No model clearly beats guessing (${percent(guessingLevel(outcome))}) on ${nameOf(outcome)}, so it does not rank the arms.`;
+    return `No model clearly beats ${guessingName(outcome)} (${scoreText(outcome, guessingLevel(outcome))}) on ${nameOf(outcome)}, so it does not rank the arms.`;
   }
   if (!chosen) return undefined;
   const standing = ["is worse than", "does not clearly differ from", "is better than"][

@@ -33,7 +33,7 @@ import { numberedStyle, STYLES } from "../../report/styles.js";
 import type { Content } from "../../report/text.js";
 import type { Outcome } from "../../scoring/kind.js";
 import { inReadingOrder, languageOf } from "../../scoring/outcomes.js";
-import { benefitOf, nameOf, statusText, unitName } from "../../scoring/wording.js";
+import { benefitOf, guessingLevels, guessingName, nameOf, statusText, unitName } from "../../scoring/wording.js";
 import { formatRanges } from "../../support/lists.js";
 import { checksWith, isGuessed, titleOf } from "./findings.js";
 import type { ArmPair, ArmResult, ExperimentResults } from "./results.js";
@@ -152,7 +152,7 @@ function summaryTable(results: ExperimentResults): Table[] {
     "Gain is the fall in a new language’s loss from the base model’s, and forgetting the rise in an old one’s.",
     "All three are in bits per byte of held-out text, and intervals are 95%.",
     ...results.outcomes.flatMap((own) =>
-      isGuessed(own, results) ? `No model clearly beats guessing on ${nameOf(own)}.` : [],
+      isGuessed(own, results) ? `No model clearly beats ${guessingName(own)} on ${nameOf(own)}.` : [],
     ),
   ].join(" ");
   return tableOf({ name: "summary", title: "Every arm", caption }, rowsOf(results), columns);
@@ -219,7 +219,7 @@ function qualitySection(results: ExperimentResults): Section {
 }
 
 function scoreTable(results: ExperimentResults, outcome: Outcome): Table[] {
-  const { id, n, chance, majority } = outcome;
+  const { id, n } = outcome;
   const units = unitsOf(outcome);
   const first = `“${results.arms[0].name}”`;
   const guessed = isGuessed(outcome, results);
@@ -228,9 +228,8 @@ function scoreTable(results: ExperimentResults, outcome: Outcome): Table[] {
   const caption = [
     `On ${counted(n, units.item)}; ${units.harm}.`,
     `Gain kept is 100% at the score of ${first} and 0% at the base model’s, and is withheld where ${first} did not clearly gain.`,
-    chance !== null && `Chance is ${show(chance, PERCENT)}%.`,
-    majority !== null && `The majority class scores ${show(majority, PERCENT)}%.`,
-    guessed && "No model clearly beats guessing, so these scores do not rank the arms.",
+    ...guessingLevels(outcome),
+    guessed && `No model clearly beats ${guessingName(outcome)}, so these scores do not rank the arms.`,
   ];
   const about = { name: `scores-${id}`, title: `Scores: ${outcome.label}`, caption: caption.filter(Boolean).join(" ") };
   return tableOf(about, rowsOf(results), {

@@ -11,7 +11,7 @@ import { changeBetween } from "../../scoring/comparison.js";
 import { type Outcome, scoreOf } from "../../scoring/kind.js";
 import { lossSample } from "../../scoring/kinds/loss.js";
 import { allGuess, beatsGuessing, guessingLevel, languageOf } from "../../scoring/outcomes.js";
-import { benefitOf, estimateText, figure, nameOf, percent, unitName } from "../../scoring/wording.js";
+import { benefitOf, estimateText, figure, guessingName, nameOf, scoreText, unitName } from "../../scoring/wording.js";
 import { leastBy } from "../../stats/descriptive.js";
 import { type Estimate, sideOfZero } from "../../stats/intervals.js";
 import { entryOf, listText } from "../../support/lists.js";
@@ -60,7 +60,7 @@ function guessingFindings({ references }: Evidence): string[] {
     .map(({ outcome, cpt }) => {
       const level = guessingLevel(outcome);
       const standing = cpt.sample.value > level ? "not clearly above" : "no better than";
-      return `On ${nameOf(outcome)}, the checkpoint is ${standing} the ${percent(level)} that guessing gets, so no swap is judged on it.`;
+      return `On ${nameOf(outcome)}, the checkpoint is ${standing} the ${scoreText(outcome, level)} that ${guessingName(outcome)} gets, so no swap is judged on it.`;
     });
 }
 

@@ -51,7 +51,8 @@ export interface CheckpointRecords extends ModelRecords, SwapRecords {
   step: number;
 }
 
-export interface TaskFacts extends Pick<NamedTask, "name" | "label" | "kind" | "shots" | "digest"> {
+export interface TaskFacts
+  extends Pick<NamedTask, "name" | "label" | "kind" | "shots" | "digest" | "untranslatedScore"> {
   /** `text` is the item's own prompt, without shots. `choices` holds a generation item's accepted answers. */
   items: { text: string; choices: string[] }[];
 }
@@ -150,8 +151,8 @@ async function factsOf(study: OpenStudy): Promise<Omit<StudyRecords, OfOneTarget
     adapterComponents: adapterComponentsOf(model),
     mergekitObstacle: await mergekitObstacle(study.base, model),
     languages: await describeLanguages(study, model),
-    tasks: study.tasks.map(({ name, label, kind, shots, digest, items }) => ({
-      ...{ name, label, kind, shots, digest },
+    tasks: study.tasks.map(({ name, label, kind, shots, digest, untranslatedScore, items }) => ({
+      ...{ name, label, kind, shots, digest, untranslatedScore },
       items: items.map((item) => ({ text: item.text, choices: "choices" in item ? item.choices : item.answers })),
     })),
     skipped: study.skipped,

@@ -9,7 +9,7 @@ import { listing, type Markup } from "../../report/sections.js";
 import type { Outcome, Score } from "../../scoring/kind.js";
 import { beatsGuessing } from "../../scoring/outcomes.js";
 import { ENGLISH } from "../../scoring/suite.js";
-import { changeText, estimateText, figure, percent, scoreText } from "../../scoring/wording.js";
+import { changeText, estimateText, figure, guessingName, percent, scoreText } from "../../scoring/wording.js";
 import { leastBy } from "../../stats/descriptive.js";
 import type { HubSplit } from "../../stats/hub.js";
 import { type Estimate, sideOfZero } from "../../stats/intervals.js";
@@ -148,7 +148,7 @@ export function findingsOf(scores: SurveyScores): string[] {
   });
   const ofTasks = Object.values(scores.tasks).flatMap(({ outcome, scores: byModel, lead }) => {
     if (!Object.values(byModel).some((score) => beatsGuessing(score, outcome))) {
-      return `On ${outcome.label}, no model clearly beats guessing, so it tells none from another.`;
+      return `On ${outcome.label}, no model clearly beats ${guessingName(outcome)}, so it tells none from another.`;
     }
     if (!lead) return [];
     const best = `${lead.model} does best, with ${scoreText(outcome, byModel[lead.model].value)}`;

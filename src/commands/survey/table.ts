@@ -15,7 +15,7 @@ import {
 } from "../../report/numbers.js";
 import type { Cell, Table } from "../../report/sections.js";
 import { guessingLevel } from "../../scoring/outcomes.js";
-import { figure, percent, unitName } from "../../scoring/wording.js";
+import { figure, guessingName, scoreText, unitName } from "../../scoring/wording.js";
 import { listText } from "../../support/lists.js";
 import { formatBytes } from "../../support/settings.js";
 import { kneeOf } from "../../tokenizer/extension-curve.js";
@@ -109,7 +109,7 @@ export function footnotesOf({ facts, languages, tasks, speed }: SurveyScores): s
   });
   const ofTasks = Object.values(tasks).map(({ outcome }) => {
     const level = guessingLevel(outcome);
-    return `${outcome.label}: ${counted(outcome.n, unitsOf(outcome).item)}${level > 0 ? `, on which guessing scores ${percent(level)}` : ""}.`;
+    return `${outcome.label}: ${counted(outcome.n, unitsOf(outcome).item)}${level > 0 ? `, on which ${guessingName(outcome)} scores ${scoreText(outcome, level)}` : ""}.`;
   });
   const rate = `${figure(speed.flopsPerSecond / 1e12)} TFLOP/s`;
   const pace = speed.device

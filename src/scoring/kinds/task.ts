@@ -28,14 +28,14 @@ export const tasks: OutcomeKind<TaskRecord> = {
     if (first.items.length === 0) return null;
     const lead = first.metrics?.[0];
     const metric = lead && { name: lead.name, isAccuracy: lead.isAccuracy, higherIsBetter: lead.higherIsBetter };
+    const { label = name, untranslatedScore = null } = named.find((task) => task.name === name) ?? {};
     const baselines =
       first.kind === "choice" && metric?.isAccuracy !== false
         ? {
             chance: mean(first.items.map((item) => 1 / item.logLikelihoods.length)),
             majority: commonestShare(first.items.map((item) => item.gold)),
           }
-        : { chance: first.kind === "graded" ? first.chance : null, majority: null };
-    const label = named.find((task) => task.name === name)?.label ?? name;
+        : { chance: first.kind === "graded" ? first.chance : untranslatedScore, majority: null };
     return {
       outcome: { id: name, kind: first.kind, label, n: first.items.length, ...baselines, ...(metric && { metric }) },
       measure(whole) {

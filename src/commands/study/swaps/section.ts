@@ -44,7 +44,7 @@ import type { SwapScore } from "../../../scoring/comparison.js";
 import type { Outcome, Score } from "../../../scoring/kind.js";
 import { metricTitle } from "../../../scoring/kinds/task.js";
 import { beatsGuessing, isAccuracy, languageOf, traitsOf } from "../../../scoring/outcomes.js";
-import { statusText } from "../../../scoring/wording.js";
+import { guessingLevels, statusText } from "../../../scoring/wording.js";
 import { entryOf } from "../../../support/lists.js";
 import { movedOutcomes, trainingBenefit } from "../gains.js";
 import type { CheckpointResult, Results } from "../results.js";
@@ -221,8 +221,7 @@ function finalTable(results: Results, outcome: Outcome, swaps: ScoredSwap[]): Ta
     benefit > 0 && "Gain kept is 100% at the checkpoint’s score and 0% at the base model’s.",
     benefit < 0 && "Forgetting undone is 0% at the checkpoint’s score and 100% at the base model’s.",
     benefit === 0 && "Training made no clear change, so there is no gain to keep or forgetting to undo.",
-    outcome.chance !== null && `Chance is ${show(outcome.chance, PERCENT)}%.`,
-    outcome.majority !== null && `The majority class scores ${show(outcome.majority, PERCENT)}%.`,
+    ...guessingLevels(outcome),
     final.scores[outcome.id].mostPredictedShare !== undefined &&
       "Top choice is the fraction of items given the most predicted answer.",
   ];
