@@ -217,7 +217,7 @@ function finalTable(results: Results, outcome: Outcome, swaps: ScoredSwap[]): Ta
   const isJudged = beatsGuessing(final.scores[outcome.id], outcome);
   const caption = [
     traitsOf(outcome).meanOver && `Accuracy is the mean over ${traitsOf(outcome).meanOver}.`,
-    `Change is from the checkpoint, paired over ${counted(outcome.n, units.item)}.`,
+    `Change is from the checkpoint, paired over ${counted(outcome.n, units.item)}; ${units.harm}.`,
     benefit > 0 && "Gain kept is 100% at the checkpoint’s score and 0% at the base model’s.",
     benefit < 0 && "Forgetting undone is 0% at the checkpoint’s score and 100% at the base model’s.",
     benefit === 0 && "Training made no clear change, so there is no gain to keep or forgetting to undo.",
