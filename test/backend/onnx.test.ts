@@ -1,6 +1,7 @@
 import { join } from "node:path";
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { OnnxBackend } from "../../src/backend/onnx/backend.js";
+import { Session } from "../../src/backend/onnx/sessions.js";
 import { evaluate, retrieve, study, train } from "../../src/index.js";
 import { lossMeasurement } from "../../src/measure/loss.js";
 import { firingMeasurement } from "../../src/measure/neurons.js";
@@ -57,4 +58,28 @@ test("half precision rounds a little, says so, and shares no stored result with 
   const small = tinyStudy({ checkpoints: [FINAL], tasks: [], draws: 1, pairs: 4, tokens: 64, lossBytes: 40 });
   await study(small);
   expect((await study({ ...small, precision: "float16" })).reused).toBe(0);
+});
+
+test("a blend's weights take one session, whichever of them are stored in half precision", async () => {
+  const own = new OnnxBackend({ threads: 1 });
+  const names = ["a", "b", "c", "d"];
+  const program = {
+    key: "sum of four weights",
+    build: (graph) =>
+      graph.output(
+        "total",
+        names.map((name) => graph.input(name)).reduce((x, y) => graph.add(x, y)),
+      ),
+  };
+  // 0x4000 is 2 in bfloat16.
+  const stored = { shape: [1, 2], dtype: "BF16", stored: { read: async (bytes) => bytes.set([0, 0x40, 0, 0x40]) } };
+  const computed = { shape: [1, 2], dtype: "F32", read: async (values) => values.fill(1) };
+  const opening = vi.spyOn(Session, "open");
+  for (const halves of range(names.length)) {
+    const inputs = {};
+    for (const [at, name] of names.entries()) inputs[name] = await own.load(at < halves ? stored : computed);
+    expect([...(await own.read((await own.run(program, inputs)).total))]).toEqual([4 + halves, 4 + halves]);
+  }
+  expect(opening.mock.calls.filter(([graph]) => graph.outputs.includes("total"))).toHaveLength(1);
+  opening.mockRestore();
 });

@@ -39,6 +39,8 @@ const ARENA_BYTES = 2 ** 27;
 interface OnnxBuffer extends Operand {
   /** Set while `values` are bits of half precision. */
   half?: { type: Dtype; widensOnce: boolean };
+  /** Weights that were worked out from stored ones, as a blend's are. */
+  isComputed?: boolean;
   /** Where the memory goes when the buffer is freed. A view and an upload own none. */
   owner?: "pool" | "system";
   layout?: TileLayout;
@@ -99,7 +101,7 @@ export class OnnxBackend implements Backend {
     // WebGPU lacks the operator that takes bits.
     if (!stored || (dtype !== "F32" && this.device !== "cpu")) {
       const values = new Float32Array(this.pool.take(4 * product(shape)).memory);
-      const buffer = handle({ values, shape, owner: "pool" });
+      const buffer = handle({ values, shape, owner: "pool", isComputed: !stored });
       await (tensor.shift ? fillShifted(this, tensor, { start, end }, buffer) : tensor.read(values, first));
       return buffer;
     }
@@ -152,9 +154,18 @@ export class OnnxBackend implements Backend {
     const halves: Form["halves"] = [];
     let layout: TileLayout | undefined;
     let bytes = 0;
+    // In a blend, any of a layer's weights may be the stored ones. Each such mix of types would take a session, whose
+    // arena stays for good.
+    const isBlend = Object.values(inputs).some((input) => held(input).isComputed);
+    const widened: DeviceBuffer[] = [];
     for (const [name, input] of Object.entries(inputs)) {
-      const own = held(input);
+      let own = held(input);
       if (own.half?.widensOnce) await this.widen(own);
+      if (own.half && isBlend) {
+        const { copy } = await this.run(COPY, { values: input });
+        widened.push(copy);
+        own = held(copy);
+      }
       if (own.half) halves.push([name, own.half.type]);
       if (own.layout) Object.assign(operands, own.layout.arrays);
       operands[own.half ? bitsName(name) : name] = own;
@@ -165,8 +176,9 @@ export class OnnxBackend implements Backend {
     const hasFewRows = this.device === "cpu" && rows?.shape[0] > 1 && rows.shape[0] <= FEW_ROWS;
     const form = { halves, tiles: layout?.tiles ?? 0, isApart: layout?.isApart, hasFewRows };
     const session = await this.sessionFor(program, form, bytes <= ARENA_BYTES);
-    const places = mapValues(into, held);
-    return mapValues(await session.run(operands, places), (output) => handle({ ...output, owner: "system" }));
+    const outputs = await session.run(operands, mapValues(into, held));
+    this.free(...widened);
+    return mapValues(outputs, (output) => handle({ ...output, owner: "system" }));
   }
 
   async read(buffer: DeviceBuffer): Promise<Float32Array> {
