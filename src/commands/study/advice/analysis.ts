@@ -53,8 +53,10 @@ const FROM_EXPERIMENTS = {
   selfReplay: 0.2,
   /** Tokens of old languages for each new one. */
   replay: 0.25,
-  onForgetting: "This study cannot tell whether freezing or LoRA would prevent that.",
-  onAttentionAlone: "It trains no FFN, so compare it with a run that does.",
+  onForgetting:
+    "In our short runs, freezing and LoRA forgot less but also learned less; self-replay and repair kept the gain.",
+  onAttentionAlone:
+    "It trains no FFN, and in our short runs attention learned clearly less than an FFN matrix of its size.",
 };
 
 export const adviceAnalysis: Analysis = {
