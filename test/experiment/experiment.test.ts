@@ -10,6 +10,7 @@ import { recordNotices } from "../../src/support/reporter.js";
 import { run, start } from "../cli/command.js";
 import { BASE, data, FIXTURES, PARALLEL, readJson, TEXT } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
+import { RUNS_SLOW } from "../slow.js";
 import { filesUnder } from "../train/runs.js";
 import { repairOf, settingsWith } from "./experiments.js";
 
@@ -123,7 +124,7 @@ test("a best rate at an end of the search gets a notice, and an arm that diverge
   expect(() => bestOf(null, null)).toThrow(/arm full diverged at every rate/);
 });
 
-test("killed, it takes its worker with it, and the same command goes on", async () => {
+test.runIf(RUNS_SLOW)("killed, it takes its worker with it, and the same command goes on", async () => {
   const { recipe, out } = settingsWith({}, { steps: 200, saveEvery: 20, batch: 1, heldOutBytes: 0 });
   const args = ["experiment", "--recipe", recipe, "--arm", "late=ffn@5", "--parallel", ...PARALLEL, "--out", out];
   const { child, ended } = start(args);

@@ -1,4 +1,5 @@
 // `extend` on tiny models, and the other commands on what it writes. The tokenizer's side is tested in test/tokenizer.
+
 import { cpSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
@@ -14,6 +15,7 @@ import { valuesOf } from "../checkpoint/layouts.js";
 import { fileOf } from "../data/samples.js";
 import { BASE, readJson, TEXT, where } from "../fixtures.js";
 import { scratchFolder } from "../scratch.js";
+import { RUNS_SLOW } from "../slow.js";
 import { editedModel, extendedModel, tinyStudy } from "../study/studies.js";
 import { filesUnder, textLike, tinyRecipe } from "../train/runs.js";
 
@@ -52,72 +54,84 @@ async function expectOldWeightsKept(original, model) {
 }
 
 // No shape changes here, so only the tokenizers tell the two bases apart.
-test("with new tokens in spare rows, the whole loop works against either base", async () => {
-  const result = await extend(tiny({ base: spareBase, health: true }));
-  const extended = result.modelPath;
-  expect(result).toMatchObject({ added: ADDED, firstId: 360, rows: { before: 400, after: 400 } });
-  const stored = resultSchema.parse(readJson(extended, "extend.json"));
-  expect(stored).toMatchObject({
-    findings: result.findings,
-    modelPath: "OUT",
-    languages: { gle: { source: "FILE_1" } },
-  });
-  for (const name of ["extend.json", "report.html", "README.md"])
-    expect(readFileSync(join(extended, name), "utf8"), name).not.toMatch(/\/cptscope-test|fixtures/);
-  expect(result.health.models[0].checks.files.status).toBe("fine");
-  const { gle, eng } = result.languages;
-  expect(gle.tokensAfter).toBeLessThan(gle.tokensBefore);
-  expect(gle.loss.after.value).toBeCloseTo(Math.min(...Object.values(result.training.losses)), 9);
-  expect(eng).toMatchObject({ role: "protected", source: "udhr:eng" });
-  const [original, model] = [await openModel(spareBase), await openModel(extended)];
-  await expectOldWeightsKept(original, model);
+test.runIf(RUNS_SLOW)(
+  "with new tokens in spare rows, the whole loop works against either base",
+  async () => {
+    const result = await extend(tiny({ base: spareBase, health: true }));
+    const extended = result.modelPath;
+    expect(result).toMatchObject({ added: ADDED, firstId: 360, rows: { before: 400, after: 400 } });
+    const stored = resultSchema.parse(readJson(extended, "extend.json"));
+    expect(stored).toMatchObject({
+      findings: result.findings,
+      modelPath: "OUT",
+      languages: { gle: { source: "FILE_1" } },
+    });
+    for (const name of ["extend.json", "report.html", "README.md"])
+      expect(readFileSync(join(extended, name), "utf8"), name).not.toMatch(/\/cptscope-test|fixtures/);
+    expect(result.health.models[0].checks.files.status).toBe("fine");
+    const { gle, eng } = result.languages;
+    expect(gle.tokensAfter).toBeLessThan(gle.tokensBefore);
+    expect(gle.loss.after.value).toBeCloseTo(Math.min(...Object.values(result.training.losses)), 9);
+    expect(eng).toMatchObject({ role: "protected", source: "udhr:eng" });
+    const [original, model] = [await openModel(spareBase), await openModel(extended)];
+    await expectOldWeightsKept(original, model);
 
-  const recipe = { base: extended, saveEvery: 100, heldOutBytes: 0 };
-  const lastOf = async (changes) => (await train(tinyRecipe({ ...recipe, ...changes }))).checkpoints.at(-1).directory;
-  const [full, lora] = [await lastOf({ steps: 12, batch: 4 }), await lastOf({ steps: 1, lora: 2 })];
-  const adapted = await openModel(lora, { base: original });
-  for (const name of ["embed_tokens.weight", "lm_head.weight"]) {
-    expect(await valuesIn(adapted, name, isNew)).not.toEqual(await valuesIn(model, name, isNew));
-    expect(await valuesIn(adapted, name, (at) => !isNew(at))).toEqual(await valuesIn(model, name, (at) => !isNew(at)));
-  }
+    const recipe = { base: extended, saveEvery: 100, heldOutBytes: 0 };
+    const lastOf = async (changes) => (await train(tinyRecipe({ ...recipe, ...changes }))).checkpoints.at(-1).directory;
+    const [full, lora] = [await lastOf({ steps: 12, batch: 4 }), await lastOf({ steps: 1, lora: 2 })];
+    const adapted = await openModel(lora, { base: original });
+    for (const name of ["embed_tokens.weight", "lm_head.weight"]) {
+      expect(await valuesIn(adapted, name, isNew)).not.toEqual(await valuesIn(model, name, isNew));
+      expect(await valuesIn(adapted, name, (at) => !isNew(at))).toEqual(
+        await valuesIn(model, name, (at) => !isNew(at)),
+      );
+    }
 
-  const chat = await chatModel();
-  const text = { gle: textLike(TEXT.gle), eng: TEXT.eng };
-  const [line] = linesOf(TEXT.gle);
-  const ids = [360 + ADDED, ...(await model.tokenizer.encode([line], "plain"))[0]];
-  for (const [base, newRows] of [
-    [spareBase, ADDED],
-    [extended, 0],
-  ]) {
-    const pair = { base, model: full, threads: 1 };
-    const sum = await openModel((await swap({ ...pair, add: chat, out: newFolder() })).out);
-    expect(await sum.tokenizer.encode([`<turn>${line}`], "plain")).toEqual([ids]);
-    expect(await valuesIn(sum, "lm_head.weight", isNew)).toEqual(
-      await valuesIn(await openModel(full), "lm_head.weight", isNew),
-    );
-    const small = { tasks: [], pairs: 4, tokens: 64, draws: 1, lossBytes: 130, attributionBytes: newRows && 64 };
-    const { results } = await study(tinyStudy({ base, checkpoints: [full], text, ...small }));
-    expect(results.checkpoints[0].drift.embeddings.newRows).toBe(newRows);
-    const data = {
-      keep: { gle: text.gle },
-      restore: { eng: text.eng },
-      retain: 0.3,
-      steps: 1,
-      batchBytes: 100,
-      lossBytes: 700,
-      health: false,
-    };
-    const add = base === extended ? chat : undefined;
-    const { harms, modelPath } = await repair({ ...pair, ...data, add, out: newFolder() });
-    expect(harms).toEqual([]);
-    const repaired = await openModel(modelPath);
-    expect(repaired.tokenizer.digest).toBe((add ? sum : model).tokenizer.digest);
-  }
-  // `extend` has checked against the first base. No sentence ends in this text, which leaves a check with no items.
-  const words = fileOf("words.txt", readFileSync(TEXT.eng, "utf8").replace(/[.!?]/g, ""));
-  const { models } = await health({ base: extended, models: [lora], text: { eng: words }, lossBytes: 260, threads: 1 });
-  expect(models[0].checks.files.status).toBe("fine");
-}, 600_000);
+    const chat = await chatModel();
+    const text = { gle: textLike(TEXT.gle), eng: TEXT.eng };
+    const [line] = linesOf(TEXT.gle);
+    const ids = [360 + ADDED, ...(await model.tokenizer.encode([line], "plain"))[0]];
+    for (const [base, newRows] of [
+      [spareBase, ADDED],
+      [extended, 0],
+    ]) {
+      const pair = { base, model: full, threads: 1 };
+      const sum = await openModel((await swap({ ...pair, add: chat, out: newFolder() })).out);
+      expect(await sum.tokenizer.encode([`<turn>${line}`], "plain")).toEqual([ids]);
+      expect(await valuesIn(sum, "lm_head.weight", isNew)).toEqual(
+        await valuesIn(await openModel(full), "lm_head.weight", isNew),
+      );
+      const small = { tasks: [], pairs: 4, tokens: 64, draws: 1, lossBytes: 130, attributionBytes: newRows && 64 };
+      const { results } = await study(tinyStudy({ base, checkpoints: [full], text, ...small }));
+      expect(results.checkpoints[0].drift.embeddings.newRows).toBe(newRows);
+      const data = {
+        keep: { gle: text.gle },
+        restore: { eng: text.eng },
+        retain: 0.3,
+        steps: 1,
+        batchBytes: 100,
+        lossBytes: 700,
+        health: false,
+      };
+      const add = base === extended ? chat : undefined;
+      const { harms, modelPath } = await repair({ ...pair, ...data, add, out: newFolder() });
+      expect(harms).toEqual([]);
+      const repaired = await openModel(modelPath);
+      expect(repaired.tokenizer.digest).toBe((add ? sum : model).tokenizer.digest);
+    }
+    // `extend` has checked against the first base. No sentence ends in this text, which leaves a check with no items.
+    const words = fileOf("words.txt", readFileSync(TEXT.eng, "utf8").replace(/[.!?]/g, ""));
+    const { models } = await health({
+      base: extended,
+      models: [lora],
+      text: { eng: words },
+      lossBytes: 260,
+      threads: 1,
+    });
+    expect(models[0].checks.files.status).toBe("fine");
+  },
+  600_000,
+);
 
 /** Its own token has the id of our first. */
 async function chatModel() {
