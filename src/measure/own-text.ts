@@ -35,6 +35,8 @@ const ROUND_SHARE = 1 / 32;
 const HELD_BYTES = 6e8;
 /** Tokens kept at each position. */
 export const TARGET_WIDTH = 32;
+/** One sample in so many repeats itself, if it fills this much of its room. */
+const REPEATED = { every: 4, filling: 0.78 };
 const CHAT_PROMPTS = new URL("../../assets/chat/prompts.txt", import.meta.url);
 
 /** `ids` are the start token or the prompt in its template, then the `scored` ones: those drawn, and any end token. */
@@ -60,6 +62,8 @@ interface SamplerOptions {
   needsCache?: boolean;
   /** The samples lack their `targets`, and so come in rounds of twice the size. */
   isTextOnly?: boolean;
+  /** For training. In some samples the ids' second half repeats the first, since drawn text seldom calls for copying. */
+  repeats?: boolean;
 }
 
 export interface OwnSampler {
@@ -81,6 +85,7 @@ export interface OwnSampler {
 export async function ownSampler(model: Model, options: SamplerOptions): Promise<OwnSampler> {
   const { architecture, tokenizer } = model;
   const { tokens = 128, seed = 0, answers = false, heldBytes = HELD_BYTES, isTextOnly } = options;
+  const repeats = options.repeats && !answers;
   const chat = answers ? await chatOf(model) : undefined;
   const positions = Math.min(options.positions ?? Infinity, architecture.maxPositions, longTextLimit(architecture));
   const maxTokens = Math.min(tokens, chat ? positions >> 1 : positions - 1);
@@ -96,7 +101,7 @@ export async function ownSampler(model: Model, options: SamplerOptions): Promise
     const count = Math.min(most, (isTextOnly ? 2 : 1) * Math.ceil(ROUND_SHARE * backend.budget.blockRows));
     digest ??= modelDigest(model);
     const key = digestOf([await digest, tokenizer.digest, starts, ends, backend.precision, maxTokens, seed]);
-    const path = join(folder, key, `${first}-${first + count}`);
+    const path = join(folder, key, `${first}-${first + count}${repeats ? "-repeating" : ""}`);
     const stored = await readSerialized<OwnSample[]>(path);
     if (stored) {
       progress.advance(count * maxTokens);
@@ -115,6 +120,10 @@ export async function ownSampler(model: Model, options: SamplerOptions): Promise
       text: text.replace(/\uFFFD+$/, ""),
       ended,
     }));
+    for (const [index, { ids, scored }] of drawn.entries()) {
+      if (repeats && (first + index) % REPEATED.every === 0 && scored > REPEATED.filling * maxTokens)
+        ids.copyWithin(1 + (scored >> 1), 1);
+    }
     const targets = isTextOnly ? [] : await softTargetsOf(model, drawn, backend);
     const samples = drawn.map((sample, index) => ({ ...sample, targets: targets[index] }));
     await writeAtomically(path, serialize(samples)).catch((error: unknown) => {

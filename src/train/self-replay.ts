@@ -45,9 +45,13 @@ export interface ReplayPlan {
 }
 
 /** `positions` bounds a sample with its prompt. Sampling may take all the memory that training will. */
-export async function replaySampler(base: Model, tokens: number, positions?: number): Promise<OwnSampler> {
+export async function replaySampler(
+  base: Model,
+  tokens: number,
+  options: { positions?: number; repeats?: boolean } = {},
+): Promise<OwnSampler> {
   const answers = await isChatModel(base);
-  return ownSampler(base, { tokens, positions, answers, seed: SEED, heldBytes: Infinity, needsCache: true });
+  return ownSampler(base, { tokens, ...options, answers, seed: SEED, heldBytes: Infinity, needsCache: true });
 }
 
 /** The replay is added to a step, so a run sees the same text with it as without. */
@@ -62,7 +66,7 @@ export async function planReplay(
   const tokens = steps * stepTokens;
   const distinctTokens = Math.min(tokens, Math.ceil(replayTokens ?? Math.sqrt(tokens * FRESH_TOKENS)));
   const length = Math.min(REPLAY_SAMPLE_TOKENS, Math.max(LEAST_SAMPLE_TOKENS, stepTokens));
-  const sampler = await replaySampler(base, length, window);
+  const sampler = await replaySampler(base, length, { positions: window, repeats: true });
   const { answers, maxTokens } = sampler;
   // A sampled token passes forward twice, to be drawn and for its targets. A trained one costs three such passes.
   const cost = (2 * distinctTokens) / (3 * (steps * batch * window + tokens));

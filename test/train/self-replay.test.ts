@@ -42,10 +42,19 @@ test("steps take their share of fresh samples, which are those that are written 
   expect(Math.abs(sum(all.map(({ scored }) => scored)) - 6 * 48)).toBeLessThan(23);
   expect(new Set(all.map(keyOf)).size).toBe(all.length);
   const rows = await rowsOf({ tokens: 6 * 48, length: 23 });
-  expect(rows.map((row) => row.input_ids.join())).toEqual(expect.arrayContaining(all.map(keyOf)));
+  const written = rows.map((row) => row.input_ids.join());
+  // The others start as a written one does, and then repeat that start.
+  const others = all.filter((own) => !written.includes(keyOf(own)));
+  expect(others.length).toBeGreaterThan(0);
+  expect(others.length).toBeLessThanOrEqual(Math.ceil(all.length / 4));
+  for (const { ids, scored } of others) {
+    const half = scored >> 1;
+    expect(ids.subarray(1 + half, 1 + 2 * half)).toEqual(ids.subarray(1, 1 + half));
+    expect(written.some((own) => own.startsWith(ids.subarray(0, 1 + half).join()))).toBe(true);
+  }
   expect(rows.map(({ text }) => text)).toContain(all[0].text);
   const ofHealth = await ownSamples(await openModel(BASE), backend, silentReporter, { samples: 4, tokens: 23 });
-  for (const own of ofHealth) expect(rows.map((row) => row.input_ids.join())).not.toContain(keyOf(own));
+  for (const own of ofHealth) expect(written).not.toContain(keyOf(own));
   expect((await stepsOf({ seed: 2 }))[0].map(keyOf)).not.toEqual(steps[0].map(keyOf));
 });
 
